@@ -1,0 +1,1 @@
+//! A compute mesh with no master.

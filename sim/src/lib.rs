@@ -1,0 +1,1 @@
+//! The mesh's state machines on a virtual clock, network and disk.

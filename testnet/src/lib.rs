@@ -1,0 +1,1 @@
+//! Real daemons on loopback, for end-to-end tests and benchmarks.

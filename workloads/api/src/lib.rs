@@ -1,0 +1,1 @@
+//! What a workload implements, and the worker loop that runs it.

@@ -1,0 +1,1 @@
+//! Haar cascade detection that gives OpenCV's boxes exactly.
