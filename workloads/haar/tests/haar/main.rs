@@ -1,0 +1,4 @@
+//! Holds the detector to OpenCV: its recorded answers, and the library itself.
+
+mod recorded;
+mod support;
