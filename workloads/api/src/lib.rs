@@ -1,1 +1,18 @@
 //! What a workload implements, and the worker loop that runs it.
+//!
+//! A workload has two halves. Its [`Front`] runs in `meshctl` and turns flags into parameters. Its
+//! [`Workload`] runs in `mesh-worker` and plans and computes tasks. [`records`] does the planning and merging
+//! for workloads that treat each record alone, and [`run_alone`] runs a whole job with no mesh.
+
+mod alone;
+mod front;
+pub mod records;
+mod serve;
+mod workload;
+
+pub use alone::run_alone;
+pub use front::{Front, FrontError, Prepared};
+pub use mesh_protocols::job::Computation;
+pub use mesh_protocols::worker::{Device, TaskError};
+pub use serve::serve;
+pub use workload::{Host, Mapper, Workload, read_file, read_params};

@@ -1,0 +1,11 @@
+//! What a job is, how it is cut into stages and tasks, and what is reported of it.
+
+mod spec;
+mod stage;
+mod status;
+mod table;
+
+pub use spec::{Computation, DeviceChoice, JobSpec, MAX_REPLICAS};
+pub use stage::{Finish, Output, Stage, StageKind, Task};
+pub use status::{Ending, JobState, Progress, TaskCounts, Verdict};
+pub use table::{Page, Row, Table, TableWriter};

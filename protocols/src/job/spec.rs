@@ -1,0 +1,63 @@
+//! A job as it was submitted.
+
+use serde::{Deserialize, Serialize};
+
+use crate::PackId;
+
+pub const MAX_REPLICAS: u8 = 16;
+const MAX_PARAMS_BYTES: usize = 64 << 10;
+const MAX_INPUTS: usize = 1024;
+const MAX_LABEL_BYTES: usize = 256;
+
+/// Everything that determines a job's result.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Computation {
+    pub workload: String,
+    /// A job runs only on this version of its workload.
+    pub version: u32,
+    /// JSON that only the workload reads.
+    pub params: String,
+    /// Files that every task may need, such as a cascade.
+    pub files: Option<PackId>,
+    pub inputs: Vec<PackId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceChoice {
+    /// CPUs and GPUs at once.
+    #[default]
+    Auto,
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub computation: Computation,
+    pub device: DeviceChoice,
+    pub use_cache: bool,
+    pub replicas: u8,
+    /// Higher runs first.
+    pub priority: i32,
+    /// Names the input in listings.
+    pub label: String,
+    /// By the clock of the node that took the job. Only listings use it.
+    pub submitted_unix_ms: u64,
+}
+
+impl JobSpec {
+    /// Every node keeps every spec, so its size is limited.
+    pub fn check(&self) -> Result<(), String> {
+        let limits = [
+            ("bytes of parameters", self.computation.params.len(), MAX_PARAMS_BYTES),
+            ("input packs", self.computation.inputs.len(), MAX_INPUTS),
+            ("bytes of workload name", self.computation.workload.len(), MAX_LABEL_BYTES),
+            ("bytes of label", self.label.len(), MAX_LABEL_BYTES),
+        ];
+        match limits.into_iter().find(|(_, actual, limit)| actual > limit) {
+            Some((what, actual, limit)) => Err(format!("the job has {actual} {what}; the limit is {limit}")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Stages and tasks. A job is a chain: plan, stage, plan, stage, and a last plan that names the result.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Row, Table};
+use crate::pack::PackInfo;
+use crate::{ChunkRef, Digest, StageId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum StageKind {
+    /// One task, whose table lists the outputs of the stage before.
+    Plan,
+    /// Tasks that any node may steal.
+    Map,
+    /// Tasks that each go to an elected node.
+    Merge,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stage {
+    pub id: StageId,
+    pub kind: StageKind,
+    pub table: Table,
+    /// How many records its tasks cover, for progress bars.
+    pub records: u64,
+    /// What the workload wants its next plan step to know. Empty before the first.
+    pub carry: Bytes,
+}
+
+impl Stage {
+    pub fn new(kind: StageKind, table: Table, records: u64, carry: Bytes) -> Self {
+        let id = StageId(Digest::of_value("stage", &(kind, &table, &carry)).prefix());
+        Self { id, kind, table, records, carry }
+    }
+
+    /// The plan step that follows `previous`, or that starts the job.
+    pub fn plan(previous: Option<&Stage>, outputs: Table) -> Self {
+        let carry = previous.map(|stage| stage.carry.clone()).unwrap_or_default();
+        let id = Self::plan_id(previous.map(|stage| stage.id));
+        Self { id, kind: StageKind::Plan, table: outputs, records: 0, carry }
+    }
+
+    pub fn plan_id(previous: Option<StageId>) -> StageId {
+        StageId(Digest::of_value("plan", &previous).prefix())
+    }
+
+    pub fn task_count(&self) -> u32 {
+        if self.kind == StageKind::Plan { 1 } else { self.table.len }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    /// Covers all that the output depends on, beside the workload, its parameters and its files.
+    pub identity: Digest,
+    /// Fetched before the task starts. It may read others too.
+    pub inputs: Vec<ChunkRef>,
+    /// Only the workload reads it.
+    pub payload: Bytes,
+    /// Proportional to the expected time, within one workload.
+    pub cost: u64,
+    pub records: u32,
+}
+
+impl Row for Task {
+    const PAGE_NAME: &'static str = "a page of tasks";
+}
+
+impl Row for ChunkRef {
+    const PAGE_NAME: &'static str = "a page of outputs";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Output {
+    /// What a map or merge task gives.
+    Chunk(ChunkRef),
+    /// What a plan step gives, unless it is the last.
+    Next(Box<Stage>),
+    Finish(Box<Finish>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Finish {
+    pub result: PackInfo,
+    /// The lines of the result's `errors.jsonl`.
+    pub failed_records: u64,
+    /// Counts for the summary, such as images and faces.
+    pub tallies: BTreeMap<String, u64>,
+}

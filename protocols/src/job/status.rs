@@ -1,0 +1,79 @@
+//! What is known of a job's course and end.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Finish;
+use crate::NodeId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    Waiting,
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+/// Map and merge tasks of the stages planned so far. `done` includes `cached`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskCounts {
+    pub total: u64,
+    pub done: u64,
+    pub cached: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Progress {
+    pub tasks: TaskCounts,
+    pub records_total: u64,
+    pub records_done: u64,
+    pub records_cached: u64,
+    /// How many tasks each node computed.
+    pub nodes: BTreeMap<NodeId, u64>,
+    pub gpu_tasks: u64,
+    /// The nodes that computed merges.
+    pub merges: Vec<NodeId>,
+    /// The fewest copies that a chunk of the last stage had when it was written.
+    pub copies: u8,
+    /// Why the job is not moving, if it is not.
+    pub waiting_for: Option<String>,
+    pub notes: Vec<String>,
+    /// Since the reporting keeper heard of the job.
+    pub elapsed_ms: u64,
+}
+
+/// Of two rival endings the later variant wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Ending {
+    Failed(String),
+    Done,
+    Cancelled,
+}
+
+/// How a job ended. Every node keeps it, and the ledger is then dropped.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Verdict {
+    pub ending: Ending,
+    pub finish: Option<Finish>,
+    pub progress: Progress,
+}
+
+impl Verdict {
+    /// Commutative, associative and idempotent. A result outlives a cancellation that races it.
+    pub fn join(self, other: Self) -> Self {
+        let (finish, progress) = (self.finish, self.progress).max((other.finish, other.progress));
+        Self { ending: self.ending.max(other.ending), finish, progress }
+    }
+
+    pub fn state(&self) -> JobState {
+        match self.ending {
+            Ending::Failed(_) => JobState::Failed,
+            Ending::Done => JobState::Done,
+            Ending::Cancelled => JobState::Cancelled,
+        }
+    }
+}

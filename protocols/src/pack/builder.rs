@@ -1,0 +1,179 @@
+//! Writes a pack from records in key order, holding a few chunks in memory at most.
+//!
+//! The constants here are part of the format: changing one changes pack ids.
+
+use std::mem::take;
+
+use fastcdc::v2020::FastCDC;
+
+use super::manifest::{Block, Child, Manifest, PackInfo, Piece};
+use super::{Key, MAX_KEY_BYTES};
+use crate::chunk::{write_bytes, write_value};
+use crate::{ChunkSink, Cutter, DataError, Digest, PackId, codec};
+
+const KIB: u64 = 1 << 10;
+/// Bigger records get chunks of their own.
+const MAX_SHARING_BYTES: usize = 1 << 20;
+const CUT_MIN_BYTES: usize = 512 << 10;
+const CUT_MEAN_BYTES: usize = 1 << 20;
+const CUT_MAX_BYTES: usize = 2 << 20;
+const SHARED_CHUNKS: Cutter = Cutter::new(256 * KIB, 768 * KIB, 2048 * KIB);
+/// Counted for each record beside its bytes and key, which bounds the manifest of a chunk of empty files.
+const RECORD_WEIGHT: u64 = 256;
+/// The minimum is over one child's size, so every level of the tree is narrower than the one below.
+const MANIFEST_NODES: Cutter = Cutter::new(16 * KIB, 48 * KIB, 256 * KIB);
+
+pub struct PackBuilder {
+    last_key: Option<Key>,
+    /// The part of the current record that is in no chunk yet, and where it starts.
+    unwritten: Vec<u8>,
+    offset: u64,
+    shared_bytes: Vec<u8>,
+    shared_pieces: Vec<Piece>,
+    shared_cutter: Cutter,
+    leaf: Vec<Block>,
+    leaf_cutter: Cutter,
+    branches: Vec<(Vec<Child>, Cutter)>,
+}
+
+impl Default for PackBuilder {
+    fn default() -> Self {
+        Self {
+            last_key: None,
+            unwritten: Vec::new(),
+            offset: 0,
+            shared_bytes: Vec::new(),
+            shared_pieces: Vec::new(),
+            shared_cutter: SHARED_CHUNKS,
+            leaf: Vec::new(),
+            leaf_cutter: MANIFEST_NODES,
+            branches: Vec::new(),
+        }
+    }
+}
+
+impl PackBuilder {
+    /// Adds bytes to the record `key`. A key may repeat, to continue its record, but never go back.
+    pub fn append(&mut self, sink: &mut dyn ChunkSink, key: &Key, bytes: &[u8]) -> Result<(), DataError> {
+        if self.last_key.as_ref() != Some(key) {
+            if key.as_bytes().len() > MAX_KEY_BYTES {
+                return Err(DataError::Invalid(format!(
+                    "key {key:?} is over the limit of {MAX_KEY_BYTES} bytes"
+                )));
+            }
+            if self.last_key.as_ref().is_some_and(|last| last > key) {
+                return Err(DataError::Invalid(format!("key {key:?} is out of order")));
+            }
+            self.end_record(sink)?;
+            self.last_key = Some(key.clone());
+        }
+        for part in bytes.chunks(CUT_MAX_BYTES) {
+            self.unwritten.extend_from_slice(part);
+            while self.unwritten.len() > CUT_MAX_BYTES {
+                self.cut_big_record(sink, key)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, sink: &mut dyn ChunkSink) -> Result<PackInfo, DataError> {
+        self.end_record(sink)?;
+        self.end_shared_chunk(sink)?;
+        if !self.leaf.is_empty() || self.branches.is_empty() {
+            let leaf = Manifest::Leaf(take(&mut self.leaf));
+            self.add_node(sink, &leaf, 0)?;
+        }
+        let mut level = 0;
+        loop {
+            let children = take(&mut self.branches[level].0);
+            if let ([root], true) = (&children[..], level + 1 == self.branches.len()) {
+                return Ok(PackInfo { id: PackId(root.node.id.0), records: root.records, bytes: root.bytes });
+            }
+            level += 1;
+            if !children.is_empty() {
+                self.add_node(sink, &Manifest::Branch(children), level)?;
+            }
+        }
+    }
+
+    fn end_record(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
+        let Some(key) = self.last_key.take() else { return Ok(()) };
+        if self.offset > 0 || self.unwritten.len() > MAX_SHARING_BYTES {
+            while !self.unwritten.is_empty() {
+                self.cut_big_record(sink, &key)?;
+            }
+            self.offset = 0;
+            return Ok(());
+        }
+        let (len, digest) = (self.unwritten.len() as u32, Digest::of(&self.unwritten));
+        let weight = u64::from(len) + key.as_bytes().len() as u64 + RECORD_WEIGHT;
+        // The key takes part, so that many equal files still have boundaries between them.
+        let cuts = self.shared_cutter.cuts_after(&Digest::of_value("record", &(&key, digest)), weight);
+        self.shared_bytes.append(&mut self.unwritten);
+        self.shared_pieces.push(Piece { key, offset: 0, len, digest, ends_record: true });
+        if cuts { self.end_shared_chunk(sink) } else { Ok(()) }
+    }
+
+    /// Before a record's end this runs only on more than the longest cut, so write sizes do not move cuts.
+    fn cut_big_record(&mut self, sink: &mut dyn ChunkSink, key: &Key) -> Result<(), DataError> {
+        self.end_shared_chunk(sink)?;
+        let mut cuts = FastCDC::new(&self.unwritten, CUT_MIN_BYTES, CUT_MEAN_BYTES, CUT_MAX_BYTES);
+        let len = cuts.next().map_or(self.unwritten.len(), |cut| cut.length);
+        let chunk = write_bytes(sink, self.unwritten[..len].to_vec())?;
+        self.unwritten.drain(..len);
+        let piece = Piece {
+            key: key.clone(),
+            offset: self.offset,
+            len: chunk.size,
+            digest: Digest(chunk.id.0),
+            ends_record: self.unwritten.is_empty(),
+        };
+        self.offset += len as u64;
+        self.add_block(sink, Block { chunk, pieces: vec![piece] })
+    }
+
+    fn end_shared_chunk(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
+        if self.shared_pieces.is_empty() {
+            return Ok(());
+        }
+        self.shared_cutter.restart();
+        let chunk = write_bytes(sink, self.shared_bytes.clone())?;
+        self.shared_bytes.clear();
+        let pieces = take(&mut self.shared_pieces);
+        self.add_block(sink, Block { chunk, pieces })
+    }
+
+    fn add_block(&mut self, sink: &mut dyn ChunkSink, block: Block) -> Result<(), DataError> {
+        let weight = codec::encoded_len(&block) as u64;
+        let cuts = self.leaf_cutter.cuts_after(&Digest::of_value("block", &block.pieces.last()), weight);
+        self.leaf.push(block);
+        if cuts {
+            let leaf = Manifest::Leaf(take(&mut self.leaf));
+            self.add_node(sink, &leaf, 0)?;
+        }
+        Ok(())
+    }
+
+    fn add_node(
+        &mut self,
+        sink: &mut dyn ChunkSink,
+        manifest: &Manifest,
+        level: usize,
+    ) -> Result<(), DataError> {
+        let node = write_value(sink, manifest)?;
+        let PackInfo { records, bytes, .. } = manifest.info(PackId(node.id.0));
+        let (first_key, first_offset) = manifest.first_position().unwrap_or_default();
+        let child = Child { node, first_key, first_offset, records, bytes };
+        if self.branches.len() == level {
+            self.branches.push((Vec::new(), MANIFEST_NODES));
+        }
+        let (children, cutter) = &mut self.branches[level];
+        let cuts = cutter.cuts_after(&Digest(node.id.0), codec::encoded_len(&child) as u64);
+        children.push(child);
+        if cuts {
+            let branch = Manifest::Branch(take(children));
+            self.add_node(sink, &branch, level + 1)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Walks a pack in key order, reading only the manifest nodes on its way.
+
+use std::vec;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use super::manifest::{Block, Child, Manifest};
+use crate::chunk::{read_slice, read_value};
+use crate::{ChunkId, ChunkRef, ChunkSource, DataError, Digest, PackId};
+
+/// A tree at least halves at each level, so no real one comes near this.
+const MAX_DEPTH: usize = 40;
+
+/// Where some of a record's bytes lie.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub chunk: ChunkRef,
+    pub at: u32,
+    pub len: u32,
+    pub digest: Digest,
+}
+
+impl Span {
+    pub fn read(&self, source: &mut dyn ChunkSource) -> Result<Bytes, DataError> {
+        read_slice(source, self.chunk.id, self.at, self.len)
+    }
+}
+
+/// A record's key and the places of its bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub key: Key,
+    pub spans: Vec<Span>,
+}
+
+impl Record {
+    pub fn size(&self) -> u64 {
+        self.spans.iter().map(|span| u64::from(span.len)).sum()
+    }
+
+    /// Identifies the key and the bytes, wherever they are stored.
+    pub fn identity(&self) -> Digest {
+        let digests: Vec<_> = self.spans.iter().map(|span| span.digest).collect();
+        Digest::of_value("record", &(&self.key, digests))
+    }
+
+    /// The whole record in memory; check [`Self::size`] first.
+    pub fn read(&self, source: &mut dyn ChunkSource) -> Result<Bytes, DataError> {
+        if let [span] = &self.spans[..] {
+            return span.read(source);
+        }
+        let mut bytes = Vec::new();
+        for span in &self.spans {
+            bytes.extend_from_slice(&span.read(source)?);
+        }
+        Ok(bytes.into())
+    }
+}
+
+struct Located {
+    key: Key,
+    offset: u64,
+    ends_record: bool,
+    span: Span,
+}
+
+pub struct PackCursor {
+    pack: PackId,
+    /// The unvisited children at each level.
+    path: Vec<vec::IntoIter<Child>>,
+    leaf: vec::IntoIter<Located>,
+    last_key: Option<Key>,
+}
+
+impl PackCursor {
+    pub fn open(source: &mut dyn ChunkSource, pack: PackId) -> Result<Self, DataError> {
+        Self::seek(source, pack, &Key::default())
+    }
+
+    /// Starts at the first record whose key is not below `from`.
+    pub fn seek(source: &mut dyn ChunkSource, pack: PackId, from: &Key) -> Result<Self, DataError> {
+        let mut cursor = Self { pack, path: Vec::new(), leaf: Vec::new().into_iter(), last_key: None };
+        cursor.descend(source, pack.root(), from)?;
+        Ok(cursor)
+    }
+
+    pub fn find(source: &mut dyn ChunkSource, pack: PackId, key: &Key) -> Result<Option<Record>, DataError> {
+        Ok(Self::seek(source, pack, key)?.next(source)?.filter(|record| record.key == *key))
+    }
+
+    pub fn next(&mut self, source: &mut dyn ChunkSource) -> Result<Option<Record>, DataError> {
+        let Some(mut piece) = self.next_piece(source)? else { return Ok(None) };
+        if self.last_key.as_ref().is_some_and(|last| *last >= piece.key) {
+            return Err(self.malformed("its keys are out of order"));
+        }
+        self.last_key = Some(piece.key.clone());
+        let mut record = Record { key: piece.key.clone(), spans: Vec::new() };
+        let mut offset = 0;
+        while piece.key == record.key && piece.offset == offset && (piece.ends_record || piece.span.len > 0) {
+            offset += u64::from(piece.span.len);
+            record.spans.push(piece.span);
+            if piece.ends_record {
+                return Ok(Some(record));
+            }
+            let Some(following) = self.next_piece(source)? else { break };
+            piece = following;
+        }
+        Err(self.malformed("a record has a gap"))
+    }
+
+    fn next_piece(&mut self, source: &mut dyn ChunkSource) -> Result<Option<Located>, DataError> {
+        loop {
+            if let Some(piece) = self.leaf.next() {
+                return Ok(Some(piece));
+            }
+            let Some(siblings) = self.path.last_mut() else { return Ok(None) };
+            match siblings.next() {
+                Some(child) => self.descend(source, child.node.id, &Key::default())?,
+                None => drop(self.path.pop()),
+            }
+        }
+    }
+
+    fn descend(
+        &mut self,
+        source: &mut dyn ChunkSource,
+        mut node: ChunkId,
+        from: &Key,
+    ) -> Result<(), DataError> {
+        while self.path.len() < MAX_DEPTH {
+            let manifest: Manifest = read_value(source, node)?;
+            if !self.path.is_empty() && manifest.first_position().is_none() {
+                return Err(self.malformed("its manifest has an empty node"));
+            }
+            match manifest {
+                Manifest::Leaf(blocks) => {
+                    let pieces = blocks.into_iter().flat_map(locate).filter(|piece| piece.key >= *from);
+                    self.leaf = pieces.collect::<Vec<_>>().into_iter();
+                    return Ok(());
+                }
+                Manifest::Branch(children) => {
+                    let before =
+                        children.partition_point(|child| (&child.first_key, child.first_offset) <= (from, 0));
+                    let mut children = children.into_iter();
+                    let Some(child) = children.nth(before.saturating_sub(1)) else { return Ok(()) };
+                    node = child.node.id;
+                    self.path.push(children);
+                }
+            }
+        }
+        Err(self.malformed("its manifest is too deep"))
+    }
+
+    fn malformed(&self, cause: &str) -> DataError {
+        DataError::Invalid(format!("{} is not a sound pack: {cause}", self.pack))
+    }
+}
+
+fn locate(block: Block) -> impl Iterator<Item = Located> {
+    let mut at = 0u32;
+    block.pieces.into_iter().map(move |piece| {
+        let span = Span { chunk: block.chunk, at, len: piece.len, digest: piece.digest };
+        at = at.saturating_add(piece.len);
+        Located { key: piece.key, offset: piece.offset, ends_record: piece.ends_record, span }
+    })
+}

@@ -1,0 +1,15 @@
+//! Packs: immutable, key-sorted lists of records.
+//!
+//! Record bytes lie in data chunks, which small records share and big ones span. A tree of manifest chunks
+//! says which bytes are whose. Every boundary depends on content, so equal records give an equal id and one
+//! new record changes a handful of chunks.
+
+mod builder;
+mod cursor;
+mod key;
+mod manifest;
+
+pub use builder::PackBuilder;
+pub use cursor::{PackCursor, Record, Span};
+pub use key::{Key, MAX_KEY_BYTES};
+pub use manifest::{Manifest, PackInfo};

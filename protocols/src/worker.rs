@@ -1,0 +1,132 @@
+//! What a daemon and its `mesh-worker` children say to each other.
+//!
+//! Each message is framed by its length, as four little-endian bytes. A worker greets, then serves runs:
+//! one at a time on a CPU, several at once on a GPU.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::{self, Format};
+use crate::job::{Computation, Output, Table, Task};
+use crate::{Chunk, ChunkId, DataError, RunId};
+
+/// A run may have this many writes unanswered.
+pub const WRITE_WINDOW: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Device {
+    Cpu,
+    /// By CUDA ordinal.
+    Gpu(u16),
+}
+
+/// A workload that a worker can run on its device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Capability {
+    pub workload: String,
+    pub version: u32,
+    /// The versions of the libraries that results depend on. Task keys include it.
+    pub libraries: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    /// On a GPU, only the workloads that passed their self-test there.
+    pub capabilities: Vec<Capability>,
+    /// The names of the machine's GPUs, by ordinal.
+    pub gpus: Vec<String>,
+    /// What the operator should hear, such as a failed self-test.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub computation: Computation,
+    pub work: Work,
+    /// Records of the task that keep crashing their worker, by position, with how it died.
+    pub poisoned: BTreeMap<u32, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Work {
+    Plan { carry: Bytes, outputs: Table },
+    Map(Task),
+    Merge(Task),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToWorker {
+    Start(Box<Order>),
+    /// Answers [`FromWorker::Read`].
+    Chunk(Bytes),
+    /// Answers [`FromWorker::Write`].
+    Written,
+    /// Answers either; the run is to fail with this error.
+    Refused(TaskError),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FromWorker {
+    Read(ChunkId),
+    Write(Chunk),
+    /// The run is about to touch this record, so a crash can be blamed on it. `None` lifts the blame.
+    AtRecord(Option<u32>),
+    /// A line for the job's log.
+    Note(String),
+    Finished(Result<Output, TaskError>),
+}
+
+/// Why a task gave no output, by whose fault it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum TaskError {
+    /// It would fail the same way anywhere, so the job fails.
+    #[error("{0}")]
+    Job(String),
+    /// The task is tried on another node.
+    #[error("{0}")]
+    Node(String),
+    /// The GPU is set aside, and the task goes to a CPU.
+    #[error("{0}")]
+    Gpu(String),
+    /// The chunk is computed again if it can be, and awaited if not.
+    #[error("no reachable node holds chunk {0}")]
+    Missing(ChunkId),
+}
+
+impl From<DataError> for TaskError {
+    fn from(error: DataError) -> Self {
+        match error {
+            DataError::Missing(id) => Self::Missing(id),
+            DataError::Unavailable(cause) => Self::Node(cause),
+            DataError::Invalid(cause) => Self::Job(cause),
+        }
+    }
+}
+
+impl Format for Greeting {
+    const NAME: &'static str = "mesh-worker's greeting";
+}
+
+impl Format for (RunId, ToWorker) {
+    const NAME: &'static str = "a message to mesh-worker";
+}
+
+impl Format for (RunId, FromWorker) {
+    const NAME: &'static str = "a message from mesh-worker";
+}
+
+/// A message with its length before it.
+pub fn frame<T: Format>(message: &T) -> Vec<u8> {
+    let mut bytes = vec![0, 0, 0, 0, T::VERSION];
+    codec::append_unversioned(message, &mut bytes);
+    let len = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&len.to_le_bytes());
+    bytes
+}
+
+/// The length that a frame's header gives, unless it is over the limit.
+pub fn frame_len(header: [u8; 4]) -> Option<usize> {
+    Some(u32::from_le_bytes(header) as usize).filter(|&len| len <= codec::MAX_ENCODED_BYTES)
+}

@@ -1,0 +1,141 @@
+//! A part of a result: what one map task makes, or a merge of several.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use bytes::Bytes;
+use mesh_protocols::chunk::{read_slice, write_bytes, write_value};
+use mesh_protocols::codec::Format;
+use mesh_protocols::job::Row;
+use mesh_protocols::pack::Key;
+use mesh_protocols::{ChunkRef, ChunkSink, ChunkSource, DataError};
+use serde::{Deserialize, Serialize};
+
+pub const ERRORS_FILE: &str = "errors.jsonl";
+
+/// Longer parts lie in chunks of their own, which merges pass on without copying.
+const MAX_INLINE_BYTES: usize = 16 << 10;
+const STORED_PART_BYTES: usize = 2 << 20;
+const PAGE_BYTES: usize = 256 << 10;
+
+/// Some bytes of one file of the result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Part {
+    pub key: Key,
+    pub body: Body,
+}
+
+impl Row for Part {
+    const PAGE_NAME: &'static str = "a page of a partial result";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Body {
+    Inline(Bytes),
+    Stored(ChunkRef),
+}
+
+impl Body {
+    pub fn read(self, source: &mut dyn ChunkSource) -> Result<Bytes, DataError> {
+        match self {
+            Self::Inline(bytes) => Ok(bytes),
+            Self::Stored(chunk) => read_slice(source, chunk.id, 0, chunk.size),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Counts {
+    pub failed_records: u64,
+    pub tallies: BTreeMap<String, u64>,
+}
+
+/// Parts in key order: those in `pages`, then those in `tail`. A small fragment is thus a single chunk.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct StoredFragment {
+    pub pages: Vec<ChunkRef>,
+    pub tail: Vec<Part>,
+    pub counts: Counts,
+}
+
+impl Format for StoredFragment {
+    const NAME: &'static str = "a partial result";
+}
+
+#[derive(Default)]
+pub(super) struct FragmentWriter {
+    fragment: StoredFragment,
+    tail_bytes: usize,
+}
+
+impl FragmentWriter {
+    pub fn push(&mut self, sink: &mut dyn ChunkSink, part: Part) -> Result<(), DataError> {
+        let inline_bytes = if let Body::Inline(bytes) = &part.body { bytes.len() } else { 0 };
+        self.tail_bytes += size_of::<Part>() + part.key.as_bytes().len() + inline_bytes;
+        self.fragment.tail.push(part);
+        if self.tail_bytes >= PAGE_BYTES {
+            self.fragment.pages.push(write_value(sink, &take(&mut self.fragment.tail))?);
+            self.tail_bytes = 0;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, sink: &mut dyn ChunkSink, counts: Counts) -> Result<ChunkRef, DataError> {
+        write_value(sink, &StoredFragment { counts, ..self.fragment })
+    }
+}
+
+/// What one map task adds to the result. It stays in memory until [`Self::store`].
+#[derive(Default)]
+pub struct Fragment {
+    files: BTreeMap<Key, Vec<u8>>,
+    counts: Counts,
+}
+
+impl Fragment {
+    /// Adds bytes to a file of the result. Adding none still makes the file.
+    pub fn append(&mut self, file: Key, bytes: &[u8]) {
+        self.files.entry(file).or_default().extend_from_slice(bytes);
+    }
+
+    /// Adds a line of JSON to a file of the result.
+    pub fn append_line(&mut self, file: &str, line: &impl Serialize) {
+        let bytes = self.files.entry(file.into()).or_default();
+        serde_json::to_writer(&mut *bytes, line).expect("result lines are plain structs");
+        bytes.push(b'\n');
+    }
+
+    /// Lists a record in `errors.jsonl`. The error must follow from the record alone, as it may be cached.
+    pub fn fail(&mut self, key: &Key, error: &str) {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            key: &'a Key,
+            error: &'a str,
+        }
+        self.append_line(ERRORS_FILE, &Line { key, error });
+        self.counts.failed_records += 1;
+    }
+
+    /// Adds to a count of the job's summary, named in the plural.
+    pub fn tally(&mut self, name: &str, count: u64) {
+        *self.counts.tallies.entry(name.into()).or_default() += count;
+    }
+
+    /// Writes the fragment, and returns the map task's output.
+    pub fn store(mut self, sink: &mut dyn ChunkSink) -> Result<ChunkRef, DataError> {
+        // An empty list overwrites that of an earlier run in the same folder.
+        self.append(ERRORS_FILE.into(), &[]);
+        let mut writer = FragmentWriter::default();
+        for (key, bytes) in self.files {
+            if bytes.len() <= MAX_INLINE_BYTES {
+                writer.push(sink, Part { key, body: Body::Inline(bytes.into()) })?;
+                continue;
+            }
+            for slice in bytes.chunks(STORED_PART_BYTES) {
+                let body = Body::Stored(write_bytes(sink, slice.to_vec())?);
+                writer.push(sink, Part { key: key.clone(), body })?;
+            }
+        }
+        writer.finish(sink, self.counts)
+    }
+}

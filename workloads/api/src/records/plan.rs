@@ -1,0 +1,174 @@
+//! Cuts records into batches, and outputs into a tree of merges. Both cuts depend on content, so one new record
+//! changes one batch and the merges above it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use bytes::Bytes;
+use mesh_protocols::chunk::read_value;
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::job::{Computation, Output, Stage, StageKind, Table, TableWriter, Task};
+use mesh_protocols::pack::{Key, PackCursor, Record};
+use mesh_protocols::worker::TaskError;
+use mesh_protocols::{ChunkRef, Cutter, DataError, Digest};
+use serde::{Deserialize, Serialize};
+
+use super::merge::{Product, StoredFinish};
+use crate::Host;
+
+const MAX_FAN_IN: u32 = 128;
+const MERGE_GROUPS: Cutter = Cutter::new(16, 48, MAX_FAN_IN as u64);
+
+/// How a workload wants its records cut into tasks.
+#[derive(Clone, Copy, Debug)]
+pub struct Batching {
+    /// The mean size of a batch of small records. None has over three times as many.
+    pub records: u64,
+    /// A record counts once more for each this many of its bytes.
+    pub bytes_per_record: u64,
+    /// Bigger records are never fetched.
+    pub max_record_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum BatchRecord {
+    Readable(Record),
+    /// Over [`Batching::max_record_bytes`].
+    TooLarge {
+        key: Key,
+        size: u64,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Batch(Vec<BatchRecord>);
+
+impl Format for Batch {
+    const NAME: &'static str = "a batch of records";
+}
+
+/// The records of a map task, in key order. A job with no input has one task with none.
+pub fn batch(task: &Task) -> Result<Vec<BatchRecord>, TaskError> {
+    Ok(codec::decode::<Batch>(&task.payload).map_err(DataError::from)?.0)
+}
+
+/// A whole [`crate::Workload::plan`].
+pub fn plan(
+    job: &Computation,
+    batching: Batching,
+    carry: &[u8],
+    outputs: &Table,
+    host: &mut dyn Host,
+) -> Result<Output, TaskError> {
+    if carry.is_empty() {
+        return Ok(Output::Next(Box::new(plan_batches(job, batching, host)?)));
+    }
+    if codec::decode::<Product>(carry).map_err(DataError::from)? == Product::Fragments {
+        return Ok(Output::Next(Box::new(plan_merges(outputs, host)?)));
+    }
+    let page = outputs.page_of(0).map(|page| page.read::<ChunkRef>(host)).transpose()?.unwrap_or_default();
+    let last = page.first().ok_or_else(|| TaskError::Job("the last merge has no output".into()))?;
+    Ok(Output::Finish(Box::new(read_value::<StoredFinish>(host, last.id)?.0)))
+}
+
+fn plan_batches(job: &Computation, batching: Batching, host: &mut dyn Host) -> Result<Stage, DataError> {
+    let mut inputs = Inputs::open(job, host)?;
+    let mut cutter = Cutter::new(batching.records / 2, batching.records / 2 + 1, 3 * batching.records);
+    let (mut table, mut batch, mut count) = (TableWriter::default(), Vec::new(), 0);
+    while let Some(record) = inputs.next(host)? {
+        let (identity, size) = (record.identity(), record.size());
+        let readable = size <= batching.max_record_bytes;
+        let record = if readable {
+            BatchRecord::Readable(record)
+        } else {
+            BatchRecord::TooLarge { key: record.key, size }
+        };
+        batch.push((identity, record));
+        count += 1;
+        if cutter.cuts_after(&identity, 1 + size / batching.bytes_per_record) {
+            table.push(host, map_task(take(&mut batch)))?;
+        }
+    }
+    if !batch.is_empty() || count == 0 {
+        table.push(host, map_task(batch))?;
+    }
+    Ok(Stage::new(StageKind::Map, table.finish(host)?, count, codec::encode(&Product::Fragments).into()))
+}
+
+fn map_task(batch: Vec<(Digest, BatchRecord)>) -> Task {
+    let (identities, records): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+    let (mut inputs, mut cost) = (BTreeSet::new(), 1);
+    for record in &records {
+        if let BatchRecord::Readable(record) = record {
+            inputs.extend(record.spans.iter().map(|span| span.chunk));
+            cost += record.size();
+        }
+    }
+    Task {
+        identity: Digest::of_value("batch", &identities),
+        inputs: inputs.into_iter().collect(),
+        cost,
+        records: records.len() as u32,
+        payload: codec::encode(&Batch(records)).into(),
+    }
+}
+
+fn plan_merges(outputs: &Table, host: &mut dyn Host) -> Result<Stage, DataError> {
+    let product = if outputs.len <= MAX_FAN_IN { Product::Result } else { Product::Fragments };
+    let payload = Bytes::from(codec::encode(&product));
+    let merge_task = |inputs: Vec<ChunkRef>| Task {
+        identity: Digest::of_value("merge", &(product, &inputs)),
+        cost: inputs.iter().map(|input| u64::from(input.size)).sum(),
+        inputs,
+        payload: payload.clone(),
+        records: 0,
+    };
+    let (mut table, mut group, mut cutter) = (TableWriter::default(), Vec::new(), MERGE_GROUPS);
+    for page in &outputs.pages {
+        for output in page.read::<ChunkRef>(host)? {
+            group.push(output);
+            if product == Product::Fragments && cutter.cuts_after(&Digest(output.id.0), 1) {
+                table.push(host, merge_task(take(&mut group)))?;
+            }
+        }
+    }
+    if !group.is_empty() {
+        table.push(host, merge_task(group))?;
+    }
+    Ok(Stage::new(StageKind::Merge, table.finish(host)?, 0, payload))
+}
+
+/// The records of all of a job's input packs, in key order.
+struct Inputs<'a> {
+    job: &'a Computation,
+    cursors: Vec<PackCursor>,
+    heads: BTreeMap<Key, (usize, Record)>,
+}
+
+impl<'a> Inputs<'a> {
+    fn open(job: &'a Computation, host: &mut dyn Host) -> Result<Self, DataError> {
+        let mut inputs = Self { job, cursors: Vec::new(), heads: BTreeMap::new() };
+        for (index, &pack) in job.inputs.iter().enumerate() {
+            inputs.cursors.push(PackCursor::open(host, pack)?);
+            inputs.advance(host, index)?;
+        }
+        Ok(inputs)
+    }
+
+    fn next(&mut self, host: &mut dyn Host) -> Result<Option<Record>, DataError> {
+        let Some((_, (index, record))) = self.heads.pop_first() else { return Ok(None) };
+        self.advance(host, index)?;
+        Ok(Some(record))
+    }
+
+    fn advance(&mut self, host: &mut dyn Host, index: usize) -> Result<(), DataError> {
+        let Some(record) = self.cursors[index].next(host)? else { return Ok(()) };
+        match self.heads.insert(record.key.clone(), (index, record)) {
+            None => Ok(()),
+            Some((other, Record { key, .. })) => Err(DataError::Invalid(format!(
+                "key {key:?} is in both pack {} and pack {}: submit them as separate jobs",
+                self.job.inputs[other], self.job.inputs[index]
+            ))),
+        }
+    }
+}

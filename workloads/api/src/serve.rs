@@ -1,0 +1,213 @@
+//! The main loop of `mesh-worker`: frames in on standard input, frames out on standard output.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::worker::{
+    Device, FromWorker, Greeting, TaskError, ToWorker, WRITE_WINDOW, frame, frame_len,
+};
+use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, RunId};
+
+use crate::workload::{Host, Lane, Workload};
+
+/// Neighbouring tasks and records share chunks, so a lane keeps its last few.
+const RECENT_CHUNKS: usize = 4;
+
+type Workloads = Arc<[Box<dyn Workload>]>;
+/// The run that a lane is busy with.
+type Occupant = Arc<Mutex<Option<RunId>>>;
+
+/// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
+pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device) -> io::Result<()> {
+    let outbox = Outbox::take_stdout()?;
+    outbox.send(&greet(&workloads, device));
+    let workloads: Workloads = workloads.into();
+    let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
+    let mut input = io::stdin().lock();
+    while let Some((run, message)) = read_frame(&mut input)? {
+        let starts = matches!(message, ToWorker::Start(_));
+        let wanted = if starts { None } else { Some(run) };
+        let mut found = lanes.iter().position(|(occupant, _)| *lock(occupant) == wanted);
+        if starts && found.is_none() {
+            let (sender, inbox) = sync_channel(WRITE_WINDOW + 2);
+            let (occupant, workloads, outbox) = (Occupant::default(), workloads.clone(), outbox.clone());
+            found = Some(lanes.len());
+            lanes.push((occupant.clone(), sender));
+            std::thread::Builder::new()
+                .spawn(move || serve_lane(&workloads, device, &occupant, inbox, outbox))?;
+        }
+        // Answers to the last writes of a finished run find no lane.
+        if let Some((occupant, sender)) = found.map(|index| &lanes[index]) {
+            if starts {
+                *lock(occupant) = Some(run);
+            }
+            sender.send((run, message)).map_err(|_| io::Error::other("a task's thread has ended"))?;
+        }
+    }
+    Ok(())
+}
+
+fn greet(workloads: &[Box<dyn Workload>], device: Device) -> Greeting {
+    let mut greeting = Greeting::default();
+    for workload in workloads {
+        let (capability, gpus) = (workload.capability(), workload.gpus());
+        let tested = match device {
+            Device::Cpu => Ok(()),
+            Device::Gpu(_) if gpus.is_empty() => continue,
+            Device::Gpu(ordinal) => workload.test_gpu(ordinal),
+        };
+        match tested {
+            Ok(()) => greeting.capabilities.push(capability),
+            Err(cause) => {
+                greeting.warnings.push(format!("{} failed its self-test: {cause}", capability.workload))
+            }
+        }
+        greeting.gpus = std::cmp::max_by_key(greeting.gpus, gpus, Vec::len);
+    }
+    greeting
+}
+
+fn read_frame(input: &mut impl Read) -> io::Result<Option<(RunId, ToWorker)>> {
+    let mut header = [0; 4];
+    match input.read_exact(&mut header) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
+        other => other?,
+    }
+    let len = frame_len(header).ok_or_else(|| io::Error::other("a frame is too long"))?;
+    let mut body = Vec::with_capacity(len);
+    input.take(len as u64).read_to_end(&mut body)?;
+    codec::decode(&body).map(Some).map_err(io::Error::other)
+}
+
+fn serve_lane(
+    workloads: &[Box<dyn Workload>],
+    device: Device,
+    occupant: &Occupant,
+    inbox: Receiver<(RunId, ToWorker)>,
+    outbox: Outbox,
+) {
+    let mut lane = Lane::new(device);
+    let mut host = PipeHost {
+        run: RunId(0),
+        inbox,
+        outbox,
+        poisoned: BTreeMap::new(),
+        unanswered_writes: 0,
+        recent: VecDeque::new(),
+    };
+    while let Ok((run, message)) = host.inbox.recv() {
+        let ToWorker::Start(order) = message else { continue };
+        (host.run, host.poisoned, host.unanswered_writes) = (run, order.poisoned.clone(), 0);
+        let name = &order.computation.workload;
+        let result = match workloads.iter().find(|workload| workload.capability().workload == *name) {
+            Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
+            None => Err(TaskError::Node(format!("this mesh-worker has no workload {name:?}"))),
+        };
+        *lock(occupant) = None;
+        host.send(FromWorker::Finished(result));
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone)]
+struct Outbox(Arc<Mutex<File>>);
+
+impl Outbox {
+    /// Libraries print, so the pipe moves to a private descriptor and standard output joins standard error.
+    fn take_stdout() -> io::Result<Self> {
+        let pipe = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
+        rustix::stdio::dup2_stdout(io::stderr())?;
+        Ok(Self(Arc::new(Mutex::new(pipe.into()))))
+    }
+
+    fn send<T: Format>(&self, message: &T) {
+        // A failed write means that the daemon is gone, which the main loop learns from its own pipe.
+        let _ = lock(&self.0).write_all(&frame(message));
+    }
+}
+
+struct PipeHost {
+    run: RunId,
+    inbox: Receiver<(RunId, ToWorker)>,
+    outbox: Outbox,
+    poisoned: BTreeMap<u32, String>,
+    unanswered_writes: usize,
+    recent: VecDeque<(ChunkId, Bytes)>,
+}
+
+impl PipeHost {
+    fn send(&self, message: FromWorker) {
+        self.outbox.send(&(self.run, message));
+    }
+
+    /// Takes one answer, which is a chunk's bytes or the end of a write.
+    fn receive(&mut self) -> Result<Option<Bytes>, DataError> {
+        let (run, answer) =
+            self.inbox.recv().map_err(|_| DataError::Unavailable("the daemon has gone".into()))?;
+        match answer {
+            _ if run != self.run => Ok(None),
+            ToWorker::Chunk(bytes) => Ok(Some(bytes)),
+            ToWorker::Refused(TaskError::Missing(id)) => Err(DataError::Missing(id)),
+            ToWorker::Refused(error) => Err(DataError::Unavailable(error.to_string())),
+            ToWorker::Written | ToWorker::Start(_) => {
+                self.unanswered_writes = self.unanswered_writes.saturating_sub(1);
+                Ok(None)
+            }
+        }
+    }
+}
+
+impl ChunkSource for PipeHost {
+    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
+        let known = self.recent.iter().position(|(known, _)| *known == id);
+        let mut bytes = known.and_then(|index| self.recent.remove(index)).map(|(_, bytes)| bytes);
+        if bytes.is_none() {
+            self.send(FromWorker::Read(id));
+        }
+        loop {
+            if let Some(bytes) = bytes {
+                self.recent.truncate(RECENT_CHUNKS - 1);
+                self.recent.push_front((id, bytes.clone()));
+                return Ok(bytes);
+            }
+            bytes = self.receive()?;
+        }
+    }
+}
+
+impl ChunkSink for PipeHost {
+    fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
+        while self.unanswered_writes >= WRITE_WINDOW {
+            self.receive()?;
+        }
+        self.unanswered_writes += 1;
+        self.send(FromWorker::Write(chunk));
+        Ok(())
+    }
+}
+
+impl Host for PipeHost {
+    fn note(&mut self, line: &str) {
+        self.send(FromWorker::Note(line.into()));
+    }
+
+    fn enter_record(&mut self, position: u32) -> Result<(), String> {
+        if let Some(death) = self.poisoned.get(&position) {
+            return Err(format!("it crashes the worker that reads it ({death})"));
+        }
+        self.send(FromWorker::AtRecord(Some(position)));
+        Ok(())
+    }
+
+    fn leave_records(&mut self) {
+        self.send(FromWorker::AtRecord(None));
+    }
+}

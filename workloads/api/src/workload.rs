@@ -1,0 +1,118 @@
+//! The half of a workload that runs in `mesh-worker`.
+
+use bytes::Bytes;
+use mesh_protocols::job::{Computation, Output, Table, Task};
+use mesh_protocols::pack::PackCursor;
+use mesh_protocols::worker::{Capability, Device, Order, TaskError, Work};
+use mesh_protocols::{ChunkRef, ChunkSink, ChunkSource, Digest};
+use serde::de::DeserializeOwned;
+
+/// All that a task sees of the mesh.
+pub trait Host: ChunkSource + ChunkSink {
+    /// Adds a line to the job's log. Equal lines appear once.
+    fn note(&mut self, line: &str);
+
+    /// Call before touching the task's record at `position`, so that a crash is blamed on it alone. If the
+    /// record has crashed its worker already, this returns the error to list for it, and it must be skipped.
+    fn enter_record(&mut self, position: u32) -> Result<(), String>;
+
+    /// Call once no record is being touched.
+    fn leave_records(&mut self);
+}
+
+/// How work is cut and merged must depend on the job alone, and every device must give the same bytes.
+pub trait Workload: Send + Sync {
+    fn capability(&self) -> Capability;
+
+    /// The names of the GPUs that the workload could use, by ordinal.
+    fn gpus(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Checks the GPU's kernels against the CPU's. No task runs on a GPU that fails.
+    fn test_gpu(&self, _ordinal: u16) -> Result<(), String> {
+        Err("it has no GPU kernel".into())
+    }
+
+    /// Returns the next stage or the result. `carry` and `outputs` are those of the stage just finished, and
+    /// both are empty at the start.
+    fn plan(
+        &self,
+        job: &Computation,
+        carry: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError>;
+
+    /// Does the set-up that a job's map tasks share. A GPU has several mappers at once, each on a thread.
+    fn mapper(
+        &self,
+        job: &Computation,
+        device: Device,
+        host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError>;
+
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError>;
+}
+
+/// Kept from task to task while the parameters and files stay the same, and dropped after an error.
+pub trait Mapper {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError>;
+}
+
+pub fn read_params<T: DeserializeOwned>(job: &Computation) -> Result<T, TaskError> {
+    serde_json::from_str(&job.params)
+        .map_err(|error| TaskError::Job(format!("the parameters do not suit {}: {error}", job.workload)))
+}
+
+/// Reads a file that travels with the job, refusing one over `max_bytes`.
+pub fn read_file(
+    job: &Computation,
+    name: &str,
+    max_bytes: u64,
+    host: &mut dyn Host,
+) -> Result<Bytes, TaskError> {
+    let record = job.files.map(|files| PackCursor::find(host, files, &name.into())).transpose()?.flatten();
+    let record = record.ok_or_else(|| TaskError::Job(format!("the job came without its file {name:?}")))?;
+    if record.size() > max_bytes {
+        return Err(TaskError::Job(format!(
+            "the job's file {name:?} is over the limit of {max_bytes} bytes"
+        )));
+    }
+    Ok(record.read(host)?)
+}
+
+/// Carries out orders one after another, keeping the last mapper.
+pub(crate) struct Lane {
+    device: Device,
+    mapper: Option<(Digest, Box<dyn Mapper>)>,
+}
+
+impl Lane {
+    pub fn new(device: Device) -> Self {
+        Self { device, mapper: None }
+    }
+
+    pub fn run(
+        &mut self,
+        workload: &dyn Workload,
+        order: &Order,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
+        let job = &order.computation;
+        match &order.work {
+            Work::Plan { carry, outputs } => workload.plan(job, carry, outputs, host),
+            Work::Merge(task) => workload.merge(job, task, host).map(Output::Chunk),
+            Work::Map(task) => {
+                let set_up = Digest::of_value("mapper", &(&job.workload, &job.params, job.files));
+                let mut mapper = match self.mapper.take().filter(|(made_for, _)| *made_for == set_up) {
+                    Some((_, mapper)) => mapper,
+                    None => workload.mapper(job, self.device, host)?,
+                };
+                let output = mapper.map(task, host)?;
+                self.mapper = Some((set_up, mapper));
+                Ok(Output::Chunk(output))
+            }
+        }
+    }
+}
