@@ -1,8 +1,12 @@
 //! OpenCV's arithmetic for one window at a time. This is the definition that the vector filter defers to.
 
-use crate::resize::resize_row;
-use crate::{Branch, Cascade, Feature, GreyImage, Level, Rect, Stage, Tree, resize_taps};
+use std::ops::Range;
 
+use crate::resize::LevelPixels;
+use crate::{Branch, Cascade, Feature, Level, Rect, Stage, Tree};
+
+/// The whole-level scan integrates blocks of this many window positions a side, to bound its memory.
+const BLOCK_SIDE: u32 = 512;
 /// A window is too flat to judge unless its area times its normalising factor is below this.
 const FLATNESS_LIMIT: f64 = 0.1;
 
@@ -16,35 +20,44 @@ pub(crate) struct Integrals {
 }
 
 impl Integrals {
-    /// Integrates `height` rows of `width` pixels that start `stride` bytes apart.
-    pub fn build(&mut self, pixels: &[u8], stride: usize, width: usize, height: usize, tilted: bool) {
-        let pitch = width + 1;
+    /// Integrates a block of a level.
+    pub fn build(&mut self, pixels: &LevelPixels<'_>, columns: Range<u32>, rows: Range<u32>, tilted: bool) {
+        let (pitch, height) = (columns.len() + 1, rows.len());
         self.pitch = pitch;
-        for plane in [&mut self.sums, &mut self.squares, &mut self.tilted] {
+        for plane in [&mut self.sums, &mut self.squares] {
             plane.clear();
             plane.resize(pitch * (height + 1), 0);
         }
-        for y in 0..height {
+        for (index, y) in rows.enumerate() {
+            let (sums_above, sums) = self.sums[index * pitch + 1..].split_at_mut(pitch);
+            let (squares_above, squares) = self.squares[index * pitch + 1..].split_at_mut(pitch);
             let (mut sum, mut square) = (0u32, 0u32);
-            for (at, &pixel) in ((y + 1) * pitch + 1..).zip(&pixels[y * stride..][..width]) {
-                sum += u32::from(pixel);
-                square = square.wrapping_add(u32::from(pixel).pow(2));
-                self.sums[at] = self.sums[at - pitch].wrapping_add(sum);
-                self.squares[at] = self.squares[at - pitch].wrapping_add(square);
+            let entries = sums.iter_mut().zip(&*sums_above).zip(squares.iter_mut().zip(&*squares_above));
+            for (pixel, (sums, squares)) in pixels.row(y, columns.clone()).zip(entries) {
+                sum += pixel;
+                square += pixel * pixel;
+                *sums.0 = sums.1.wrapping_add(sum);
+                *squares.0 = squares.1.wrapping_add(square);
             }
         }
-        if !tilted {
-            return;
+        if tilted {
+            self.build_tilted(height);
         }
-        // Each entry makes the smallest tilted rectangle above it, of two pixels, sum correctly. Larger
-        // ones are tiled by those, so the entries on the border may be anything.
+    }
+
+    /// Each entry makes the smallest tilted rectangle above it, of two pixels, sum correctly. Larger ones
+    /// are tiled by those, so the entries on the border may be anything.
+    fn build_tilted(&mut self, height: usize) {
+        let pitch = self.pitch;
+        self.tilted.resize(self.sums.len(), 0);
         for y in 2..=height {
-            for x in 1..width {
-                let (at, plane) = (y * pitch + x, &mut self.tilted);
+            let (earlier, row) = self.tilted.split_at_mut(y * pitch);
+            let (far, near) = earlier[(y - 2) * pitch..].split_at(pitch);
+            let (top, bottom) = (&self.sums[(y - 2) * pitch..][..pitch], &self.sums[y * pitch..][..pitch]);
+            for x in 1..pitch - 1 {
                 let pair =
-                    u32::from(pixels[(y - 1) * stride + x - 1]) + u32::from(pixels[(y - 2) * stride + x - 1]);
-                let sides = plane[at - pitch - 1].wrapping_add(plane[at - pitch + 1]);
-                plane[at] = sides.wrapping_sub(plane[at - 2 * pitch]).wrapping_add(pair);
+                    bottom[x].wrapping_sub(bottom[x - 1]).wrapping_sub(top[x]).wrapping_add(top[x - 1]);
+                row[x] = near[x - 1].wrapping_add(near[x + 1]).wrapping_sub(far[x]).wrapping_add(pair);
             }
         }
     }
@@ -104,30 +117,29 @@ impl<'a> Window<'a> {
 }
 
 /// Adds the hits of one level, judging every window in turn.
-pub(crate) fn scan_level(cascade: &Cascade, image: GreyImage<'_>, level: &Level, hits: &mut Vec<Rect>) {
-    let columns = resize_taps(image.size().width, level.size.width);
-    let rows = resize_taps(image.size().height, level.size.height);
-    let (width, window_height, step) = (columns.len(), cascade.window().height as usize, level.step as usize);
+pub(crate) fn scan_level(cascade: &Cascade, pixels: &LevelPixels<'_>, level: &Level, hits: &mut Vec<Rect>) {
     let (first_stage, later_stages) = (&cascade.stages()[0], &cascade.stages()[1..]);
-    let (mut pixels, mut integrals) = (Vec::new(), Integrals::default());
-    let strip_rows = 4 * window_height;
-    for top in (0..level.row_limit as usize).step_by(strip_rows) {
-        let window_rows = strip_rows.min(level.row_limit as usize - top);
-        let height = window_rows + window_height - 1;
-        pixels.resize(width * height, 0);
-        for (output, &row) in pixels.chunks_exact_mut(width).zip(&rows[top..]) {
-            resize_row(image, row, &columns, output);
-        }
-        integrals.build(&pixels, width, width, height, cascade.has_tilted_features());
-        for y in (0..window_rows).step_by(step) {
-            let mut positions = (0..level.column_limit).step_by(step);
-            while let Some(x) = positions.next() {
-                let Some(window) = Window::at(cascade, &integrals, x as usize, y) else { continue };
-                if !window.passes(first_stage) {
-                    // OpenCV skips the position after a window that the first stage rejects.
-                    positions.next();
-                } else if later_stages.iter().all(|stage| window.passes(stage)) {
-                    hits.push(level.hit_box(x, (top + y) as u32));
+    let (window, step) = (cascade.window(), level.step as usize);
+    let blocks = |limit: u32| {
+        (0..limit).step_by(BLOCK_SIDE as usize).map(move |start| start..limit.min(start + BLOCK_SIDE))
+    };
+    let mut integrals = Integrals::default();
+    for rows in blocks(level.row_limit) {
+        // OpenCV skips the position after a window that the first stage rejects.
+        let mut skip_next = vec![false; rows.len()];
+        for columns in blocks(level.column_limit) {
+            let (right, bottom) = (columns.end - 1 + window.width, rows.end - 1 + window.height);
+            integrals.build(pixels, columns.start..right, rows.start..bottom, cascade.has_tilted_features());
+            for (row, y) in rows.clone().enumerate().step_by(step) {
+                for (column, x) in columns.clone().enumerate().step_by(step) {
+                    if std::mem::take(&mut skip_next[row]) {
+                        continue;
+                    }
+                    let Some(window) = Window::at(cascade, &integrals, column, row) else { continue };
+                    skip_next[row] = !window.passes(first_stage);
+                    if !skip_next[row] && later_stages.iter().all(|stage| window.passes(stage)) {
+                        hits.push(level.hit_box(x, y));
+                    }
                 }
             }
         }

@@ -5,14 +5,19 @@
 //! [`group_hits`]. `docs/detection.md` states the rules.
 
 mod cascade;
+mod confirm;
 mod detector;
 mod exact;
+mod filter;
 mod group;
 mod image;
 mod isa;
 mod plan;
 mod resize;
+mod self_test;
 mod settings;
+mod simd;
+mod synthetic;
 
 pub use cascade::{Branch, Cascade, CascadeError, Feature, Node, Stage, Tree, WeightedRect};
 pub use detector::Detector;

@@ -1,6 +1,8 @@
 //! OpenCV's bit-exact bilinear resize.
 
-use crate::GreyImage;
+use std::ops::Range;
+
+use crate::{GreyImage, Size};
 
 /// The two source positions that one output position blends, on one axis.
 ///
@@ -30,15 +32,31 @@ pub fn resize_taps(source: u32, target: u32) -> Vec<Tap> {
     (0..target).map(tap).collect()
 }
 
-/// Writes one row of a level.
-pub(crate) fn resize_row(image: GreyImage<'_>, row: Tap, columns: &[Tap], output: &mut [u8]) {
-    let (upper, lower) = (image.row(row.first), image.row(row.second));
-    let blend =
-        |first: u32, second: u32, weight: u16| first * (256 - u32::from(weight)) + second * u32::from(weight);
-    for (pixel, tap) in output.iter_mut().zip(columns) {
-        let across = |line: &[u8]| {
-            blend(line[tap.first as usize].into(), line[tap.second as usize].into(), tap.weight)
+/// A level, whose pixels are worked out from the image when they are wanted.
+pub(crate) struct LevelPixels<'a> {
+    pub image: GreyImage<'a>,
+    pub columns: Vec<Tap>,
+    pub rows: Vec<Tap>,
+}
+
+impl<'a> LevelPixels<'a> {
+    pub fn new(image: GreyImage<'a>, size: Size) -> Self {
+        let Size { width, height } = image.size();
+        Self { image, columns: resize_taps(width, size.width), rows: resize_taps(height, size.height) }
+    }
+
+    /// Some pixels of row `y`.
+    pub fn row(&self, y: u32, columns: Range<u32>) -> impl Iterator<Item = u32> {
+        let row = self.rows[y as usize];
+        let (upper, lower) = (self.image.row(row.first), self.image.row(row.second));
+        let blend = |first: u32, second: u32, weight: u16| {
+            first * (256 - u32::from(weight)) + second * u32::from(weight)
         };
-        *pixel = ((blend(across(upper), across(lower), row.weight) + 32768) >> 16) as u8;
+        self.columns[columns.start as usize..columns.end as usize].iter().map(move |tap| {
+            let across = |line: &[u8]| {
+                blend(line[tap.first as usize].into(), line[tap.second as usize].into(), tap.weight)
+            };
+            (blend(across(upper), across(lower), row.weight) + 32768) >> 16
+        })
     }
 }

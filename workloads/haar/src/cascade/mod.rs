@@ -24,6 +24,7 @@ pub struct Cascade {
     window: Size,
     stages: Vec<Stage>,
     features: Vec<Feature>,
+    has_tilted_features: bool,
 }
 
 /// A vote among trees, which a window must pass.
@@ -115,7 +116,16 @@ impl Cascade {
 
     /// Reads a Haar cascade from one of OpenCV's XML files.
     pub fn parse(file: &[u8]) -> Result<Self, CascadeError> {
-        let cascade = xml::read(file)?;
+        xml::read(file)
+    }
+
+    pub(crate) fn new(
+        window: Size,
+        stages: Vec<Stage>,
+        features: Vec<Feature>,
+    ) -> Result<Self, CascadeError> {
+        let has_tilted_features = features.iter().any(|feature| feature.tilted);
+        let cascade = Self { window, stages, features, has_tilted_features };
         check::check(&cascade)?;
         Ok(cascade)
     }
@@ -137,7 +147,7 @@ impl Cascade {
 
     /// Whether any feature needs the tilted integral.
     pub fn has_tilted_features(&self) -> bool {
-        self.features.iter().any(|feature| feature.tilted)
+        self.has_tilted_features
     }
 }
 

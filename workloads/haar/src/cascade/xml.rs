@@ -89,7 +89,7 @@ fn read_current_layout(root: Element) -> Result<Cascade> {
     let window = Size::new(whole(text(child(root, "width")?))?, whole(text(child(root, "height")?))?);
     let stages = items(child(root, "stages")?).map(read_stage).collect::<Result<Vec<_>>>()?;
     let features = items(child(root, "features")?).map(read_feature).collect::<Result<_>>()?;
-    Ok(Cascade { window, stages, features })
+    Cascade::new(window, stages, features)
 }
 
 fn read_stage(stage: Element) -> Result<Stage> {

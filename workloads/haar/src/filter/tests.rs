@@ -1,0 +1,128 @@
+//! Holds the filter to the scalar rules on generated cascades, at every vector width.
+
+use super::{Filter, for_isa, for_simd};
+use crate::detector::find_hits;
+use crate::simd::array::Array;
+use crate::synthetic::{self, Random};
+use crate::{Branch, Cascade, Feature, GreyImage, Isa, Node, Settings, Size, Stage, Tree, WeightedRect};
+
+/// Every path of this processor, and plain arrays with as many lanes as AVX-512.
+fn filters(cascade: &Cascade) -> Vec<(String, Box<dyn Filter>)> {
+    let real = Isa::available().into_iter().map(|isa| (isa.to_string(), for_isa(cascade, isa).unwrap()));
+    real.chain([("32 lanes".into(), for_simd(cascade, Array::<32>::default()).unwrap())]).collect()
+}
+
+/// Returns the number of hits. One set of filters takes all the images, so stale buffers would show.
+fn assert_same_hits(cascade: &Cascade, images: &[(Size, Vec<u8>)], scale_factor: f64, case: &str) -> usize {
+    let settings = Settings::new(scale_factor, 0, Size::new(0, 0), None).unwrap();
+    let mut filters = filters(cascade);
+    let mut count = 0;
+    for (size, pixels) in images {
+        let image = GreyImage::new(pixels, size.width, size.height).unwrap();
+        let mut expected = find_hits(cascade, None, image, &settings);
+        expected.sort_unstable();
+        for (name, filter) in &mut filters {
+            let mut hits = find_hits(cascade, Some(&mut **filter), image, &settings);
+            hits.sort_unstable();
+            assert!(
+                hits == expected,
+                "{case}, {size:?}, {name}: {} hits, not {}",
+                hits.len(),
+                expected.len()
+            );
+        }
+        count += expected.len();
+    }
+    count
+}
+
+fn generated(random: &mut Random, width: u32, height: u32) -> (Size, Vec<u8>) {
+    let size = Size::new(width, height);
+    (size, synthetic::pixels(random, size))
+}
+
+#[test]
+fn random_cascades_and_images() {
+    let mut hits = 0;
+    for seed in 0..120 {
+        let random = &mut Random::new(seed);
+        let longest = if seed % 10 == 0 { 126 } else { 30 };
+        let window = Size::new(3 + random.below(longest), 3 + random.below(longest));
+        let stages = 1 + random.below(16);
+        let cascade = synthetic::cascade(random, window, stages, seed % 3 > 0).unwrap();
+        let images = [(); 2].map(|()| {
+            let (width, height) = (window.width + random.below(110), window.height + random.below(50));
+            generated(random, width, height)
+        });
+        let scale_factor = 1.15 + f64::from(random.below(100)) / 70.0;
+        hits += assert_same_hits(&cascade, &images, scale_factor, &format!("seed {seed}"));
+    }
+    assert!(hits > 10_000, "only {hits} hits were compared");
+}
+
+#[test]
+fn levels_of_several_tiles_and_large_scales() {
+    let random = &mut Random::new(7);
+    let cascade = synthetic::cascade(random, Size::new(9, 8), 6, true).unwrap();
+    let images = [(1100, 40), (40, 700), (560, 290)].map(|(width, height)| generated(random, width, height));
+    assert!(assert_same_hits(&cascade, &images, 2.05, "large") > 1000);
+}
+
+#[test]
+fn more_stages_than_doubts_have_bits() {
+    let random = &mut Random::new(3);
+    let short = synthetic::cascade(random, Size::new(12, 12), 5, false).unwrap();
+    let mut stages = vec![short.stages()[0].clone(); 66];
+    stages.extend_from_slice(short.stages());
+    let cascade = Cascade::new(short.window(), stages, short.features().to_vec()).unwrap();
+    assert!(assert_same_hits(&cascade, &[generated(random, 90, 70)], 1.5, "long") > 10);
+}
+
+#[test]
+fn black_and_white_at_the_largest_window() {
+    let random = &mut Random::new(5);
+    let size = Size::new(200, 150);
+    let stripes = |period: u32| {
+        let is_white = move |at: u32| (at % size.width + at / size.width / 3) % (period + 9) < period;
+        (size, (0..size.width * size.height).map(|at| 255 * u8::from(is_white(at))).collect())
+    };
+    let mut hits = 0;
+    for side in [16, 24, 128] {
+        let cascade = synthetic::cascade(random, Size::new(side, side), 2, true).unwrap();
+        hits += assert_same_hits(&cascade, &[stripes(3), stripes(12), stripes(150)], 1.3, "stripes");
+    }
+    assert!(hits > 1000);
+}
+
+fn one_stump(weight: f32, threshold: f32, vote: f32, stage_threshold: f32) -> Cascade {
+    let half = |x, weight| WeightedRect { x, y: 0, width: 4, height: 8, weight };
+    let feature = Feature { rects: vec![half(0, weight), half(4, -weight)], tilted: false };
+    let node = Node { feature: 0, threshold, left: Branch::Leaf(vote), right: Branch::Leaf(-vote) };
+    let stage = Stage { threshold: stage_threshold, trees: vec![Tree { nodes: vec![node] }] };
+    Cascade::new(Size::new(8, 8), vec![stage], vec![feature]).unwrap()
+}
+
+#[test]
+fn extreme_numbers() {
+    let images = [generated(&mut Random::new(9), 40, 16)];
+    let mut hits = 0;
+    for weight in [0.0, 1e-42, 0.3, -1.0, 4.0, 32_768.0, 1e6] {
+        for threshold in [0.0, -1e-42, 0.05, 900.0, -f32::MAX] {
+            for (vote, needed) in
+                [(0.0, 0.0), (0.0, 1e-45), (1.0, 1.0), (1e-42, 0.0), (f32::MAX, 0.0), (1.0, -1e30)]
+            {
+                let case = format!("{weight} {threshold} {vote} {needed}");
+                hits += assert_same_hits(&one_stump(weight, threshold, vote, needed), &images, 2.0, &case);
+            }
+        }
+    }
+    assert!(hits > 1000);
+}
+
+#[test]
+fn a_cascade_beyond_sixteen_bits_gets_no_filter() {
+    let wide = synthetic::cascade(&mut Random::new(1), Size::new(129, 10), 1, false).unwrap();
+    for cascade in [wide, one_stump(f32::MAX, 0.0, 1.0, 0.0)] {
+        assert!(for_isa(&cascade, Isa::Portable).is_none());
+    }
+}
