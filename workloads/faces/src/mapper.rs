@@ -1,0 +1,143 @@
+//! A map task: decodes a batch of records, finds the faces and writes its part of the result.
+
+use mesh_haar::{Detection, Size};
+use mesh_protocols::ChunkRef;
+use mesh_protocols::job::Task;
+use mesh_protocols::pack::{Key, MAX_KEY_BYTES, Record};
+use mesh_workload::records::{self, BatchRecord, Fragment};
+use mesh_workload::{Host, Mapper, TaskError};
+use opencv::core::Mat;
+use serde::Serialize;
+
+use crate::codec::{Failure, Photo, node_error};
+use crate::finder::Finder;
+use crate::params::Params;
+use crate::voc;
+
+/// An uncompressed colour image at the pixel limit fits.
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
+const FACES_FILE: &str = "faces.jsonl";
+const ANNOTATED_FOLDER: &str = "annotated/";
+/// Photos wait for their boxes to be drawn until they add up to this.
+const MAX_HELD_PIXELS: u64 = 8_000_000;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    key: &'a Key,
+    width: u32,
+    height: u32,
+    faces: Vec<Face>,
+}
+
+#[derive(Serialize)]
+struct Face {
+    x: u32,
+    y: u32,
+    w: u32,
+    h: u32,
+    score: u32,
+}
+
+/// An image that the finder has yet to answer for.
+struct Waiting {
+    position: u32,
+    key: Key,
+    size: Size,
+    /// Kept only to be annotated.
+    photo: Option<Photo>,
+}
+
+pub struct FacesMapper {
+    params: Params,
+    finder: Box<dyn Finder>,
+    grey: Mat,
+}
+
+impl Mapper for FacesMapper {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+        let mut fragment = Fragment::default();
+        fragment.append(FACES_FILE.into(), &[]);
+        fragment.tally("images", 0);
+        fragment.tally("faces", 0);
+        let mut waiting = Vec::new();
+        for (position, record) in (0..).zip(records::batch(task)?) {
+            match record {
+                BatchRecord::TooLarge { key, size } => {
+                    let limit = MAX_FILE_BYTES >> 30;
+                    fragment.fail(&key, &format!("the file has {size} bytes, over the limit of {limit} GiB"));
+                }
+                BatchRecord::Readable(record) => match self.submit(position, &record, host) {
+                    Ok(image) => waiting.push(image),
+                    Err(Failure::Record(cause)) => fragment.fail(&record.key, &cause),
+                    Err(Failure::Task(error)) => return Err(error),
+                },
+            }
+            if held_pixels(&waiting) >= MAX_HELD_PIXELS {
+                self.write_results(std::mem::take(&mut waiting), &mut fragment, host)?;
+            }
+        }
+        self.write_results(waiting, &mut fragment, host)?;
+        Ok(fragment.store(host)?)
+    }
+}
+
+impl FacesMapper {
+    pub fn new(params: Params, finder: Box<dyn Finder>) -> Self {
+        Self { params, finder, grey: Mat::default() }
+    }
+
+    fn submit(&mut self, position: u32, record: &Record, host: &mut dyn Host) -> Result<Waiting, Failure> {
+        host.enter_record(position).map_err(Failure::Record)?;
+        #[cfg(debug_assertions)]
+        crash_if_asked(&record.key);
+        if record.key.as_bytes().len() + ANNOTATED_FOLDER.len() > MAX_KEY_BYTES {
+            return Err(Failure::Record("the key is too long to name a file of the result".into()));
+        }
+        let photo = Photo::decode(&record.read(host).map_err(|error| Failure::Task(error.into()))?)?;
+        let (size, grey) = (photo.size(), photo.grey(&mut self.grey).map_err(Failure::Task)?);
+        let photo = self.params.annotate.then_some(photo);
+        self.finder.submit(grey).map_err(Failure::Task)?;
+        Ok(Waiting { position, key: record.key.clone(), size, photo })
+    }
+
+    fn write_results(
+        &mut self,
+        waiting: Vec<Waiting>,
+        fragment: &mut Fragment,
+        host: &mut dyn Host,
+    ) -> Result<(), TaskError> {
+        host.leave_records();
+        for (Waiting { position, key, size, photo }, found) in waiting.into_iter().zip(self.finder.collect()?)
+        {
+            if let Some(photo) = photo {
+                host.enter_record(position).map_err(TaskError::Node)?;
+                let file = photo.annotate(&found, key.as_bytes()).map_err(node_error)?;
+                host.leave_records();
+                fragment.append(key.wrapped(ANNOTATED_FOLDER, ""), file.as_slice());
+            }
+            if self.params.xml {
+                fragment.append(key.wrapped("xml/", ".xml"), voc::document(&key, size, &found).as_bytes());
+            }
+            fragment.tally("images", 1);
+            fragment.tally("faces", found.len() as u64);
+            let face = |Detection { x, y, w, h, neighbors }| Face { x, y, w, h, score: neighbors };
+            let faces = found.into_iter().map(face).collect();
+            fragment
+                .append_line(FACES_FILE, &Line { key: &key, width: size.width, height: size.height, faces });
+        }
+        Ok(())
+    }
+}
+
+fn held_pixels(waiting: &[Waiting]) -> u64 {
+    let held = waiting.iter().filter(|image| image.photo.is_some());
+    held.map(|image| u64::from(image.size.width) * u64::from(image.size.height)).sum()
+}
+
+/// Lets the mesh's tests meet a decoder that really crashes.
+#[cfg(debug_assertions)]
+fn crash_if_asked(key: &Key) {
+    if std::env::var_os("MESH_TEST_CRASH_ON").is_some_and(|name| name.as_encoded_bytes() == key.as_bytes()) {
+        std::process::abort();
+    }
+}

@@ -1,0 +1,4 @@
+//! The workload from flags to result files, through `run_alone`.
+
+mod recorded;
+mod support;
