@@ -1,5 +1,6 @@
 //! A map task: decodes a batch of records, finds the faces and writes its part of the result.
 
+use mesh_faces_front::Params;
 use mesh_haar::{Detection, Size};
 use mesh_protocols::ChunkRef;
 use mesh_protocols::job::Task;
@@ -11,7 +12,6 @@ use serde::Serialize;
 
 use crate::codec::{Failure, Photo, node_error};
 use crate::finder::Finder;
-use crate::params::Params;
 use crate::voc;
 
 /// An uncompressed colour image at the pixel limit fits.

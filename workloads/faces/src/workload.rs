@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use mesh_faces_front::{CASCADE_FILE, Params};
 use mesh_haar::{Cascade, CascadeError, Settings};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
@@ -12,7 +13,6 @@ use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read
 
 use crate::finder::{CpuFinder, Finder, OpenCvFinder};
 use crate::mapper::{FacesMapper, MAX_FILE_BYTES};
-use crate::params::{CASCADE_FILE, Params};
 use crate::{FRONT, codec};
 
 const BATCHING: Batching =

@@ -1,21 +1,17 @@
-//! The flags of `meshctl submit faces`. Nothing here may call OpenCV or CUDA, or `meshctl` would link them.
+//! The flags of `meshctl submit faces`.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use mesh_haar::{Cascade, CascadeError, SettingsError};
+use mesh_haar::SettingsError;
 use mesh_workload::{Front, FrontError, Prepared};
 
+use crate::cascade::read_cascade;
 use crate::params::{CASCADE_FILE, Params};
 
 pub const FRONT: Front = Front { name: "faces", version: 1, describe, prepare };
 
 const DEFAULT_CASCADE: &str = "frontalface_default";
-const OPENCV_DATA_FOLDERS: [&str; 4] =
-    ["/usr/share/opencv4", "/usr/local/share/opencv4", "/usr/share/opencv", "/usr/share/OpenCV"];
 
 fn describe(command: Command) -> Command {
     let flag = |name, help| Arg::new(name).long(name).help(help);
@@ -87,62 +83,4 @@ fn parse_whole(text: &str) -> Option<u32> {
 fn parse_size(text: &str) -> Option<[u32; 2]> {
     let (width, height) = text.split_once(['x', 'X']).unwrap_or((text, text));
     Some([parse_whole(width)?, parse_whole(height)?])
-}
-
-fn read_cascade(given: &Path) -> Result<Vec<u8>, FrontError> {
-    let unreadable = |path: &Path, error| {
-        FrontError::File(format!("cannot read the cascade {path:?}: {error}; give --cascade a readable file"))
-    };
-    if !given.exists() || given.is_dir() {
-        // Parsing takes as long as searching a photo, so OpenCV's own files are checked by the plan alone.
-        let path = find_shipped(given)?;
-        return read_bounded(&path).map_err(|error| unreadable(&path, error));
-    }
-    let file = read_bounded(given).map_err(|error| unreadable(given, error))?;
-    match Cascade::parse(&file) {
-        Ok(_) | Err(CascadeError::Unsupported(_)) => Ok(file),
-        Err(error) => Err(FrontError::File(format!(
-            "{given:?} is {error}; give --cascade an OpenCV cascade file, or leave it out to find faces"
-        ))),
-    }
-}
-
-/// Reads at most one byte more than a cascade may have, which the parser then refuses.
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(Cascade::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-fn find_shipped(given: &Path) -> Result<PathBuf, FrontError> {
-    let shipped = shipped_cascades();
-    if let Some(path) = shipped.iter().find(|path| short_name(path) == short_name(given))
-        && given.components().count() == 1
-    {
-        return Ok(path.clone());
-    }
-    let names: BTreeSet<&str> = shipped.iter().map(|path| short_name(path)).collect();
-    Err(FrontError::File(if names.is_empty() {
-        format!("there is no cascade {given:?}: install the package opencv-data, or give --cascade a file")
-    } else {
-        let names = Vec::from_iter(names).join(", ");
-        format!("there is no cascade {given:?}: give --cascade a file, or one of {names}")
-    }))
-}
-
-fn shipped_cascades() -> Vec<PathBuf> {
-    OPENCV_DATA_FOLDERS
-        .iter()
-        .flat_map(|data| ["haarcascades", "lbpcascades"].map(|kind| Path::new(data).join(kind)))
-        .flat_map(|folder| folder.read_dir().into_iter().flatten().flatten())
-        .map(|entry| entry.path())
-        .filter(|path| path.extension().is_some_and(|extension| extension == "xml"))
-        .collect()
-}
-
-/// `eye` for `haarcascade_eye.xml`. LBP cascades keep their prefix, as some share a name with a Haar one.
-fn short_name(path: &Path) -> &str {
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-    let name = name.strip_suffix(".xml").unwrap_or(name);
-    name.strip_prefix("haarcascade_").unwrap_or(name)
 }

@@ -1,0 +1,11 @@
+//! The half of the `faces` workload that runs in `meshctl`.
+//!
+//! It is a crate of its own because a program that names `mesh-faces` loads OpenCV even if it never calls it:
+//! the linker cannot drop all of the bindings' C++ glue.
+
+mod cascade;
+mod flags;
+mod params;
+
+pub use flags::FRONT;
+pub use params::{CASCADE_FILE, Params};
