@@ -12,6 +12,8 @@ const GAIN_RANGE: f64 = 65_000.0;
 /// Larger stages and trees leave no precision in 16 bits.
 const MAX_TREES: usize = 16_384;
 const MAX_TREE_NODES: usize = 256;
+/// Bounds the memory of a compiled cascade. The largest that OpenCV ships needs a fiftieth of this.
+const MAX_PIECES: usize = 1 << 20;
 /// Heavier rectangles could overflow f32, which the filter does not imitate.
 const MAX_WEIGHT: f32 = 1e6;
 /// The range of a scaled feature, leaving room for its rounding error.
@@ -37,8 +39,12 @@ impl<'a> Compiler<'a> {
                 && stage.trees.iter().all(|tree| tree.nodes.len() <= MAX_TREE_NODES)
         };
         let mut rects = cascade.features().iter().flat_map(|feature| &feature.rects);
-        let fits = cascade.stages().iter().all(is_small) && rects.all(|rect| rect.weight.abs() <= MAX_WEIGHT);
-        fits.then(|| Self { cascade, shapes: cascade.features().iter().map(Shape::of).collect() })
+        let shapes: Vec<Shape> = cascade.features().iter().map(Shape::of).collect();
+        let nodes = cascade.stages().iter().flat_map(|stage| &stage.trees).flat_map(|tree| &tree.nodes);
+        let fits = cascade.stages().iter().all(is_small)
+            && rects.all(|rect| rect.weight.abs() <= MAX_WEIGHT)
+            && nodes.map(|node| shapes[node.feature].pieces).sum::<usize>() <= MAX_PIECES;
+        fits.then_some(Self { cascade, shapes })
     }
 
     /// Compiles the first `count` stages.

@@ -32,7 +32,7 @@ pub(super) struct Dense<S: Simd> {
 impl<S: Simd> Dense<S> {
     /// `patch_cost` is that of gathering a vector of windows.
     pub fn new(simd: S, stages: Vec<VectorStage>, patch_cost: usize) -> Self {
-        let later = stages[1..].iter().map(|next| break_even::<S>(2 * next.cost(), patch_cost));
+        let later = stages[1..].iter().map(|next| break_even::<S>(next.cost(), patch_cost));
         let leave_at = later.chain([S::LANES as u32]).collect();
         let slots = vec![[simd.splat(0); BATCH]; stages.iter().map(|stage| stage.slots).max().unwrap_or(0)];
         Self { stages, leave_at, groups: Vec::new(), leaving: Vec::new(), slots }
@@ -79,8 +79,9 @@ impl<S: Simd> Dense<S> {
             list.resize(room.max(list.len()), Group::default());
         }
         let mut count = 0;
-        for row in 0..tile.rows {
-            for column in (0..tile.columns).step_by(S::LANES) {
+        // Going down the tile, each group finds most of its integral in the first-level cache.
+        for column in (0..tile.columns).step_by(S::LANES) {
+            for row in 0..tile.rows {
                 let window = row * TILE_COLUMNS + column;
                 let inside = u32::MAX >> (32 - S::LANES.min(tile.columns - column));
                 let contrasts = simd.load(&tile.contrasts[window..]);

@@ -59,29 +59,31 @@ pub(crate) fn for_simd<S: Simd>(cascade: &Cascade, simd: S) -> Option<Box<dyn Fi
         return None;
     }
     let (compiler, stages) = (Compiler::new(cascade)?, cascade.stages().len());
-    let patch_layout = PatchLayout { window, lanes: S::LANES };
+    let patch_layout = PatchLayout::new(window, S::LANES);
+    let patch = Patch::new(patch_layout, cascade.has_tilted_features());
     let steps = [1, 2].map(|step| {
-        let layout = TileLayout::new(cascade, step);
-        let patch = Patch::new(&layout, &patch_layout);
+        let layout = TileLayout::new(cascade, step, S::LANES);
         let dense = Dense::new(simd, compiler.stages(DENSE_STAGES, Question::MayPass, &layout), patch.cost());
-        StepState { tile: Tile::new(layout), dense, patch }
+        (Tile::new(layout), dense)
     });
     let [may_pass, may_fail] = [Question::MayPass, Question::MayFail]
         .map(|question| compiler.stages(stages, question, &patch_layout));
-    let sparse = Sparse::new(simd, may_pass, may_fail, steps[1].patch.cost());
-    Some(Box::new(Scanner { simd, steps, sparse, queues: Queues::new(stages), candidates: Vec::new() }))
-}
-
-/// Everything that depends on the distance between windows.
-struct StepState<S: Simd> {
-    tile: Tile<S>,
-    dense: Dense<S>,
-    patch: Patch,
+    let sparse = Sparse::new(simd, may_pass, may_fail, patch.cost());
+    Some(Box::new(Scanner {
+        simd,
+        steps,
+        patch,
+        sparse,
+        queues: Queues::new(stages),
+        candidates: Vec::new(),
+    }))
 }
 
 struct Scanner<S: Simd> {
     simd: S,
-    steps: [StepState<S>; 2],
+    /// For windows one pixel apart, and two.
+    steps: [(Tile<S>, Dense<S>); 2],
+    patch: Patch,
     sparse: Sparse<S>,
     queues: Queues,
     candidates: Vec<Candidate>,
@@ -89,13 +91,16 @@ struct Scanner<S: Simd> {
 
 impl<S: Simd> Filter for Scanner<S> {
     fn scan(&mut self, pixels: &LevelPixels<'_>, level: &Level, report: &mut dyn FnMut(&mut [Candidate])) {
-        let Self { simd, steps, sparse, queues, candidates } = self;
+        let Self { simd, steps, patch, sparse, queues, candidates } = self;
         let (simd, step) = (*simd, level.step as usize);
-        let StepState { tile, dense, patch } = &mut steps[step - 1];
+        let (tile, dense) = &mut steps[step - 1];
         for (left, columns) in split(level.column_limit.div_ceil(level.step), TILE_COLUMNS) {
             tile.set_columns(simd, pixels.image, &pixels.columns[left * step..], columns);
             for (top, rows) in split(level.row_limit.div_ceil(level.step), TILE_ROWS) {
-                tile.fill(simd, pixels.image, &pixels.rows[top * step..], rows);
+                simd.run(
+                    #[inline(always)]
+                    || tile.fill(simd, pixels.image, &pixels.rows[top * step..], rows),
+                );
                 simd.run(
                     #[inline(always)]
                     || dense.sift(simd, tile, queues),

@@ -1,87 +1,122 @@
-//! Gathers the integrals of unrelated windows into the lanes of one set of vectors.
+//! Gathers the pixels of unrelated windows into the lanes of vectors, and integrates them there.
 
-use super::layout::{Corner, Layout, PatchLayout, TileLayout};
+use super::layout::PatchLayout;
 use super::tile::Tile;
 use crate::simd::{Aligned, BLOCK_LANES, MAX_LANES, Simd};
 
-/// Eight entries that are adjacent in a tile.
-#[derive(Clone, Copy)]
-struct Block {
-    tile_bytes: u32,
-    patch_lanes: u32,
-}
-
-/// Copies windows out of tiles of one layout.
+/// The integrals of one vector of windows.
 pub(super) struct Patch {
     pub integrals: Aligned,
-    /// In the patch's order, because a row's last block spills into the next row.
-    blocks: Vec<Block>,
-    /// The lanes between the places of a block's entries.
-    stride: usize,
-    /// How far past a window's origin the blocks end, in lanes.
-    reach: usize,
+    layout: PatchLayout,
+    tilted: bool,
 }
 
 impl Patch {
-    pub fn new(tile: &TileLayout, patch: &PatchLayout) -> Self {
-        let (mut blocks, mut reach, mut lanes) = (Vec::new(), 0, 0);
-        let stride = tile.step * patch.lanes;
-        let starts_block = |x: &u32| *x as usize % (BLOCK_LANES * tile.step) < tile.step;
-        for &tilted in &[false, true][..1 + usize::from(tile.tilted)] {
-            for y in 0..=tile.window.height {
-                for x in (0..=tile.window.width).filter(starts_block) {
-                    let (from, to) =
-                        (tile.offset(Corner { x, y, tilted }), patch.offset(Corner { x, y, tilted }));
-                    blocks.push(Block { tile_bytes: 2 * from as u32, patch_lanes: to as u32 });
-                    reach = reach.max(from + BLOCK_LANES);
-                    lanes = lanes.max(to + BLOCK_LANES * stride);
-                }
-            }
-        }
-        Self { integrals: Aligned::new(lanes), blocks, stride, reach }
+    pub fn new(layout: PatchLayout, tilted: bool) -> Self {
+        let integrals = Aligned::new(layout.entries() * layout.lanes * (1 + usize::from(tilted)));
+        Self { integrals, layout, tilted }
     }
 
     /// The time that one gather takes, in the unit of [`super::stage::VectorStage::cost`].
     pub fn cost(&self) -> usize {
-        20 * self.blocks.len()
+        self.layout.entries() * if self.tilted { 5 } else { 3 }
     }
 
-    /// Puts each of `windows` in a lane, and returns their contrasts.
+    /// Puts the first `S::LANES` of `windows` in a lane each, and returns their contrasts.
+    pub fn gather<S: Simd>(&mut self, simd: S, tile: &Tile<S>, windows: &[u32; MAX_LANES]) -> S::Vector {
+        simd.run(
+            #[inline(always)]
+            || self.transpose(simd, tile, windows),
+        )
+    }
+
     #[inline(always)]
-    pub fn gather<S: Simd>(&mut self, simd: S, tile: &Tile<S>, windows: &[u32]) -> S::Vector {
-        let (source, target) = (&tile.integrals[..], &mut self.integrals[..]);
-        let mut origins = [[0; MAX_LANES / BLOCK_LANES]; BLOCK_LANES];
-        let mut contrasts = [0; MAX_LANES];
+    fn transpose<S: Simd>(&mut self, simd: S, tile: &Tile<S>, windows: &[u32; MAX_LANES]) -> S::Vector {
+        let PatchLayout { width, height, .. } = self.layout;
+        let (pairs, all_contrasts, run) = (&tile.pairs[..], &tile.contrasts[..], tile.layout.run);
+        let (mut starts, mut contrasts) = ([0; MAX_LANES], [0; MAX_LANES]);
         for lane in 0..S::LANES {
-            let window = windows[lane.min(windows.len() - 1)] as usize;
-            let origin = tile.layout.origin(window);
-            assert!(origin + self.reach <= source.len());
-            origins[lane % BLOCK_LANES][lane / BLOCK_LANES] = 2 * origin as u32;
-            contrasts[lane] = tile.contrasts[window];
+            starts[lane] = tile.first_pair(windows[lane]);
         }
-        let stride = self.stride;
-        for &block in &self.blocks {
-            let mut vectors = [simd.splat(0); BLOCK_LANES];
-            for (vector, origins) in vectors.iter_mut().zip(&origins) {
-                // SAFETY: every block ends within `reach` of an origin, as was asserted to be in the tile.
-                *vector = unsafe {
-                    simd.load_blocks(source.as_ptr().byte_add(block.tile_bytes as usize).cast(), origins)
+        for lane in 0..S::LANES {
+            contrasts[lane] = all_contrasts[windows[lane] as usize];
+        }
+        let furthest = starts[..S::LANES].iter().fold(0, |furthest, &start| start.max(furthest));
+        assert!(furthest as usize + (height - 2) * run + width <= pairs.len());
+        let mut origins = [[0; MAX_LANES / BLOCK_LANES]; BLOCK_LANES];
+        for lane in 0..S::LANES {
+            origins[lane % BLOCK_LANES][lane / BLOCK_LANES] = 2 * starts[lane];
+        }
+        // There are too few registers for the origins, and the compiler does better if it does not try.
+        let origins = std::hint::black_box(&origins);
+
+        let (upright, tilted) = simd.vectors(&mut self.integrals).split_at_mut(self.layout.entries());
+        let pitch = width + 1;
+        for y in (0..height).step_by(2) {
+            let mut sums = [simd.splat(0); 2];
+            let rows = upright[y * pitch..][..3 * pitch].as_mut_ptr();
+            for x in (0..width / BLOCK_LANES).map(|block| block * BLOCK_LANES) {
+                let mut vectors = [simd.splat(0); BLOCK_LANES];
+                for (vector, origins) in vectors.iter_mut().zip(origins) {
+                    // SAFETY: the block is inside the windows, and those were asserted to be inside `pairs`.
+                    *vector = unsafe { simd.load_blocks(pairs.as_ptr().add(y * run + x).cast(), origins) };
+                }
+                let columns = riffle(simd, riffle(simd, riffle(simd, vectors)));
+                // SAFETY: `rows` holds three rows of `width + 1` vectors, and the block is within the width.
+                let [above, upper, lower] = unsafe {
+                    let first = rows.add(x + 1);
+                    [&mut *first.cast(), &mut *first.add(pitch).cast(), &mut *first.add(2 * pitch).cast()]
                 };
+                integrate(simd, columns, &mut sums, above, [upper, lower]);
             }
-            let vectors = riffle(simd, riffle(simd, riffle(simd, vectors)));
-            for (entry, vector) in vectors.into_iter().enumerate() {
-                let place = block.patch_lanes as usize + entry * stride;
-                // SAFETY: `new` made the patch long enough for all eight entries of every block.
-                unsafe { target.as_mut_ptr().add(place).cast::<S::Vector>().write_unaligned(vector) };
-            }
+        }
+        if self.tilted {
+            integrate_tilted(simd, upright, tilted, pitch);
         }
         simd.load(&contrasts)
     }
 }
 
+type Block<S> = [<S as Simd>::Vector; BLOCK_LANES];
+
+/// Continues two rows of the integral over eight columns of pixel pairs. `sums` are the rows' own so far.
+#[inline(always)]
+fn integrate<S: Simd>(
+    simd: S,
+    columns: Block<S>,
+    sums: &mut [S::Vector; 2],
+    above: &Block<S>,
+    [upper, lower]: [&mut Block<S>; 2],
+) {
+    let mut second_row = columns;
+    for (x, pairs) in columns.into_iter().enumerate() {
+        sums[0] = simd.add(sums[0], simd.and(pairs, simd.splat(255)));
+        sums[1] = simd.add(sums[1], simd.high_bytes(pairs));
+        upper[x] = simd.add(above[x], sums[0]);
+        second_row[x] = simd.add(upper[x], sums[1]);
+    }
+    *lower = second_row;
+}
+
+/// The recurrence of [`crate::exact::Integrals`], with each pair of pixels taken from the upright integral.
+#[inline(always)]
+fn integrate_tilted<S: Simd>(simd: S, upright: &[S::Vector], tilted: &mut [S::Vector], pitch: usize) {
+    for start in (2 * pitch..upright.len()).step_by(pitch) {
+        let (earlier, row) = tilted[start - 2 * pitch..].split_at_mut(2 * pitch);
+        let (far, near, row) = (&earlier[..pitch], &earlier[pitch..][..pitch], &mut row[..pitch]);
+        let (top, bottom) = (&upright[start - 2 * pitch..][..pitch], &upright[start..][..pitch]);
+        let (mut before, mut left, mut middle) = (simd.splat(0), near[0], near[1]);
+        for x in 1..pitch - 1 {
+            let (through, right) = (simd.sub(bottom[x], top[x]), near[x + 1]);
+            row[x] = simd.add(simd.sub(simd.add(left, right), far[x]), simd.sub(through, before));
+            (before, left, middle) = (through, middle, right);
+        }
+    }
+}
+
 /// Three of these transpose each block of eight vectors.
 #[inline(always)]
-fn riffle<S: Simd>(simd: S, vectors: [S::Vector; BLOCK_LANES]) -> [S::Vector; BLOCK_LANES] {
+fn riffle<S: Simd>(simd: S, vectors: Block<S>) -> Block<S> {
     let mut output = vectors;
     for index in 0..BLOCK_LANES / 2 {
         let (a, b) = (vectors[index], vectors[index + BLOCK_LANES / 2]);

@@ -34,6 +34,8 @@ pub(super) struct Shape {
     pub magnitude: f64,
     /// Whether wrapping 16-bit arithmetic gives the very sum that OpenCV gets in f32.
     pub is_narrow: bool,
+    /// About how many [`pieces`] its rectangles make.
+    pub pieces: usize,
     /// Only a narrow feature can have one.
     pub form: Option<Form>,
 }
@@ -46,7 +48,9 @@ impl Shape {
         let is_whole = |rect: &WeightedRect| f32::from(rect.weight as i16) == rect.weight;
         let is_narrow =
             feature.rects.iter().all(is_whole) && peak <= i16::MAX.into() && magnitude < f64::from(1 << 24);
-        Self { peak, magnitude, is_narrow, form: if is_narrow { form(feature) } else { None } }
+        let pieces =
+            feature.rects.iter().map(|rect| 1 + (area(rect, feature.tilted) / MAX_PIECE_AREA) as usize).sum();
+        Self { peak, magnitude, is_narrow, pieces, form: if is_narrow { form(feature) } else { None } }
     }
 }
 

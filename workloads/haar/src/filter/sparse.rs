@@ -58,7 +58,8 @@ pub(super) struct Sparse<S: Simd> {
 
 impl<S: Simd> Sparse<S> {
     pub fn new(simd: S, may_pass: Vec<VectorStage>, may_fail: Vec<VectorStage>, patch_cost: usize) -> Self {
-        let later = may_pass[1..].iter().map(|next| break_even::<S>(2 * next.cost(), patch_cost));
+        // A load costs more here than on a tile, where four vectors share each offset.
+        let later = may_pass[1..].iter().map(|next| break_even::<S>(next.cost() * 3 / 2, patch_cost));
         let leave_at = later.chain([0]).collect();
         let slots = may_pass.iter().chain(&may_fail).map(|stage| stage.slots).max().unwrap_or(0);
         Self { may_pass, may_fail, leave_at, slots: vec![[simd.splat(0)]; slots] }
@@ -72,10 +73,7 @@ impl<S: Simd> Sparse<S> {
             while !queues.queues[first_stage].is_empty() {
                 // Spare lanes take windows from later queues, which pass the stages between once more.
                 let count = queues.take(first_stage..stages, &mut windows[..S::LANES]);
-                let contrasts = simd.run(
-                    #[inline(always)]
-                    || patch.gather(simd, tile, &windows[..count]),
-                );
+                let contrasts = patch.gather(simd, tile, &windows);
                 let is_last_vector = count < S::LANES;
                 let (mut alive, mut stage) = (u32::MAX >> (32 - count), first_stage);
                 while stage < stages {
@@ -105,7 +103,9 @@ impl<S: Simd> Sparse<S> {
     ) {
         let finished = &mut queues.queues[self.may_pass.len()];
         for windows in finished.chunks(S::LANES) {
-            let contrasts = patch.gather(simd, tile, windows);
+            let mut padded = [0; MAX_LANES];
+            padded[..windows.len()].copy_from_slice(windows);
+            let contrasts = patch.gather(simd, tile, &padded);
             let mut doubts = [Doubts::NONE; MAX_LANES];
             for (index, stage) in self.may_fail.iter().enumerate() {
                 let [doubted] = stage.keeps(simd, &patch.integrals, [0], [contrasts], &mut self.slots);

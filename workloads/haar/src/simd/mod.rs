@@ -111,6 +111,15 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         unsafe { lanes[..Self::LANES].as_ptr().cast::<Self::Vector>().read_unaligned() }
     }
 
+    /// Views a buffer as whole vectors.
+    #[inline(always)]
+    fn vectors(self, lanes: &mut Aligned) -> &mut [Self::Vector] {
+        // SAFETY: any bits are valid for both types.
+        let (unaligned, vectors, _) = unsafe { lanes.align_to_mut() };
+        assert!(unaligned.is_empty());
+        vectors
+    }
+
     #[inline(always)]
     fn store(self, lanes: &mut [i16], vector: Self::Vector) {
         // SAFETY: the slice is as long as a vector.
@@ -127,7 +136,7 @@ pub(crate) struct Aligned {
 impl Aligned {
     pub fn new(lanes: usize) -> Self {
         let mut storage = vec![0i16; lanes + MAX_LANES];
-        let start = storage.as_ptr().align_offset(2 * MAX_LANES).min(MAX_LANES);
+        let start = storage.as_ptr().align_offset(2 * MAX_LANES);
         storage.truncate(start + lanes);
         Self { storage, start }
     }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use mesh_haar::{Cascade, GreyImage};
-use opencv::core::Mat;
+use mesh_haar::{Cascade, Detection, Detector, GreyImage, Isa, Settings, Size};
+use opencv::core::{self, FileStorage, FileStorage_Mode, Mat, Vector};
+use opencv::objdetect::CascadeClassifier;
 use opencv::prelude::*;
 use opencv::{imgcodecs, imgproc};
 
@@ -46,7 +47,122 @@ impl Picture {
         }
     }
 
+    pub fn from_fn(width: u32, height: u32, mut pixel: impl FnMut(u32, u32) -> u8) -> Self {
+        Self { pixels: (0..width * height).map(|at| pixel(at % width, at / width)).collect(), width, height }
+    }
+
+    /// Loud noise, in which no window is flat.
+    pub fn noise(width: u32, height: u32) -> Self {
+        let mut random = Random::new(1);
+        Self::from_fn(width, height, |_, _| random.below(256) as u8)
+    }
+
     pub fn view(&self) -> GreyImage<'_> {
         GreyImage::new(&self.pixels, self.width, self.height).unwrap()
     }
+}
+
+/// Marsaglia's xorshift.
+pub struct Random(u64);
+
+impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self((seed + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    pub fn below(&mut self, limit: u32) -> u32 {
+        self.0 ^= self.0 << 13;
+        self.0 ^= self.0 >> 7;
+        self.0 ^= self.0 << 17;
+        (self.0 >> 32) as u32 % limit
+    }
+}
+
+/// One cascade, loaded by OpenCV, by every vector path of this processor and by the scalar detector.
+pub struct Rivals {
+    opencv: CascadeClassifier,
+    detectors: Vec<Detector>,
+    pub window: Size,
+}
+
+impl Rivals {
+    pub fn new(xml: &str) -> Self {
+        core::set_use_opencl(false).unwrap();
+        let mode = FileStorage_Mode::READ as i32 | FileStorage_Mode::MEMORY as i32;
+        let storage = FileStorage::new(xml, mode, "").unwrap();
+        let mut opencv = CascadeClassifier::default().unwrap();
+        assert!(opencv.read(&storage.get_first_top_level_node().unwrap()).unwrap());
+        let cascade = parse(xml);
+        let vector = Isa::available().into_iter().map(|isa| Detector::new(&cascade, isa));
+        Self {
+            opencv,
+            detectors: vector.chain([Detector::scalar(&cascade)]).collect(),
+            window: cascade.window(),
+        }
+    }
+
+    /// Returns OpenCV's detections, having asserted that every detector gives the same.
+    pub fn agree(&mut self, picture: &Picture, settings: &Settings, case: &str) -> Vec<Detection> {
+        let expected = self.ask_opencv(picture, settings);
+        for detector in &mut self.detectors {
+            let found = detector.detect(picture.view(), settings);
+            let path = if detector.is_vectorised() { detector.isa().to_string() } else { "scalar".into() };
+            let difference = found.iter().zip(&expected).find(|(found, expected)| found != expected);
+            assert!(
+                found == expected,
+                "{case}, {path}, {:?}, {settings:?}: {} boxes for OpenCV's {}, first difference {difference:?}",
+                picture.view().size(),
+                found.len(),
+                expected.len(),
+            );
+        }
+        expected
+    }
+
+    fn ask_opencv(&mut self, picture: &Picture, settings: &Settings) -> Vec<Detection> {
+        let image =
+            Mat::new_rows_cols_with_data(picture.height as i32, picture.width as i32, &picture.pixels);
+        let size = |size: Size| core::Size::new(size.width as i32, size.height as i32);
+        let (min, max) = (size(settings.min_size()), settings.max_size().map(size).unwrap_or_default());
+        let (factor, neighbors) = (settings.scale_factor(), settings.min_neighbors() as i32);
+        let (mut boxes, mut counts) = (Vector::<core::Rect>::new(), Vector::<i32>::new());
+        self.opencv
+            .detect_multi_scale2(&image.unwrap(), &mut boxes, &mut counts, factor, neighbors, 0, min, max)
+            .unwrap();
+        let detection = |(rect, count): (core::Rect, i32)| {
+            let [x, y, w, h, neighbors] = [rect.x, rect.y, rect.width, rect.height, count].map(|n| n as u32);
+            Detection { x, y, w, h, neighbors }
+        };
+        assert_eq!(boxes.len(), counts.len());
+        let mut found: Vec<Detection> = boxes.iter().zip(counts).map(detection).collect();
+        found.sort_unstable();
+        found
+    }
+}
+
+/// A tree's `internalNodes` and `leafValues`.
+pub type TreeText<'a> = (&'a str, &'a str);
+
+/// A cascade file from each stage's threshold and trees, and each upright feature's rectangles.
+pub fn cascade_xml(window: (u32, u32), stages: &[(&str, &[TreeText])], features: &[&[&str]]) -> String {
+    let tree = |(nodes, leaves): &TreeText| {
+        format!("<_><internalNodes>{nodes}</internalNodes><leafValues>{leaves}</leafValues></_>")
+    };
+    let stage = |(threshold, trees): &(&str, &[TreeText])| {
+        let trees: String = trees.iter().map(tree).collect();
+        format!(
+            "<_><stageThreshold>{threshold}</stageThreshold><weakClassifiers>{trees}</weakClassifiers></_>\n"
+        )
+    };
+    let feature = |rects: &&[&str]| format!("<_><rects><_>{}</_></rects></_>\n", rects.join("</_><_>"));
+    let (stages, features): (String, String) =
+        (stages.iter().map(stage).collect(), features.iter().map(feature).collect());
+    let (width, height) = window;
+    format!(
+        "<?xml version=\"1.0\"?>\n<opencv_storage><cascade>\n\
+         <stageType>BOOST</stageType><featureType>HAAR</featureType>\n\
+         <width>{width}</width><height>{height}</height>\n\
+         <featureParams><maxCatCount>0</maxCatCount></featureParams>\n\
+         <stages>{stages}</stages><features>{features}</features>\n</cascade></opencv_storage>\n"
+    )
 }

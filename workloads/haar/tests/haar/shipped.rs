@@ -1,0 +1,113 @@
+//! Every cascade that OpenCV ships, against OpenCV itself, on generated images with random settings.
+
+use std::ops::Range;
+
+use mesh_haar::{Cascade, CascadeError, Detector, Isa, Settings, Size};
+
+use crate::support::{OPENCV_DATA, Picture, Random, Rivals, face_data, parse, shipped_xml};
+
+const OLD_LAYOUT: &str = "licence_plate_rus_16stages";
+
+/// The names of the cascades in the current layout.
+fn shipped_names() -> Vec<String> {
+    let files = std::fs::read_dir(format!("{OPENCV_DATA}/haarcascades")).unwrap();
+    let files = files.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let name = |file: String| Some(file.strip_prefix("haarcascade_")?.strip_suffix(".xml")?.to_owned());
+    let mut names: Vec<String> = files.filter_map(name).filter(|name| name != OLD_LAYOUT).collect();
+    names.sort();
+    assert!(names.len() >= 16, "opencv-data has only {names:?}");
+    names
+}
+
+/// The cascade with only some of its stages, so that generated images give it hits.
+fn with_stages(xml: &str, kept: Range<usize>) -> String {
+    let item_start = |(at, _): (usize, &str)| xml[..at].rfind("<_>").unwrap();
+    let mut starts: Vec<usize> = xml.match_indices("<stageThreshold>").map(item_start).collect();
+    let end = xml.find("</stages>").unwrap();
+    starts.push(end);
+    [&xml[..starts[0]], &xml[starts[kept.start]..starts[kept.end]], &xml[end..]].concat()
+}
+
+/// Soft blots of all sizes over slight noise. Some windows are flat and some are clipped.
+fn blots(random: &mut Random, width: u32, height: u32) -> Picture {
+    let mut blot = |_| {
+        let radius = 2 + random.below(6) * random.below(6);
+        [random.below(width), random.below(height), radius, random.below(400)].map(|value| value as f32)
+    };
+    let blots: Vec<[f32; 4]> = (0..10 + width * height / 400).map(&mut blot).collect();
+    let noise = 1 + random.below(30);
+    Picture::from_fn(width, height, |x, y| {
+        let shade = |&[left, top, radius, grey]: &[f32; 4]| {
+            let (across, down) = ((x as f32 - left) / radius, (y as f32 - top) / radius);
+            (grey - 200.0) * (1.0 - across * across - down * down).max(0.0)
+        };
+        (115.0 + blots.iter().map(shade).sum::<f32>() + random.below(noise) as f32) as u8
+    })
+}
+
+fn random_settings(random: &mut Random) -> Settings {
+    let factor =
+        [1.07, 1.1, 1.25, 1.5, 2.0, 1.1 + f64::from(random.below(2000)) / 1000.0][random.below(6) as usize];
+    let neighbors = [0, 0, 1, 2, 3, 6][random.below(6) as usize];
+    let mut size =
+        |limit| (random.below(3) == 0).then(|| Size::new(random.below(limit), random.below(limit)));
+    Settings::new(factor, neighbors, size(70).unwrap_or(Size::new(0, 0)), size(120)).unwrap()
+}
+
+#[test]
+fn generated_images_with_random_settings() {
+    for (seed, name) in (0..).zip(shipped_names()) {
+        let (xml, random) = (shipped_xml(&name), &mut Random::new(seed));
+        let stages = parse(&xml).stages().len();
+        let middle = random.below(stages as u32 / 2) as usize;
+        let mut boxes = 0;
+        for kept in [0..2, 0..5, middle..middle + 1, stages - 1..stages, 0..stages] {
+            let mut rivals = Rivals::new(&with_stages(&xml, kept.clone()));
+            for _ in 0..5 {
+                let Size { width, height } = rivals.window;
+                let (width, height) = (width - 2 + random.below(90), height - 2 + random.below(70));
+                let (picture, settings) = (blots(random, width, height), random_settings(random));
+                boxes += rivals.agree(&picture, &settings, &format!("stages {kept:?} of {name}")).len();
+            }
+        }
+        assert!(boxes > 10, "{name} gave only {boxes} boxes to compare");
+    }
+}
+
+#[test]
+fn whole_cascades_on_a_face() {
+    let Some(data) = face_data() else { return };
+    let picture = Picture::decode(&std::fs::read(data.join("awkward/hopper-last-row.pgm")).unwrap());
+    let settings = Settings::new(1.03, 0, Size::new(0, 0), None).unwrap();
+    let hits = |name: &String| Rivals::new(&shipped_xml(name)).agree(&picture, &settings, name).len();
+    assert!(shipped_names().iter().map(hits).sum::<usize>() > 50);
+}
+
+#[test]
+fn images_of_several_tiles() {
+    let random = &mut Random::new(1);
+    let settings = Settings::new(2.0, 0, Size::new(0, 0), None).unwrap();
+    let mut rivals = Rivals::new(&with_stages(&shipped_xml("eye_tree_eyeglasses"), 0..4));
+    for (width, height) in [(1200, 50), (50, 700)] {
+        assert!(rivals.agree(&blots(random, width, height), &settings, "tiles").len() > 10);
+    }
+}
+
+#[test]
+fn every_haar_cascade_takes_the_vector_paths() {
+    for name in shipped_names() {
+        assert!(Detector::new(&parse(&shipped_xml(&name)), Isa::best()).is_vectorised(), "{name}");
+    }
+}
+
+#[test]
+fn other_kinds_are_named_as_unsupported() {
+    let kind = |xml: &[u8]| match Cascade::parse(xml) {
+        Err(CascadeError::Unsupported(kind)) => kind,
+        other => panic!("{:?}", other.map(|cascade| cascade.window())),
+    };
+    assert_eq!(kind(shipped_xml(OLD_LAYOUT).as_bytes()), "a cascade in the old XML layout");
+    for file in std::fs::read_dir(format!("{OPENCV_DATA}/lbpcascades")).unwrap() {
+        assert_eq!(kind(&std::fs::read(file.unwrap().path()).unwrap()), "an LBP cascade");
+    }
+}
