@@ -12,7 +12,7 @@ const GAIN_RANGE: f64 = 65_000.0;
 /// Larger stages and trees leave no precision in 16 bits.
 const MAX_TREES: usize = 16_384;
 const MAX_TREE_NODES: usize = 256;
-/// Bounds the memory of a compiled cascade. The largest that OpenCV ships needs a fiftieth of this.
+/// Bounds the memory of a compiled cascade. Those that OpenCV ships need under a fortieth of this.
 const MAX_PIECES: usize = 1 << 20;
 /// Heavier rectangles could overflow f32, which the filter does not imitate.
 const MAX_WEIGHT: f32 = 1e6;
@@ -159,11 +159,11 @@ impl<L: Layout> Builder<'_, L> {
         let threshold = f64::from(node.threshold);
         let first_term = self.output.terms.len();
         let narrow_bounds = compiler.threshold_bounds(threshold).filter(|_| shape.is_narrow);
-        let (bounds, error) = if let Some(bounds) = narrow_bounds {
+        let (bounds, base, error) = if let Some(bounds) = narrow_bounds {
             for rect in &feature.rects {
                 self.term(shape::corners(rect, feature.tilted), rect.weight as i16);
             }
-            (bounds, 0.0)
+            (bounds, 0.0, 0.0)
         } else {
             let heaviest = feature.rects.iter().map(|rect| f64::from(rect.weight.abs())).fold(0.0, f64::max);
             let mut divisor = (shape.peak.max(heaviest * 65_536.0) / SCALED_RANGE).max(1.0);
@@ -179,13 +179,15 @@ impl<L: Layout> Builder<'_, L> {
                 let weight = (f64::from(piece.weight) * 65_536.0 / divisor).round();
                 self.term(shape::corners(piece, feature.tilted), weight as i16);
             }
-            // A piece is off by under 1 for rounding down and by 1/4 for its rounded weight.
+            let base = pieces.iter().map(|piece| f64::from(piece.weight)).sum::<f64>() * 32_768.0 / divisor;
+            // A piece is off by under 1 for rounding down and 1/4 for its rounded weight, the base by 1/2.
             let opencv_error = 2.0 * f64::from(f32::EPSILON) * shape.magnitude / divisor;
-            (bounds, 1.25 * pieces.len() as f64 + opencv_error)
+            (bounds, base, 1.25 * pieces.len() as f64 + 0.5 + opencv_error)
         };
         self.output.forks.push(Fork {
             term_count: (self.output.terms.len() - first_term) as u32,
             is_scaled: narrow_bounds.is_none(),
+            base: Constant::new(base.round() as i64 as i16),
             thresholds: bounds.map(Constant::new),
             margin: Constant::new(error.ceil() as i16 + 1),
             outcomes,

@@ -3,8 +3,8 @@
 use super::layout::Corner;
 use crate::{Feature, WeightedRect};
 
-/// The most pixels whose sum always fits an `i16`.
-const MAX_PIECE_AREA: u32 = 128;
+/// The most pixels whose sum always fits 16 bits.
+const MAX_PIECE_AREA: u32 = 257;
 
 /// A feature as few integral entries, once those that its rectangles share are merged.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ pub(super) fn corners(rect: &WeightedRect, tilted: bool) -> [Corner; 4] {
     [a, d, b, c]
 }
 
-/// Cuts a rectangle into pieces whose pixel sums each fit an `i16`.
+/// Cuts a rectangle into pieces whose pixel sums each fit 16 bits.
 pub(super) fn pieces(rect: WeightedRect, tilted: bool, output: &mut Vec<WeightedRect>) {
     let count = area(&rect, tilted).div_ceil(MAX_PIECE_AREA);
     if count <= 1 {

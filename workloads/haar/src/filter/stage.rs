@@ -34,8 +34,11 @@ pub(super) struct Stump<const CORNERS: usize> {
 /// Any other node. It gains the better of the outcomes that rounding leaves possible.
 pub(super) struct Fork {
     pub term_count: u32,
-    /// Whether the feature is too wide for 16 bits, so that its terms' weights are in 65536ths.
+    /// Whether the feature is too wide for 16 bits, so that its terms' weights are in 65536ths. Their
+    /// sums are then lowered by 32768 to make them signed.
     pub is_scaled: bool,
+    /// What the terms are added to, which makes up for that lowering.
+    pub base: Constant,
     /// The threshold, rounded down and up.
     pub thresholds: [Constant; 2],
     /// More than the feature's error.
@@ -128,14 +131,17 @@ impl<S: Simd, const N: usize> Tally<S, N> {
     }
 
     #[inline(always)]
-    fn features(&self, terms: &[Term], is_scaled: bool) -> [S::Vector; N] {
+    fn features<const IS_SCALED: bool>(&self, base: Constant, terms: &[Term]) -> [S::Vector; N] {
         let simd = self.simd;
-        let mut features = [simd.splat(0); N];
+        let mut features = [simd.broadcast(base); N];
         for term in terms {
             let weight = simd.broadcast(term.weight);
             for (feature, entries) in features.iter_mut().zip(self.entries) {
                 let sum = entries.difference(&term.offsets);
-                let product = if is_scaled { simd.mul_high(sum, weight) } else { simd.mul_low(sum, weight) };
+                let product = match IS_SCALED {
+                    true => simd.mul_high(simd.add(sum, simd.splat(i16::MIN)), weight),
+                    false => simd.mul_low(sum, weight),
+                };
                 *feature = simd.add(*feature, product);
             }
         }
@@ -148,8 +154,10 @@ impl<S: Simd, const N: usize> Tally<S, N> {
         for fork in forks {
             let (own_terms, later_terms) = terms.split_at(fork.term_count as usize);
             terms = later_terms;
-            let mut gains =
-                if fork.is_scaled { self.features(own_terms, true) } else { self.features(own_terms, false) };
+            let mut gains = match fork.is_scaled {
+                true => self.features::<true>(fork.base, own_terms),
+                false => self.features::<false>(fork.base, own_terms),
+            };
             let ([left, right], margin) = (&fork.outcomes, simd.broadcast(fork.margin));
             for (index, gain) in gains.iter_mut().enumerate() {
                 let (feature, contrast) = (*gain, self.contrasts[index]);

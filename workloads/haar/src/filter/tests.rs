@@ -120,6 +120,33 @@ fn extreme_numbers() {
 }
 
 #[test]
+fn thresholds_beside_the_value_of_a_faint_bright_window() {
+    let (size, mut hits) = (Size::new(16, 8), 0);
+    for seed in 0..150 {
+        let random = &mut Random::new(seed);
+        let pixels: Vec<u8> = (0..128).map(|_| 215 + random.below(41) as u8).collect();
+        let at = |x: usize, y: usize| f64::from(pixels[y * 16 + x]);
+        let inner = (0..36).map(|index| at(1 + index % 6, 1 + index / 6));
+        let spread =
+            36.0 * inner.clone().map(|pixel| pixel * pixel).sum::<f64>() - inner.sum::<f64>().powi(2);
+        let feature: f64 = (0..32).map(|index| at(index % 4, index / 4) - at(4 + index % 4, index / 4)).sum();
+        let value = (3.0 * feature) as f32 * (1.0 / spread.sqrt()) as f32;
+        for (threshold, vote) in
+            [(value, 1.0), (value, -1.0), (value.next_up(), 1.0), (value.next_up(), -1.0)]
+        {
+            let images = [(size, pixels.clone())];
+            hits += assert_same_hits(
+                &one_stump(3.0, threshold, vote, 0.0),
+                &images,
+                2.0,
+                &format!("seed {seed}"),
+            );
+        }
+    }
+    assert!(hits > 300);
+}
+
+#[test]
 fn a_cascade_beyond_sixteen_bits_gets_no_filter() {
     let wide = synthetic::cascade(&mut Random::new(1), Size::new(129, 10), 1, false).unwrap();
     for cascade in [wide, one_stump(f32::MAX, 0.0, 1.0, 0.0)] {
