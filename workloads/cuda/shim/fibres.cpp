@@ -148,8 +148,10 @@ u32 atomic_add(u32* counter, u32 amount) {
 }
 
 // `threads` is a whole number of warps. Fails if threads part ways at a barrier, or for lack of memory.
-extern "C" bool mesh_shim_launch(void (*kernel)(const void*), const void* arguments, u32 blocks, u32 threads) {
-    launch = {kernel, arguments, blocks, threads, 0, 0, static_cast<Fibre*>(malloc(threads * sizeof(Fibre))), {}};
+extern "C" bool mesh_shim_launch(void (*kernel)(const void*), const void* arguments, u32 blocks,
+                                 u32 threads) {
+    launch = {kernel, arguments, blocks, threads, 0, 0, static_cast<Fibre*>(malloc(threads * sizeof(Fibre))),
+              {}};
     bool sound = launch.fibres != nullptr;
     for (u32 thread = 0; sound && thread < threads; ++thread) {
         start_fibre(thread);

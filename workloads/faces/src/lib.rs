@@ -11,4 +11,4 @@ mod voc;
 mod workload;
 
 pub use mesh_faces_front::FRONT;
-pub use workload::workload;
+pub use workload::{workload, workload_on};

@@ -3,15 +3,17 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+use mesh_cuda::{GpuError, Stream};
 use mesh_faces_front::{CASCADE_FILE, Params};
 use mesh_haar::{Cascade, CascadeError, Settings};
+use mesh_haar_cuda::{GpuDetector, Limits};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{ChunkRef, PackId};
 use mesh_workload::records::{self, Batching};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_file, read_params};
 
-use crate::finder::{CpuFinder, Finder, OpenCvFinder};
+use crate::finder::{CpuFinder, Finder, OpenCvFinder, gpu_error};
 use crate::mapper::{FacesMapper, MAX_FILE_BYTES};
 use crate::{FRONT, codec};
 
@@ -19,11 +21,16 @@ const BATCHING: Batching =
     Batching { records: 8, bytes_per_record: 1 << 20, max_record_bytes: MAX_FILE_BYTES };
 
 pub fn workload() -> Box<dyn Workload> {
-    Box::new(Faces::default())
+    workload_on(mesh_haar_cuda::gpu_stream)
 }
 
-#[derive(Default)]
+/// The workload with another source of streams for `Device::Gpu`, so that tests can supply the shim's.
+pub fn workload_on(open_stream: fn(u16) -> Result<Stream, GpuError>) -> Box<dyn Workload> {
+    Box::new(Faces { open_stream, last_model: Mutex::default() })
+}
+
 struct Faces {
+    open_stream: fn(u16) -> Result<Stream, GpuError>,
     /// The last job's cascade, by the pack that it came in. The plan and every mapper share one parse.
     last_model: Mutex<Option<(Option<PackId>, Arc<Model>)>>,
 }
@@ -59,6 +66,21 @@ impl Workload for Faces {
         Capability { workload: FRONT.name.into(), version: FRONT.version, libraries }
     }
 
+    fn gpus(&self) -> Vec<String> {
+        mesh_cuda::devices()
+            .inspect_err(|error| {
+                if *error != GpuError::NoDriver {
+                    eprintln!("the NVIDIA driver is installed, but no GPU is used: {error}");
+                }
+            })
+            .unwrap_or_default()
+    }
+
+    fn test_gpu(&self, ordinal: u16) -> Result<(), String> {
+        let stream = (self.open_stream)(ordinal).map_err(|error| error.to_string())?;
+        mesh_haar_cuda::self_test(&stream).map(drop).map_err(|error| error.to_string())
+    }
+
     fn plan(
         &self,
         job: &Computation,
@@ -82,14 +104,18 @@ impl Workload for Faces {
     fn mapper(
         &self,
         job: &Computation,
-        _device: Device,
+        device: Device,
         host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError> {
         let (params, settings) = read_settings(job)?;
         codec::set_up_opencv();
-        let finder: Box<dyn Finder> = match &*self.model(job, host)? {
-            Model::BuiltIn(cascade) => Box::new(CpuFinder::new(cascade, settings, host)?),
-            Model::OpenCv { file, .. } => Box::new(OpenCvFinder::new(file, settings)?),
+        let finder: Box<dyn Finder> = match (&*self.model(job, host)?, device) {
+            (Model::BuiltIn(cascade), Device::Cpu) => Box::new(CpuFinder::new(cascade, settings, host)?),
+            (Model::BuiltIn(cascade), Device::Gpu(ordinal)) => {
+                let stream = (self.open_stream)(ordinal).map_err(gpu_error)?;
+                Box::new(GpuDetector::new(&stream, cascade, settings, Limits::default()).map_err(gpu_error)?)
+            }
+            (Model::OpenCv { file, .. }, _) => Box::new(OpenCvFinder::new(file, settings)?),
         };
         Ok(Box::new(FacesMapper::new(params, finder)))
     }

@@ -93,7 +93,8 @@ MESH_DEVICE u32 tilted_entry(const Pass& pass, u32 cell, u32 pitch) {
     return pass.tilted[above - 1] + pass.tilted[above + 1] - pass.tilted[top] + two_pixels;
 }
 
-// A block a strip, row after row. Larger rectangles are tiled by the smallest, so the border may hold anything.
+// A block a strip, row after row. Larger rectangles are tiled by the smallest, so the border may hold
+// anything.
 MESH_KERNEL void haar_sum_tilted(Arguments<Pass> pass) {
     for (u32 index = block_index(); index < pass.strip_count; index += block_count()) {
         const Strip strip = pass.strips[index];

@@ -1,6 +1,7 @@
 //! The built-in detector on the CPU.
 
 use std::env;
+use std::sync::OnceLock;
 
 use mesh_haar::{Cascade, Detection, Detector, GreyImage, Isa, Settings};
 use mesh_workload::{Host, TaskError};
@@ -18,7 +19,7 @@ pub struct CpuFinder {
 
 impl CpuFinder {
     pub fn new(cascade: &Cascade, settings: Settings, host: &mut dyn Host) -> Result<Self, TaskError> {
-        Ok(Self { detector: Detector::new(cascade, choose_isa(host)?), settings, found: Vec::new() })
+        Ok(Self { detector: verified_detector(cascade, host)?, settings, found: Vec::new() })
     }
 }
 
@@ -33,17 +34,22 @@ impl Finder for CpuFinder {
     }
 }
 
-fn choose_isa(host: &mut dyn Host) -> Result<Isa, TaskError> {
+/// A detector on the wanted path, or on the fastest slower one that passes its self-test.
+fn verified_detector(cascade: &Cascade, host: &mut dyn Host) -> Result<Detector, TaskError> {
+    static VERIFIED: OnceLock<Option<Isa>> = OnceLock::new();
+    let wanted = wanted_isa()?;
+    let verified = *VERIFIED.get_or_init(|| wanted.verified());
+    if verified != Some(wanted) {
+        let cause = if wanted.is_available() { "failed its self-test" } else { "is not in the processor" };
+        let fallback = verified.map_or("scalar".into(), |isa| isa.to_string());
+        host.note(&format!("on one node {wanted} {cause}, so the slower {fallback} path is used there"));
+    }
+    Ok(verified.map_or_else(|| Detector::scalar(cascade), |isa| Detector::new(cascade, isa)))
+}
+
+fn wanted_isa() -> Result<Isa, TaskError> {
     let Some(name) = env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty()) else {
         return Ok(Isa::best());
     };
-    let wanted: Isa = name
-        .to_string_lossy()
-        .parse()
-        .map_err(|error| TaskError::Node(format!("{ISA_VARIABLE}: {error}")))?;
-    if wanted.is_available() {
-        return Ok(wanted);
-    }
-    host.note(&format!("{ISA_VARIABLE} asks for {wanted}, which the processor lacks: using {}", Isa::best()));
-    Ok(Isa::best())
+    name.to_string_lossy().parse().map_err(|error| TaskError::Node(format!("{ISA_VARIABLE}: {error}")))
 }

@@ -1,9 +1,11 @@
 //! The detectors that a mapper can use, behind one interface.
 
 mod cpu;
+mod gpu;
 mod opencv;
 
 pub use cpu::CpuFinder;
+pub use gpu::gpu_error;
 use mesh_haar::{Detection, GreyImage};
 use mesh_workload::TaskError;
 

@@ -1,4 +1,9 @@
 //! The workload from flags to result files, through `run_alone`.
 
+mod bad_input;
+mod drawn;
+mod flags;
+mod gpu;
 mod recorded;
+mod results;
 mod support;

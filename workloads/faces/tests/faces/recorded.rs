@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use mesh_workload::Device;
 use serde_json::{Value, json};
 
-use crate::support::{Files, Outcome, boxes, face_data, read_folder, run};
+use crate::support::{Files, Outcome, boxes, face_data, prepare, read_folder, run, try_run};
 
 fn assert_matches_record(outcome: &Outcome, record: PathBuf) {
     let record: Value = serde_json::from_slice(&std::fs::read(record).unwrap()).unwrap();
@@ -23,6 +24,16 @@ fn photos_give_opencvs_boxes() {
     assert_eq!(outcome.lines("faces.jsonl").len(), photos.len());
     assert_matches_record(&outcome, data.join("opencv-boxes.json"));
     assert_eq!((outcome.finish.failed_records, outcome.notes.len()), (0, 0));
+}
+
+#[test]
+fn the_kernels_give_opencvs_boxes_through_the_shim() {
+    let Some(data) = face_data() else { return };
+    let photos: Files = read_folder(data.join("photos")).into_iter().step_by(50).collect();
+    let outcome = try_run(prepare(&[]).unwrap(), &photos, Device::Gpu(0)).unwrap();
+    assert_matches_record(&outcome, data.join("opencv-boxes.json"));
+    assert_eq!(outcome.finish.tallies["images"], photos.len() as u64);
+    assert!(outcome.finish.tallies["faces"] > 0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Runs a job as `meshctl` and a worker would, and makes input for it.
+//! Runs a job as `meshctl` and a worker would.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use mesh_protocols::PackId;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor};
-use mesh_workload::{Computation, Device, FrontError, Prepared, TaskError, run_alone};
+use mesh_workload::{Computation, Device, FrontError, Prepared, TaskError, Workload, run_alone};
 use serde_json::Value;
 
 pub type Files = BTreeMap<Key, Vec<u8>>;
@@ -47,6 +47,11 @@ pub fn prepare(flags: &[&str]) -> Result<Prepared, FrontError> {
     (FRONT.prepare)(&command.try_get_matches_from(flags).unwrap())
 }
 
+/// The workload, with the host shim in place of a GPU.
+pub fn workload_on_shim() -> Box<dyn Workload> {
+    mesh_faces::workload_on(|_| Ok(mesh_haar_cuda::shim_stream()))
+}
+
 pub fn run(flags: &[&str], input: &Files) -> Outcome {
     try_run(prepare(flags).unwrap(), input, Device::Cpu).unwrap()
 }
@@ -54,7 +59,7 @@ pub fn run(flags: &[&str], input: &Files) -> Outcome {
 pub fn try_run(prepared: Prepared, input: &Files, device: Device) -> Result<Outcome, TaskError> {
     let mut chunks = MemoryChunks::default();
     let job = store_job(prepared, input, &mut chunks);
-    let (finish, notes) = run_alone(&*mesh_faces::workload(), &job, device, &mut chunks)?;
+    let (finish, notes) = run_alone(&*workload_on_shim(), &job, device, &mut chunks)?;
     let (mut cursor, mut files) = (PackCursor::open(&mut chunks, finish.result.id)?, Files::new());
     while let Some(record) = cursor.next(&mut chunks)? {
         files.insert(record.key.clone(), record.read(&mut chunks)?.to_vec());
