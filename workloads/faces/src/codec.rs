@@ -18,6 +18,8 @@ const BOX_COLOUR: Scalar = Scalar::new(0.0, 255.0, 0.0, 0.0);
 const PIXELS_PER_LINE_WIDTH: u32 = 400;
 const MAX_JPEG_SIDE: u32 = 65_500;
 const MAX_WEBP_SIDE: u32 = 16_383;
+/// Lossy WebP has a fixed room for its block headers, which far larger pictures can overflow.
+const MAX_WEBP_PIXELS: u32 = 50_000_000;
 /// OpenCV writes lossless WebP by default, which takes seconds.
 const WEBP_QUALITY: i32 = 90;
 
@@ -143,7 +145,9 @@ fn output_extension(key: &[u8], source: Format, size: Size) -> &'static str {
     let longest_side = size.width.max(size.height);
     match format {
         Format::Jpeg if longest_side <= MAX_JPEG_SIDE => ".jpg",
-        Format::WebP if longest_side <= MAX_WEBP_SIDE => ".webp",
+        Format::WebP if longest_side <= MAX_WEBP_SIDE && size.width * size.height <= MAX_WEBP_PIXELS => {
+            ".webp"
+        }
         Format::Png | Format::Jpeg | Format::WebP => ".png",
         Format::Tiff => ".tif",
         Format::Bmp => ".bmp",

@@ -77,7 +77,7 @@ impl Reference {
     /// What `detectMultiScale` finds in each file, sorted.
     pub fn boxes(&self, files: &Files) -> Vec<Vec<[i32; 5]>> {
         let Self { cascade, scale_factor, min_neighbors, min_size, max_size } = *self;
-        let mut classifier = CascadeClassifier::new(&format!("{OPENCV_DATA}/{cascade}")).unwrap();
+        let mut classifier = CascadeClassifier::new(format!("{OPENCV_DATA}/{cascade}")).unwrap();
         let detect = |file: &Vec<u8>| {
             let (mut rects, mut counts) = (Vector::<Rect>::new(), Vector::<i32>::new());
             let image = decode(file);
