@@ -1,1 +1,15 @@
 //! Actors that drive the mesh's state machines with sockets, disks and processes.
+//!
+//! The driver owns the [`mesh_protocols::Node`]. It hands each effect to the actor that can carry it out, and
+//! those report back with events. None of them decides anything, so the simulator misses no decision.
+
+mod chunk_store;
+mod daemon;
+mod driver;
+mod executor;
+mod network;
+mod row_store;
+
+pub use daemon::{Daemon, DaemonConfig, StartError, disk_capacity};
+pub use driver::Client;
+pub use network::{JoinError, public_key};

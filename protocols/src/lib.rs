@@ -1,13 +1,28 @@
 //! The mesh's logic as pure state machines, and every wire and stored type.
+//!
+//! A [`Node`] takes an [`Event`] and the time, and returns [`Effect`]s. It touches no socket, file or clock, so
+//! the daemon and the simulator drive the very same code. `docs/architecture.md` describes the machines.
 
+mod canvass;
+pub mod catalog;
 pub mod chunk;
+pub mod client;
 pub mod codec;
 mod cutter;
+mod data;
 mod ids;
 pub mod job;
+mod keeper;
+pub mod membership;
+pub mod message;
+mod node;
 pub mod pack;
+mod ticket;
+mod work;
 pub mod worker;
 
 pub use chunk::{Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
 pub use cutter::Cutter;
 pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId};
+pub use node::{DiskOp, Effect, Event, Node, Role, RowOp, RowTable, Settings, Stored, TICK, Time};
+pub use ticket::{BadTicket, Secret, Ticket};

@@ -78,6 +78,14 @@ pub enum FromWorker {
     Finished(Result<Output, TaskError>),
 }
 
+/// How a worker ended in the middle of a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Death {
+    pub cause: String,
+    /// It was killed or never started, which points at the node, not the record: lack of memory, say.
+    pub from_outside: bool,
+}
+
 /// Why a task gave no output, by whose fault it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum TaskError {
@@ -129,4 +137,13 @@ pub fn frame<T: Format>(message: &T) -> Vec<u8> {
 /// The length that a frame's header gives, unless it is over the limit.
 pub fn frame_len(header: [u8; 4]) -> Option<usize> {
     Some(u32::from_le_bytes(header) as usize).filter(|&len| len <= codec::MAX_ENCODED_BYTES)
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Cpu => formatter.write_str("CPU"),
+            Self::Gpu(ordinal) => write!(formatter, "GPU {ordinal}"),
+        }
+    }
 }

@@ -1,0 +1,177 @@
+//! Chunks as files: `replicas/ab/abcd…` and `cache/ab/abcd…`, each a short header and then the bytes.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use mesh_protocols::chunk::MAX_CHUNK_BYTES;
+use mesh_protocols::{Chunk, ChunkId, ChunkRef, DiskOp, Event, Role};
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+
+use crate::driver::Inbox;
+
+/// A name, the format's version, and how the bytes are compressed: 0 for not at all.
+const HEADER: &[u8; 8] = b"meshck\x01\x00";
+const UNFINISHED: &str = "tmp";
+
+#[derive(Clone)]
+pub(crate) struct ChunkStore {
+    root: Arc<Path>,
+    syncs: bool,
+}
+
+impl ChunkStore {
+    pub fn new(root: &Path, syncs: bool) -> Self {
+        Self { root: root.into(), syncs }
+    }
+
+    /// Lists the chunks, and clears away writes that a crash cut short.
+    pub fn scan(&self) -> io::Result<Vec<(ChunkRef, Role)>> {
+        let mut chunks = Vec::new();
+        for role in [Role::Replica, Role::Cached] {
+            fs::create_dir_all(self.folder(role))?;
+            for shard in fs::read_dir(self.folder(role))? {
+                let shard = shard?.path();
+                for file in fs::read_dir(&shard).into_iter().flatten() {
+                    let (path, len) = file.and_then(|file| Ok((file.path(), file.metadata()?.len())))?;
+                    if path.extension().is_some_and(|extension| extension == UNFINISHED) {
+                        fs::remove_file(path)?;
+                    } else if let Some(Ok(id)) =
+                        path.file_name().and_then(|name| name.to_str()).map(str::parse)
+                    {
+                        let size = len.saturating_sub(HEADER.len() as u64).min(MAX_CHUNK_BYTES as u64) as u32;
+                        chunks.push((ChunkRef { id, size }, role));
+                    }
+                }
+            }
+        }
+        if self.syncs {
+            // A killed daemon may have renamed a chunk without syncing its folder, and it now counts as kept.
+            rustix::fs::syncfs(File::open(&self.root)?)?;
+        }
+        Ok(chunks)
+    }
+
+    fn folder(&self, role: Role) -> PathBuf {
+        self.root.join(match role {
+            Role::Replica => "replicas",
+            Role::Cached => "cache",
+        })
+    }
+
+    fn shard(&self, id: ChunkId, role: Role) -> PathBuf {
+        self.folder(role).join(format!("{id:.2}"))
+    }
+
+    fn path(&self, id: ChunkId, role: Role) -> PathBuf {
+        self.shard(id, role).join(id.to_string())
+    }
+
+    /// A file that is gone, or is no chunk at all, gives `None`.
+    fn read(&self, id: ChunkId, role: Role) -> io::Result<Option<Chunk>> {
+        let file = match File::open(self.path(id, role)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        let len = file.metadata()?.len().min((HEADER.len() + MAX_CHUNK_BYTES) as u64);
+        let mut bytes = Vec::with_capacity(len as usize);
+        file.take(len).read_to_end(&mut bytes)?;
+        Ok(bytes
+            .starts_with(HEADER)
+            .then(|| Chunk::new(Bytes::from(bytes).slice(HEADER.len()..)).ok())
+            .flatten())
+    }
+
+    fn write(&self, chunk: &Chunk, role: Role) -> io::Result<()> {
+        let sync = |file: File| if self.syncs && role == Role::Replica { file.sync_all() } else { Ok(()) };
+        let (shard, path) = (self.shard(chunk.id(), role), self.path(chunk.id(), role));
+        if !shard.is_dir() {
+            fs::create_dir_all(&shard)?;
+            sync(File::open(self.folder(role))?)?;
+        }
+        let unfinished = path.with_extension(UNFINISHED);
+        let written = File::create(&unfinished).and_then(|mut file| {
+            file.write_all(HEADER)?;
+            file.write_all(chunk.bytes())?;
+            sync(file)?;
+            fs::rename(&unfinished, path)
+        });
+        if written.is_err() {
+            // The write's own error is the one to report.
+            let _ = fs::remove_file(unfinished);
+        }
+        written.and_then(|()| sync(File::open(shard)?))
+    }
+
+    fn carry_out(&self, op: DiskOp) -> Option<Event> {
+        let text = |error: io::Error| error.to_string();
+        match op {
+            DiskOp::Read { id, role } => {
+                Some(Event::ChunkRead { id, result: self.read(id, role).map_err(text) })
+            }
+            DiskOp::Write { chunk, role } => Some(Event::ChunkWritten {
+                id: chunk.id(),
+                role,
+                result: self.write(&chunk, role).map_err(text),
+            }),
+            DiskOp::Delete { id, role } => {
+                match fs::remove_file(self.path(id, role)) {
+                    Err(error) if error.kind() != ErrorKind::NotFound => {
+                        tracing::warn!("cannot delete chunk {id}: {error}")
+                    }
+                    _ => {}
+                }
+                None
+            }
+        }
+    }
+}
+
+impl Actor for ChunkStore {
+    type Msg = DiskOp;
+    type State = Inbox;
+    type Arguments = Inbox;
+
+    async fn pre_start(&self, _: ActorRef<DiskOp>, inbox: Inbox) -> Result<Inbox, ActorProcessingErr> {
+        Ok(inbox)
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<DiskOp>,
+        op: DiskOp,
+        inbox: &mut Inbox,
+    ) -> Result<(), ActorProcessingErr> {
+        let store = self.clone();
+        if let Some(event) = tokio::task::spawn_blocking(move || store.carry_out(op)).await? {
+            inbox.post(event);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_format_is_fixed_and_a_scan_clears_unfinished_writes() {
+        let root = tempfile::tempdir().unwrap();
+        let store = ChunkStore::new(root.path(), true);
+        let chunk = Chunk::new(&b"abc"[..]).unwrap();
+        store.write(&chunk, Role::Replica).unwrap();
+        let path =
+            root.path().join("replicas/64/6437b3ac38465133ffb63b75273a8db548c558465d79db03fd359c6cd5bd9d85");
+        assert_eq!(fs::read(&path).unwrap(), b"meshck\x01\x00abc");
+
+        fs::write(path.with_extension(UNFINISHED), "cut short").unwrap();
+        assert_eq!(store.scan().unwrap(), [(chunk.reference(), Role::Replica)]);
+        assert!(!path.with_extension(UNFINISHED).exists());
+        assert_eq!(store.read(chunk.id(), Role::Replica).unwrap(), Some(chunk.clone()));
+
+        fs::write(&path, "mesh").unwrap();
+        assert_eq!(store.read(chunk.id(), Role::Replica).unwrap(), None);
+    }
+}

@@ -1,0 +1,205 @@
+//! Keeps one device's `mesh-worker` children, and passes messages between them and the node.
+
+mod child;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use mesh_protocols::worker::{Death, Device, FromWorker, Greeting, ToWorker};
+use mesh_protocols::{Event, RunId};
+use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use self::child::Child;
+use crate::driver::Inbox;
+
+/// A GPU's self-test includes compiling its kernels.
+const GREETING_TIME: Duration = Duration::from_secs(120);
+/// An idle worker then gives its memory back.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+const REAP_PERIOD: Duration = Duration::from_secs(30);
+
+pub(crate) enum ExecutorMessage {
+    Tell(RunId, ToWorker),
+    Kill(RunId),
+    Greeted(Greeting),
+    Heard {
+        child: u64,
+        run: RunId,
+        message: FromWorker,
+        permit: Option<OwnedSemaphorePermit>,
+    },
+    /// With the end of what it wrote to standard error.
+    Exited {
+        child: u64,
+        death: Death,
+        last_words: String,
+    },
+    Reap,
+}
+
+struct Worker {
+    child: Child,
+    runs: BTreeSet<RunId>,
+    last_used: Instant,
+}
+
+struct Executor;
+
+struct ExecutorState {
+    myself: ActorRef<ExecutorMessage>,
+    inbox: Inbox,
+    program: PathBuf,
+    device: Device,
+    workers: BTreeMap<u64, Worker>,
+    spawned: u64,
+    first_greeting: Option<oneshot::Sender<Result<Greeting, String>>>,
+}
+
+/// Starts a first worker and tells the node what it can run. Returns how many GPUs it sees.
+pub(crate) async fn start(
+    inbox: &Inbox,
+    program: &Path,
+    device: Device,
+) -> Result<(ActorRef<ExecutorMessage>, usize), SpawnErr> {
+    let (sender, greeting) = oneshot::channel();
+    let executor =
+        crate::daemon::spawn(inbox, Executor, (inbox.clone(), program.into(), device, sender)).await?;
+    let greeting = tokio::time::timeout(GREETING_TIME, greeting).await.ok().and_then(Result::ok);
+    let greeting = greeting.unwrap_or_else(|| Err("it did not answer".into())).unwrap_or_else(|cause| {
+        let warning = format!("no task will run here, as {} does not start: {cause}", program.display());
+        Greeting { warnings: vec![warning], ..Greeting::default() }
+    });
+    let gpus = greeting.gpus.len();
+    inbox.post(Event::Greeted { device, greeting });
+    Ok((executor, gpus))
+}
+
+impl Actor for Executor {
+    type Msg = ExecutorMessage;
+    type State = ExecutorState;
+    type Arguments = (Inbox, PathBuf, Device, oneshot::Sender<Result<Greeting, String>>);
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Self::Msg>,
+        arguments: Self::Arguments,
+    ) -> Result<ExecutorState, ActorProcessingErr> {
+        let (inbox, program, device, greeting) = arguments;
+        myself.send_interval(REAP_PERIOD, || ExecutorMessage::Reap);
+        let workers = BTreeMap::new();
+        let mut state = ExecutorState {
+            myself,
+            inbox,
+            program,
+            device,
+            workers,
+            spawned: 0,
+            first_greeting: Some(greeting),
+        };
+        if let Err(error) = state.spawn() {
+            state.greet(Err(error.to_string()));
+        }
+        Ok(state)
+    }
+
+    async fn handle(
+        &self,
+        _: ActorRef<Self::Msg>,
+        message: ExecutorMessage,
+        state: &mut ExecutorState,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            ExecutorMessage::Tell(run, message) => state.tell(run, message),
+            ExecutorMessage::Kill(run) => {
+                if let Some(child) = state.child_of(run) {
+                    state.bury(child, &Death { cause: "cancelled".into(), from_outside: true });
+                }
+            }
+            ExecutorMessage::Greeted(greeting) => state.greet(Ok(greeting)),
+            ExecutorMessage::Heard { child, run, message, permit } => {
+                if let Some(worker) =
+                    state.workers.get_mut(&child).filter(|worker| worker.runs.contains(&run))
+                {
+                    if matches!(message, FromWorker::Finished(_)) {
+                        worker.runs.remove(&run);
+                        worker.last_used = Instant::now();
+                    }
+                    state.inbox.post_all(vec![Event::Worker { run, message }], permit);
+                }
+            }
+            ExecutorMessage::Exited { child, death, last_words } => {
+                if state.workers.contains_key(&child) {
+                    tracing::warn!(
+                        "a worker of the {} ended ({}); its last output was {last_words:?}",
+                        state.device,
+                        death.cause
+                    );
+                    state.greet(Err(format!("{}, {last_words:?}", death.cause)));
+                    state.bury(child, &death);
+                }
+            }
+            ExecutorMessage::Reap => {
+                state
+                    .workers
+                    .retain(|_, worker| !worker.runs.is_empty() || worker.last_used.elapsed() < IDLE_TIME);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ExecutorState {
+    fn greet(&mut self, greeting: Result<Greeting, String>) {
+        if let Some(sender) = self.first_greeting.take() {
+            drop(sender.send(greeting));
+        }
+    }
+
+    fn spawn(&mut self) -> std::io::Result<u64> {
+        self.spawned += 1;
+        let child = Child::spawn(&self.program, self.device, self.spawned, self.myself.clone())?;
+        self.workers.insert(self.spawned, Worker { child, runs: BTreeSet::new(), last_used: Instant::now() });
+        Ok(self.spawned)
+    }
+
+    fn child_of(&self, run: RunId) -> Option<u64> {
+        self.workers.iter().find(|(_, worker)| worker.runs.contains(&run)).map(|(&child, _)| child)
+    }
+
+    /// A GPU's runs share one worker, and so one CUDA context. A CPU's each have their own.
+    fn free_child(&mut self) -> std::io::Result<u64> {
+        let free =
+            self.workers.iter().find(|(_, worker)| self.device != Device::Cpu || worker.runs.is_empty());
+        free.map(|(&child, _)| child).map_or_else(|| self.spawn(), Ok)
+    }
+
+    fn tell(&mut self, run: RunId, message: ToWorker) {
+        let child = match &message {
+            ToWorker::Start(_) => self.free_child().map(Some),
+            _ => Ok(self.child_of(run)),
+        };
+        match child.map(|child| self.workers.get_mut(&child?)) {
+            Ok(Some(worker)) => {
+                worker.runs.insert(run);
+                worker.child.send(run, message);
+            }
+            Ok(None) => {}
+            Err(error) => {
+                let death = Death {
+                    cause: format!("cannot start {}: {error}", self.program.display()),
+                    from_outside: true,
+                };
+                self.inbox.post(Event::WorkerDied { run, death });
+            }
+        }
+    }
+
+    /// Dropping the child kills it.
+    fn bury(&mut self, child: u64, death: &Death) {
+        for run in self.workers.remove(&child).map(|worker| worker.runs).unwrap_or_default() {
+            self.inbox.post(Event::WorkerDied { run, death: death.clone() });
+        }
+    }
+}

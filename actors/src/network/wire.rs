@@ -1,0 +1,174 @@
+//! The libp2p stack, and the framing of an envelope on a stream.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::core::upgrade::Version;
+use libp2p::identity::{Keypair, PublicKey, ed25519};
+use libp2p::multiaddr::Protocol;
+use libp2p::request_response::{self, ProtocolSupport};
+use libp2p::swarm::{self, NetworkBehaviour};
+use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, tcp, yamux};
+use mesh_protocols::message::Envelope;
+use mesh_protocols::worker::{frame, frame_len};
+use mesh_protocols::{NodeId, Secret, codec};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::lane::Kind;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// A node talks to a few peers a second, so closing idle connections caps their number in any mesh.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+const MAX_HANDSHAKES: u32 = 128;
+const MAX_CONNECTIONS: u32 = 768;
+/// For each kind of stream, the bytes being read or waiting for the node.
+const INBOUND_BYTES: usize = 32 << 20;
+
+#[derive(NetworkBehaviour)]
+pub(super) struct Behaviour {
+    limits: connection_limits::Behaviour,
+    control: request_response::Behaviour<EnvelopeCodec>,
+    bulk: request_response::Behaviour<EnvelopeCodec>,
+}
+
+impl Behaviour {
+    pub fn of(&mut self, kind: Kind) -> &mut request_response::Behaviour<EnvelopeCodec> {
+        match kind {
+            Kind::Control => &mut self.control,
+            Kind::Bulk => &mut self.bulk,
+        }
+    }
+}
+
+pub(super) fn swarm(private_key: [u8; 32], secret: &Secret) -> Result<Swarm<Behaviour>, noise::Error> {
+    let key = Keypair::from(keypair(private_key));
+    let transport = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
+        .upgrade(Version::V1Lazy)
+        .authenticate(noise::Config::new(&key)?.with_prologue(secret.handshake_key().to_vec()))
+        .multiplex(yamux::Config::default())
+        .timeout(HANDSHAKE_TIME)
+        .boxed();
+    let exchange = |name, timeout_seconds| {
+        let codec = EnvelopeCodec { budget: Arc::new(Semaphore::new(INBOUND_BYTES)) };
+        let config =
+            request_response::Config::default().with_request_timeout(Duration::from_secs(timeout_seconds));
+        request_response::Behaviour::with_codec(
+            codec,
+            [(StreamProtocol::new(name), ProtocolSupport::Full)],
+            config,
+        )
+    };
+    let limits = ConnectionLimits::default()
+        .with_max_pending_incoming(Some(MAX_HANDSHAKES))
+        .with_max_established(Some(MAX_CONNECTIONS));
+    let behaviour = Behaviour {
+        limits: connection_limits::Behaviour::new(limits),
+        control: exchange("/meshd/control", 6),
+        bulk: exchange("/meshd/bulk", 30),
+    };
+    let config = swarm::Config::with_tokio_executor()
+        .with_idle_connection_timeout(IDLE_TIME)
+        .with_substream_upgrade_protocol_override(Version::V1Lazy);
+    Ok(Swarm::new(transport, behaviour, key.public().to_peer_id(), config))
+}
+
+fn keypair(mut private_key: [u8; 32]) -> ed25519::Keypair {
+    ed25519::SecretKey::try_from_bytes(&mut private_key).expect("any 32 bytes are a key").into()
+}
+
+pub fn public_key(private_key: [u8; 32]) -> [u8; 32] {
+    keypair(private_key).public().to_bytes()
+}
+
+pub(super) fn peer_id(public_key: &[u8; 32]) -> Option<PeerId> {
+    Some(PublicKey::from(ed25519::PublicKey::try_from_bytes(public_key).ok()?).to_peer_id())
+}
+
+/// The peer id of an Ed25519 key ends with the key itself.
+pub(super) fn node_id(peer: &PeerId) -> Option<NodeId> {
+    peer.as_ref().digest().last_chunk().map(NodeId::of_key)
+}
+
+pub(super) fn multiaddr(address: SocketAddr) -> Multiaddr {
+    Multiaddr::from(address.ip()).with(Protocol::Tcp(address.port()))
+}
+
+#[derive(Debug)]
+pub(super) struct Parcel {
+    pub envelope: Envelope,
+    /// Of a received envelope's share of the inbound budget.
+    pub permit: Option<OwnedSemaphorePermit>,
+}
+
+/// A request is one envelope. Its response is one byte, which only paces the sender.
+#[derive(Clone)]
+pub(super) struct EnvelopeCodec {
+    budget: Arc<Semaphore>,
+}
+
+impl request_response::Codec for EnvelopeCodec {
+    type Protocol = StreamProtocol;
+    type Request = Parcel;
+    type Response = ();
+
+    async fn read_request<T: AsyncRead + Unpin + Send>(
+        &mut self,
+        _: &StreamProtocol,
+        io: &mut T,
+    ) -> io::Result<Parcel> {
+        let mut header = [0; 4];
+        io.read_exact(&mut header).await?;
+        let len = frame_len(header).ok_or_else(|| io::Error::other("the envelope is too long"))?;
+        let permit = self.budget.clone().acquire_many_owned(len.max(1024) as u32).await.ok();
+        let mut body = vec![0; len];
+        io.read_exact(&mut body).await?;
+        let envelope =
+            codec::decode(&body).inspect_err(|error| tracing::warn!("{error}")).map_err(io::Error::other)?;
+        Ok(Parcel { envelope, permit })
+    }
+
+    async fn read_response<T: AsyncRead + Unpin + Send>(
+        &mut self,
+        _: &StreamProtocol,
+        io: &mut T,
+    ) -> io::Result<()> {
+        io.read_exact(&mut [0]).await
+    }
+
+    async fn write_request<T: AsyncWrite + Unpin + Send>(
+        &mut self,
+        _: &StreamProtocol,
+        io: &mut T,
+        parcel: Parcel,
+    ) -> io::Result<()> {
+        let bytes = frame(&parcel.envelope);
+        drop(parcel);
+        io.write_all(&bytes).await
+    }
+
+    async fn write_response<T: AsyncWrite + Unpin + Send>(
+        &mut self,
+        _: &StreamProtocol,
+        io: &mut T,
+        (): (),
+    ) -> io::Result<()> {
+        io.write_all(&[0]).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_id_leads_back_to_the_node_id() {
+        for byte in 0..8 {
+            let key = public_key([byte; 32]);
+            assert_eq!(node_id(&peer_id(&key).unwrap()), Some(NodeId::of_key(&key)));
+        }
+    }
+}

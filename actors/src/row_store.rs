@@ -1,0 +1,219 @@
+//! Small records (members, names, jobs, ledgers, cached results) in one redb file, committed in batches.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use mesh_protocols::{Event, RowOp, RowTable};
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinition};
+
+use crate::driver::Inbox;
+
+const CACHE_BYTES: usize = 8 << 20;
+/// How long a save that nobody waits for may stay in memory.
+const COMMIT_DELAY: Duration = Duration::from_secs(1);
+/// Reached only if commits keep failing.
+const MAX_UNCOMMITTED: usize = 200_000;
+
+fn definition(table: RowTable) -> TableDefinition<'static, &'static [u8], &'static [u8]> {
+    TableDefinition::new(match table {
+        RowTable::Members => "members",
+        RowTable::Catalog => "catalog",
+        RowTable::Ledgers => "ledgers",
+        RowTable::Results => "results",
+    })
+}
+
+/// The first key past all those that start with `prefix`. No key is this long.
+fn past(prefix: &[u8]) -> Vec<u8> {
+    [prefix, &[u8::MAX; 64]].concat()
+}
+
+pub(crate) struct Rows {
+    path: PathBuf,
+    /// redb refuses everything after an I/O error, so the file is then closed and opened again.
+    database: Option<Database>,
+    syncs: bool,
+    erased: Vec<(RowTable, Vec<u8>)>,
+    saved: BTreeMap<(RowTable, Vec<u8>), Vec<u8>>,
+}
+
+impl Rows {
+    pub fn open(path: PathBuf, syncs: bool) -> Result<Self, redb::Error> {
+        let mut rows = Self { path, database: None, syncs, erased: Vec::new(), saved: BTreeMap::new() };
+        rows.commit()?;
+        Ok(rows)
+    }
+
+    pub fn scan(&self) -> Result<Vec<(RowTable, Vec<u8>)>, redb::Error> {
+        let transaction = self.database.as_ref().ok_or(redb::Error::DatabaseClosed)?.begin_read()?;
+        let mut rows = Vec::new();
+        for table in [RowTable::Members, RowTable::Catalog, RowTable::Ledgers] {
+            for row in transaction.open_table(definition(table))?.iter()? {
+                rows.push((table, row?.1.value().to_vec()));
+            }
+        }
+        Ok(rows)
+    }
+
+    fn erase(&mut self, table: RowTable, prefix: Vec<u8>) {
+        self.saved.extract_if((table, prefix.clone())..(table, past(&prefix)), |_, _| true).for_each(drop);
+        self.erased.push((table, prefix));
+    }
+
+    fn load(&self, table: RowTable, key: Vec<u8>) -> Option<Vec<u8>> {
+        let place = (table, key);
+        if let Some(value) = self.saved.get(&place) {
+            return Some(value.clone());
+        }
+        if self.erased.iter().any(|(erased, prefix)| *erased == table && place.1.starts_with(prefix)) {
+            return None;
+        }
+        let rows = self.database.as_ref()?.begin_read().ok()?.open_table(definition(table)).ok()?;
+        Some(rows.get(place.1.as_slice()).ok()??.value().to_vec())
+    }
+
+    /// After a failure the changes stay, for the next commit.
+    fn commit(&mut self) -> Result<(), redb::Error> {
+        let database = match self.database.take() {
+            Some(database) => database,
+            None => Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?,
+        };
+        let mut transaction = database.begin_write()?;
+        transaction.set_durability(if self.syncs { Durability::Immediate } else { Durability::None })?;
+        for table in [RowTable::Members, RowTable::Catalog, RowTable::Ledgers, RowTable::Results] {
+            let mut rows = transaction.open_table(definition(table))?;
+            for (_, prefix) in self.erased.iter().filter(|(erased, _)| *erased == table) {
+                rows.retain_in(prefix.as_slice()..past(prefix).as_slice(), |_, _| false)?;
+            }
+            for ((_, key), value) in self.saved.iter().filter(|((saved, _), _)| *saved == table) {
+                rows.insert(key.as_slice(), value.as_slice())?;
+            }
+        }
+        transaction.commit()?;
+        self.erased.clear();
+        self.saved.clear();
+        self.database = Some(database);
+        Ok(())
+    }
+
+    fn uncommitted(&self) -> usize {
+        self.saved.len() + self.erased.len()
+    }
+}
+
+pub(crate) enum RowMessage {
+    Op(RowOp),
+    Commit,
+}
+
+pub(crate) struct RowStore;
+
+pub(crate) struct RowState {
+    rows: Rows,
+    inbox: Inbox,
+    /// The greatest token that waits. Answering it answers the lesser ones.
+    sync: Option<u64>,
+    commit_is_planned: bool,
+}
+
+impl Actor for RowStore {
+    type Msg = RowMessage;
+    type State = RowState;
+    type Arguments = (Rows, Inbox);
+
+    async fn pre_start(
+        &self,
+        _: ActorRef<RowMessage>,
+        (rows, inbox): Self::Arguments,
+    ) -> Result<RowState, ActorProcessingErr> {
+        Ok(RowState { rows, inbox, sync: None, commit_is_planned: false })
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<RowMessage>,
+        message: RowMessage,
+        state: &mut RowState,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            RowMessage::Op(RowOp::Save { table, key, value }) => {
+                drop(state.rows.saved.insert((table, key), value))
+            }
+            RowMessage::Op(RowOp::Erase { table, prefix }) => state.rows.erase(table, prefix),
+            RowMessage::Op(RowOp::Load { table, key, token }) => {
+                state.inbox.post(Event::RowLoaded { token, value: state.rows.load(table, key) });
+            }
+            RowMessage::Op(RowOp::Sync { token }) => {
+                // It goes to the back of the mailbox, so the syncs that wait there share one commit.
+                if state.sync.is_none() {
+                    drop(myself.cast(RowMessage::Commit));
+                }
+                state.sync = state.sync.max(Some(token));
+            }
+            RowMessage::Commit => state.commit()?,
+        }
+        if state.rows.uncommitted() > 0 && !std::mem::replace(&mut state.commit_is_planned, true) {
+            myself.send_after(COMMIT_DELAY, || RowMessage::Commit);
+        }
+        Ok(())
+    }
+
+    async fn post_stop(
+        &self,
+        _: ActorRef<RowMessage>,
+        state: &mut RowState,
+    ) -> Result<(), ActorProcessingErr> {
+        Ok(state.commit()?)
+    }
+}
+
+impl RowState {
+    fn commit(&mut self) -> Result<(), String> {
+        self.commit_is_planned = false;
+        let result = if self.rows.uncommitted() == 0 {
+            Ok(())
+        } else {
+            tokio::task::block_in_place(|| self.rows.commit())
+        };
+        let result = result.map_err(|error| error.to_string());
+        if let Some(token) = self.sync.take() {
+            self.inbox.post(Event::RowsSynced { token, result: result.clone() });
+        }
+        let Err(cause) = result else { return Ok(()) };
+        let problem =
+            format!("cannot write {}: {cause}; free some space or check the disk", self.rows.path.display());
+        tracing::warn!("{problem}");
+        if self.rows.uncommitted() > MAX_UNCOMMITTED { Err(problem) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saves_and_erasures_take_effect_in_order_and_outlast_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Rows::open(folder.path().join("rows"), true).unwrap();
+        let save =
+            |rows: &mut Rows, key: &[u8]| rows.saved.insert((RowTable::Ledgers, key.into()), key.into());
+        let mut rows = open();
+        for key in [&b"a1"[..], b"a\xff", b"b1"] {
+            save(&mut rows, key);
+        }
+        rows.commit().unwrap();
+        save(&mut rows, b"a2");
+        rows.erase(RowTable::Ledgers, b"a".into());
+        save(&mut rows, b"a3");
+        assert_eq!(rows.load(RowTable::Ledgers, b"a1".into()), None);
+        assert_eq!(rows.load(RowTable::Ledgers, b"b1".into()), Some(b"b1".into()));
+        rows.commit().unwrap();
+        drop(rows);
+        assert_eq!(
+            open().scan().unwrap(),
+            [(RowTable::Ledgers, b"a3".into()), (RowTable::Ledgers, b"b1".into())]
+        );
+    }
+}

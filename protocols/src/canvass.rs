@@ -1,0 +1,171 @@
+//! Asks nodes a question, down a ranking, until enough say yes.
+//!
+//! This is the mesh's one way to make a request: fetching, replicating, cache look-ups and status all use it.
+//! A silent node is passed over but its late answer still counts.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use rand::RngExt;
+
+use crate::message::{Answer, Message, Question};
+use crate::node::{Asker, Context, Signal};
+use crate::{NodeId, Time};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Debug)]
+pub(crate) struct Poll {
+    pub question: Question,
+    pub candidates: Vec<NodeId>,
+    /// The poll ends as soon as this many say yes.
+    pub wanted: usize,
+    /// With this many, silent nodes are not waited for beyond their patience.
+    pub enough: usize,
+    /// How many more than are still wanted are asked at once.
+    pub spare: usize,
+    pub patience: Duration,
+    pub time_limit: Duration,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub yes: Vec<(NodeId, Answer)>,
+    /// The others that were asked, with their reasons.
+    pub no: Vec<(NodeId, String)>,
+    pub enough: usize,
+}
+
+impl Tally {
+    pub fn succeeded(&self) -> bool {
+        self.yes.len() >= self.enough.max(1)
+    }
+
+    pub fn into_answer(mut self) -> Option<Answer> {
+        self.yes.pop().map(|(_, answer)| answer)
+    }
+}
+
+struct Awaited {
+    /// Once overdue, the node no longer stops others from being asked.
+    overdue: bool,
+    /// When it falls overdue, or is asked again.
+    until: Time,
+    busy: bool,
+    patience: Duration,
+}
+
+struct Open {
+    asker: Asker,
+    poll: Poll,
+    unasked: VecDeque<NodeId>,
+    awaited: BTreeMap<NodeId, Awaited>,
+    tally: Tally,
+    deadline: Time,
+}
+
+pub(crate) struct Canvasser {
+    open: BTreeMap<u64, Open>,
+    next_id: u64,
+}
+
+impl Canvasser {
+    pub fn new(cx: &mut Context) -> Self {
+        // Answers to an earlier start's questions must match nothing.
+        Self { open: BTreeMap::new(), next_id: cx.rng.random::<u64>() >> 1 }
+    }
+
+    pub fn start(&mut self, cx: &mut Context, asker: Asker, mut poll: Poll) {
+        self.next_id += 1;
+        let open = Open {
+            asker,
+            unasked: std::mem::take(&mut poll.candidates).into(),
+            awaited: BTreeMap::new(),
+            tally: Tally { enough: poll.enough, ..Tally::default() },
+            deadline: cx.now + poll.time_limit,
+            poll,
+        };
+        self.open.insert(self.next_id, open);
+        self.advance(cx, self.next_id);
+    }
+
+    pub fn handle_answer(&mut self, cx: &mut Context, from: NodeId, id: u64, answer: Answer) {
+        let Some(open) = self.open.get_mut(&id) else { return };
+        let Some(awaited) = open.awaited.get_mut(&from) else { return };
+        if answer == Answer::Busy {
+            (awaited.busy, awaited.until) = (true, cx.now + BUSY_PAUSE);
+            return;
+        }
+        open.awaited.remove(&from);
+        match answer {
+            answer if answer.satisfies(&open.poll.question) => open.tally.yes.push((from, answer)),
+            Answer::No(reason) => open.tally.no.push((from, reason)),
+            _ => open.tally.no.push((from, "gave a wrong answer".into())),
+        }
+        self.advance(cx, id);
+    }
+
+    pub fn handle_lost(&mut self, cx: &mut Context, node: NodeId) {
+        let ids: Vec<_> = self.open.keys().copied().collect();
+        for id in ids {
+            self.handle_answer(cx, node, id, Answer::No("is unreachable".into()));
+        }
+    }
+
+    pub fn tick(&mut self, cx: &mut Context) {
+        let ids: Vec<_> = self.open.keys().copied().collect();
+        for id in ids {
+            self.advance(cx, id);
+        }
+    }
+
+    fn advance(&mut self, cx: &mut Context, id: u64) {
+        let Some(open) = self.open.get_mut(&id) else { return };
+        if open.ask_more(cx, id) {
+            return;
+        }
+        if let Some(Open { asker, mut tally, awaited, .. }) = self.open.remove(&id) {
+            tally.no.extend(awaited.into_keys().map(|node| (node, "did not answer".into())));
+            cx.signal(Signal::Polled(asker, tally));
+        }
+    }
+}
+
+impl Open {
+    /// Returns whether the poll goes on.
+    fn ask_more(&mut self, cx: &mut Context, id: u64) -> bool {
+        let (yes, poll) = (self.tally.yes.len(), &self.poll);
+        if yes >= poll.wanted || cx.now >= self.deadline {
+            return false;
+        }
+        let ask =
+            |cx: &mut Context, node| cx.send(node, Message::Ask { id, question: poll.question.clone() });
+        for (&node, awaited) in &mut self.awaited {
+            if cx.now < awaited.until {
+                continue;
+            }
+            if std::mem::take(&mut awaited.busy) {
+                ask(cx, node);
+            } else if std::mem::replace(&mut awaited.overdue, true) {
+                // The question or its answer may have been lost. Doubling spares a slow link.
+                awaited.patience *= 2;
+                ask(cx, node);
+            }
+            awaited.until = cx.now + awaited.patience;
+        }
+        let mut prompt = self.awaited.values().filter(|awaited| !awaited.overdue).count();
+        // Each refusal widens the search, so a chunk that nobody holds is ruled out in a few rounds.
+        let width =
+            poll.wanted - yes + poll.spare + if poll.wanted == 1 { self.tally.no.len() / 4 } else { 0 };
+        while prompt < width
+            && let Some(node) = self.unasked.pop_front()
+        {
+            let patience = poll.patience;
+            self.awaited
+                .insert(node, Awaited { overdue: false, until: cx.now + patience, busy: false, patience });
+            ask(cx, node);
+            prompt += 1;
+        }
+        prompt > 0 || (yes < poll.enough && yes + self.awaited.len() >= poll.enough)
+    }
+}

@@ -1,0 +1,73 @@
+//! The polls that put copies of a chunk or a catalog item on the nodes where they belong.
+
+use std::time::Duration;
+
+use crate::canvass::{Poll, Tally};
+use crate::catalog::Item;
+use crate::membership::{Membership, Placed};
+use crate::message::Question;
+use crate::{Chunk, ChunkId};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Patience grows with a chunk's size, as if links ran this fast.
+const SLOW_BYTES_PER_MS: u64 = 1000;
+/// Leaves a client time to hear of the failure within 30 s.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// Copies may lie a little down the ranking, where a node was full or away.
+const EXTRA_PLACES: usize = 2;
+const NAMED_NODES: usize = 8;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Copies {
+    /// This many, or one on every storing member if there are fewer. For what is acknowledged to a user.
+    Required(u8),
+    /// This many if the nodes answer, and at least one. A running job makes do with the survivors.
+    Wished(u8),
+}
+
+pub(crate) fn put(members: &Membership, chunk: Chunk, copies: Copies) -> Poll {
+    let patience = PATIENCE + Duration::from_millis(chunk.bytes().len() as u64 / SLOW_BYTES_PER_MS);
+    Poll { patience, ..poll(members, chunk.id().into(), Question::Put(chunk), copies) }
+}
+
+pub(crate) fn publish(members: &Membership, item: Item, copies: Copies) -> Poll {
+    poll(members, item.place(), Question::Publish(Box::new(item)), copies)
+}
+
+/// Succeeds if `put` would be needless.
+pub(crate) fn holds(members: &Membership, id: ChunkId, replicas: u8) -> Poll {
+    let mut poll = poll(members, id.into(), Question::Holds(id), Copies::Required(replicas));
+    poll.candidates.retain(|&node| members.is_responsive(node));
+    poll.candidates.truncate(poll.wanted + EXTRA_PLACES);
+    Poll { time_limit: PATIENCE, ..poll }
+}
+
+fn poll(members: &Membership, place: Placed, question: Question, copies: Copies) -> Poll {
+    let mut candidates = members.ranking_responsive_first(place);
+    let (Copies::Required(replicas) | Copies::Wished(replicas)) = copies;
+    let wanted = candidates.len().min(replicas.into()).max(1);
+    let enough = match copies {
+        Copies::Required(_) => wanted,
+        Copies::Wished(_) => {
+            candidates.retain(|&node| members.is_present(node));
+            1
+        }
+    };
+    Poll { question, candidates, wanted, enough, spare: 0, patience: PATIENCE, time_limit: TIME_LIMIT }
+}
+
+/// Says why a poll of this module failed.
+pub(crate) fn shortfall(members: &Membership, tally: &Tally) -> String {
+    if tally.yes.is_empty() && tally.no.is_empty() {
+        return "no reachable member stores data: start one with a --storage above 0".into();
+    }
+    let named = tally.no.iter().take(NAMED_NODES);
+    let reasons: Vec<_> =
+        named.map(|(node, reason)| format!("node {} {reason}", members.describe(*node))).collect();
+    format!(
+        "only {} of {} copies could be stored, as {}: start or free those nodes, or lower --replicas",
+        tally.yes.len(),
+        tally.enough,
+        reasons.join(" and ")
+    )
+}

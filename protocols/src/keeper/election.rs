@@ -1,0 +1,64 @@
+//! Chooses the node for a merge, a plan step, or a task that failed elsewhere.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::ledger::TaskId;
+use crate::job::{JobSpec, StageKind};
+use crate::membership::{Placed, Profile};
+use crate::node::Mesh;
+use crate::{ChunkRef, Digest, NodeId};
+
+/// A node wins this many tasks a lane before those that hold less of the input get their turn.
+const WINS_PER_LANE: u64 = 2;
+
+struct Candidate<'a> {
+    profile: &'a Profile,
+    lanes: u64,
+    won: u64,
+}
+
+/// Elects for several tasks of one stage, remembering the load that it has handed out.
+pub(super) struct Election<'a> {
+    mesh: &'a Mesh,
+    replicas: u8,
+    candidates: Vec<Candidate<'a>>,
+}
+
+impl<'a> Election<'a> {
+    pub fn new(mesh: &'a Mesh, spec: &JobSpec, kind: StageKind) -> Self {
+        let present = mesh.profiles.all().filter(|profile| mesh.members.is_present(profile.node));
+        let candidates =
+            present.map(|profile| Candidate { profile, lanes: profile.lanes(spec, kind), won: 0 });
+        Self {
+            mesh,
+            replicas: spec.replicas,
+            candidates: candidates.filter(|candidate| candidate.lanes > 0).collect(),
+        }
+    }
+
+    pub fn has_candidate_beside(&self, tried: &BTreeSet<NodeId>) -> bool {
+        self.candidates.iter().any(|candidate| !tried.contains(&candidate.profile.node))
+    }
+
+    /// Ranks by input bytes held, then load, then a hash. Nodes that were `tried` come last.
+    pub fn winner(&mut self, task: TaskId, inputs: &[ChunkRef], tried: &BTreeSet<NodeId>) -> Option<NodeId> {
+        let members = &self.mesh.members;
+        let mut held = BTreeMap::<NodeId, u64>::new();
+        for input in inputs {
+            for home in members.best_present(input.id, self.replicas.into()) {
+                *held.entry(home).or_default() += u64::from(input.size);
+            }
+        }
+        let lot = Placed::from(Digest::of_value("election", &task));
+        let winner = self.candidates.iter_mut().min_by_key(|Candidate { profile, lanes, won }| {
+            let node = profile.node;
+            let load = 1000 * (u64::from(profile.busy) + won) / lanes;
+            let fitness =
+                (tried.contains(&node), !members.is_responsive(node), won / (WINS_PER_LANE * lanes));
+            (fitness, Reverse(held.get(&node).copied()), load, lot.draw(node))
+        })?;
+        winner.won += 1;
+        Some(winner.profile.node)
+    }
+}

@@ -1,0 +1,44 @@
+//! Who holds which of a job's tasks, timed by this node's clock alone.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use roaring::RoaringBitmap;
+
+use crate::membership::Membership;
+use crate::{NodeId, StageId, Time};
+
+/// Holders report every second.
+const LEASE: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+struct Lease {
+    renewed_at: Time,
+    tasks: BTreeMap<StageId, RoaringBitmap>,
+}
+
+#[derive(Default)]
+pub(super) struct Leases(BTreeMap<NodeId, Lease>);
+
+impl Leases {
+    pub fn renew(&mut self, now: Time, holder: NodeId, holding: Vec<(StageId, RoaringBitmap)>) {
+        self.0.insert(holder, Lease { renewed_at: now, tasks: holding.into_iter().collect() });
+    }
+
+    /// Stands until the holder's next report says whether the tasks reached it.
+    pub fn grant(&mut self, now: Time, holder: NodeId, stage: StageId, tasks: &RoaringBitmap) {
+        let lease = self.0.entry(holder).or_insert(Lease { renewed_at: now, ..Lease::default() });
+        *lease.tasks.entry(stage).or_default() |= tasks;
+    }
+
+    pub fn expire(&mut self, now: Time, members: &Membership) {
+        self.0.retain(|&holder, lease| now < lease.renewed_at + LEASE && members.is_present(holder));
+    }
+
+    pub fn unheld(&self, stage: StageId, mut tasks: RoaringBitmap) -> RoaringBitmap {
+        for held in self.0.values().filter_map(|lease| lease.tasks.get(&stage)) {
+            tasks -= held;
+        }
+        tasks
+    }
+}

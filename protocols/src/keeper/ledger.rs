@@ -1,0 +1,303 @@
+//! Which of a job's tasks are done, and with what output.
+//!
+//! A ledger is the greatest fact for each task, so copies merge in any order and need no consensus. A lost output
+//! is not erased: a fact of a later round, with no completion, outranks it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use crate::codec::Format;
+use crate::job::{Finish, Output, Progress, Stage, StageKind};
+use crate::{ChunkId, ChunkRef, Digest, JobId, NodeId, StageId};
+
+/// A plan that never ends is a fault of its workload.
+const MAX_STAGES: usize = 256;
+const MAX_NOTES: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TaskId {
+    pub stage: StageId,
+    pub index: u32,
+}
+
+/// The order of the fields is the rule between rivals.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Completion {
+    pub output: Output,
+    /// Nobody, if the output came from the cache.
+    pub computed_by: Option<NodeId>,
+    pub on_gpu: bool,
+    pub records: u32,
+    /// The fewest that any chunk it wrote was given.
+    pub copies: u8,
+    /// The first bytes of the ids of the other chunks it wrote, to find whom to rerun when one is lost.
+    pub wrote: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fact {
+    Task {
+        task: TaskId,
+        round: u32,
+        completion: Option<Completion>,
+    },
+    /// A line of the job's log.
+    Note(String),
+}
+
+impl Format for (JobId, Fact) {
+    const NAME: &'static str = "a ledger entry";
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct StageLedger {
+    entries: BTreeMap<u32, (u32, Option<Completion>)>,
+    done: RoaringBitmap,
+    round: u32,
+}
+
+/// What the job needs next.
+pub(super) enum Frontier<'a> {
+    Plan { previous: Option<&'a Stage> },
+    Run(&'a Stage),
+    Finished(&'a Finish),
+    Broken(&'static str),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Ledger {
+    stages: BTreeMap<StageId, StageLedger>,
+    notes: Vec<String>,
+}
+
+impl Ledger {
+    /// Returns whether the fact was news.
+    pub fn add(&mut self, fact: &Fact) -> bool {
+        match fact {
+            Fact::Note(line) => {
+                let is_news = self.notes.len() < MAX_NOTES && !self.notes.contains(line);
+                self.notes.extend(is_news.then(|| line.clone()));
+                is_news
+            }
+            Fact::Task { task, round, completion } => {
+                let stage = self.stages.entry(task.stage).or_default();
+                if stage
+                    .entries
+                    .get(&task.index)
+                    .is_some_and(|known| (&known.0, &known.1) >= (round, completion))
+                {
+                    return false;
+                }
+                stage.entries.insert(task.index, (*round, completion.clone()));
+                stage.round = stage.round.max(*round);
+                if completion.is_some() {
+                    stage.done.insert(task.index)
+                } else {
+                    stage.done.remove(task.index)
+                };
+                true
+            }
+        }
+    }
+
+    pub fn fact(&self, task: TaskId) -> Option<Fact> {
+        let (round, completion) = self.stages.get(&task.stage)?.entries.get(&task.index)?.clone();
+        Some(Fact::Task { task, round, completion })
+    }
+
+    pub fn round(&self, stage: StageId) -> u32 {
+        self.stages.get(&stage).map_or(0, |stage| stage.round)
+    }
+
+    pub fn done_among(&self, stage: StageId, tasks: &RoaringBitmap) -> RoaringBitmap {
+        self.stages.get(&stage).map(|stage| &stage.done & tasks).unwrap_or_default()
+    }
+
+    pub fn undone(&self, stage: &Stage) -> RoaringBitmap {
+        let mut tasks = RoaringBitmap::new();
+        tasks.insert_range(0..stage.task_count());
+        if let Some(known) = self.stages.get(&stage.id) {
+            tasks -= &known.done;
+        }
+        tasks
+    }
+
+    /// In task order.
+    pub fn outputs(&self, stage: StageId) -> impl Iterator<Item = ChunkRef> {
+        self.completions(stage).filter_map(|(_, completion)| match completion.output {
+            Output::Chunk(chunk) => Some(chunk),
+            _ => None,
+        })
+    }
+
+    pub fn frontier(&self) -> Frontier<'_> {
+        let mut previous = None;
+        for _ in 0..MAX_STAGES {
+            match self.plan_after(previous) {
+                None => return Frontier::Plan { previous },
+                Some(Output::Finish(finish)) => return Frontier::Finished(finish),
+                Some(Output::Next(stage)) if stage.kind != StageKind::Plan => {
+                    let done = self
+                        .stages
+                        .get(&stage.id)
+                        .map_or(0, |known| known.done.range_cardinality(..stage.table.len));
+                    if done < stage.table.len.into() {
+                        return Frontier::Run(stage);
+                    }
+                    previous = Some(stage);
+                }
+                Some(_) => return Frontier::Broken("the workload's plan gave neither a stage nor a result"),
+            }
+        }
+        Frontier::Broken("the workload's plan has too many stages")
+    }
+
+    /// The facts that make the tasks that wrote these chunks run again, with the plans that read their outputs.
+    pub fn voids_for(&self, lost: &[ChunkId]) -> Vec<Fact> {
+        let lost: BTreeSet<_> = lost.iter().map(|id| Digest(id.0).draw()).collect();
+        let wrote_lost = |completion: &Completion| {
+            let output = if let Output::Chunk(chunk) = completion.output {
+                Some(Digest(chunk.id.0).draw())
+            } else {
+                None
+            };
+            output.iter().chain(&completion.wrote).any(|chunk| lost.contains(chunk))
+        };
+        let mut tasks = BTreeSet::new();
+        for &stage in self.stages.keys() {
+            for (index, completion) in
+                self.completions(stage).filter(|(_, completion)| wrote_lost(completion))
+            {
+                tasks.insert(TaskId { stage, index });
+                if matches!(completion.output, Output::Chunk(_)) {
+                    tasks.insert(TaskId { stage: Stage::plan_id(Some(stage)), index: 0 });
+                }
+            }
+        }
+        let void = |task: TaskId| Fact::Task {
+            task,
+            round: self.round(task.stage).saturating_add(1),
+            completion: None,
+        };
+        tasks.into_iter().map(void).collect()
+    }
+
+    pub fn progress(&self, elapsed: Duration) -> Progress {
+        let elapsed_ms = elapsed.as_millis() as u64;
+        let mut progress = Progress { notes: self.notes.clone(), elapsed_ms, ..Progress::default() };
+        let planned = std::iter::successors(self.stage_after(None), |stage| self.stage_after(Some(stage)));
+        for stage in planned.take(MAX_STAGES) {
+            progress.tasks.total += u64::from(stage.table.len);
+            progress.records_total += stage.records;
+            progress.copies =
+                self.completions(stage.id).map(|(_, completion)| completion.copies).min().unwrap_or(0);
+            for (_, completion) in self.completions(stage.id) {
+                progress.tasks.done += 1;
+                progress.records_done += u64::from(completion.records);
+                progress.gpu_tasks += u64::from(completion.on_gpu);
+                let Some(node) = completion.computed_by else {
+                    progress.tasks.cached += 1;
+                    progress.records_cached += u64::from(completion.records);
+                    continue;
+                };
+                *progress.nodes.entry(node).or_default() += 1;
+                if stage.kind == StageKind::Merge && !progress.merges.contains(&node) {
+                    progress.merges.push(node);
+                }
+            }
+        }
+        progress
+    }
+
+    fn completions(&self, stage: StageId) -> impl Iterator<Item = (u32, &Completion)> {
+        let entries = self.stages.get(&stage).into_iter().flat_map(|stage| &stage.entries);
+        entries.filter_map(|(&index, (_, completion))| Some((index, completion.as_ref()?)))
+    }
+
+    fn plan_after(&self, previous: Option<&Stage>) -> Option<&Output> {
+        let plan = Stage::plan_id(previous.map(|stage| stage.id));
+        self.completions(plan).next().map(|(_, completion)| &completion.output)
+    }
+
+    fn stage_after(&self, previous: Option<&Stage>) -> Option<&Stage> {
+        match self.plan_after(previous)? {
+            Output::Next(stage) => Some(stage),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::Chunk;
+    use crate::job::Table;
+
+    fn chunk(number: u8) -> ChunkRef {
+        Chunk::new(vec![number]).unwrap().reference()
+    }
+
+    fn done(stage: StageId, index: u32, round: u32, output: Output) -> Fact {
+        let completion =
+            Completion { output, computed_by: None, on_gpu: false, records: 1, copies: 1, wrote: vec![] };
+        Fact::Task { task: TaskId { stage, index }, round, completion: Some(completion) }
+    }
+
+    fn any_fact() -> impl Strategy<Value = Fact> {
+        (0..2u8, 0..3u32, 0..3u32, proptest::option::of(0..3u8)).prop_map(|(stage, index, round, output)| {
+            let stage = StageId([stage; 16]);
+            match output {
+                Some(number) => done(stage, index, round, Output::Chunk(chunk(number))),
+                None => Fact::Task { task: TaskId { stage, index }, round, completion: None },
+            }
+        })
+    }
+
+    fn ledger_of(facts: &[Fact]) -> Ledger {
+        let mut ledger = Ledger::default();
+        for fact in facts {
+            ledger.add(fact);
+        }
+        ledger
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn facts_merge_in_any_order(
+            (facts, shuffled) in prop::collection::vec(any_fact(), 0..30)
+                .prop_flat_map(|facts| (Just(facts.clone()), Just([&facts[..], &facts[..]].concat()).prop_shuffle()))
+        ) {
+            prop_assert_eq!(ledger_of(&facts), ledger_of(&shuffled));
+        }
+    }
+
+    #[test]
+    fn a_lost_output_reopens_its_task_and_the_plan_after_it() {
+        let maps = Stage::new(StageKind::Map, Table { len: 2, pages: vec![] }, 2, "maps".into());
+        let merges = Stage::new(StageKind::Merge, Table { len: 1, pages: vec![] }, 0, "merges".into());
+        let mut ledger = ledger_of(&[
+            done(Stage::plan_id(None), 0, 0, Output::Next(maps.clone().into())),
+            done(maps.id, 0, 0, Output::Chunk(chunk(0))),
+            done(maps.id, 1, 0, Output::Chunk(chunk(1))),
+            done(Stage::plan_id(Some(maps.id)), 0, 0, Output::Next(merges.clone().into())),
+        ]);
+        assert!(matches!(ledger.frontier(), Frontier::Run(stage) if *stage == merges));
+
+        for void in ledger.voids_for(&[chunk(1).id]) {
+            assert!(ledger.add(&void));
+        }
+        assert!(!ledger.add(&done(maps.id, 1, 0, Output::Chunk(chunk(1)))), "a late repeat revives nothing");
+        assert_eq!(ledger.undone(&maps), RoaringBitmap::from([1]));
+
+        ledger.add(&done(maps.id, 1, ledger.round(maps.id), Output::Chunk(chunk(2))));
+        assert!(matches!(ledger.frontier(), Frontier::Plan { previous: Some(stage) } if *stage == maps));
+    }
+}

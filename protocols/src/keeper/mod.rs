@@ -1,0 +1,189 @@
+//! Keeping ledgers and leading jobs.
+//!
+//! Each of a job's three keepers holds its ledger and passes what it learns to the others. The first of them
+//! also leads the job. Nodes may disagree on who that is; two leads waste work and break nothing.
+
+mod election;
+mod lead;
+mod leases;
+pub(crate) mod ledger;
+mod replica;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use self::lead::{Lead, Led};
+use self::leases::Leases;
+use self::ledger::Fact;
+use self::replica::Replica;
+use crate::canvass::Tally;
+use crate::job::Progress;
+use crate::message::{Answer, Mark, Message, News, Report};
+use crate::node::{Caller, Context, Mesh};
+use crate::{Chunk, ChunkId, Effect, JobId, NodeId, RowOp, RowTable, Time};
+
+/// A new lead listens this long for reports and ledger copies before it hands out work.
+const TAKEOVER: Duration = Duration::from_secs(2);
+
+struct Kept {
+    replica: Replica,
+    leases: Leases,
+    lead: Option<Lead>,
+    heard_of_at: Time,
+}
+
+#[derive(Default)]
+pub(crate) struct Keeper {
+    jobs: BTreeMap<JobId, Kept>,
+}
+
+impl Keeper {
+    pub fn new(cx: &mut Context, mesh: &Mesh, stored: Vec<(JobId, Fact)>) -> Self {
+        let mut keeper = Self::default();
+        for (job, fact) in stored {
+            keeper.kept(cx, job).replica.restore(fact);
+        }
+        let ended: Vec<_> = keeper.jobs.keys().copied().filter(|&job| mesh.catalog.has_ended(job)).collect();
+        for job in ended {
+            keeper.handle_job_changed(cx, mesh, job, false);
+        }
+        keeper
+    }
+
+    pub fn handle_job_changed(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, fresh: bool) {
+        if !mesh.catalog.has_ended(job) {
+            self.review_role(cx, mesh, job, if fresh { Duration::ZERO } else { TAKEOVER });
+        } else if self.jobs.remove(&job).is_some() {
+            cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Ledgers, prefix: job.0.to_vec() }));
+        }
+    }
+
+    /// Any node takes reports, since the sender may know better who leads.
+    pub fn handle_report(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, report: Report) {
+        let Report { job, holding, news, up_to } = report;
+        if !mesh.catalog.active().contains_key(&job) {
+            return;
+        }
+        let kept = self.kept(cx, job);
+        let mut setbacks = Vec::new();
+        for news in news {
+            match news {
+                News::Fact(fact) => kept.replica.record(cx, fact),
+                News::Setback { task, attempt, cause } => setbacks.push((task, attempt, cause)),
+            }
+        }
+        let ledger = kept.replica.ledger();
+        let done = holding.iter().map(|(stage, tasks)| (*stage, ledger.done_among(*stage, tasks))).collect();
+        cx.send(from, Message::Receipt { job, up_to, done });
+        kept.leases.renew(cx.now, from, holding);
+        self.with_lead(cx, mesh, job, |cx, lead, state| {
+            for (task, attempt, cause) in setbacks {
+                lead.handle_setback(cx, state, from, task, attempt, cause);
+            }
+        });
+    }
+
+    pub fn handle_append(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        from: NodeId,
+        job: JobId,
+        up_to: Mark,
+        facts: Vec<Fact>,
+    ) {
+        if !mesh.catalog.active().contains_key(&job) {
+            return;
+        }
+        let kept = self.kept(cx, job);
+        for fact in facts {
+            kept.replica.record(cx, fact);
+        }
+        cx.send(from, Message::Appended { job, up_to });
+    }
+
+    pub fn handle_appended(&mut self, cx: &mut Context, from: NodeId, job: JobId, up_to: Mark) {
+        if let Some(kept) = self.jobs.get_mut(&job) {
+            kept.replica.handle_appended(cx, from, up_to);
+        }
+    }
+
+    pub fn handle_polled(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, serial: u64, tally: &Tally) {
+        self.with_lead(cx, mesh, job, |cx, lead, state| lead.handle_page_stored(cx, state, serial, tally));
+    }
+
+    pub fn handle_fetched(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        job: JobId,
+        serial: u64,
+        page: (ChunkId, Option<Chunk>),
+    ) {
+        self.with_lead(cx, mesh, job, |cx, lead, state| lead.handle_page_fetched(cx, state, serial, page));
+    }
+
+    pub fn handle_progress(&self, cx: &mut Context, mesh: &Mesh, caller: Caller, job: JobId) {
+        let answer = match self.progress(cx.now, mesh, job) {
+            Some(progress) => Answer::Progress(Box::new(progress)),
+            None => Answer::No("does not keep the job".into()),
+        };
+        cx.answer(caller, answer);
+    }
+
+    pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
+        for &job in mesh.catalog.active().keys() {
+            self.review_role(cx, mesh, job, TAKEOVER);
+        }
+    }
+
+    fn progress(&self, now: Time, mesh: &Mesh, job: JobId) -> Option<Progress> {
+        let (kept, spec) = (self.jobs.get(&job)?, mesh.catalog.active().get(&job)?);
+        let ledger = kept.replica.ledger();
+        let waiting_for = kept.lead.as_ref().and_then(|lead| lead.waiting_for(now, mesh, spec));
+        Some(Progress { waiting_for, ..ledger.progress(now - kept.heard_of_at) })
+    }
+
+    fn review_role(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, takeover: Duration) {
+        let keepers = mesh.members.keepers(job);
+        if !keepers.contains(&cx.me) && !self.jobs.contains_key(&job) {
+            return;
+        }
+        let kept = self.kept(cx, job);
+        if keepers.first() == Some(&cx.me) {
+            kept.lead.get_or_insert_with(|| Lead::new(cx.now + takeover));
+        } else {
+            kept.lead = None;
+        }
+        kept.leases.expire(cx.now, &mesh.members);
+        kept.replica.push(cx, &mesh.members, &keepers);
+        self.with_lead(cx, mesh, job, |_, _, _| {});
+    }
+
+    /// If this node leads the job, runs `action` and then lets the lead move the job on.
+    fn with_lead(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        job: JobId,
+        action: impl FnOnce(&mut Context, &mut Lead, &mut Led<'_>),
+    ) {
+        if let Some(spec) = mesh.catalog.active().get(&job)
+            && let Some(Kept { replica, leases, lead: Some(lead), heard_of_at }) = self.jobs.get_mut(&job)
+        {
+            let mut state = Led { mesh, job, spec, replica, leases, heard_of_at: *heard_of_at };
+            action(cx, lead, &mut state);
+            lead.advance(cx, &mut state);
+        }
+    }
+
+    fn kept(&mut self, cx: &Context, job: JobId) -> &mut Kept {
+        let new = || Kept {
+            replica: Replica::new(job),
+            leases: Leases::default(),
+            lead: None,
+            heard_of_at: cx.now,
+        };
+        self.jobs.entry(job).or_insert_with(new)
+    }
+}

@@ -1,0 +1,103 @@
+//! One keeper's copy of a ledger: saved to its disk, and streamed to the other keepers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::ledger::{Fact, Ledger, TaskId};
+use crate::membership::Membership;
+use crate::message::{Mark, Message};
+use crate::node::Context;
+use crate::{Digest, JobId, NodeId, RowTable, Time, codec};
+
+const PUSH_PERIOD: Duration = Duration::from_millis(300);
+const RESEND_AFTER: Duration = Duration::from_secs(1);
+const PUSH_BYTES: usize = 256 << 10;
+
+enum Change {
+    Task(TaskId),
+    Note(Box<str>),
+}
+
+/// How much of the log another keeper has.
+struct Cursor {
+    /// A restart may lose unsynced facts, so it starts the stream again.
+    boot: u32,
+    acknowledged: usize,
+    send_at: Time,
+}
+
+pub(super) struct Replica {
+    job: JobId,
+    ledger: Ledger,
+    log: Vec<Change>,
+    cursors: BTreeMap<NodeId, Cursor>,
+}
+
+impl Replica {
+    pub fn new(job: JobId) -> Self {
+        Self { job, ledger: Ledger::default(), log: Vec::new(), cursors: BTreeMap::new() }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// Adds a fact that is on the disk already. Returns whether it was news.
+    pub fn restore(&mut self, fact: Fact) -> bool {
+        let is_news = self.ledger.add(&fact);
+        if is_news {
+            self.log.push(match fact {
+                Fact::Task { task, .. } => Change::Task(task),
+                Fact::Note(line) => Change::Note(line.into()),
+            });
+        }
+        is_news
+    }
+
+    pub fn record(&mut self, cx: &mut Context, fact: Fact) {
+        if self.restore(fact.clone()) {
+            let key = match &fact {
+                Fact::Task { task, .. } => {
+                    [&self.job.0[..], &task.stage.0, &task.index.to_be_bytes()].concat()
+                }
+                Fact::Note(line) => [&self.job.0[..], &Digest::of(line.as_bytes()).0].concat(),
+            };
+            cx.save(RowTable::Ledgers, key, &(self.job, fact));
+        }
+    }
+
+    pub fn push(&mut self, cx: &mut Context, members: &Membership, keepers: &[NodeId]) {
+        self.cursors.retain(|&node, cursor| {
+            keepers.contains(&node) && members.get(node).is_some_and(|member| member.boot == cursor.boot)
+        });
+        let me = cx.me;
+        for keeper in keepers.iter().filter(|&&node| node != me).filter_map(|&node| members.get(node)) {
+            let cursor = Cursor { boot: keeper.boot, acknowledged: 0, send_at: cx.now };
+            let cursor = self.cursors.entry(keeper.id).or_insert(cursor);
+            if cursor.acknowledged >= self.log.len() || !cx.due(&mut cursor.send_at, RESEND_AFTER) {
+                continue;
+            }
+            let (mut facts, mut bytes) = (Vec::new(), 0);
+            for change in &self.log[cursor.acknowledged..] {
+                let fact = match change {
+                    Change::Task(task) => self.ledger.fact(*task).expect("the log names only known tasks"),
+                    Change::Note(line) => Fact::Note(line.to_string()),
+                };
+                bytes += codec::encoded_len(&fact);
+                facts.push(fact);
+                if bytes >= PUSH_BYTES {
+                    break;
+                }
+            }
+            let up_to = Mark { boot: cx.boot, count: (cursor.acknowledged + facts.len()) as u64 };
+            cx.send(keeper.id, Message::Append { job: self.job, up_to, facts });
+        }
+    }
+
+    pub fn handle_appended(&mut self, cx: &Context, from: NodeId, up_to: Mark) {
+        if let Some(cursor) = self.cursors.get_mut(&from).filter(|_| up_to.boot == cx.boot) {
+            cursor.acknowledged = cursor.acknowledged.max(up_to.count as usize);
+            cursor.send_at = cursor.send_at.min(cx.now + PUSH_PERIOD);
+        }
+    }
+}

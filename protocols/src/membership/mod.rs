@@ -1,0 +1,13 @@
+//! Who is in the mesh, how loaded they are, and which of them a key belongs to.
+
+mod member;
+mod placement;
+mod profile;
+mod roster;
+mod swim;
+
+pub use member::{Introduction, Member, MemberState};
+pub(crate) use placement::Placed;
+pub(crate) use profile::Profiles;
+pub use profile::{Ability, Backlog, Profile};
+pub(crate) use roster::Membership;

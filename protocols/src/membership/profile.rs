@@ -1,0 +1,161 @@
+//! Load profiles. Each node alone writes its own, and gossip spreads them within a fixed byte budget.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
+
+use super::Membership;
+use crate::job::{DeviceChoice, JobSpec, StageKind};
+use crate::message::Message;
+use crate::node::Context;
+use crate::worker::{Capability, Device};
+use crate::{JobId, NodeId, Time, codec};
+
+const GOSSIP_PERIOD: Duration = Duration::from_secs(1);
+const GOSSIP_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    pub node: NodeId,
+    /// The node's boot, and a count of changes since.
+    pub version: (u32, u64),
+    pub slots: u16,
+    pub gpus: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub abilities: Vec<Ability>,
+    pub free_memory: u64,
+    pub free_storage: u64,
+    pub stored_bytes: u64,
+    /// Tasks running, or about to.
+    pub busy: u32,
+    /// What can be stolen.
+    pub backlog: Vec<Backlog>,
+}
+
+/// A workload that a device of the node can run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ability {
+    pub capability: Capability,
+    pub device: Device,
+    /// How many tasks the device runs at once.
+    pub lanes: u16,
+    /// Measured task cost a second, on one lane.
+    pub speed: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub job: JobId,
+    pub tasks: u64,
+    /// Estimated from the tasks that the node has read.
+    pub cost: u64,
+}
+
+impl Ability {
+    /// Plans and merges run on CPUs, whatever device the job asks for.
+    pub(crate) fn serves(&self, spec: &JobSpec, kind: StageKind) -> bool {
+        let on_cpu = self.device == Device::Cpu;
+        let device_suits = match (kind, spec.device) {
+            (StageKind::Map, DeviceChoice::Auto) => true,
+            (StageKind::Map, DeviceChoice::Gpu) => !on_cpu,
+            _ => on_cpu,
+        };
+        let (capability, computation) = (&self.capability, &spec.computation);
+        device_suits
+            && capability.workload == computation.workload
+            && capability.version == computation.version
+    }
+}
+
+impl Profile {
+    pub(crate) fn serving(&self, spec: &JobSpec, kind: StageKind) -> impl Iterator<Item = &Ability> {
+        self.abilities.iter().filter(move |ability| ability.serves(spec, kind))
+    }
+
+    pub(crate) fn lanes(&self, spec: &JobSpec, kind: StageKind) -> u64 {
+        self.serving(spec, kind).map(|ability| u64::from(ability.lanes)).sum()
+    }
+
+    /// Of the whole node on the job's map tasks, once every device has been measured.
+    pub(crate) fn speed(&self, spec: &JobSpec) -> Option<f64> {
+        let speeds = self.serving(spec, StageKind::Map);
+        speeds.map(|ability| Some(ability.speed? as f64 * f64::from(ability.lanes))).sum()
+    }
+
+    pub(crate) fn backlog_of(&self, job: JobId) -> u64 {
+        self.backlog.iter().find(|backlog| backlog.job == job).map_or(0, |backlog| backlog.tasks)
+    }
+}
+
+pub(crate) struct Profiles {
+    own: Profile,
+    others: BTreeMap<NodeId, Profile>,
+    gossip_at: Time,
+}
+
+impl Profiles {
+    pub fn new(own: Profile) -> Self {
+        Self { own, others: BTreeMap::new(), gossip_at: GOSSIP_PERIOD }
+    }
+
+    pub fn own(&self) -> &Profile {
+        &self.own
+    }
+
+    pub fn edit_own(&mut self) -> &mut Profile {
+        self.own.version.1 += 1;
+        &mut self.own
+    }
+
+    pub fn get(&self, node: NodeId) -> Option<&Profile> {
+        if node == self.own.node { Some(&self.own) } else { self.others.get(&node) }
+    }
+
+    /// This node's included.
+    pub fn all(&self) -> impl Iterator<Item = &Profile> {
+        std::iter::once(&self.own).chain(self.others.values())
+    }
+
+    pub fn learn(&mut self, profile: Profile) {
+        if profile.node != self.own.node
+            && self.get(profile.node).is_none_or(|known| known.version < profile.version)
+        {
+            self.others.insert(profile.node, profile);
+        }
+    }
+
+    pub fn handle_gossip(
+        &mut self,
+        cx: &mut Context,
+        from: NodeId,
+        profiles: Vec<Profile>,
+        wants_reply: bool,
+    ) {
+        if wants_reply {
+            self.gossip(cx, from, false);
+        }
+        profiles.into_iter().for_each(|profile| self.learn(profile));
+    }
+
+    pub fn tick(&mut self, cx: &mut Context, members: &Membership) {
+        if cx.due(&mut self.gossip_at, GOSSIP_PERIOD) {
+            for peer in members.sample(cx, 1) {
+                self.gossip(cx, peer, true);
+            }
+        }
+    }
+
+    pub fn gossip(&self, cx: &mut Context, to: NodeId, wants_reply: bool) {
+        let mut others: Vec<_> = self.others.values().filter(|profile| profile.node != to).collect();
+        others.shuffle(&mut cx.rng);
+        let mut bytes = 0;
+        let within_budget = others.into_iter().take_while(|profile| {
+            bytes += codec::encoded_len(profile);
+            bytes <= GOSSIP_BYTES
+        });
+        let profiles = std::iter::once(&self.own).chain(within_budget).cloned().collect();
+        cx.send(to, Message::Profiles { profiles, wants_reply });
+    }
+}

@@ -1,0 +1,135 @@
+//! What every machine is handed, and the signals by which machines reach each other.
+
+use std::collections::VecDeque;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+use super::{Effect, RowOp, RowTable, Time};
+use crate::canvass::{Poll, Tally};
+use crate::catalog::{Catalog, Item};
+use crate::codec::{self, Format};
+use crate::membership::{Membership, Profiles};
+use crate::message::{Answer, Message, News};
+use crate::{Chunk, ChunkId, JobId, NodeId, RequestId, RunId, StageId};
+
+/// Named, unlike `SmallRng`, so that a seed gives the same run on every machine.
+pub(crate) type Rng = Xoshiro256PlusPlus;
+
+/// What this node knows of the mesh. Other machines only read it.
+pub(crate) struct Mesh {
+    pub members: Membership,
+    pub profiles: Profiles,
+    pub catalog: Catalog,
+}
+
+/// Who is waiting for a fetch or a poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Asker {
+    Client(RequestId),
+    /// A run, before it starts.
+    Preparing(RunId),
+    /// A run's worker.
+    Worker(RunId),
+    Queue(JobId, StageId),
+    /// With the serial number of the step being prepared.
+    Lead(JobId, u64),
+    Fetcher(ChunkId),
+    /// The shelf, which wants a sound copy of a rotten chunk.
+    Mender,
+    Nobody,
+}
+
+#[derive(Debug)]
+pub(crate) enum Signal {
+    /// A message from this node to itself.
+    Loopback(Message),
+    /// The two nodes have just exchanged member lists.
+    Met(NodeId),
+    /// The node will not answer what it has been asked.
+    Lost(NodeId),
+    Poll(Asker, Poll),
+    Polled(Asker, Tally),
+    Fetch(Asker, ChunkId),
+    Fetched(Asker, ChunkId, Option<Chunk>),
+    /// A chunk came from another node.
+    Arrived(Chunk),
+    /// Adds an item to the catalog and sends it to `replicas` nodes, or to as many as answer.
+    Announce {
+        item: Item,
+        replicas: u8,
+    },
+    /// `fresh` is set when the news came straight from its source, not from catching up.
+    JobChanged {
+        job: JobId,
+        fresh: bool,
+    },
+    /// For the job's lead. If it names a task, this node is done with that task.
+    News(JobId, News),
+}
+
+/// Where to send the answer to a question.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub node: NodeId,
+    pub id: u64,
+}
+
+pub(crate) struct Context {
+    pub me: NodeId,
+    pub boot: u32,
+    pub now: Time,
+    pub rng: Rng,
+    pub(super) effects: Vec<Effect>,
+    pub(super) signals: VecDeque<Signal>,
+}
+
+impl Context {
+    pub(super) fn new(me: NodeId, boot: u32, seed: u64) -> Self {
+        Self {
+            me,
+            boot,
+            now: Time::ZERO,
+            rng: Rng::seed_from_u64(seed),
+            effects: Vec::new(),
+            signals: VecDeque::new(),
+        }
+    }
+
+    pub fn emit(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.signals.push_back(signal);
+    }
+
+    pub fn send(&mut self, to: NodeId, message: Message) {
+        if to == self.me {
+            self.signal(Signal::Loopback(message))
+        } else {
+            self.emit(Effect::Send { to, message })
+        }
+    }
+
+    pub fn answer(&mut self, caller: Caller, answer: Answer) {
+        self.send(caller.node, Message::Answer { id: caller.id, answer });
+    }
+
+    pub fn save<T: Format>(&mut self, table: RowTable, key: impl Into<Vec<u8>>, value: &T) {
+        self.emit(Effect::Rows(RowOp::Save { table, key: key.into(), value: codec::encode(value) }));
+    }
+
+    pub fn log(&mut self, line: String) {
+        self.emit(Effect::Log(line));
+    }
+
+    /// Whether the timer has run out, in which case it is set again.
+    pub fn due(&self, timer: &mut Time, period: Time) -> bool {
+        let due = self.now >= *timer;
+        if due {
+            *timer = self.now + period;
+        }
+        due
+    }
+}

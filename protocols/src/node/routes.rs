@@ -1,0 +1,173 @@
+//! Which machine gets each event, message and signal. Nothing is decided here.
+
+use super::desk::Desk;
+use super::{Asker, Caller, Event, Node, Signal};
+use crate::canvass::Tally;
+use crate::data::replication::{self, Copies};
+use crate::message::{Assignment, Fact, Message, News, Question};
+use crate::work::Results;
+use crate::{Chunk, ChunkId, JobId, NodeId};
+
+impl Node {
+    pub(super) fn route_event(&mut self, event: Event) {
+        let (cx, mesh) = (&mut self.cx, &mut self.mesh);
+        match event {
+            Event::Tick => {
+                mesh.members.tick(cx);
+                mesh.profiles.tick(cx, &mesh.members);
+                mesh.catalog.tick(cx, &mesh.members);
+                self.canvasser.tick(cx);
+                self.keeper.tick(cx, mesh);
+                self.desk.review_watches(cx, mesh);
+                self.queues.drop_empty();
+            }
+            Event::Gauges { free_disk, free_memory } => {
+                self.shelf.set_free_disk(free_disk);
+                mesh.profiles.edit_own().free_memory = free_memory;
+            }
+            Event::Request { id, request } => self.desk.handle_request(cx, mesh, id, request),
+            Event::Introduced(sponsor) => mesh.members.handle_introduced(cx, sponsor),
+            Event::Received { from, message } => {
+                mesh.members.handle_heard(from);
+                self.route_message(from, message);
+            }
+            Event::Unreachable(node) => mesh.members.handle_unreachable(cx, node),
+            Event::ChunkRead { id, result } => self.shelf.handle_read(cx, id, result),
+            Event::ChunkWritten { id, role, result } => self.shelf.handle_written(cx, id, role, result),
+            Event::RowsSynced { token, result } => mesh.catalog.handle_synced(cx, token, &result),
+            Event::RowLoaded { token, value } => self.results.handle_loaded(cx, token, value),
+            Event::Greeted { device, greeting } => {
+                self.runner.devices.handle_greeted(cx, mesh.profiles.own().slots, device, greeting);
+            }
+            Event::Worker { run, message } => self.runner.handle_worker(cx, mesh, run, message),
+            Event::WorkerDied { run, death } => self.runner.handle_death(cx, run, death),
+        }
+    }
+
+    fn route_message(&mut self, from: NodeId, message: Message) {
+        let (cx, mesh) = (&mut self.cx, &mut self.mesh);
+        match message {
+            Message::Swim(packet) => mesh.members.handle_swim(cx, &packet),
+            Message::Hello(introduction) => mesh.members.handle_hello(cx, from, introduction),
+            Message::Welcome(introduction) => mesh.members.handle_welcome(cx, from, introduction),
+            Message::Profiles { profiles, wants_reply } => {
+                mesh.profiles.handle_gossip(cx, from, profiles, wants_reply)
+            }
+            Message::Catalog(message) => mesh.catalog.handle_message(cx, &mesh.members, from, message),
+            Message::Ask { id, question } => self.route_question(Caller { node: from, id }, question),
+            Message::Answer { id, answer } => self.canvasser.handle_answer(cx, from, id, answer),
+            Message::Remember { key, cached } => Results::handle_remember(cx, key, &cached),
+            Message::Assign(assignment) => self.accept(assignment),
+            Message::Steal { job, thief } => {
+                let work = self.queues.grant(mesh, job, &thief);
+                if work.is_some() {
+                    self.reporter.touch(cx, job);
+                }
+                mesh.profiles.learn(*thief);
+                cx.send(from, Message::Grant { job, work });
+            }
+            Message::Grant { job, work } => {
+                self.thief.handle_grant(cx, from, job, work.is_some());
+                work.into_iter().for_each(|assignment| self.accept(assignment));
+            }
+            Message::Report(report) => self.keeper.handle_report(cx, mesh, from, report),
+            Message::Receipt { job, up_to, done } => {
+                done.iter().for_each(|(stage, tasks)| self.queues.drop_done(job, *stage, tasks));
+                self.reporter.handle_receipt(cx, &self.queues, job, up_to);
+            }
+            Message::Append { job, up_to, facts } => {
+                self.keeper.handle_append(cx, mesh, from, job, up_to, facts)
+            }
+            Message::Appended { job, up_to } => self.keeper.handle_appended(cx, from, job, up_to),
+        }
+    }
+
+    fn route_question(&mut self, caller: Caller, question: Question) {
+        let (cx, mesh) = (&mut self.cx, &mut self.mesh);
+        match question {
+            Question::Get(id) => self.shelf.handle_get(cx, caller, id),
+            Question::Holds(id) => self.shelf.handle_holds(cx, caller, id),
+            Question::Put(chunk) => self.shelf.handle_put(cx, Some(caller), chunk),
+            Question::Publish(item) => mesh.catalog.handle_publish(cx, &mesh.members, caller, *item),
+            Question::Progress(job) => self.keeper.handle_progress(cx, mesh, caller, job),
+            Question::Cached(key) => self.results.handle_question(cx, caller, key),
+        }
+    }
+
+    pub(super) fn route_signal(&mut self, signal: Signal) {
+        let (cx, mesh) = (&mut self.cx, &mut self.mesh);
+        match signal {
+            Signal::Loopback(message) => {
+                let me = cx.me;
+                self.route_message(me, message);
+            }
+            Signal::Met(node) => {
+                mesh.profiles.gossip(cx, node, true);
+                mesh.catalog.compare(cx, node);
+            }
+            Signal::Lost(node) => self.canvasser.handle_lost(cx, node),
+            Signal::Poll(asker, poll) => self.canvasser.start(cx, asker, poll),
+            Signal::Polled(asker, tally) => self.route_polled(asker, tally),
+            Signal::Fetch(asker, id) => self.fetcher.fetch(asker, id),
+            Signal::Fetched(asker, id, chunk) => self.route_fetched(asker, id, chunk),
+            Signal::Arrived(chunk) => self.shelf.cache(cx, chunk),
+            Signal::Announce { item, replicas } => {
+                mesh.catalog.announce(cx, &mesh.members, item.clone());
+                let poll = replication::publish(&mesh.members, item, Copies::Wished(replicas));
+                self.canvasser.start(cx, Asker::Nobody, poll);
+            }
+            Signal::JobChanged { job, fresh } => self.route_job_changed(job, fresh),
+            Signal::News(job, _) if mesh.catalog.has_ended(job) => {}
+            Signal::News(job, news) => {
+                if let News::Fact(Fact::Task { task, .. }) | News::Setback { task, .. } = news {
+                    self.queues.release(job, task);
+                }
+                self.reporter.add(cx, &self.queues, job, news);
+            }
+        }
+    }
+
+    fn route_polled(&mut self, asker: Asker, tally: Tally) {
+        let (cx, mesh) = (&mut self.cx, &mut self.mesh);
+        match asker {
+            Asker::Client(id) => self.desk.handle_polled(cx, mesh, id, tally),
+            Asker::Preparing(run) => self.runner.handle_looked_up(cx, mesh, &self.shelf, run, tally),
+            Asker::Worker(run) => self.runner.handle_written(cx, mesh, run, &tally),
+            Asker::Lead(job, serial) => self.keeper.handle_polled(cx, mesh, job, serial, &tally),
+            Asker::Fetcher(id) => self.fetcher.handle_polled(cx, id, tally),
+            Asker::Queue(..) | Asker::Mender | Asker::Nobody => {}
+        }
+    }
+
+    fn route_fetched(&mut self, asker: Asker, id: ChunkId, chunk: Option<Chunk>) {
+        let cx = &mut self.cx;
+        match asker {
+            Asker::Client(request) => Desk::handle_fetched(cx, request, id, chunk),
+            Asker::Preparing(run) => self.runner.handle_prefetched(cx, run, id, chunk.is_some()),
+            Asker::Worker(run) => self.runner.handle_read(cx, run, id, chunk),
+            Asker::Queue(job, stage) => self.queues.handle_page(cx, job, stage, id, chunk),
+            Asker::Lead(job, serial) => self.keeper.handle_fetched(cx, &self.mesh, job, serial, (id, chunk)),
+            Asker::Mender => chunk.into_iter().for_each(|chunk| self.shelf.handle_put(cx, None, chunk)),
+            Asker::Fetcher(_) | Asker::Nobody => {}
+        }
+    }
+
+    fn route_job_changed(&mut self, job: JobId, fresh: bool) {
+        self.keeper.handle_job_changed(&mut self.cx, &self.mesh, job, fresh);
+        self.desk.review_watches(&mut self.cx, &self.mesh);
+        if self.mesh.catalog.has_ended(job) {
+            self.queues.drop_job(job);
+            self.thief.drop_job(job);
+            self.runner.drop_job(&mut self.cx, job);
+            self.reporter.drop_job(job);
+        }
+    }
+
+    fn accept(&mut self, assignment: Assignment) {
+        if !self.mesh.catalog.has_ended(assignment.job) {
+            self.thief.handle_gain(assignment.job);
+            self.reporter.touch(&self.cx, assignment.job);
+            self.queues.accept(assignment);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What this node's CPUs and GPUs can run, and how fast they have proved.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::membership::{Ability, Profile};
+use crate::node::Context;
+use crate::worker::{Device, Greeting};
+
+/// Each lane of a GPU takes a core to decode its input. Two keep it busy while one copies.
+const GPU_LANES: std::ops::RangeInclusive<u16> = 2..=12;
+/// The weight of history in a measured speed.
+const MEMORY: f64 = 0.9;
+
+#[derive(Default)]
+pub(crate) struct Devices {
+    abilities: Vec<Ability>,
+    gpus: Vec<String>,
+    /// Decaying sums of cost and seconds, by workload.
+    timings: BTreeMap<(Device, String), (f64, f64)>,
+    /// Runs that have died on a GPU since one succeeded there.
+    deaths: BTreeMap<Device, u16>,
+}
+
+impl Devices {
+    pub fn describe_in(&self, profile: &mut Profile) {
+        profile.abilities.clone_from(&self.abilities);
+        profile.gpus.clone_from(&self.gpus);
+    }
+
+    pub fn is_described_in(&self, profile: &Profile) -> bool {
+        profile.abilities == self.abilities && profile.gpus == self.gpus
+    }
+
+    pub fn total_lanes(&self) -> u64 {
+        let lanes: BTreeMap<_, _> =
+            self.abilities.iter().map(|ability| (ability.device, ability.lanes)).collect();
+        lanes.into_values().map(u64::from).sum()
+    }
+
+    pub fn handle_greeted(&mut self, cx: &mut Context, slots: u16, device: Device, greeting: Greeting) {
+        let lanes = match device {
+            Device::Cpu => {
+                self.gpus = greeting.gpus;
+                slots
+            }
+            Device::Gpu(_) => slots.clamp(*GPU_LANES.start(), *GPU_LANES.end()),
+        };
+        for warning in greeting.warnings {
+            cx.log(format!("{device}: {warning}"));
+        }
+        self.abilities.retain(|ability| ability.device != device);
+        let able = |capability| Ability { capability, device, lanes, speed: None };
+        self.abilities.extend(greeting.capabilities.into_iter().map(able));
+    }
+
+    pub fn record_success(&mut self, device: Device, workload: &str, cost: u64, took: Duration) {
+        self.deaths.remove(&device);
+        let (costs, seconds) = self.timings.entry((device, workload.into())).or_default();
+        (*costs, *seconds) = (*costs * MEMORY + cost as f64, *seconds * MEMORY + took.as_secs_f64());
+        let speed = (*costs / seconds.max(1e-6)).max(1.0) as u64;
+        for ability in &mut self.abilities {
+            if ability.device == device && ability.capability.workload == workload {
+                ability.speed = Some(speed);
+            }
+        }
+    }
+
+    /// Returns whether the GPU now looks at fault. One bad record takes all of its lanes down once.
+    pub fn record_gpu_death(&mut self, device: Device) -> bool {
+        let deaths = self.deaths.entry(device).or_default();
+        *deaths = deaths.saturating_add(1);
+        *deaths > 2 * GPU_LANES.end()
+    }
+
+    /// Returns whether the device was still in use.
+    pub fn retire(&mut self, device: Device) -> bool {
+        let before = self.abilities.len();
+        self.abilities.retain(|ability| ability.device != device);
+        self.abilities.len() < before
+    }
+}

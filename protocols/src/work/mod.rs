@@ -1,0 +1,16 @@
+//! A node's part in jobs: the tasks it holds, steals, runs and reports.
+
+mod devices;
+mod queue;
+mod reporter;
+mod results;
+mod run;
+mod runner;
+mod thief;
+
+pub(crate) use devices::Devices;
+pub(crate) use queue::Queues;
+pub(crate) use reporter::Reporter;
+pub(crate) use results::Results;
+pub(crate) use runner::Runner;
+pub(crate) use thief::Thief;

@@ -1,0 +1,124 @@
+//! Looks for work when this node has none of a job, and tells idle nodes when it has too much.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::seq::IteratorRandom;
+
+use super::{Queues, Runner};
+use crate::job::StageKind;
+use crate::message::Message;
+use crate::node::{Context, Mesh};
+use crate::{JobId, NodeId, Time};
+
+const ANSWER_TIME: Duration = Duration::from_millis(500);
+/// Profiles may be stale, so a thief that sees no backlog still asks at this pace.
+const BLIND_PERIOD: Duration = Duration::from_millis(700);
+const MAX_STEALS_AT_ONCE: usize = 4;
+const VICTIMS_COMPARED: usize = 3;
+const OFFER_FAN_OUT: usize = 4;
+
+#[derive(Default)]
+struct Hunt {
+    /// Whom this node has asked, and until when it waits.
+    asked: Option<(NodeId, Time)>,
+    blind_at: Time,
+    /// Nodes that were asked, with the version of the profile that made them look rich.
+    tried: BTreeMap<NodeId, (u32, u64)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Thief {
+    hunts: BTreeMap<JobId, Hunt>,
+    /// Jobs of which this node has gained tasks since it last told others.
+    gained: Vec<JobId>,
+}
+
+impl Thief {
+    pub fn handle_gain(&mut self, job: JobId) {
+        self.gained.push(job);
+    }
+
+    pub fn handle_grant(&mut self, cx: &Context, from: NodeId, job: JobId, got_work: bool) {
+        let Some(hunt) = self.hunts.get_mut(&job) else { return };
+        hunt.asked.take_if(|(victim, _)| *victim == from);
+        if got_work {
+            hunt.tried.remove(&from);
+            hunt.blind_at = cx.now;
+        }
+    }
+
+    pub fn drop_job(&mut self, job: JobId) {
+        self.hunts.remove(&job);
+    }
+
+    /// Gossip takes seconds, so new work is announced straight to a few nodes. Those that steal do the same.
+    pub fn offer(&mut self, cx: &mut Context, mesh: &Mesh) {
+        let own = mesh.profiles.own();
+        for job in std::mem::take(&mut self.gained) {
+            let Some(spec) = mesh.catalog.active().get(&job).filter(|_| own.backlog_of(job) > 0) else {
+                continue;
+            };
+            let able = mesh.profiles.all().filter(|other| {
+                other.node != own.node
+                    && mesh.members.is_responsive(other.node)
+                    && other.lanes(spec, StageKind::Map) > 0
+            });
+            let mut takers = able.sample(&mut cx.rng, 4 * OFFER_FAN_OUT);
+            takers.sort_by_key(|other| (other.backlog_of(job), other.busy));
+            for taker in takers.into_iter().take(OFFER_FAN_OUT) {
+                cx.send(taker.node, Message::Profiles { profiles: vec![own.clone()], wants_reply: false });
+            }
+        }
+    }
+
+    pub fn hunt(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues, runner: &Runner) {
+        let (own, now) = (mesh.profiles.own(), cx.now);
+        let runnable = mesh.catalog.active().iter().filter(|(_, spec)| own.lanes(spec, StageKind::Map) > 0);
+        let queued = runnable.clone().filter(|&(&job, _)| queues.has_unclaimed(job));
+        let most_urgent_queued = queued.map(|(_, spec)| spec.priority).max();
+        let mut asking = self.hunts.values().filter(|hunt| hunt.is_asking(now)).count();
+        for (&job, spec) in runnable {
+            let wants_more = !queues.has_unclaimed(job)
+                && Some(spec.priority) >= most_urgent_queued
+                && runner.wants_more_of(job, own.lanes(spec, StageKind::Map));
+            if !wants_more || asking >= MAX_STEALS_AT_ONCE {
+                continue;
+            }
+            let hunt =
+                self.hunts.entry(job).or_insert(Hunt { blind_at: now + BLIND_PERIOD, ..Hunt::default() });
+            if !hunt.is_asking(now)
+                && let Some(victim) = hunt.choose_victim(cx, mesh, job)
+            {
+                hunt.asked = Some((victim, now + ANSWER_TIME));
+                asking += 1;
+                cx.send(victim, Message::Steal { job, thief: Box::new(own.clone()) });
+            }
+        }
+    }
+}
+
+impl Hunt {
+    fn is_asking(&self, now: Time) -> bool {
+        self.asked.is_some_and(|(_, until)| now < until)
+    }
+
+    fn choose_victim(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId) -> Option<NodeId> {
+        let me = cx.me;
+        let rich = mesh.profiles.all().filter(|other| {
+            other.backlog_of(job) > 0
+                && other.node != me
+                && mesh.members.is_responsive(other.node)
+                && self.tried.get(&other.node) != Some(&other.version)
+        });
+        match rich.sample(&mut cx.rng, VICTIMS_COMPARED).into_iter().max_by_key(|other| other.backlog_of(job))
+        {
+            Some(victim) => {
+                self.tried.insert(victim.node, victim.version);
+                Some(victim.node)
+            }
+            None if cx.due(&mut self.blind_at, BLIND_PERIOD) => mesh.members.sample(cx, 1).pop(),
+            None => None,
+        }
+    }
+}
