@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,8 @@ const STOP_TIME: Duration = Duration::from_secs(5);
 pub struct DaemonConfig {
     pub settings: Settings,
     pub data_dir: PathBuf,
-    pub listen: SocketAddr,
+    /// Holds the port until the network takes it over.
+    pub listen: TcpListener,
     pub secret: Secret,
     pub private_key: [u8; 32],
     pub worker_program: PathBuf,
@@ -127,10 +128,12 @@ impl Daemon {
     }
 
     /// Connects to the first of a ticket's addresses that answers, and has the node greet it.
-    pub async fn join(&self, addresses: &[String]) -> Result<(), JoinError> {
-        self.inbox
-            .post(Event::Introduced(network::join(&self.network, addresses, &self.own_addresses).await?));
-        Ok(())
+    pub fn join(&self, addresses: Vec<String>) -> impl Future<Output = Result<(), JoinError>> + use<> {
+        let (inbox, network, own) = (self.inbox.clone(), self.network.clone(), self.own_addresses.clone());
+        async move {
+            inbox.post(Event::Introduced(network::join(&network, &addresses, &own).await?));
+            Ok(())
+        }
     }
 
     /// Completes only if an actor fails, with the cause.

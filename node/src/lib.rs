@@ -1,1 +1,7 @@
-//! A compute mesh with no master.
+//! The programs `meshd` and `meshctl`, and the HTTP API between them.
+
+pub mod api;
+pub mod ctl;
+pub mod daemon;
+mod places;
+mod workloads;

@@ -5,7 +5,7 @@ mod ticket;
 mod wire;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
@@ -32,7 +32,7 @@ use crate::driver::Inbox;
 const MAX_BULK_BYTES: usize = 64 << 20;
 
 pub(crate) struct NetworkConfig {
-    pub listen: SocketAddr,
+    pub listen: TcpListener,
     pub own_addresses: Vec<String>,
     pub secret: Secret,
     pub private_key: [u8; 32],
@@ -100,10 +100,12 @@ impl Actor for Network {
         myself: ActorRef<Self::Msg>,
         config: NetworkConfig,
     ) -> Result<NetworkState, ActorProcessingErr> {
+        let listen = config.listen.local_addr()?;
+        drop(config.listen);
         let mut swarm = wire::swarm(config.private_key, &config.secret)?;
         swarm
-            .listen_on(wire::multiaddr(config.listen))
-            .map_err(|error| format!("cannot listen on {}: {error:?}", config.listen))?;
+            .listen_on(wire::multiaddr(listen))
+            .map_err(|error| format!("cannot listen on {listen}: {error:?}"))?;
         let alarm = Arc::new(Alarm { actor: myself.clone(), is_ringing: AtomicBool::new(false) });
         alarm.ring();
         let own_addresses = literal(&config.own_addresses);

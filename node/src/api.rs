@@ -1,0 +1,218 @@
+//! The JSON of the HTTP API, which `meshctl --json` prints too. Fields may be added, never changed.
+
+use std::collections::BTreeMap;
+
+use mesh_protocols::client::{Course, JobView, NameView, NodeView};
+use mesh_protocols::job::{DeviceChoice, Ending, JobState, TaskCounts};
+use mesh_protocols::membership::MemberState;
+use mesh_protocols::{JobId, NodeId, PackId};
+use serde::{Deserialize, Serialize};
+
+pub const DEFAULT_REPLICAS: u8 = 2;
+
+/// The content of `api.json`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Access {
+    pub url: String,
+    pub token: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Invitation {
+    pub ticket: String,
+    pub addresses: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub id: NodeId,
+    pub state: MemberState,
+    pub slots: u16,
+    pub name: String,
+    /// Whether it is the node that answered.
+    #[serde(rename = "self")]
+    pub is_self: bool,
+    pub addresses: Vec<String>,
+    pub gpus: Vec<String>,
+    pub workloads: Vec<WorkloadInfo>,
+    pub labels: BTreeMap<String, String>,
+    pub busy: u32,
+    pub queued: u64,
+    pub storage_bytes: u64,
+    pub stored_bytes: u64,
+    /// Unknown until the node's profile has been heard.
+    pub free_storage_bytes: Option<u64>,
+    pub free_memory_bytes: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WorkloadInfo {
+    pub name: String,
+    pub version: u32,
+    pub libraries: String,
+    pub device: String,
+    /// Task cost a second on one slot, once measured.
+    pub speed: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PackEntry {
+    pub name: Option<String>,
+    pub id: PackId,
+    pub records: u64,
+    pub size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pin {
+    pub id: PackId,
+    pub name: Option<String>,
+    pub replicas: Option<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    pub workload: String,
+    pub version: u32,
+    pub params: serde_json::Value,
+    pub files: Option<PackId>,
+    pub inputs: Vec<PackId>,
+    #[serde(default)]
+    pub device: DeviceChoice,
+    #[serde(default)]
+    pub no_cache: bool,
+    pub replicas: Option<u8>,
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(default)]
+    pub label: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Submitted {
+    pub id: JobId,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub state: JobState,
+    pub tasks: TaskCounts,
+    pub result: Option<PackId>,
+    pub nodes: BTreeMap<NodeId, u64>,
+    pub merges: Vec<NodeId>,
+    pub workload: String,
+    pub label: String,
+    pub params: serde_json::Value,
+    pub inputs: Vec<PackId>,
+    pub priority: i32,
+    pub records: RecordCounts,
+    pub tallies: BTreeMap<String, u64>,
+    pub gpu_tasks: u64,
+    /// How many copies the result had when it was written.
+    pub result_copies: Option<u8>,
+    pub waiting_for: Option<String>,
+    pub error: Option<String>,
+    pub log: Vec<String>,
+    pub submitted_unix_ms: u64,
+    pub elapsed_ms: u64,
+}
+
+/// `done` includes `cached` and `failed`, and `failed` is known only at the end.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct RecordCounts {
+    pub total: u64,
+    pub done: u64,
+    pub cached: u64,
+    pub failed: u64,
+}
+
+impl NodeInfo {
+    pub(crate) fn new(NodeView { member, state, profile }: NodeView, is_self: bool) -> Self {
+        let (free_storage_bytes, free_memory_bytes) =
+            profile.as_ref().map(|profile| (profile.free_storage, profile.free_memory)).unzip();
+        let profile = profile.unwrap_or_default();
+        let workloads = profile.abilities.into_iter().map(|ability| WorkloadInfo {
+            name: ability.capability.workload,
+            version: ability.capability.version,
+            libraries: ability.capability.libraries,
+            device: ability.device.to_string(),
+            speed: ability.speed,
+        });
+        let is_dead = state == MemberState::Dead;
+        Self {
+            id: member.id,
+            state,
+            slots: profile.slots,
+            name: member.name,
+            is_self,
+            addresses: member.addresses,
+            gpus: profile.gpus,
+            workloads: workloads.collect(),
+            labels: profile.labels,
+            busy: if is_dead { 0 } else { profile.busy },
+            queued: if is_dead { 0 } else { profile.backlog.iter().map(|backlog| backlog.tasks).sum() },
+            storage_bytes: member.storage_bytes,
+            stored_bytes: profile.stored_bytes,
+            free_storage_bytes,
+            free_memory_bytes,
+        }
+    }
+}
+
+impl From<NameView> for PackEntry {
+    fn from(NameView { name, pack }: NameView) -> Self {
+        Self { name, id: pack.id, records: pack.records, size: pack.bytes }
+    }
+}
+
+impl From<JobView> for JobStatus {
+    fn from(JobView { id, spec, course }: JobView) -> Self {
+        let state = course.state();
+        let (progress, finish, ending) = match course {
+            Course::Underway(progress) => (progress, None, None),
+            Course::Ended(verdict) => (verdict.progress, verdict.finish, Some(verdict.ending)),
+        };
+        let records = RecordCounts {
+            total: progress.records_total,
+            done: progress.records_done,
+            cached: progress.records_cached,
+            failed: finish.as_ref().map_or(0, |finish| finish.failed_records),
+        };
+        Self {
+            id,
+            state,
+            tasks: progress.tasks,
+            result: finish.as_ref().map(|finish| finish.result.id),
+            nodes: progress.nodes,
+            merges: progress.merges,
+            workload: spec.computation.workload,
+            label: spec.label,
+            params: serde_json::from_str(&spec.computation.params).unwrap_or_default(),
+            inputs: spec.computation.inputs,
+            priority: spec.priority,
+            records,
+            result_copies: finish.is_some().then_some(progress.copies),
+            tallies: finish.map(|finish| finish.tallies).unwrap_or_default(),
+            gpu_tasks: progress.gpu_tasks,
+            waiting_for: progress.waiting_for,
+            error: if let Some(Ending::Failed(cause)) = ending { Some(cause) } else { None },
+            log: progress.notes,
+            submitted_unix_ms: spec.submitted_unix_ms,
+            elapsed_ms: progress.elapsed_ms,
+        }
+    }
+}
+
+impl JobStatus {
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.state, JobState::Waiting | JobState::Running)
+    }
+}

@@ -1,0 +1,37 @@
+//! Runs tasks for `meshd`, which starts it.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use mesh_workload::{Device, Workload};
+
+/// Runs tasks for meshd, which starts it. There is no need to run it by hand.
+#[derive(Parser)]
+#[command(name = "mesh-worker", version)]
+struct Arguments {
+    /// Use this GPU instead of the CPU
+    #[arg(long, value_name = "ORDINAL")]
+    gpu: Option<u16>,
+}
+
+macro_rules! built {
+    ($($front:path, $feature:literal, $workload:path;)*) => { vec![$(#[cfg(feature = $feature)] $workload()),*] };
+}
+
+fn main() -> ExitCode {
+    let device = Arguments::parse().gpu.map_or(Device::Cpu, Device::Gpu);
+    // A panic on a task's thread must look like any other crash, or the task would hang.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
+    match mesh_workload::serve(workloads, device) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("mesh-worker: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The command line of `meshctl`. Workloads add their own flags to `submit`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, value_parser};
+use mesh_protocols::JobId;
+use mesh_protocols::catalog::check_name;
+use mesh_protocols::job::{DeviceChoice, MAX_REPLICAS};
+
+use crate::api::DEFAULT_REPLICAS;
+
+/// Stores data and runs jobs on a mesh, through any of its nodes.
+///
+/// Exit status: 0 done; 1 failed; 2 wrong usage; 3 done, but some records failed.
+#[derive(Parser)]
+#[command(name = "meshctl", version)]
+pub struct Arguments {
+    /// The data folder of the node to ask; or set MESH_DIR, or MESH_URL and MESH_TOKEN
+    #[arg(long, value_name = "DIR", global = true, help_heading = "Node")]
+    pub data_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Stores the input, runs a job on it and fetches the result
+    Submit(SubmitOptions),
+    /// Lists the jobs, oldest first
+    Jobs {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Shows how far a job is
+    Status {
+        job: JobId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Follows a job to its end, and prints its result's id
+    Wait {
+        job: JobId,
+        /// Write the result into this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Prints a job's log
+    Logs {
+        job: JobId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stops a job
+    Cancel { job: JobId },
+    /// Stores files and folders as a pack, and prints its id
+    Put {
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// A name to use in place of the id
+        #[arg(long, value_parser = |name: &str| check_name(name).map(|()| name.to_owned()))]
+        name: Option<String>,
+        /// How many nodes keep a copy
+        #[arg(long, value_name = "N", default_value_t = DEFAULT_REPLICAS, value_parser = replicas())]
+        replicas: u8,
+    },
+    /// Lists the named packs, or the records of one
+    Ls {
+        /// An id or a name
+        pack: Option<String>,
+        /// List the unnamed packs too
+        #[arg(long, conflicts_with = "pack")]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Prints one record of a pack
+    Cat {
+        /// An id or a name
+        pack: String,
+        key: OsString,
+    },
+    /// Writes out every record of a pack
+    Get {
+        /// An id or a name
+        pack: String,
+        /// The folder to write into; files that are already right are not fetched
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+    },
+    /// Drops names, or the ids of unnamed packs
+    Rm {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Lists the mesh's nodes
+    Nodes {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Prints the ticket with which another machine joins
+    Invite {
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Job options")]
+pub struct SubmitOptions {
+    /// Write the result into this folder
+    #[arg(long, value_name = "DIR", global = true)]
+    pub out: Option<PathBuf>,
+    /// Print the job's id once the job is safe, and leave it running
+    #[arg(long, global = true)]
+    pub detach: bool,
+    /// Run on a temporary node, with no daemon; --out defaults to WORKLOAD-result
+    #[arg(long, global = true)]
+    pub local: bool,
+    /// How many tasks the temporary node runs at once [default: the number of cores]
+    #[arg(long, value_name = "N", global = true, value_parser = value_parser!(u16).range(1..=4096))]
+    pub slots: Option<u16>,
+    /// What to compute on; auto uses CPUs and GPUs at once
+    #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = device())]
+    pub device: DeviceChoice,
+    /// Compute everything, and leave the result cache alone
+    #[arg(long, global = true)]
+    pub no_cache: bool,
+    /// How many nodes keep a copy of the input, the job and its result
+    #[arg(long, value_name = "N", global = true, default_value_t = DEFAULT_REPLICAS, value_parser = replicas())]
+    pub replicas: u8,
+    /// Higher runs first
+    #[arg(long, value_name = "N", global = true, default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+fn replicas() -> impl TypedValueParser<Value = u8> {
+    value_parser!(u8).range(1..=i64::from(MAX_REPLICAS))
+}
+
+fn device() -> impl TypedValueParser<Value = DeviceChoice> {
+    PossibleValuesParser::new(["auto", "cpu", "gpu"]).map(|name| match name.to_ascii_lowercase().as_str() {
+        "cpu" => DeviceChoice::Cpu,
+        "gpu" => DeviceChoice::Gpu,
+        _ => DeviceChoice::Auto,
+    })
+}

@@ -1,0 +1,217 @@
+//! Finds a node, and calls its HTTP API.
+
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use mesh_protocols::chunk::MAX_CHUNK_BYTES;
+use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, PackId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ureq::http::Response;
+use ureq::{Agent, Body, RequestBuilder};
+
+use crate::api::{Access, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, Submission, Submitted};
+use crate::places;
+
+/// How many chunks are sent or fetched at once.
+pub const PARALLEL_TRANSFERS: usize = 6;
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// Over the longest that a node takes to give up on its peers.
+const CALL_TIME: Duration = Duration::from_secs(60);
+const MAX_RESPONSE_BYTES: u64 = 1 << 30;
+const START_A_NODE: &str = "start `meshd`, name another node with --data-dir, or use `submit --local`";
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("no node answers at {url} ({cause}): {START_A_NODE}")]
+    NoAnswer { url: String, cause: String },
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub struct Client {
+    agent: Agent,
+    access: Access,
+}
+
+impl Client {
+    pub fn find(data_dir: Option<&Path>) -> anyhow::Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        if let (None, Some(url)) = (data_dir, variable("MESH_URL")) {
+            let token = variable("MESH_TOKEN")
+                .context("MESH_URL is set: set MESH_TOKEN too, from a node's api.json")?;
+            return Ok(Self::new(Access {
+                url: url.to_string_lossy().into(),
+                token: token.to_string_lossy().into(),
+            }));
+        }
+        let folders = match data_dir.map(PathBuf::from).or(variable("MESH_DIR").map(PathBuf::from)) {
+            Some(chosen) => vec![chosen],
+            None => vec![places::default_data_dir()?, places::SERVICE_DIR.into()],
+        };
+        for folder in &folders {
+            if let Some(client) = Self::of_folder(folder)? {
+                return Ok(client);
+            }
+        }
+        bail!("no node is running on {}: {START_A_NODE}", folders[0].display())
+    }
+
+    /// `None` if no node is ready there.
+    pub fn of_folder(folder: &Path) -> anyhow::Result<Option<Self>> {
+        let path = folder.join(places::API_FILE);
+        let bytes = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other.with_context(|| {
+                format!("cannot read {} (run meshctl as the node's user)", path.display())
+            })?,
+        };
+        let access = serde_json::from_slice(&bytes)
+            .with_context(|| format!("{} is damaged (restart meshd)", path.display()))?;
+        Ok(Some(Self::new(access)))
+    }
+
+    fn new(Access { url, token }: Access) -> Self {
+        // A proxy from the environment would be handed the token.
+        let config = Agent::config_builder()
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_TIME))
+            .timeout_global(Some(CALL_TIME))
+            .max_idle_connections_per_host(PARALLEL_TRANSFERS + 1);
+        let access = Access { url: url.trim().trim_end_matches('/').into(), token: token.trim().into() };
+        Self { agent: config.build().into(), access }
+    }
+
+    pub fn invite(&self) -> Result<Invitation, CallError> {
+        self.get("invite")
+    }
+
+    pub fn nodes(&self) -> Result<Vec<NodeInfo>, CallError> {
+        self.get("nodes")
+    }
+
+    pub fn packs(&self) -> Result<Vec<PackEntry>, CallError> {
+        self.get("packs")
+    }
+
+    /// Takes an id or a name, with or without `pack:` before it.
+    pub fn resolve(&self, pack: &str) -> Result<PackId, CallError> {
+        let pack = pack.strip_prefix("pack:").unwrap_or(pack);
+        if let Ok(id) = pack.parse() {
+            return Ok(id);
+        }
+        let found = self.packs()?.into_iter().find(|entry| entry.name.as_deref() == Some(pack));
+        let unknown =
+            || CallError::NotFound(format!("no pack is named {pack:?}: `meshctl ls` lists the names"));
+        found.map(|entry| entry.id).ok_or_else(unknown)
+    }
+
+    pub fn pin(&self, pin: &Pin) -> Result<(), CallError> {
+        self.post("packs", pin).map(drop)
+    }
+
+    pub fn remove(&self, name: &str) -> Result<(), CallError> {
+        let name = name.strip_prefix("pack:").unwrap_or(name);
+        self.finish(self.signed(self.agent.delete(self.url("packs"))).query("name", name).call()).map(drop)
+    }
+
+    /// Whether the mesh already has enough copies of the chunk.
+    pub fn keeps(&self, id: ChunkId, replicas: u8) -> Result<bool, CallError> {
+        let request =
+            self.signed(self.agent.post(self.url(&format!("chunks/{id}/keep?replicas={replicas}"))));
+        match self.finish(request.send(&[])) {
+            Err(CallError::NotFound(_)) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    pub fn put_chunk(&self, chunk: &Chunk, replicas: u8) -> Result<(), CallError> {
+        let request =
+            self.signed(self.agent.put(self.url(&format!("chunks/{}?replicas={replicas}", chunk.id()))));
+        self.finish(request.send(&chunk.bytes()[..])).map(drop)
+    }
+
+    pub fn chunk(&self, id: ChunkId) -> Result<Bytes, DataError> {
+        let response = self.signed(self.agent.get(self.url(&format!("chunks/{id}")))).call();
+        let chunk =
+            Chunk::new(self.finish(response).map_err(|error| DataError::Unavailable(error.to_string()))?)?;
+        if chunk.id() != id {
+            return Err(DataError::Unavailable(format!("chunk {id} was damaged on its way: try again")));
+        }
+        Ok(chunk.bytes().clone())
+    }
+
+    pub fn submit(&self, submission: &Submission) -> Result<JobId, CallError> {
+        Ok(self.parse::<Submitted>(&self.post("jobs", submission)?)?.id)
+    }
+
+    pub fn jobs(&self) -> Result<Vec<JobStatus>, CallError> {
+        self.get("jobs")
+    }
+
+    /// Returns when the job ends, or after `wait`.
+    pub fn status(&self, job: JobId, wait: Duration) -> Result<JobStatus, CallError> {
+        self.get(&format!("jobs/{job}?wait_ms={}", wait.as_millis()))
+    }
+
+    pub fn cancel(&self, job: JobId) -> Result<(), CallError> {
+        self.post(&format!("jobs/{job}/cancel"), &()).map(drop)
+    }
+
+    fn url(&self, route: &str) -> String {
+        format!("{}/v1/{route}", self.access.url)
+    }
+
+    fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+        request.header("authorization", format!("Bearer {}", self.access.token))
+    }
+
+    fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
+        self.parse(&self.finish(self.signed(self.agent.get(self.url(route))).call())?)
+    }
+
+    fn post(&self, route: &str, body: &impl Serialize) -> Result<Vec<u8>, CallError> {
+        let body = serde_json::to_vec(body).expect("the API's types are plain structs");
+        self.finish(
+            self.signed(self.agent.post(self.url(route))).content_type("application/json").send(&body),
+        )
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, CallError> {
+        serde_json::from_slice(body)
+            .map_err(|error| self.no_answer(format!("its reply is not this API's: {error}")))
+    }
+
+    fn finish(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Vec<u8>, CallError> {
+        let (head, body) = response.map_err(|error| self.no_answer(error.to_string()))?.into_parts();
+        let mut bytes =
+            Vec::with_capacity(body.content_length().unwrap_or(0).min(MAX_CHUNK_BYTES as u64) as usize);
+        let read = body.into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut bytes);
+        read.map_err(|error| self.no_answer(error.to_string()))?;
+        if head.status.is_success() {
+            return Ok(bytes);
+        }
+        match serde_json::from_slice(&bytes) {
+            Ok(ErrorBody { error }) if head.status == 404 => Err(CallError::NotFound(error)),
+            Ok(ErrorBody { error }) => Err(CallError::Refused(error)),
+            Err(_) => Err(self.no_answer(format!("something there replies {}", head.status))),
+        }
+    }
+
+    fn no_answer(&self, cause: String) -> CallError {
+        CallError::NoAnswer { url: self.access.url.clone(), cause }
+    }
+}
+
+impl ChunkSource for &Client {
+    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
+        self.chunk(id)
+    }
+}

@@ -1,0 +1,103 @@
+//! Follows a job to its end, sums it up and fetches its result.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use indicatif::{HumanCount, HumanDuration};
+use mesh_protocols::JobId;
+use mesh_protocols::job::JobState;
+use mesh_workload::records::ERRORS_FILE;
+
+use super::arguments::Format;
+use super::client::{CallError, Client};
+use super::get;
+use super::text::{counted, print_json, print_line, record_bar, tell};
+use crate::api::JobStatus;
+
+const SOME_RECORDS_FAILED: u8 = 3;
+const REFRESH: Duration = Duration::from_millis(400);
+/// How often progress is written where no bar can be drawn, as in a log file.
+const LINE_PERIOD: Duration = Duration::from_secs(10);
+
+pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> anyhow::Result<ExitCode> {
+    let status = follow(client, job)?;
+    if format.json {
+        print_json(&status)?;
+    }
+    let result = match (status.state, status.result) {
+        (JobState::Done, Some(result)) => result,
+        (JobState::Cancelled, _) => bail!("job {job} was cancelled"),
+        _ => bail!("job {job} failed: {}", status.error.unwrap_or_default()),
+    };
+    tell(summary(&status));
+    if let Some(out) = out {
+        get::get(client, result, out)?;
+        tell(format_args!("the result is in {}", out.display()));
+    } else {
+        tell(format_args!("to fetch the result: meshctl get {result} --out DIR"));
+    }
+    if status.records.failed > 0 {
+        let list = out.map_or(format!("`meshctl cat {result} {ERRORS_FILE}`"), |out| {
+            out.join(ERRORS_FILE).display().to_string()
+        });
+        tell(format_args!("{} failed: {list} says why", counted(status.records.failed, "records")));
+    }
+    if !format.json {
+        print_line(result)?;
+    }
+    Ok(if status.records.failed > 0 { ExitCode::from(SOME_RECORDS_FAILED) } else { ExitCode::SUCCESS })
+}
+
+fn follow(client: &Client, job: JobId) -> anyhow::Result<JobStatus> {
+    let bar = record_bar("running");
+    let (mut told, mut last_line) = (BTreeSet::new(), Instant::now());
+    let mut is_first = true;
+    loop {
+        let status = client.status(job, REFRESH).map_err(|error| match error {
+            CallError::NoAnswer { url, cause } if !is_first => {
+                anyhow!("lost the node at {url} ({cause}), but the job is safe: run `meshctl wait {job}` on any live node")
+            }
+            other => other.into(),
+        })?;
+        let waiting = status.waiting_for.iter().map(|cause| format!("waiting: {cause}"));
+        for line in status.log.iter().cloned().chain(waiting) {
+            if told.insert(line.clone()) {
+                bar.suspend(|| tell(line));
+            }
+        }
+        if status.has_ended() {
+            return Ok(status);
+        }
+        let records = status.records;
+        bar.set_length(records.total);
+        bar.set_position(records.done);
+        if std::mem::take(&mut is_first) {
+            // What was done before this command began says nothing of the rate.
+            bar.reset_eta();
+        }
+        bar.set_message(if records.total > 0 && records.done == records.total { "(merging)" } else { "" });
+        if bar.is_hidden() && status.state == JobState::Running && last_line.elapsed() >= LINE_PERIOD {
+            last_line = Instant::now();
+            let (done, total, left) =
+                (HumanCount(records.done), HumanCount(records.total), HumanDuration(bar.eta()));
+            tell(format_args!("{done} of {total} done, {:.0} a second, {left} left", bar.per_sec()));
+        }
+    }
+}
+
+/// Such as "done in 1.2 s on 3 nodes: 140 faces, 83 images, 0 failures".
+pub fn summary(status: &JobStatus) -> String {
+    let mut counts: Vec<_> = status.tallies.iter().map(|(name, &count)| counted(count, name)).collect();
+    counts.push(counted(status.records.failed, "failures"));
+    let nodes = match (status.nodes.len() as u64, status.records.cached) {
+        (0, _) => "from the cache".into(),
+        (nodes, 0) => format!("on {}", counted(nodes, "nodes")),
+        (nodes, cached) => {
+            format!("on {}, with {} from the cache", counted(nodes, "nodes"), counted(cached, "records"))
+        }
+    };
+    format!("done in {:.1} s {nodes}: {}", status.elapsed_ms as f64 / 1000.0, counts.join(", "))
+}

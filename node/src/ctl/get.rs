@@ -1,0 +1,163 @@
+//! Reads records out of a pack. Bytes that the folder already has are not fetched, so a second try resumes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use mesh_protocols::chunk::read_value;
+use mesh_protocols::pack::{Key, Manifest, PackCursor, Record, Span};
+use mesh_protocols::{ChunkId, ChunkSource, DataError, Digest, PackId};
+
+use super::client::{Client, PARALLEL_TRANSFERS};
+use super::out_folder::OutFolder;
+use super::text::{byte_bar, counted, tell};
+
+/// Records are compared with the folder, and their chunks listed, this much at a time.
+const WINDOW_BYTES: u64 = 64 << 20;
+const WINDOW_RECORDS: usize = 4096;
+
+pub fn cat(mut client: &Client, pack: &str, key: OsString) -> anyhow::Result<()> {
+    let id = client.resolve(pack)?;
+    let (as_listed, as_typed) = (key.to_str().map(Key::from_text), Key::new(key.into_vec()));
+    let record = match (PackCursor::find(&mut client, id, &as_typed)?, as_listed) {
+        (None, Some(key)) if key != as_typed => PackCursor::find(&mut client, id, &key)?,
+        (found, _) => found,
+    };
+    let record = record.with_context(|| {
+        format!("the pack has no record {as_typed:?}: `meshctl ls {pack}` lists its keys")
+    })?;
+    let mut chunks = ReadAhead::new(client, &record.spans);
+    let mut out = io::stdout().lock();
+    for span in &record.spans {
+        out.write_all(&span.read(&mut chunks)?)?;
+    }
+    Ok(out.flush()?)
+}
+
+pub fn open_out(path: &Path) -> anyhow::Result<OutFolder> {
+    OutFolder::create(path)
+        .with_context(|| format!("cannot write to {} (choose another --out)", path.display()))
+}
+
+pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> {
+    let bar = byte_bar("fetching", read_value::<Manifest>(&mut client, pack.root())?.info(pack).bytes);
+    let (mut cursor, folder) = (PackCursor::open(&mut client, pack)?, open_out(out)?);
+    let mut failures = 0;
+    loop {
+        let (mut window, mut window_bytes) = (Vec::new(), 0);
+        while window_bytes < WINDOW_BYTES
+            && window.len() < WINDOW_RECORDS
+            && let Some(record) = cursor.next(&mut client)?
+        {
+            window_bytes += record.size();
+            window.push((lacking(&folder, &record), record));
+        }
+        if window.is_empty() {
+            break;
+        }
+        let wanted = window.iter().flat_map(|(lacking, _)| lacking).flatten().map(|(_, span)| span);
+        let mut chunks = ReadAhead::new(client, wanted);
+        for (lacking, record) in &window {
+            let end = bar.position() + record.size();
+            let written =
+                lacking.as_ref().map_or(Ok(()), |spans| write(&folder, record, spans, &mut chunks, &bar));
+            bar.set_position(end);
+            let Err(error) = written else { continue };
+            // A fault of one name spares the others; a full disk or a lost node would fail them all.
+            match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+                None | Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    return Err(error
+                        .context(format!("stopped at {:?} (run the command again to resume)", record.key)));
+                }
+                Some(_) => bar.suspend(|| tell(format_args!("cannot write {:?}: {error}", record.key))),
+            }
+            failures += 1;
+        }
+    }
+    if failures > 0 {
+        bail!(
+            "{} could not be written: read them with `meshctl cat {pack} KEY`",
+            counted(failures, "records")
+        );
+    }
+    Ok(())
+}
+
+/// The spans to fetch, with their offsets, or `None` if the record's file is already right.
+fn lacking(folder: &OutFolder, record: &Record) -> Option<Vec<(u64, Span)>> {
+    let placed = || {
+        record
+            .spans
+            .iter()
+            .scan(0, |end, span| Some((std::mem::replace(end, *end + u64::from(span.len)), span)))
+    };
+    let holds = |file: &File, (offset, span): (u64, &Span)| {
+        let mut bytes = vec![0; span.len.min(span.chunk.size) as usize];
+        file.read_exact_at(&mut bytes, offset).is_ok() && Digest::of(&bytes) == span.digest
+    };
+    // Writing reports a target that cannot be had.
+    let Ok(target) = folder.target(&record.key) else { return Some(Vec::new()) };
+    if let Some(file) = target.finished()
+        && file.metadata().is_ok_and(|metadata| metadata.len() == record.size())
+        && placed().all(|span| holds(&file, span))
+    {
+        return None;
+    }
+    let unfinished = target.unfinished();
+    let lacking = placed().filter(|&span| !unfinished.as_ref().is_some_and(|file| holds(file, span)));
+    Some(lacking.map(|(offset, span)| (offset, span.clone())).collect())
+}
+
+fn write(
+    folder: &OutFolder,
+    record: &Record,
+    spans: &[(u64, Span)],
+    chunks: &mut ReadAhead<'_>,
+    bar: &indicatif::ProgressBar,
+) -> anyhow::Result<()> {
+    let target = folder.target(&record.key)?;
+    let file = target.begin()?;
+    for (offset, span) in spans {
+        file.write_all_at(&span.read(chunks)?, *offset)?;
+        bar.inc(span.len.into());
+    }
+    file.set_len(record.size())?;
+    Ok(target.finish()?)
+}
+
+/// Fetches chunks several at a time, knowing the order in which they will be read.
+struct ReadAhead<'a> {
+    client: &'a Client,
+    upcoming: VecDeque<ChunkId>,
+    fetched: BTreeMap<ChunkId, Result<Bytes, DataError>>,
+}
+
+impl<'a> ReadAhead<'a> {
+    fn new<'s>(client: &'a Client, spans: impl IntoIterator<Item = &'s Span>) -> Self {
+        let mut upcoming: Vec<_> = spans.into_iter().map(|span| span.chunk.id).collect();
+        upcoming.dedup();
+        Self { client, upcoming: upcoming.into(), fetched: BTreeMap::new() }
+    }
+}
+
+impl ChunkSource for ReadAhead<'_> {
+    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
+        if !self.fetched.contains_key(&id) {
+            while self.upcoming.pop_front().is_some_and(|passed| passed != id) {}
+            let others = self.upcoming.drain(..self.upcoming.len().min(PARALLEL_TRANSFERS - 1));
+            let client = self.client;
+            self.fetched = std::thread::scope(|scope| {
+                let fetches: Vec<_> = others.map(|id| scope.spawn(move || (id, client.chunk(id)))).collect();
+                let first = (id, client.chunk(id));
+                fetches.into_iter().filter_map(|fetch| fetch.join().ok()).chain([first]).collect()
+            });
+        }
+        self.fetched[&id].clone()
+    }
+}

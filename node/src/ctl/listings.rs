@@ -1,0 +1,191 @@
+//! The commands that only print: as JSON for programs, or as tables for people.
+
+use std::io::{self, BufWriter, Write};
+use std::net::SocketAddr;
+use std::time::{Duration, SystemTime};
+
+use indicatif::HumanDuration;
+use mesh_protocols::JobId;
+use mesh_protocols::job::JobState;
+use mesh_protocols::pack::{Key, PackCursor};
+use serde::Serialize;
+
+use super::arguments::Format;
+use super::client::Client;
+use super::follow::summary;
+use super::text::{bytes, counted, print_json, print_line, print_table, printable, tell};
+use crate::api::JobStatus;
+
+/// States are spelled as in JSON.
+fn word(state: impl Serialize) -> String {
+    serde_json::to_value(state).ok().and_then(|word| word.as_str().map(Into::into)).unwrap_or_default()
+}
+
+pub fn invite(client: &Client, format: Format) -> anyhow::Result<()> {
+    let invitation = client.invite()?;
+    if format.json {
+        return Ok(print_json(&invitation)?);
+    }
+    let is_loopback =
+        |address: &String| address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback());
+    if io::IsTerminal::is_terminal(&io::stdout()) {
+        let place = if invitation.addresses.iter().all(is_loopback) {
+            "this machine only"
+        } else {
+            "another machine"
+        };
+        tell(format_args!("run `meshd --join TICKET` on {place}; whoever has this ticket can use the mesh:"));
+    }
+    Ok(print_line(invitation.ticket)?)
+}
+
+pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
+    let nodes = client.nodes()?;
+    if format.json {
+        return Ok(print_json(&nodes)?);
+    }
+    let rows = nodes.into_iter().map(|node| {
+        let mut workloads: Vec<_> = node.workloads.into_iter().map(|workload| workload.name).collect();
+        workloads.sort();
+        workloads.dedup();
+        [
+            node.id.to_string(),
+            if node.is_self { format!("{} (this)", node.name) } else { node.name },
+            word(node.state),
+            node.slots.to_string(),
+            node.gpus.len().to_string(),
+            (u64::from(node.busy) + node.queued).to_string(),
+            bytes(node.stored_bytes),
+            node.free_storage_bytes.map(bytes).unwrap_or_default(),
+            workloads.join(","),
+            node.addresses.join(","),
+        ]
+    });
+    Ok(print_table(
+        ["ID", "NAME", "STATE", "SLOTS", "GPUS", "TASKS", "STORED", "FREE", "RUNS", "ADDRESS"],
+        rows,
+    )?)
+}
+
+pub fn packs(client: &Client, all: bool, format: Format) -> anyhow::Result<()> {
+    let (shown, hidden): (Vec<_>, Vec<_>) =
+        client.packs()?.into_iter().partition(|pack| all || pack.name.is_some());
+    if format.json {
+        return Ok(print_json(&shown)?);
+    }
+    let rows = shown.into_iter().map(|pack| {
+        [
+            pack.name.unwrap_or_else(|| "-".into()),
+            pack.records.to_string(),
+            bytes(pack.size),
+            pack.id.to_string(),
+        ]
+    });
+    print_table(["NAME", "RECORDS", "SIZE", "ID"], rows)?;
+    if !hidden.is_empty() {
+        tell(format_args!("--all also lists {}", counted(hidden.len() as u64, "unnamed packs")));
+    }
+    Ok(())
+}
+
+/// Streams, as a pack may have millions.
+pub fn records(mut client: &Client, pack: &str, format: Format) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Line {
+        key: Key,
+        size: u64,
+    }
+    let id = client.resolve(pack)?;
+    let mut cursor = PackCursor::open(&mut client, id)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let (opening, closing) = if format.json { ("[", "]\n") } else { ("", "") };
+    let mut separator = "";
+    write!(out, "{opening}")?;
+    while let Some(record) = cursor.next(&mut client)? {
+        let line = Line { size: record.size(), key: record.key };
+        if format.json {
+            write!(out, "{}{}", std::mem::replace(&mut separator, ",\n"), serde_json::to_string(&line)?)?;
+        } else {
+            writeln!(out, "{:>12}  {}", line.size, printable(line.key))?;
+        }
+    }
+    write!(out, "{closing}")?;
+    Ok(out.flush()?)
+}
+
+fn age(job: &JobStatus) -> String {
+    let submitted = SystemTime::UNIX_EPOCH + Duration::from_millis(job.submitted_unix_ms);
+    format!("{} ago", HumanDuration(submitted.elapsed().unwrap_or_default()))
+}
+
+pub fn jobs(client: &Client, format: Format) -> anyhow::Result<()> {
+    let jobs = client.jobs()?;
+    if format.json {
+        return Ok(print_json(&jobs)?);
+    }
+    let rows = jobs.into_iter().map(|job| {
+        let records = format!("{}/{}", job.records.done, job.records.total);
+        [job.id.to_string(), word(job.state), records, age(&job), job.workload, job.label]
+    });
+    Ok(print_table(["ID", "STATE", "RECORDS", "SUBMITTED", "WORKLOAD", "INPUT"], rows)?)
+}
+
+pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
+    let status = client.status(job, Duration::ZERO)?;
+    if format.json {
+        return Ok(print_json(&status)?);
+    }
+    let (tasks, records) = (status.tasks, status.records);
+    let listed = |items: Vec<String>| Some(items.join(", ")).filter(|list| !list.is_empty());
+    let fields = [
+        ("job", Some(format!("{job}: {} {}, submitted {}", status.workload, status.label, age(&status)))),
+        ("state", Some(if status.state == JobState::Done { summary(&status) } else { word(status.state) })),
+        ("waiting", status.waiting_for.clone()),
+        ("error", status.error.clone()),
+        ("records", Some(format!("{} of {} done", records.done, records.total))),
+        (
+            "tasks",
+            Some(format!(
+                "{} of {} done, {} cached, {} on GPUs",
+                tasks.done, tasks.total, tasks.cached, status.gpu_tasks
+            )),
+        ),
+        (
+            "nodes",
+            listed(
+                status
+                    .nodes
+                    .iter()
+                    .map(|(node, &count)| format!("{node} ({})", counted(count, "tasks")))
+                    .collect(),
+            ),
+        ),
+        ("merges", listed(status.merges.iter().map(ToString::to_string).collect())),
+        ("result", status.result.map(|result| result.to_string())),
+        ("copies", status.result_copies.map(|copies| copies.to_string())),
+    ];
+    for (name, value) in fields {
+        value.map(|value| print_line(format_args!("{name:8} {value}"))).transpose()?;
+    }
+    Ok(())
+}
+
+pub fn logs(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
+    let status = client.status(job, Duration::ZERO)?;
+    let mut lines = vec![format!("submitted {} on {} with {}", status.workload, status.label, status.params)];
+    lines.extend(status.log.iter().cloned());
+    lines.extend(
+        status.nodes.iter().map(|(node, &count)| format!("node {node} ran {}", counted(count, "tasks"))),
+    );
+    lines.push(match (status.state, status.error.as_ref().or(status.waiting_for.as_ref())) {
+        (JobState::Done, _) => summary(&status),
+        (state, Some(cause)) => format!("{}: {cause}", word(state)),
+        (state, None) => {
+            format!("{}, with {} of {} records done", word(state), status.records.done, status.records.total)
+        }
+    });
+    if format.json {
+        return Ok(print_json(&lines)?);
+    }
+    Ok(lines.into_iter().try_for_each(print_line)?)
+}

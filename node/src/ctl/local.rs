@@ -1,0 +1,80 @@
+//! The temporary node of `submit --local`.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use mesh_protocols::job::DeviceChoice;
+use mesh_protocols::worker::Device;
+
+use super::client::Client;
+use crate::places;
+
+const START_TIME: Duration = Duration::from_secs(300);
+const LOG_FILE: &str = "log";
+
+/// It stops, and deletes its folder, when its standard input closes. That holds even if `meshctl` is killed.
+pub struct LocalNode {
+    process: Child,
+    folder: tempfile::TempDir,
+}
+
+impl LocalNode {
+    pub fn start(slots: Option<u16>) -> anyhow::Result<(Self, Client)> {
+        let folder = tempfile::TempDir::with_prefix("meshd-")
+            .context("cannot make a temporary folder (set TMPDIR)")?;
+        let program = places::sibling_program("meshd")?;
+        let process = Command::new(&program)
+            .args(["--temporary", "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0", "--data-dir"])
+            .arg(folder.path())
+            .args(slots.map(|slots| format!("--slots={slots}")))
+            .env_remove("MESH_JOIN")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(File::create(folder.path().join(LOG_FILE))?)
+            .process_group(0)
+            .spawn()
+            .with_context(|| format!("cannot start {} (install it beside meshctl)", program.display()))?;
+        let (mut node, started) = (Self { process, folder }, Instant::now());
+        loop {
+            if let Some(client) = Client::of_folder(node.folder.path())? {
+                return Ok((node, client));
+            }
+            if node.process.try_wait()?.is_some() || started.elapsed() > START_TIME {
+                bail!("the temporary node did not start: {}", node.complaint().unwrap_or_default());
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// In a mesh such a job waits for a node to join. Here none will.
+    pub fn check_able(&self, client: &Client, workload: &str, device: DeviceChoice) -> anyhow::Result<()> {
+        let abilities = client.nodes()?.into_iter().flat_map(|node| node.workloads);
+        let devices: Vec<_> =
+            abilities.filter(|ability| ability.name == workload).map(|ability| ability.device).collect();
+        let complaint = self.complaint().map(|line| format!(" ({line})")).unwrap_or_default();
+        if devices.is_empty() {
+            bail!(
+                "this machine cannot run {workload}: install mesh-worker, with its libraries, beside meshd{complaint}"
+            );
+        }
+        if device == DeviceChoice::Gpu && devices == [Device::Cpu.to_string()] {
+            bail!("this machine has no working NVIDIA GPU: use --device auto or cpu{complaint}");
+        }
+        Ok(())
+    }
+
+    fn complaint(&self) -> Option<String> {
+        let log = fs::read_to_string(self.folder.path().join(LOG_FILE)).ok()?;
+        log.lines().rfind(|line| !line.contains("is ready at")).map(Into::into)
+    }
+}
+
+impl Drop for LocalNode {
+    fn drop(&mut self) {
+        // Waiting closes its standard input first.
+        drop(self.process.wait());
+    }
+}

@@ -1,0 +1,77 @@
+//! `meshctl`: parses a command and hands it to the module that carries it out.
+
+mod arguments;
+mod client;
+mod follow;
+mod get;
+mod listings;
+mod local;
+mod out_folder;
+mod put;
+mod sources;
+mod submit;
+mod text;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
+use mesh_workload::FrontError;
+
+use self::arguments::{Arguments, Command};
+use self::client::Client;
+
+const WRONG_USAGE: u8 = 2;
+
+pub fn main() -> ExitCode {
+    let matches = Arguments::command().mut_subcommand("submit", submit::add_workloads).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    run(arguments, &matches).unwrap_or_else(|error| {
+        // As in `meshctl ls PACK | head`.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        text::tell(format_args!("meshctl: {error:#}"));
+        match error.downcast_ref() {
+            Some(FrontError::Usage(_)) => ExitCode::from(WRONG_USAGE),
+            _ => ExitCode::FAILURE,
+        }
+    })
+}
+
+fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
+    let connect = || Client::find(data_dir.as_deref());
+    match command {
+        Command::Submit(options) => {
+            let workload = matches.subcommand_matches("submit").and_then(ArgMatches::subcommand);
+            return submit::submit(&options, workload.context("name a workload")?, connect);
+        }
+        Command::Wait { job, out, format } => return follow::wait(&connect()?, job, out.as_deref(), format),
+        Command::Invite { format } => listings::invite(&connect()?, format)?,
+        Command::Nodes { format } => listings::nodes(&connect()?, format)?,
+        Command::Put { paths, name, replicas } => {
+            let files = sources::gather(&paths, None)?;
+            text::print_line(put::put(&connect()?, &files, name, replicas)?)?;
+        }
+        Command::Ls { pack: None, all, format } => listings::packs(&connect()?, all, format)?,
+        Command::Ls { pack: Some(pack), format, .. } => listings::records(&connect()?, &pack, format)?,
+        Command::Cat { pack, key } => get::cat(&connect()?, &pack, key)?,
+        Command::Get { pack, out } => {
+            let client = connect()?;
+            get::get(&client, client.resolve(&pack)?, &out)?;
+        }
+        Command::Rm { names } => {
+            let client = connect()?;
+            names.iter().try_for_each(|name| client.remove(name))?;
+        }
+        Command::Jobs { format } => listings::jobs(&connect()?, format)?,
+        Command::Status { job, format } => listings::status(&connect()?, job, format)?,
+        Command::Logs { job, format } => listings::logs(&connect()?, job, format)?,
+        Command::Cancel { job } => {
+            connect()?.cancel(job)?;
+            text::tell(format_args!("job {job} is cancelled"));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

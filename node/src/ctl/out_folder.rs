@@ -1,0 +1,84 @@
+//! Writes records below one folder, and nowhere else.
+//!
+//! Each part of a key is opened from the folder before it, without following links. A record is written under
+//! another name and renamed when whole, so a file with its final name is never partial.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use mesh_protocols::Digest;
+use mesh_protocols::pack::Key;
+use rustix::fs::{Mode, OFlags, mkdirat, openat, renameat};
+use rustix::io::Errno;
+
+pub struct OutFolder(OwnedFd);
+
+/// A record's file, in a folder that exists.
+pub struct Target {
+    folder: OwnedFd,
+    name: Vec<u8>,
+}
+
+impl OutFolder {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        std::fs::create_dir_all(path)?;
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?;
+        Ok(Self(File::open(path)?.into()))
+    }
+
+    pub fn target(&self, key: &Key) -> io::Result<Target> {
+        let parts: Vec<_> = key.as_bytes().split(|&byte| byte == b'/').collect();
+        let is_plain = |part: &&[u8]| !matches!(*part, b"" | b"." | b"..") && !part.contains(&0);
+        let Some((name, folders)) = parts.split_last().filter(|_| parts.iter().all(is_plain)) else {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "the key is not a plain relative path"));
+        };
+        let mut folder = self.0.try_clone()?;
+        for &part in folders {
+            match mkdirat(&folder, part, Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(error) => return Err(error.into()),
+            }
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            folder = openat(&folder, part, flags, Mode::empty()).map_err(|error| match error {
+                Errno::LOOP | Errno::NOTDIR => {
+                    io::Error::other("a link or a file is where its folder belongs")
+                }
+                other => other.into(),
+            })?;
+        }
+        Ok(Target { folder, name: name.to_vec() })
+    }
+}
+
+impl Target {
+    /// The file that already has the name, if it is a plain one.
+    pub fn finished(&self) -> Option<File> {
+        self.open(&self.name, OFlags::RDONLY).ok()
+    }
+
+    /// What an interrupted write left.
+    pub fn unfinished(&self) -> Option<File> {
+        self.open(self.unfinished_name().as_bytes(), OFlags::RDONLY).ok()
+    }
+
+    pub fn begin(&self) -> io::Result<File> {
+        self.open(self.unfinished_name().as_bytes(), OFlags::WRONLY | OFlags::CREATE)
+    }
+
+    pub fn finish(&self) -> io::Result<()> {
+        Ok(renameat(&self.folder, self.unfinished_name(), &self.folder, &self.name[..])?)
+    }
+
+    fn unfinished_name(&self) -> String {
+        format!(".meshctl-{:.16}.partial", Digest::of(&self.name))
+    }
+
+    fn open(&self, name: &[u8], flags: OFlags) -> io::Result<File> {
+        // Opening a FIFO would otherwise block.
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(openat(&self.folder, name, flags, Mode::from_raw_mode(0o666))?);
+        if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
+    }
+}

@@ -1,0 +1,145 @@
+//! Stores files as a pack. Chunks are cut here and only the missing ones are sent, so a second try resumes.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Mutex, OnceLock};
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use mesh_protocols::pack::{PackBuilder, PackInfo};
+use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
+
+use super::client::{CallError, Client, PARALLEL_TRANSFERS};
+use super::sources::Source;
+use super::text::{byte_bar, bytes, counted, tell};
+use crate::api::{NodeInfo, Pin};
+
+const READ_BYTES: usize = 1 << 20;
+
+/// Stores the files and pins the pack.
+pub fn put(client: &Client, files: &[Source], name: Option<String>, replicas: u8) -> anyhow::Result<PackId> {
+    let id = store_files(client, files, replicas)?;
+    client.pin(&Pin { id, name, replicas: Some(replicas) })?;
+    Ok(id)
+}
+
+pub fn store_files(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<PackId> {
+    check_space(client, files, replicas)?;
+    let (pack, sent) = for_missing_chunks(
+        client,
+        replicas,
+        |chunk| client.put_chunk(chunk, replicas),
+        |sink| read_files(sink, files, "storing"),
+    )?;
+    let (count, size) = (counted(pack.records, "files"), bytes(pack.bytes));
+    tell(format_args!("stored {count} ({size}), of which {} had to be sent", bytes(sent.min(pack.bytes))));
+    Ok(pack.id)
+}
+
+/// Stores the small files that travel with a job.
+pub fn store_bytes(client: &Client, files: &BTreeMap<&str, Bytes>, replicas: u8) -> anyhow::Result<PackId> {
+    let build = |sink: &mut dyn ChunkSink| {
+        let mut pack = PackBuilder::default();
+        for (&name, bytes) in files {
+            pack.append(sink, &name.into(), bytes)?;
+        }
+        Ok(pack.finish(sink)?)
+    };
+    Ok(for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)?.0.id)
+}
+
+fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<()> {
+    let storing: Vec<_> = client.nodes()?.into_iter().filter(|node| node.storage_bytes > 0).collect();
+    let copies = storing.len().min(replicas.into()) as u64;
+    let free = |node: &NodeInfo| node.free_storage_bytes.unwrap_or(node.storage_bytes);
+    // No node takes two copies of a chunk, so its room counts only up to the size of one copy.
+    let fits = |size: u64| {
+        storing.iter().map(|node| free(node).min(size)).sum::<u64>() >= size.saturating_mul(copies)
+    };
+    if fits(files.iter().map(|file| file.size).sum()) {
+        return Ok(());
+    }
+    // Much of it may be there already.
+    let (_, missing) =
+        for_missing_chunks(client, replicas, |_| Ok(()), |sink| read_files(sink, files, "measuring"))?;
+    if !fits(missing) {
+        let room: Vec<_> =
+            storing.iter().take(8).map(|node| format!("{} on {}", bytes(free(node)), node.id)).collect();
+        bail!(
+            "the mesh has no space for {} of {} (free: {}): add a node, raise a node's --storage, or lower --replicas",
+            if copies == 1 { "1 copy".into() } else { format!("{copies} copies") },
+            bytes(missing),
+            room.join(", ")
+        );
+    }
+    Ok(())
+}
+
+fn read_files(sink: &mut dyn ChunkSink, files: &[Source], verb: &'static str) -> anyhow::Result<PackInfo> {
+    let bar = byte_bar(verb, files.iter().map(|file| file.size).sum());
+    let (mut pack, mut buffer) = (PackBuilder::default(), vec![0; READ_BYTES]);
+    for Source { key, path, .. } in files {
+        let unreadable =
+            || format!("cannot read {} (mend or remove it, and run the command again)", path.display());
+        let mut file = File::open(path).with_context(unreadable)?;
+        loop {
+            let len = file.read(&mut buffer).with_context(unreadable)?;
+            pack.append(sink, key, &buffer[..len])?;
+            bar.inc(len as u64);
+            if len == 0 {
+                break;
+            }
+        }
+    }
+    Ok(pack.finish(sink)?)
+}
+
+/// Runs `build`, and `action` on each of its chunks that the mesh lacks. Returns their size too.
+fn for_missing_chunks(
+    client: &Client,
+    replicas: u8,
+    action: impl Fn(&Chunk) -> Result<(), CallError> + Sync,
+    build: impl FnOnce(&mut dyn ChunkSink) -> anyhow::Result<PackInfo>,
+) -> anyhow::Result<(PackInfo, u64)> {
+    let (sender, receiver) = sync_channel::<Chunk>(PARALLEL_TRANSFERS);
+    let (receiver, failure, missing_bytes) = (Mutex::new(receiver), OnceLock::new(), AtomicU64::new(0));
+    let handle = |chunk: &Chunk| -> Result<(), CallError> {
+        if failure.get().is_none() && !client.keeps(chunk.id(), replicas)? {
+            missing_bytes.fetch_add(chunk.bytes().len() as u64, Ordering::Relaxed);
+            action(chunk)?;
+        }
+        Ok(())
+    };
+    let built = std::thread::scope(|scope| {
+        for _ in 0..PARALLEL_TRANSFERS {
+            scope.spawn(|| {
+                let next = || receiver.lock().ok()?.recv().ok();
+                for error in std::iter::from_fn(next).filter_map(|chunk| handle(&chunk).err()) {
+                    drop(failure.set(error));
+                }
+            });
+        }
+        build(&mut Outlet { sender, failure: &failure })
+    });
+    match failure.into_inner() {
+        Some(error) => Err(error.into()),
+        None => Ok((built?, missing_bytes.into_inner())),
+    }
+}
+
+struct Outlet<'a> {
+    sender: SyncSender<Chunk>,
+    failure: &'a OnceLock<CallError>,
+}
+
+impl ChunkSink for Outlet<'_> {
+    fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
+        if self.failure.get().is_some() || self.sender.send(chunk).is_err() {
+            return Err(DataError::Unavailable("a chunk could not be stored".into()));
+        }
+        Ok(())
+    }
+}

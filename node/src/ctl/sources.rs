@@ -1,0 +1,104 @@
+//! Finds the files below some paths, and gives each its key.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use mesh_protocols::pack::Key;
+use walkdir::WalkDir;
+
+use super::text::tell;
+
+pub struct Source {
+    pub key: Key,
+    pub path: PathBuf,
+    pub size: u64,
+}
+
+/// In key order. `out` is left out if it lies inside a folder, so that a job never reads its last result.
+pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
+    let mut found = Vec::new();
+    for path in paths {
+        let metadata =
+            fs::metadata(path).with_context(|| format!("cannot read {} (check the path)", path.display()))?;
+        found.push((path, metadata));
+    }
+    let several_folders = found.iter().filter(|(_, metadata)| metadata.is_dir()).count() > 1;
+    let out = out.and_then(|out| fs::metadata(out).ok());
+    let mut sources = Vec::new();
+    for (path, metadata) in found {
+        if metadata.is_dir() {
+            let prefix = if several_folders { own_name(path)? } else { PathBuf::new() };
+            walk(path, &prefix, out.as_ref(), &mut sources)?;
+        } else if metadata.is_file() {
+            sources.push(Source { key: key_of(&own_name(path)?), path: path.clone(), size: metadata.len() });
+        } else {
+            tell(format_args!("skipped {}: it is not a file or a folder", path.display()));
+        }
+    }
+    sources.sort_by(|left, right| left.key.cmp(&right.key));
+    refuse_collisions(&sources)?;
+    Ok(sources)
+}
+
+fn own_name(path: &Path) -> anyhow::Result<PathBuf> {
+    match path.file_name() {
+        Some(name) => Ok(name.into()),
+        None => Ok(fs::canonicalize(path)?.file_name().unwrap_or_default().into()),
+    }
+}
+
+fn key_of(path: &Path) -> Key {
+    Key::new(path.as_os_str().as_bytes().to_vec())
+}
+
+fn walk(
+    folder: &Path,
+    prefix: &Path,
+    out: Option<&fs::Metadata>,
+    sources: &mut Vec<Source>,
+) -> anyhow::Result<()> {
+    let mut entries = WalkDir::new(folder).min_depth(1).into_iter();
+    while let Some(entry) = entries.next() {
+        let entry = entry
+            .map_err(|error| anyhow::anyhow!("{error}: mend the permissions, or leave that folder out"))?;
+        let skip = |reason| tell(format_args!("skipped {}: {reason}", entry.path().display()));
+        match fs::metadata(entry.path()) {
+            Ok(target) if target.is_file() => {
+                let key = key_of(&prefix.join(entry.path().strip_prefix(folder)?));
+                sources.push(Source { key, size: target.len(), path: entry.into_path() });
+            }
+            Ok(_) if entry.path_is_symlink() => skip("it is a link, but not to a file"),
+            Err(_) if entry.path_is_symlink() => skip("it is a broken link"),
+            Ok(target) if out.is_some_and(|out| (out.dev(), out.ino()) == (target.dev(), target.ino())) => {
+                skip("it is the --out folder");
+                entries.skip_current_dir();
+            }
+            Ok(target) if target.is_dir() => {}
+            Ok(_) => skip("it is not a file or a folder"),
+            Err(error) => bail!("cannot read {}: {error}", entry.path().display()),
+        }
+    }
+    Ok(())
+}
+
+/// Two files may not share a key, nor may one file's key be a folder in another's.
+fn refuse_collisions(sorted: &[Source]) -> anyhow::Result<()> {
+    for (index, source) in sorted.iter().enumerate() {
+        let (later, as_folder) = (&sorted[index + 1..], source.key.wrapped("", "/"));
+        let same = later.first().filter(|next| next.key == source.key);
+        let below = later.get(later.partition_point(|other| other.key < as_folder));
+        if let Some(other) =
+            same.or(below.filter(|other| other.key.as_bytes().starts_with(as_folder.as_bytes())))
+        {
+            let (first, second) = (source.path.display(), other.path.display());
+            bail!(
+                "{first} and {second} both need the key {:?}: rename one, or give a folder that holds both",
+                source.key
+            );
+        }
+    }
+    Ok(())
+}

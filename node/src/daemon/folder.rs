@@ -1,0 +1,123 @@
+//! The data folder's own files: its lock, the node's identity, and `api.json`.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use mesh_protocols::Secret;
+use serde::{Deserialize, Serialize};
+
+use super::options::Options;
+use crate::api::Access;
+use crate::places::API_FILE;
+
+/// Of the folder as a whole.
+const FORMAT: u32 = 1;
+const IDENTITY_FILE: &str = "node.json";
+
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    format: u32,
+    pub private_key: [u8; 32],
+    /// None until the node has founded or joined a mesh.
+    pub secret: Option<Secret>,
+    pub boot: u32,
+    /// The flags of earlier starts.
+    pub flags: Options,
+    /// Tried first when asked for any free port, as peers remember it.
+    pub last_port: u16,
+}
+
+pub struct DataFolder {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+pub fn random<const N: usize>() -> anyhow::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| anyhow::anyhow!("the system gives no random numbers: {error}"))?;
+    Ok(bytes)
+}
+
+impl DataFolder {
+    pub fn lock(path: PathBuf) -> anyhow::Result<Self> {
+        let unusable =
+            || format!("cannot use {} as the data folder (choose another with --data-dir)", path.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(unusable)?;
+        let lock = File::create(path.join("lock")).with_context(unusable)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "another meshd is using {}: stop it, or give this one its own --data-dir",
+                    path.display()
+                )
+            }
+            other => other.with_context(unusable)?,
+        }
+        let folder = Self { path, _lock: lock };
+        folder.withdraw_access();
+        Ok(folder)
+    }
+
+    /// Makes one if the folder is new.
+    pub fn identity(&self) -> anyhow::Result<Identity> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = self.path.join(IDENTITY_FILE);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let flags = Options::default();
+                return Ok(Identity {
+                    format: FORMAT,
+                    private_key: random()?,
+                    secret: None,
+                    boot: 0,
+                    flags,
+                    last_port: 0,
+                });
+            }
+            other => other.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let damaged =
+            || format!("{} is damaged (restore it, or join again with an empty data folder)", path.display());
+        let Versioned { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
+        if format != FORMAT {
+            bail!(
+                "{} has format {format}, but this meshd reads format {FORMAT}: upgrade meshd",
+                self.path.display()
+            );
+        }
+        serde_json::from_slice(&bytes).with_context(damaged)
+    }
+
+    pub fn save_identity(&self, identity: &Identity, syncs: bool) -> anyhow::Result<()> {
+        self.write_private(IDENTITY_FILE, identity, syncs)
+    }
+
+    pub fn publish_access(&self, access: &Access) -> anyhow::Result<()> {
+        self.write_private(API_FILE, access, false)
+    }
+
+    /// The file's presence says that the node is ready.
+    pub fn withdraw_access(&self) {
+        let _ = fs::remove_file(self.path.join(API_FILE));
+    }
+
+    fn write_private(&self, name: &str, value: &impl Serialize, syncs: bool) -> anyhow::Result<()> {
+        let write = |path: &Path| -> io::Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+            file.write_all(&serde_json::to_vec(value)?)?;
+            let sync = |file: &File| if syncs { file.sync_all() } else { Ok(()) };
+            sync(file.as_file())?;
+            file.persist(path)?;
+            sync(&File::open(&self.path)?)
+        };
+        let path = self.path.join(name);
+        write(&path).with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,250 @@
+//! The HTTP API: each route is one request of the node, in JSON.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Path, Query, Request as HttpRequest, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use mesh_actors::Client;
+use mesh_protocols::chunk::MAX_CHUNK_BYTES;
+use mesh_protocols::client::{Course, Refusal, Reply, Request};
+use mesh_protocols::job::{Computation, JobSpec};
+use mesh_protocols::pack::{Manifest, PackInfo};
+use mesh_protocols::{Chunk, ChunkId, JobId, PackId, Ticket, codec};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use crate::api::{
+    DEFAULT_REPLICAS, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, Submission, Submitted,
+};
+
+/// Bounds the memory of the chunks that clients send and receive.
+const MAX_TRANSFERS: usize = 12;
+const BODY_TIME: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(30);
+/// A listing asks the keepers of this many unfinished jobs at once.
+const STATUSES_AT_ONCE: usize = 64;
+
+struct Api {
+    node: Client,
+    ticket: Ticket,
+    token_hash: blake3::Hash,
+    transfers: Semaphore,
+}
+
+type Shared = State<Arc<Api>>;
+
+struct Failure(StatusCode, String);
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(ErrorBody { error: self.1 })).into_response()
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let status = match refusal {
+            Refusal::NotFound(_) => StatusCode::NOT_FOUND,
+            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
+            Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, refusal.to_string())
+    }
+}
+
+fn invalid(cause: impl ToString) -> Failure {
+    Failure(StatusCode::BAD_REQUEST, cause.to_string())
+}
+
+/// Makes a request whose reply is known to be the variant named.
+macro_rules! ask {
+    ($api:expr, $request:expr, $variant:ident) => {
+        match $api.node.request($request).await? {
+            Reply::$variant(value) => value,
+            other => unreachable!("the node gave {other:?} for a {}", stringify!($variant)),
+        }
+    };
+}
+
+pub async fn serve(listener: tokio::net::TcpListener, router: Router) -> std::io::Result<()> {
+    axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await
+}
+
+pub fn router(node: Client, ticket: Ticket) -> Router {
+    let token_hash = blake3::hash(ticket.secret.api_token().as_bytes());
+    let api = Arc::new(Api { node, ticket, token_hash, transfers: Semaphore::new(MAX_TRANSFERS) });
+    Router::new()
+        .route("/v1/invite", get(invite))
+        .route("/v1/nodes", get(nodes))
+        .route("/v1/chunks/{id}", get(get_chunk).put(put_chunk))
+        .route("/v1/chunks/{id}/keep", post(keep_chunk))
+        .route("/v1/packs", get(packs).post(pin).delete(remove))
+        .route("/v1/jobs", get(jobs).post(submit))
+        .route("/v1/jobs/{id}", get(status))
+        .route("/v1/jobs/{id}/cancel", post(cancel))
+        .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .layer(middleware::from_fn_with_state(api.clone(), authorise))
+        .route("/healthz", get(async || "ok\n"))
+        .with_state(api)
+}
+
+async fn authorise(State(api): Shared, request: HttpRequest, next: Next) -> Response {
+    let credentials =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    // Hashes compare in constant time.
+    let is_token = |(scheme, token): (&str, &str)| {
+        scheme.eq_ignore_ascii_case("bearer") && blake3::hash(token.trim().as_bytes()) == api.token_hash
+    };
+    if credentials.is_some_and(is_token) {
+        return next.run(request).await;
+    }
+    let refusal = Failure(
+        StatusCode::UNAUTHORIZED,
+        "the token is missing or wrong: use the one in a node's api.json".into(),
+    );
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}
+
+async fn invite(State(api): Shared) -> Json<Invitation> {
+    Json(Invitation { ticket: api.ticket.to_string(), addresses: api.ticket.addresses.clone() })
+}
+
+async fn nodes(State(api): Shared) -> Result<Json<Vec<NodeInfo>>, Failure> {
+    let views = ask!(api, Request::Nodes, Nodes).into_iter().enumerate();
+    Ok(Json(views.map(|(position, view)| NodeInfo::new(view, position == 0)).collect()))
+}
+
+#[derive(Deserialize)]
+struct Replicas {
+    replicas: Option<u8>,
+}
+
+async fn get_chunk(State(api): Shared, Path(id): Path<ChunkId>) -> Result<Bytes, Failure> {
+    let _turn = api.transfers.acquire().await;
+    Ok(ask!(api, Request::Get(id), Chunk).bytes().clone())
+}
+
+async fn keep_chunk(
+    State(api): Shared,
+    Path(id): Path<ChunkId>,
+    Query(query): Query<Replicas>,
+) -> Result<StatusCode, Failure> {
+    api.act(Request::Holds { id, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }).await
+}
+
+async fn put_chunk(
+    State(api): Shared,
+    Path(id): Path<ChunkId>,
+    Query(query): Query<Replicas>,
+    body: Body,
+) -> Result<StatusCode, Failure> {
+    let _turn = api.transfers.acquire().await;
+    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, MAX_CHUNK_BYTES)).await;
+    let bytes = bytes.ok().and_then(Result::ok);
+    let bytes = bytes
+        .ok_or_else(|| invalid(format!("the chunk was cut short, or is over {MAX_CHUNK_BYTES} bytes")))?;
+    let chunk = Chunk::new(bytes).map_err(invalid)?;
+    if chunk.id() != id {
+        return Err(invalid(format!("the bytes have the hash {}, not {id}", chunk.id())));
+    }
+    api.act(Request::Put { chunk, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }).await
+}
+
+async fn packs(State(api): Shared) -> Result<Json<Vec<PackEntry>>, Failure> {
+    let mut packs: Vec<PackEntry> = ask!(api, Request::Names, Names).into_iter().map(Into::into).collect();
+    packs.sort_by(|left, right| (&left.name, left.id).cmp(&(&right.name, right.id)));
+    Ok(Json(packs))
+}
+
+async fn pin(State(api): Shared, Json(Pin { id, name, replicas }): Json<Pin>) -> Result<StatusCode, Failure> {
+    let pack = api.pack_info(id).await?;
+    api.act(Request::Name { name, pack, replicas: replicas.unwrap_or(DEFAULT_REPLICAS) }).await
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+async fn remove(State(api): Shared, Query(Named { name }): Query<Named>) -> Result<StatusCode, Failure> {
+    api.act(Request::Remove(name)).await
+}
+
+async fn submit(State(api): Shared, Json(submission): Json<Submission>) -> Result<Json<Submitted>, Failure> {
+    let Submission { workload, version, params, files, inputs, device, no_cache, replicas, priority, label } =
+        submission;
+    let spec = JobSpec {
+        computation: Computation { workload, version, params: params.to_string(), files, inputs },
+        device,
+        use_cache: !no_cache,
+        replicas: replicas.unwrap_or(DEFAULT_REPLICAS),
+        priority,
+        label,
+        submitted_unix_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64),
+    };
+    spec.check().map_err(invalid)?;
+    for &pack in spec.computation.inputs.iter().chain(&files) {
+        api.pack_info(pack).await?;
+    }
+    Ok(Json(Submitted { id: ask!(api, Request::Submit(spec), Submitted) }))
+}
+
+#[derive(Deserialize)]
+struct Wait {
+    #[serde(default)]
+    wait_ms: u64,
+}
+
+async fn status(
+    State(api): Shared,
+    Path(job): Path<JobId>,
+    Query(query): Query<Wait>,
+) -> Result<Json<JobStatus>, Failure> {
+    api.status(job, MAX_WAIT.min(Duration::from_millis(query.wait_ms))).await.map(Json)
+}
+
+async fn cancel(State(api): Shared, Path(job): Path<JobId>) -> Result<StatusCode, Failure> {
+    api.act(Request::Cancel(job)).await
+}
+
+async fn jobs(State(api): Shared) -> Result<Json<Vec<JobStatus>>, Failure> {
+    let views = ask!(api, Request::Jobs, Jobs).into_iter();
+    let (underway, ended): (Vec<_>, Vec<_>) =
+        views.partition(|view| matches!(view.course, Course::Underway(_)));
+    let mut jobs: Vec<JobStatus> = ended.into_iter().map(Into::into).collect();
+    for views in underway.chunks(STATUSES_AT_ONCE) {
+        let ask = |(api, job): (Arc<Api>, JobId)| async move { api.status(job, Duration::ZERO).await };
+        let asked: JoinSet<_> = views.iter().map(|view| (api.clone(), view.id)).map(ask).collect();
+        for status in asked.join_all().await {
+            jobs.push(status?);
+        }
+    }
+    jobs.sort_by_key(|job| (job.submitted_unix_ms, job.id));
+    Ok(Json(jobs))
+}
+
+impl Api {
+    async fn act(&self, request: Request) -> Result<StatusCode, Failure> {
+        self.node.request(request).await?;
+        Ok(StatusCode::NO_CONTENT)
+    }
+
+    async fn status(&self, job: JobId, wait: Duration) -> Result<JobStatus, Failure> {
+        Ok((*ask!(self, Request::Status { job, wait }, Status)).into())
+    }
+
+    async fn pack_info(&self, id: PackId) -> Result<PackInfo, Failure> {
+        let root = ask!(self, Request::Get(id.root()), Chunk);
+        let manifest: Manifest =
+            codec::decode(root.bytes()).map_err(|_| invalid(format!("{id} is not a pack")))?;
+        Ok(manifest.info(id))
+    }
+}

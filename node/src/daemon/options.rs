@@ -1,0 +1,159 @@
+//! The daemon's settings, from its flags, its configuration file and its last start, in that order.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use clap::Parser;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+const MAX_SLOTS: u16 = 4096;
+/// Addresses and labels travel in gossip.
+pub const MAX_ADDRESSES: usize = 8;
+const MAX_LABELS: usize = 32;
+const MAX_TEXT_BYTES: usize = 128;
+
+/// Makes this machine a node of a compute mesh with no master.
+///
+/// With an empty data folder it founds a new mesh, or joins the one that --join names. Flags are remembered, so
+/// later starts need only the data folder.
+#[derive(Parser)]
+#[command(name = "meshd", version)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub options: Options,
+    /// A TOML file with a key for each flag
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Skips syncs, and deletes the data folder and exits when standard input closes
+    #[arg(long, hide = true, requires = "data_dir")]
+    pub temporary: bool,
+}
+
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Options {
+    /// Where the node keeps everything [default: ~/.local/share/meshd]
+    #[arg(long, value_name = "DIR", env = "MESH_DIR")]
+    #[serde(alias = "data_dir", skip_serializing)]
+    pub data_dir: Option<PathBuf>,
+    /// The ticket that `meshctl invite` printed on a member
+    #[arg(long, value_name = "TICKET", env = "MESH_JOIN", hide_env_values = true)]
+    #[serde(skip_serializing)]
+    pub join: Option<String>,
+    /// The one port that other nodes must reach; 0 picks a free one [default: 0.0.0.0:7400]
+    #[arg(long, value_name = "IP:PORT")]
+    pub listen: Option<SocketAddr>,
+    /// Where the HTTP API listens [default: 127.0.0.1:7401]
+    #[arg(long, value_name = "IP:PORT")]
+    pub api: Option<SocketAddr>,
+    /// How other nodes reach this one, if not at its interfaces' addresses; may repeat
+    #[arg(long, value_name = "HOST:PORT")]
+    #[serde(deserialize_with = "texts")]
+    pub advertise: Vec<String>,
+    /// How many tasks run at once; 0 makes a node that only stores [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    pub slots: Option<u16>,
+    /// The most replicas to keep, such as 500GB; 0 makes a node that only computes [default: 80% of the disk]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(serialize_with = "exact_bytes")]
+    pub storage: Option<ByteSize>,
+    /// The most fetched chunks to keep [default: 5% of the disk, up to 20GiB]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(serialize_with = "exact_bytes")]
+    pub cache: Option<ByteSize>,
+    /// The most memory that the node offers to jobs [default: all that is free]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(serialize_with = "exact_bytes")]
+    pub memory: Option<ByteSize>,
+    /// Describes the node; may repeat
+    #[arg(long, value_name = "KEY=VALUE")]
+    #[serde(alias = "labels", deserialize_with = "texts")]
+    pub label: Vec<String>,
+}
+
+/// `ByteSize` would round.
+fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<S::Ok, S::Error> {
+    size.map(|size| size.as_u64()).serialize(serializer)
+}
+
+fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a string, a list of strings or a table of strings")]
+    enum Texts {
+        One(String),
+        Many(Vec<String>),
+        Table(BTreeMap<String, String>),
+    }
+    Ok(match Texts::deserialize(deserializer)? {
+        Texts::One(text) => vec![text],
+        Texts::Many(texts) => texts,
+        Texts::Table(table) => table.into_iter().map(|(key, value)| format!("{key}={value}")).collect(),
+    })
+}
+
+impl Options {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+        // The parser's own report quotes the line, which may hold the ticket.
+        toml::from_str(&text).map_err(|error| {
+            let line = error
+                .span()
+                .map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+            anyhow::anyhow!("{}, line {line}: {}", path.display(), error.message().replace('\n', "; "))
+        })
+    }
+
+    pub fn or(self, fallback: Self) -> Self {
+        let either = |own: Vec<String>, other| if own.is_empty() { other } else { own };
+        Self {
+            data_dir: self.data_dir.or(fallback.data_dir),
+            join: self.join.filter(|ticket| !ticket.is_empty()).or(fallback.join),
+            listen: self.listen.or(fallback.listen),
+            api: self.api.or(fallback.api),
+            advertise: either(self.advertise, fallback.advertise),
+            slots: self.slots.or(fallback.slots),
+            storage: self.storage.or(fallback.storage),
+            cache: self.cache.or(fallback.cache),
+            memory: self.memory.or(fallback.memory),
+            label: either(self.label, fallback.label),
+        }
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        if self.slots > Some(MAX_SLOTS) {
+            bail!("--slots may be at most {MAX_SLOTS}");
+        }
+        if self.advertise.len() > MAX_ADDRESSES || self.label.len() > MAX_LABELS {
+            bail!("give at most {MAX_ADDRESSES} of --advertise and {MAX_LABELS} of --label");
+        }
+        if let Some(text) = self.advertise.iter().chain(&self.label).find(|text| text.len() > MAX_TEXT_BYTES)
+        {
+            bail!("{text:?} is over the limit of {MAX_TEXT_BYTES} bytes for an address or a label");
+        }
+        let is_address = |text: &str| {
+            text.rsplit_once(':')
+                .is_some_and(|(host, port)| !host.is_empty() && port.parse().is_ok_and(|port: u16| port > 0))
+        };
+        if let Some(text) = self.advertise.iter().find(|text| !is_address(text)) {
+            bail!("--advertise takes HOST:PORT, not {text:?}");
+        }
+        if let Some(text) =
+            self.label.iter().find(|text| text.split_once('=').is_none_or(|(key, _)| key.is_empty()))
+        {
+            bail!("--label takes KEY=VALUE, not {text:?}");
+        }
+        Ok(())
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.label
+            .iter()
+            .filter_map(|label| label.split_once('='))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    }
+}

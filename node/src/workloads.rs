@@ -1,0 +1,21 @@
+//! The registry of workloads: one line each.
+//!
+//! It is a macro because a program links every crate that it names. Only `mesh-worker` expands the right-hand
+//! column, so only it loads OpenCV.
+
+/// Calls `$list!` with each workload's front, the feature that builds it, and its constructor.
+#[macro_export]
+macro_rules! workloads {
+    ($list:ident) => {
+        $list! {
+            mesh_faces_front::FRONT, "opencv", mesh_faces::workload;
+        }
+    };
+}
+
+pub(crate) fn fronts() -> Vec<mesh_workload::Front> {
+    macro_rules! fronts {
+        ($($front:path, $feature:literal, $workload:path;)*) => { vec![$($front),*] };
+    }
+    workloads!(fronts)
+}
