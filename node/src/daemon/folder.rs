@@ -121,3 +121,32 @@ impl DataFolder {
         write(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_of_format_1_opens_and_one_from_the_future_does_not() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = DataFolder::lock(root.path().into()).unwrap();
+        let golden = include_str!("../../tests/golden/node.json");
+        fs::write(root.path().join(IDENTITY_FILE), golden).unwrap();
+        let identity = folder.identity().unwrap();
+        assert_eq!(
+            (identity.secret, identity.boot, identity.flags.slots),
+            (Some(Secret([2; 32])), 3, Some(4))
+        );
+        assert_eq!(serde_json::to_string(&identity).unwrap(), golden.trim());
+
+        fs::write(root.path().join(IDENTITY_FILE), r#"{"format": 2}"#).unwrap();
+        assert!(
+            folder
+                .identity()
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("has format 2, but this meshd reads format 1")
+        );
+    }
+}

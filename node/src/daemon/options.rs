@@ -157,3 +157,17 @@ impl Options {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_configuration_is_valid_and_is_remembered_exactly() {
+        let options = Options::read(Path::new("../configs/meshd.toml")).unwrap();
+        options.check().unwrap();
+        let remembered: Options = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
+        assert_eq!((remembered.storage, remembered.slots), (Some(ByteSize::gb(500)), Some(8)));
+        assert_eq!(remembered.labels(), BTreeMap::from([("room".into(), "basement".into())]));
+    }
+}

@@ -17,8 +17,9 @@ fn assert_matches_record(outcome: &Outcome, record: PathBuf) {
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn photos_give_opencvs_boxes() {
-    let Some(data) = face_data() else { return };
+    let data = face_data();
     let photos = read_folder(data.join("photos"));
     let outcome = run(&[], &photos);
     assert_eq!(outcome.lines("faces.jsonl").len(), photos.len());
@@ -27,8 +28,9 @@ fn photos_give_opencvs_boxes() {
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn the_kernels_give_opencvs_boxes_through_the_shim() {
-    let Some(data) = face_data() else { return };
+    let data = face_data();
     let photos: Files = read_folder(data.join("photos")).into_iter().step_by(50).collect();
     let outcome = try_run(prepare(&[]).unwrap(), &photos, Device::Gpu(0)).unwrap();
     assert_matches_record(&outcome, data.join("opencv-boxes.json"));
@@ -37,8 +39,9 @@ fn the_kernels_give_opencvs_boxes_through_the_shim() {
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn awkward_files_give_opencvs_boxes_or_a_cause() {
-    let Some(data) = face_data() else { return };
+    let data = face_data();
     let files = read_folder(data.join("awkward"));
     let outcome = run(&["--annotate", "--xml"], &files);
     assert_matches_record(&outcome, data.join("awkward-opencv-boxes.json"));
@@ -56,8 +59,9 @@ fn awkward_files_give_opencvs_boxes_or_a_cause() {
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn no_awkward_file_passes_when_cut_short() {
-    let Some(data) = face_data() else { return };
+    let data = face_data();
     let mut cut = Files::new();
     for (key, file) in read_folder(data.join("awkward")) {
         // Some files hold only metadata or further frames in their second half.

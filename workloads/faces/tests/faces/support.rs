@@ -86,13 +86,9 @@ fn store_pack(files: &Files, chunks: &mut MemoryChunks) -> PackId {
     pack.finish(chunks).unwrap().id
 }
 
-/// The folder of photos and recorded answers, or a note that the test is skipped.
-pub fn face_data() -> Option<PathBuf> {
-    let folder = std::env::var_os("MESH_TEST_DATA").map(|data| PathBuf::from(data).join("faces"));
-    if folder.is_none() {
-        eprintln!("skipped: MESH_TEST_DATA is not set");
-    }
-    folder
+/// The folder of photos and recorded answers.
+pub fn face_data() -> PathBuf {
+    PathBuf::from(std::env::var_os("MESH_TEST_DATA").expect("MESH_TEST_DATA is set")).join("faces")
 }
 
 pub fn read_folder(folder: PathBuf) -> Files {

@@ -7,7 +7,7 @@ use crate::support::{Picture, face_data, parse, shipped_xml};
 
 /// Compares every path with each recorded answer for `cascade`, grouped and ungrouped.
 fn matches_recorded_answers(folder: &str, answers: &str, cascade: &str) {
-    let Some(data) = face_data() else { return };
+    let data = face_data();
     let answers: Value = serde_json::from_slice(&std::fs::read(data.join(answers)).unwrap()).unwrap();
     let parsed = parse(&shipped_xml(cascade));
     let mut detectors: Vec<_> = Isa::available().into_iter().map(|isa| Detector::new(&parsed, isa)).collect();
@@ -32,31 +32,37 @@ fn matches_recorded_answers(folder: &str, answers: &str, cascade: &str) {
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn photos_with_the_default_cascade() {
     matches_recorded_answers("photos", "opencv-boxes.json", "frontalface_default");
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn photos_with_a_smaller_window() {
     matches_recorded_answers("photos", "opencv-boxes.json", "frontalface_alt");
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn photos_with_trees() {
     matches_recorded_answers("photos", "opencv-boxes.json", "frontalface_alt2");
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn photos_with_trees_of_tilted_features() {
     matches_recorded_answers("photos", "opencv-boxes.json", "eye_tree_eyeglasses");
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn photos_with_a_wide_window_and_many_hits() {
     matches_recorded_answers("photos", "opencv-boxes.json", "smile");
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn awkward_files() {
     matches_recorded_answers("awkward", "awkward-opencv-boxes.json", "frontalface_default");
 }

@@ -75,8 +75,9 @@ fn generated_images_with_random_settings() {
 }
 
 #[test]
+#[ignore = "skipped without MESH_TEST_DATA"]
 fn whole_cascades_on_a_face() {
-    let Some(data) = face_data() else { return };
+    let data = face_data();
     let picture = Picture::decode(&std::fs::read(data.join("awkward/hopper-last-row.pgm")).unwrap());
     let settings = Settings::new(1.03, 0, Size::new(0, 0), None).unwrap();
     let hits = |name: &String| Rivals::new(&shipped_xml(name)).agree(&picture, &settings, name).len();

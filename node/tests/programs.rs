@@ -1,0 +1,43 @@
+//! The three programs as files. Having this test also makes `cargo test` build them for the testnet.
+
+use std::process::Command;
+
+fn links_opencv(program: &str) -> bool {
+    String::from_utf8(Command::new("ldd").arg(program).output().unwrap().stdout)
+        .unwrap()
+        .contains("libopencv")
+}
+
+#[test]
+fn only_the_worker_links_opencv() {
+    assert!(!links_opencv(env!("CARGO_BIN_EXE_meshd")));
+    assert!(!links_opencv(env!("CARGO_BIN_EXE_meshctl")));
+    assert_eq!(links_opencv(env!("CARGO_BIN_EXE_mesh-worker")), cfg!(feature = "opencv"));
+}
+
+#[test]
+fn the_manual_names_every_command_and_flag() {
+    let manual = [include_str!("../../docs/commands.md"), include_str!("../../docs/faces.md")].concat();
+    let help = |program, arguments: &[&str]| {
+        String::from_utf8(Command::new(program).args(arguments).arg("-h").output().unwrap().stdout).unwrap()
+    };
+    let meshctl = env!("CARGO_BIN_EXE_meshctl");
+    let mut helps = vec![help(env!("CARGO_BIN_EXE_meshd"), &[]), help(meshctl, &["submit", "faces"])];
+    let overview = help(meshctl, &[]);
+    let listed =
+        overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    for command in
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|command| *command != "help")
+    {
+        assert!(manual.contains(&format!("`{command}")), "{command} is not in the manual");
+        helps.push(help(meshctl, &[command]));
+    }
+    let words =
+        helps.iter().flat_map(|help| help.split(|letter: char| !letter.is_alphanumeric() && letter != '-'));
+    let flags: Vec<_> =
+        words.filter(|word| word.starts_with("--") && !["--help", "--version"].contains(word)).collect();
+    assert!(flags.len() > 40);
+    for flag in flags {
+        assert!(manual.contains(flag), "{flag} is not in the manual");
+    }
+}

@@ -1,0 +1,312 @@
+//! Every wire and stored type against its golden bytes. `UPDATE_EXPECT=1` rewrites them, which is right only for
+//! an addition: a change needs a new format version.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use bytes::Bytes;
+use data_encoding::HEXLOWER;
+use mesh_protocols::catalog::{CatalogMessage, Item, JobRecord, NameRecord};
+use mesh_protocols::chunk::MemoryChunks;
+use mesh_protocols::codec::{self, CodecError, Format};
+use mesh_protocols::job::*;
+use mesh_protocols::membership::{Ability, Backlog, Member, Profile};
+use mesh_protocols::message::*;
+use mesh_protocols::pack::{Manifest, PackBuilder, PackInfo};
+use mesh_protocols::worker::*;
+use mesh_protocols::*;
+use roaring::RoaringBitmap;
+
+const NODE: NodeId = NodeId([1; 8]);
+const JOB: JobId = JobId([2; 8]);
+const DIGEST: Digest = Digest([3; 32]);
+const PACK: PackInfo = PackInfo { id: PackId([4; 32]), records: 5, bytes: 600 };
+const CHUNK: ChunkRef = ChunkRef { id: ChunkId([7; 32]), size: 800 };
+const TASK: TaskId = TaskId { stage: StageId([9; 16]), index: 10 };
+const MARK: Mark = Mark { boot: 11, count: 12 };
+
+/// Also checks that each value decodes to itself, and that no prefix or corruption of it panics.
+fn check<T: Format + PartialEq + Debug>(name: &str, values: impl IntoIterator<Item = T>) {
+    let mut lines = String::new();
+    for value in values {
+        let bytes = codec::encode(&value);
+        assert_eq!(codec::decode(&bytes), Ok(value));
+        for end in 0..bytes.len() {
+            assert!(codec::decode::<T>(&bytes[..end]).is_err());
+            drop(codec::decode::<T>(&[&bytes[..end], &[0xfd], &bytes[end + 1..]].concat()));
+        }
+        lines += &(HEXLOWER.encode(&bytes) + "\n");
+    }
+    expect_test::expect_file![format!("golden/{name}.hex")].assert_eq(&lines);
+}
+
+fn member() -> Member {
+    let addresses = vec!["192.0.2.1:7400".into()];
+    Member {
+        id: NODE,
+        public_key: [13; 32],
+        boot: 14,
+        revival: 15,
+        name: "host".into(),
+        addresses,
+        storage_bytes: 1 << 40,
+    }
+}
+
+fn computation() -> Computation {
+    Computation {
+        workload: "faces".into(),
+        version: 1,
+        params: "{}".into(),
+        files: Some(PACK.id),
+        inputs: vec![PACK.id],
+    }
+}
+
+fn capability() -> Capability {
+    Capability { workload: "faces".into(), version: 1, libraries: "OpenCV".into() }
+}
+
+fn stage() -> Stage {
+    Stage::new(
+        StageKind::Map,
+        Table { len: 16, pages: vec![Page { first_row: 0, chunk: CHUNK }] },
+        17,
+        "carry".into(),
+    )
+}
+
+fn task() -> Task {
+    Task { identity: DIGEST, inputs: vec![CHUNK], payload: "payload".into(), cost: 18, records: 19 }
+}
+
+fn finish() -> Finish {
+    Finish { result: PACK, failed_records: 20, tallies: BTreeMap::from([("faces".into(), 21)]) }
+}
+
+fn progress() -> Progress {
+    Progress {
+        tasks: TaskCounts { total: 22, done: 23, cached: 24, failed: 25 },
+        records_total: 26,
+        records_done: 27,
+        records_cached: 28,
+        nodes: BTreeMap::from([(NODE, 29)]),
+        gpu_tasks: 30,
+        merges: vec![NODE],
+        copies: 2,
+        waiting_for: Some("cause".into()),
+        notes: vec!["note".into()],
+        elapsed_ms: 31,
+    }
+}
+
+fn items() -> Vec<Item> {
+    let (device, label) = (DeviceChoice::Gpu, "photos".to_owned());
+    let spec = JobSpec {
+        computation: computation(),
+        device,
+        use_cache: true,
+        replicas: 2,
+        priority: -1,
+        label,
+        submitted_unix_ms: 32,
+    };
+    let verdicts = [Ending::Failed("cause".into()), Ending::Done, Ending::Cancelled]
+        .map(|ending| Some(Verdict { ending, finish: Some(finish()), progress: progress() }));
+    let job = |verdict| Item::Job(Box::new(JobRecord { id: JOB, spec: spec.clone(), verdict }));
+    verdicts
+        .into_iter()
+        .chain([None])
+        .map(job)
+        .chain([Item::Name(NameRecord::new("name").write(NODE, Some(PACK)))])
+        .collect()
+}
+
+fn facts() -> Vec<Fact> {
+    let completion = |output| Completion {
+        output,
+        computed_by: Some(NODE),
+        on_gpu: true,
+        records: 33,
+        copies: 2,
+        wrote: vec![34],
+    };
+    let outputs = [Output::Chunk(CHUNK), Output::Next(stage().into()), Output::Finish(finish().into())];
+    let completions = outputs.map(completion).map(Some).into_iter().chain([None]);
+    completions
+        .map(|completion| Fact::Task { task: TASK, round: 35, completion })
+        .chain([Fact::Note("note".into())])
+        .collect()
+}
+
+fn cached() -> Cached {
+    Cached { output: CHUNK, copies: 2, wrote: vec![36] }
+}
+
+fn profile() -> Profile {
+    Profile {
+        node: NODE,
+        version: (37, 38),
+        slots: 39,
+        gpus: vec!["card".into()],
+        labels: BTreeMap::from([("key".into(), "value".into())]),
+        abilities: vec![Ability {
+            capability: capability(),
+            device: Device::Gpu(1),
+            lanes: 40,
+            speed: Some(41),
+        }],
+        free_memory: 42,
+        free_storage: 43,
+        stored_bytes: 44,
+        busy: 45,
+        backlog: vec![Backlog { job: JOB, tasks: 46, cost: 47 }],
+    }
+}
+
+/// A hello, its welcome and the first SWIM packet, from real nodes.
+fn membership_messages() -> Vec<Message> {
+    let node = |id| {
+        let settings = Settings {
+            me: Member { id, ..member() },
+            slots: 0,
+            cache_bytes: 0,
+            labels: BTreeMap::new(),
+            seed: 1,
+        };
+        Node::new(settings, Stored::default()).unwrap()
+    };
+    let first_sent = |effects: Vec<Effect>| {
+        effects
+            .into_iter()
+            .find_map(|effect| if let Effect::Send { message, .. } = effect { Some(message) } else { None })
+            .unwrap()
+    };
+    let (joiner, mut sponsor) = (NodeId([2; 8]), node(NODE));
+    let hello = first_sent(node(joiner).handle(Time::ZERO, Event::Introduced(NODE)));
+    let welcome =
+        first_sent(sponsor.handle(Time::ZERO, Event::Received { from: joiner, message: hello.clone() }));
+    vec![hello, welcome, first_sent(sponsor.handle(5 * TICK, Event::Tick))]
+}
+
+#[test]
+fn messages_between_nodes() {
+    let (chunk, mut tasks) = (Chunk::new("bytes").unwrap(), RoaringBitmap::from([1]));
+    tasks.insert_range(100..100_000);
+    let work = Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true };
+    let setbacks =
+        [Setback::Job("cause".into()), Setback::Node("cause".into()), Setback::Missing(vec![CHUNK.id])];
+    let news = setbacks.map(|cause| News::Setback { task: TASK, attempt: 48, cause });
+    let news = news.into_iter().chain(facts().pop().map(News::Fact)).collect();
+    let questions = [
+        Question::Get(CHUNK.id),
+        Question::Holds(CHUNK.id),
+        Question::Put(chunk.clone()),
+        Question::Publish(items().pop().unwrap().into()),
+        Question::Progress(JOB),
+        Question::Cached(DIGEST),
+    ];
+    let no = Answer::No("reason".into());
+    let answers = [
+        Answer::Chunk(chunk),
+        Answer::Kept,
+        Answer::Progress(progress().into()),
+        Answer::Cached(cached()),
+        no,
+        Answer::Busy,
+    ];
+    let catalog = [
+        CatalogMessage::News(items().pop().unwrap()),
+        CatalogMessage::Checksum(49),
+        CatalogMessage::Buckets(vec![50]),
+        CatalogMessage::Items { items: Vec::new(), wanted: vec![51] },
+    ];
+    let mut messages = membership_messages();
+    messages.extend(questions.map(|question| Message::Ask { id: 52, question }));
+    messages.extend(answers.map(|answer| Message::Answer { id: 52, answer }));
+    messages.extend(catalog.map(Message::Catalog));
+    messages.extend([
+        Message::Profiles { profiles: vec![profile()], wants_reply: true },
+        Message::Remember { key: DIGEST, cached: cached() },
+        Message::Assign(work.clone()),
+        Message::Steal { job: JOB, thief: profile().into() },
+        Message::Grant { job: JOB, work: Some(work) },
+        Message::Report(Report { job: JOB, holding: vec![(TASK.stage, tasks.clone())], news, up_to: MARK }),
+        Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)] },
+        Message::Append { job: JOB, up_to: MARK, facts: Vec::new() },
+        Message::Appended { job: JOB, up_to: MARK },
+    ]);
+    check("envelope", messages.into_iter().map(|message| Envelope(vec![message])));
+}
+
+#[test]
+fn messages_to_and_from_workers() {
+    check(
+        "greeting",
+        [Greeting {
+            capabilities: vec![capability()],
+            gpus: vec!["card".into()],
+            warnings: vec!["warning".into()],
+        }],
+    );
+    let works = [
+        Work::Plan { carry: "carry".into(), outputs: stage().table },
+        Work::Map(task()),
+        Work::Merge(task()),
+    ];
+    let order = |work| Order {
+        computation: computation(),
+        work,
+        poisoned: BTreeMap::from([(1, "signal 11".into())]),
+    };
+    let errors = [TaskError::Job, TaskError::Node, TaskError::Gpu].map(|error| error("cause".into()));
+    let answers =
+        [ToWorker::Chunk("bytes".into()), ToWorker::Written, ToWorker::Refused(TaskError::Missing(CHUNK.id))];
+    let to_worker = works.map(|work| ToWorker::Start(order(work).into())).into_iter().chain(answers);
+    check("to-worker", to_worker.map(|message| (RunId(53), message)));
+    let from_worker = [
+        FromWorker::Read(CHUNK.id),
+        FromWorker::Write(Chunk::new("bytes").unwrap()),
+        FromWorker::AtRecord(Some(54)),
+        FromWorker::Note("note".into()),
+        FromWorker::Finished(Ok(Output::Chunk(CHUNK))),
+    ];
+    let from_worker = from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error))));
+    check("from-worker", from_worker.map(|message| (RunId(53), message)));
+}
+
+#[test]
+fn stored_rows_and_chunks() {
+    check("member", [member()]);
+    check("catalog-item", items());
+    check("ledger-fact", facts().into_iter().map(|fact| (JOB, fact)));
+    check("cached-result", [cached()]);
+    check("task-page", [vec![task()]]);
+    check("output-page", [vec![CHUNK]]);
+
+    let (mut pack, mut chunks) = (PackBuilder::default(), MemoryChunks::default());
+    pack.append(&mut chunks, &"key".into(), b"bytes").unwrap();
+    let root = pack.finish(&mut chunks).unwrap().id.root();
+    check("manifest", [chunk::read_value::<Manifest>(&mut chunks, root).unwrap()]);
+}
+
+#[test]
+fn a_ticket_is_one_word_and_a_typo_is_noticed() {
+    let ticket = Ticket { secret: Secret([0; 32]), addresses: member().addresses };
+    let word = ticket.to_string();
+    expect_test::expect_file!["golden/ticket.txt"]
+        .assert_eq(&format!("{word}\n{}\n", ticket.secret.api_token()));
+    assert_eq!(format!(" {}\r\n {}\n", &word[..30], word[30..].to_uppercase()).parse(), Ok(ticket));
+    for wrong in [&word[..word.len() - 1], &word.replacen("aaaa", "aaba", 1), "", "mesh"] {
+        assert_eq!(wrong.parse::<Ticket>(), Err(BadTicket::Garbled));
+    }
+}
+
+#[test]
+fn the_future_and_huge_claims_are_refused() {
+    let future = codec::decode::<Member>(&[2, 0]).unwrap_err();
+    assert_eq!(future, CodecError::Version { name: Member::NAME, found: 2, known: 1 });
+    let terabyte = [&[1, 1, 0, 0xfd][..], &(1u64 << 40).to_le_bytes()].concat();
+    assert!(matches!(codec::decode::<Envelope>(&terabyte), Err(CodecError::Damaged { .. })));
+    assert!(Chunk::new(Bytes::from(vec![0; chunk::MAX_CHUNK_BYTES + 1])).is_err());
+}

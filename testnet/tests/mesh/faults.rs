@@ -1,0 +1,118 @@
+//! Nodes that die, freeze or lose bytes.
+
+use std::fs;
+use std::path::Path;
+
+use mesh_testnet::{Node, eventually, mesh, run};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// Every hit is listed, so that the result depends on every window.
+const THOROUGH: &[&str] = &["--scale-factor", "1.03", "--min-neighbors", "0"];
+
+/// Pictures that keep one node busy long enough to be interrupted on any machine, and their result.
+fn long_job() -> Result<(Folder, String)> {
+    let node = Node::start(ONE_SLOT)?;
+    let mut count = 400;
+    loop {
+        let input = Folder::of_pictures(count, 200);
+        let done = run(node
+            .ctl_command()
+            .args(["submit", "faces", "--json", "--no-cache", input.path()])
+            .args(THOROUGH))?
+        .json()?;
+        if done["elapsed_ms"].as_u64() >= Some(5000) {
+            return Ok((input, done["result"].as_str().unwrap().into()));
+        }
+        count *= 2;
+    }
+}
+
+#[test]
+fn a_job_outlives_the_node_that_took_it_and_a_power_cut() -> Result {
+    let (input, undisturbed) = long_job()?;
+    let mut nodes = mesh(3, ONE_SLOT)?;
+    let submit = |node: &Node| {
+        run(node
+            .ctl_command()
+            .args(["submit", "faces", "--detach", "--no-cache", input.path()])
+            .args(THOROUGH))?
+        .text()
+    };
+
+    let job = submit(&nodes[0])?;
+    let midway = eventually("all three have run tasks", || {
+        Ok(Some(status(&nodes[1], &job)?).filter(|status| nodes_used(status) == 3))
+    })?;
+    let workers = nodes[0].workers()?;
+    nodes[0].kill();
+    assert_eq!(midway["state"], "running");
+    let out = Folder::new();
+    assert_eq!(nodes[2].ctl(["wait", &job, "--out", out.path()])?.text()?, undisturbed);
+    assert_eq!(out.lines("faces.jsonl").len(), input.files().len());
+    let is_running = |id| fs::read_link(format!("/proc/{id}/exe")).is_ok();
+    assert!(!workers.is_empty() && !workers.into_iter().any(is_running));
+
+    nodes[0].restart()?;
+    nodes[1].await_alive(3)?;
+    let job = submit(&nodes[1])?;
+    eventually("some tasks are done", || Ok((nodes_used(&status(&nodes[1], &job)?) > 0).then_some(())))?;
+    nodes.iter_mut().for_each(Node::kill);
+    nodes.iter_mut().rev().try_for_each(Node::restart)?;
+    assert_eq!(nodes[0].ctl(["wait", &job])?.text()?, undisturbed);
+    Ok(())
+}
+
+#[test]
+fn put_skips_a_silent_node_and_names_it_when_too_few_are_left() -> Result {
+    let (mut nodes, input) = (mesh(3, NO_SLOTS)?, Folder::new());
+    let (frozen, killed) = (nodes[1].id()?, nodes[2].id()?);
+    input.add("file", noise(1, 6 << 20));
+    nodes[1].signal(Signal::STOP)?;
+    let id = nodes[0].ctl(["put", input.path()])?.text()?;
+
+    nodes[2].kill();
+    input.add("more", "bytes");
+    assert_refused(&nodes[0].ctl(["put", input.path()])?, 1, &[&frozen, &killed, "--replicas"]);
+    nodes[0].ctl(["put", input.path(), "--replicas", "1"])?.text()?;
+
+    nodes[2].restart()?;
+    nodes[1].signal(Signal::CONT)?;
+    nodes[1].await_alive(3)?;
+    nodes[0].kill();
+    assert!(nodes[1].ctl(["cat", &id, "file"])?.stdout == noise(1, 6 << 20));
+    Ok(())
+}
+
+#[test]
+fn a_node_catches_up_on_what_it_missed() -> Result {
+    let (mut nodes, input) = (mesh(3, NO_SLOTS)?, Folder::of_pictures(1, 8));
+    nodes[0].ctl(["put", input.path(), "--name", "old", "--replicas", "3"])?.text()?;
+    assert!(nodes[2].stop()?);
+    nodes[0].ctl(["rm", "old"])?.text()?;
+    nodes[0].ctl(["put", input.path(), "--name", "new"])?.text()?;
+    nodes[2].restart()?;
+    eventually("only the new name is listed", || {
+        let names = nodes[2].ctl(["ls", "--json"])?.json()?;
+        Ok((names[0]["name"] == "new" && names[1].is_null()).then_some(()))
+    })
+}
+
+#[test]
+fn a_rotten_copy_is_never_served_and_is_mended() -> Result {
+    let (nodes, input) = (mesh(2, NO_SLOTS)?, Folder::new());
+    input.add("file", noise(1, 100_000));
+    let id = nodes[0].ctl(["put", input.path()])?.text()?;
+    let copies = files_below(&nodes[0].data_dir().join("replicas"));
+    let read = |path: &Path| fs::read(path).unwrap_or_default();
+    let sound: Vec<_> = copies.iter().map(|path| read(path)).collect();
+    for (path, mut bytes) in copies.iter().zip(sound.clone()) {
+        bytes[20] ^= 1;
+        fs::write(path, bytes)?;
+    }
+    assert!(nodes[0].ctl(["cat", &id, "file"])?.stdout == noise(1, 100_000));
+    eventually("the copies are mended", || {
+        Ok(copies.iter().map(|path| read(path)).eq(sound.clone()).then_some(()))
+    })
+}
