@@ -96,7 +96,8 @@ fn a_new_record_changes_a_handful_of_chunks() {
     records.get_mut(&"big".into()).unwrap().insert(5 << 20, 0);
     let (_, after) = build(&records, usize::MAX);
     let changed = after.0.keys().filter(|id| !before.0.contains_key(id)).count();
-    assert!(before.0.len() > 50 && changed <= 12, "{changed} of {}", before.0.len());
+    // For each of the two edits: up to two chunks of data, and two on each of the three levels.
+    assert!(before.0.len() > 100 && changed <= 16, "{changed} of {}", before.0.len());
 }
 
 #[test]

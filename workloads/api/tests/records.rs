@@ -128,7 +128,7 @@ fn one_more_record_in_ten_thousand_changes_few_tasks() {
     let (before, after) = (before.0.lock().unwrap(), after.0.lock().unwrap());
     let new: Vec<u32> =
         after.iter().filter(|(task, _)| !before.contains_key(task)).map(|(_, &records)| records).collect();
-    assert!(new.len() <= 8 && new.iter().sum::<u32>() <= 60, "{new:?}");
+    assert!(new.len() <= 8 && new.iter().sum::<u32>() <= 100, "{new:?}");
 }
 
 #[test]

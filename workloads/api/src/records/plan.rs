@@ -8,7 +8,7 @@ use bytes::Bytes;
 use mesh_protocols::chunk::read_value;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Computation, Output, Stage, StageKind, Table, TableWriter, Task};
-use mesh_protocols::pack::{Key, PackCursor, Record};
+use mesh_protocols::pack::{Key, Manifest, PackCursor, Record};
 use mesh_protocols::worker::TaskError;
 use mesh_protocols::{ChunkRef, Cutter, DataError, Digest};
 use serde::{Deserialize, Serialize};
@@ -16,13 +16,15 @@ use serde::{Deserialize, Serialize};
 use super::merge::{Product, StoredFinish};
 use crate::Host;
 
+/// A job this large spreads well anyway, so its batches are doubled, which halves the mesh's cost.
+const LARGE_JOB_RECORDS: u64 = 4096;
 const MAX_FAN_IN: u32 = 128;
 const MERGE_GROUPS: Cutter = Cutter::new(16, 48, MAX_FAN_IN as u64);
 
 /// How a workload wants its records cut into tasks.
 #[derive(Clone, Copy, Debug)]
 pub struct Batching {
-    /// The mean size of a batch of small records. None has over three times as many.
+    /// The mean size of a small job's batches. None has over three times the mean.
     pub records: u64,
     /// A record counts once more for each this many of its bytes.
     pub bytes_per_record: u64,
@@ -73,7 +75,8 @@ pub fn plan(
 
 fn plan_batches(job: &Computation, batching: Batching, host: &mut dyn Host) -> Result<Stage, DataError> {
     let mut inputs = Inputs::open(job, host)?;
-    let mut cutter = Cutter::new(batching.records / 2, batching.records / 2 + 1, 3 * batching.records);
+    let mean = if inputs.records >= LARGE_JOB_RECORDS { 2 * batching.records } else { batching.records };
+    let mut cutter = Cutter::new(mean / 2, mean / 2 + 1, 3 * mean);
     let (mut table, mut batch, mut count) = (TableWriter::default(), Vec::new(), 0);
     while let Some(record) = inputs.next(host)? {
         let (identity, size) = (record.identity(), record.size());
@@ -141,14 +144,17 @@ fn plan_merges(outputs: &Table, host: &mut dyn Host) -> Result<Stage, DataError>
 /// The records of all of a job's input packs, in key order.
 struct Inputs<'a> {
     job: &'a Computation,
+    records: u64,
     cursors: Vec<PackCursor>,
     heads: BTreeMap<Key, (usize, Record)>,
 }
 
 impl<'a> Inputs<'a> {
     fn open(job: &'a Computation, host: &mut dyn Host) -> Result<Self, DataError> {
-        let mut inputs = Self { job, cursors: Vec::new(), heads: BTreeMap::new() };
+        let mut inputs = Self { job, records: 0, cursors: Vec::new(), heads: BTreeMap::new() };
         for (index, &pack) in job.inputs.iter().enumerate() {
+            let root: Manifest = read_value(host, pack.root())?;
+            inputs.records = inputs.records.saturating_add(root.info(pack).records);
             inputs.cursors.push(PackCursor::open(host, pack)?);
             inputs.advance(host, index)?;
         }
