@@ -34,6 +34,7 @@ pub struct History {
     pub crashed_midway: bool,
     /// How many nodes computed tasks.
     pub nodes_used: usize,
+    pub gpu_tasks: u64,
     pub log: Vec<String>,
     pub result: Option<PackId>,
 }
@@ -42,7 +43,12 @@ pub fn run(seed: u64, nodes: Option<u16>, prints_trace: bool) -> History {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
     let nodes = nodes.unwrap_or(rng.random_range(3..=7));
     let (loss, duplication) = (rng.random_range(-0.03..0.05_f64).max(0.0), rng.random_range(0.0..0.05));
-    let weather = Weather { loss, duplication, max_delay: Duration::from_millis(rng.random_range(1..50)) };
+    let weather = Weather {
+        loss,
+        duplication,
+        gpu_faults: rng.random_range(0.0..0.1),
+        max_delay: Duration::from_millis(rng.random_range(1..50)),
+    };
     let mut world = World::new(rng, weather, prints_trace);
     let mut history = History { seed, nodes, ..History::default() };
     let violations = Vec::from_iter(play(&mut world, &mut history).err());
@@ -82,6 +88,7 @@ fn play(world: &mut World, history: &mut History) -> Result<(), String> {
     };
     (history.result, history.nodes_used, history.log) =
         (Some(finish.result.id), progress.nodes.len(), progress.notes);
+    history.gpu_tasks = progress.gpu_tasks;
     check_result(&mut Through { world, node: observer }, finish.result.id, &records)
 }
 
@@ -89,7 +96,8 @@ fn form_mesh(world: &mut World, nodes: u16) -> Result<(), String> {
     for index in 0..nodes {
         // Two always compute, so that one survives the crash.
         let slots = world.rng.random_range(u16::from(index < 2)..=3);
-        world.add_machine(slots);
+        let has_gpu = world.rng.random_bool(0.2);
+        world.add_machine(slots, has_gpu);
     }
     let knows_all = |world: &mut World, index| match world.request(index, Request::Nodes) {
         Ok(Reply::Nodes(views)) => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mesh_protocols::client::{Refusal, Reply, Request};
 use mesh_protocols::membership::Member;
 use mesh_protocols::message::{Envelope, Message};
-use mesh_protocols::worker::{Death, Device, FromWorker, Greeting, ToWorker};
+use mesh_protocols::worker::{Death, Device, FromWorker, Greeting, TaskError, ToWorker};
 use mesh_protocols::{DiskOp, Effect, Event, Node, NodeId, RequestId, RowOp, RunId, Settings, TICK, codec};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -17,12 +17,15 @@ use crate::workload::{self, Attempt, Step};
 
 /// A request that takes longer has hung.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
+const GPU_GAIN: u32 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Weather {
     pub loss: f64,
     pub duplication: f64,
     pub max_delay: Duration,
+    /// The chance that a task on a GPU fails, and as much again that it kills its worker.
+    pub gpu_faults: f64,
 }
 
 enum Action {
@@ -50,6 +53,7 @@ pub struct Machine {
     pub id: NodeId,
     pub disk: Disk,
     slots: u16,
+    has_gpu: bool,
     boot: u32,
     process: Option<Process>,
 }
@@ -90,9 +94,9 @@ impl World {
     }
 
     /// Every machine but the first joins through an earlier one.
-    pub fn add_machine(&mut self, slots: u16) {
+    pub fn add_machine(&mut self, slots: u16, has_gpu: bool) {
         let (id, index) = (NodeId(self.rng.random()), self.machines.len());
-        self.machines.push(Machine { id, disk: Disk::default(), slots, boot: 0, process: None });
+        self.machines.push(Machine { id, disk: Disk::default(), slots, has_gpu, boot: 0, process: None });
         self.start(index);
         if index > 0 {
             let sponsor = self.machines[self.rng.random_range(0..index as u32) as usize].id;
@@ -117,9 +121,10 @@ impl World {
         let node = Node::new(settings, machine.disk.stored()).expect("a node reads what it stored");
         machine.process =
             Some(Process { node, started: self.now, attempts: BTreeMap::new(), disk_free_at: self.now });
-        if slots > 0 {
+        let gpu = machine.has_gpu.then_some(Device::Gpu(0));
+        for device in [Device::Cpu].into_iter().chain(gpu).filter(|_| slots > 0) {
             let greeting = Greeting { capabilities: vec![workload::capability()], ..Greeting::default() };
-            self.feed(index, Event::Greeted { device: Device::Cpu, greeting });
+            self.feed(index, Event::Greeted { device, greeting });
         }
         let phase = self.up_to(TICK);
         self.schedule(index, phase, Action::Event(Event::Tick));
@@ -205,7 +210,7 @@ impl World {
             Effect::Send { to, message } => self.send(index, to, message),
             Effect::Disk(op) => self.use_disk(index, Action::Chunks(op)),
             Effect::Rows(op) => self.use_disk(index, Action::Rows(op)),
-            Effect::Worker { run, message, .. } => self.tell_worker(index, run, message),
+            Effect::Worker { device, run, message } => self.tell_worker(index, device, run, message),
             Effect::Kill { run, .. } => {
                 drop(self.machines[index].process.as_mut().map(|process| process.attempts.remove(&run)))
             }
@@ -241,7 +246,7 @@ impl World {
         }
     }
 
-    fn tell_worker(&mut self, index: usize, run: RunId, message: ToWorker) {
+    fn tell_worker(&mut self, index: usize, device: Device, run: RunId, message: ToWorker) {
         let Some(Process { attempts, .. }) = &mut self.machines[index].process else { return };
         let said = |message| Event::Worker { run, message };
         let step = match (message, attempts.get_mut(&run)) {
@@ -259,18 +264,22 @@ impl World {
             }
             _ => return,
         };
+        let crash =
+            Event::WorkerDied { run, death: Death { cause: "signal 11".into(), from_outside: false } };
+        let mut gpu_faults = || device != Device::Cpu && self.rng.random_bool(self.weather.gpu_faults);
         let (after, events) = match step {
-            Step::Read(id) => (Duration::ZERO, vec![said(FromWorker::Read(id))]),
-            Step::Crash { record } => {
-                let death = Death { cause: "signal 11".into(), from_outside: false };
-                (TICK, vec![said(FromWorker::AtRecord(Some(record))), Event::WorkerDied { run, death }])
+            Step::Finish { .. } if gpu_faults() => {
+                (TICK, vec![said(FromWorker::Finished(Err(TaskError::Gpu("it fell off the bus".into()))))])
             }
+            Step::Finish { .. } if gpu_faults() => (TICK, vec![said(FromWorker::AtRecord(Some(0))), crash]),
+            Step::Read(id) => (Duration::ZERO, vec![said(FromWorker::Read(id))]),
+            Step::Crash { record } => (TICK, vec![said(FromWorker::AtRecord(Some(record))), crash]),
             Step::Finish { writes, output, takes } => {
                 let messages = writes
                     .into_iter()
                     .map(FromWorker::Write)
                     .chain([FromWorker::Finished(output.map_err(Into::into))]);
-                (takes, messages.map(said).collect())
+                (if device == Device::Cpu { takes } else { takes / GPU_GAIN }, messages.map(said).collect())
             }
         };
         for event in events {

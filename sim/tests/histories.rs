@@ -11,6 +11,8 @@ fn jobs_survive_the_crash_of_the_node_that_took_them() {
     assert!(count(|history| history.crashed_midway) >= 50);
     assert!(count(|history| history.nodes_used >= 3) >= 30);
     assert!(count(|history| history.log.iter().any(|line| line.contains("computed again"))) >= 5);
+    assert!(count(|history| history.gpu_tasks > 0) >= 10);
+    assert!(count(|history| history.log.iter().any(|line| line.contains("set aside"))) >= 5);
 }
 
 #[test]

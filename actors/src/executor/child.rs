@@ -42,6 +42,9 @@ impl Child {
         let mut command = Command::new(program);
         if let Device::Gpu(ordinal) = device {
             command.arg("--gpu").arg(ordinal.to_string());
+        } else if number == 1 {
+            // Only the first worker's greeting is used.
+            command.arg("--find-gpus");
         }
         for variable in SECRET_VARIABLES {
             command.env_remove(variable);

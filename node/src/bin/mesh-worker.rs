@@ -12,6 +12,9 @@ struct Arguments {
     /// Use this GPU instead of the CPU
     #[arg(long, value_name = "ORDINAL")]
     gpu: Option<u16>,
+    /// List the GPUs in the greeting
+    #[arg(long)]
+    find_gpus: bool,
 }
 
 macro_rules! built {
@@ -19,7 +22,8 @@ macro_rules! built {
 }
 
 fn main() -> ExitCode {
-    let device = Arguments::parse().gpu.map_or(Device::Cpu, Device::Gpu);
+    let Arguments { gpu, find_gpus } = Arguments::parse();
+    let device = gpu.map_or(Device::Cpu, Device::Gpu);
     // A panic on a task's thread must look like any other crash, or the task would hang.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -27,7 +31,7 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
     let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
-    match mesh_workload::serve(workloads, device) {
+    match mesh_workload::serve(workloads, device, find_gpus) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("mesh-worker: {error}");

@@ -1,6 +1,7 @@
 //! The temporary node of `submit --local`.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,18 +14,21 @@ use super::client::Client;
 use crate::places;
 
 const START_TIME: Duration = Duration::from_secs(300);
-const LOG_FILE: &str = "log";
+/// Enough for all that a node logs before it is ready.
+const START_LOG_BYTES: usize = 16 << 10;
 
 /// It stops, and deletes its folder, when its standard input closes. That holds even if `meshctl` is killed.
 pub struct LocalNode {
     process: Child,
     folder: tempfile::TempDir,
+    log: File,
 }
 
 impl LocalNode {
     pub fn start(slots: Option<u16>) -> anyhow::Result<(Self, Client)> {
         let folder = tempfile::TempDir::with_prefix("meshd-")
             .context("cannot make a temporary folder (set TMPDIR)")?;
+        let log = tempfile::tempfile()?;
         let program = places::sibling_program("meshd")?;
         let process = Command::new(&program)
             .args(["--temporary", "--listen", "127.0.0.1:0", "--api", "127.0.0.1:0", "--data-dir"])
@@ -33,11 +37,11 @@ impl LocalNode {
             .env_remove("MESH_JOIN")
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
-            .stderr(File::create(folder.path().join(LOG_FILE))?)
+            .stderr(log.try_clone()?)
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot start {} (install it beside meshctl)", program.display()))?;
-        let (mut node, started) = (Self { process, folder }, Instant::now());
+        let (mut node, started) = (Self { process, folder, log }, Instant::now());
         loop {
             if let Some(client) = Client::of_folder(node.folder.path())? {
                 return Ok((node, client));
@@ -67,8 +71,12 @@ impl LocalNode {
     }
 
     fn complaint(&self) -> Option<String> {
-        let log = fs::read_to_string(self.folder.path().join(LOG_FILE)).ok()?;
-        log.lines().rfind(|line| !line.contains("is ready at")).map(Into::into)
+        let mut log = vec![0; START_LOG_BYTES];
+        let len = self.log.read_at(&mut log, 0).ok()?;
+        String::from_utf8_lossy(&log[..len])
+            .lines()
+            .rfind(|line| !line.contains("is ready at"))
+            .map(Into::into)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::places::API_FILE;
 
 /// Of the folder as a whole.
 const FORMAT: u32 = 1;
+const LOCK_FILE: &str = "lock";
 const IDENTITY_FILE: &str = "node.json";
 
 #[derive(Serialize, Deserialize)]
@@ -47,7 +48,7 @@ impl DataFolder {
         let unusable =
             || format!("cannot use {} as the data folder (choose another with --data-dir)", path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(unusable)?;
-        let lock = File::create(path.join("lock")).with_context(unusable)?;
+        let lock = File::create(path.join(LOCK_FILE)).with_context(unusable)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!(
@@ -60,6 +61,10 @@ impl DataFolder {
         let folder = Self { path, _lock: lock };
         folder.withdraw_access();
         Ok(folder)
+    }
+
+    pub fn is_empty(&self) -> io::Result<bool> {
+        Ok(fs::read_dir(&self.path)?.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK_FILE)))
     }
 
     /// Makes one if the folder is new.

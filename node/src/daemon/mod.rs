@@ -47,6 +47,9 @@ pub fn main() -> ExitCode {
 fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     let ticket: Option<Ticket> = options.join.as_deref().map(str::parse).transpose()?;
     let folder = DataFolder::lock(options.data_dir.clone().map_or_else(places::default_data_dir, Ok)?)?;
+    if arguments.temporary && !folder.is_empty()? {
+        bail!("a temporary node deletes its data folder, so {} must be empty", folder.path.display());
+    }
     let mut identity = folder.identity()?;
     if identity.secret.zip(ticket.as_ref()).is_some_and(|(own, ticket)| own != ticket.secret) {
         bail!(

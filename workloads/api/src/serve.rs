@@ -23,9 +23,10 @@ type Workloads = Arc<[Box<dyn Workload>]>;
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
 /// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
-pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device) -> io::Result<()> {
+/// Looking for GPUs starts their driver, so a CPU's worker does it only if asked.
+pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device, finds_gpus: bool) -> io::Result<()> {
     let outbox = Outbox::take_stdout()?;
-    outbox.send(&greet(&workloads, device));
+    outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
     let workloads: Workloads = workloads.into();
     let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
     let mut input = io::stdin().lock();
@@ -52,10 +53,11 @@ pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device) -> io::Result<()
     Ok(())
 }
 
-fn greet(workloads: &[Box<dyn Workload>], device: Device) -> Greeting {
+fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> Greeting {
     let mut greeting = Greeting::default();
     for workload in workloads {
-        let (capability, gpus) = (workload.capability(), workload.gpus());
+        let (capability, gpus) =
+            (workload.capability(), if finds_gpus { workload.gpus() } else { Vec::new() });
         let tested = match device {
             Device::Cpu => Ok(()),
             Device::Gpu(_) if gpus.is_empty() => continue,
