@@ -125,7 +125,7 @@ impl Canvasser {
             return;
         }
         if let Some(Open { asker, mut tally, awaited, .. }) = self.open.remove(&id) {
-            tally.no.extend(awaited.into_keys().map(|node| (node, "did not answer".into())));
+            tally.no.extend(awaited.into_keys().map(|node| (node, "did not answer in time".into())));
             cx.signal(Signal::Polled(asker, tally));
         }
     }

@@ -10,9 +10,11 @@ use crate::{Chunk, ChunkId, JobId};
 #[derive(Clone, Debug)]
 pub enum Request {
     /// Answered `Done` if enough nodes hold the chunk, and refused as `NotFound` if it has to be put.
+    /// With `verify` the copies are read, not just looked up.
     Holds {
         id: ChunkId,
         replicas: u8,
+        verify: bool,
     },
     Put {
         chunk: Chunk,
@@ -100,10 +102,8 @@ impl Course {
     pub fn state(&self) -> JobState {
         match self {
             Self::Ended(verdict) => verdict.state(),
-            Self::Underway(progress) if progress.waiting_for.is_some() || progress.tasks.total == 0 => {
-                JobState::Waiting
-            }
-            Self::Underway(_) => JobState::Running,
+            Self::Underway(Progress { is_running: true, .. }) => JobState::Running,
+            Self::Underway(_) => JobState::Waiting,
         }
     }
 }

@@ -55,11 +55,7 @@ pub enum Message {
         done: Vec<(StageId, RoaringBitmap)>,
     },
     /// Between a job's keepers.
-    Append {
-        job: JobId,
-        up_to: Mark,
-        facts: Vec<Fact>,
-    },
+    Append(Append),
     Appended {
         job: JobId,
         up_to: Mark,
@@ -93,6 +89,8 @@ pub enum Question {
     Get(ChunkId),
     /// Is there a synced replica of the chunk?
     Holds(ChunkId),
+    /// As `Holds`, but the replica is read and hashed.
+    Verify(ChunkId),
     /// Sync a replica of the chunk.
     Put(Chunk),
     /// Sync the item.
@@ -118,7 +116,10 @@ impl Answer {
     pub(crate) fn satisfies(&self, question: &Question) -> bool {
         match (question, self) {
             (Question::Get(id), Self::Chunk(chunk)) => chunk.id() == *id,
-            (Question::Holds(_) | Question::Put(_) | Question::Publish(_), Self::Kept)
+            (
+                Question::Holds(_) | Question::Verify(_) | Question::Put(_) | Question::Publish(_),
+                Self::Kept,
+            )
             | (Question::Progress(_), Self::Progress(_))
             | (Question::Cached(_), Self::Cached(_)) => true,
             _ => false,
@@ -132,7 +133,7 @@ pub struct Cached {
     pub output: ChunkRef,
     pub copies: u8,
     /// As in [`Completion::wrote`].
-    pub wrote: Vec<u64>,
+    pub wrote: Vec<ChunkId>,
 }
 
 impl Format for Cached {
@@ -166,6 +167,15 @@ pub struct Report {
     /// Repeated until a receipt covers `up_to`.
     pub news: Vec<News>,
     pub up_to: Mark,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Append {
+    pub job: JobId,
+    pub facts: Vec<Fact>,
+    pub up_to: Mark,
+    /// How long the job has been known to its keepers.
+    pub age_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

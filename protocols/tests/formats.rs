@@ -94,6 +94,7 @@ fn progress() -> Progress {
         gpu_tasks: 30,
         merges: vec![NODE],
         copies: 2,
+        is_running: true,
         waiting_for: Some("cause".into()),
         notes: vec!["note".into()],
         elapsed_ms: 31,
@@ -129,7 +130,7 @@ fn facts() -> Vec<Fact> {
         on_gpu: true,
         records: 33,
         copies: 2,
-        wrote: vec![34],
+        wrote: vec![CHUNK.id],
     };
     let outputs = [Output::Chunk(CHUNK), Output::Next(stage().into()), Output::Finish(finish().into())];
     let completions = outputs.map(completion).map(Some).into_iter().chain([None]);
@@ -140,7 +141,7 @@ fn facts() -> Vec<Fact> {
 }
 
 fn cached() -> Cached {
-    Cached { output: CHUNK, copies: 2, wrote: vec![36] }
+    Cached { output: CHUNK, copies: 2, wrote: vec![CHUNK.id] }
 }
 
 fn profile() -> Profile {
@@ -201,6 +202,7 @@ fn messages_between_nodes() {
     let questions = [
         Question::Get(CHUNK.id),
         Question::Holds(CHUNK.id),
+        Question::Verify(CHUNK.id),
         Question::Put(chunk.clone()),
         Question::Publish(items().pop().unwrap().into()),
         Question::Progress(JOB),
@@ -233,7 +235,7 @@ fn messages_between_nodes() {
         Message::Grant { job: JOB, work: Some(work) },
         Message::Report(Report { job: JOB, holding: vec![(TASK.stage, tasks.clone())], news, up_to: MARK }),
         Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)] },
-        Message::Append { job: JOB, up_to: MARK, facts: Vec::new() },
+        Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
     ]);
     check("envelope", messages.into_iter().map(|message| Envelope(vec![message])));

@@ -17,6 +17,7 @@ use crate::workload::{self, Attempt, Step};
 
 /// A request that takes longer has hung.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
+const DIAL_TIME: Duration = Duration::from_secs(5);
 const GPU_GAIN: u32 = 2;
 
 #[derive(Clone, Copy, Debug)]
@@ -228,11 +229,11 @@ impl World {
             let delay = self.up_to(self.weather.max_delay);
             match target {
                 Some(target) => self.schedule(target, delay, Action::Arrive { from, bytes: bytes.clone() }),
-                // A dead process refuses connections at once; a dead machine says nothing.
+                // A dead process refuses connections at once; a dead machine lets them time out.
                 None if to.0[0].is_multiple_of(2) => {
                     self.schedule(from, delay, Action::Event(Event::Unreachable(to)))
                 }
-                None => {}
+                None => self.schedule(from, DIAL_TIME, Action::Event(Event::Unreachable(to))),
             }
         }
     }

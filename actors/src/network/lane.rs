@@ -1,12 +1,16 @@
-//! The messages of one kind that wait for one peer.
+//! The messages of one kind that wait for one peer, or are on their way to it.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
+use std::time::{Duration, Instant};
 
 use mesh_protocols::message::{Envelope, Message};
 
 /// Each has a stream of its own, and whatever queues meanwhile shares the next.
 const MAX_IN_FLIGHT: usize = 3;
 const ENVELOPE_BYTES: usize = 512 << 10;
+/// After a slower flight, envelopes go one at a time. Probes share the connection, and wait behind all of them.
+const SLOW_FLIGHT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -23,49 +27,102 @@ impl Kind {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Lane {
-    queue: VecDeque<(Message, usize)>,
-    queued_bytes: usize,
-    in_flight: usize,
+/// The poll that a message belongs to, and whether it asks.
+type Exchange = (u64, bool);
+
+fn exchange_of(message: &Message) -> Option<Exchange> {
+    match *message {
+        Message::Ask { id, .. } => Some((id, true)),
+        Message::Answer { id, .. } => Some((id, false)),
+        _ => None,
+    }
 }
 
-impl Lane {
+pub(super) struct Lane<Flight> {
+    kind: Kind,
+    queue: VecDeque<(Message, usize)>,
+    queued_bytes: usize,
+    flights: HashMap<Flight, (Instant, Vec<Exchange>)>,
+    is_quick: bool,
+}
+
+impl<Flight: Eq + Hash> Lane<Flight> {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, queue: VecDeque::new(), queued_bytes: 0, flights: HashMap::new(), is_quick: false }
+    }
+
     pub fn queued_bytes(&self) -> usize {
         self.queued_bytes
     }
 
-    /// A full lane drops the message, as a network may. Its sender repeats what matters.
-    pub fn push(&mut self, kind: Kind, message: Message) {
-        if self.queued_bytes < kind.max_queued_bytes() {
+    /// A full lane drops the message, as a network may. Its sender repeats what matters. A repeat of a chunk that
+    /// is still on its way is dropped too, or it would choke the slow link that caused it.
+    pub fn push(&mut self, message: Message) {
+        let is_repeat =
+            self.kind == Kind::Bulk && exchange_of(&message).is_some_and(|exchange| self.carries(exchange));
+        if self.queued_bytes < self.kind.max_queued_bytes() && !is_repeat {
             let size = size_of::<Message>() + message.encoded_len();
             self.queued_bytes += size;
             self.queue.push_back((message, size));
         }
     }
 
-    pub fn next_envelope(&mut self) -> Option<Envelope> {
-        if self.in_flight >= MAX_IN_FLIGHT || self.queue.is_empty() {
-            return None;
+    /// Hands `send` as many envelopes as may be in flight.
+    pub fn flush(&mut self, mut send: impl FnMut(Envelope) -> Flight) {
+        let window = if self.is_quick || self.kind == Kind::Control { MAX_IN_FLIGHT } else { 1 };
+        while self.flights.len() < window && !self.queue.is_empty() {
+            let (mut messages, mut bytes) = (Vec::new(), 0);
+            while bytes < ENVELOPE_BYTES
+                && let Some((message, size)) = self.queue.pop_front()
+            {
+                messages.push(message);
+                bytes += size;
+            }
+            self.queued_bytes -= bytes;
+            let exchanges = messages.iter().filter_map(exchange_of).collect();
+            self.flights.insert(send(Envelope(messages)), (Instant::now(), exchanges));
         }
-        self.in_flight += 1;
-        let (mut messages, mut bytes) = (Vec::new(), 0);
-        while bytes < ENVELOPE_BYTES
-            && let Some((message, size)) = self.queue.pop_front()
-        {
-            messages.push(message);
-            bytes += size;
-        }
-        self.queued_bytes -= bytes;
-        Some(Envelope(messages))
     }
 
-    pub fn end_flight(&mut self) {
-        self.in_flight = self.in_flight.saturating_sub(1);
+    pub fn end_flight(&mut self, flight: &Flight) {
+        if let Some((started, _)) = self.flights.remove(flight) {
+            self.is_quick = started.elapsed() < SLOW_FLIGHT;
+        }
     }
 
     pub fn clear(&mut self) {
         self.queue.clear();
         self.queued_bytes = 0;
+    }
+
+    fn carries(&self, exchange: Exchange) -> bool {
+        self.queue.iter().any(|(queued, _)| exchange_of(queued) == Some(exchange))
+            || self.flights.values().any(|(_, exchanges)| exchanges.contains(&exchange))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mesh_protocols::Chunk;
+    use mesh_protocols::message::Question;
+
+    use super::*;
+
+    #[test]
+    fn a_chunk_is_not_repeated_until_its_flight_has_ended() {
+        let put = |id| Message::Ask { id, question: Question::Put(Chunk::new("bytes").unwrap()) };
+        let (mut lane, mut sent) = (Lane::new(Kind::Bulk), Vec::new());
+        let mut send_all = |lane: &mut Lane<usize>, ids: &[u64]| {
+            ids.iter().for_each(|&id| lane.push(put(id)));
+            lane.flush(|envelope| {
+                sent.push(envelope.0);
+                sent.len()
+            });
+        };
+        send_all(&mut lane, &[1, 1]);
+        send_all(&mut lane, &[1, 2]);
+        lane.end_flight(&1);
+        send_all(&mut lane, &[2, 1]);
+        assert_eq!(sent, [vec![put(1)], vec![put(2), put(1)]]);
     }
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::StreamExt;
-use libp2p::request_response::{self, OutboundFailure};
+use libp2p::request_response::{self, OutboundFailure, OutboundRequestId};
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{ConnectionId, SwarmEvent};
 use libp2p::{PeerId, Swarm};
@@ -54,8 +54,8 @@ struct Peer {
     advertised: Vec<String>,
     resolved: Vec<SocketAddr>,
     is_resolving: bool,
-    control: Lane,
-    bulk: Lane,
+    control: Lane<OutboundRequestId>,
+    bulk: Lane<OutboundRequestId>,
 }
 
 pub(crate) struct Network;
@@ -144,11 +144,11 @@ fn literal(addresses: &[String]) -> Vec<SocketAddr> {
 
 impl Peer {
     fn new(id: PeerId) -> Self {
-        let (advertised, resolved, control, bulk) = Default::default();
-        Self { id, advertised, resolved, is_resolving: false, control, bulk }
+        let (control, bulk) = (Lane::new(Kind::Control), Lane::new(Kind::Bulk));
+        Self { id, advertised: Vec::new(), resolved: Vec::new(), is_resolving: false, control, bulk }
     }
 
-    fn lane(&mut self, kind: Kind) -> &mut Lane {
+    fn lane(&mut self, kind: Kind) -> &mut Lane<OutboundRequestId> {
         match kind {
             Kind::Control => &mut self.control,
             Kind::Bulk => &mut self.bulk,
@@ -185,28 +185,27 @@ impl NetworkState {
             return;
         }
         match self.peers.get_mut(&to) {
-            Some(peer) => peer.lane(kind).push(kind, message),
+            Some(peer) => peer.lane(kind).push(message),
             None => return self.inbox.post(Event::Unreachable(to)),
         }
         self.flush(to, kind);
     }
 
     fn flush(&mut self, node: NodeId, kind: Kind) {
-        let Some(peer) = self.peers.get_mut(&node) else { return };
-        while let Some(envelope) = peer.lane(kind).next_envelope() {
-            if !self.swarm.is_connected(&peer.id) {
+        let Some(Peer { id, resolved, control, bulk, .. }) = self.peers.get_mut(&node) else { return };
+        let lane = if kind == Kind::Control { control } else { bulk };
+        lane.flush(|envelope| {
+            if !self.swarm.is_connected(id) {
                 // Machines share addresses such as Docker's, and this node would be the first to answer there.
-                let addresses = peer.resolved.iter().filter(|address| !self.own_addresses.contains(address));
+                let addresses = resolved.iter().filter(|address| !self.own_addresses.contains(address));
                 let addresses = addresses.copied().map(wire::multiaddr).collect();
                 // Dialling from the listening port, the default, breaks when both sides dial at once.
+                let dial = DialOpts::peer_id(*id).addresses(addresses).allocate_new_port();
                 // If the dial cannot start, the request below fails in its turn.
-                drop(
-                    self.swarm
-                        .dial(DialOpts::peer_id(peer.id).addresses(addresses).allocate_new_port().build()),
-                );
+                drop(self.swarm.dial(dial.build()));
             }
-            self.swarm.behaviour_mut().of(kind).send_request(&peer.id, Parcel { envelope, permit: None });
-        }
+            self.swarm.behaviour_mut().of(kind).send_request(id, Parcel { envelope, permit: None })
+        });
     }
 
     fn probe(&mut self, address: SocketAddr, reply: oneshot::Sender<NodeId>) {
@@ -253,20 +252,28 @@ impl NetworkState {
                     self.inbox.post_all(events.collect(), request.permit);
                 }
             }
-            Exchange::Message { peer, message: Part::Response { .. }, .. } => {
-                self.handle_sent(peer, kind, None)
+            Exchange::Message { peer, message: Part::Response { request_id, .. }, .. } => {
+                self.handle_sent(peer, kind, request_id, None)
             }
-            Exchange::OutboundFailure { peer, error, .. } => self.handle_sent(peer, kind, Some(error)),
+            Exchange::OutboundFailure { peer, request_id, error, .. } => {
+                self.handle_sent(peer, kind, request_id, Some(error))
+            }
             Exchange::InboundFailure { .. } | Exchange::ResponseSent { .. } => {}
         }
     }
 
-    fn handle_sent(&mut self, id: PeerId, kind: Kind, failure: Option<OutboundFailure>) {
+    fn handle_sent(
+        &mut self,
+        id: PeerId,
+        kind: Kind,
+        flight: OutboundRequestId,
+        failure: Option<OutboundFailure>,
+    ) {
         let Some((node, peer)) = wire::node_id(&id).and_then(|node| Some((node, self.peers.get_mut(&node)?)))
         else {
             return;
         };
-        peer.lane(kind).end_flight();
+        peer.lane(kind).end_flight(&flight);
         match failure {
             Some(OutboundFailure::DialFailure) if !self.swarm.is_connected(&id) => {
                 peer.lane(kind).clear();

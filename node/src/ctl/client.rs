@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
@@ -18,6 +18,8 @@ use crate::places;
 
 /// How many chunks are sent or fetched at once.
 pub const PARALLEL_TRANSFERS: usize = 6;
+const LAUNCH_TIME: Duration = Duration::from_millis(500);
+const START_TIME: Duration = Duration::from_secs(20);
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Over the longest that a node takes to give up on its peers.
 const CALL_TIME: Duration = Duration::from_secs(60);
@@ -54,10 +56,18 @@ impl Client {
             Some(chosen) => vec![chosen],
             None => vec![places::default_data_dir()?, places::SERVICE_DIR.into()],
         };
-        for folder in &folders {
-            if let Some(client) = Self::of_folder(folder)? {
-                return Ok(client);
+        // A daemon started a moment ago, as by `meshd & meshctl invite`, is waited for.
+        let began = Instant::now();
+        loop {
+            for folder in &folders {
+                if let Some(client) = Self::of_folder(folder)? {
+                    return Ok(client);
+                }
             }
+            if began.elapsed() > if places::has_daemon(&folders[0]) { START_TIME } else { LAUNCH_TIME } {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(20));
         }
         bail!("no node is running on {}: {START_A_NODE}", folders[0].display())
     }
@@ -122,10 +132,11 @@ impl Client {
         self.finish(self.signed(self.agent.delete(self.url("packs"))).query("name", name).call()).map(drop)
     }
 
-    /// Whether the mesh already has enough copies of the chunk.
-    pub fn keeps(&self, id: ChunkId, replicas: u8) -> Result<bool, CallError> {
-        let request =
-            self.signed(self.agent.post(self.url(&format!("chunks/{id}/keep?replicas={replicas}"))));
+    /// Whether the mesh already has enough copies of the chunk. With `verify`, a rotten one does not count.
+    pub fn keeps(&self, id: ChunkId, replicas: u8, verify: bool) -> Result<bool, CallError> {
+        let request = self.signed(
+            self.agent.post(self.url(&format!("chunks/{id}/keep?replicas={replicas}&verify={verify}"))),
+        );
         match self.finish(request.send(&[])) {
             Err(CallError::NotFound(_)) => Ok(false),
             other => other.map(|_| true),

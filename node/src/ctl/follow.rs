@@ -33,17 +33,17 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         _ => bail!("job {job} failed: {}", status.error.unwrap_or_default()),
     };
     tell(summary(&status));
-    if let Some(out) = out {
-        get::get(client, result, out)?;
-        tell(format_args!("the result is in {}", out.display()));
-    } else {
-        tell(format_args!("to fetch the result: meshctl get {result} --out DIR"));
-    }
     if status.records.failed > 0 {
         let list = out.map_or(format!("`meshctl cat {result} {ERRORS_FILE}`"), |out| {
             out.join(ERRORS_FILE).display().to_string()
         });
         tell(format_args!("{} failed: {list} says why", counted(status.records.failed, "records")));
+    }
+    if let Some(out) = out {
+        get::get(client, result, out)?;
+        tell(format_args!("the result is in {}", out.display()));
+    } else {
+        tell(format_args!("to fetch the result: meshctl get {result} --out DIR"));
     }
     if !format.json {
         print_line(result)?;

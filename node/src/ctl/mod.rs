@@ -7,6 +7,7 @@ mod get;
 mod listings;
 mod local;
 mod out_folder;
+mod parallel;
 mod put;
 mod sources;
 mod submit;

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use mesh_protocols::Digest;
 use mesh_protocols::pack::Key;
-use rustix::fs::{Mode, OFlags, mkdirat, openat, renameat};
+use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
 pub struct OutFolder(OwnedFd);
@@ -68,7 +68,12 @@ impl Target {
     }
 
     pub fn finish(&self) -> io::Result<()> {
-        Ok(renameat(&self.folder, self.unfinished_name(), &self.folder, &self.name[..])?)
+        let renamed = renameat(&self.folder, self.unfinished_name(), &self.folder, &self.name[..]);
+        if renamed.is_err() {
+            // The name is at fault, so there is nothing to resume.
+            let _ = unlinkat(&self.folder, self.unfinished_name(), AtFlags::empty());
+        }
+        Ok(renamed?)
     }
 
     fn unfinished_name(&self) -> String {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use mesh_protocols::pack::{PackBuilder, PackInfo};
-use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
+use mesh_protocols::chunk::read_value;
+use mesh_protocols::pack::{Manifest, PackBuilder, PackCursor, PackInfo};
+use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, PackId};
 
-use super::client::{CallError, Client, PARALLEL_TRANSFERS};
+use super::client::{CallError, Client};
+use super::parallel::{Feed, for_each_fed};
 use super::sources::Source;
 use super::text::{byte_bar, bytes, counted, tell};
 use crate::api::{NodeInfo, Pin};
@@ -104,42 +104,72 @@ fn for_missing_chunks(
     action: impl Fn(&Chunk) -> Result<(), CallError> + Sync,
     build: impl FnOnce(&mut dyn ChunkSink) -> anyhow::Result<PackInfo>,
 ) -> anyhow::Result<(PackInfo, u64)> {
-    let (sender, receiver) = sync_channel::<Chunk>(PARALLEL_TRANSFERS);
-    let (receiver, failure, missing_bytes) = (Mutex::new(receiver), OnceLock::new(), AtomicU64::new(0));
-    let handle = |chunk: &Chunk| -> Result<(), CallError> {
-        if failure.get().is_none() && !client.keeps(chunk.id(), replicas)? {
+    let missing_bytes = AtomicU64::new(0);
+    let handle = |chunk: Chunk| {
+        // The user may delete the files next, so the copies that are there are read.
+        if !client.keeps(chunk.id(), replicas, true)? {
             missing_bytes.fetch_add(chunk.bytes().len() as u64, Ordering::Relaxed);
-            action(chunk)?;
+            action(&chunk)?;
         }
         Ok(())
     };
-    let built = std::thread::scope(|scope| {
-        for _ in 0..PARALLEL_TRANSFERS {
-            scope.spawn(|| {
-                let next = || receiver.lock().ok()?.recv().ok();
-                for error in std::iter::from_fn(next).filter_map(|chunk| handle(&chunk).err()) {
-                    drop(failure.set(error));
-                }
-            });
-        }
-        build(&mut Outlet { sender, failure: &failure })
-    });
-    match failure.into_inner() {
-        Some(error) => Err(error.into()),
-        None => Ok((built?, missing_bytes.into_inner())),
-    }
+    let pack = for_each_fed(handle, |feed| build(&mut Outlet(feed)))?;
+    Ok((pack, missing_bytes.into_inner()))
 }
 
-struct Outlet<'a> {
-    sender: SyncSender<Chunk>,
-    failure: &'a OnceLock<CallError>,
-}
+struct Outlet<'a>(Feed<'a, Chunk>);
 
 impl ChunkSink for Outlet<'_> {
     fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
-        if self.failure.get().is_some() || self.sender.send(chunk).is_err() {
-            return Err(DataError::Unavailable("a chunk could not be stored".into()));
+        self.0(chunk)
+    }
+}
+
+/// Gives each chunk of a stored pack its copies. It may have been put with fewer, or on a smaller mesh.
+pub fn top_up(client: &Client, pack: PackId, replicas: u8) -> anyhow::Result<()> {
+    let copied_bytes = AtomicU64::new(0);
+    let handle = |id| {
+        if !client.keeps(id, replicas, false)? {
+            let chunk = Chunk::new(client.chunk(id)?)?;
+            copied_bytes.fetch_add(chunk.bytes().len() as u64, Ordering::Relaxed);
+            client.put_chunk(&chunk, replicas)?;
         }
         Ok(())
+    };
+    let bar =
+        byte_bar("checking copies", read_value::<Manifest>(&mut &*client, pack.root())?.info(pack).bytes);
+    for_each_fed(handle, |feed| {
+        let mut walker = Walker { client, feed };
+        let (mut cursor, mut last) = (PackCursor::open(&mut walker, pack)?, None);
+        while let Some(record) = cursor.next(&mut walker)? {
+            for span in record.spans {
+                if last.replace(span.chunk.id) != Some(span.chunk.id) {
+                    (walker.feed)(span.chunk.id)?;
+                }
+                bar.inc(span.len.into());
+            }
+        }
+        Ok(())
+    })?;
+    drop(bar);
+    if let copied @ 1.. = copied_bytes.into_inner() {
+        tell(format_args!(
+            "copied {} of pack {pack:.12}, which had fewer copies than --replicas",
+            bytes(copied)
+        ));
+    }
+    Ok(())
+}
+
+/// Feeds the id of each manifest chunk that is read through it.
+struct Walker<'a> {
+    client: &'a Client,
+    feed: Feed<'a, ChunkId>,
+}
+
+impl ChunkSource for Walker<'_> {
+    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
+        (self.feed)(id)?;
+        self.client.chunk(id)
     }
 }

@@ -29,7 +29,14 @@ pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Sourc
     let out = out.and_then(|out| fs::metadata(out).ok());
     let mut sources = Vec::new();
     for (path, metadata) in found {
-        if metadata.is_dir() {
+        if out.as_ref().is_some_and(|out| is_same(out, &metadata)) {
+            let inside = path.join("result");
+            bail!(
+                "{} is both an input and --out: choose another folder, such as {}",
+                path.display(),
+                inside.display()
+            );
+        } else if metadata.is_dir() {
             let prefix = if several_folders { own_name(path)? } else { PathBuf::new() };
             walk(path, &prefix, out.as_ref(), &mut sources)?;
         } else if metadata.is_file() {
@@ -38,9 +45,16 @@ pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Sourc
             tell(format_args!("skipped {}: it is not a file or a folder", path.display()));
         }
     }
+    if sources.is_empty() && !paths.is_empty() {
+        tell("warning: the paths given hold no files");
+    }
     sources.sort_by(|left, right| left.key.cmp(&right.key));
     refuse_collisions(&sources)?;
     Ok(sources)
+}
+
+fn is_same(left: &fs::Metadata, right: &fs::Metadata) -> bool {
+    (left.dev(), left.ino()) == (right.dev(), right.ino())
 }
 
 fn own_name(path: &Path) -> anyhow::Result<PathBuf> {
@@ -72,7 +86,7 @@ fn walk(
             }
             Ok(_) if entry.path_is_symlink() => skip("it is a link, but not to a file"),
             Err(_) if entry.path_is_symlink() => skip("it is a broken link"),
-            Ok(target) if out.is_some_and(|out| (out.dev(), out.ino()) == (target.dev(), target.ino())) => {
+            Ok(target) if out.is_some_and(|out| is_same(out, &target)) => {
                 skip("it is the --out folder");
                 entries.skip_current_dir();
             }

@@ -63,6 +63,7 @@ pub fn submit(
         .map(|pack| client.resolve(&pack.to_string_lossy()))
         .collect::<Result<Vec<PackId>, _>>()?;
     out.as_deref().map(get::open_out).transpose()?;
+    stored.iter().try_for_each(|&pack| put::top_up(&client, pack, options.replicas))?;
     if !paths.is_empty() {
         stored.push(put::store_files(&client, &files, options.replicas)?);
     }

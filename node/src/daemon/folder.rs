@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::options::Options;
 use crate::api::Access;
-use crate::places::API_FILE;
+use crate::places::{API_FILE, LOCK_FILE};
 
 /// Of the folder as a whole.
 const FORMAT: u32 = 1;
-const LOCK_FILE: &str = "lock";
+
 const IDENTITY_FILE: &str = "node.json";
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,8 @@ impl DataFolder {
         let unusable =
             || format!("cannot use {} as the data folder (choose another with --data-dir)", path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(unusable)?;
-        let lock = File::create(path.join(LOCK_FILE)).with_context(unusable)?;
+        let mut lock =
+            File::options().create(true).append(true).open(path.join(LOCK_FILE)).with_context(unusable)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!(
@@ -58,6 +59,8 @@ impl DataFolder {
             }
             other => other.with_context(unusable)?,
         }
+        // Only a convenience for meshctl, so a full disk does not stop the start.
+        drop(lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())));
         let folder = Self { path, _lock: lock };
         folder.withdraw_access();
         Ok(folder)

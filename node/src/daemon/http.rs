@@ -132,12 +132,19 @@ async fn get_chunk(State(api): Shared, Path(id): Path<ChunkId>) -> Result<Bytes,
     Ok(ask!(api, Request::Get(id), Chunk).bytes().clone())
 }
 
+#[derive(Deserialize)]
+struct Keep {
+    replicas: Option<u8>,
+    #[serde(default)]
+    verify: bool,
+}
+
 async fn keep_chunk(
     State(api): Shared,
     Path(id): Path<ChunkId>,
-    Query(query): Query<Replicas>,
+    Query(Keep { replicas, verify }): Query<Keep>,
 ) -> Result<StatusCode, Failure> {
-    api.act(Request::Holds { id, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }).await
+    api.act(Request::Holds { id, replicas: replicas.unwrap_or(DEFAULT_REPLICAS), verify }).await
 }
 
 async fn put_chunk(

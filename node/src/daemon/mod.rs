@@ -57,6 +57,12 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
             folder.path.display()
         );
     }
+    if identity.secret.is_none() && identity.boot > 0 && ticket.is_none() {
+        bail!(
+            "{} has not finished joining a mesh: give --join again, or delete the folder to found a new mesh",
+            folder.path.display()
+        );
+    }
     let options = options.or(identity.flags.clone());
     identity.flags = arguments.options.clone().or(identity.flags);
     start_logging();
@@ -98,6 +104,9 @@ async fn serve(
         .secret
         .or(ticket.as_ref().map(|ticket| ticket.secret))
         .map_or_else(|| random().map(Secret), Ok)?;
+    if ticket.is_none() {
+        identity.secret = Some(secret);
+    }
     (identity.boot, identity.last_port) = (identity.boot + 1, listen.port());
     folder.save_identity(&identity, !temporary)?;
 
@@ -115,8 +124,7 @@ async fn serve(
     };
     let mut daemon = Daemon::start(config).await?;
     meet_peers(&daemon, ticket.as_ref(), is_new).await?;
-    if is_new {
-        identity.secret = Some(secret);
+    if identity.secret.replace(secret).is_none() {
         folder.save_identity(&identity, !temporary)?;
     }
 

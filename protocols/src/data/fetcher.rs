@@ -11,8 +11,9 @@ use crate::message::{Answer, Question};
 use crate::node::{Asker, Context, Signal};
 
 const MAX_IN_FLIGHT: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(2);
-const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// A full window takes seconds on a slow link. A holder that dies ends the wait sooner.
+const PATIENCE: Duration = Duration::from_secs(5);
+const TIME_LIMIT: Duration = Duration::from_secs(45);
 
 /// Its queue is bounded by its askers: admitted runs and client requests.
 #[derive(Default)]
@@ -56,6 +57,9 @@ impl Fetcher {
         {
             self.in_flight += 1;
             let mut candidates = members.ranking_responsive_first(id);
+            // A node that no longer stores may still have what it once did.
+            let others = members.all().map(|(member, _)| member).filter(|member| member.storage_bytes == 0);
+            candidates.extend(others.map(|member| member.id).filter(|&node| members.is_responsive(node)));
             if shelf.has(id) {
                 candidates.retain(|&node| node != cx.me);
                 candidates.insert(0, cx.me);

@@ -9,12 +9,14 @@ use crate::message::Question;
 use crate::{Chunk, ChunkId};
 
 const PATIENCE: Duration = Duration::from_secs(2);
-/// Patience grows with a chunk's size, as if links ran this fast.
-const SLOW_BYTES_PER_MS: u64 = 1000;
+/// Patience grows with a chunk's size, as if it shared a slow link with several others.
+const SLOW_BYTES_PER_MS: u64 = 200;
+const MAX_PATIENCE: Duration = Duration::from_secs(10);
 /// Leaves a client time to hear of the failure within 30 s.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// Copies may lie a little down the ranking, where a node was full or away.
 const EXTRA_PLACES: usize = 2;
+const COUNTED_PLACES: usize = 16;
 const NAMED_NODES: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -27,19 +29,30 @@ pub(crate) enum Copies {
 
 pub(crate) fn put(members: &Membership, chunk: Chunk, copies: Copies) -> Poll {
     let patience = PATIENCE + Duration::from_millis(chunk.bytes().len() as u64 / SLOW_BYTES_PER_MS);
-    Poll { patience, ..poll(members, chunk.id().into(), Question::Put(chunk), copies) }
+    Poll {
+        patience: patience.min(MAX_PATIENCE),
+        ..poll(members, chunk.id().into(), Question::Put(chunk), copies)
+    }
 }
 
 pub(crate) fn publish(members: &Membership, item: Item, copies: Copies) -> Poll {
     poll(members, item.place(), Question::Publish(Box::new(item)), copies)
 }
 
-/// Succeeds if `put` would be needless.
-pub(crate) fn holds(members: &Membership, id: ChunkId, replicas: u8) -> Poll {
-    let mut poll = poll(members, id.into(), Question::Holds(id), Copies::Required(replicas));
+/// Succeeds if `put` would be needless. With `reads`, each copy is checked against its hash.
+pub(crate) fn holds(members: &Membership, id: ChunkId, replicas: u8, reads: bool) -> Poll {
+    let question = if reads { Question::Verify(id) } else { Question::Holds(id) };
+    let mut poll = poll(members, id.into(), question, Copies::Required(replicas));
     poll.candidates.retain(|&node| members.is_responsive(node));
     poll.candidates.truncate(poll.wanted + EXTRA_PLACES);
     Poll { time_limit: PATIENCE, ..poll }
+}
+
+/// Finds up to `replicas` live copies, looking further down the ranking than `holds` does.
+pub(crate) fn count(members: &Membership, id: ChunkId, replicas: u8) -> Poll {
+    let mut poll = poll(members, id.into(), Question::Holds(id), Copies::Wished(replicas));
+    poll.candidates.truncate(poll.wanted + COUNTED_PLACES);
+    poll
 }
 
 fn poll(members: &Membership, place: Placed, question: Question, copies: Copies) -> Poll {
@@ -64,8 +77,9 @@ pub(crate) fn shortfall(members: &Membership, tally: &Tally) -> String {
     let named = tally.no.iter().take(NAMED_NODES);
     let reasons: Vec<_> =
         named.map(|(node, reason)| format!("node {} {reason}", members.describe(*node))).collect();
+    let fewer = if tally.enough > 1 { ", or lower --replicas" } else { "" };
     format!(
-        "only {} of {} copies could be stored, as {}: start or free those nodes, or lower --replicas",
+        "only {} of {} copies could be stored, as {}: bring those nodes back or raise their --storage, add a node{fewer}",
         tally.yes.len(),
         tally.enough,
         reasons.join(" and ")

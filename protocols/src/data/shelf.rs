@@ -17,6 +17,12 @@ struct Write {
     callers: Vec<Caller>,
 }
 
+struct Reader {
+    caller: Caller,
+    /// Otherwise it only wants to know that the copy is sound.
+    wants_bytes: bool,
+}
+
 pub(crate) struct Shelf {
     quota_bytes: u64,
     cache_limit_bytes: u64,
@@ -29,7 +35,7 @@ pub(crate) struct Shelf {
     cached_order: VecDeque<ChunkId>,
     writes: BTreeMap<(ChunkId, Role), Write>,
     writing_bytes: u64,
-    reads: BTreeMap<ChunkId, (Role, Vec<Caller>)>,
+    reads: BTreeMap<ChunkId, (Role, Vec<Reader>)>,
 }
 
 impl Shelf {
@@ -84,20 +90,32 @@ impl Shelf {
         if let Some(chunk) = self.unwritten(id) {
             return cx.answer(caller, Answer::Chunk(chunk.clone()));
         }
-        let Some(&(_, role)) = self.chunks.get(&id) else { return cx.answer(caller, lacks()) };
+        self.read(cx, Reader { caller, wants_bytes: true }, id);
+    }
+
+    pub fn handle_verify(&mut self, cx: &mut Context, caller: Caller, id: ChunkId) {
+        if self.has_replica(id) {
+            self.read(cx, Reader { caller, wants_bytes: false }, id)
+        } else {
+            cx.answer(caller, lacks())
+        }
+    }
+
+    fn read(&mut self, cx: &mut Context, reader: Reader, id: ChunkId) {
+        let Some(&(_, role)) = self.chunks.get(&id) else { return cx.answer(reader.caller, lacks()) };
         let has_room = self.reads.len() < MAX_READS;
         match self.reads.get_mut(&id) {
-            Some((_, callers)) if callers.len() < MAX_CALLERS => callers.push(caller),
+            Some((_, readers)) if readers.len() < MAX_CALLERS => readers.push(reader),
             None if has_room => {
-                self.reads.insert(id, (role, vec![caller]));
+                self.reads.insert(id, (role, vec![reader]));
                 cx.emit(Effect::Disk(DiskOp::Read { id, role }));
             }
-            _ => cx.answer(caller, Answer::Busy),
+            _ => cx.answer(reader.caller, Answer::Busy),
         }
     }
 
     pub fn handle_read(&mut self, cx: &mut Context, id: ChunkId, result: Result<Option<Chunk>, String>) {
-        let Some((role, callers)) = self.reads.remove(&id) else { return };
+        let Some((role, readers)) = self.reads.remove(&id) else { return };
         let answer = match result {
             Ok(Some(chunk)) if chunk.id() == id => Answer::Chunk(chunk),
             Ok(_) => {
@@ -107,8 +125,9 @@ impl Shelf {
             // The copy may be sound, so it stays.
             Err(cause) => Answer::No(format!("cannot read its copy ({cause})")),
         };
-        for caller in callers {
-            cx.answer(caller, answer.clone());
+        for Reader { caller, wants_bytes } in readers {
+            let is_sound = matches!(answer, Answer::Chunk(_));
+            cx.answer(caller, if is_sound && !wants_bytes { Answer::Kept } else { answer.clone() });
         }
     }
 

@@ -39,10 +39,12 @@ pub struct Progress {
     pub merges: Vec<NodeId>,
     /// The fewest copies that a chunk of the last stage had when it was written.
     pub copies: u8,
-    /// Why the job is not moving, if it is not.
+    /// It has tasks, and nothing keeps nodes from running them.
+    pub is_running: bool,
+    /// Why the job is not moving, if it is not. A running job may be waiting for slow tasks.
     pub waiting_for: Option<String>,
     pub notes: Vec<String>,
-    /// Since the reporting keeper heard of the job.
+    /// Since the first of its surviving keepers heard of the job.
     pub elapsed_ms: u64,
 }
 

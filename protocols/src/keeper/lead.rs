@@ -8,6 +8,7 @@ use std::time::Duration;
 use rand::RngExt;
 use roaring::RoaringBitmap;
 
+use super::delay;
 use super::election::Election;
 use super::leases::Leases;
 use super::ledger::{Fact, Frontier, TaskId};
@@ -16,7 +17,7 @@ use crate::canvass::Tally;
 use crate::catalog::{Item, JobRecord};
 use crate::chunk::MemoryChunks;
 use crate::data::replication::{self, Copies};
-use crate::job::{DeviceChoice, Ending, Finish, JobSpec, Stage, StageKind, TableWriter, Task, Verdict};
+use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, TableWriter, Task, Verdict};
 use crate::message::{Assignment, Message, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::{Chunk, ChunkId, ChunkRef, DataError, JobId, NodeId, Time, codec};
@@ -25,7 +26,7 @@ use crate::{Chunk, ChunkId, ChunkRef, DataError, JobId, NodeId, Time, codec};
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 const MAX_ATTEMPTS: usize = 5;
 /// An obstacle is reported until this long after it was last met.
-const OBSTACLE_LIFE: Duration = Duration::from_secs(30);
+const OBSTACLE_LIFE: Duration = Duration::from_secs(60);
 
 /// The job that a lead works on.
 pub(super) struct Led<'a> {
@@ -34,7 +35,6 @@ pub(super) struct Led<'a> {
     pub spec: &'a JobSpec,
     pub replica: &'a mut Replica,
     pub leases: &'a mut Leases,
-    pub heard_of_at: Time,
 }
 
 /// The stage being handed out.
@@ -176,22 +176,10 @@ impl Lead {
         }
     }
 
-    pub fn waiting_for(&self, now: Time, mesh: &Mesh, spec: &JobSpec) -> Option<String> {
+    pub fn obstacle(&self, now: Time, mesh: &Mesh, spec: &JobSpec) -> Option<String> {
         let kind = self.step.as_ref().map_or(StageKind::Plan, |step| step.stage.kind);
-        if !Election::new(mesh, spec, kind).has_candidate_beside(&BTreeSet::new()) {
-            let (workload, version) = (&spec.computation.workload, spec.computation.version);
-            return Some(if kind == StageKind::Map && spec.device == DeviceChoice::Gpu {
-                format!(
-                    "no live node has a GPU that runs {workload}: start one, or submit with --device auto"
-                )
-            } else {
-                format!("no live node runs version {version} of {workload}: start one with --slots above 0")
-            });
-        }
-        self.obstacle
-            .as_ref()
-            .filter(|(met_at, _)| now < *met_at + OBSTACLE_LIFE)
-            .map(|(_, cause)| cause.clone())
+        let recent = self.obstacle.as_ref().filter(|(met_at, _)| now < *met_at + OBSTACLE_LIFE);
+        delay::no_able_node(mesh, spec, kind).or_else(|| recent.map(|(_, cause)| cause.clone()))
     }
 
     fn handle_missing(&mut self, cx: &mut Context, state: &mut Led<'_>, chunks: &[ChunkId]) {
@@ -203,7 +191,7 @@ impl Lead {
             return voids.into_iter().for_each(|void| state.replica.record(cx, void));
         }
         let Some(&first) = chunks.first() else { return };
-        self.meet_obstacle(cx, state, DataError::Missing(first).to_string());
+        self.meet_obstacle(cx, state, delay::missing_data(state.mesh));
         let is_own_page = |step: &Step| step.stage.table.pages.iter().any(|page| page.chunk.id == first);
         if self.step.as_ref().is_some_and(is_own_page) {
             self.retry_step(cx);
@@ -284,7 +272,7 @@ impl Step {
 }
 
 fn conclude(cx: &mut Context, state: &Led<'_>, ending: Ending, finish: Option<Finish>) {
-    let mut progress = state.replica.ledger().progress(cx.now - state.heard_of_at);
+    let mut progress = state.replica.ledger().progress(state.replica.age(cx.now));
     progress.tasks.failed = u64::from(ending != Ending::Done && progress.tasks.done < progress.tasks.total);
     let profiles = progress.nodes.keys().filter_map(|&node| state.mesh.profiles.get(node));
     let abilities = profiles.flat_map(|profile| profile.serving(state.spec, StageKind::Plan));

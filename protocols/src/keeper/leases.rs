@@ -35,6 +35,10 @@ impl Leases {
         self.0.retain(|&holder, lease| now < lease.renewed_at + LEASE && members.is_present(holder));
     }
 
+    pub fn holders(&self) -> impl Iterator<Item = NodeId> {
+        self.0.iter().filter(|(_, lease)| !lease.tasks.is_empty()).map(|(&holder, _)| holder)
+    }
+
     pub fn unheld(&self, stage: StageId, mut tasks: RoaringBitmap) -> RoaringBitmap {
         for held in self.0.values().filter_map(|lease| lease.tasks.get(&stage)) {
             tasks -= held;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Format;
 use crate::job::{Finish, Output, Progress, Stage, StageKind};
-use crate::{ChunkId, ChunkRef, Digest, JobId, NodeId, StageId};
+use crate::{ChunkId, ChunkRef, JobId, NodeId, StageId};
 
 /// A plan that never ends is a fault of its workload.
 const MAX_STAGES: usize = 256;
@@ -33,8 +33,8 @@ pub struct Completion {
     pub records: u32,
     /// The fewest that any chunk it wrote was given.
     pub copies: u8,
-    /// The first bytes of the ids of the other chunks it wrote, to find whom to rerun when one is lost.
-    pub wrote: Vec<u64>,
+    /// The other chunks it wrote, or the first thousand, to find whom to rerun when one is lost.
+    pub wrote: Vec<ChunkId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,14 +157,10 @@ impl Ledger {
 
     /// The facts that make the tasks that wrote these chunks run again, with the plans that read their outputs.
     pub fn voids_for(&self, lost: &[ChunkId]) -> Vec<Fact> {
-        let lost: BTreeSet<_> = lost.iter().map(|id| Digest(id.0).draw()).collect();
+        let lost: BTreeSet<_> = lost.iter().collect();
         let wrote_lost = |completion: &Completion| {
-            let output = if let Output::Chunk(chunk) = completion.output {
-                Some(Digest(chunk.id.0).draw())
-            } else {
-                None
-            };
-            output.iter().chain(&completion.wrote).any(|chunk| lost.contains(chunk))
+            matches!(&completion.output, Output::Chunk(chunk) if lost.contains(&chunk.id))
+                || completion.wrote.iter().any(|chunk| lost.contains(chunk))
         };
         let mut tasks = BTreeSet::new();
         for &stage in self.stages.keys() {

@@ -3,6 +3,7 @@
 //! Each of a job's three keepers holds its ledger and passes what it learns to the others. The first of them
 //! also leads the job. Nodes may disagree on who that is; two leads waste work and break nothing.
 
+mod delay;
 mod election;
 mod lead;
 mod leases;
@@ -18,7 +19,7 @@ use self::ledger::Fact;
 use self::replica::Replica;
 use crate::canvass::Tally;
 use crate::job::Progress;
-use crate::message::{Answer, Mark, Message, News, Report};
+use crate::message::{Answer, Append, Mark, Message, News, Report};
 use crate::node::{Caller, Context, Mesh};
 use crate::{Chunk, ChunkId, Effect, JobId, NodeId, RowOp, RowTable, Time};
 
@@ -29,7 +30,6 @@ struct Kept {
     replica: Replica,
     leases: Leases,
     lead: Option<Lead>,
-    heard_of_at: Time,
 }
 
 #[derive(Default)]
@@ -83,23 +83,10 @@ impl Keeper {
         });
     }
 
-    pub fn handle_append(
-        &mut self,
-        cx: &mut Context,
-        mesh: &Mesh,
-        from: NodeId,
-        job: JobId,
-        up_to: Mark,
-        facts: Vec<Fact>,
-    ) {
-        if !mesh.catalog.active().contains_key(&job) {
-            return;
+    pub fn handle_append(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, append: Append) {
+        if mesh.catalog.active().contains_key(&append.job) {
+            self.kept(cx, append.job).replica.handle_append(cx, from, append);
         }
-        let kept = self.kept(cx, job);
-        for fact in facts {
-            kept.replica.record(cx, fact);
-        }
-        cx.send(from, Message::Appended { job, up_to });
     }
 
     pub fn handle_appended(&mut self, cx: &mut Context, from: NodeId, job: JobId, up_to: Mark) {
@@ -139,9 +126,13 @@ impl Keeper {
 
     fn progress(&self, now: Time, mesh: &Mesh, job: JobId) -> Option<Progress> {
         let (kept, spec) = (self.jobs.get(&job)?, mesh.catalog.active().get(&job)?);
-        let ledger = kept.replica.ledger();
-        let waiting_for = kept.lead.as_ref().and_then(|lead| lead.waiting_for(now, mesh, spec));
-        Some(Progress { waiting_for, ..ledger.progress(now - kept.heard_of_at) })
+        let progress = kept.replica.ledger().progress(kept.replica.age(now));
+        let still_for = kept.replica.still_for(now);
+        let blocked = kept.lead.as_ref().and_then(|lead| lead.obstacle(now, mesh, spec));
+        let blocked = blocked.or_else(|| delay::more_urgent_job(mesh, spec, still_for));
+        let is_running = blocked.is_none() && progress.tasks.total > 0;
+        let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, &kept.leases, still_for));
+        Some(Progress { is_running, waiting_for, ..progress })
     }
 
     fn review_role(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, takeover: Duration) {
@@ -169,21 +160,16 @@ impl Keeper {
         action: impl FnOnce(&mut Context, &mut Lead, &mut Led<'_>),
     ) {
         if let Some(spec) = mesh.catalog.active().get(&job)
-            && let Some(Kept { replica, leases, lead: Some(lead), heard_of_at }) = self.jobs.get_mut(&job)
+            && let Some(Kept { replica, leases, lead: Some(lead) }) = self.jobs.get_mut(&job)
         {
-            let mut state = Led { mesh, job, spec, replica, leases, heard_of_at: *heard_of_at };
+            let mut state = Led { mesh, job, spec, replica, leases };
             action(cx, lead, &mut state);
             lead.advance(cx, &mut state);
         }
     }
 
     fn kept(&mut self, cx: &Context, job: JobId) -> &mut Kept {
-        let new = || Kept {
-            replica: Replica::new(job),
-            leases: Leases::default(),
-            lead: None,
-            heard_of_at: cx.now,
-        };
+        let new = || Kept { replica: Replica::new(job, cx.now), leases: Leases::default(), lead: None };
         self.jobs.entry(job).or_insert_with(new)
     }
 }

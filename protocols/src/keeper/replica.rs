@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::ledger::{Fact, Ledger, TaskId};
 use crate::membership::Membership;
-use crate::message::{Mark, Message};
+use crate::message::{Append, Mark, Message};
 use crate::node::Context;
 use crate::{Digest, JobId, NodeId, RowTable, Time, codec};
 
@@ -31,11 +31,40 @@ pub(super) struct Replica {
     ledger: Ledger,
     log: Vec<Change>,
     cursors: BTreeMap<NodeId, Cursor>,
+    /// The job's age at some time of this node's.
+    age: (Duration, Time),
+    grew_at: Time,
 }
 
 impl Replica {
-    pub fn new(job: JobId) -> Self {
-        Self { job, ledger: Ledger::default(), log: Vec::new(), cursors: BTreeMap::new() }
+    pub fn new(job: JobId, now: Time) -> Self {
+        Self {
+            job,
+            ledger: Ledger::default(),
+            log: Vec::new(),
+            cursors: BTreeMap::new(),
+            age: (Duration::ZERO, now),
+            grew_at: now,
+        }
+    }
+
+    pub fn age(&self, now: Time) -> Duration {
+        self.age.0 + (now - self.age.1)
+    }
+
+    pub fn still_for(&self, now: Time) -> Duration {
+        now - self.grew_at
+    }
+
+    pub fn handle_append(
+        &mut self,
+        cx: &mut Context,
+        from: NodeId,
+        Append { job, facts, up_to, age_ms }: Append,
+    ) {
+        self.age = (self.age(cx.now).max(Duration::from_millis(age_ms)), cx.now);
+        facts.into_iter().for_each(|fact| self.record(cx, fact));
+        cx.send(from, Message::Appended { job, up_to });
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -56,6 +85,7 @@ impl Replica {
 
     pub fn record(&mut self, cx: &mut Context, fact: Fact) {
         if self.restore(fact.clone()) {
+            self.grew_at = cx.now;
             let key = match &fact {
                 Fact::Task { task, .. } => {
                     [&self.job.0[..], &task.stage.0, &task.index.to_be_bytes()].concat()
@@ -70,7 +100,7 @@ impl Replica {
         self.cursors.retain(|&node, cursor| {
             keepers.contains(&node) && members.get(node).is_some_and(|member| member.boot == cursor.boot)
         });
-        let me = cx.me;
+        let (me, age_ms) = (cx.me, self.age(cx.now).as_millis() as u64);
         for keeper in keepers.iter().filter(|&&node| node != me).filter_map(|&node| members.get(node)) {
             let cursor = Cursor { boot: keeper.boot, acknowledged: 0, send_at: cx.now };
             let cursor = self.cursors.entry(keeper.id).or_insert(cursor);
@@ -90,7 +120,7 @@ impl Replica {
                 }
             }
             let up_to = Mark { boot: cx.boot, count: (cursor.acknowledged + facts.len()) as u64 };
-            cx.send(keeper.id, Message::Append { job: self.job, up_to, facts });
+            cx.send(keeper.id, Message::Append(Append { job: self.job, facts, up_to, age_ms }));
         }
     }
 

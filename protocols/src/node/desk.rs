@@ -59,8 +59,13 @@ impl Desk {
         request: Request,
     ) -> Result<Option<Reply>, Refusal> {
         match request {
-            Request::Holds { id: chunk, replicas } => {
-                self.poll(cx, id, Open::Holds, replication::holds(&mesh.members, chunk, checked(replicas)?));
+            Request::Holds { id: chunk, replicas, verify } => {
+                self.poll(
+                    cx,
+                    id,
+                    Open::Holds,
+                    replication::holds(&mesh.members, chunk, checked(replicas)?, verify),
+                );
             }
             Request::Put { chunk, replicas } => {
                 let copies = Copies::Required(checked(replicas)?);

@@ -75,9 +75,7 @@ impl Node {
                 done.iter().for_each(|(stage, tasks)| self.queues.drop_done(job, *stage, tasks));
                 self.reporter.handle_receipt(cx, &self.queues, job, up_to);
             }
-            Message::Append { job, up_to, facts } => {
-                self.keeper.handle_append(cx, mesh, from, job, up_to, facts)
-            }
+            Message::Append(append) => self.keeper.handle_append(cx, mesh, from, append),
             Message::Appended { job, up_to } => self.keeper.handle_appended(cx, from, job, up_to),
         }
     }
@@ -87,6 +85,7 @@ impl Node {
         match question {
             Question::Get(id) => self.shelf.handle_get(cx, caller, id),
             Question::Holds(id) => self.shelf.handle_holds(cx, caller, id),
+            Question::Verify(id) => self.shelf.handle_verify(cx, caller, id),
             Question::Put(chunk) => self.shelf.handle_put(cx, Some(caller), chunk),
             Question::Publish(item) => mesh.catalog.handle_publish(cx, &mesh.members, caller, *item),
             Question::Progress(job) => self.keeper.handle_progress(cx, mesh, caller, job),

@@ -6,17 +6,19 @@ use std::time::Duration;
 use super::Queues;
 use crate::message::{Fact, Mark, Message, News, Report};
 use crate::node::{Context, Mesh};
-use crate::{JobId, Time};
+use crate::{JobId, Time, codec};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// News waits this long for company, unless the job may be waiting for it.
 const BATCH_TIME: Duration = Duration::from_millis(250);
-const NEWS_PER_REPORT: usize = 256;
+const REPORT_BYTES: usize = 256 << 10;
 const MAX_UNHEARD: usize = 4096;
 
 struct Outbox {
     unheard: VecDeque<(u64, News)>,
     report_at: Time,
+    /// The last report could not hold all the news.
+    overflowed: bool,
 }
 
 #[derive(Default)]
@@ -48,12 +50,12 @@ impl Reporter {
 
     pub fn handle_receipt(&mut self, cx: &Context, queues: &Queues, job: JobId, up_to: Mark) {
         let Some(outbox) = self.jobs.get_mut(&job).filter(|_| up_to.boot == cx.boot) else { return };
-        let had_more_than_fit = outbox.unheard.len() > NEWS_PER_REPORT;
+
         let heard = outbox.unheard.partition_point(|(number, _)| *number <= up_to.count);
         outbox.unheard.drain(..heard);
         if outbox.unheard.is_empty() && !queues.holds_any(job) && outbox.report_at > cx.now + BATCH_TIME {
             self.jobs.remove(&job);
-        } else if had_more_than_fit && heard > 0 {
+        } else if outbox.overflowed && heard > 0 {
             outbox.report_at = cx.now;
         }
     }
@@ -67,8 +69,14 @@ impl Reporter {
             if cx.due(&mut outbox.report_at, HEARTBEAT)
                 && let Some(&lead) = mesh.members.keepers(job).first()
             {
-                let (numbers, news): (Vec<_>, _) =
-                    outbox.unheard.iter().take(NEWS_PER_REPORT).cloned().unzip();
+                let mut bytes = 0;
+                let fitting = outbox.unheard.iter().take_while(|(_, news)| {
+                    let fits = bytes < REPORT_BYTES;
+                    bytes += codec::encoded_len(news);
+                    fits
+                });
+                let (numbers, news): (Vec<_>, _) = fitting.cloned().unzip();
+                outbox.overflowed = numbers.len() < outbox.unheard.len();
                 let up_to = Mark { boot: cx.boot, count: numbers.last().copied().unwrap_or(0) };
                 cx.send(lead, Message::Report(Report { job, holding: queues.holding(job), news, up_to }));
             }
@@ -76,8 +84,11 @@ impl Reporter {
     }
 
     fn due_within(&mut self, cx: &Context, job: JobId, delay: Duration) -> &mut Outbox {
-        let outbox =
-            self.jobs.entry(job).or_insert(Outbox { unheard: VecDeque::new(), report_at: Time::MAX });
+        let outbox = self.jobs.entry(job).or_insert(Outbox {
+            unheard: VecDeque::new(),
+            report_at: Time::MAX,
+            overflowed: false,
+        });
         outbox.report_at = outbox.report_at.min(cx.now + delay);
         outbox
     }

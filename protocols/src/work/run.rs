@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::queue::Claim;
 use crate::job::{Output, StageKind, Task};
-use crate::message::{Completion, Fact, News, Setback};
+use crate::message::{Cached, Completion, Fact, News, Setback};
 use crate::worker::{Death, Device, Work};
 use crate::{ChunkId, Digest, NodeId, Time};
 
@@ -14,6 +14,11 @@ const MAX_WRITES_LISTED: usize = 1024;
 
 pub(super) enum Phase {
     LookingUp,
+    /// The cache has an output, whose chunks may have been lost since. Its `copies` falls as they are counted.
+    Counting {
+        cached: Cached,
+        left: usize,
+    },
     Fetching {
         left: usize,
         missing: Vec<ChunkId>,
@@ -58,9 +63,9 @@ impl Writes {
         }
     }
 
-    pub fn beside(&self, output: &Output) -> Vec<u64> {
+    pub fn beside(&self, output: &Output) -> Vec<ChunkId> {
         let others = self.ids.iter().filter(|&&id| !matches!(output, Output::Chunk(chunk) if chunk.id == id));
-        others.map(|id| Digest(id.0).draw()).collect()
+        others.copied().collect()
     }
 }
 
@@ -103,7 +108,7 @@ impl Run {
         output: Output,
         by: Option<(NodeId, Device)>,
         copies: u8,
-        wrote: Vec<u64>,
+        wrote: Vec<ChunkId>,
     ) -> News {
         let completion = Completion {
             output,

@@ -66,6 +66,7 @@ impl Runner {
         }
     }
 
+    /// Takes the cache's answer, and then a count of the copies of each chunk that it names.
     pub fn handle_looked_up(
         &mut self,
         cx: &mut Context,
@@ -74,16 +75,35 @@ impl Runner {
         id: RunId,
         tally: Tally,
     ) {
-        let Some(run) = self.runs.get(&id) else { return };
+        let Some(run) = self.runs.get_mut(&id) else { return };
         let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
-        match tally.into_answer() {
-            Some(Answer::Cached(Cached { output, copies, wrote }))
-                if usize::from(copies) >= mesh.members.best_present(output.id, replicas.into()).len() =>
-            {
-                let news = run.completed(Output::Chunk(output), None, copies, wrote);
+        let Phase::Counting { cached, left } = &mut run.phase else {
+            let had_enough_copies = |cached: &Cached| {
+                usize::from(cached.copies)
+                    >= mesh.members.best_present(cached.output.id, replicas.into()).len()
+            };
+            return match tally.into_answer() {
+                Some(Answer::Cached(cached)) if had_enough_copies(&cached) => {
+                    for &chunk in cached.wrote.iter().chain([&cached.output.id]) {
+                        cx.signal(Signal::Poll(
+                            Asker::Preparing(id),
+                            replication::count(&mesh.members, chunk, replicas),
+                        ));
+                    }
+                    run.phase = Phase::Counting { left: cached.wrote.len() + 1, cached };
+                }
+                _ => self.fetch_inputs(cx, shelf, id),
+            };
+        };
+        (cached.copies, *left) = (cached.copies.min(tally.yes.len() as u8), *left - 1);
+        match (*left, cached.copies) {
+            (0, 0) => self.fetch_inputs(cx, shelf, id),
+            (0, copies) => {
+                let (output, wrote) = (Output::Chunk(cached.output), std::mem::take(&mut cached.wrote));
+                let news = run.completed(output, None, copies, wrote);
                 self.end(cx, id, news);
             }
-            _ => self.fetch_inputs(cx, shelf, id),
+            _ => {}
         }
     }
 

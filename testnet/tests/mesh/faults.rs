@@ -116,3 +116,63 @@ fn a_rotten_copy_is_never_served_and_is_mended() -> Result {
         Ok(copies.iter().map(|path| read(path)).eq(sound.clone()).then_some(()))
     })
 }
+
+#[test]
+fn a_cached_result_whose_holder_has_died_is_computed_again() -> Result {
+    let (mut nodes, input) = (mesh(3, ONE_SLOT)?, Folder::of_pictures(200, 100));
+    let submit = |node: &Node, out: &Folder| {
+        node.ctl(["submit", "faces", input.path(), "--annotate", "--replicas", "1", "--out", out.path()])?
+            .text()
+    };
+    let (first, second) = (Folder::new(), Folder::new());
+    let result = submit(&nodes[0], &first)?;
+    nodes[0].kill();
+    assert_eq!(submit(&nodes[1], &second)?, result);
+    assert_eq!(first.files(), second.files());
+    Ok(())
+}
+
+#[test]
+fn a_job_on_a_pack_from_before_the_mesh_grew_survives_the_first_node() -> Result {
+    let (mut first, input) = (Node::start(NO_SLOTS)?, Folder::of_pictures(100, 200));
+    first.ctl(["put", input.path(), "--name", "early"])?.text()?;
+    let second = first.invite(NO_SLOTS)?;
+    let job = first.ctl(["submit", "faces", "pack:early", "--detach"])?.text()?;
+    first.kill();
+    let done = second.invite(ONE_SLOT)?.ctl(["wait", &job, "--json"])?.json()?;
+    assert_eq!(done["tallies"]["images"], 100);
+    Ok(())
+}
+
+#[test]
+fn putting_again_replaces_a_rotten_only_copy() -> Result {
+    let (node, input) = (Node::start(NO_SLOTS)?, Folder::new());
+    input.add("file", "precious");
+    let id = node.ctl(["put", input.path()])?.text()?;
+    for path in files_below(&node.data_dir().join("replicas")) {
+        fs::write(&path, [fs::read(&path)?, vec![0]].concat())?;
+    }
+    node.ctl(["put", input.path()])?.text()?;
+    assert_eq!(node.ctl(["cat", &id, "file"])?.text()?, "precious");
+    Ok(())
+}
+
+#[test]
+fn a_job_says_who_holds_it_up() -> Result {
+    let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(20, 40));
+    let worker = rustix::process::Pid::from_raw(node.workers()?[0] as i32).unwrap();
+    rustix::process::kill_process(worker, Signal::STOP)?;
+    let submit =
+        |priority| node.ctl(["submit", "faces", input.path(), "--detach", "--priority", priority])?.text();
+    let reason = |job: &str| {
+        eventually("the job gives a reason", || {
+            Ok(status(&node, job)?["waiting_for"].as_str().map(String::from))
+        })
+    };
+    let reasons = submit("1").and_then(|urgent| Ok((reason(&submit("0")?)?, reason(&urgent)?, urgent)));
+    rustix::process::kill_process(worker, Signal::CONT)?;
+    let (overtaken, stuck, urgent) = reasons?;
+    assert!(overtaken.contains(&urgent) && overtaken.contains("priority"), "{overtaken}");
+    assert!(stuck.contains(&node.id()?), "{stuck}");
+    node.ctl(["wait", &urgent])?.text().map(drop)
+}

@@ -33,6 +33,7 @@ fn a_wrong_ticket_is_refused_and_never_shown() -> Result {
     let other_mesh = Ticket { secret: Secret([7; 32]), ..word.parse()? }.to_string();
     assert_refused(&daemon(&folder, &["--join", &word[..40]])?, 1, &["mistyped", "meshctl invite"]);
     assert_refused(&daemon(&folder, &["--join", &other_mesh])?, 1, &["refused the ticket", "meshctl invite"]);
+    assert_refused(&daemon(&folder, &[])?, 1, &["not finished joining", "--join"]);
     assert_eq!(node.ctl(["nodes", "--json"])?.json()?.as_array().map(Vec::len), Some(1));
     assert!(!node.log().contains(&word[4..40]) && !node.log().contains(&access(&node)?.1));
 
@@ -78,6 +79,7 @@ fn mistakes_on_the_command_line_name_their_cure() -> Result {
     assert_refused(&faces(&["--cascade", &input.join("00000.pgm")])?, 1, &["00000.pgm", "cascade"]);
     assert_refused(&faces(&["pack:absent"])?, 1, &["absent", "meshctl ls"]);
     assert_refused(&faces(&[&format!("pack:{}", "0".repeat(64))])?, 1, &["no reachable node holds"]);
+    assert_refused(&faces(&["--out", input.path()])?, 1, &["both an input and --out"]);
     assert_refused(&faces(&["--local", "--detach"])?, 2, &["--detach"]);
     assert_refused(&node.ctl(["status", "0123456789abcdef"])?, 1, &["no job", "meshctl jobs"]);
     assert_eq!(node.ctl(["jobs", "--json"])?.text()?, "[]");
