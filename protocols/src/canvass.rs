@@ -12,6 +12,8 @@ use crate::message::{Answer, Message, Question};
 use crate::node::{Asker, Context, Signal};
 use crate::{NodeId, Time};
 
+/// A question or its answer may have been lost. The network drops a repeat of a chunk that is still on its way.
+const REPEAT_PERIOD: Duration = Duration::from_millis(1500);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
@@ -47,12 +49,9 @@ impl Tally {
 }
 
 struct Awaited {
-    /// Once overdue, the node no longer stops others from being asked.
-    overdue: bool,
-    /// When it falls overdue, or is asked again.
-    until: Time,
-    busy: bool,
-    patience: Duration,
+    /// From then on, the node no longer stops others from being asked.
+    overdue_at: Time,
+    repeat_at: Time,
 }
 
 struct Open {
@@ -93,7 +92,7 @@ impl Canvasser {
         let Some(open) = self.open.get_mut(&id) else { return };
         let Some(awaited) = open.awaited.get_mut(&from) else { return };
         if answer == Answer::Busy {
-            (awaited.busy, awaited.until) = (true, cx.now + BUSY_PAUSE);
+            awaited.repeat_at = cx.now + BUSY_PAUSE;
             return;
         }
         open.awaited.remove(&from);
@@ -141,28 +140,21 @@ impl Open {
         let ask =
             |cx: &mut Context, node| cx.send(node, Message::Ask { id, question: poll.question.clone() });
         for (&node, awaited) in &mut self.awaited {
-            if cx.now < awaited.until {
-                continue;
-            }
-            if std::mem::take(&mut awaited.busy) {
-                ask(cx, node);
-            } else if std::mem::replace(&mut awaited.overdue, true) {
-                // The question or its answer may have been lost. Doubling spares a slow link.
-                awaited.patience *= 2;
+            if cx.due(&mut awaited.repeat_at, REPEAT_PERIOD) {
                 ask(cx, node);
             }
-            awaited.until = cx.now + awaited.patience;
         }
-        let mut prompt = self.awaited.values().filter(|awaited| !awaited.overdue).count();
+        let mut prompt = self.awaited.values().filter(|awaited| cx.now < awaited.overdue_at).count();
         // Each refusal widens the search, so a chunk that nobody holds is ruled out in a few rounds.
         let width =
             poll.wanted - yes + poll.spare + if poll.wanted == 1 { self.tally.no.len() / 4 } else { 0 };
         while prompt < width
             && let Some(node) = self.unasked.pop_front()
         {
-            let patience = poll.patience;
-            self.awaited
-                .insert(node, Awaited { overdue: false, until: cx.now + patience, busy: false, patience });
+            self.awaited.insert(
+                node,
+                Awaited { overdue_at: cx.now + poll.patience, repeat_at: cx.now + REPEAT_PERIOD },
+            );
             ask(cx, node);
             prompt += 1;
         }

@@ -164,6 +164,12 @@ impl World {
         let Some(entry) = self.queue.first_entry().filter(|entry| entry.key().0 <= end) else { return false };
         let ((time, _), (index, boot, action)) = entry.remove_entry();
         self.now = time;
+        // A dial that is still trying when its machine comes back gets through.
+        if let Action::Event(Event::Unreachable(node)) = action
+            && self.machines.iter().any(|machine| machine.id == node && machine.process.is_some())
+        {
+            return true;
+        }
         let machine = &mut self.machines[index];
         let Some(process) = machine.process.as_mut().filter(|_| machine.boot == boot) else { return true };
         let events = match action {
