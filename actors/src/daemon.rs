@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use mesh_protocols::codec::CodecError;
 use mesh_protocols::worker::Device;
-use mesh_protocols::{Event, Node, Secret, Settings, Stored, TICK};
+use mesh_protocols::{Event, Exit, Node, Settings, Stored, TICK};
 use ractor::{Actor, ActorRef, SpawnErr};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
@@ -19,7 +19,8 @@ use crate::chunk_store::ChunkStore;
 use crate::driver::{Client, Driver, DriverMessage, Drivers, Inbox};
 use crate::executor::{self, ExecutorMessage};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
-use crate::row_store::{RowMessage, RowStore, Rows};
+use crate::reserve::restore_reserve;
+use crate::row_store::{ROWS_FILE, RowMessage, RowStore, Rows};
 
 /// Chunks are spread over this many actors, so that several syncs are under way at once.
 const CHUNK_STORES: usize = 8;
@@ -27,17 +28,17 @@ const GAUGE_PERIOD: Duration = Duration::from_secs(2);
 /// Chunks leave this much of a disk, or a hundredth if that is less, for ledgers and other programs.
 const DISK_RESERVE: u64 = 1 << 30;
 const STOP_TIME: Duration = Duration::from_secs(5);
+const FAREWELL_TIME: Duration = Duration::from_millis(500);
 
 pub struct DaemonConfig {
     pub settings: Settings,
     pub data_dir: PathBuf,
     /// Holds the port until the network takes it over.
     pub listen: TcpListener,
-    pub secret: Secret,
+
     pub private_key: [u8; 32],
     pub worker_program: PathBuf,
-    /// The most free memory that the node advertises.
-    pub memory_limit: Option<u64>,
+
     /// The folder will be thrown away, so nothing is synced.
     pub temporary: bool,
 }
@@ -52,40 +53,38 @@ pub enum StartError {
     Actor(#[from] SpawnErr),
 }
 
+pub enum Stopped {
+    /// An actor has failed, with this cause.
+    Failed(String),
+    Asked(Exit),
+}
+
 pub struct Daemon {
     client: Client,
     inbox: Inbox,
     network: ActorRef<NetworkMessage>,
     rows: ActorRef<RowMessage>,
     own_addresses: Vec<String>,
-    failure: oneshot::Receiver<String>,
+    stopped: oneshot::Receiver<Stopped>,
     _clocks: JoinSet<()>,
 }
 
 impl Daemon {
     /// Returns once the node listens and knows what its workers can run.
     pub async fn start(config: DaemonConfig) -> Result<Self, StartError> {
-        let DaemonConfig {
-            settings,
-            data_dir,
-            listen,
-            secret,
-            private_key,
-            worker_program,
-            memory_limit,
-            temporary,
-        } = config;
+        let DaemonConfig { settings, data_dir, listen, private_key, worker_program, temporary } = config;
         let disk_error = |cause: String| StartError::Disk { path: data_dir.clone(), cause };
         let store = ChunkStore::new(&data_dir, !temporary);
-        let rows = Rows::open(data_dir.join("rows.redb"), !temporary)
+        let rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
             .map_err(|error| disk_error(error.to_string()))?;
         let stored = Stored {
             chunks: store.scan().map_err(|error| disk_error(error.to_string()))?,
             rows: rows.scan().map_err(|error| disk_error(error.to_string()))?,
         };
-        let (slots, own_addresses) = (settings.slots, settings.me.addresses.clone());
-        let (failed, failure) = oneshot::channel();
-        let (driver, _) = Actor::spawn(None, Driver, (Node::new(settings, stored)?, failed)).await?;
+        let Settings { slots, secret, memory_bytes, .. } = settings;
+        let (own_addresses, versions) = (settings.me.addresses.clone(), settings.me.versions);
+        let (stops, stopped) = oneshot::channel();
+        let (driver, _) = Actor::spawn(None, Driver, (Node::new(settings, stored)?, stops)).await?;
         let inbox = Inbox(driver.clone());
 
         let executors =
@@ -99,6 +98,7 @@ impl Daemon {
             listen,
             own_addresses: own_addresses.clone(),
             secret,
+            versions,
             private_key,
             inbox: inbox.clone(),
         };
@@ -108,7 +108,7 @@ impl Daemon {
 
         let mut clocks = JoinSet::new();
         let mut system = sysinfo::System::new();
-        let mut gauges = move || read_gauges(&mut system, &data_dir, memory_limit);
+        let mut gauges = move || read_gauges(&mut system, &data_dir, memory_bytes, !temporary);
         inbox.post(gauges());
         clocks.spawn(repeat(inbox.clone(), GAUGE_PERIOD, gauges));
         clocks.spawn(repeat(inbox.clone(), TICK, || Event::Tick));
@@ -118,7 +118,7 @@ impl Daemon {
             network,
             rows,
             own_addresses,
-            failure,
+            stopped,
             _clocks: clocks,
         })
     }
@@ -136,13 +136,18 @@ impl Daemon {
         }
     }
 
-    /// Completes only if an actor fails, with the cause.
-    pub async fn failed(&mut self) -> String {
-        (&mut self.failure).await.unwrap_or_else(|_| "its state machines have crashed".into())
+    /// Completes when the daemon has a reason of its own to stop.
+    pub async fn stopped(&mut self) -> Stopped {
+        (&mut self.stopped)
+            .await
+            .unwrap_or_else(|_| Stopped::Failed("its state machines have crashed".into()))
     }
 
-    /// Writes what is unsaved, and ends the workers.
+    /// Hands the node's tasks back, writes what is unsaved, and ends the workers.
     pub async fn stop(self) {
+        let (sender, sent) = oneshot::channel();
+        let _ = self.inbox.0.cast(DriverMessage::Stop(sender));
+        let _ = tokio::time::timeout(FAREWELL_TIME, sent).await;
         let _ = self.rows.drain_and_wait(Some(STOP_TIME)).await;
         let _ = self.inbox.0.stop_and_wait(None, Some(STOP_TIME)).await;
     }
@@ -180,13 +185,28 @@ async fn repeat(inbox: Inbox, period: Duration, mut event: impl FnMut() -> Event
     }
 }
 
-fn read_gauges(system: &mut sysinfo::System, data_dir: &Path, memory_limit: Option<u64>) -> Event {
+fn read_gauges(
+    system: &mut sysinfo::System,
+    data_dir: &Path,
+    memory_bytes: u64,
+    keeps_reserve: bool,
+) -> Event {
     system.refresh_memory();
     let free_disk = rustix::fs::statvfs(data_dir).map_or(0, |disk| {
         let reserve = DISK_RESERVE.min(disk.f_blocks * disk.f_frsize / 100);
         (disk.f_bavail * disk.f_frsize).saturating_sub(reserve)
     });
-    Event::Gauges { free_disk, free_memory: system.available_memory().min(memory_limit.unwrap_or(u64::MAX)) }
+    if keeps_reserve {
+        restore_reserve(data_dir, free_disk);
+    }
+    Event::Gauges { free_disk, free_memory: system.available_memory().min(memory_bytes) }
+}
+
+/// The machine's memory, or its control group's limit if that is less.
+pub fn memory_capacity() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
 }
 
 /// The size of the file system that holds `path`.

@@ -10,6 +10,7 @@ use mesh_protocols::{DiskOp, Effect, Event, Node, RequestId};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::daemon::Stopped;
 use crate::executor::ExecutorMessage;
 use crate::network::NetworkMessage;
 use crate::row_store::RowMessage;
@@ -24,6 +25,8 @@ pub(crate) enum DriverMessage {
     /// Mailboxes are unbounded, so a source that is not bounded by the node's own effects sends a permit along.
     Events(Vec<Event>, Option<OwnedSemaphorePermit>),
     Request(Request, ReplySender, OwnedSemaphorePermit),
+    /// Answered once the node's last words have gone out.
+    Stop(oneshot::Sender<()>),
 }
 
 /// Where effects go.
@@ -85,18 +88,18 @@ pub(crate) struct DriverState {
     early: Vec<Effect>,
     replies: BTreeMap<RequestId, (ReplySender, OwnedSemaphorePermit)>,
     requests: u64,
-    failure: Option<oneshot::Sender<String>>,
+    stopped: Option<oneshot::Sender<Stopped>>,
 }
 
 impl Actor for Driver {
     type Msg = DriverMessage;
     type State = DriverState;
-    type Arguments = (Node, oneshot::Sender<String>);
+    type Arguments = (Node, oneshot::Sender<Stopped>);
 
     async fn pre_start(
         &self,
         _: ActorRef<Self::Msg>,
-        (node, failure): Self::Arguments,
+        (node, stopped): Self::Arguments,
     ) -> Result<DriverState, ActorProcessingErr> {
         let (early, replies) = Default::default();
         Ok(DriverState {
@@ -106,7 +109,7 @@ impl Actor for Driver {
             early,
             replies,
             requests: 0,
-            failure: Some(failure),
+            stopped: Some(stopped),
         })
     }
 
@@ -128,6 +131,11 @@ impl Actor for Driver {
                 state.replies.insert(id, (reply, permit));
                 state.feed(Event::Request { id, request });
             }
+            DriverMessage::Stop(sent) => {
+                state.feed(Event::Stop);
+                state.replies.clear();
+                drop(state.drivers.as_ref().map(|drivers| drivers.network.cast(NetworkMessage::Flush(sent))));
+            }
         }
         Ok(())
     }
@@ -141,9 +149,7 @@ impl Actor for Driver {
         state: &mut DriverState,
     ) -> Result<(), ActorProcessingErr> {
         if let SupervisionEvent::ActorFailed(_, error) = event {
-            if let Some(failure) = state.failure.take() {
-                let _ = failure.send(error.to_string());
-            }
+            drop(state.stopped.take().map(|stopped| stopped.send(Stopped::Failed(error.to_string()))));
             myself.stop(None);
         }
         Ok(())
@@ -166,7 +172,9 @@ impl DriverState {
             Effect::Reply { id, result } => {
                 drop(self.replies.remove(&id).map(|(reply, _)| reply.send(result)))
             }
-            Effect::Route(member) => drop(drivers.network.cast(NetworkMessage::Route(member))),
+            Effect::Route { member, version } => {
+                drop(drivers.network.cast(NetworkMessage::Route(member, version)))
+            }
             Effect::Send { to, message } => drop(drivers.network.cast(NetworkMessage::Send(to, message))),
             Effect::Disk(op) => {
                 let id = match &op {
@@ -181,6 +189,8 @@ impl DriverState {
             }
             Effect::Kill { device, run } => to_executor(device, ExecutorMessage::Kill(run)),
             Effect::Log(line) => tracing::info!("{line}"),
+            Effect::Reached(branch) => tracing::debug!("{branch:?}"),
+            Effect::Exit(exit) => drop(self.stopped.take().map(|stopped| stopped.send(Stopped::Asked(exit)))),
         }
     }
 }

@@ -8,8 +8,11 @@ mod daemon;
 mod driver;
 mod executor;
 mod network;
+mod reserve;
 mod row_store;
 
-pub use daemon::{Daemon, DaemonConfig, StartError, disk_capacity};
+pub use daemon::{Daemon, DaemonConfig, StartError, Stopped, disk_capacity, memory_capacity};
 pub use driver::Client;
 pub use network::{JoinError, public_key};
+pub use reserve::release_reserve;
+pub use row_store::{ROWS_FILE, damage_to_rows};

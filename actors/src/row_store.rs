@@ -1,15 +1,27 @@
 //! Small records (members, names, jobs, ledgers, cached results) in one redb file, committed in batches.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mesh_protocols::{Event, RowOp, RowTable};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use redb::{Database, Durability, ReadableDatabase, ReadableTable, TableDefinition};
+use redb::{
+    Database, DatabaseError, Durability, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
+};
 
 use crate::driver::Inbox;
+use crate::reserve::release_reserve;
 
+pub const ROWS_FILE: &str = "rows.redb";
+const TABLES: [RowTable; 6] = [
+    RowTable::Members,
+    RowTable::Catalog,
+    RowTable::Ledgers,
+    RowTable::Results,
+    RowTable::Outputs,
+    RowTable::Own,
+];
 const CACHE_BYTES: usize = 8 << 20;
 /// How long a save that nobody waits for may stay in memory.
 const COMMIT_DELAY: Duration = Duration::from_secs(1);
@@ -22,12 +34,39 @@ fn definition(table: RowTable) -> TableDefinition<'static, &'static [u8], &'stat
         RowTable::Catalog => "catalog",
         RowTable::Ledgers => "ledgers",
         RowTable::Results => "results",
+        RowTable::Outputs => "outputs",
+        RowTable::Own => "own",
     })
 }
 
 /// The first key past all those that start with `prefix`. No key is this long.
 fn past(prefix: &[u8]) -> Vec<u8> {
     [prefix, &[u8::MAX; 64]].concat()
+}
+
+/// Checks every page of a data folder's rows against its checksum, as redb does not when it reads them. A node
+/// that trusted damaged rows would spread them, and one that lost them would collect all that it stores.
+pub fn damage_to_rows(data_dir: &Path) -> Option<String> {
+    let path = data_dir.join(ROWS_FILE);
+    if path.metadata().map_or(0, |file| file.len()) == 0 {
+        let has_replicas =
+            std::fs::read_dir(data_dir.join("replicas")).is_ok_and(|mut shards| shards.next().is_some());
+        return has_replicas.then(|| "it is missing".into());
+    }
+    // redb panics on some damage.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let checked = std::panic::catch_unwind(|| {
+        Database::builder().set_cache_size(CACHE_BYTES).open(&path)?.check_integrity()
+    });
+    std::panic::set_hook(report);
+    match checked {
+        Ok(Ok(_)) => None,
+        // Such as a full disk or a lack of permission, which the start goes on to report.
+        Ok(Err(DatabaseError::Storage(StorageError::Io(error)))) if error.raw_os_error().is_some() => None,
+        Ok(Err(error)) => Some(error.to_string()),
+        Err(_) => Some("its pages make no sense".into()),
+    }
 }
 
 pub(crate) struct Rows {
@@ -49,7 +88,7 @@ impl Rows {
     pub fn scan(&self) -> Result<Vec<(RowTable, Vec<u8>)>, redb::Error> {
         let transaction = self.database.as_ref().ok_or(redb::Error::DatabaseClosed)?.begin_read()?;
         let mut rows = Vec::new();
-        for table in [RowTable::Members, RowTable::Catalog, RowTable::Ledgers] {
+        for table in TABLES.into_iter().filter(|&table| table != RowTable::Results) {
             for row in transaction.open_table(definition(table))?.iter()? {
                 rows.push((table, row?.1.value().to_vec()));
             }
@@ -76,13 +115,20 @@ impl Rows {
 
     /// After a failure the changes stay, for the next commit.
     fn commit(&mut self) -> Result<(), redb::Error> {
+        match self.try_commit() {
+            Err(_) if self.path.parent().is_some_and(release_reserve) => self.try_commit(),
+            result => result,
+        }
+    }
+
+    fn try_commit(&mut self) -> Result<(), redb::Error> {
         let database = match self.database.take() {
             Some(database) => database,
             None => Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?,
         };
         let mut transaction = database.begin_write()?;
         transaction.set_durability(if self.syncs { Durability::Immediate } else { Durability::None })?;
-        for table in [RowTable::Members, RowTable::Catalog, RowTable::Ledgers, RowTable::Results] {
+        for table in TABLES {
             let mut rows = transaction.open_table(definition(table))?;
             for (_, prefix) in self.erased.iter().filter(|(erased, _)| *erased == table) {
                 rows.retain_in(prefix.as_slice()..past(prefix).as_slice(), |_, _| false)?;
@@ -116,6 +162,7 @@ pub(crate) struct RowState {
     /// The greatest token that waits. Answering it answers the lesser ones.
     sync: Option<u64>,
     commit_is_planned: bool,
+    is_failing: bool,
 }
 
 impl Actor for RowStore {
@@ -128,7 +175,7 @@ impl Actor for RowStore {
         _: ActorRef<RowMessage>,
         (rows, inbox): Self::Arguments,
     ) -> Result<RowState, ActorProcessingErr> {
-        Ok(RowState { rows, inbox, sync: None, commit_is_planned: false })
+        Ok(RowState { rows, inbox, sync: None, commit_is_planned: false, is_failing: false })
     }
 
     async fn handle(
@@ -165,7 +212,9 @@ impl Actor for RowStore {
         _: ActorRef<RowMessage>,
         state: &mut RowState,
     ) -> Result<(), ActorProcessingErr> {
-        Ok(state.commit()?)
+        // What could not be saved was never acknowledged, and has been reported.
+        drop(state.commit());
+        Ok(())
     }
 }
 
@@ -181,10 +230,13 @@ impl RowState {
         if let Some(token) = self.sync.take() {
             self.inbox.post(Event::RowsSynced { token, result: result.clone() });
         }
+        let was_failing = std::mem::replace(&mut self.is_failing, result.is_err());
         let Err(cause) = result else { return Ok(()) };
         let problem =
             format!("cannot write {}: {cause}; free some space or check the disk", self.rows.path.display());
-        tracing::warn!("{problem}");
+        if !was_failing {
+            tracing::warn!("{problem}");
+        }
         if self.rows.uncommitted() > MAX_UNCOMMITTED { Err(problem) } else { Ok(()) }
     }
 }
@@ -192,6 +244,29 @@ impl RowState {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_flipped_byte_changes_a_row_unnoticed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(ROWS_FILE);
+        let mut rows = Rows::open(path.clone(), true).unwrap();
+        rows.saved
+            .extend((0..200u8).map(|number| ((RowTable::Catalog, vec![number]), vec![number | 1; 100])));
+        rows.commit().unwrap();
+        let expected = rows.scan().unwrap();
+        drop(rows);
+        let (sound, mut noticed) = (std::fs::read(&path).unwrap(), 0);
+        for at in (0..sound.len()).filter(|&at| sound[at] != 0).step_by(401) {
+            std::fs::write(&path, [&sound[..at], &[sound[at] ^ 0x10], &sound[at + 1..]].concat()).unwrap();
+            match damage_to_rows(folder.path()) {
+                Some(_) => noticed += 1,
+                None => {
+                    assert_eq!(Rows::open(path.clone(), false).unwrap().scan().unwrap(), expected, "at {at}")
+                }
+            }
+        }
+        assert!(noticed > 20);
+    }
 
     #[test]
     fn saves_and_erasures_take_effect_in_order_and_outlast_a_restart() {

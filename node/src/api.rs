@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use mesh_protocols::client::{Course, JobView, NameView, NodeView};
+use mesh_protocols::client::{CopiesView, Course, JobView, NameView, NodeView};
 use mesh_protocols::job::{DeviceChoice, Ending, JobState, TaskCounts};
-use mesh_protocols::membership::MemberState;
-use mesh_protocols::{JobId, NodeId, PackId};
+use mesh_protocols::membership::{MemberState, Standing};
+use mesh_protocols::message::Miss;
+use mesh_protocols::{JobId, NodeId, PackId, UploadId};
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_REPLICAS: u8 = 2;
+/// Names the upload that a request belongs to.
+pub const UPLOAD_HEADER: &str = "mesh-upload";
 
 /// The content of `api.json`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,6 +51,12 @@ pub struct NodeInfo {
     /// Unknown until the node's profile has been heard.
     pub free_storage_bytes: Option<u64>,
     pub free_memory_bytes: Option<u64>,
+    /// It has been asked to leave, and has yet to.
+    pub leaving: bool,
+    /// The newest version of the protocol that it speaks.
+    pub protocol: u8,
+    /// What holds up its repairs, its collection or its leaving.
+    pub upkeep_waiting_for: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +75,36 @@ pub struct PackEntry {
     pub id: PackId,
     pub records: u64,
     pub size: u64,
+    pub replicas: u8,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Upload {
+    pub id: UploadId,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct PinnedPack {
+    pub id: PackId,
+    pub replicas: u8,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ChunkCopies {
+    pub wanted: u8,
+    pub sound: Vec<NodeId>,
+    /// The nodes whose copies were rotten or unreadable.
+    pub damaged: Vec<NodeId>,
+    /// The nodes that may have a missing copy, but did not answer.
+    pub silent: Vec<NodeId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Rekeyed {
+    pub ticket: String,
+    pub token: String,
+    /// The members that may still have the old secret.
+    pub missed: Vec<NodeId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,6 +132,10 @@ pub struct Submission {
     pub priority: i32,
     #[serde(default)]
     pub label: String,
+    pub timeout_ms: Option<u64>,
+    pub task_memory_bytes: Option<u64>,
+    #[serde(default)]
+    pub no_speculate: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,7 +178,7 @@ pub struct RecordCounts {
 }
 
 impl NodeInfo {
-    pub(crate) fn new(NodeView { member, state, profile }: NodeView, is_self: bool) -> Self {
+    pub(crate) fn new(NodeView { member, state, standing, profile }: NodeView, is_self: bool) -> Self {
         let (free_storage_bytes, free_memory_bytes) =
             profile.as_ref().map(|profile| (profile.free_storage, profile.free_memory)).unzip();
         let profile = profile.unwrap_or_default();
@@ -146,7 +189,7 @@ impl NodeInfo {
             device: ability.device.to_string(),
             speed: ability.speed,
         });
-        let is_dead = state == MemberState::Dead;
+        let is_dead = matches!(state, MemberState::Dead | MemberState::Left);
         Self {
             id: member.id,
             state,
@@ -163,13 +206,34 @@ impl NodeInfo {
             stored_bytes: profile.stored_bytes,
             free_storage_bytes,
             free_memory_bytes,
+            leaving: standing == Standing::Leaving,
+            protocol: member.versions.newest,
+            upkeep_waiting_for: profile.upkeep_waits_for.filter(|_| !is_dead),
         }
+    }
+
+    /// Whether it counts towards `--replicas`.
+    pub fn stores(&self) -> bool {
+        self.storage_bytes > 0 && !self.leaving && self.state != MemberState::Left
+    }
+}
+
+impl From<CopiesView> for ChunkCopies {
+    fn from(CopiesView { wanted, sound, faults }: CopiesView) -> Self {
+        let nodes = |answered| {
+            faults
+                .iter()
+                .filter(move |(_, miss)| Miss::is_answer(miss) == answered)
+                .map(|(node, _)| *node)
+                .collect()
+        };
+        Self { wanted, sound, damaged: nodes(true), silent: nodes(false) }
     }
 }
 
 impl From<NameView> for PackEntry {
-    fn from(NameView { name, pack }: NameView) -> Self {
-        Self { name, id: pack.id, records: pack.records, size: pack.bytes }
+    fn from(NameView { name, pack, replicas }: NameView) -> Self {
+        Self { name, id: pack.id, records: pack.records, size: pack.bytes, replicas }
     }
 }
 

@@ -37,7 +37,7 @@ fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
         inputs: vec![input.finish(chunks).unwrap().id],
     };
     let work = Work::Plan { carry: Default::default(), outputs: Table::default() };
-    ToWorker::Start(Box::new(Order { computation, work, poisoned: BTreeMap::new() }))
+    ToWorker::Start(Box::new(Order { computation, work, condemned: BTreeMap::new() }))
 }
 
 /// This is how a GPU's worker is used.

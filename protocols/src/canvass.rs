@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use crate::message::{Answer, Message, Question};
+use crate::message::{Answer, Message, Miss, Question};
 use crate::node::{Asker, Context, Signal};
+use crate::testing::{Rare, Sabotage, TableSize};
 use crate::{NodeId, Time};
 
 /// A question or its answer may have been lost. The network drops a repeat of a chunk that is still on its way.
@@ -30,17 +31,36 @@ pub(crate) struct Poll {
     pub time_limit: Duration,
 }
 
+impl Poll {
+    /// Asks all of the nodes at once.
+    pub fn of_each(question: Question, candidates: Vec<NodeId>, time_limit: Duration) -> Self {
+        Self {
+            question,
+            wanted: candidates.len(),
+            candidates,
+            enough: 0,
+            spare: 0,
+            patience: time_limit,
+            time_limit,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
     pub yes: Vec<(NodeId, Answer)>,
     /// The others that were asked, with their reasons.
-    pub no: Vec<(NodeId, String)>,
+    pub no: Vec<(NodeId, Miss)>,
     pub enough: usize,
 }
 
 impl Tally {
     pub fn succeeded(&self) -> bool {
         self.yes.len() >= self.enough.max(1)
+    }
+
+    pub fn agreed(&self) -> impl Iterator<Item = NodeId> {
+        self.yes.iter().map(|(node, _)| *node)
     }
 
     pub fn into_answer(mut self) -> Option<Answer> {
@@ -99,7 +119,13 @@ impl Canvasser {
         match answer {
             answer if answer.satisfies(&open.poll.question) => open.tally.yes.push((from, answer)),
             Answer::No(reason) => open.tally.no.push((from, reason)),
-            _ => open.tally.no.push((from, "gave a wrong answer".into())),
+            Answer::Chunk(_) if cx.is_sabotaged(Sabotage::SkipPeerHash) => {
+                open.tally.yes.push((from, answer))
+            }
+            _ => {
+                cx.reach(Rare::ForgeryRefused);
+                open.tally.no.push((from, Miss::Wrong));
+            }
         }
         self.advance(cx, id);
     }
@@ -107,7 +133,7 @@ impl Canvasser {
     pub fn handle_lost(&mut self, cx: &mut Context, node: NodeId) {
         let ids: Vec<_> = self.open.keys().copied().collect();
         for id in ids {
-            self.handle_answer(cx, node, id, Answer::No("is unreachable".into()));
+            self.handle_answer(cx, node, id, Answer::No(Miss::Unreachable));
         }
     }
 
@@ -118,13 +144,17 @@ impl Canvasser {
         }
     }
 
+    pub fn size(&self) -> TableSize {
+        ("polls", self.open.len())
+    }
+
     fn advance(&mut self, cx: &mut Context, id: u64) {
         let Some(open) = self.open.get_mut(&id) else { return };
         if open.ask_more(cx, id) {
             return;
         }
         if let Some(Open { asker, mut tally, awaited, .. }) = self.open.remove(&id) {
-            tally.no.extend(awaited.into_keys().map(|node| (node, "did not answer in time".into())));
+            tally.no.extend(awaited.into_keys().map(|node| (node, Miss::Silent)));
             cx.signal(Signal::Polled(asker, tally));
         }
     }

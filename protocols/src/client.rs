@@ -1,14 +1,21 @@
 //! What a client asks of its node, and gets back.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::job::{JobSpec, JobState, Progress, Verdict};
-use crate::membership::{Member, MemberState, Profile};
+use crate::membership::{Member, MemberState, Profile, Standing};
+use crate::message::Miss;
 use crate::pack::PackInfo;
-use crate::{Chunk, ChunkId, JobId};
+use crate::{Chunk, ChunkId, JobId, NodeId, PackId, Secret, UploadId};
 
 #[derive(Clone, Debug)]
 pub enum Request {
+    /// While an upload is open, no chunk that was put or kept within it is collected.
+    OpenUpload,
+    /// Refused if the upload has lapsed.
+    Within(UploadId, Box<Request>),
+    CloseUpload(UploadId),
     /// Answered `Done` if enough nodes hold the chunk, and refused as `NotFound` if it has to be put.
     /// With `verify` the copies are read, not just looked up.
     Holds {
@@ -21,13 +28,18 @@ pub enum Request {
         replicas: u8,
     },
     Get(ChunkId),
+    /// Has every copy of the chunk read and hashed.
+    Copies {
+        id: ChunkId,
+        replicas: u8,
+    },
     /// Pins a pack under a name, or under its id if it has none.
     Name {
         name: Option<String>,
         pack: PackInfo,
         replicas: u8,
     },
-    /// Drops a name, or the pin of an unnamed pack.
+    /// Drops a name, the pin of an unnamed pack, or a job that has ended.
     Remove(String),
     Submit(JobSpec),
     Cancel(JobId),
@@ -36,15 +48,25 @@ pub enum Request {
         job: JobId,
         wait: Duration,
     },
+    /// Drains a member, resumes it, or has it leave. One that is dead has left at once.
+    Stand(NodeId, Standing),
+    /// Replaces the mesh's secret with one that has this key. Unless forced, every member must be up.
+    Rekey {
+        key: [u8; 32],
+        forced: bool,
+    },
     Nodes,
     Names,
     Jobs,
+    Pins,
 }
 
 #[derive(Clone, Debug)]
 pub enum Reply {
     Done,
+    Opened(UploadId),
     Chunk(Chunk),
+    Copies(CopiesView),
     Submitted(JobId),
     Status(Box<JobView>),
     /// This node comes first.
@@ -52,6 +74,9 @@ pub enum Reply {
     Names(Vec<NameView>),
     /// Jobs that have not ended come without their progress.
     Jobs(Vec<JobView>),
+    /// Every pack that a name or a job pins, with the most replicas that any of them asks.
+    Pins(BTreeMap<PackId, u8>),
+    Rekeyed(RekeyView),
 }
 
 /// The text is one line that names the cause and what to do.
@@ -70,13 +95,31 @@ pub enum Refusal {
 pub struct NodeView {
     pub member: Member,
     pub state: MemberState,
+    pub standing: Standing,
     pub profile: Option<Profile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CopiesView {
+    /// The replicas asked, or the number of storing members if that is less.
+    pub wanted: u8,
+    pub sound: Vec<NodeId>,
+    /// The nodes with a bad copy, and those that should have one but did not answer.
+    pub faults: Vec<(NodeId, Miss)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RekeyView {
+    pub secret: Secret,
+    /// The members that may still have the old one.
+    pub missed: Vec<NodeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NameView {
     pub name: Option<String>,
     pub pack: PackInfo,
+    pub replicas: u8,
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,7 @@
 //! The one place that turns values into bytes: a version byte, then bincode.
 
+use std::ops::RangeInclusive;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -30,15 +32,33 @@ pub fn encode<T: Format>(value: &T) -> Vec<u8> {
 }
 
 pub fn decode<T: Format>(bytes: &[u8]) -> Result<T, CodecError> {
-    let damaged = |cause: String| CodecError::Damaged { name: T::NAME, cause };
+    decode_within(T::NAME, T::VERSION..=T::VERSION, bytes).map(|(_, value)| value)
+}
+
+/// For a type that reads several versions. Returns the one that it found.
+pub(crate) fn decode_within<T: DeserializeOwned>(
+    name: &'static str,
+    known: RangeInclusive<u8>,
+    bytes: &[u8],
+) -> Result<(u8, T), CodecError> {
+    let damaged = |cause: String| CodecError::Damaged { name, cause };
     let (&found, body) = bytes.split_first().ok_or_else(|| damaged("it is empty".into()))?;
-    if found != T::VERSION {
-        return Err(CodecError::Version { name: T::NAME, found, known: T::VERSION });
+    if !known.contains(&found) {
+        return Err(CodecError::Version { name, found, known: found.clamp(*known.start(), *known.end()) });
     }
     match decode_prefix(body).map_err(|error| damaged(error.to_string()))? {
-        (value, used) if used == body.len() => Ok(value),
+        (value, used) if used == body.len() => Ok((found, value)),
         (_, used) => Err(damaged(format!("{} bytes follow its end", body.len() - used))),
     }
+}
+
+/// The length as four little-endian bytes, and then the version and the value.
+pub(crate) fn frame_as<T: Serialize>(version: u8, value: &T) -> Vec<u8> {
+    let mut bytes = vec![0, 0, 0, 0, version];
+    append_unversioned(value, &mut bytes);
+    let len = (bytes.len() - 4) as u32;
+    bytes[..4].copy_from_slice(&len.to_le_bytes());
+    bytes
 }
 
 /// For parts of a value whose envelope carries the version.

@@ -84,6 +84,11 @@ id!(
     StageId, "stage id", 16
 );
 
+id!(
+    /// The boot of the node that opened an upload, and the upload's number there.
+    UploadId, "upload id", 12
+);
+
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())

@@ -17,12 +17,18 @@ pub mod membership;
 pub mod message;
 mod node;
 pub mod pack;
+pub mod testing;
 mod ticket;
+mod upkeep;
+pub mod version;
 mod work;
 pub mod worker;
 
 pub use chunk::{Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
 pub use cutter::Cutter;
-pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId};
-pub use node::{DiskOp, Effect, Event, Node, Role, RowOp, RowTable, Settings, Stored, TICK, Time};
+pub use data::CachedOutput;
+pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};
+pub use node::{
+    DiskOp, Effect, Event, Exit, Node, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK, Time,
+};
 pub use ticket::{BadTicket, Secret, Ticket};

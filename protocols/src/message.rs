@@ -1,15 +1,18 @@
 //! What nodes say to each other. Any message may be lost, repeated or overtaken.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{CatalogMessage, Item};
-use crate::codec::Format;
+use crate::codec::{self, CodecError, Format};
 use crate::job::{Progress, Stage};
 pub use crate::keeper::ledger::{Completion, Fact, TaskId};
 use crate::membership::{Introduction, Profile};
-use crate::{Chunk, ChunkId, ChunkRef, Digest, JobId, StageId};
+use crate::version::{self, Versions};
+use crate::{Chunk, ChunkId, ChunkRef, Digest, JobId, Secret, StageId, UploadId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
@@ -17,6 +20,8 @@ pub enum Message {
     Swim(Bytes),
     Hello(Introduction),
     Welcome(Introduction),
+    /// Answers a `Hello` from a node that speaks none of these.
+    Incompatible(Versions),
     Profiles {
         profiles: Vec<Profile>,
         wants_reply: bool,
@@ -63,23 +68,52 @@ pub enum Message {
 }
 
 /// What one stream carries: the messages that had queued for a peer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Envelope(pub Vec<Message>);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Envelope {
+    pub version: u8,
+    pub messages: Vec<Message>,
+}
 
-impl Format for Envelope {
-    const NAME: &'static str = "a peer's message";
+impl Envelope {
+    /// With its length before it, which `decode` does not take.
+    pub fn frame(&self) -> Vec<u8> {
+        codec::frame_as(self.version, &self.messages)
+    }
+
+    pub fn decode(bytes: &[u8], known: Versions) -> Result<Self, CodecError> {
+        let name = "a peer's message";
+        let (version, messages): (_, Vec<Message>) =
+            codec::decode_within(name, known.oldest..=known.newest, bytes)?;
+        match messages.iter().map(Message::version).find(|&needed| needed > known.newest) {
+            Some(found) => Err(CodecError::Version { name, found, known: known.newest }),
+            None => Ok(Self { version, messages }),
+        }
+    }
 }
 
 impl Message {
+    /// The first version of the protocol that has this message.
+    pub fn version(&self) -> u8 {
+        match self {
+            Self::Catalog(CatalogMessage::Forget(_)) => version::FORGETTING,
+            Self::Catalog(CatalogMessage::News(item)) => item.version(),
+            Self::Catalog(CatalogMessage::Items { items, .. }) => {
+                items.iter().map(Item::version).max().unwrap_or(1)
+            }
+            Self::Ask { question: Question::Publish(item), .. } => item.version(),
+            _ => 1,
+        }
+    }
+
     pub fn encoded_len(&self) -> usize {
-        crate::codec::encoded_len(self)
+        codec::encoded_len(self)
     }
 
     /// Bulk messages queue apart from the others, so that they never hold up a probe.
     pub fn is_bulk(&self) -> bool {
         matches!(
             self,
-            Self::Ask { question: Question::Put(_), .. } | Self::Answer { answer: Answer::Chunk(_), .. }
+            Self::Ask { question: Question::Put { .. }, .. } | Self::Answer { answer: Answer::Chunk(_), .. }
         )
     }
 }
@@ -91,12 +125,25 @@ pub enum Question {
     Holds(ChunkId),
     /// As `Holds`, but the replica is read and hashed.
     Verify(ChunkId),
-    /// Sync a replica of the chunk.
-    Put(Chunk),
+    /// As `Holds`, or `Verify` if it `reads`, from a node that will count on the copy. Its grace period starts again.
+    Keep {
+        id: ChunkId,
+        reads: bool,
+        is_cached: bool,
+    },
+    /// Sync a replica of the chunk. If it `is_cached`, the result cache names it.
+    Put {
+        chunk: Chunk,
+        is_cached: bool,
+    },
     /// Sync the item.
     Publish(Box<Item>),
     Progress(JobId),
     Cached(Digest),
+    /// Sync the catalog, and describe it.
+    Census,
+    /// Sync the mesh's new secret, and change to it shortly.
+    Rekey(Secret),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,26 +152,67 @@ pub enum Answer {
     Kept,
     Progress(Box<Progress>),
     Cached(Cached),
-    /// With the reason, worded to follow the node's name.
-    No(String),
+    Census(CensusReturn),
+    No(Miss),
     /// Ask again shortly.
     Busy,
+}
+
+/// Why a node did not say yes, worded to follow its name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Miss {
+    #[error("has no copy")]
+    Lacks,
+    #[error("has a damaged copy")]
+    Damaged,
+    #[error("has used up its --storage")]
+    OverQuota,
+    #[error("has a full disk")]
+    DiskFull,
+    #[error("cannot use its disk ({0})")]
+    Disk(String),
+    #[error("is leaving the mesh")]
+    Leaving,
+    #[error("gave a wrong answer")]
+    Wrong,
+    #[error("is unreachable")]
+    Unreachable,
+    #[error("did not answer in time")]
+    Silent,
+}
+
+impl Miss {
+    pub fn is_answer(&self) -> bool {
+        !matches!(self, Self::Unreachable | Self::Silent)
+    }
 }
 
 impl Answer {
     /// Whether this is what `question` asks for. A chunk is believed only if it has the hash that was asked for.
     pub(crate) fn satisfies(&self, question: &Question) -> bool {
-        match (question, self) {
-            (Question::Get(id), Self::Chunk(chunk)) => chunk.id() == *id,
-            (
-                Question::Holds(_) | Question::Verify(_) | Question::Put(_) | Question::Publish(_),
-                Self::Kept,
-            )
-            | (Question::Progress(_), Self::Progress(_))
-            | (Question::Cached(_), Self::Cached(_)) => true,
-            _ => false,
+        match question {
+            Question::Get(id) => matches!(self, Self::Chunk(chunk) if chunk.id() == *id),
+            Question::Progress(_) => matches!(self, Self::Progress(_)),
+            Question::Cached(_) => matches!(self, Self::Cached(_)),
+            Question::Census => matches!(self, Self::Census(_)),
+            Question::Holds(_)
+            | Question::Verify(_)
+            | Question::Keep { .. }
+            | Question::Put { .. }
+            | Question::Publish(_)
+            | Question::Rekey(_) => *self == Self::Kept,
         }
     }
+}
+
+/// What a member knows that bears on collection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CensusReturn {
+    /// A checksum of its catalog and its list of members.
+    pub checksum: u64,
+    /// Its uploads before this one have ended.
+    pub oldest_upload: UploadId,
+    pub next_upload: UploadId,
 }
 
 /// An entry of the result cache.
@@ -147,6 +235,9 @@ pub struct Mark {
     pub count: u64,
 }
 
+/// Records that a task keeps failing at, by position, with the error to list for each.
+pub type Condemned = BTreeMap<u32, String>;
+
 /// Tasks that the receiver is to hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -157,6 +248,8 @@ pub struct Assignment {
     pub tasks: RoaringBitmap,
     /// The receiver was elected for them, so they may not be stolen.
     pub elected: bool,
+    /// For some of the tasks, the records to skip.
+    pub condemned: BTreeMap<u32, Condemned>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,6 +257,8 @@ pub struct Report {
     pub job: JobId,
     /// Renews the sender's lease on these tasks, and ends it on all others.
     pub holding: Vec<(StageId, RoaringBitmap)>,
+    /// One of them has shown no progress for some seconds.
+    pub is_stalled: bool,
     /// Repeated until a receipt covers `up_to`.
     pub news: Vec<News>,
     pub up_to: Mark,
@@ -194,4 +289,11 @@ pub enum Setback {
     Job(String),
     Node(String),
     Missing(Vec<ChunkId>),
+    /// No node took its output.
+    Storage(String),
+    /// It failed at one record, which may be the record's fault or the node's.
+    Record {
+        position: u32,
+        error: String,
+    },
 }

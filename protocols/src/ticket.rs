@@ -12,18 +12,32 @@ use crate::codec::{self, Format};
 const PREFIX: &str = "mesh";
 const CHECK_BYTES: usize = 4;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Secret(pub [u8; 32]);
+/// Of two secrets of one mesh, the greater has replaced the other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Secret {
+    /// Names the mesh, through every change of its key.
+    pub mesh: [u8; 8],
+    pub generation: u32,
+    pub key: [u8; 32],
+}
 
 impl Secret {
+    pub fn found(key: [u8; 32]) -> Self {
+        Self { mesh: Digest(blake3::derive_key("meshd 1 mesh id", &key)).prefix(), generation: 0, key }
+    }
+
+    pub fn replaced(&self, key: [u8; 32]) -> Self {
+        Self { mesh: self.mesh, generation: self.generation.saturating_add(1), key }
+    }
+
     /// Mixed into every handshake, which then fails for anyone who lacks the secret.
     pub fn handshake_key(&self) -> [u8; 32] {
-        blake3::derive_key("meshd 1 handshake", &self.0)
+        blake3::derive_key("meshd 1 handshake", &self.key)
     }
 
     /// The same on every node. The secret cannot be had from it.
     pub fn api_token(&self) -> String {
-        HEXLOWER.encode(&blake3::derive_key("meshd 1 api token", &self.0))
+        HEXLOWER.encode(&blake3::derive_key("meshd 1 api token", &self.key))
     }
 }
 

@@ -3,13 +3,12 @@
 //! Each message is framed by its length, as four little-endian bytes. A worker greets, then serves runs:
 //! one at a time on a CPU, several at once on a GPU.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, Format};
 use crate::job::{Computation, Output, Table, Task};
+use crate::message::Condemned;
 use crate::{Chunk, ChunkId, DataError, RunId};
 
 /// A run may have this many writes unanswered.
@@ -45,8 +44,7 @@ pub struct Greeting {
 pub struct Order {
     pub computation: Computation,
     pub work: Work,
-    /// Records of the task that keep crashing their worker, by position, with how it died.
-    pub poisoned: BTreeMap<u32, String>,
+    pub condemned: Condemned,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,19 +69,11 @@ pub enum ToWorker {
 pub enum FromWorker {
     Read(ChunkId),
     Write(Chunk),
-    /// The run is about to touch this record, so a crash can be blamed on it. `None` lifts the blame.
+    /// The run is about to touch this record, so a failure can be blamed on it. `None` lifts the blame.
     AtRecord(Option<u32>),
     /// A line for the job's log.
     Note(String),
     Finished(Result<Output, TaskError>),
-}
-
-/// How a worker ended in the middle of a run.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Death {
-    pub cause: String,
-    /// It was killed or never started, which points at the node, not the record: lack of memory, say.
-    pub from_outside: bool,
 }
 
 /// Why a task gave no output, by whose fault it is.
@@ -127,11 +117,7 @@ impl Format for (RunId, FromWorker) {
 
 /// A message with its length before it.
 pub fn frame<T: Format>(message: &T) -> Vec<u8> {
-    let mut bytes = vec![0, 0, 0, 0, T::VERSION];
-    codec::append_unversioned(message, &mut bytes);
-    let len = (bytes.len() - 4) as u32;
-    bytes[..4].copy_from_slice(&len.to_le_bytes());
-    bytes
+    codec::frame_as(T::VERSION, message)
 }
 
 /// The length that a frame's header gives, unless it is over the limit.

@@ -3,16 +3,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
-use mesh_protocols::catalog::{CatalogMessage, Item, JobRecord, NameRecord};
+use mesh_protocols::catalog::{CatalogMessage, Item, JobRecord, NameRecord, Pin, StoredItem, Writer};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::codec::{self, CodecError, Format};
 use mesh_protocols::job::*;
-use mesh_protocols::membership::{Ability, Backlog, Member, Profile};
+use mesh_protocols::membership::{Ability, Backlog, Member, Profile, Standing};
 use mesh_protocols::message::*;
 use mesh_protocols::pack::{Manifest, PackBuilder, PackInfo};
+use mesh_protocols::version::Versions;
 use mesh_protocols::worker::*;
 use mesh_protocols::*;
 use roaring::RoaringBitmap;
@@ -23,21 +25,48 @@ const DIGEST: Digest = Digest([3; 32]);
 const PACK: PackInfo = PackInfo { id: PackId([4; 32]), records: 5, bytes: 600 };
 const CHUNK: ChunkRef = ChunkRef { id: ChunkId([7; 32]), size: 800 };
 const TASK: TaskId = TaskId { stage: StageId([9; 16]), index: 10 };
+const SECRET: Secret = Secret { mesh: [55; 8], generation: 56, key: [0; 32] };
 const MARK: Mark = Mark { boot: 11, count: 12 };
 
-/// Also checks that each value decodes to itself, and that no prefix or corruption of it panics.
 fn check<T: Format + PartialEq + Debug>(name: &str, values: impl IntoIterator<Item = T>) {
+    check_with(name, values, codec::encode, codec::decode);
+}
+
+/// Also checks that each value decodes to itself, and that no prefix or corruption of it panics.
+fn check_with<T: PartialEq + Debug>(
+    name: &str,
+    values: impl IntoIterator<Item = T>,
+    encode: fn(&T) -> Vec<u8>,
+    decode: fn(&[u8]) -> Result<T, CodecError>,
+) {
     let mut lines = String::new();
     for value in values {
-        let bytes = codec::encode(&value);
-        assert_eq!(codec::decode(&bytes), Ok(value));
+        let bytes = encode(&value);
+        assert_eq!(decode(&bytes), Ok(value));
         for end in 0..bytes.len() {
-            assert!(codec::decode::<T>(&bytes[..end]).is_err());
-            drop(codec::decode::<T>(&[&bytes[..end], &[0xfd], &bytes[end + 1..]].concat()));
+            assert!(decode(&bytes[..end]).is_err());
+            drop(decode(&[&bytes[..end], &[0xfd], &bytes[end + 1..]].concat()));
         }
         lines += &(HEXLOWER.encode(&bytes) + "\n");
     }
     expect_test::expect_file![format!("golden/{name}.hex")].assert_eq(&lines);
+}
+
+fn start(id: NodeId, versions: Versions, stored: Stored) -> Result<Node, CodecError> {
+    let (me, labels, pace) = (Member { id, versions, ..member() }, BTreeMap::new(), Pace::default());
+    Node::new(
+        Settings { me, secret: SECRET, slots: 0, memory_bytes: 0, cache_bytes: 0, labels, seed: 1, pace },
+        stored,
+    )
+}
+
+fn first_sent(effects: &[Effect]) -> Message {
+    effects
+        .iter()
+        .find_map(
+            |effect| if let Effect::Send { message, .. } = effect { Some(message.clone()) } else { None },
+        )
+        .unwrap()
 }
 
 fn member() -> Member {
@@ -50,6 +79,7 @@ fn member() -> Member {
         name: "host".into(),
         addresses,
         storage_bytes: 1 << 40,
+        versions: Versions::SUPPORTED,
     }
 }
 
@@ -109,6 +139,8 @@ fn items() -> Vec<Item> {
         use_cache: true,
         replicas: 2,
         priority: -1,
+        limits: Limits { time_ms: 57, memory_bytes: Some(58) },
+        speculates: true,
         label,
         submitted_unix_ms: 32,
     };
@@ -119,7 +151,15 @@ fn items() -> Vec<Item> {
         .into_iter()
         .chain([None])
         .map(job)
-        .chain([Item::Name(NameRecord::new("name").write(NODE, Some(PACK)))])
+        .chain(
+            [Standing::Working, Standing::Draining, Standing::Leaving, Standing::Left]
+                .map(|standing| Item::Standing { node: NODE, counter: 59, standing }),
+        )
+        .chain([Item::Expired(JOB), Item::Floor(60)])
+        .chain([Item::Name(
+            NameRecord::new("name")
+                .write(Writer { node: NODE, boot: 61, floor: 62 }, Some(Pin { pack: PACK, replicas: 3 })),
+        )])
         .collect()
 }
 
@@ -131,6 +171,7 @@ fn facts() -> Vec<Fact> {
         records: 33,
         copies: 2,
         wrote: vec![CHUNK.id],
+        took_ms: 63,
     };
     let outputs = [Output::Chunk(CHUNK), Output::Next(stage().into()), Output::Finish(finish().into())];
     let completions = outputs.map(completion).map(Some).into_iter().chain([None]);
@@ -161,71 +202,89 @@ fn profile() -> Profile {
         free_storage: 43,
         stored_bytes: 44,
         busy: 45,
+        running: vec![JOB],
+        upkeep_waits_for: Some("cause".into()),
         backlog: vec![Backlog { job: JOB, tasks: 46, cost: 47 }],
     }
 }
 
 /// A hello, its welcome and the first SWIM packet, from real nodes.
 fn membership_messages() -> Vec<Message> {
-    let node = |id| {
-        let settings = Settings {
-            me: Member { id, ..member() },
-            slots: 0,
-            cache_bytes: 0,
-            labels: BTreeMap::new(),
-            seed: 1,
-        };
-        Node::new(settings, Stored::default()).unwrap()
-    };
-    let first_sent = |effects: Vec<Effect>| {
-        effects
-            .into_iter()
-            .find_map(|effect| if let Effect::Send { message, .. } = effect { Some(message) } else { None })
-            .unwrap()
-    };
+    let node = |id| start(id, Versions::SUPPORTED, Stored::default()).unwrap();
     let (joiner, mut sponsor) = (NodeId([2; 8]), node(NODE));
-    let hello = first_sent(node(joiner).handle(Time::ZERO, Event::Introduced(NODE)));
+    let hello = first_sent(&node(joiner).handle(Time::ZERO, Event::Introduced(NODE)));
     let welcome =
-        first_sent(sponsor.handle(Time::ZERO, Event::Received { from: joiner, message: hello.clone() }));
-    vec![hello, welcome, first_sent(sponsor.handle(5 * TICK, Event::Tick))]
+        first_sent(&sponsor.handle(Time::ZERO, Event::Received { from: joiner, message: hello.clone() }));
+    vec![
+        hello,
+        welcome,
+        first_sent(&sponsor.handle(5 * TICK, Event::Tick)),
+        Message::Incompatible(Versions::SUPPORTED),
+    ]
 }
 
-#[test]
-fn messages_between_nodes() {
-    let (chunk, mut tasks) = (Chunk::new("bytes").unwrap(), RoaringBitmap::from([1]));
-    tasks.insert_range(100..100_000);
-    let work = Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true };
-    let setbacks =
-        [Setback::Job("cause".into()), Setback::Node("cause".into()), Setback::Missing(vec![CHUNK.id])];
-    let news = setbacks.map(|cause| News::Setback { task: TASK, attempt: 48, cause });
-    let news = news.into_iter().chain(facts().pop().map(News::Fact)).collect();
+fn questions_and_answers() -> Vec<Message> {
+    let chunk = Chunk::new("bytes").unwrap();
     let questions = [
         Question::Get(CHUNK.id),
         Question::Holds(CHUNK.id),
         Question::Verify(CHUNK.id),
-        Question::Put(chunk.clone()),
+        Question::Keep { id: CHUNK.id, reads: true, is_cached: false },
+        Question::Put { chunk: chunk.clone(), is_cached: true },
         Question::Publish(items().pop().unwrap().into()),
         Question::Progress(JOB),
         Question::Cached(DIGEST),
+        Question::Census,
+        Question::Rekey(SECRET),
     ];
-    let no = Answer::No("reason".into());
+    let census =
+        CensusReturn { checksum: 64, oldest_upload: UploadId([65; 12]), next_upload: UploadId([66; 12]) };
     let answers = [
         Answer::Chunk(chunk),
         Answer::Kept,
         Answer::Progress(progress().into()),
         Answer::Cached(cached()),
-        no,
+        Answer::Census(census),
         Answer::Busy,
     ];
+    let misses = [
+        Miss::Lacks,
+        Miss::Damaged,
+        Miss::OverQuota,
+        Miss::DiskFull,
+        Miss::Disk("cause".into()),
+        Miss::Leaving,
+        Miss::Wrong,
+    ];
+    let answers =
+        answers.into_iter().chain(misses.map(Answer::No)).map(|answer| Message::Answer { id: 52, answer });
+    questions.map(|question| Message::Ask { id: 52, question }).into_iter().chain(answers).collect()
+}
+
+#[test]
+fn messages_between_nodes() {
+    let (mut tasks, condemned) = (RoaringBitmap::from([1]), [(1, [(2, "error".into())].into())].into());
+    tasks.insert_range(100..100_000);
+    let work =
+        Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true, condemned };
+    let setbacks = [
+        Setback::Job("cause".into()),
+        Setback::Node("cause".into()),
+        Setback::Missing(vec![CHUNK.id]),
+        Setback::Storage("cause".into()),
+        Setback::Record { position: 67, error: "error".into() },
+    ];
+    let news = setbacks.map(|cause| News::Setback { task: TASK, attempt: 48, cause });
+    let news = news.into_iter().chain(facts().pop().map(News::Fact)).collect();
     let catalog = [
         CatalogMessage::News(items().pop().unwrap()),
         CatalogMessage::Checksum(49),
         CatalogMessage::Buckets(vec![50]),
         CatalogMessage::Items { items: Vec::new(), wanted: vec![51] },
+        CatalogMessage::Forget(vec![Item::Expired(JOB)]),
     ];
     let mut messages = membership_messages();
-    messages.extend(questions.map(|question| Message::Ask { id: 52, question }));
-    messages.extend(answers.map(|answer| Message::Answer { id: 52, answer }));
+    messages.extend(questions_and_answers());
     messages.extend(catalog.map(Message::Catalog));
     messages.extend([
         Message::Profiles { profiles: vec![profile()], wants_reply: true },
@@ -233,12 +292,25 @@ fn messages_between_nodes() {
         Message::Assign(work.clone()),
         Message::Steal { job: JOB, thief: profile().into() },
         Message::Grant { job: JOB, work: Some(work) },
-        Message::Report(Report { job: JOB, holding: vec![(TASK.stage, tasks.clone())], news, up_to: MARK }),
+        Message::Report(Report {
+            job: JOB,
+            holding: vec![(TASK.stage, tasks.clone())],
+            is_stalled: true,
+            news,
+            up_to: MARK,
+        }),
         Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)] },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
     ]);
-    check("envelope", messages.into_iter().map(|message| Envelope(vec![message])));
+    let envelopes =
+        messages.into_iter().map(|message| Envelope { version: message.version(), messages: vec![message] });
+    check_with(
+        "envelope",
+        envelopes,
+        |envelope| envelope.frame().split_off(4),
+        |bytes| Envelope::decode(bytes, Versions::SUPPORTED),
+    );
 }
 
 #[test]
@@ -259,7 +331,7 @@ fn messages_to_and_from_workers() {
     let order = |work| Order {
         computation: computation(),
         work,
-        poisoned: BTreeMap::from([(1, "signal 11".into())]),
+        condemned: BTreeMap::from([(1, "signal 11".into())]),
     };
     let errors = [TaskError::Job, TaskError::Node, TaskError::Gpu].map(|error| error("cause".into()));
     let answers =
@@ -280,7 +352,17 @@ fn messages_to_and_from_workers() {
 #[test]
 fn stored_rows_and_chunks() {
     check("member", [member()]);
-    check("catalog-item", items());
+    check(
+        "catalog-item",
+        items().into_iter().map(|item| StoredItem { item, changed_at: Duration::from_millis(68) }),
+    );
+    let calendar = OwnRow::Calendar {
+        uptime: Duration::from_secs(69),
+        generation: 70,
+        generation_began: Duration::from_secs(1),
+    };
+    check("own-row", [calendar, OwnRow::Secret(SECRET)]);
+    check("cached-output", [CachedOutput { id: CHUNK.id, generation: 71 }]);
     check("ledger-fact", facts().into_iter().map(|fact| (JOB, fact)));
     check("cached-result", [cached()]);
     check("task-page", [vec![task()]]);
@@ -294,7 +376,7 @@ fn stored_rows_and_chunks() {
 
 #[test]
 fn a_ticket_is_one_word_and_a_typo_is_noticed() {
-    let ticket = Ticket { secret: Secret([0; 32]), addresses: member().addresses };
+    let ticket = Ticket { secret: SECRET, addresses: member().addresses };
     let word = ticket.to_string();
     expect_test::expect_file!["golden/ticket.txt"]
         .assert_eq(&format!("{word}\n{}\n", ticket.secret.api_token()));
@@ -309,6 +391,37 @@ fn the_future_and_huge_claims_are_refused() {
     let future = codec::decode::<Member>(&[2, 0]).unwrap_err();
     assert_eq!(future, CodecError::Version { name: Member::NAME, found: 2, known: 1 });
     let terabyte = [&[1, 1, 0, 0xfd][..], &(1u64 << 40).to_le_bytes()].concat();
-    assert!(matches!(codec::decode::<Envelope>(&terabyte), Err(CodecError::Damaged { .. })));
+    assert!(matches!(Envelope::decode(&terabyte, Versions::SUPPORTED), Err(CodecError::Damaged { .. })));
     assert!(Chunk::new(Bytes::from(vec![0; chunk::MAX_CHUNK_BYTES + 1])).is_err());
+}
+
+#[test]
+fn nodes_with_no_common_version_refuse_each_other_and_name_both() {
+    let joiner = NodeId([2; 8]);
+    let mut old = start(joiner, Versions::up_to(1), Stored::default()).unwrap();
+    let mut new = start(NODE, Versions { oldest: 2, newest: 3 }, Stored::default()).unwrap();
+    let hello = first_sent(&old.handle(Time::ZERO, Event::Introduced(NODE)));
+    let refusal = new.handle(Time::ZERO, Event::Received { from: joiner, message: hello });
+    let heard = old.handle(Time::ZERO, Event::Received { from: NODE, message: first_sent(&refusal) });
+    for effects in [refusal, heard] {
+        let names_both = |line: &str| line.contains("version 1") && line.contains("versions 2 to 3");
+        assert!(
+            effects.iter().any(|effect| matches!(effect, Effect::Log(line) if names_both(line))),
+            "{effects:?}"
+        );
+        assert!(!effects.iter().any(|effect| matches!(effect, Effect::Route { .. })));
+    }
+}
+
+#[test]
+fn an_old_node_refuses_what_only_a_new_one_reads() {
+    let row = codec::encode(&StoredItem { item: Item::Expired(JOB), changed_at: Duration::ZERO });
+    let stored = Stored { chunks: Vec::new(), rows: vec![(RowTable::Catalog, row)] };
+    let refusal = start(NODE, Versions::up_to(1), stored).err();
+    assert_eq!(refusal, Some(CodecError::Version { name: StoredItem::NAME, found: 2, known: 1 }));
+    let frame = Envelope { version: 2, messages: Vec::new() }.frame();
+    assert!(matches!(
+        Envelope::decode(&frame[4..], Versions::up_to(1)),
+        Err(CodecError::Version { found: 2, known: 1, .. })
+    ));
 }

@@ -1,21 +1,21 @@
 //! Names under concurrent writes.
 
-use mesh_protocols::catalog::NameRecord;
+use mesh_protocols::catalog::{NameRecord, Pin, Writer};
 use mesh_protocols::pack::PackInfo;
 use mesh_protocols::{NodeId, PackId};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-fn node(number: u8) -> NodeId {
-    NodeId([number; 8])
+fn node(number: u8) -> Writer {
+    Writer { node: NodeId([number; 8]), boot: 1, floor: 0 }
 }
 
-fn pack(number: u8) -> Option<PackInfo> {
-    Some(PackInfo { id: PackId([number; 32]), records: 0, bytes: 0 })
+fn pack(number: u8) -> Option<Pin> {
+    Some(Pin { pack: PackInfo { id: PackId([number; 32]), records: 0, bytes: 0 }, replicas: 2 })
 }
 
 fn listed(record: &NameRecord) -> Vec<(String, u8)> {
-    record.listed().map(|(name, pack)| (name, pack.id.0[0])).collect()
+    record.listed().map(|(name, pin)| (name, pin.pack.id.0[0])).collect()
 }
 
 #[test]
@@ -38,6 +38,22 @@ fn the_loser_of_concurrent_writes_lives_on_until_it_is_removed() {
     assert_eq!(listed(&both.clone().write(node(3), pack(3))), [("n".into(), 3), (derived.into(), 1)]);
     assert_eq!(listed(&both.clone().remove(node(3), "n").unwrap()), [(derived.into(), 1)]);
     assert_eq!(listed(&both.remove(node(3), derived).unwrap().join(loser)), [("n".into(), 2)]);
+}
+
+#[test]
+fn a_write_after_a_crash_replaces_those_that_the_crash_lost() {
+    let lost = NameRecord::new("n").write(node(1), pack(1)).write(node(1), pack(2));
+    let later = NameRecord::new("n").write(Writer { boot: 2, ..node(1) }, pack(3));
+    assert_eq!(listed(&lost.join(later)), [("n".into(), 3)]);
+}
+
+#[test]
+fn a_write_after_a_tombstone_was_erased_outranks_its_other_copies() {
+    let tombstone = NameRecord::new("n").write(node(2), pack(1)).remove(node(2), "n").unwrap();
+    for writer in [1, 2, 3] {
+        let later = NameRecord::new("n").write(Writer { floor: 2, ..node(writer) }, pack(3));
+        assert_eq!(listed(&tombstone.clone().join(later)), [("n".into(), 3)]);
+    }
 }
 
 proptest! {

@@ -1,8 +1,16 @@
 //! The mesh's state machines on a virtual clock, network and disk. A seed gives one history, on any machine.
+//!
+//! [`world`] carries out what nodes ask for and decides nothing for them. Users, faults and the [`scenario`] are
+//! scripts that await it, and [`checks`] watch all that happens.
 
-mod disk;
+mod chaos;
+pub mod checks;
+mod recovery;
 mod scenario;
-mod workload;
-mod world;
+mod script;
+pub mod users;
+pub mod workload;
+pub mod world;
 
-pub use scenario::{History, run};
+pub use scenario::{History, Options, run};
+pub use script::Sim;

@@ -1,11 +1,18 @@
 //! The command line of the simulator.
 
+use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use clap::Parser;
+use mesh_protocols::testing::Rare;
+use mesh_sim::{History, Options};
 
-/// Runs a mesh on a virtual clock, network and disk, through a job and a crash.
+/// Runs meshes on a virtual clock, network and disk, through faults that a seed picks, and checks their promises.
 #[derive(Parser)]
 #[command(name = "mesh-sim", version)]
 struct Arguments {
@@ -15,36 +22,117 @@ struct Arguments {
     /// Run seeds from A up to, but not including, B; stop at the first that breaks an invariant
     #[arg(long, value_name = "A..B", value_parser = seed_range)]
     seeds: Option<Range<u64>>,
-    /// How many nodes [default: the seed chooses 3 to 7]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(3..=2000))]
+    /// How many nodes found the mesh [default: the seed chooses 1 to 7]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=2000))]
     nodes: Option<u16>,
     /// Print each history as a line of JSON
     #[arg(long)]
     json: bool,
-    /// Print every event but the ticks to standard error
-    #[arg(long)]
+    /// Print what users, faults and logs said, as a failure does
+    #[arg(long, conflicts_with = "seeds")]
+    history: bool,
+    /// Print that, and every event but the ticks
+    #[arg(long, conflicts_with = "seeds")]
     trace: bool,
+    /// Run all the seeds, and print a line for each that fails
+    #[arg(long, conflicts_with = "seed")]
+    keep_going: bool,
+    /// How many histories run at once [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
 }
 
 fn seed_range(text: &str) -> Result<Range<u64>, &'static str> {
     let bounds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
-    bounds.ok_or("give two numbers, as in 0..100")
+    bounds.filter(|bounds| !bounds.is_empty()).ok_or("give two numbers, the smaller first, as in 0..100")
+}
+
+/// Takes histories as they end, and reports them in the order of their seeds.
+#[derive(Default)]
+struct Report {
+    early: BTreeMap<u64, (History, f64)>,
+    count: u64,
+    failures: u64,
+    virtual_seconds: f64,
+    real_seconds: f64,
+    reached: BTreeMap<Rare, u64>,
+}
+
+impl Report {
+    fn has_stopped(&self, arguments: &Arguments) -> bool {
+        self.failures > 0 && !arguments.keep_going
+    }
+
+    fn add(&mut self, arguments: &Arguments, position: u64, timed: (History, f64)) {
+        self.early.insert(position, timed);
+        while !self.has_stopped(arguments)
+            && let Some((history, real_seconds)) = self.early.remove(&self.count)
+        {
+            self.count += 1;
+            self.failures += u64::from(!history.violations.is_empty());
+            self.virtual_seconds += history.virtual_seconds;
+            self.real_seconds += real_seconds;
+            history.reached.keys().for_each(|&branch| *self.reached.entry(branch).or_default() += 1);
+            print(arguments, &history);
+        }
+    }
+}
+
+fn print(arguments: &Arguments, history: &History) {
+    let (seed, has_failed) = (history.seed, !history.violations.is_empty());
+    if arguments.json {
+        let line = serde_json::to_string(history).expect("a history is a plain struct");
+        let _ = writeln!(std::io::stdout(), "{line}");
+    }
+    if !arguments.trace && (arguments.history || (has_failed && !arguments.keep_going)) {
+        eprintln!("{}", history.journal.join("\n"));
+    }
+    if let Some(violation) = history.violations.first() {
+        let nodes = arguments.nodes.map(|nodes| format!(" --nodes {nodes}")).unwrap_or_default();
+        eprintln!(
+            "seed {seed} breaks {:?}: {}; replay it with `mesh-sim --seed {seed}{nodes} --trace`",
+            violation.invariant, violation.what
+        );
+    }
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let mut count = 0u64;
-    for seed in arguments.seed.into_iter().chain(arguments.seeds.unwrap_or_default()) {
-        let history = mesh_sim::run(seed, arguments.nodes, arguments.trace);
-        count += 1;
-        if arguments.json {
-            println!("{}", serde_json::to_string(&history).expect("a history is a plain struct"));
+    let (first, count) = arguments
+        .seeds
+        .clone()
+        .map_or((arguments.seed.unwrap_or(0), 1), |seeds| (seeds.start, seeds.end - seeds.start));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (taken, report) = (AtomicU64::new(0), Mutex::new(Report::default()));
+    let report_now = || report.lock().expect("a panic ends the program");
+    let work = || {
+        while let position = taken.fetch_add(1, Ordering::Relaxed)
+            && position < count
+            && !report_now().has_stopped(&arguments)
+        {
+            let (began, options) = (
+                Instant::now(),
+                Options { nodes: arguments.nodes, prints_trace: arguments.trace, prepare: None },
+            );
+            let history = mesh_sim::run(first + position, options);
+            report_now().add(&arguments, position, (history, began.elapsed().as_secs_f64()));
         }
-        if !history.violations.is_empty() {
-            eprintln!("seed {seed} breaks an invariant: {}", history.violations.join("; "));
-            return ExitCode::FAILURE;
-        }
+    };
+    std::thread::scope(|scope| {
+        (0..arguments.threads.map_or(cores, usize::from)).for_each(|_| drop(scope.spawn(work)))
+    });
+
+    let report = report_now();
+    if arguments.seeds.is_some() && !report.has_stopped(&arguments) {
+        eprintln!("histories that reached each rare branch:");
+        Rare::ALL
+            .iter()
+            .for_each(|branch| eprintln!("{:>9} {branch:?}", report.reached.get(branch).unwrap_or(&0)));
     }
-    eprintln!("histories run: {count}; violations: 0");
-    ExitCode::SUCCESS
+    let (hours, speed) = (report.virtual_seconds / 3600.0, report.virtual_seconds / report.real_seconds);
+    eprintln!(
+        "histories: {}; with a violation: {}; {hours:.2} virtual hours, at {speed:.0} times real time a thread",
+        report.count, report.failures
+    );
+    if report.failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

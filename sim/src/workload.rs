@@ -1,5 +1,5 @@
-//! The simulated job: it lists each record's hash. It has a real job's shape (plan, maps, merge) but takes only
-//! virtual time, and some records crash the worker that reads them.
+//! The simulated job: it lists each record's hash. It has a real job's shape (plan, maps, a tree of merges) but
+//! takes only virtual time, and some records are bad for the worker that reads them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,18 +7,47 @@ use std::time::Duration;
 use bytes::Bytes;
 use mesh_protocols::chunk::{read_value, write_bytes, write_value};
 use mesh_protocols::codec::{self, Format};
-use mesh_protocols::job::{Computation, Finish, Output, Stage, StageKind, Table, TableWriter, Task};
+use mesh_protocols::job::{
+    Computation, DeviceChoice, Finish, JobSpec, Limits, Output, Stage, StageKind, Table, TableWriter, Task,
+};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
-use mesh_protocols::worker::{Capability, Order, Work};
-use mesh_protocols::{Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, DataError, Digest};
+use mesh_protocols::worker::{Capability, Device, Order, Work};
+use mesh_protocols::{Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, Cutter, DataError, Digest, PackId};
 use serde::{Deserialize, Serialize};
 
-pub const NAME: &str = "hashes";
 pub const RESULT_KEY: &str = "hashes.txt";
-pub const POISON: &[u8] = b"poison";
-const BATCH_RECORDS: usize = 3;
-const RECORD_TIME: Duration = Duration::from_millis(150);
+/// Stands for the hash of a record that was skipped.
+pub const FAILED: &str = "failed";
+pub const NODE_MEMORY: u64 = 100 << 20;
+/// A record of these bytes is sound, but two at once are too much for a node.
+pub const HEAVY: &[u8] = b"heavy";
+const NAME: &str = "hashes";
+const BATCHES: Cutter = Cutter::new(1, 2, 3);
+const FAN_IN: usize = 8;
 const OTHER_TIME: Duration = Duration::from_millis(20);
+/// Over the time of the slowest task on the slowest node.
+const TIME_LIMIT_MS: u64 = 8000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    Crash,
+    Hang,
+    Fail,
+    Leak,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 4] = [Self::Crash, Self::Hang, Self::Fail, Self::Leak];
+
+    /// The bytes of a record that always does this.
+    pub fn poison(self) -> Vec<u8> {
+        vec![b'!', self as u8]
+    }
+
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|&mishap| bytes == [b'!', mishap as u8])
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Batch(Vec<Record>);
@@ -38,32 +67,65 @@ pub fn capability() -> Capability {
     Capability { workload: NAME.into(), version: 1, libraries: String::new() }
 }
 
-/// The result's line for a record, given its bytes unless they are poison.
-pub fn line(key: &Key, bytes: Option<&[u8]>) -> String {
-    format!("{key} {}\n", bytes.map_or("crashes".into(), |bytes| Digest::of(bytes).to_string()))
+pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
+    let params = record_time.as_millis().to_string();
+    JobSpec {
+        computation: Computation {
+            workload: NAME.into(),
+            version: 1,
+            params,
+            files: None,
+            inputs: vec![input],
+        },
+        device: DeviceChoice::Auto,
+        use_cache: true,
+        replicas: 2,
+        priority: 0,
+        limits: Limits { time_ms: TIME_LIMIT_MS, memory_bytes: None },
+        speculates: true,
+        label: String::new(),
+        submitted_unix_ms: 0,
+    }
 }
 
 /// A worker cannot block here, so a run starts again from the top each time a chunk arrives.
-pub struct Attempt {
+pub(crate) struct Attempt {
+    pub device: Device,
     order: Order,
-    chunks: BTreeMap<ChunkId, Bytes>,
-    writes: Vec<Chunk>,
+    host: Host,
     awaited: Option<ChunkId>,
 }
 
-pub enum Step {
-    Read(ChunkId),
-    Crash { record: u32 },
-    Finish { writes: Vec<Chunk>, output: Result<Output, DataError>, takes: Duration },
+#[derive(Default)]
+struct Host {
+    chunks: BTreeMap<ChunkId, Bytes>,
+    writes: Vec<Chunk>,
+    keys: Vec<Key>,
+    is_heavy: bool,
 }
 
-impl ChunkSource for Attempt {
+pub(crate) enum Step {
+    Read(ChunkId),
+    Stumble { position: u32, mishap: Mishap },
+    Finish(Finished),
+}
+
+pub(crate) struct Finished {
+    pub writes: Vec<Chunk>,
+    pub output: Result<Output, DataError>,
+    pub takes: Duration,
+    /// Of the records that it read, by position, unless it skipped some.
+    pub keys: Vec<Key>,
+    pub memory_bytes: Option<u64>,
+}
+
+impl ChunkSource for Host {
     fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
         self.chunks.get(&id).cloned().ok_or(DataError::Missing(id))
     }
 }
 
-impl ChunkSink for Attempt {
+impl ChunkSink for Host {
     fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
         self.writes.push(chunk);
         Ok(())
@@ -71,23 +133,30 @@ impl ChunkSink for Attempt {
 }
 
 impl Attempt {
-    pub fn new(order: Order) -> Self {
-        Self { order, chunks: BTreeMap::new(), writes: Vec::new(), awaited: None }
+    pub fn new(order: Order, device: Device) -> Self {
+        Self { device, order, host: Host::default(), awaited: None }
     }
 
-    pub fn receive(&mut self, bytes: Bytes) {
-        self.chunks.extend(self.awaited.take().map(|id| (id, bytes)));
+    pub fn input(&self) -> PackId {
+        self.order.computation.inputs[0]
+    }
+
+    pub fn receive(&mut self, bytes: Bytes) -> &mut Self {
+        self.host.chunks.extend(self.awaited.take().map(|id| (id, bytes)));
+        self
     }
 
     pub fn step(&mut self) -> Step {
-        self.writes.clear();
-        let Order { computation, work, .. } = self.order.clone();
-        let (output, takes) = match work {
-            Work::Plan { carry, outputs } => (self.plan(&computation, &carry, &outputs), OTHER_TIME),
-            Work::Merge(task) => (self.merge(&task).map(Output::Chunk), OTHER_TIME),
-            Work::Map(task) => match self.map(&task) {
-                Ok(Err(record)) => return Step::Crash { record },
-                Ok(Ok(output)) => (Ok(Output::Chunk(output)), RECORD_TIME * task.records),
+        let (host, input) = (&mut self.host, self.order.computation.inputs[0]);
+        host.writes.clear();
+        host.keys.clear();
+        let record_time = Duration::from_millis(self.order.computation.params.parse().unwrap_or(0));
+        let (output, takes) = match &self.order.work {
+            Work::Plan { carry, outputs } => (host.plan(input, carry, outputs), OTHER_TIME),
+            Work::Merge(task) => (host.merge(task).map(Output::Chunk), OTHER_TIME),
+            Work::Map(task) => match host.map(task, &self.order) {
+                Ok(Err((position, mishap))) => return Step::Stumble { position, mishap },
+                Ok(Ok(output)) => (Ok(Output::Chunk(output)), record_time * task.records),
                 Err(error) => (Err(error), OTHER_TIME),
             },
         };
@@ -95,23 +164,29 @@ impl Attempt {
             self.awaited = Some(id);
             return Step::Read(id);
         }
-        Step::Finish { writes: std::mem::take(&mut self.writes), output, takes }
+        let keys = if self.order.condemned.is_empty() { std::mem::take(&mut host.keys) } else { Vec::new() };
+        let memory_bytes = host.is_heavy.then_some(NODE_MEMORY * 2 / 3);
+        Step::Finish(Finished { writes: std::mem::take(&mut host.writes), output, takes, keys, memory_bytes })
     }
+}
 
-    fn plan(&mut self, job: &Computation, carry: &[u8], outputs: &Table) -> Result<Output, DataError> {
+impl Host {
+    fn plan(&mut self, input: PackId, carry: &[u8], outputs: &Table) -> Result<Output, DataError> {
         let mut inputs: Vec<ChunkRef> = Vec::new();
         for page in &outputs.pages {
             inputs.extend(page.read::<ChunkRef>(self)?);
         }
+        let product: &[u8] = if inputs.len() <= FAN_IN && !carry.is_empty() { b"pack" } else { b"lines" };
+        let merge = |inputs: &[ChunkRef]| Task {
+            identity: Digest::of_value("merge", &(product, inputs)),
+            inputs: inputs.to_vec(),
+            payload: product.into(),
+            cost: 1,
+            records: 0,
+        };
         let (kind, tasks) = match carry {
-            b"" => (StageKind::Map, self.batches(job)?),
-            b"Map" => {
-                let identity = Digest::of_value("merge", &inputs);
-                (
-                    StageKind::Merge,
-                    vec![Task { identity, inputs, payload: Bytes::new(), cost: 1, records: 0 }],
-                )
-            }
+            b"" => (StageKind::Map, self.batches(input)?),
+            b"lines" => (StageKind::Merge, inputs.chunks(FAN_IN).map(merge).collect()),
             _ => {
                 let Merged(result) = read_value(self, inputs[0].id)?;
                 return Ok(Output::Finish(Box::new(Finish {
@@ -126,11 +201,11 @@ impl Attempt {
         for task in tasks {
             table.push(self, task)?;
         }
-        Ok(Output::Next(Box::new(Stage::new(kind, table.finish(self)?, records, format!("{kind:?}").into()))))
+        Ok(Output::Next(Box::new(Stage::new(kind, table.finish(self)?, records, product.into()))))
     }
 
-    fn batches(&mut self, job: &Computation) -> Result<Vec<Task>, DataError> {
-        let (mut cursor, mut records) = (PackCursor::open(self, job.inputs[0])?, Vec::new());
+    fn batches(&mut self, input: PackId) -> Result<Vec<Task>, DataError> {
+        let (mut cursor, mut records) = (PackCursor::open(self, input)?, Vec::new());
         while let Some(record) = cursor.next(self)? {
             records.push(record);
         }
@@ -141,29 +216,36 @@ impl Attempt {
             cost: batch.len() as u64,
             records: batch.len() as u32,
         };
-        Ok(records.chunks(BATCH_RECORDS).map(task).collect())
+        let mut cutter = BATCHES;
+        Ok(records.split_inclusive(|record| cutter.cuts_after(&record.identity(), 1)).map(task).collect())
     }
 
-    /// The inner error is the record at which the worker dies.
-    fn map(&mut self, task: &Task) -> Result<Result<ChunkRef, u32>, DataError> {
+    fn map(&mut self, task: &Task, order: &Order) -> Result<Result<ChunkRef, (u32, Mishap)>, DataError> {
         let mut lines = String::new();
         for (position, record) in (0..).zip(codec::decode::<Batch>(&task.payload)?.0) {
-            let bytes =
-                if self.order.poisoned.contains_key(&position) { None } else { Some(record.read(self)?) };
-            if bytes.as_deref() == Some(POISON) {
-                return Ok(Err(position));
+            if order.condemned.contains_key(&position) {
+                lines += &format!("{} {FAILED}\n", record.key);
+                continue;
             }
-            lines += &line(&record.key, bytes.as_deref());
+            let bytes = record.read(self)?;
+            if let Some(mishap) = Mishap::of(&bytes) {
+                return Ok(Err((position, mishap)));
+            }
+            self.is_heavy |= bytes == HEAVY;
+            lines += &format!("{} {:.16}\n", record.key, Digest::of(&bytes));
+            self.keys.push(record.key);
         }
         write_bytes(self, lines).map(Ok)
     }
 
     fn merge(&mut self, task: &Task) -> Result<ChunkRef, DataError> {
-        let mut pack = PackBuilder::default();
-        for input in &task.inputs {
-            let lines = self.read(input.id)?;
-            pack.append(self, &RESULT_KEY.into(), &lines)?;
+        let lines =
+            task.inputs.iter().map(|input| self.read(input.id)).collect::<Result<Vec<_>, _>>()?.concat();
+        if task.payload == "lines" {
+            return write_bytes(self, lines);
         }
+        let mut pack = PackBuilder::default();
+        pack.append(self, &RESULT_KEY.into(), &lines)?;
         let merged = Merged(pack.finish(self)?);
         write_value(self, &merged)
     }

@@ -5,14 +5,14 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use mesh_protocols::RunId;
 use mesh_protocols::codec::{self, Format};
-use mesh_protocols::worker::{Death, Device, FromWorker, ToWorker, frame, frame_len};
+use mesh_protocols::worker::{Device, FromWorker, ToWorker, frame, frame_len};
 use ractor::ActorRef;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, setpriority_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -22,6 +22,8 @@ use super::ExecutorMessage;
 const MAX_UNHANDLED_MESSAGES: usize = 8;
 const LAST_WORDS_BYTES: usize = 400;
 const LAST_WORDS_TIME: Duration = Duration::from_millis(200);
+/// Workers give way to the daemon, so that a node with every core busy still answers its probes.
+const NICENESS: i32 = 5;
 /// Whatever lets a process into the mesh.
 const SECRET_VARIABLES: [&str; 2] = ["MESH_JOIN", "MESH_TOKEN"];
 
@@ -29,7 +31,19 @@ const SECRET_VARIABLES: [&str; 2] = ["MESH_JOIN", "MESH_TOKEN"];
 pub(super) struct Child {
     /// Bounded by the protocol: an order, one read and a window of writes for each run.
     input: mpsc::UnboundedSender<(RunId, ToWorker)>,
+    id: Option<Pid>,
+    records: Records,
     _keep_alive: oneshot::Sender<()>,
+}
+
+/// The record that each run has last entered, until the node is told. Telling it of each would cost too much.
+#[derive(Clone, Default)]
+struct Records(Arc<Mutex<BTreeMap<RunId, Option<u32>>>>);
+
+impl Records {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<RunId, Option<u32>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Child {
@@ -60,31 +74,41 @@ impl Child {
         else {
             unreachable!("all three were piped")
         };
+        let id = process.id().and_then(|id| Pid::from_raw(id as i32));
+        let _ = id.map(|id| setpriority_process(Some(id), NICENESS));
+        let records = Records::default();
+        let mut listener =
+            Listener { output: BufReader::new(stdout), number, executor, records: records.clone() };
         let (input, queued) = mpsc::unbounded_channel();
         let (keep_alive, dropped) = oneshot::channel();
         tokio::spawn(write_input(stdin, queued));
         let last_words = tokio::spawn(read_last_words(stderr));
         tokio::spawn(async move {
-            let mut listener =
-                Listener { output: BufReader::new(stdout), number, executor, records: BTreeMap::new() };
             let garbled = tokio::select! {
                 Err(error) = listener.listen() => Some(error).filter(|error| error.kind() == io::ErrorKind::InvalidData),
                 _ = dropped => None,
             };
             // The group's id cannot have been reused, as its leader has not been waited for.
-            if let Some(group) = process.id().and_then(|id| Pid::from_raw(id as i32)) {
-                let _ = kill_process_group(group, Signal::KILL);
-            }
-            let death = match (process.wait().await, garbled) {
-                (_, Some(error)) | (Err(error), None) => {
-                    Death { cause: error.to_string(), from_outside: true }
-                }
-                (Ok(status), None) => death_of(status),
+            let _ = id.map(|group| kill_process_group(group, Signal::KILL));
+            let cause = match (process.wait().await, garbled) {
+                (_, Some(error)) | (Err(error), None) => error.to_string(),
+                (Ok(status), None) => cause_of(status),
             };
             let last_words = tokio::time::timeout(LAST_WORDS_TIME, last_words).await;
-            listener.report_exit(death, last_words.ok().and_then(Result::ok).unwrap_or_default());
+            let last_words = last_words.ok().and_then(Result::ok).unwrap_or_default();
+            drop(listener.executor.cast(ExecutorMessage::Exited { child: number, cause, last_words }));
         });
-        Ok(Self { input, _keep_alive: keep_alive })
+        Ok(Self { input, id, records, _keep_alive: keep_alive })
+    }
+
+    /// Where the run is, if it has moved since the last call.
+    pub fn take_record(&self, run: RunId) -> Option<Option<u32>> {
+        self.records.lock().remove(&run)
+    }
+
+    pub fn resident_bytes(&self) -> Option<u64> {
+        let figures = std::fs::read_to_string(format!("/proc/{}/statm", self.id?.as_raw_nonzero())).ok()?;
+        Some(figures.split(' ').nth(1)?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
     }
 
     pub fn send(&self, run: RunId, message: ToWorker) {
@@ -94,15 +118,10 @@ impl Child {
 }
 
 /// The cause may end up in a result, so it says nothing of the node, such as whether a core was dumped.
-fn death_of(status: ExitStatus) -> Death {
+fn cause_of(status: ExitStatus) -> String {
     match status.signal() {
-        Some(signal) => {
-            let from_outside = [Signal::KILL, Signal::TERM].map(Signal::as_raw).contains(&signal);
-            Death { cause: format!("signal {signal}"), from_outside }
-        }
-        None => {
-            Death { cause: format!("exit status {}", status.code().unwrap_or_default()), from_outside: false }
-        }
+        Some(signal) => format!("signal {signal}"),
+        None => format!("exit status {}", status.code().unwrap_or_default()),
     }
 }
 
@@ -129,8 +148,7 @@ struct Listener {
     output: BufReader<ChildStdout>,
     number: u64,
     executor: ActorRef<ExecutorMessage>,
-    /// Where each run is. That matters only if the worker dies, so the node is not told before.
-    records: BTreeMap<RunId, Option<u32>>,
+    records: Records,
 }
 
 impl Listener {
@@ -140,11 +158,8 @@ impl Listener {
         let permits = Arc::new(Semaphore::new(MAX_UNHANDLED_MESSAGES));
         loop {
             match self.read_frame().await? {
-                (run, FromWorker::AtRecord(record)) => drop(self.records.insert(run, record)),
+                (run, FromWorker::AtRecord(record)) => drop(self.records.lock().insert(run, record)),
                 (run, message) => {
-                    if matches!(message, FromWorker::Finished(_)) {
-                        self.records.remove(&run);
-                    }
                     let permit = permits.clone().acquire_owned().await.ok();
                     drop(self.executor.cast(ExecutorMessage::Heard {
                         child: self.number,
@@ -165,18 +180,5 @@ impl Listener {
             vec![0; frame_len(header).ok_or_else(|| invalid("it sent a frame that is too long".into()))?];
         self.output.read_exact(&mut body).await?;
         codec::decode(&body).map_err(|error| invalid(error.to_string()))
-    }
-
-    fn report_exit(self, death: Death, last_words: String) {
-        let child = self.number;
-        for (run, record) in self.records {
-            drop(self.executor.cast(ExecutorMessage::Heard {
-                child,
-                run,
-                message: FromWorker::AtRecord(record),
-                permit: None,
-            }));
-        }
-        drop(self.executor.cast(ExecutorMessage::Exited { child, death, last_words }));
     }
 }

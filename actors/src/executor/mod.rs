@@ -4,12 +4,13 @@ mod child;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mesh_protocols::worker::{Death, Device, FromWorker, Greeting, ToWorker};
+use mesh_protocols::worker::{Device, FromWorker, Greeting, ToWorker};
 use mesh_protocols::{Event, RunId};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use self::child::Child;
 use crate::driver::Inbox;
@@ -18,7 +19,7 @@ use crate::driver::Inbox;
 const GREETING_TIME: Duration = Duration::from_secs(120);
 /// An idle worker then gives its memory back.
 const IDLE_TIME: Duration = Duration::from_secs(120);
-const REAP_PERIOD: Duration = Duration::from_secs(30);
+const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 
 pub(crate) enum ExecutorMessage {
     Tell(RunId, ToWorker),
@@ -33,10 +34,11 @@ pub(crate) enum ExecutorMessage {
     /// With the end of what it wrote to standard error.
     Exited {
         child: u64,
-        death: Death,
+        cause: String,
         last_words: String,
     },
-    Reap,
+    /// Time to tell the node where each run is, and to end idle workers.
+    Sample,
 }
 
 struct Worker {
@@ -54,6 +56,8 @@ struct ExecutorState {
     device: Device,
     workers: BTreeMap<u64, Worker>,
     spawned: u64,
+    /// Keeps a second sample from being sent before the node has taken the first.
+    sampling: Arc<Semaphore>,
     first_greeting: Option<oneshot::Sender<Result<Greeting, String>>>,
 }
 
@@ -87,7 +91,7 @@ impl Actor for Executor {
         arguments: Self::Arguments,
     ) -> Result<ExecutorState, ActorProcessingErr> {
         let (inbox, program, device, greeting) = arguments;
-        myself.send_interval(REAP_PERIOD, || ExecutorMessage::Reap);
+        myself.send_interval(SAMPLE_PERIOD, || ExecutorMessage::Sample);
         let workers = BTreeMap::new();
         let mut state = ExecutorState {
             myself,
@@ -96,6 +100,7 @@ impl Actor for Executor {
             device,
             workers,
             spawned: 0,
+            sampling: Arc::new(Semaphore::new(1)),
             first_greeting: Some(greeting),
         };
         if let Err(error) = state.spawn() {
@@ -114,7 +119,7 @@ impl Actor for Executor {
             ExecutorMessage::Tell(run, message) => state.tell(run, message),
             ExecutorMessage::Kill(run) => {
                 if let Some(child) = state.child_of(run) {
-                    state.bury(child, &Death { cause: "cancelled".into(), from_outside: true });
+                    state.bury(child, "killed by its node");
                 }
             }
             ExecutorMessage::Greeted(greeting) => state.greet(Ok(greeting)),
@@ -122,35 +127,56 @@ impl Actor for Executor {
                 if let Some(worker) =
                     state.workers.get_mut(&child).filter(|worker| worker.runs.contains(&run))
                 {
-                    if matches!(message, FromWorker::Finished(_)) {
+                    let mut events = Vec::new();
+                    if let FromWorker::Finished(result) = &message {
+                        events.extend(worker.whereabouts(run).filter(|_| result.is_err()));
                         worker.runs.remove(&run);
                         worker.last_used = Instant::now();
                     }
-                    state.inbox.post_all(vec![Event::Worker { run, message }], permit);
+                    events.push(Event::Worker { run, message });
+                    state.inbox.post_all(events, permit);
                 }
             }
-            ExecutorMessage::Exited { child, death, last_words } => {
+            ExecutorMessage::Exited { child, cause, last_words } => {
                 if state.workers.contains_key(&child) {
                     tracing::warn!(
-                        "a worker of the {} ended ({}); its last output was {last_words:?}",
-                        state.device,
-                        death.cause
+                        "a worker of the {} ended ({cause}); its last output was {last_words:?}",
+                        state.device
                     );
-                    state.greet(Err(format!("{}, {last_words:?}", death.cause)));
-                    state.bury(child, &death);
+                    state.greet(Err(format!("{cause}, {last_words:?}")));
+                    state.bury(child, &cause);
                 }
             }
-            ExecutorMessage::Reap => {
-                state
-                    .workers
-                    .retain(|_, worker| !worker.runs.is_empty() || worker.last_used.elapsed() < IDLE_TIME);
-            }
+            ExecutorMessage::Sample => state.sample(),
         }
         Ok(())
     }
 }
 
+impl Worker {
+    fn whereabouts(&self, run: RunId) -> Option<Event> {
+        self.child.take_record(run).map(|record| Event::Worker { run, message: FromWorker::AtRecord(record) })
+    }
+}
+
 impl ExecutorState {
+    fn sample(&mut self) {
+        self.workers.retain(|_, worker| !worker.runs.is_empty() || worker.last_used.elapsed() < IDLE_TIME);
+        let Ok(permit) = self.sampling.clone().try_acquire_owned() else { return };
+        let mut events = Vec::new();
+        for worker in self.workers.values() {
+            for &run in &worker.runs {
+                events.extend(worker.whereabouts(run));
+                // A GPU's runs share their worker, so its memory is no one task's.
+                let bytes = (self.device == Device::Cpu).then(|| worker.child.resident_bytes()).flatten();
+                events.extend(bytes.map(|bytes| Event::WorkerMemory { run, bytes }));
+            }
+        }
+        if !events.is_empty() {
+            self.inbox.post_all(events, Some(permit));
+        }
+    }
+
     fn greet(&mut self, greeting: Result<Greeting, String>) {
         if let Some(sender) = self.first_greeting.take() {
             drop(sender.send(greeting));
@@ -187,19 +213,18 @@ impl ExecutorState {
             }
             Ok(None) => {}
             Err(error) => {
-                let death = Death {
-                    cause: format!("cannot start {}: {error}", self.program.display()),
-                    from_outside: true,
-                };
-                self.inbox.post(Event::WorkerDied { run, death });
+                let cause = format!("cannot start {}: {error}", self.program.display());
+                self.inbox.post(Event::WorkerDied { run, cause });
             }
         }
     }
 
     /// Dropping the child kills it.
-    fn bury(&mut self, child: u64, death: &Death) {
-        for run in self.workers.remove(&child).map(|worker| worker.runs).unwrap_or_default() {
-            self.inbox.post(Event::WorkerDied { run, death: death.clone() });
+    fn bury(&mut self, child: u64, cause: &str) {
+        let Some(worker) = self.workers.remove(&child) else { return };
+        for &run in &worker.runs {
+            let death = Event::WorkerDied { run, cause: cause.into() };
+            self.inbox.post_all(worker.whereabouts(run).into_iter().chain([death]).collect(), None);
         }
     }
 }

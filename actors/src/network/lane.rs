@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use mesh_protocols::message::{Envelope, Message};
+use mesh_protocols::message::Message;
 
 /// Each has a stream of its own, and whatever queues meanwhile shares the next.
 const MAX_IN_FLIGHT: usize = 3;
@@ -55,6 +55,10 @@ impl<Flight: Eq + Hash> Lane<Flight> {
         self.queued_bytes
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.flights.is_empty()
+    }
+
     /// A full lane drops the message, as a network may. Its sender repeats what matters. A repeat of a chunk that
     /// is still on its way is dropped too, or it would choke the slow link that caused it.
     pub fn push(&mut self, message: Message) {
@@ -68,7 +72,7 @@ impl<Flight: Eq + Hash> Lane<Flight> {
     }
 
     /// Hands `send` as many envelopes as may be in flight.
-    pub fn flush(&mut self, mut send: impl FnMut(Envelope) -> Flight) {
+    pub fn flush(&mut self, mut send: impl FnMut(Vec<Message>) -> Flight) {
         let window = if self.is_quick || self.kind == Kind::Control { MAX_IN_FLIGHT } else { 1 };
         while self.flights.len() < window && !self.queue.is_empty() {
             let (mut messages, mut bytes) = (Vec::new(), 0);
@@ -80,7 +84,7 @@ impl<Flight: Eq + Hash> Lane<Flight> {
             }
             self.queued_bytes -= bytes;
             let exchanges = messages.iter().filter_map(exchange_of).collect();
-            self.flights.insert(send(Envelope(messages)), (Instant::now(), exchanges));
+            self.flights.insert(send(messages), (Instant::now(), exchanges));
         }
     }
 
@@ -110,12 +114,15 @@ mod tests {
 
     #[test]
     fn a_chunk_is_not_repeated_until_its_flight_has_ended() {
-        let put = |id| Message::Ask { id, question: Question::Put(Chunk::new("bytes").unwrap()) };
+        let put = |id| Message::Ask {
+            id,
+            question: Question::Put { chunk: Chunk::new("bytes").unwrap(), is_cached: false },
+        };
         let (mut lane, mut sent) = (Lane::new(Kind::Bulk), Vec::new());
         let mut send_all = |lane: &mut Lane<usize>, ids: &[u64]| {
             ids.iter().for_each(|&id| lane.push(put(id)));
-            lane.flush(|envelope| {
-                sent.push(envelope.0);
+            lane.flush(|messages| {
+                sent.push(messages);
                 sent.len()
             });
         };

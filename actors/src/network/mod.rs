@@ -1,6 +1,7 @@
 //! Carries messages between nodes over libp2p: TCP, Noise and Yamux on one port.
 
 mod lane;
+mod porch;
 mod ticket;
 mod wire;
 
@@ -11,17 +12,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures::StreamExt;
+use libp2p::core::ConnectedPoint;
 use libp2p::request_response::{self, OutboundFailure, OutboundRequestId};
 use libp2p::swarm::dial_opts::DialOpts;
 use libp2p::swarm::{ConnectionId, SwarmEvent};
 use libp2p::{PeerId, Swarm};
 use mesh_protocols::membership::Member;
-use mesh_protocols::message::Message;
+use mesh_protocols::message::{Envelope, Message};
+use mesh_protocols::version::Versions;
 use mesh_protocols::{Event, NodeId, Secret};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
 
 use self::lane::{Kind, Lane};
+use self::porch::Porch;
 pub use self::ticket::JoinError;
 pub(crate) use self::ticket::join;
 pub use self::wire::public_key;
@@ -35,13 +39,17 @@ pub(crate) struct NetworkConfig {
     pub listen: TcpListener,
     pub own_addresses: Vec<String>,
     pub secret: Secret,
+    pub versions: Versions,
     pub private_key: [u8; 32],
     pub inbox: Inbox,
 }
 
 pub(crate) enum NetworkMessage {
-    Route(Member),
+    /// With the version of the protocol to speak to it.
+    Route(Member, u8),
     Send(NodeId, Message),
+    /// Answered once no control message waits or is on its way.
+    Flush(oneshot::Sender<()>),
     /// Connects to whichever member is at the address, and says which that is.
     Probe(SocketAddr, oneshot::Sender<NodeId>),
     Resolved(NodeId, Vec<SocketAddr>),
@@ -51,6 +59,7 @@ pub(crate) enum NetworkMessage {
 
 struct Peer {
     id: PeerId,
+    version: u8,
     advertised: Vec<String>,
     resolved: Vec<SocketAddr>,
     is_resolving: bool,
@@ -68,6 +77,8 @@ pub(crate) struct NetworkState {
     own_addresses: Vec<SocketAddr>,
     peers: HashMap<NodeId, Peer>,
     probes: HashMap<ConnectionId, oneshot::Sender<NodeId>>,
+    porch: Porch,
+    flushed: Option<oneshot::Sender<()>>,
 }
 
 /// Wakes the swarm through the actor's mailbox, so that the actor alone touches it.
@@ -102,7 +113,8 @@ impl Actor for Network {
     ) -> Result<NetworkState, ActorProcessingErr> {
         let listen = config.listen.local_addr()?;
         drop(config.listen);
-        let mut swarm = wire::swarm(config.private_key, &config.secret)?;
+        let porch = Porch::default();
+        let mut swarm = wire::swarm(config.private_key, &config.secret, config.versions, porch.clone())?;
         swarm
             .listen_on(wire::multiaddr(listen))
             .map_err(|error| format!("cannot listen on {listen}: {error:?}"))?;
@@ -110,7 +122,17 @@ impl Actor for Network {
         alarm.ring();
         let own_addresses = literal(&config.own_addresses);
         let (peers, probes) = Default::default();
-        Ok(NetworkState { myself, swarm, alarm, inbox: config.inbox, own_addresses, peers, probes })
+        Ok(NetworkState {
+            myself,
+            swarm,
+            alarm,
+            inbox: config.inbox,
+            own_addresses,
+            peers,
+            probes,
+            porch,
+            flushed: None,
+        })
     }
 
     async fn handle(
@@ -120,7 +142,8 @@ impl Actor for Network {
         state: &mut NetworkState,
     ) -> Result<(), ActorProcessingErr> {
         match message {
-            NetworkMessage::Route(member) => state.route(member),
+            NetworkMessage::Route(member, version) => state.route(member, version),
+            NetworkMessage::Flush(flushed) => state.flushed = Some(flushed),
             NetworkMessage::Send(to, message) => state.send(to, message),
             NetworkMessage::Probe(address, reply) => state.probe(address, reply),
             NetworkMessage::Resolved(node, addresses) => {
@@ -130,6 +153,8 @@ impl Actor for Network {
             }
             NetworkMessage::Wake => {
                 state.drive_swarm();
+                let is_idle = |_: &mut _| state.peers.values().all(|peer| peer.control.is_idle());
+                state.flushed.take_if(is_idle).map(|flushed| flushed.send(()));
                 return Ok(());
             }
         }
@@ -145,7 +170,8 @@ fn literal(addresses: &[String]) -> Vec<SocketAddr> {
 impl Peer {
     fn new(id: PeerId) -> Self {
         let (control, bulk) = (Lane::new(Kind::Control), Lane::new(Kind::Bulk));
-        Self { id, advertised: Vec::new(), resolved: Vec::new(), is_resolving: false, control, bulk }
+        let version = Versions::SUPPORTED.oldest;
+        Self { id, version, advertised: Vec::new(), resolved: Vec::new(), is_resolving: false, control, bulk }
     }
 
     fn lane(&mut self, kind: Kind) -> &mut Lane<OutboundRequestId> {
@@ -157,10 +183,11 @@ impl Peer {
 }
 
 impl NetworkState {
-    fn route(&mut self, member: Member) {
+    fn route(&mut self, member: Member, version: u8) {
         let Some(id) = wire::peer_id(&member.public_key) else { return };
         let peer = self.peers.entry(member.id).or_insert_with(|| Peer::new(id));
-        (peer.resolved, peer.advertised) = (literal(&member.addresses), member.addresses);
+        (peer.resolved, peer.advertised, peer.version) =
+            (literal(&member.addresses), member.addresses, version);
         self.resolve(member.id);
     }
 
@@ -192,9 +219,11 @@ impl NetworkState {
     }
 
     fn flush(&mut self, node: NodeId, kind: Kind) {
-        let Some(Peer { id, resolved, control, bulk, .. }) = self.peers.get_mut(&node) else { return };
+        let Some(Peer { id, version, resolved, control, bulk, .. }) = self.peers.get_mut(&node) else {
+            return;
+        };
         let lane = if kind == Kind::Control { control } else { bulk };
-        lane.flush(|envelope| {
+        lane.flush(|messages| {
             if !self.swarm.is_connected(id) {
                 // Machines share addresses such as Docker's, and this node would be the first to answer there.
                 let addresses = resolved.iter().filter(|address| !self.own_addresses.contains(address));
@@ -204,6 +233,7 @@ impl NetworkState {
                 // If the dial cannot start, the request below fails in its turn.
                 drop(self.swarm.dial(dial.build()));
             }
+            let envelope = Envelope { version: *version, messages };
             self.swarm.behaviour_mut().of(kind).send_request(id, Parcel { envelope, permit: None })
         });
     }
@@ -225,7 +255,13 @@ impl NetworkState {
                     self.handle_exchange(Kind::Control, event)
                 }
                 SwarmEvent::Behaviour(BehaviourEvent::Bulk(event)) => self.handle_exchange(Kind::Bulk, event),
-                SwarmEvent::ConnectionEstablished { peer_id, connection_id, .. } => {
+                SwarmEvent::IncomingConnectionError { send_back_addr, .. } => {
+                    self.porch.leave(&send_back_addr)
+                }
+                SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                    if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
+                        self.porch.leave(&send_back_addr);
+                    }
                     if let (reply, Some(node)) = (self.probes.remove(&connection_id), wire::node_id(&peer_id))
                     {
                         self.peers.entry(node).or_insert_with(|| Peer::new(peer_id));
@@ -247,8 +283,11 @@ impl NetworkState {
             Exchange::Message { peer, message: Part::Request { request, channel, .. }, .. } => {
                 let _ = self.swarm.behaviour_mut().of(kind).send_response(channel, ());
                 if let Some(from) = wire::node_id(&peer) {
-                    let events =
-                        request.envelope.0.into_iter().map(|message| Event::Received { from, message });
+                    let events = request
+                        .envelope
+                        .messages
+                        .into_iter()
+                        .map(|message| Event::Received { from, message });
                     self.inbox.post_all(events.collect(), request.permit);
                 }
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::core::ConnectedPoint;
 use libp2p::core::upgrade::Version;
 use libp2p::identity::{Keypair, PublicKey, ed25519};
 use libp2p::multiaddr::Protocol;
@@ -14,16 +15,19 @@ use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::{self, NetworkBehaviour};
 use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, tcp, yamux};
 use mesh_protocols::message::Envelope;
-use mesh_protocols::worker::{frame, frame_len};
-use mesh_protocols::{NodeId, Secret, codec};
+use mesh_protocols::version::Versions;
+use mesh_protocols::worker::frame_len;
+use mesh_protocols::{NodeId, Secret};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::lane::Kind;
+use super::porch::Porch;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// A node talks to a few peers a second, so closing idle connections caps their number in any mesh.
 const IDLE_TIME: Duration = Duration::from_secs(30);
-const MAX_HANDSHAKES: u32 = 128;
+/// The porch keeps their number lower. This only covers those that it has cut off and that have yet to notice.
+const MAX_HANDSHAKES: u32 = 1024;
 const MAX_CONNECTIONS: u32 = 768;
 /// For each kind of stream, the bytes being read or waiting for the node.
 const INBOUND_BYTES: usize = 32 << 20;
@@ -44,16 +48,27 @@ impl Behaviour {
     }
 }
 
-pub(super) fn swarm(private_key: [u8; 32], secret: &Secret) -> Result<Swarm<Behaviour>, noise::Error> {
+pub(super) fn swarm(
+    private_key: [u8; 32],
+    secret: &Secret,
+    versions: Versions,
+    porch: Porch,
+) -> Result<Swarm<Behaviour>, noise::Error> {
     let key = Keypair::from(keypair(private_key));
     let transport = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
+        .map(move |stream: tcp::tokio::TcpStream, endpoint| {
+            if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
+                porch.enter(&send_back_addr, &stream.0);
+            }
+            stream
+        })
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(&key)?.with_prologue(secret.handshake_key().to_vec()))
         .multiplex(yamux::Config::default())
         .timeout(HANDSHAKE_TIME)
         .boxed();
     let exchange = |name, timeout_seconds| {
-        let codec = EnvelopeCodec { budget: Arc::new(Semaphore::new(INBOUND_BYTES)) };
+        let codec = EnvelopeCodec { budget: Arc::new(Semaphore::new(INBOUND_BYTES)), versions };
         let config =
             request_response::Config::default().with_request_timeout(Duration::from_secs(timeout_seconds));
         request_response::Behaviour::with_codec(
@@ -108,6 +123,7 @@ pub(super) struct Parcel {
 #[derive(Clone)]
 pub(super) struct EnvelopeCodec {
     budget: Arc<Semaphore>,
+    versions: Versions,
 }
 
 impl request_response::Codec for EnvelopeCodec {
@@ -126,8 +142,9 @@ impl request_response::Codec for EnvelopeCodec {
         let permit = self.budget.clone().acquire_many_owned(len.max(1024) as u32).await.ok();
         let mut body = vec![0; len];
         io.read_exact(&mut body).await?;
-        let envelope =
-            codec::decode(&body).inspect_err(|error| tracing::warn!("{error}")).map_err(io::Error::other)?;
+        let envelope = Envelope::decode(&body, self.versions)
+            .inspect_err(|error| tracing::warn!("{error}"))
+            .map_err(io::Error::other)?;
         Ok(Parcel { envelope, permit })
     }
 
@@ -145,7 +162,7 @@ impl request_response::Codec for EnvelopeCodec {
         io: &mut T,
         parcel: Parcel,
     ) -> io::Result<()> {
-        let bytes = frame(&parcel.envelope);
+        let bytes = parcel.envelope.frame();
         drop(parcel);
         io.write_all(&bytes).await
     }

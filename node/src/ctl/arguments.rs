@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use mesh_protocols::JobId;
@@ -54,10 +56,17 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Says why a job is not moving
+    Why {
+        job: JobId,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Stops a job
     Cancel { job: JobId },
     /// Stores files and folders as a pack, and prints its id
     Put {
+        /// Files and folders; or one pack:ID or pack:NAME, to keep a pack that is already stored
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         /// A name to use in place of the id
@@ -91,13 +100,46 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
-    /// Drops names, or the ids of unnamed packs
+    /// Drops names, the ids of unnamed packs, or jobs that have ended
     Rm {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
+    /// Reads every copy of every chunk, and fails if one is damaged or missing
+    Verify {
+        /// An id or a name [default: all that is stored]
+        pack: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Lists the mesh's nodes
     Nodes {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stops giving a node work; its running tasks finish
+    Drain {
+        /// An id, the start of one, or a host name
+        node: String,
+    },
+    /// Undoes drain, or a leave that has not finished
+    Resume {
+        /// An id, the start of one, or a host name
+        node: String,
+    },
+    /// Moves a node's data off and removes it for good; a dead node is removed at once
+    Leave {
+        /// An id, the start of one, or a host name
+        node: String,
+        /// Remove it at once even if it is alive, giving up its copies
+        #[arg(long)]
+        force: bool,
+    },
+    /// Replaces the mesh's secret, and with it every ticket and token; prints the new ticket
+    Rekey {
+        /// Go on although some members are down; each then needs the new ticket
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -142,8 +184,26 @@ pub struct SubmitOptions {
     /// Higher runs first
     #[arg(long, value_name = "N", global = true, default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
+    /// The longest that a task may spend on one record [default: 10m]
+    #[arg(long, value_name = "TIME", global = true, value_parser = timeout)]
+    pub timeout: Option<Duration>,
+    /// The most memory that a task's worker may use [default: its node's --memory]
+    #[arg(long, value_name = "SIZE", global = true)]
+    pub task_memory: Option<ByteSize>,
+    /// Never run a second copy of a slow task
+    #[arg(long, global = true)]
+    pub no_speculate: bool,
     #[command(flatten)]
     pub format: Format,
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    let span = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|error| error.to_string())?;
+    if span < Duration::from_secs(1) { Err("give at least 1s".into()) } else { Ok(span) }
 }
 
 fn replicas() -> impl TypedValueParser<Value = u8> {

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
-use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, PackId};
+use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, NodeId, PackId, UploadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
 
-use crate::api::{Access, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, Submission, Submitted};
+use crate::api::{
+    Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, PinnedPack, Rekeyed,
+    Submission, Submitted, UPLOAD_HEADER, Upload,
+};
 use crate::places;
 
 /// How many chunks are sent or fetched at once.
@@ -39,6 +42,7 @@ pub enum CallError {
 pub struct Client {
     agent: Agent,
     access: Access,
+    upload: Option<UploadId>,
 }
 
 impl Client {
@@ -96,7 +100,39 @@ impl Client {
             .timeout_global(Some(CALL_TIME))
             .max_idle_connections_per_host(PARALLEL_TRANSFERS + 1);
         let access = Access { url: url.trim().trim_end_matches('/').into(), token: token.trim().into() };
-        Self { agent: config.build().into(), access }
+        Self { agent: config.build().into(), access, upload: None }
+    }
+
+    /// Nothing that `store` puts or keeps is collected before it has pinned it. After a failure the upload stays
+    /// open for a while, so that a second try finds the chunks.
+    pub fn upload<T>(&self, store: impl FnOnce(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let Upload { id } = self.parse(&self.post("uploads", &())?)?;
+        let stored =
+            store(&Self { agent: self.agent.clone(), access: self.access.clone(), upload: Some(id) })?;
+        // It lapses by itself if this fails.
+        drop(self.signed(self.agent.delete(self.url(&format!("uploads/{id}")))).call());
+        Ok(stored)
+    }
+
+    /// The verb is `drain`, `resume` or `leave`, with any query.
+    pub fn tell_node(&self, node: NodeId, verb: &str) -> Result<(), CallError> {
+        self.post(&format!("nodes/{node}/{verb}"), &()).map(drop)
+    }
+
+    pub fn rekey(&self, force: bool) -> Result<Rekeyed, CallError> {
+        self.parse(&self.post(&format!("rekey?force={force}"), &())?)
+    }
+
+    pub fn pins(&self) -> Result<Vec<PinnedPack>, CallError> {
+        self.get("pins")
+    }
+
+    pub fn copies(&self, id: ChunkId, replicas: u8) -> Result<ChunkCopies, CallError> {
+        self.get(&format!("chunks/{id}/copies?replicas={replicas}"))
+    }
+
+    pub fn token(&self) -> &str {
+        &self.access.token
     }
 
     pub fn invite(&self) -> Result<Invitation, CallError> {
@@ -181,7 +217,11 @@ impl Client {
     }
 
     fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
-        request.header("authorization", format!("Bearer {}", self.access.token))
+        let request = request.header("authorization", format!("Bearer {}", self.access.token));
+        match self.upload {
+            Some(upload) => request.header(UPLOAD_HEADER, upload.to_string()),
+            None => request,
+        }
     }
 
     fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {

@@ -1,5 +1,6 @@
 //! The commands that only print: as JSON for programs, or as tables for people.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
@@ -15,6 +16,9 @@ use super::client::Client;
 use super::follow::summary;
 use super::text::{bytes, counted, print_json, print_line, print_table, printable, tell};
 use crate::api::JobStatus;
+
+const WHY_LOOKS: usize = 8;
+const WHY_PAUSE: Duration = Duration::from_millis(500);
 
 /// States are spelled as in JSON.
 fn word(state: impl Serialize) -> String {
@@ -44,6 +48,12 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
     if format.json {
         return Ok(print_json(&nodes)?);
     }
+    let mut held_up = BTreeMap::<String, Vec<String>>::new();
+    for node in &nodes {
+        node.upkeep_waiting_for
+            .iter()
+            .for_each(|cause| held_up.entry(cause.clone()).or_default().push(node.id.to_string()));
+    }
     let rows = nodes.into_iter().map(|node| {
         let mut workloads: Vec<_> = node.workloads.into_iter().map(|workload| workload.name).collect();
         workloads.sort();
@@ -51,7 +61,7 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
         [
             node.id.to_string(),
             if node.is_self { format!("{} (this)", node.name) } else { node.name },
-            word(node.state),
+            if node.leaving { format!("{} (leaving)", word(node.state)) } else { word(node.state) },
             node.slots.to_string(),
             node.gpus.len().to_string(),
             (u64::from(node.busy) + node.queued).to_string(),
@@ -61,10 +71,19 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
             node.addresses.join(","),
         ]
     });
-    Ok(print_table(
+    print_table(
         ["ID", "NAME", "STATE", "SLOTS", "GPUS", "TASKS", "STORED", "FREE", "RUNS", "ADDRESS"],
         rows,
-    )?)
+    )?;
+    for (cause, nodes) in held_up {
+        let place = if let [node] = &nodes[..] {
+            format!("node {node}")
+        } else {
+            counted(nodes.len() as u64, "nodes")
+        };
+        tell(format_args!("on {place}, {cause}"));
+    }
+    Ok(())
 }
 
 pub fn packs(client: &Client, all: bool, format: Format) -> anyhow::Result<()> {
@@ -168,6 +187,37 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
         value.map(|value| print_line(format_args!("{name:8} {value}"))).transpose()?;
     }
     Ok(())
+}
+
+/// A job that has only just stopped moving is watched for a moment, until its keepers can tell why.
+pub fn why(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Explanation {
+        id: JobId,
+        state: JobState,
+        why: String,
+    }
+    let mut status = client.status(job, Duration::ZERO)?;
+    let done = status.tasks.done;
+    for _ in 0..WHY_LOOKS {
+        if status.waiting_for.is_none() && !status.has_ended() && status.tasks.done == done {
+            status = client.status(job, WHY_PAUSE)?;
+        }
+    }
+    let (tasks, records) = (status.tasks, status.records);
+    let why = match (status.state, status.error.clone().or(status.waiting_for.clone())) {
+        (JobState::Done, _) => format!("nothing holds it up: it was {}", summary(&status)),
+        (JobState::Cancelled, _) => "it was cancelled".into(),
+        (JobState::Failed, cause) => format!("it failed: {}", cause.unwrap_or_default()),
+        (_, Some(cause)) => cause,
+        _ if tasks.total == 0 => "nothing holds it up: its input is being cut into tasks".into(),
+        _ => format!("nothing holds it up: {} of {} records are done", records.done, records.total),
+    };
+    Ok(if format.json {
+        print_json(&Explanation { id: job, state: status.state, why })
+    } else {
+        print_line(why)
+    }?)
 }
 
 pub fn logs(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {

@@ -1,17 +1,20 @@
 //! `meshctl`: parses a command and hands it to the module that carries it out.
 
 mod arguments;
+mod chunks;
 mod client;
 mod follow;
 mod get;
 mod listings;
 mod local;
+mod members;
 mod out_folder;
 mod parallel;
 mod put;
 mod sources;
 mod submit;
 mod text;
+mod verify;
 
 use std::io;
 use std::process::ExitCode;
@@ -51,9 +54,13 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Wait { job, out, format } => return follow::wait(&connect()?, job, out.as_deref(), format),
         Command::Invite { format } => listings::invite(&connect()?, format)?,
         Command::Nodes { format } => listings::nodes(&connect()?, format)?,
+        Command::Drain { node } => members::drain(&connect()?, &node)?,
+        Command::Resume { node } => members::resume(&connect()?, &node)?,
+        Command::Leave { node, force } => members::leave(&connect()?, &node, force)?,
+        Command::Rekey { force, format } => members::rekey(connect, force, format)?,
+        Command::Verify { pack, format } => return verify::verify(&connect()?, pack.as_deref(), format),
         Command::Put { paths, name, replicas } => {
-            let files = sources::gather(&paths, None)?;
-            text::print_line(put::put(&connect()?, &files, name, replicas)?)?;
+            text::print_line(put::put(connect, &paths, name, replicas)?)?
         }
         Command::Ls { pack: None, all, format } => listings::packs(&connect()?, all, format)?,
         Command::Ls { pack: Some(pack), format, .. } => listings::records(&connect()?, &pack, format)?,
@@ -68,6 +75,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         }
         Command::Jobs { format } => listings::jobs(&connect()?, format)?,
         Command::Status { job, format } => listings::status(&connect()?, job, format)?,
+        Command::Why { job, format } => listings::why(&connect()?, job, format)?,
         Command::Logs { job, format } => listings::logs(&connect()?, job, format)?,
         Command::Cancel { job } => {
             connect()?.cancel(job)?;

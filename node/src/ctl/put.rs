@@ -3,27 +3,41 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use mesh_protocols::chunk::read_value;
-use mesh_protocols::pack::{Manifest, PackBuilder, PackCursor, PackInfo};
-use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, PackId};
+use mesh_protocols::pack::{PackBuilder, PackInfo};
+use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
 
+use super::chunks::for_each_chunk;
 use super::client::{CallError, Client};
 use super::parallel::{Feed, for_each_fed};
-use super::sources::Source;
+use super::sources::{self, Source};
 use super::text::{byte_bar, bytes, counted, tell};
 use crate::api::{NodeInfo, Pin};
 
 const READ_BYTES: usize = 1 << 20;
 
-/// Stores the files and pins the pack.
-pub fn put(client: &Client, files: &[Source], name: Option<String>, replicas: u8) -> anyhow::Result<PackId> {
-    let id = store_files(client, files, replicas)?;
-    client.pin(&Pin { id, name, replicas: Some(replicas) })?;
-    Ok(id)
+/// Stores the files, or takes the one stored pack, and pins the pack.
+pub fn put(
+    connect: impl FnOnce() -> anyhow::Result<Client>,
+    paths: &[PathBuf],
+    name: Option<String>,
+    replicas: u8,
+) -> anyhow::Result<PackId> {
+    let stored =
+        if let [path] = paths { path.to_str().filter(|text| text.starts_with("pack:")) } else { None };
+    let files = if stored.is_some() { Vec::new() } else { sources::gather(paths, None)? };
+    connect()?.upload(|client| {
+        let id = match stored.map(|pack| client.resolve(pack)).transpose()? {
+            Some(id) => top_up(client, id, replicas).map(|()| id)?,
+            None => store_files(client, &files, replicas)?,
+        };
+        client.pin(&Pin { id, name, replicas: Some(replicas) })?;
+        Ok(id)
+    })
 }
 
 pub fn store_files(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<PackId> {
@@ -52,7 +66,7 @@ pub fn store_bytes(client: &Client, files: &BTreeMap<&str, Bytes>, replicas: u8)
 }
 
 fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<()> {
-    let storing: Vec<_> = client.nodes()?.into_iter().filter(|node| node.storage_bytes > 0).collect();
+    let storing: Vec<_> = client.nodes()?.into_iter().filter(NodeInfo::stores).collect();
     let copies = storing.len().min(replicas.into()) as u64;
     let free = |node: &NodeInfo| node.free_storage_bytes.unwrap_or(node.storage_bytes);
     // No node takes two copies of a chunk, so its room counts only up to the size of one copy.
@@ -69,7 +83,7 @@ fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Resul
         let room: Vec<_> =
             storing.iter().take(8).map(|node| format!("{} on {}", bytes(free(node)), node.id)).collect();
         bail!(
-            "the mesh has no space for {} of {} (free: {}): add a node, raise a node's --storage, or lower --replicas",
+            "the mesh has no space for {} of {} (free: {}): free some disk, `meshctl rm` some packs, add a node, raise a node's --storage, or lower --replicas",
             if copies == 1 { "1 copy".into() } else { format!("{copies} copies") },
             bytes(missing),
             room.join(", ")
@@ -136,22 +150,7 @@ pub fn top_up(client: &Client, pack: PackId, replicas: u8) -> anyhow::Result<()>
         }
         Ok(())
     };
-    let bar =
-        byte_bar("checking copies", read_value::<Manifest>(&mut &*client, pack.root())?.info(pack).bytes);
-    for_each_fed(handle, |feed| {
-        let mut walker = Walker { client, feed };
-        let (mut cursor, mut last) = (PackCursor::open(&mut walker, pack)?, None);
-        while let Some(record) = cursor.next(&mut walker)? {
-            for span in record.spans {
-                if last.replace(span.chunk.id) != Some(span.chunk.id) {
-                    (walker.feed)(span.chunk.id)?;
-                }
-                bar.inc(span.len.into());
-            }
-        }
-        Ok(())
-    })?;
-    drop(bar);
+    for_each_chunk(client, pack, "checking copies", handle)?;
     if let copied @ 1.. = copied_bytes.into_inner() {
         tell(format_args!(
             "copied {} of pack {pack:.12}, which had fewer copies than --replicas",
@@ -159,17 +158,4 @@ pub fn top_up(client: &Client, pack: PackId, replicas: u8) -> anyhow::Result<()>
         ));
     }
     Ok(())
-}
-
-/// Feeds the id of each manifest chunk that is read through it.
-struct Walker<'a> {
-    client: &'a Client,
-    feed: Feed<'a, ChunkId>,
-}
-
-impl ChunkSource for Walker<'_> {
-    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        (self.feed)(id)?;
-        self.client.chunk(id)
-    }
 }

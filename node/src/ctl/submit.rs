@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Arg, ArgMatches, value_parser};
 use mesh_protocols::PackId;
-use mesh_workload::FrontError;
+use mesh_workload::{Front, FrontError, Prepared};
 
 use super::arguments::SubmitOptions;
 use super::client::Client;
@@ -63,25 +63,14 @@ pub fn submit(
         .map(|pack| client.resolve(&pack.to_string_lossy()))
         .collect::<Result<Vec<PackId>, _>>()?;
     out.as_deref().map(get::open_out).transpose()?;
-    stored.iter().try_for_each(|&pack| put::top_up(&client, pack, options.replicas))?;
-    if !paths.is_empty() {
-        stored.push(put::store_files(&client, &files, options.replicas)?);
-    }
     let mut label = inputs.iter().map(|input| input.to_string_lossy()).collect::<Vec<_>>().join(" ");
     label.truncate(label.floor_char_boundary(LABEL_BYTES));
-    let travelling =
-        (!prepared.files.is_empty()).then(|| put::store_bytes(&client, &prepared.files, options.replicas));
-    let job = client.submit(&Submission {
-        workload: name.into(),
-        version: front.version,
-        params: prepared.params,
-        files: travelling.transpose()?,
-        inputs: stored,
-        device: options.device,
-        no_cache: options.no_cache,
-        replicas: Some(options.replicas),
-        priority: options.priority,
-        label,
+    let job = client.upload(|client| {
+        stored.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas))?;
+        if !paths.is_empty() {
+            stored.push(put::store_files(client, &files, options.replicas)?);
+        }
+        Ok(client.submit(&submission(client, options, &front, prepared, stored, label)?)?)
     })?;
 
     if options.detach {
@@ -96,6 +85,34 @@ pub fn submit(
         tell(format_args!("job {job} is safe, and goes on if this command is interrupted"));
     }
     follow::wait(&client, job, out.as_deref(), options.format)
+}
+
+/// Stores the files that travel with the job too.
+fn submission(
+    client: &Client,
+    options: &SubmitOptions,
+    front: &Front,
+    prepared: Prepared,
+    inputs: Vec<PackId>,
+    label: String,
+) -> anyhow::Result<Submission> {
+    let files =
+        (!prepared.files.is_empty()).then(|| put::store_bytes(client, &prepared.files, options.replicas));
+    Ok(Submission {
+        workload: front.name.into(),
+        version: front.version,
+        params: prepared.params,
+        files: files.transpose()?,
+        inputs,
+        device: options.device,
+        no_cache: options.no_cache,
+        replicas: Some(options.replicas),
+        priority: options.priority,
+        label,
+        timeout_ms: options.timeout.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
+        task_memory_bytes: options.task_memory.map(|size| size.as_u64()),
+        no_speculate: options.no_speculate,
+    })
 }
 
 /// clap cannot relate flags that may come on either side of the workload's name.

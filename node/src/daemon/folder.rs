@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use mesh_protocols::Secret;
+use mesh_protocols::{Secret, Ticket};
 use serde::{Deserialize, Serialize};
 
 use super::options::Options;
@@ -29,6 +29,24 @@ pub struct Identity {
     pub flags: Options,
     /// Tried first when asked for any free port, as peers remember it.
     pub last_port: u16,
+}
+
+impl Identity {
+    /// Takes a ticket's secret if it has replaced this node's. An older ticket still gives addresses.
+    pub fn take_ticket(&mut self, ticket: Option<&Ticket>, folder: &Path) -> anyhow::Result<()> {
+        let folder = folder.display();
+        match (self.secret, ticket.map(|ticket| ticket.secret)) {
+            (Some(own), Some(given)) if own.mesh != given.mesh => {
+                bail!("{folder} belongs to another mesh than the ticket: join with an empty --data-dir")
+            }
+            (Some(own), Some(given)) if given.generation >= own.generation => self.secret = Some(given),
+            (None, None) if self.boot > 0 => bail!(
+                "{folder} has not finished joining a mesh: give --join again, or delete the folder to found a new mesh"
+            ),
+            _ => {}
+        }
+        Ok(())
+    }
 }
 
 pub struct DataFolder {
@@ -63,6 +81,7 @@ impl DataFolder {
         drop(lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())));
         let folder = Self { path, _lock: lock };
         folder.withdraw_access();
+        mesh_actors::release_reserve(&folder.path);
         Ok(folder)
     }
 
@@ -101,6 +120,29 @@ impl DataFolder {
             );
         }
         serde_json::from_slice(&bytes).with_context(damaged)
+    }
+
+    /// Damaged rows can be had again from the mesh, by joining it as if for the first time.
+    pub fn set_damaged_rows_aside(&self, identity: &mut Identity, has_ticket: bool) -> anyhow::Result<()> {
+        let Some(damage) = mesh_actors::damage_to_rows(&self.path).filter(|_| identity.secret.is_some())
+        else {
+            return Ok(());
+        };
+        let rows = self.path.join(mesh_actors::ROWS_FILE);
+        if !has_ticket {
+            bail!(
+                "{} is damaged ({damage}): restore it, or start with --join TICKET to have it again from the mesh",
+                rows.display()
+            );
+        }
+        identity.secret = None;
+        self.save_identity(identity, true)?;
+        match fs::rename(&rows, rows.with_extension("damaged")) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(error).context("cannot set the damaged rows aside")
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn save_identity(&self, identity: &Identity, syncs: bool) -> anyhow::Result<()> {
@@ -142,8 +184,8 @@ mod tests {
         fs::write(root.path().join(IDENTITY_FILE), golden).unwrap();
         let identity = folder.identity().unwrap();
         assert_eq!(
-            (identity.secret, identity.boot, identity.flags.slots),
-            (Some(Secret([2; 32])), 3, Some(4))
+            (identity.secret.map(|secret| secret.key), identity.boot, identity.flags.slots),
+            (Some([2; 32]), 3, Some(4))
         );
         assert_eq!(serde_json::to_string(&identity).unwrap(), golden.trim());
 

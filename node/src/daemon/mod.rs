@@ -7,15 +7,18 @@ mod options;
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Parser;
-use mesh_actors::{Client, Daemon, DaemonConfig};
+use mesh_actors::{Client, Daemon, DaemonConfig, Stopped};
 use mesh_protocols::client::{NodeView, Reply, Request};
 use mesh_protocols::membership::{Member, MemberState};
-use mesh_protocols::{NodeId, Secret, Settings, Ticket};
+use mesh_protocols::version::Versions;
+use mesh_protocols::{Exit, NodeId, Secret, Settings, Ticket};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::folder::{DataFolder, Identity, random};
@@ -24,6 +27,7 @@ use crate::api::Access;
 use crate::places;
 
 const MAX_DEFAULT_CACHE: u64 = 20 << 30;
+const MAX_OPEN_FILES: u64 = 65_536;
 const JOIN_TIME: Duration = Duration::from_secs(10);
 /// A restarted node waits this long to hear from its peers, so that its first answers are not stale.
 const REUNION_TIME: Duration = Duration::from_millis(300);
@@ -51,21 +55,21 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
         bail!("a temporary node deletes its data folder, so {} must be empty", folder.path.display());
     }
     let mut identity = folder.identity()?;
-    if identity.secret.zip(ticket.as_ref()).is_some_and(|(own, ticket)| own != ticket.secret) {
-        bail!(
-            "{} belongs to another mesh than the ticket: join with an empty --data-dir",
-            folder.path.display()
-        );
-    }
-    if identity.secret.is_none() && identity.boot > 0 && ticket.is_none() {
-        bail!(
-            "{} has not finished joining a mesh: give --join again, or delete the folder to found a new mesh",
-            folder.path.display()
-        );
-    }
+    identity.take_ticket(ticket.as_ref(), &folder.path)?;
+    folder.set_damaged_rows_aside(&mut identity, ticket.is_some())?;
     let options = options.or(identity.flags.clone());
     identity.flags = arguments.options.clone().or(identity.flags);
     start_logging();
+    // The usual 1,024 is fewer than the connections that strangers and members may have open.
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: getrlimit(Resource::Nofile).maximum.map(|most| most.min(MAX_OPEN_FILES)),
+            ..getrlimit(Resource::Nofile)
+        },
+    );
+    // An upgrade may replace the file while this runs, after which the system's answer would name a deleted one.
+    let program = std::env::current_exe()?;
     // The work is the workers'; these threads only move bytes.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(serve(&folder, identity, &options, ticket, arguments.temporary));
@@ -74,7 +78,18 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     if arguments.temporary {
         std::fs::remove_dir_all(&folder.path)?;
     }
-    result
+    if result? == Next::StartAgain {
+        // The secret is part of every connection and of the API, so a fresh start is the surest change.
+        let error = Command::new(program).args(std::env::args_os().skip(1)).exec();
+        bail!("the mesh has a new secret, but meshd could not start again by itself ({error}): start it");
+    }
+    Ok(())
+}
+
+#[derive(PartialEq)]
+enum Next {
+    Exit,
+    StartAgain,
 }
 
 fn start_logging() {
@@ -92,7 +107,7 @@ async fn serve(
     options: &Options,
     ticket: Option<Ticket>,
     temporary: bool,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Next> {
     let mesh_port = addresses::reserve_mesh_port(
         options.listen.unwrap_or(addresses::DEFAULT_LISTEN),
         identity.last_port,
@@ -103,27 +118,36 @@ async fn serve(
     let secret = identity
         .secret
         .or(ticket.as_ref().map(|ticket| ticket.secret))
-        .map_or_else(|| random().map(Secret), Ok)?;
+        .map_or_else(|| random().map(Secret::found), Ok)?;
     if ticket.is_none() {
         identity.secret = Some(secret);
     }
     (identity.boot, identity.last_port) = (identity.boot + 1, listen.port());
     folder.save_identity(&identity, !temporary)?;
 
-    let settings = settings(folder, &identity, options, listen)?;
+    let settings = settings(folder, &identity, secret, options, listen)?;
     let (me, slots) = (settings.me.clone(), settings.slots);
     let config = DaemonConfig {
         settings,
         data_dir: folder.path.clone(),
         listen: mesh_port,
-        secret,
         private_key: identity.private_key,
         worker_program: places::sibling_program("mesh-worker")?,
-        memory_limit: options.memory.map(|size| size.as_u64()),
+
         temporary,
     };
     let mut daemon = Daemon::start(config).await?;
     meet_peers(&daemon, ticket.as_ref(), is_new).await?;
+    if await_nodes(&daemon.client(), JOIN_TIME, |_| true)
+        .await
+        .is_some_and(|nodes| nodes[0].state == MemberState::Left)
+    {
+        daemon.stop().await;
+        bail!(
+            "this node has left its mesh: to join again, or to found another, delete {}",
+            folder.path.display()
+        );
+    }
     if identity.secret.replace(secret).is_none() {
         folder.save_identity(&identity, !temporary)?;
     }
@@ -141,19 +165,38 @@ async fn serve(
     if is_new && ticket.is_none() && std::io::stderr().is_terminal() {
         tracing::info!("this is a new mesh: `meshctl invite` prints the ticket for other machines");
     }
-    tokio::select! {
-        cause = daemon.failed() => bail!("the node has failed, and is safe to start again: {cause}"),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        () = stdin_closed(), if temporary => {}
-    }
+    let stopped = tokio::select! {
+        stopped = daemon.stopped() => Some(stopped),
+        _ = terminate.recv() => None,
+        _ = interrupt.recv() => None,
+        () = stdin_closed(), if temporary => None,
+    };
+    folder.withdraw_access();
     daemon.stop().await;
-    Ok(())
+    conclude(stopped, folder, identity)
+}
+
+fn conclude(stopped: Option<Stopped>, folder: &DataFolder, mut identity: Identity) -> anyhow::Result<Next> {
+    match stopped {
+        None => {}
+        Some(Stopped::Failed(cause)) => bail!("the node has failed, and is safe to start again: {cause}"),
+        Some(Stopped::Asked(Exit::Left)) => {
+            tracing::info!("this node has left the mesh, and stops; {} may be deleted", folder.path.display())
+        }
+        Some(Stopped::Asked(Exit::Rekeyed(secret))) => {
+            identity.secret = Some(secret);
+            folder.save_identity(&identity, true)?;
+            tracing::info!("the mesh has a new secret, so this node starts again");
+            return Ok(Next::StartAgain);
+        }
+    }
+    Ok(Next::Exit)
 }
 
 fn settings(
     folder: &DataFolder,
     identity: &Identity,
+    secret: Secret,
     options: &Options,
     listen: SocketAddr,
 ) -> anyhow::Result<Settings> {
@@ -173,9 +216,13 @@ fn settings(
             options.advertise.clone()
         },
         storage_bytes: options.storage.map_or(disk / 5 * 4, |size| size.as_u64()),
+        versions: options.protocol.map_or(Versions::SUPPORTED, Versions::up_to),
     };
     Ok(Settings {
         me,
+        secret,
+        pace: options.pace(),
+        memory_bytes: options.memory.map_or(mesh_actors::memory_capacity() / 10 * 9, |size| size.as_u64()),
         slots: options.slots.unwrap_or(cores),
         cache_bytes: options.cache.map_or(MAX_DEFAULT_CACHE.min(disk / 20), |size| size.as_u64()),
         labels: options.labels(),
@@ -185,11 +232,16 @@ fn settings(
 
 /// A new node must reach its ticket's node. An old one remembers its peers, and starts without them.
 async fn meet_peers(daemon: &Daemon, ticket: Option<&Ticket>, is_new: bool) -> anyhow::Result<()> {
-    let is_known = |node: &NodeView| node.state == MemberState::Alive && node.profile.is_some();
+    let is_known = |node: &NodeView| {
+        matches!(node.state, MemberState::Alive | MemberState::Draining) && node.profile.is_some()
+    };
     match ticket {
         Some(ticket) if is_new => {
             daemon.join(ticket.addresses.clone()).await?;
-            if !await_nodes(&daemon.client(), JOIN_TIME, |nodes| nodes.iter().skip(1).any(is_known)).await {
+            if await_nodes(&daemon.client(), JOIN_TIME, |nodes| nodes.iter().skip(1).any(is_known))
+                .await
+                .is_none()
+            {
                 bail!(
                     "the ticket's node connects but does not answer: check that both run the same version of meshd"
                 );
@@ -199,17 +251,28 @@ async fn meet_peers(daemon: &Daemon, ticket: Option<&Ticket>, is_new: bool) -> a
         Some(ticket) => drop(tokio::spawn(daemon.join(ticket.addresses.clone()))),
         None => {}
     }
-    await_nodes(&daemon.client(), REUNION_TIME, |nodes| nodes.iter().all(is_known)).await;
+    await_nodes(&daemon.client(), REUNION_TIME, |nodes| {
+        nodes.iter().all(|node| is_known(node) || node.state == MemberState::Left)
+    })
+    .await;
     Ok(())
 }
 
-async fn await_nodes(client: &Client, limit: Duration, suffice: impl Fn(&[NodeView]) -> bool) -> bool {
+/// The members, once they suffice.
+async fn await_nodes(
+    client: &Client,
+    limit: Duration,
+    suffice: impl Fn(&[NodeView]) -> bool,
+) -> Option<Vec<NodeView>> {
     let met = async {
-        while !matches!(client.request(Request::Nodes).await, Ok(Reply::Nodes(nodes)) if suffice(&nodes)) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+        loop {
+            match client.request(Request::Nodes).await {
+                Ok(Reply::Nodes(nodes)) if suffice(&nodes) => return nodes,
+                _ => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
         }
     };
-    tokio::time::timeout(limit, met).await.is_ok()
+    tokio::time::timeout(limit, met).await.ok()
 }
 
 async fn stdin_closed() {

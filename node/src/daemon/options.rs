@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use clap::Parser;
+use mesh_protocols::Pace;
+use mesh_protocols::version::Versions;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const MAX_SLOTS: u16 = 4096;
@@ -14,6 +17,8 @@ const MAX_SLOTS: u16 = 4096;
 pub const MAX_ADDRESSES: usize = 8;
 const MAX_LABELS: usize = 32;
 const MAX_TEXT_BYTES: usize = 128;
+const SPANS: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Makes this machine a node of a compute mesh with no master.
 ///
@@ -64,7 +69,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "exact_bytes")]
     pub cache: Option<ByteSize>,
-    /// The most memory that the node offers to jobs [default: all that is free]
+    /// The most memory that its tasks may use together [default: 90% of the machine's]
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "exact_bytes")]
     pub memory: Option<ByteSize>,
@@ -72,6 +77,29 @@ pub struct Options {
     #[arg(long, value_name = "KEY=VALUE")]
     #[serde(alias = "labels", deserialize_with = "texts")]
     pub label: Vec<String>,
+    /// How long a node is dead before its copies are made again elsewhere [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Upkeep")]
+    #[serde(alias = "repair_delay", with = "humantime_serde")]
+    pub repair_delay: Option<Duration>,
+    /// The most to copy in a second, when repairing or rebalancing [default: 32MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Upkeep")]
+    #[serde(alias = "repair_rate", serialize_with = "exact_bytes")]
+    pub repair_rate: Option<ByteSize>,
+    /// The most to read in a second, when looking for rot; 0 never looks [default: 4MiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Upkeep")]
+    #[serde(alias = "scrub_rate", serialize_with = "exact_bytes")]
+    pub scrub_rate: Option<ByteSize>,
+    /// The least time that data stays after it was stored, if nothing pins it [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Upkeep")]
+    #[serde(with = "humantime_serde")]
+    pub grace: Option<Duration>,
+    /// How long ended jobs, their results and logs, and cached results stay [default: 7d]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Upkeep")]
+    #[serde(with = "humantime_serde")]
+    pub retention: Option<Duration>,
+    /// Speak no newer version of the protocol, so that an upgrade can be undone [default: the newest]
+    #[arg(long, value_name = "N", help_heading = "Upkeep")]
+    pub protocol: Option<u8>,
 }
 
 /// `ByteSize` would round.
@@ -120,6 +148,12 @@ impl Options {
             cache: self.cache.or(fallback.cache),
             memory: self.memory.or(fallback.memory),
             label: either(self.label, fallback.label),
+            repair_delay: self.repair_delay.or(fallback.repair_delay),
+            repair_rate: self.repair_rate.or(fallback.repair_rate),
+            scrub_rate: self.scrub_rate.or(fallback.scrub_rate),
+            grace: self.grace.or(fallback.grace),
+            retention: self.retention.or(fallback.retention),
+            protocol: self.protocol.or(fallback.protocol),
         }
     }
 
@@ -146,7 +180,43 @@ impl Options {
         {
             bail!("--label takes KEY=VALUE, not {text:?}");
         }
+        self.check_upkeep()
+    }
+
+    fn check_upkeep(&self) -> anyhow::Result<()> {
+        let spans =
+            [("--repair-delay", self.repair_delay), ("--grace", self.grace), ("--retention", self.retention)];
+        if let Some((flag, _)) =
+            spans.iter().find(|(_, span)| span.is_some_and(|span| !SPANS.contains(&span)))
+        {
+            bail!("{flag} must be from 1s to 100y");
+        }
+        if self.repair_rate.is_some_and(|rate| rate < ByteSize::kib(64)) {
+            bail!("--repair-rate must be at least 64KiB");
+        }
+        let known = Versions::SUPPORTED;
+        if let Some(version) =
+            self.protocol.filter(|version| !(known.oldest..=known.newest).contains(version))
+        {
+            bail!("--protocol is {version}, but this meshd speaks {known}");
+        }
         Ok(())
+    }
+
+    pub fn pace(&self) -> Pace {
+        let usual = Pace::default();
+        Pace {
+            repair_delay: self.repair_delay.unwrap_or(usual.repair_delay),
+            grace: self.grace.unwrap_or(usual.grace),
+            retention: self.retention.unwrap_or(usual.retention),
+            repair_bytes_per_second: self
+                .repair_rate
+                .map_or(usual.repair_bytes_per_second, |rate| rate.as_u64()),
+            scrub_bytes_per_second: self
+                .scrub_rate
+                .map_or(usual.scrub_bytes_per_second, |rate| rate.as_u64()),
+            ..usual
+        }
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {

@@ -11,17 +11,32 @@ const MAX_NAME_BYTES: usize = 255;
 /// Joins a name to the writer's id, for the loser of concurrent writes.
 const RIVAL_MARK: char = '~';
 
-/// A counter and the node that wrote. The greater of concurrent writes keeps the name.
-type Stamp = (u64, NodeId);
+/// A counter, the node that wrote, and its boot. The greater of concurrent writes keeps the name.
+type Stamp = (u64, NodeId, u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pin {
+    pub pack: PackInfo,
+    pub replicas: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Writer {
+    pub node: NodeId,
+    /// A node may lose its own writes in a crash. This keeps its later ones apart from them, and after them.
+    pub boot: u32,
+    /// See [`super::Item::Floor`].
+    pub floor: u64,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NameRecord {
     /// A pack's id, for the pin of an unnamed pack.
     pub(super) name: String,
-    /// The writes that no other has replaced. A removal has no pack.
-    writes: BTreeMap<Stamp, Option<PackInfo>>,
-    /// The last counter of each writer. A write that is covered here but absent above was replaced.
-    seen: BTreeMap<NodeId, u64>,
+    /// The writes that no other has replaced. A removal has no pin.
+    writes: BTreeMap<Stamp, Option<Pin>>,
+    /// The last boot and counter of each writer. A write that is covered here but absent above was replaced.
+    seen: BTreeMap<NodeId, (u32, u64)>,
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -47,23 +62,31 @@ impl NameRecord {
         listed.split(RIVAL_MARK).next().unwrap_or(listed)
     }
 
-    /// The packs by their listed names: the winner's plain, the rivals' derived.
-    pub fn listed(&self) -> impl Iterator<Item = (String, PackInfo)> {
-        self.visible().map(|(name, _, pack)| (name, pack))
+    /// The pins by their listed names: the winner's plain, the rivals' derived.
+    pub fn listed(&self) -> impl Iterator<Item = (String, Pin)> {
+        self.visible().map(|(name, _, pin)| (name, pin))
+    }
+
+    pub(super) fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.writes.values().flatten()
+    }
+
+    pub(super) fn counter(&self) -> u64 {
+        self.seen.values().map(|&(_, counter)| counter).max().unwrap_or(0)
     }
 
     /// Points the name at a pack, or removes it. Rivals stay.
-    pub fn write(mut self, writer: NodeId, pack: Option<PackInfo>) -> Self {
-        let replaced = self.writes.pop_last().and_then(|(_, pack)| pack);
-        self.writes.retain(|_, rival| rival.is_some() && *rival != replaced);
-        let counter = self.seen.values().max().map_or(1, |last| last.saturating_add(1));
-        self.seen.insert(writer, counter);
-        self.writes.insert((counter, writer), pack);
+    pub fn write(mut self, writer: Writer, pin: Option<Pin>) -> Self {
+        let replaced = self.writes.pop_last().and_then(|(_, pin)| pin).map(|pin| pin.pack);
+        self.writes.retain(|_, rival| rival.is_some_and(|rival| Some(rival.pack) != replaced));
+        let counter = self.counter().max(writer.floor).saturating_add(1);
+        self.seen.insert(writer.node, (writer.boot, counter));
+        self.writes.insert((counter, writer.node, writer.boot), pin);
         self
     }
 
     /// Drops a listed name, if it is one.
-    pub fn remove(mut self, writer: NodeId, listed: &str) -> Option<Self> {
+    pub fn remove(mut self, writer: Writer, listed: &str) -> Option<Self> {
         let (_, stamp, _) = self.visible().find(|(name, ..)| name == listed)?;
         if listed == self.name {
             return Some(self.write(writer, None));
@@ -74,26 +97,25 @@ impl NameRecord {
 
     pub fn join(self, other: Self) -> Self {
         let survivors = |own: &Self, other: &Self| {
-            let replaced = |stamp: &Stamp| {
+            let replaced = |stamp @ &(counter, node, boot): &Stamp| {
                 !other.writes.contains_key(stamp)
-                    && other.seen.get(&stamp.1).is_some_and(|&last| last >= stamp.0)
+                    && other.seen.get(&node).is_some_and(|&last| last >= (boot, counter))
             };
             own.writes.clone().into_iter().filter(|(stamp, _)| !replaced(stamp)).collect::<Vec<_>>()
         };
         let mut writes = [survivors(&self, &other), survivors(&other, &self)].concat();
-        // A node that lost an unsynced write may use its stamp again; the order picks one for everybody.
         writes.sort();
         let mut seen: Vec<_> = self.seen.into_iter().chain(other.seen).collect();
         seen.sort();
         Self { name: self.name, writes: writes.into_iter().collect(), seen: seen.into_iter().collect() }
     }
 
-    fn visible(&self) -> impl Iterator<Item = (String, Stamp, PackInfo)> {
-        let winner = self.writes.last_key_value().map(|(&stamp, &pack)| (stamp, pack));
-        self.writes.iter().rev().filter_map(move |(&stamp, &pack)| match winner {
-            Some((winning, _)) if winning == stamp => Some((self.name.clone(), stamp, pack?)),
-            Some((_, winning)) if winning == pack => None,
-            _ => Some((format!("{}{RIVAL_MARK}{}.{}", self.name, stamp.1, stamp.0), stamp, pack?)),
+    fn visible(&self) -> impl Iterator<Item = (String, Stamp, Pin)> {
+        let winner = self.writes.last_key_value().map(|(&stamp, &pin)| (stamp, pin));
+        self.writes.iter().rev().filter_map(move |(&stamp, &pin)| match winner {
+            Some((winning, _)) if winning == stamp => Some((self.name.clone(), stamp, pin?)),
+            Some((_, Some(winning))) if winning.pack == pin?.pack => None,
+            _ => Some((format!("{}{RIVAL_MARK}{}.{}", self.name, stamp.1, stamp.0), stamp, pin?)),
         })
     }
 }

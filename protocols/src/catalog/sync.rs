@@ -1,25 +1,24 @@
-//! This node's copy of the catalog, and how it is kept level with the others.
+//! Keeps this node's catalog level with the others'.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::{Item, JobRecord, NameRecord};
-use crate::job::JobSpec;
-use crate::membership::Membership;
-use crate::message::{Answer, Message};
-use crate::node::{Caller, Context, Signal};
-use crate::{Digest, Effect, JobId, NodeId, RowOp, RowTable, Time, codec};
+use super::Item;
+use super::store::Merged;
+use crate::membership::Standing;
+use crate::message::{Answer, Message, Miss};
+use crate::node::{Caller, Context, Mesh, Signal};
+use crate::testing::Sabotage;
+use crate::{NodeId, Time, codec};
 
 const COMPARE_PERIOD: Duration = Duration::from_secs(1);
-const BUCKETS: usize = 256;
 /// An exchange stops adding buckets at this size.
 const EXCHANGE_BYTES: usize = 256 << 10;
 const SOURCE_FAN_OUT: usize = 8;
 const RELAY_FAN_OUT: usize = 3;
-const MAX_UNSYNCED: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CatalogMessage {
@@ -32,202 +31,145 @@ pub enum CatalogMessage {
         items: Vec<Item>,
         wanted: Vec<u8>,
     },
+    /// Tombstones that every member has had, and that the sender has erased.
+    Forget(Vec<Item>),
 }
 
-pub(crate) struct Catalog {
-    /// A key's first byte is its bucket.
-    items: BTreeMap<Digest, Item>,
-    checksums: [u64; BUCKETS],
-    active: BTreeMap<JobId, JobSpec>,
-    unsynced: VecDeque<(u64, Caller)>,
-    syncs: u64,
+pub(crate) struct Gossip {
     compare_at: Time,
 }
 
-impl Catalog {
-    pub fn new(stored: Vec<Item>) -> Self {
-        let mut catalog = Self {
-            items: BTreeMap::new(),
-            checksums: [0; BUCKETS],
-            active: BTreeMap::new(),
-            unsynced: VecDeque::new(),
-            syncs: 0,
-            compare_at: COMPARE_PERIOD,
-        };
-        for item in stored {
-            catalog.replace(item.key(), item);
-        }
-        catalog
+impl Default for Gossip {
+    fn default() -> Self {
+        Self { compare_at: COMPARE_PERIOD }
     }
+}
 
-    /// The jobs that have not ended.
-    pub fn active(&self) -> &BTreeMap<JobId, JobSpec> {
-        &self.active
-    }
-
-    pub fn job(&self, id: JobId) -> Option<&JobRecord> {
-        match self.items.get(&Item::job_key(id))? {
-            Item::Job(record) => Some(record),
-            Item::Name(_) => None,
+impl Gossip {
+    pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
+        if cx.due(&mut self.compare_at, COMPARE_PERIOD) {
+            for peer in mesh.members.sample(cx, 1) {
+                Self::compare(cx, mesh, peer);
+            }
         }
     }
 
-    pub fn has_ended(&self, id: JobId) -> bool {
-        !self.active.contains_key(&id) && self.job(id).is_some()
-    }
-
-    /// The record that a listed name belongs to, which is empty if the name was never used.
-    pub fn name(&self, listed: &str) -> NameRecord {
-        let name = NameRecord::base_name(listed);
-        match self.items.get(&Item::name_key(name)) {
-            Some(Item::Name(record)) => record.clone(),
-            _ => NameRecord::new(name),
-        }
-    }
-
-    pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.items.values()
+    pub fn compare(cx: &mut Context, mesh: &Mesh, peer: NodeId) {
+        send(cx, mesh, peer, CatalogMessage::Checksum(mesh.catalog.checksum()));
     }
 
     /// Adds an item that this node made, and tells others.
-    pub fn announce(&mut self, cx: &mut Context, members: &Membership, item: Item) {
-        self.spread(cx, members, item, SOURCE_FAN_OUT);
+    pub fn announce(cx: &mut Context, mesh: &mut Mesh, item: Item) {
+        spread(cx, mesh, item, SOURCE_FAN_OUT);
     }
 
-    pub fn handle_publish(&mut self, cx: &mut Context, members: &Membership, caller: Caller, item: Item) {
-        if self.unsynced.len() >= MAX_UNSYNCED {
-            return cx.answer(caller, Answer::Busy);
-        }
+    /// Adds an item that can wait for the comparisons to spread it.
+    pub fn add_quietly(cx: &mut Context, mesh: &mut Mesh, item: Item) {
+        mesh.catalog.merge(cx, item, false);
+    }
+
+    /// Tells a node that it has left, which it may not know.
+    pub fn dismiss(cx: &mut Context, node: NodeId) {
+        let item = Item::Standing { node, counter: 0, standing: Standing::Left };
+        cx.send(node, Message::Catalog(CatalogMessage::News(item)));
+    }
+
+    pub fn handle_publish(cx: &mut Context, mesh: &mut Mesh, caller: Caller, item: Item) {
         let key = item.key();
-        if !self.spread(cx, members, item, RELAY_FAN_OUT) {
+        if !spread(cx, mesh, item, RELAY_FAN_OUT) {
             // An earlier save of it may have failed.
-            self.save(cx, key);
+            mesh.catalog.save(cx, key);
         }
-        self.syncs += 1;
-        self.unsynced.push_back((self.syncs, caller));
-        cx.emit(Effect::Rows(RowOp::Sync { token: self.syncs }));
-    }
-
-    pub fn handle_synced(&mut self, cx: &mut Context, token: u64, result: &Result<(), String>) {
-        while let Some((_, caller)) = self.unsynced.pop_front_if(|(waiting, _)| *waiting <= token) {
-            let refusal = |cause| Answer::No(format!("cannot write to its disk ({cause})"));
-            cx.answer(caller, result.as_ref().map_or_else(refusal, |()| Answer::Kept));
+        if mesh.members.standing(cx.me) >= Standing::Leaving {
+            cx.answer(caller, Answer::No(Miss::Leaving));
+        } else if cx.is_sabotaged(Sabotage::AcknowledgeItemBeforeSync) {
+            cx.answer(caller, Answer::Kept);
+        } else {
+            cx.signal(Signal::AnswerOnceSynced(caller, Answer::Kept));
         }
     }
 
-    pub fn handle_message(
-        &mut self,
-        cx: &mut Context,
-        members: &Membership,
-        from: NodeId,
-        message: CatalogMessage,
-    ) {
-        let reply = match message {
-            CatalogMessage::News(item) => {
-                self.spread(cx, members, item, RELAY_FAN_OUT);
-                return;
+    pub fn handle_message(cx: &mut Context, mesh: &mut Mesh, from: NodeId, message: CatalogMessage) {
+        match message {
+            CatalogMessage::News(item) => drop(spread(cx, mesh, item, RELAY_FAN_OUT)),
+            CatalogMessage::Checksum(theirs) if theirs == mesh.catalog.checksum() => {}
+            CatalogMessage::Checksum(_) => {
+                send(cx, mesh, from, CatalogMessage::Buckets(mesh.catalog.checksums.to_vec()))
             }
-            CatalogMessage::Checksum(theirs) if theirs == self.checksum() => return,
-            CatalogMessage::Checksum(_) => CatalogMessage::Buckets(self.checksums.to_vec()),
             CatalogMessage::Buckets(theirs) => {
-                let pairs = (0..=u8::MAX).zip(self.checksums.iter().zip(theirs));
+                let pairs = (0..=u8::MAX).zip(mesh.catalog.checksums.iter().zip(theirs));
                 let mut differing: Vec<_> =
                     pairs.filter(|(_, (own, theirs))| *own != theirs).map(|pair| pair.0).collect();
                 differing.shuffle(&mut cx.rng);
-                let (items, wanted) = self.collect(differing);
-                CatalogMessage::Items { items, wanted }
+                let (items, wanted) = collect(mesh, from, differing);
+                send(cx, mesh, from, CatalogMessage::Items { items, wanted });
             }
-            CatalogMessage::Items { items, wanted } => {
-                let learned = items.into_iter().filter(|item| self.merge(cx, item.clone(), false)).count();
-                if wanted.is_empty() {
-                    if learned > 0 {
-                        // There may be more than one exchange holds.
-                        self.compare(cx, from);
-                    }
-                    return;
-                }
-                CatalogMessage::Items { items: self.collect(wanted).0, wanted: Vec::new() }
-            }
-        };
-        cx.send(from, Message::Catalog(reply));
-    }
-
-    pub fn tick(&mut self, cx: &mut Context, members: &Membership) {
-        if cx.due(&mut self.compare_at, COMPARE_PERIOD) {
-            for peer in members.sample(cx, 1) {
-                self.compare(cx, peer);
-            }
-        }
-    }
-
-    pub fn compare(&self, cx: &mut Context, peer: NodeId) {
-        cx.send(peer, Message::Catalog(CatalogMessage::Checksum(self.checksum())));
-    }
-
-    fn checksum(&self) -> u64 {
-        self.checksums.iter().fold(0, |all, bucket| all ^ bucket)
-    }
-
-    /// The items of as many of the buckets as fit an exchange, and which buckets those are.
-    fn collect(&self, buckets: Vec<u8>) -> (Vec<Item>, Vec<u8>) {
-        let (mut items, mut taken, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
-        for bucket in buckets {
-            if bytes < EXCHANGE_BYTES && taken.insert(bucket) {
-                let first = Digest(std::array::from_fn(|index| if index == 0 { bucket } else { 0 }));
-                for (_, item) in self.items.range(first..).take_while(|(key, _)| key.0[0] == bucket) {
-                    bytes += codec::encoded_len(item);
-                    items.push(item.clone());
+            CatalogMessage::Items { items, wanted } => take_items(cx, mesh, from, items, wanted),
+            CatalogMessage::Forget(tombstones) => {
+                for tombstone in tombstones {
+                    mesh.catalog.merge(cx, tombstone.clone(), false);
+                    mesh.catalog.erase(cx, tombstone);
                 }
             }
         }
-        (items, taken.into_iter().collect())
     }
+}
 
-    /// Returns whether the item was news.
-    fn spread(&mut self, cx: &mut Context, members: &Membership, item: Item, fan_out: usize) -> bool {
-        let is_news = self.merge(cx, item.clone(), true);
-        if is_news {
-            for peer in members.sample(cx, fan_out) {
-                cx.send(peer, Message::Catalog(CatalogMessage::News(item.clone())));
+fn take_items(cx: &mut Context, mesh: &mut Mesh, from: NodeId, items: Vec<Item>, wanted: Vec<u8>) {
+    let (mut has_learned, mut erased) = (false, Vec::new());
+    for item in items {
+        match mesh.catalog.merge(cx, item, false) {
+            Merged::News => has_learned = true,
+            Merged::Erased(tombstone) => erased.push(*tombstone),
+            Merged::Known => {}
+        }
+    }
+    if !erased.is_empty() {
+        send(cx, mesh, from, CatalogMessage::Forget(erased));
+    }
+    if !wanted.is_empty() {
+        send(
+            cx,
+            mesh,
+            from,
+            CatalogMessage::Items { items: collect(mesh, from, wanted).0, wanted: Vec::new() },
+        );
+    } else if has_learned {
+        // There may be more than one exchange holds.
+        Gossip::compare(cx, mesh, from);
+    }
+}
+
+/// The items of as many of the buckets as fit an exchange, and which buckets those are.
+fn collect(mesh: &Mesh, reader: NodeId, buckets: Vec<u8>) -> (Vec<Item>, Vec<u8>) {
+    let (mut items, mut taken, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
+    let version = mesh.members.version_for(reader);
+    for bucket in buckets {
+        if bytes < EXCHANGE_BYTES && taken.insert(bucket) {
+            for item in mesh.catalog.bucket(bucket).filter(|item| item.version() <= version) {
+                bytes += codec::encoded_len(item);
+                items.push(item.clone());
             }
         }
-        is_news
     }
+    (items, taken.into_iter().collect())
+}
 
-    fn merge(&mut self, cx: &mut Context, item: Item, fresh: bool) -> bool {
-        let key = item.key();
-        let known = self.items.get(&key);
-        let joined = match known {
-            Some(known) => known.clone().join(item),
-            None => item,
-        };
-        if known == Some(&joined) {
-            return false;
-        }
-        if let Item::Job(record) = &joined {
-            cx.signal(Signal::JobChanged { job: record.id, fresh });
-        }
-        self.replace(key, joined);
-        self.save(cx, key);
-        true
-    }
-
-    fn save(&self, cx: &mut Context, key: Digest) {
-        if let Some(item) = self.items.get(&key) {
-            cx.save(RowTable::Catalog, key.0, item);
+/// Returns whether the item was news.
+fn spread(cx: &mut Context, mesh: &mut Mesh, item: Item, fan_out: usize) -> bool {
+    let is_news = mesh.catalog.merge(cx, item.clone(), true) == Merged::News;
+    if is_news {
+        for peer in mesh.members.sample(cx, fan_out) {
+            send(cx, mesh, peer, CatalogMessage::News(item.clone()));
         }
     }
+    is_news
+}
 
-    fn replace(&mut self, key: Digest, item: Item) {
-        if let Item::Job(record) = &item {
-            match record.verdict {
-                None => self.active.insert(record.id, record.spec.clone()),
-                Some(_) => self.active.remove(&record.id),
-            };
-        }
-        let checksum = |item: &Item| Digest::of_value("item", item).draw();
-        let added = checksum(&item);
-        let removed = self.items.insert(key, item).as_ref().map_or(0, checksum);
-        self.checksums[usize::from(key.0[0])] ^= added ^ removed;
+/// A node of an old version may join a mesh that has moved on. It hears only what it can read.
+fn send(cx: &mut Context, mesh: &Mesh, to: NodeId, message: CatalogMessage) {
+    let message = Message::Catalog(message);
+    if message.version() <= mesh.members.version_for(to) {
+        cx.send(to, message);
     }
 }

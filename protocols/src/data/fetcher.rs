@@ -9,13 +9,14 @@ use crate::canvass::{Poll, Tally};
 use crate::membership::Membership;
 use crate::message::{Answer, Question};
 use crate::node::{Asker, Context, Signal};
+use crate::testing::TableSize;
 
 const MAX_IN_FLIGHT: usize = 16;
 /// A full window takes seconds on a slow link. A holder that dies ends the wait sooner.
 const PATIENCE: Duration = Duration::from_secs(5);
 const TIME_LIMIT: Duration = Duration::from_secs(45);
 
-/// Its queue is bounded by its askers: admitted runs and client requests.
+/// Its queue is bounded by its askers: admitted runs, client requests and a few chores.
 #[derive(Default)]
 pub(crate) struct Fetcher {
     askers: BTreeMap<ChunkId, Vec<Asker>>,
@@ -28,11 +29,15 @@ impl Fetcher {
         let askers = self.askers.entry(id).or_default();
         askers.push(asker);
         match (askers.len(), asker) {
-            // Nothing waits on a prefetch yet.
-            (1, Asker::Preparing(_)) => self.queued.push_back(id),
+            // Nothing waits on a prefetch yet, and upkeep gives way to jobs.
+            (1, Asker::Preparing(_) | Asker::Upkeep(_)) => self.queued.push_back(id),
             (1, _) => self.queued.push_front(id),
             _ => {}
         }
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("fetches", self.askers.values().map(Vec::len).sum())
     }
 
     pub fn handle_polled(&mut self, cx: &mut Context, id: ChunkId, mut tally: Tally) {
@@ -57,9 +62,8 @@ impl Fetcher {
         {
             self.in_flight += 1;
             let mut candidates = members.ranking_responsive_first(id);
-            // A node that no longer stores may still have what it once did.
-            let others = members.all().map(|(member, _)| member).filter(|member| member.storage_bytes == 0);
-            candidates.extend(others.map(|member| member.id).filter(|&node| members.is_responsive(node)));
+            let absent = candidates.partition_point(|&node| members.is_present(node));
+            candidates.splice(absent..absent, members.former_holders());
             if shelf.has(id) {
                 candidates.retain(|&node| node != cx.me);
                 candidates.insert(0, cx.me);

@@ -1,8 +1,11 @@
 //! Chunks at rest and on the move.
 
 mod fetcher;
+mod inventory;
 pub(crate) mod replication;
 mod shelf;
 
 pub(crate) use fetcher::Fetcher;
+pub use inventory::CachedOutput;
+pub(crate) use inventory::{Entry, Inventory};
 pub(crate) use shelf::Shelf;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::canvass::{Poll, Tally};
 use crate::catalog::Item;
 use crate::membership::{Membership, Placed};
-use crate::message::Question;
+use crate::message::{Miss, Question};
 use crate::{Chunk, ChunkId};
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -27,32 +27,47 @@ pub(crate) enum Copies {
     Wished(u8),
 }
 
-pub(crate) fn put(members: &Membership, chunk: Chunk, copies: Copies) -> Poll {
+pub(crate) fn put(members: &Membership, chunk: Chunk, copies: Copies, is_cached: bool) -> Poll {
     let patience = PATIENCE + Duration::from_millis(chunk.bytes().len() as u64 / SLOW_BYTES_PER_MS);
     Poll {
         patience: patience.min(MAX_PATIENCE),
-        ..poll(members, chunk.id().into(), Question::Put(chunk), copies)
+        ..poll(members, chunk.id().into(), Question::Put { chunk, is_cached }, copies)
     }
 }
 
 pub(crate) fn publish(members: &Membership, item: Item, copies: Copies) -> Poll {
-    poll(members, item.place(), Question::Publish(Box::new(item)), copies)
+    let version = item.version();
+    let mut poll = poll(members, item.place(), Question::Publish(Box::new(item)), copies);
+    poll.candidates.retain(|&node| members.version_for(node) >= version);
+    poll
 }
 
 /// Succeeds if `put` would be needless. With `reads`, each copy is checked against its hash.
 pub(crate) fn holds(members: &Membership, id: ChunkId, replicas: u8, reads: bool) -> Poll {
-    let question = if reads { Question::Verify(id) } else { Question::Holds(id) };
+    let question = Question::Keep { id, reads, is_cached: false };
     let mut poll = poll(members, id.into(), question, Copies::Required(replicas));
     poll.candidates.retain(|&node| members.is_responsive(node));
     poll.candidates.truncate(poll.wanted + EXTRA_PLACES);
     Poll { time_limit: PATIENCE, ..poll }
 }
 
-/// Finds up to `replicas` live copies, looking further down the ranking than `holds` does.
+/// Finds up to `replicas` live copies of a cached output, looking further down the ranking than `holds` does.
 pub(crate) fn count(members: &Membership, id: ChunkId, replicas: u8) -> Poll {
-    let mut poll = poll(members, id.into(), Question::Holds(id), Copies::Wished(replicas));
+    let mut poll = poll(
+        members,
+        id.into(),
+        Question::Keep { id, reads: false, is_cached: true },
+        Copies::Wished(replicas),
+    );
     poll.candidates.truncate(poll.wanted + COUNTED_PLACES);
     poll
+}
+
+/// Has every copy read that lies anywhere near its place.
+pub(crate) fn verify(members: &Membership, id: ChunkId, replicas: u8) -> Poll {
+    let ranked = members.best_present(id, usize::from(replicas) + COUNTED_PLACES);
+    let candidates = ranked.into_iter().chain(members.former_holders().take(COUNTED_PLACES)).collect();
+    Poll::of_each(Question::Verify(id), candidates, MAX_PATIENCE)
 }
 
 fn poll(members: &Membership, place: Placed, question: Question, copies: Copies) -> Poll {
@@ -77,11 +92,13 @@ pub(crate) fn shortfall(members: &Membership, tally: &Tally) -> String {
     let named = tally.no.iter().take(NAMED_NODES);
     let reasons: Vec<_> =
         named.map(|(node, reason)| format!("node {} {reason}", members.describe(*node))).collect();
-    let fewer = if tally.enough > 1 { ", or lower --replicas" } else { "" };
-    format!(
-        "only {} of {} copies could be stored, as {}: bring those nodes back or raise their --storage, add a node{fewer}",
-        tally.yes.len(),
-        tally.enough,
-        reasons.join(" and ")
-    )
+    let is_full = |(_, miss): &(_, Miss)| matches!(miss, Miss::OverQuota | Miss::DiskFull | Miss::Disk(_));
+    let remedy = if tally.no.iter().any(is_full) {
+        "free some space, `meshctl rm` some packs, raise --storage"
+    } else {
+        "bring those nodes back"
+    };
+    let (stored, enough, reasons) = (tally.yes.len(), tally.enough, reasons.join(" and "));
+    let fewer = if enough > 1 { ", or lower --replicas" } else { "" };
+    format!("only {stored} of {enough} copies could be stored, as {reasons}: {remedy}, add a node{fewer}")
 }

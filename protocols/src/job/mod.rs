@@ -5,7 +5,7 @@ mod stage;
 mod status;
 mod table;
 
-pub use spec::{Computation, DeviceChoice, JobSpec, MAX_REPLICAS};
+pub use spec::{Computation, DeviceChoice, JobSpec, Limits, MAX_REPLICAS};
 pub use stage::{Finish, Output, Stage, StageKind, Task};
 pub use status::{Ending, JobState, Progress, TaskCounts, Verdict};
 pub use table::{Page, Row, Table, TableWriter};

@@ -8,6 +8,8 @@ pub const MAX_REPLICAS: u8 = 16;
 const MAX_PARAMS_BYTES: usize = 64 << 10;
 const MAX_INPUTS: usize = 1024;
 const MAX_LABEL_BYTES: usize = 256;
+/// A node hears where its workers are only a few times a second.
+const MIN_TIME_MS: u64 = 1000;
 
 /// Everything that determines a job's result.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,15 +42,39 @@ pub struct JobSpec {
     pub replicas: u8,
     /// Higher runs first.
     pub priority: i32,
+    pub limits: Limits,
+    /// Whether slow tasks are duplicated.
+    pub speculates: bool,
     /// Names the input in listings.
     pub label: String,
     /// By the clock of the node that took the job. Only listings use it.
     pub submitted_unix_ms: u64,
 }
 
+/// What a task may use before its worker is killed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Limits {
+    /// On one record, or between two signs of progress.
+    pub time_ms: u64,
+    pub memory_bytes: Option<u64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { time_ms: 600_000, memory_bytes: None }
+    }
+}
+
 impl JobSpec {
+    pub fn packs(&self) -> impl Iterator<Item = PackId> {
+        self.computation.inputs.iter().copied().chain(self.computation.files)
+    }
+
     /// Every node keeps every spec, so its size is limited.
     pub fn check(&self) -> Result<(), String> {
+        if self.limits.time_ms < MIN_TIME_MS {
+            return Err("the time limit of a task must be at least 1 s".into());
+        }
         let limits = [
             ("bytes of parameters", self.computation.params.len(), MAX_PARAMS_BYTES),
             ("input packs", self.computation.inputs.len(), MAX_INPUTS),

@@ -1,56 +1,86 @@
 //! Says why a job is not moving.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::election::Election;
 use super::leases::Leases;
-use crate::NodeId;
 use crate::job::{DeviceChoice, JobSpec, StageKind};
+use crate::membership::MemberState;
 use crate::node::Mesh;
+use crate::{ChunkId, JobId};
 
-/// A job that has not moved for this long, while a more urgent one is active, is taken to wait for that.
+/// A job that has not moved for this long, while others are on the workers, is taken to wait for those.
 const OVERTAKEN_AFTER: Duration = Duration::from_secs(2);
 const SLOW_AFTER: Duration = Duration::from_secs(10);
-const NAMED_NODES: usize = 8;
 
 pub(super) fn no_able_node(mesh: &Mesh, spec: &JobSpec, kind: StageKind) -> Option<String> {
-    if Election::new(mesh, spec, kind).has_candidate_beside(&BTreeSet::new()) {
+    if Election::new(mesh, spec, kind).candidates().next().is_some() {
         return None;
     }
-    let (workload, version) = (&spec.computation.workload, spec.computation.version);
+    let (workload, version, members) = (&spec.computation.workload, spec.computation.version, &mesh.members);
+    let draining =
+        members.all().map(|member| member.id).filter(|&node| members.state(node) == MemberState::Draining);
+    let resume = members
+        .describe_all(draining)
+        .map(|nodes| format!(", or `meshctl resume` {nodes}"))
+        .unwrap_or_default();
     Some(if kind == StageKind::Map && spec.device == DeviceChoice::Gpu {
-        format!("no live node has a GPU that runs {workload}: start one, or submit with --device auto")
+        format!(
+            "no live node has a GPU that runs {workload}: start one{resume}, or submit with --device auto"
+        )
     } else {
-        format!("no live node runs version {version} of {workload}: start one with --slots above 0")
+        format!("no live node runs version {version} of {workload}: start one with --slots above 0{resume}")
     })
 }
 
-pub(super) fn missing_data(mesh: &Mesh) -> String {
-    let absent =
-        mesh.members.all().map(|(member, _)| member.id).filter(|&node| !mesh.members.is_present(node));
-    match named(mesh, absent) {
-        Some(nodes) => {
-            format!("no reachable node holds part of the job's data: start {nodes}, or store it again")
-        }
-        None => "no node holds part of the job's data any more: store it again".into(),
+/// Names the likeliest holders first.
+pub(super) fn missing_data(mesh: &Mesh, chunk: ChunkId) -> String {
+    let absent = mesh.members.ranking(chunk).into_iter().filter(|&node| !mesh.members.is_present(node));
+    match mesh.members.describe_all(absent) {
+        Some(nodes) => format!(
+            "the nodes that may hold part of the job's data are down: start {nodes}, or store it again"
+        ),
+        None => "no reachable node holds part of the job's data: store it again".into(),
     }
 }
 
 /// `still_for` is the time since the ledger last grew.
-pub(super) fn more_urgent_job(mesh: &Mesh, spec: &JobSpec, still_for: Duration) -> Option<String> {
-    let (job, urgent) = mesh.catalog.active().iter().max_by_key(|(_, other)| other.priority)?;
-    (urgent.priority > spec.priority && still_for >= OVERTAKEN_AFTER)
-        .then(|| format!("job {job} has a higher priority, and goes first"))
+pub(super) fn other_job(
+    mesh: &Mesh,
+    job: JobId,
+    spec: &JobSpec,
+    kind: StageKind,
+    still_for: Duration,
+) -> Option<String> {
+    if still_for < OVERTAKEN_AFTER {
+        return None;
+    }
+    let election = Election::new(mesh, spec, kind);
+    if election
+        .candidates()
+        .any(|profile| profile.running.contains(&job) || profile.busy < profile.slots.into())
+    {
+        return None;
+    }
+    let running = election.candidates().flat_map(|profile| &profile.running);
+    let (other, rival) = running
+        .filter_map(|other| mesh.catalog.active().get_key_value(other))
+        .max_by_key(|(_, rival)| rival.priority)?;
+    Some(if rival.priority > spec.priority {
+        format!("job {other} has a higher priority, and goes first")
+    } else {
+        format!("every slot has a task of another job, such as {other}; this job gets its share as those end")
+    })
 }
 
-pub(super) fn slow_tasks(mesh: &Mesh, leases: &Leases, still_for: Duration) -> Option<String> {
-    let holders = named(mesh, leases.holders()).filter(|_| still_for >= SLOW_AFTER)?;
-    Some(format!("no task has finished for over {} s; the rest are with {holders}", SLOW_AFTER.as_secs()))
-}
-
-fn named(mesh: &Mesh, nodes: impl Iterator<Item = NodeId>) -> Option<String> {
-    let names: Vec<_> =
-        nodes.take(NAMED_NODES).map(|node| format!("node {}", mesh.members.describe(node))).collect();
-    (!names.is_empty()).then(|| names.join(" and "))
+pub(super) fn slow_tasks(mesh: &Mesh, job: JobId, leases: &Leases, still_for: Duration) -> Option<String> {
+    let whereabouts = || match mesh.members.describe_all(leases.holders()) {
+        Some(holders) => format!("the rest are with {holders}"),
+        None => {
+            let lead = mesh.members.describe_all(mesh.members.keepers(job).into_iter().take(1));
+            format!("the rest wait to be handed out by {}", lead.unwrap_or_else(|| "a storing node".into()))
+        }
+    };
+    (still_for >= SLOW_AFTER)
+        .then(|| format!("no task has finished for over {} s; {}", SLOW_AFTER.as_secs(), whereabouts()))
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ledger::TaskId;
 use crate::job::{JobSpec, StageKind};
-use crate::membership::{Placed, Profile};
+use crate::membership::{Placed, Profile, Standing};
 use crate::node::Mesh;
 use crate::{ChunkRef, Digest, NodeId};
 
@@ -27,7 +27,8 @@ pub(super) struct Election<'a> {
 
 impl<'a> Election<'a> {
     pub fn new(mesh: &'a Mesh, spec: &JobSpec, kind: StageKind) -> Self {
-        let present = mesh.profiles.all().filter(|profile| mesh.members.is_present(profile.node));
+        let works = |node| mesh.members.is_present(node) && mesh.members.standing(node) == Standing::Working;
+        let present = mesh.profiles.all().filter(|profile| works(profile.node));
         let candidates =
             present.map(|profile| Candidate { profile, lanes: profile.lanes(spec, kind), won: 0 });
         Self {
@@ -37,8 +38,26 @@ impl<'a> Election<'a> {
         }
     }
 
+    pub fn candidates(&self) -> impl Iterator<Item = &Profile> {
+        self.candidates.iter().map(|candidate| candidate.profile)
+    }
+
     pub fn has_candidate_beside(&self, tried: &BTreeSet<NodeId>) -> bool {
         self.candidates.iter().any(|candidate| !tried.contains(&candidate.profile.node))
+    }
+
+    /// The least loaded node that has a free lane, other than the task's holders.
+    pub fn idle_winner(&mut self, holders: &BTreeSet<NodeId>) -> Option<NodeId> {
+        let load = |candidate: &Candidate<'_>| {
+            1000 * (u64::from(candidate.profile.busy) + candidate.won) / candidate.lanes
+        };
+        let others = self.candidates.iter_mut().filter(|candidate| {
+            let node = candidate.profile.node;
+            load(candidate) < 1000 && !holders.contains(&node) && self.mesh.members.is_responsive(node)
+        });
+        let winner = others.min_by_key(|candidate| load(candidate))?;
+        winner.won += 1;
+        Some(winner.profile.node)
     }
 
     /// Ranks by input bytes held, then load, then a hash. Nodes that were `tried` come last.

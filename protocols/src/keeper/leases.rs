@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use roaring::RoaringBitmap;
 
+use super::ledger::TaskId;
 use crate::membership::Membership;
 use crate::{NodeId, StageId, Time};
 
@@ -14,6 +15,7 @@ const LEASE: Duration = Duration::from_secs(4);
 #[derive(Default)]
 struct Lease {
     renewed_at: Time,
+    is_stalled: bool,
     tasks: BTreeMap<StageId, RoaringBitmap>,
 }
 
@@ -21,8 +23,14 @@ struct Lease {
 pub(super) struct Leases(BTreeMap<NodeId, Lease>);
 
 impl Leases {
-    pub fn renew(&mut self, now: Time, holder: NodeId, holding: Vec<(StageId, RoaringBitmap)>) {
-        self.0.insert(holder, Lease { renewed_at: now, tasks: holding.into_iter().collect() });
+    pub fn renew(
+        &mut self,
+        now: Time,
+        holder: NodeId,
+        holding: Vec<(StageId, RoaringBitmap)>,
+        is_stalled: bool,
+    ) {
+        self.0.insert(holder, Lease { renewed_at: now, is_stalled, tasks: holding.into_iter().collect() });
     }
 
     /// Stands until the holder's next report says whether the tasks reached it.
@@ -37,6 +45,16 @@ impl Leases {
 
     pub fn holders(&self) -> impl Iterator<Item = NodeId> {
         self.0.iter().filter(|(_, lease)| !lease.tasks.is_empty()).map(|(&holder, _)| holder)
+    }
+
+    pub fn holders_of(&self, task: TaskId) -> impl Iterator<Item = NodeId> {
+        let holds =
+            move |lease: &Lease| lease.tasks.get(&task.stage).is_some_and(|tasks| tasks.contains(task.index));
+        self.0.iter().filter(move |(_, lease)| holds(lease)).map(|(&holder, _)| holder)
+    }
+
+    pub fn is_any_stalled(&self) -> bool {
+        self.0.values().any(|lease| lease.is_stalled)
     }
 
     pub fn unheld(&self, stage: StageId, mut tasks: RoaringBitmap) -> RoaringBitmap {

@@ -16,6 +16,7 @@ use crate::{ChunkId, ChunkRef, JobId, NodeId, StageId};
 /// A plan that never ends is a fault of its workload.
 const MAX_STAGES: usize = 256;
 const MAX_NOTES: usize = 100;
+const TIMED_TASKS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TaskId {
@@ -35,6 +36,7 @@ pub struct Completion {
     pub copies: u8,
     /// The other chunks it wrote, or the first thousand, to find whom to rerun when one is lost.
     pub wrote: Vec<ChunkId>,
+    pub took_ms: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +127,14 @@ impl Ledger {
         tasks
     }
 
+    /// Of some of the stage's tasks that were computed, if any were.
+    pub fn mean_time(&self, stage: StageId) -> Option<Duration> {
+        let computed = self.completions(stage).filter(|(_, completion)| completion.computed_by.is_some());
+        let times: Vec<_> =
+            computed.take(TIMED_TASKS).map(|(_, completion)| u64::from(completion.took_ms)).collect();
+        times.iter().sum::<u64>().checked_div(times.len() as u64).map(Duration::from_millis)
+    }
+
     /// In task order.
     pub fn outputs(&self, stage: StageId) -> impl Iterator<Item = ChunkRef> {
         self.completions(stage).filter_map(|(_, completion)| match completion.output {
@@ -159,8 +169,12 @@ impl Ledger {
     pub fn voids_for(&self, lost: &[ChunkId]) -> Vec<Fact> {
         let lost: BTreeSet<_> = lost.iter().collect();
         let wrote_lost = |completion: &Completion| {
-            matches!(&completion.output, Output::Chunk(chunk) if lost.contains(&chunk.id))
-                || completion.wrote.iter().any(|chunk| lost.contains(chunk))
+            let named = match &completion.output {
+                Output::Chunk(chunk) => lost.contains(&chunk.id),
+                Output::Next(stage) => stage.table.pages.iter().any(|page| lost.contains(&page.chunk.id)),
+                Output::Finish(_) => false,
+            };
+            named || completion.wrote.iter().any(|chunk| lost.contains(chunk))
         };
         let mut tasks = BTreeSet::new();
         for &stage in self.stages.keys() {
@@ -240,8 +254,15 @@ mod tests {
     }
 
     fn done(stage: StageId, index: u32, round: u32, output: Output) -> Fact {
-        let completion =
-            Completion { output, computed_by: None, on_gpu: false, records: 1, copies: 1, wrote: vec![] };
+        let completion = Completion {
+            output,
+            computed_by: None,
+            on_gpu: false,
+            records: 1,
+            copies: 1,
+            wrote: vec![],
+            took_ms: 0,
+        };
         Fact::Task { task: TaskId { stage, index }, round, completion: Some(completion) }
     }
 

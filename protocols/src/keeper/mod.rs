@@ -5,22 +5,25 @@
 
 mod delay;
 mod election;
+mod failures;
 mod lead;
 mod leases;
 pub(crate) mod ledger;
 mod replica;
+mod step;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::lead::{Lead, Led};
 use self::leases::Leases;
-use self::ledger::Fact;
+use self::ledger::{Fact, Frontier};
 use self::replica::Replica;
 use crate::canvass::Tally;
-use crate::job::Progress;
-use crate::message::{Answer, Append, Mark, Message, News, Report};
+use crate::job::{Progress, StageKind};
+use crate::message::{Answer, Append, Mark, Message, Miss, News, Report};
 use crate::node::{Caller, Context, Mesh};
+use crate::testing::{Rare, Sabotage, TableSize};
 use crate::{Chunk, ChunkId, Effect, JobId, NodeId, RowOp, RowTable, Time};
 
 /// A new lead listens this long for reports and ledger copies before it hands out work.
@@ -43,7 +46,8 @@ impl Keeper {
         for (job, fact) in stored {
             keeper.kept(cx, job).replica.restore(fact);
         }
-        let ended: Vec<_> = keeper.jobs.keys().copied().filter(|&job| mesh.catalog.has_ended(job)).collect();
+        let ended: Vec<_> =
+            keeper.jobs.keys().copied().filter(|job| !mesh.catalog.active().contains_key(job)).collect();
         for job in ended {
             keeper.handle_job_changed(cx, mesh, job, false);
         }
@@ -51,16 +55,16 @@ impl Keeper {
     }
 
     pub fn handle_job_changed(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, fresh: bool) {
-        if !mesh.catalog.has_ended(job) {
+        if mesh.catalog.active().contains_key(&job) {
             self.review_role(cx, mesh, job, if fresh { Duration::ZERO } else { TAKEOVER });
-        } else if self.jobs.remove(&job).is_some() {
+        } else if !cx.is_sabotaged(Sabotage::KeepEndedLedger) && self.jobs.remove(&job).is_some() {
             cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Ledgers, prefix: job.0.to_vec() }));
         }
     }
 
     /// Any node takes reports, since the sender may know better who leads.
     pub fn handle_report(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, report: Report) {
-        let Report { job, holding, news, up_to } = report;
+        let Report { job, holding, is_stalled, news, up_to } = report;
         if !mesh.catalog.active().contains_key(&job) {
             return;
         }
@@ -75,7 +79,7 @@ impl Keeper {
         let ledger = kept.replica.ledger();
         let done = holding.iter().map(|(stage, tasks)| (*stage, ledger.done_among(*stage, tasks))).collect();
         cx.send(from, Message::Receipt { job, up_to, done });
-        kept.leases.renew(cx.now, from, holding);
+        kept.leases.renew(cx.now, from, holding, is_stalled);
         self.with_lead(cx, mesh, job, |cx, lead, state| {
             for (task, attempt, cause) in setbacks {
                 lead.handle_setback(cx, state, from, task, attempt, cause);
@@ -113,9 +117,13 @@ impl Keeper {
     pub fn handle_progress(&self, cx: &mut Context, mesh: &Mesh, caller: Caller, job: JobId) {
         let answer = match self.progress(cx.now, mesh, job) {
             Some(progress) => Answer::Progress(Box::new(progress)),
-            None => Answer::No("does not keep the job".into()),
+            None => Answer::No(Miss::Lacks),
         };
         cx.answer(caller, answer);
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("ledgers", self.jobs.len())
     }
 
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
@@ -128,10 +136,15 @@ impl Keeper {
         let (kept, spec) = (self.jobs.get(&job)?, mesh.catalog.active().get(&job)?);
         let progress = kept.replica.ledger().progress(kept.replica.age(now));
         let still_for = kept.replica.still_for(now);
-        let blocked = kept.lead.as_ref().and_then(|lead| lead.obstacle(now, mesh, spec));
-        let blocked = blocked.or_else(|| delay::more_urgent_job(mesh, spec, still_for));
+        let kind = if let Frontier::Run(stage) = kept.replica.ledger().frontier() {
+            stage.kind
+        } else {
+            StageKind::Plan
+        };
+        let blocked = delay::no_able_node(mesh, spec, kind).or_else(|| kept.lead.as_ref()?.obstacle(now));
+        let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for));
         let is_running = blocked.is_none() && progress.tasks.total > 0;
-        let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, &kept.leases, still_for));
+        let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &kept.leases, still_for));
         Some(Progress { is_running, waiting_for, ..progress })
     }
 
@@ -142,11 +155,16 @@ impl Keeper {
         }
         let kept = self.kept(cx, job);
         if keepers.first() == Some(&cx.me) {
+            if kept.lead.is_none() && !takeover.is_zero() {
+                cx.reach(Rare::LeadTakenOver);
+            }
             kept.lead.get_or_insert_with(|| Lead::new(cx.now + takeover));
         } else {
             kept.lead = None;
         }
-        kept.leases.expire(cx.now, &mesh.members);
+        if !cx.is_sabotaged(Sabotage::ForgetLeaseExpiry) {
+            kept.leases.expire(cx.now, &mesh.members);
+        }
         kept.replica.push(cx, &mesh.members, &keepers);
         self.with_lead(cx, mesh, job, |_, _, _| {});
     }

@@ -49,7 +49,7 @@ impl Replica {
     }
 
     pub fn age(&self, now: Time) -> Duration {
-        self.age.0 + (now - self.age.1)
+        self.age.0.saturating_add(now - self.age.1)
     }
 
     pub fn still_for(&self, now: Time) -> Duration {
@@ -85,9 +85,9 @@ impl Replica {
 
     pub fn record(&mut self, cx: &mut Context, fact: Fact) {
         if self.restore(fact.clone()) {
-            self.grew_at = cx.now;
             let key = match &fact {
                 Fact::Task { task, .. } => {
+                    self.grew_at = cx.now;
                     [&self.job.0[..], &task.stage.0, &task.index.to_be_bytes()].concat()
                 }
                 Fact::Note(line) => [&self.job.0[..], &Digest::of(line.as_bytes()).0].concat(),

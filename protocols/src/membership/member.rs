@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::NodeId;
 use crate::codec::Format;
+use crate::version::Versions;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
@@ -19,6 +20,7 @@ pub struct Member {
     pub addresses: Vec<String>,
     /// The member's quota, and its weight in placement. With none it keeps no replicas or ledgers.
     pub storage_bytes: u64,
+    pub versions: Versions,
 }
 
 impl Format for Member {
@@ -47,6 +49,22 @@ pub enum MemberState {
     Alive,
     Suspect,
     Dead,
+    /// Alive, but given no work.
+    Draining,
+    Left,
+}
+
+/// What the operator has asked of a member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Standing {
+    #[default]
+    Working,
+    /// It starts no more tasks.
+    Draining,
+    /// It also moves its replicas off, and takes no more.
+    Leaving,
+    /// For good: nothing that it says is heard.
+    Left,
 }
 
 /// A member list. Exchanging these on meeting is far quicker than waiting for SWIM's gossip.

@@ -1,12 +1,13 @@
 //! Who is in the mesh, how loaded they are, and which of them a key belongs to.
 
+mod greeter;
 mod member;
 mod placement;
 mod profile;
 mod roster;
 mod swim;
 
-pub use member::{Introduction, Member, MemberState};
+pub use member::{Introduction, Member, MemberState, Standing};
 pub(crate) use placement::Placed;
 pub(crate) use profile::Profiles;
 pub use profile::{Ability, Backlog, Profile};

@@ -1,6 +1,6 @@
 //! Weighted rendezvous hashing: every node ranks the members alike for a key, with no table to keep.
 
-use super::{Member, Membership};
+use super::{Member, Membership, Standing};
 use crate::{ChunkId, Digest, JobId, NodeId};
 
 const KEEPERS: usize = 3;
@@ -45,7 +45,18 @@ impl Placed {
 
 impl Membership {
     fn storing(&self) -> impl Iterator<Item = &Member> {
-        self.peers.values().map(|peer| &peer.member).filter(|member| member.storage_bytes > 0)
+        self.peers.values().map(|peer| &peer.member).filter(|member| self.is_storing(member))
+    }
+
+    pub fn is_storing(&self, member: &Member) -> bool {
+        member.storage_bytes > 0 && self.standing(member.id) < Standing::Leaving
+    }
+
+    /// Present members that take no replicas, but may still have some.
+    pub fn former_holders(&self) -> impl Iterator<Item = NodeId> {
+        self.all()
+            .filter(|member| !self.is_storing(member) && self.is_present(member.id))
+            .map(|member| member.id)
     }
 
     /// Every storing member, dead or alive, best first.
@@ -75,7 +86,7 @@ impl Membership {
     /// Whether `node` is among the first `replicas` for the chunk.
     pub fn is_home(&self, node: NodeId, chunk: ChunkId, replicas: u8) -> bool {
         let key = Placed::from(chunk);
-        self.get(node).filter(|member| member.storage_bytes > 0).is_some_and(|member| {
+        self.get(node).filter(|member| self.is_storing(member)).is_some_and(|member| {
             let score = key.score(member);
             let mut better = self.storing().filter(|other| key.score(other) < score);
             better.nth(usize::from(replicas.max(1)) - 1).is_none()

@@ -30,8 +30,12 @@ pub struct Profile {
     pub stored_bytes: u64,
     /// Tasks running, or about to.
     pub busy: u32,
+    /// Some of the jobs whose tasks are on its workers.
+    pub running: Vec<JobId>,
     /// What can be stolen.
     pub backlog: Vec<Backlog>,
+    /// What holds up its repairs, its collection or its leaving.
+    pub upkeep_waits_for: Option<String>,
 }
 
 /// A workload that a device of the node can run.
@@ -118,8 +122,13 @@ impl Profiles {
         std::iter::once(&self.own).chain(self.others.values())
     }
 
-    pub fn learn(&mut self, profile: Profile) {
+    pub fn forget(&mut self, node: NodeId) {
+        self.others.remove(&node);
+    }
+
+    pub fn learn(&mut self, members: &Membership, profile: Profile) {
         if profile.node != self.own.node
+            && !members.has_left(profile.node)
             && self.get(profile.node).is_none_or(|known| known.version < profile.version)
         {
             self.others.insert(profile.node, profile);
@@ -129,6 +138,7 @@ impl Profiles {
     pub fn handle_gossip(
         &mut self,
         cx: &mut Context,
+        members: &Membership,
         from: NodeId,
         profiles: Vec<Profile>,
         wants_reply: bool,
@@ -136,7 +146,7 @@ impl Profiles {
         if wants_reply {
             self.gossip(cx, from, false);
         }
-        profiles.into_iter().for_each(|profile| self.learn(profile));
+        profiles.into_iter().for_each(|profile| self.learn(members, profile));
     }
 
     pub fn tick(&mut self, cx: &mut Context, members: &Membership) {

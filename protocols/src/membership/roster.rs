@@ -1,4 +1,4 @@
-//! Every member ever seen, with what SWIM and the network say of it.
+//! Every member, with what SWIM, the network and the operator say of it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,83 +7,135 @@ use foca::Identity;
 use rand::seq::IteratorRandom;
 
 use super::swim::Swim;
-use super::{Introduction, Member, MemberState};
-use crate::message::Message;
+use super::{Member, MemberState, Standing};
 use crate::node::{Context, Signal};
-use crate::{Effect, NodeId, RowOp, RowTable, Time};
+use crate::{Digest, Effect, NodeId, RowOp, RowTable, Time};
 
-const RETRY_PERIOD: Duration = Duration::from_secs(1);
-const RETRY_FAN_OUT: usize = 3;
-/// How many members a node greets at once when it starts, or hears of many.
-const GREETING_FAN_OUT: usize = 8;
-/// SWIM's gossip can miss a node for good, which an occasional full exchange mends.
-const EXCHANGE_PERIOD: Duration = Duration::from_secs(30);
+const NAMED_NODES: usize = 8;
 
 pub(super) struct Peer {
     pub member: Member,
-    state: MemberState,
+    pub state: foca::State,
     /// A connection failed and nothing has come since. This is seconds ahead of SWIM when a process dies.
     unreachable: bool,
+    /// When it was last declared dead, or this node started.
+    died_at: Time,
 }
 
 pub(crate) struct Membership {
-    swim: Swim,
-    /// Includes this node.
+    pub(super) swim: Swim,
+    /// Includes this node, but no other that has left.
     pub(super) peers: BTreeMap<NodeId, Peer>,
-    /// The node of a ticket, until it has answered.
-    sponsor: Option<NodeId>,
-    retry_at: Time,
-    exchange_at: Time,
+    departed: BTreeMap<NodeId, Member>,
+    standings: BTreeMap<NodeId, Standing>,
+    pub(super) greeter: super::greeter::Greeter,
+}
+
+impl Peer {
+    fn new(member: Member, state: foca::State, now: Time) -> Self {
+        Self { member, state, unreachable: false, died_at: now }
+    }
 }
 
 impl Membership {
-    pub fn new(cx: &mut Context, me: Member, remembered: Vec<Member>) -> Self {
-        let swim = Swim::new(cx, me.clone());
-        let peers =
-            BTreeMap::from([(me.id, Peer { member: me, state: MemberState::Alive, unreachable: false })]);
-        let mut roster =
-            Self { swim, peers, sponsor: None, retry_at: RETRY_PERIOD, exchange_at: EXCHANGE_PERIOD };
-        for member in remembered {
-            cx.emit(Effect::Route(member.clone()));
-            roster.peers.entry(member.id).or_insert(Peer {
-                member,
-                state: MemberState::Dead,
-                unreachable: false,
-            });
+    pub fn new(
+        cx: &mut Context,
+        me: Member,
+        remembered: Vec<Member>,
+        standings: BTreeMap<NodeId, Standing>,
+    ) -> Self {
+        let mut roster = Self {
+            swim: Swim::new(cx, me.clone()),
+            peers: BTreeMap::from([(me.id, Peer::new(me, foca::State::Alive, cx.now))]),
+            departed: BTreeMap::new(),
+            standings,
+            greeter: Default::default(),
+        };
+        for member in remembered.into_iter().filter(|member| member.id != cx.me).collect::<Vec<_>>() {
+            if roster.has_left(member.id) {
+                roster.departed.insert(member.id, member);
+            } else {
+                roster.route(cx, &member);
+                roster.peers.insert(member.id, Peer::new(member, foca::State::Down, cx.now));
+            }
         }
-        roster.greet_absent(cx, GREETING_FAN_OUT);
+        roster.greet_at_start(cx);
         roster
+    }
+
+    pub fn me(&self) -> &Member {
+        self.swim.detector.identity()
     }
 
     pub fn get(&self, node: NodeId) -> Option<&Member> {
         self.peers.get(&node).map(|peer| &peer.member)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&Member, MemberState)> {
-        self.peers.values().map(|peer| match peer.state {
-            MemberState::Alive if peer.unreachable => (&peer.member, MemberState::Suspect),
-            state => (&peer.member, state),
-        })
+    pub fn all(&self) -> impl Iterator<Item = &Member> {
+        self.peers.values().map(|peer| &peer.member)
+    }
+
+    pub fn departed(&self) -> impl Iterator<Item = &Member> {
+        self.departed.values()
+    }
+
+    pub fn absent(&self) -> impl Iterator<Item = NodeId> {
+        self.peers.keys().copied().filter(|&node| !self.is_present(node))
+    }
+
+    pub fn state(&self, node: NodeId) -> MemberState {
+        let (peer, standing) = (self.peers.get(&node), self.standing(node));
+        match peer.map(|peer| (peer.state, peer.unreachable)) {
+            _ if standing == Standing::Left => MemberState::Left,
+            None | Some((foca::State::Down, _)) => MemberState::Dead,
+            Some((foca::State::Suspect, _) | (_, true)) => MemberState::Suspect,
+            _ if standing == Standing::Working => MemberState::Alive,
+            _ => MemberState::Draining,
+        }
+    }
+
+    pub fn standing(&self, node: NodeId) -> Standing {
+        self.standings.get(&node).copied().unwrap_or_default()
+    }
+
+    pub fn has_left(&self, node: NodeId) -> bool {
+        self.standing(node) == Standing::Left
     }
 
     /// Not known to be gone. Roles follow this, so that a passing suspicion moves nothing.
     pub fn is_present(&self, node: NodeId) -> bool {
-        self.peers.get(&node).is_some_and(|peer| peer.state != MemberState::Dead && !peer.unreachable)
+        self.peers.get(&node).is_some_and(|peer| peer.state != foca::State::Down && !peer.unreachable)
     }
 
     /// Expected to answer at once.
     pub fn is_responsive(&self, node: NodeId) -> bool {
-        self.peers.get(&node).is_some_and(|peer| peer.state == MemberState::Alive && !peer.unreachable)
+        self.peers.get(&node).is_some_and(|peer| peer.state == foca::State::Alive && !peer.unreachable)
+    }
+
+    pub fn is_dead_for(&self, node: NodeId, now: Time, span: Duration) -> bool {
+        self.peers.get(&node).is_none_or(|peer| peer.state == foca::State::Down && now - peer.died_at >= span)
     }
 
     /// Up to `count` other responsive members.
     pub fn sample(&self, cx: &mut Context, count: usize) -> Vec<NodeId> {
         let me = cx.me;
-        self.peers
-            .keys()
-            .copied()
-            .filter(|&node| node != me && self.is_responsive(node))
-            .sample(&mut cx.rng, count)
+        let others = self.peers.keys().copied().filter(|&node| node != me && self.is_responsive(node));
+        others.sample(&mut cx.rng, count)
+    }
+
+    /// Equal on nodes that know the same members.
+    pub fn checksum(&self) -> u64 {
+        Digest::of_value("members", &Vec::from_iter(self.peers.keys())).draw()
+    }
+
+    /// The version of the protocol to speak to a node.
+    pub fn version_for(&self, node: NodeId) -> u8 {
+        self.get(node).map_or(self.me().versions.oldest, |member| self.version_of(member))
+    }
+
+    /// The newest version that every member reads, the dead included.
+    pub fn mesh_version(&self) -> u8 {
+        self.all().map(|member| member.versions.newest).min().unwrap_or_default()
     }
 
     /// How messages name a node.
@@ -91,9 +143,23 @@ impl Membership {
         self.get(node).map_or_else(|| node.to_string(), |member| format!("{node} ({})", member.name))
     }
 
-    pub fn handle_introduced(&mut self, cx: &mut Context, sponsor: NodeId) {
-        self.sponsor = Some(sponsor);
-        self.greet(cx, sponsor);
+    /// How messages name the first few of some nodes, if there are any.
+    pub fn describe_all(&self, nodes: impl IntoIterator<Item = NodeId>) -> Option<String> {
+        let named = nodes.into_iter().take(NAMED_NODES).map(|node| format!("node {}", self.describe(node)));
+        Some(named.collect::<Vec<_>>().join(" and ")).filter(|names| !names.is_empty())
+    }
+
+    pub fn handle_standing(&mut self, cx: &mut Context, node: NodeId, standing: Standing) {
+        self.standings.insert(node, standing);
+        if standing == Standing::Left
+            && node != cx.me
+            && let Some(Peer { member, .. }) = self.peers.remove(&node)
+        {
+            cx.log(format!("node {node} ({}) has left", member.name));
+            cx.signal(Signal::Lost(node));
+            self.apply(cx, vec![foca::Member::new(member.clone(), 0, foca::State::Down)]);
+            self.departed.insert(node, member);
+        }
     }
 
     pub fn handle_heard(&mut self, from: NodeId) {
@@ -115,108 +181,73 @@ impl Membership {
         self.settle(cx, false);
     }
 
-    pub fn handle_hello(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
-        self.learn(cx, introduction);
-        cx.send(from, Message::Welcome(self.introduction(from)));
-    }
-
-    pub fn handle_welcome(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
-        let listed = introduction.states.iter().map(|state| state.id().id);
-        let strangers: Vec<_> = listed.filter(|&node| node != from && !self.is_present(node)).collect();
-        self.learn(cx, introduction);
-        for node in strangers.into_iter().sample(&mut cx.rng, GREETING_FAN_OUT) {
-            // One that this node still holds dead is left to the retries, or greetings would never end.
-            if self.is_present(node) {
-                self.greet(cx, node);
-            }
-        }
-        self.sponsor.take_if(|sponsor| *sponsor == from);
-        cx.signal(Signal::Met(from));
-    }
-
     pub fn tick(&mut self, cx: &mut Context) {
         self.swim.fire_timers(cx.now);
-        let retries = cx.due(&mut self.retry_at, RETRY_PERIOD);
+        let has_greeted = self.greet_due(cx);
         // foca announces deaths and arrivals, but suspicions have to be looked up.
-        self.settle(cx, retries);
-        if retries {
-            self.greet_absent(cx, RETRY_FAN_OUT);
-        }
-        if cx.due(&mut self.exchange_at, EXCHANGE_PERIOD) {
-            for node in self.sample(cx, 1) {
-                self.greet(cx, node);
-            }
-        }
+        self.settle(cx, has_greeted);
     }
 
-    fn greet_absent(&self, cx: &mut Context, count: usize) {
-        let absent =
-            self.peers.keys().copied().filter(|&node| !self.is_present(node)).sample(&mut cx.rng, count);
-        for node in absent.into_iter().chain(self.sponsor) {
-            self.greet(cx, node);
-        }
+    /// Declares this node dead, which spares the others finding that out.
+    pub fn stop(&mut self, cx: &mut Context) {
+        let _ = self.swim.detector.leave_cluster(&mut self.swim.runtime);
+        self.swim.flush(cx);
     }
 
-    fn greet(&self, cx: &mut Context, node: NodeId) {
-        cx.send(node, Message::Hello(self.introduction(node)));
-    }
-
-    fn introduction(&self, receiver: NodeId) -> Introduction {
-        let detector = &self.swim.detector;
-        let known = detector.iter_membership_state();
-        let mut states = vec![foca::Member::alive(detector.identity().clone())];
-        states.extend(
-            known.filter(|state| state.state() != foca::State::Down || state.id().id == receiver).cloned(),
-        );
-        let dead = self.peers.values().filter(|peer| peer.state == MemberState::Dead);
-        Introduction { states, absent: dead.map(|peer| peer.member.clone()).collect() }
-    }
-
-    fn learn(&mut self, cx: &mut Context, introduction: Introduction) {
+    pub(super) fn apply(&mut self, cx: &mut Context, states: Vec<foca::Member<Member>>) {
         // This fails only on encoding, and the next exchange repeats it.
-        let _ = self.swim.detector.apply_many(introduction.states.into_iter(), true, &mut self.swim.runtime);
+        let _ = self.swim.detector.apply_many(states.into_iter(), true, &mut self.swim.runtime);
         self.settle(cx, true);
-        for member in introduction.absent {
-            if !self.peers.contains_key(&member.id) {
-                Self::record(&mut self.peers, cx, &member, MemberState::Dead);
-            }
-        }
     }
 
     fn settle(&mut self, cx: &mut Context, look_up_states: bool) {
         if self.swim.take_news() || look_up_states {
-            let me = cx.me;
-            for known in self.swim.detector.iter_membership_state().filter(|known| known.id().id != me) {
-                let state = match known.state() {
-                    foca::State::Alive => MemberState::Alive,
-                    foca::State::Suspect => MemberState::Suspect,
-                    foca::State::Down => MemberState::Dead,
-                };
-                Self::record(&mut self.peers, cx, known.id(), state);
+            let is_news = |known: &&foca::Member<Member>| {
+                let is_same =
+                    |peer: &Peer| peer.state == known.state() && !known.id().win_addr_conflict(&peer.member);
+                !self.peers.get(&known.id().id).is_some_and(is_same) && !self.has_left(known.id().id)
+            };
+            let changes: Vec<_> =
+                self.swim.detector.iter_membership_state().filter(is_news).cloned().collect();
+            for known in changes {
+                self.record(cx, known.id(), known.state());
             }
         }
         self.swim.flush(cx);
     }
 
-    fn record(peers: &mut BTreeMap<NodeId, Peer>, cx: &mut Context, member: &Member, state: MemberState) {
-        let was_dead = peers.get(&member.id).is_none_or(|peer| peer.state == MemberState::Dead);
-        match peers.get_mut(&member.id) {
+    pub(super) fn record(&mut self, cx: &mut Context, member: &Member, state: foca::State) {
+        if member.id == cx.me || self.has_left(member.id) {
+            return;
+        }
+        let was_dead = self.peers.get(&member.id).is_none_or(|peer| peer.state == foca::State::Down);
+        match self.peers.get_mut(&member.id) {
             Some(peer) if !member.win_addr_conflict(&peer.member) => peer.state = state,
             _ => {
                 cx.save(RowTable::Members, member.id.0, member);
                 // A node that forgot its peers would take itself for the whole mesh. Nobody waits on this token.
                 cx.emit(Effect::Rows(RowOp::Sync { token: 0 }));
-                cx.emit(Effect::Route(member.clone()));
-                peers.insert(member.id, Peer { member: member.clone(), state, unreachable: false });
+                self.route(cx, member);
+                self.peers.insert(member.id, Peer::new(member.clone(), state, cx.now));
             }
         }
-        match (was_dead, state == MemberState::Dead) {
+        match (was_dead, state == foca::State::Down) {
             (true, false) => cx.log(format!("node {} ({}) is up", member.id, member.name)),
             (false, true) => {
+                self.peers.entry(member.id).and_modify(|peer| peer.died_at = cx.now);
                 cx.log(format!("node {} ({}) is down", member.id, member.name));
                 cx.signal(Signal::Lost(member.id));
             }
             _ => {}
         }
+    }
+
+    fn route(&self, cx: &mut Context, member: &Member) {
+        cx.emit(Effect::Route { member: member.clone(), version: self.version_of(member) });
+    }
+
+    fn version_of(&self, member: &Member) -> u8 {
+        let own = self.me().versions;
+        own.highest_common(member.versions).unwrap_or(own.oldest)
     }
 }

@@ -1,16 +1,20 @@
 //! What every machine is handed, and the signals by which machines reach each other.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::{Effect, RowOp, RowTable, Time};
+use super::calendar::Calendar;
+use super::{Effect, Pace, RowOp, RowTable, Time};
 use crate::canvass::{Poll, Tally};
 use crate::catalog::{Catalog, Item};
 use crate::codec::{self, Format};
-use crate::membership::{Membership, Profiles};
-use crate::message::{Answer, Message, News};
+use crate::membership::{Membership, Profiles, Standing};
+use crate::message::{Answer, Message, News, TaskId};
+use crate::testing::{Rare, Sabotage};
+use crate::upkeep::Chore;
 use crate::{Chunk, ChunkId, JobId, NodeId, RequestId, RunId, StageId};
 
 /// Named, unlike `SmallRng`, so that a seed gives the same run on every machine.
@@ -35,8 +39,7 @@ pub(crate) enum Asker {
     /// With the serial number of the step being prepared.
     Lead(JobId, u64),
     Fetcher(ChunkId),
-    /// The shelf, which wants a sound copy of a rotten chunk.
-    Mender,
+    Upkeep(Chore),
     Nobody,
 }
 
@@ -54,6 +57,15 @@ pub(crate) enum Signal {
     Fetched(Asker, ChunkId, Option<Chunk>),
     /// A chunk came from another node.
     Arrived(Chunk),
+    /// A replica has been synced.
+    Stored(ChunkId),
+    /// A replica is rotten, gone or unreadable.
+    Damaged(ChunkId),
+    /// Sends the answer once the rows saved so far are on disk.
+    AnswerOnceSynced(Caller, Answer),
+    Stands(NodeId, Standing),
+    /// A name or a job has been removed.
+    Unpinned,
     /// Adds an item to the catalog and sends it to `replicas` nodes, or to as many as answer.
     Announce {
         item: Item,
@@ -66,6 +78,8 @@ pub(crate) enum Signal {
     },
     /// For the job's lead. If it names a task, this node is done with that task.
     News(JobId, News),
+    /// This node will not run a task that it had claimed.
+    HandedBack(JobId, TaskId),
 }
 
 /// Where to send the answer to a question.
@@ -80,20 +94,39 @@ pub(crate) struct Context {
     pub boot: u32,
     pub now: Time,
     pub rng: Rng,
+    pub pace: Pace,
+    pub calendar: Calendar,
+    pub(super) sabotage: Option<Sabotage>,
     pub(super) effects: Vec<Effect>,
     pub(super) signals: VecDeque<Signal>,
 }
 
 impl Context {
-    pub(super) fn new(me: NodeId, boot: u32, seed: u64) -> Self {
+    pub(super) fn new(me: NodeId, boot: u32, seed: u64, pace: Pace, calendar: Calendar) -> Self {
         Self {
             me,
             boot,
             now: Time::ZERO,
             rng: Rng::seed_from_u64(seed),
+            pace,
+            calendar,
+            sabotage: None,
             effects: Vec::new(),
             signals: VecDeque::new(),
         }
+    }
+
+    /// Over all of the node's starts.
+    pub fn uptime(&self) -> Duration {
+        self.calendar.uptime_at_start + self.now
+    }
+
+    pub fn reach(&mut self, branch: Rare) {
+        self.emit(Effect::Reached(branch));
+    }
+
+    pub fn is_sabotaged(&self, fault: Sabotage) -> bool {
+        cfg!(feature = "sabotage") && self.sabotage == Some(fault)
     }
 
     pub fn emit(&mut self, effect: Effect) {

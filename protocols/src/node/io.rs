@@ -6,8 +6,9 @@ use std::time::Duration;
 use crate::client::{Refusal, Reply, Request};
 use crate::membership::Member;
 use crate::message::Message;
-use crate::worker::{Death, Device, FromWorker, Greeting, ToWorker};
-use crate::{Chunk, ChunkId, ChunkRef, NodeId, RequestId, RunId};
+use crate::testing::Rare;
+use crate::worker::{Device, FromWorker, Greeting, ToWorker};
+use crate::{Chunk, ChunkId, ChunkRef, NodeId, RequestId, RunId, Secret};
 
 /// Monotonic time since this node started. It is never sent to another node.
 pub type Time = Duration;
@@ -18,12 +19,45 @@ pub const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub me: Member,
+    pub secret: Secret,
     pub slots: u16,
+    /// The most that all workers together may have resident.
+    pub memory_bytes: u64,
     /// The limit on chunks kept only because they were fetched.
     pub cache_bytes: u64,
     pub labels: BTreeMap<String, String>,
     /// Of every random choice. It must differ between nodes and between starts.
     pub seed: u64,
+    pub pace: Pace,
+}
+
+/// How quickly a node repairs, and how long it keeps what nothing pins.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    /// How long a member is dead before its copies are made again elsewhere.
+    pub repair_delay: Duration,
+    /// The least time that an unpinned chunk stays after it was last put or kept.
+    pub grace: Duration,
+    /// Of jobs that have ended, and of cached results.
+    pub retention: Duration,
+    pub repair_bytes_per_second: u64,
+    /// Zero switches scrubbing off.
+    pub scrub_bytes_per_second: u64,
+    /// The least time between two rounds of scrubbing.
+    pub scrub_rest: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            repair_delay: Duration::from_secs(600),
+            grace: Duration::from_secs(600),
+            retention: Duration::from_secs(7 * 24 * 3600),
+            repair_bytes_per_second: 32 << 20,
+            scrub_bytes_per_second: 4 << 20,
+            scrub_rest: Duration::from_secs(20),
+        }
+    }
 }
 
 /// What the disk holds at the start.
@@ -48,11 +82,17 @@ pub enum RowTable {
     Catalog,
     Ledgers,
     Results,
+    /// Which replicas the result cache names.
+    Outputs,
+    /// The node's uptime, and a secret that it has yet to change to.
+    Own,
 }
 
 #[derive(Clone, Debug)]
 pub enum Event {
     Tick,
+    /// The daemon is about to exit. The node hands its tasks back, says so, and takes no more events.
+    Stop,
     Gauges {
         free_disk: u64,
         free_memory: u64,
@@ -100,9 +140,15 @@ pub enum Event {
         run: RunId,
         message: FromWorker,
     },
+    /// What the run's worker has resident, a few times a second.
+    WorkerMemory {
+        run: RunId,
+        bytes: u64,
+    },
+    /// The cause may end up in a result, so it says nothing of the node.
     WorkerDied {
         run: RunId,
-        death: Death,
+        cause: String,
     },
 }
 
@@ -112,8 +158,11 @@ pub enum Effect {
         id: RequestId,
         result: Result<Reply, Refusal>,
     },
-    /// Says how to reach a member.
-    Route(Member),
+    /// Says how to reach a member, and in which version of the protocol.
+    Route {
+        member: Member,
+        version: u8,
+    },
     Send {
         to: NodeId,
         message: Message,
@@ -125,13 +174,24 @@ pub enum Effect {
         run: RunId,
         message: ToWorker,
     },
-    /// Ends the run's worker. Its other runs get [`Event::WorkerDied`].
+    /// Ends the run's worker. Each of its runs gets [`Event::WorkerDied`].
     Kill {
         device: Device,
         run: RunId,
     },
     /// A line for the operator.
     Log(String),
+    Reached(Rare),
+    /// The driver is to send [`Event::Stop`].
+    Exit(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// The node is no member any more.
+    Left,
+    /// It is to start again with this secret.
+    Rekeyed(Secret),
 }
 
 /// Operations on one chunk happen in the order given.

@@ -1,28 +1,46 @@
 //! A node: its machines, and the one routing of events and signals between them.
 
+mod calendar;
 mod context;
 mod desk;
 mod io;
+mod keyring;
 mod routes;
+mod syncs;
 
+use std::time::Duration;
+
+pub use calendar::OwnRow;
 pub(crate) use context::{Asker, Caller, Context, Mesh, Rng, Signal};
-pub use io::{DiskOp, Effect, Event, Role, RowOp, RowTable, Settings, Stored, TICK, Time};
+pub use io::{DiskOp, Effect, Event, Exit, Pace, Role, RowOp, RowTable, Settings, Stored, TICK, Time};
 
+use self::calendar::Calendar;
 use self::desk::Desk;
+use self::keyring::Keyring;
+use self::syncs::Syncs;
 use crate::canvass::Canvasser;
-use crate::catalog::Catalog;
-use crate::codec::{self, CodecError};
-use crate::data::{Fetcher, Shelf};
+use crate::catalog::{Catalog, Gossip, StoredItem};
+use crate::codec::{self, CodecError, Format};
+use crate::data::{Fetcher, Inventory, Shelf};
 use crate::keeper::Keeper;
-use crate::membership::{Membership, Profile, Profiles};
+use crate::membership::{Membership, Profile, Profiles, Standing};
+use crate::testing::{Rare, TableSize};
+use crate::upkeep::Upkeep;
 use crate::work::{Queues, Reporter, Results, Runner, Thief};
+
+/// A longer gap between events means that this node was frozen. Its clock skips the rest, or on waking it would
+/// take the silence for the others', and declare them dead.
+const MAX_STEP: Duration = Duration::from_secs(1);
 
 pub struct Node {
     cx: Context,
     mesh: Mesh,
+    gossip: Gossip,
     canvasser: Canvasser,
+    syncs: Syncs,
     shelf: Shelf,
     fetcher: Fetcher,
+    upkeep: Upkeep,
     keeper: Keeper,
     queues: Queues,
     thief: Thief,
@@ -30,95 +48,148 @@ pub struct Node {
     reporter: Reporter,
     results: Results,
     desk: Desk,
+    keyring: Keyring,
+    /// The driver's time at the last event.
+    last_event_at: Time,
+    has_stopped: bool,
+}
+
+fn decode_table<T: Format>(stored: &Stored, table: RowTable) -> Result<Vec<T>, CodecError> {
+    stored.rows.iter().filter(|(of, _)| *of == table).map(|(_, value)| codec::decode(value)).collect()
 }
 
 impl Node {
     /// Starts at time zero. The first call to [`Self::handle`] returns the effects of starting too.
     pub fn new(settings: Settings, stored: Stored) -> Result<Self, CodecError> {
-        let Settings { me, slots, cache_bytes, labels, seed } = settings;
-        let (mut members, mut items, mut facts) = (Vec::new(), Vec::new(), Vec::new());
-        for (table, value) in stored.rows {
-            match table {
-                RowTable::Members => members.push(codec::decode(&value)?),
-                RowTable::Catalog => items.push(codec::decode(&value)?),
-                RowTable::Ledgers => facts.push(codec::decode(&value)?),
-                RowTable::Results => {}
-            }
+        let Settings { me, secret, slots, memory_bytes, cache_bytes, labels, seed, pace } = settings;
+        let items: Vec<StoredItem> = decode_table(&stored, RowTable::Catalog)?;
+        let known = me.versions.newest;
+        if let Some(found) = items.iter().map(|entry| entry.item.version()).find(|&version| version > known) {
+            return Err(CodecError::Version { name: StoredItem::NAME, found, known });
         }
-        let mut cx = Context::new(me.id, me.boot, seed);
-        let shelf = Shelf::new(&mut cx, me.storage_bytes, cache_bytes, stored.chunks);
-        let mesh = Mesh {
-            profiles: Profiles::new(Profile {
-                node: me.id,
-                version: (me.boot, 0),
-                slots,
-                labels,
-                ..Profile::default()
-            }),
-            members: Membership::new(&mut cx, me, members),
-            catalog: Catalog::new(items),
-        };
-        Ok(Self {
+        let (members, facts) =
+            (decode_table(&stored, RowTable::Members)?, decode_table(&stored, RowTable::Ledgers)?);
+        let (own_rows, outputs) =
+            (decode_table(&stored, RowTable::Own)?, decode_table(&stored, RowTable::Outputs)?);
+        let calendar = Calendar::restore(
+            &own_rows,
+            items.iter().map(|entry| entry.changed_at).max().unwrap_or_default(),
+        );
+        let mut cx = Context::new(me.id, me.boot, seed, pace, calendar);
+        let shelf =
+            Shelf::new(Inventory::new(&mut cx, stored.chunks, outputs), me.storage_bytes, cache_bytes);
+        let profile = Profile { node: me.id, version: (me.boot, 0), slots, labels, ..Profile::default() };
+        let catalog = Catalog::new(items);
+        let members = Membership::new(&mut cx, me, members, catalog.standings());
+        let mesh = Mesh { profiles: Profiles::new(profile), members, catalog };
+        let mut node = Self {
+            gossip: Gossip::default(),
             canvasser: Canvasser::new(&mut cx),
-            keeper: Keeper::new(&mut cx, &mesh, facts),
+            syncs: Syncs::default(),
             fetcher: Fetcher::default(),
+            upkeep: Upkeep::new(&mut cx),
+            keeper: Keeper::new(&mut cx, &mesh, facts),
             queues: Queues::default(),
             thief: Thief::default(),
-            runner: Runner::default(),
+            runner: Runner::new(memory_bytes),
             reporter: Reporter::default(),
             results: Results::default(),
             desk: Desk::default(),
+            keyring: Keyring::new(secret, &own_rows),
+            last_event_at: Time::ZERO,
+            has_stopped: false,
             shelf,
             mesh,
             cx,
-        })
+        };
+        node.take_own_standing();
+        Ok(node)
     }
 
     /// `now` must never go back. The effects are to be carried out in order.
     pub fn handle(&mut self, now: Time, event: Event) -> Vec<Effect> {
-        self.cx.now = now;
+        if self.has_stopped {
+            return Vec::new();
+        }
+        let step = now - std::mem::replace(&mut self.last_event_at, now);
+        self.cx.now += step.min(MAX_STEP);
+        if step > MAX_STEP {
+            self.cx.reach(Rare::PauseSkipped);
+        }
         self.route_event(event);
-        loop {
+        while !self.has_stopped {
             while let Some(signal) = self.cx.signals.pop_front() {
                 self.route_signal(signal);
             }
             self.start_work();
             if self.cx.signals.is_empty() {
+                self.thief.offer(&mut self.cx, &self.mesh);
+                self.thief.hunt(&mut self.cx, &self.mesh, &self.queues, &self.runner);
                 break;
             }
         }
-        self.thief.offer(&mut self.cx, &self.mesh);
-        self.thief.hunt(&mut self.cx, &self.mesh, &self.queues, &self.runner);
         std::mem::take(&mut self.cx.effects)
+    }
+
+    /// For the simulator, which checks that none grows without bound, and that all empty when work ends.
+    pub fn table_sizes(&self) -> Vec<TableSize> {
+        let single = [
+            self.canvasser.size(),
+            self.syncs.size(),
+            self.fetcher.size(),
+            self.keeper.size(),
+            self.queues.size(),
+            self.thief.size(),
+            self.reporter.size(),
+            self.results.size(),
+        ];
+        [&single[..], &self.shelf.sizes(), &self.runner.sizes(), &self.desk.sizes()].concat()
+    }
+
+    #[cfg(feature = "sabotage")]
+    pub fn sabotage(&mut self, fault: crate::testing::Sabotage) {
+        self.cx.sabotage = Some(fault);
+    }
+
+    fn take_own_standing(&mut self) {
+        let standing = self.mesh.members.standing(self.cx.me);
+        self.shelf.is_leaving = standing >= Standing::Leaving;
+        self.runner.devices.set_drained(standing >= Standing::Draining);
     }
 
     /// Starts whatever the last changes have made possible.
     fn start_work(&mut self) {
         self.refresh_profile();
+        let mut has_admitted = false;
         while !self.reporter.is_backed_up()
             && let Some(claim) = self.queues.claim(&mut self.cx, &self.mesh, &self.runner)
         {
             self.runner.admit(&mut self.cx, &self.mesh, &self.shelf, claim);
+            has_admitted = true;
         }
-        self.runner.start_ready(&mut self.cx, &self.mesh);
+        let has_started = self.runner.start_ready(&mut self.cx, &self.mesh);
         self.fetcher.start_queued(&mut self.cx, &self.mesh.members, &self.shelf);
-        self.reporter.send_due(&mut self.cx, &self.mesh, &self.queues);
-        self.refresh_profile();
+        self.reporter.send_due(&mut self.cx, &self.mesh, &self.queues, &self.runner);
+        if has_admitted || has_started {
+            self.refresh_profile();
+        }
     }
 
     fn refresh_profile(&mut self) {
         let profiles = &mut self.mesh.profiles;
-        if !self.runner.devices.is_described_in(profiles.own()) {
+        if self.runner.devices.take_change() {
             self.runner.devices.describe_in(profiles.edit_own());
         }
-        let figures = (self.runner.busy() as u32, self.shelf.stored_bytes(), self.shelf.free_bytes());
+        let figures =
+            (self.runner.busy() as u32, self.shelf.inventory.replica_bytes(), self.shelf.free_bytes());
         if figures != (profiles.own().busy, profiles.own().stored_bytes, profiles.own().free_storage) {
             let own = profiles.edit_own();
             (own.busy, own.stored_bytes, own.free_storage) = figures;
         }
-        let backlog = self.queues.backlog(&self.mesh);
-        if backlog != self.mesh.profiles.own().backlog {
-            self.mesh.profiles.edit_own().backlog = backlog;
+        let (backlog, running) = (self.queues.backlog(&self.mesh), self.runner.running_jobs());
+        if (&backlog, &running) != (&self.mesh.profiles.own().backlog, &self.mesh.profiles.own().running) {
+            let own = self.mesh.profiles.edit_own();
+            (own.backlog, own.running) = (backlog, running);
         }
     }
 }

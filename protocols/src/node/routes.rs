@@ -1,32 +1,44 @@
 //! Which machine gets each event, message and signal. Nothing is decided here.
 
 use super::desk::Desk;
-use super::{Asker, Caller, Event, Node, Signal};
+use super::{Asker, Caller, Event, Node, Signal, calendar};
 use crate::canvass::Tally;
+use crate::catalog::Gossip;
 use crate::data::replication::{self, Copies};
-use crate::message::{Assignment, Fact, Message, News, Question};
+use crate::message::{Answer, Assignment, CensusReturn, Fact, Message, News, Question, Setback};
+use crate::testing::{Rare, Sabotage};
 use crate::work::Results;
-use crate::{Chunk, ChunkId, JobId, NodeId};
+use crate::{Chunk, ChunkId, JobId, NodeId, upkeep};
 
 impl Node {
     pub(super) fn route_event(&mut self, event: Event) {
         let (cx, mesh) = (&mut self.cx, &mut self.mesh);
         match event {
-            Event::Tick => {
-                mesh.members.tick(cx);
-                mesh.profiles.tick(cx, &mesh.members);
-                mesh.catalog.tick(cx, &mesh.members);
-                self.canvasser.tick(cx);
-                self.keeper.tick(cx, mesh);
-                self.desk.review_watches(cx, mesh);
-                self.queues.drop_empty();
+            Event::Tick => self.route_tick(),
+            Event::Stop => {
+                self.runner.drop_all(cx);
+                self.queues = Default::default();
+                self.reporter.send_all(cx, mesh, &self.queues, &self.runner);
+                mesh.members.stop(cx);
+                self.has_stopped = true;
             }
             Event::Gauges { free_disk, free_memory } => {
                 self.shelf.set_free_disk(free_disk);
                 mesh.profiles.edit_own().free_memory = free_memory;
             }
-            Event::Request { id, request } => self.desk.handle_request(cx, mesh, id, request),
+            Event::Request { id, request } => {
+                self.desk.handle_request(cx, mesh, self.keyring.newest(), id, request)
+            }
             Event::Introduced(sponsor) => mesh.members.handle_introduced(cx, sponsor),
+            Event::Received { from, message }
+                if mesh.members.has_left(from) && !cx.is_sabotaged(Sabotage::HearDepartedNode) =>
+            {
+                cx.reach(Rare::DepartedNodeRefused);
+                // Two nodes that have each been removed by the other must not answer for ever.
+                if !matches!(message, Message::Catalog(_)) {
+                    Gossip::dismiss(cx, from);
+                }
+            }
             Event::Received { from, message } => {
                 mesh.members.handle_heard(from);
                 self.route_message(from, message);
@@ -34,13 +46,32 @@ impl Node {
             Event::Unreachable(node) => mesh.members.handle_unreachable(cx, node),
             Event::ChunkRead { id, result } => self.shelf.handle_read(cx, id, result),
             Event::ChunkWritten { id, role, result } => self.shelf.handle_written(cx, id, role, result),
-            Event::RowsSynced { token, result } => mesh.catalog.handle_synced(cx, token, &result),
+            Event::RowsSynced { token, result } => self.syncs.handle_synced(cx, token, &result),
             Event::RowLoaded { token, value } => self.results.handle_loaded(cx, token, value),
             Event::Greeted { device, greeting } => {
                 self.runner.devices.handle_greeted(cx, mesh.profiles.own().slots, device, greeting);
             }
             Event::Worker { run, message } => self.runner.handle_worker(cx, mesh, run, message),
-            Event::WorkerDied { run, death } => self.runner.handle_death(cx, run, death),
+            Event::WorkerMemory { run, bytes } => self.runner.handle_memory(cx, mesh, run, bytes),
+            Event::WorkerDied { run, cause } => self.runner.handle_death(cx, run, &cause),
+        }
+    }
+
+    fn route_tick(&mut self) {
+        let (cx, mesh) = (&mut self.cx, &mut self.mesh);
+        mesh.members.tick(cx);
+        mesh.profiles.tick(cx, &mesh.members);
+        calendar::tick(cx, mesh);
+        self.gossip.tick(cx, mesh);
+        self.canvasser.tick(cx);
+        self.keeper.tick(cx, mesh);
+        self.runner.tick(cx, mesh);
+        self.upkeep.tick(cx, mesh, &mut self.shelf, self.runner.is_idle());
+        self.desk.tick(cx, mesh);
+        self.keyring.tick(cx, self.desk.is_rekeying());
+        self.queues.drop_empty();
+        for job in self.reporter.strays(cx, mesh) {
+            self.drop_job(job);
         }
     }
 
@@ -50,10 +81,11 @@ impl Node {
             Message::Swim(packet) => mesh.members.handle_swim(cx, &packet),
             Message::Hello(introduction) => mesh.members.handle_hello(cx, from, introduction),
             Message::Welcome(introduction) => mesh.members.handle_welcome(cx, from, introduction),
+            Message::Incompatible(versions) => mesh.members.handle_incompatible(cx, from, versions),
             Message::Profiles { profiles, wants_reply } => {
-                mesh.profiles.handle_gossip(cx, from, profiles, wants_reply)
+                mesh.profiles.handle_gossip(cx, &mesh.members, from, profiles, wants_reply)
             }
-            Message::Catalog(message) => mesh.catalog.handle_message(cx, &mesh.members, from, message),
+            Message::Catalog(message) => Gossip::handle_message(cx, mesh, from, message),
             Message::Ask { id, question } => self.route_question(Caller { node: from, id }, question),
             Message::Answer { id, answer } => self.canvasser.handle_answer(cx, from, id, answer),
             Message::Remember { key, cached } => Results::handle_remember(cx, key, &cached),
@@ -63,7 +95,7 @@ impl Node {
                 if work.is_some() {
                     self.reporter.touch(cx, job);
                 }
-                mesh.profiles.learn(*thief);
+                mesh.profiles.learn(&mesh.members, *thief);
                 cx.send(from, Message::Grant { job, work });
             }
             Message::Grant { job, work } => {
@@ -72,7 +104,10 @@ impl Node {
             }
             Message::Report(report) => self.keeper.handle_report(cx, mesh, from, report),
             Message::Receipt { job, up_to, done } => {
-                done.iter().for_each(|(stage, tasks)| self.queues.drop_done(job, *stage, tasks));
+                for (stage, tasks) in &done {
+                    self.queues.drop_done(job, *stage, tasks);
+                    self.runner.drop_done(cx, job, *stage, tasks);
+                }
                 self.reporter.handle_receipt(cx, &self.queues, job, up_to);
             }
             Message::Append(append) => self.keeper.handle_append(cx, mesh, from, append),
@@ -84,10 +119,24 @@ impl Node {
         let (cx, mesh) = (&mut self.cx, &mut self.mesh);
         match question {
             Question::Get(id) => self.shelf.handle_get(cx, caller, id),
-            Question::Holds(id) => self.shelf.handle_holds(cx, caller, id),
-            Question::Verify(id) => self.shelf.handle_verify(cx, caller, id),
-            Question::Put(chunk) => self.shelf.handle_put(cx, Some(caller), chunk),
-            Question::Publish(item) => mesh.catalog.handle_publish(cx, &mesh.members, caller, *item),
+            Question::Holds(id) => self.shelf.handle_holds(cx, caller, id, false),
+            Question::Verify(id) => self.shelf.handle_holds(cx, caller, id, true),
+            // A census would not wait for the uploads of a node that is not known yet.
+            Question::Keep { .. } | Question::Put { .. } if mesh.members.get(caller.node).is_none() => {
+                mesh.members.greet(cx, caller.node);
+                cx.answer(caller, Answer::Busy);
+            }
+            Question::Keep { id, reads, is_cached } => {
+                self.shelf.handle_keep(cx, caller, id, reads, is_cached)
+            }
+            Question::Put { chunk, is_cached } => self.shelf.handle_put(cx, caller, chunk, is_cached),
+            Question::Publish(item) => Gossip::handle_publish(cx, mesh, caller, *item),
+            Question::Census => {
+                let (oldest_upload, next_upload) = self.desk.uploads.span(cx);
+                let answer = CensusReturn { checksum: upkeep::checksum(mesh), oldest_upload, next_upload };
+                self.syncs.answer_after(cx, caller, Answer::Census(answer));
+            }
+            Question::Rekey(secret) => self.keyring.handle_rekey(cx, caller, secret),
             Question::Progress(job) => self.keeper.handle_progress(cx, mesh, caller, job),
             Question::Cached(key) => self.results.handle_question(cx, caller, key),
         }
@@ -102,7 +151,7 @@ impl Node {
             }
             Signal::Met(node) => {
                 mesh.profiles.gossip(cx, node, true);
-                mesh.catalog.compare(cx, node);
+                Gossip::compare(cx, mesh, node);
             }
             Signal::Lost(node) => self.canvasser.handle_lost(cx, node),
             Signal::Poll(asker, poll) => self.canvasser.start(cx, asker, poll),
@@ -110,18 +159,37 @@ impl Node {
             Signal::Fetch(asker, id) => self.fetcher.fetch(asker, id),
             Signal::Fetched(asker, id, chunk) => self.route_fetched(asker, id, chunk),
             Signal::Arrived(chunk) => self.shelf.cache(cx, chunk),
+            Signal::Stored(id) => self.upkeep.mender.handle_stored(cx, id),
+            Signal::Damaged(id) => self.upkeep.mender.handle_damaged(cx, id),
+            Signal::Unpinned => self.upkeep.handle_unpinned(),
+            Signal::AnswerOnceSynced(caller, answer) => self.syncs.answer_after(cx, caller, answer),
+            Signal::Stands(node, standing) => {
+                mesh.members.handle_standing(cx, node, standing);
+                if mesh.members.has_left(node) {
+                    mesh.profiles.forget(node);
+                }
+                self.take_own_standing();
+            }
             Signal::Announce { item, replicas } => {
-                mesh.catalog.announce(cx, &mesh.members, item.clone());
+                Gossip::announce(cx, mesh, item.clone());
                 let poll = replication::publish(&mesh.members, item, Copies::Wished(replicas));
                 self.canvasser.start(cx, Asker::Nobody, poll);
             }
             Signal::JobChanged { job, fresh } => self.route_job_changed(job, fresh),
-            Signal::News(job, _) if mesh.catalog.has_ended(job) => {}
+            Signal::News(job, _) | Signal::HandedBack(job, _)
+                if !mesh.catalog.active().contains_key(&job) => {}
             Signal::News(job, news) => {
                 if let News::Fact(Fact::Task { task, .. }) | News::Setback { task, .. } = news {
                     self.queues.release(job, task);
                 }
+                if let News::Setback { cause: Setback::Storage(_), .. } = news {
+                    self.queues.give_up(job);
+                }
                 self.reporter.add(cx, &self.queues, job, news);
+            }
+            Signal::HandedBack(job, task) => {
+                self.queues.release(job, task);
+                self.reporter.touch(cx, job);
             }
         }
     }
@@ -134,7 +202,8 @@ impl Node {
             Asker::Worker(run) => self.runner.handle_written(cx, mesh, run, &tally),
             Asker::Lead(job, serial) => self.keeper.handle_polled(cx, mesh, job, serial, &tally),
             Asker::Fetcher(id) => self.fetcher.handle_polled(cx, id, tally),
-            Asker::Queue(..) | Asker::Mender | Asker::Nobody => {}
+            Asker::Upkeep(chore) => self.upkeep.handle_polled(cx, mesh, &mut self.shelf, chore, tally),
+            Asker::Queue(..) | Asker::Nobody => {}
         }
     }
 
@@ -146,7 +215,9 @@ impl Node {
             Asker::Worker(run) => self.runner.handle_read(cx, run, id, chunk),
             Asker::Queue(job, stage) => self.queues.handle_page(cx, job, stage, id, chunk),
             Asker::Lead(job, serial) => self.keeper.handle_fetched(cx, &self.mesh, job, serial, (id, chunk)),
-            Asker::Mender => chunk.into_iter().for_each(|chunk| self.shelf.handle_put(cx, None, chunk)),
+            Asker::Upkeep(chore) => {
+                self.upkeep.handle_fetched(cx, &self.mesh, &mut self.shelf, chore, (id, chunk))
+            }
             Asker::Fetcher(_) | Asker::Nobody => {}
         }
     }
@@ -154,12 +225,16 @@ impl Node {
     fn route_job_changed(&mut self, job: JobId, fresh: bool) {
         self.keeper.handle_job_changed(&mut self.cx, &self.mesh, job, fresh);
         self.desk.review_watches(&mut self.cx, &self.mesh);
-        if self.mesh.catalog.has_ended(job) {
-            self.queues.drop_job(job);
-            self.thief.drop_job(job);
-            self.runner.drop_job(&mut self.cx, job);
-            self.reporter.drop_job(job);
+        if !self.mesh.catalog.active().contains_key(&job) {
+            self.drop_job(job);
         }
+    }
+
+    fn drop_job(&mut self, job: JobId) {
+        self.queues.drop_job(job);
+        self.thief.drop_job(job);
+        self.runner.drop_job(&mut self.cx, job);
+        self.reporter.drop_job(job);
     }
 
     fn accept(&mut self, assignment: Assignment) {

@@ -34,25 +34,32 @@ pub struct PackBuilder {
     leaf: Vec<Block>,
     leaf_cutter: Cutter,
     branches: Vec<(Vec<Child>, Cutter)>,
+    branch_cutter: Cutter,
 }
 
 impl Default for PackBuilder {
     fn default() -> Self {
+        Self::with_cutters(SHARED_CHUNKS, MANIFEST_NODES)
+    }
+}
+
+impl PackBuilder {
+    /// Gives other ids than the default does. Tests use it to get many chunks from few bytes.
+    pub fn with_cutters(shared_cutter: Cutter, node_cutter: Cutter) -> Self {
         Self {
             last_key: None,
             unwritten: Vec::new(),
             offset: 0,
             shared_bytes: Vec::new(),
             shared_pieces: Vec::new(),
-            shared_cutter: SHARED_CHUNKS,
+            shared_cutter,
             leaf: Vec::new(),
-            leaf_cutter: MANIFEST_NODES,
+            leaf_cutter: node_cutter,
             branches: Vec::new(),
+            branch_cutter: node_cutter,
         }
     }
-}
 
-impl PackBuilder {
     /// Adds bytes to the record `key`. A key may repeat, to continue its record, but never go back.
     pub fn append(&mut self, sink: &mut dyn ChunkSink, key: &Key, bytes: &[u8]) -> Result<(), DataError> {
         if self.last_key.as_ref() != Some(key) {
@@ -165,7 +172,7 @@ impl PackBuilder {
         let (first_key, first_offset) = manifest.first_position().unwrap_or_default();
         let child = Child { node, first_key, first_offset, records, bytes };
         if self.branches.len() == level {
-            self.branches.push((Vec::new(), MANIFEST_NODES));
+            self.branches.push((Vec::new(), self.branch_cutter));
         }
         let (children, cutter) = &mut self.branches[level];
         let cuts = cutter.cuts_after(&Digest(node.id.0), codec::encoded_len(&child) as u64);

@@ -68,6 +68,14 @@ impl Manifest {
         PackInfo { id, records, bytes }
     }
 
+    /// The manifest nodes that this one names, and the data chunks.
+    pub fn references(&self) -> (Vec<ChunkRef>, Vec<ChunkRef>) {
+        match self {
+            Self::Leaf(blocks) => (Vec::new(), blocks.iter().map(|block| block.chunk).collect()),
+            Self::Branch(children) => (children.iter().map(|child| child.node).collect(), Vec::new()),
+        }
+    }
+
     pub(super) fn first_position(&self) -> Option<(Key, u64)> {
         match self {
             Self::Leaf(blocks) => {

@@ -14,6 +14,9 @@ const MEMORY: f64 = 0.9;
 
 #[derive(Default)]
 pub(crate) struct Devices {
+    /// The node then claims to run nothing.
+    is_drained: bool,
+    has_changed: bool,
     abilities: Vec<Ability>,
     gpus: Vec<String>,
     /// Decaying sums of cost and seconds, by workload.
@@ -24,12 +27,17 @@ pub(crate) struct Devices {
 
 impl Devices {
     pub fn describe_in(&self, profile: &mut Profile) {
-        profile.abilities.clone_from(&self.abilities);
+        profile.abilities = if self.is_drained { Vec::new() } else { self.abilities.clone() };
         profile.gpus.clone_from(&self.gpus);
     }
 
-    pub fn is_described_in(&self, profile: &Profile) -> bool {
-        profile.abilities == self.abilities && profile.gpus == self.gpus
+    /// Whether the description has changed since the last call.
+    pub fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    pub fn set_drained(&mut self, is_drained: bool) {
+        self.has_changed |= std::mem::replace(&mut self.is_drained, is_drained) != is_drained;
     }
 
     pub fn total_lanes(&self) -> u64 {
@@ -39,6 +47,7 @@ impl Devices {
     }
 
     pub fn handle_greeted(&mut self, cx: &mut Context, slots: u16, device: Device, greeting: Greeting) {
+        self.has_changed = true;
         let lanes = match device {
             Device::Cpu => {
                 self.gpus = greeting.gpus;
@@ -55,6 +64,7 @@ impl Devices {
     }
 
     pub fn record_success(&mut self, device: Device, workload: &str, cost: u64, took: Duration) {
+        self.has_changed = true;
         self.deaths.remove(&device);
         let (costs, seconds) = self.timings.entry((device, workload.into())).or_default();
         (*costs, *seconds) = (*costs * MEMORY + cost as f64, *seconds * MEMORY + took.as_secs_f64());
@@ -75,6 +85,7 @@ impl Devices {
 
     /// Returns whether the device was still in use.
     pub fn retire(&mut self, device: Device) -> bool {
+        self.has_changed = true;
         let before = self.abilities.len();
         self.abilities.retain(|ability| ability.device != device);
         self.abilities.len() < before

@@ -1,11 +1,13 @@
 //! A node's part in jobs: the tasks it holds, steals, runs and reports.
 
 mod devices;
+mod mishaps;
 mod queue;
 mod reporter;
 mod results;
 mod run;
 mod runner;
+mod shares;
 mod thief;
 
 pub(crate) use devices::Devices;

@@ -9,8 +9,9 @@ use roaring::RoaringBitmap;
 use super::Runner;
 use crate::job::{JobSpec, Stage, StageKind, Task};
 use crate::membership::{Backlog, Profile};
-use crate::message::{Assignment, News, Setback, TaskId};
+use crate::message::{Assignment, Condemned, News, Setback, TaskId};
 use crate::node::{Asker, Context, Mesh, Signal};
+use crate::testing::TableSize;
 use crate::worker::Work;
 use crate::{Chunk, ChunkId, JobId, NodeId, StageId, codec};
 
@@ -21,6 +22,7 @@ pub(crate) struct Claim {
     pub round: u32,
     pub elected: bool,
     pub work: Work,
+    pub condemned: Condemned,
 }
 
 struct Queue {
@@ -29,27 +31,27 @@ struct Queue {
     stealable: RoaringBitmap,
     elected: RoaringBitmap,
     claimed: RoaringBitmap,
+    condemned: BTreeMap<u32, Condemned>,
     /// One page of the stage's table, and its first row.
     page: (u32, Vec<Task>),
     is_loading: bool,
     mean_cost: u64,
-    last_turn: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Queues {
     queues: BTreeMap<(JobId, StageId), Queue>,
-    turns: u64,
 }
 
 impl Queues {
-    pub fn accept(&mut self, Assignment { job, stage, round, mut tasks, elected }: Assignment) {
+    pub fn accept(&mut self, Assignment { job, stage, round, mut tasks, elected, condemned }: Assignment) {
         tasks.remove_range(stage.task_count()..);
         let queue = self.queues.entry((job, stage.id)).or_insert_with(|| Queue::new(stage.clone()));
         if round >= queue.round {
             // A plan of a later round reads other outputs under the same id.
             (queue.stage, queue.round) = (stage, round);
         }
+        queue.condemned.extend(condemned);
         tasks -= &queue.claimed;
         if elected {
             queue.stealable -= &tasks;
@@ -88,7 +90,7 @@ impl Queues {
         cx.signal(Signal::News(job, News::Setback { task: TaskId { stage, index }, attempt, cause }));
     }
 
-    /// The most urgent task that the runner has room for. Jobs of equal priority take turns.
+    /// The most urgent task that the runner has room for. Jobs of equal priority share the time.
     pub fn claim(&mut self, cx: &mut Context, mesh: &Mesh, runner: &Runner) -> Option<Claim> {
         let own = mesh.profiles.own();
         let mut ready = Vec::new();
@@ -101,13 +103,12 @@ impl Queues {
                 // Elected on a stale profile. The lease lapses and the next in rank takes over.
                 queue.elected.clear();
             } else if queue.load(cx, job, index) && runner.has_room(job, lanes) {
-                let rank = (Reverse(spec.priority), queue.elected.is_empty(), queue.last_turn);
+                let rank = (Reverse(spec.priority), queue.elected.is_empty(), runner.time_used(cx.now, job));
                 ready.push((rank, job, index, queue));
             }
         }
         let (_, job, index, queue) = ready.into_iter().min_by_key(|(rank, ..)| *rank)?;
-        self.turns += 1;
-        queue.last_turn = self.turns;
+
         queue.stealable.remove(index);
         queue.claimed.insert(index);
         let (stage, elected) = (&queue.stage, queue.elected.remove(index));
@@ -116,7 +117,9 @@ impl Queues {
             StageKind::Map => Work::Map(queue.task(index)?.clone()),
             StageKind::Merge => Work::Merge(queue.task(index)?.clone()),
         };
-        Some(Claim { job, task: TaskId { stage: stage.id, index }, round: queue.round, elected, work })
+        let (task, condemned) =
+            (TaskId { stage: stage.id, index }, queue.condemned.remove(&index).unwrap_or_default());
+        Some(Claim { job, task, round: queue.round, elected, work, condemned })
     }
 
     pub fn release(&mut self, job: JobId, task: TaskId) {
@@ -130,6 +133,18 @@ impl Queues {
             queue.stealable -= done;
             queue.elected -= done;
         }
+    }
+
+    /// Lets go of the job's unclaimed tasks, which its lead then reissues.
+    pub fn give_up(&mut self, job: JobId) {
+        for (_, queue) in self.queues.iter_mut().filter(|((held, _), _)| *held == job) {
+            queue.stealable.clear();
+            queue.elected.clear();
+        }
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("queues", self.queues.len())
     }
 
     pub fn drop_job(&mut self, job: JobId) {
@@ -185,7 +200,8 @@ impl Queues {
         }
         let tasks = queue.choose_for(mesh, spec, thief.node, count);
         queue.stealable -= &tasks;
-        Some(Assignment { job, stage: queue.stage.clone(), round: queue.round, tasks, elected: false })
+        let (stage, round) = (queue.stage.clone(), queue.round);
+        Some(Assignment { job, stage, round, tasks, elected: false, condemned: BTreeMap::new() })
     }
 
     fn of_job(&self, job: JobId) -> impl Iterator<Item = &Queue> {
@@ -201,10 +217,10 @@ impl Queue {
             stealable: RoaringBitmap::new(),
             elected: RoaringBitmap::new(),
             claimed: RoaringBitmap::new(),
+            condemned: BTreeMap::new(),
             page: (0, Vec::new()),
             is_loading: false,
             mean_cost: 0,
-            last_turn: 0,
         }
     }
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::Queues;
-use crate::message::{Fact, Mark, Message, News, Report};
+use super::{Queues, Runner};
+use crate::message::{Fact, Mark, Message, News, Report, Setback};
 use crate::node::{Context, Mesh};
+use crate::testing::TableSize;
 use crate::{JobId, Time, codec};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -13,8 +14,11 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const BATCH_TIME: Duration = Duration::from_millis(250);
 const REPORT_BYTES: usize = 256 << 10;
 const MAX_UNHEARD: usize = 4096;
+/// Tasks may arrive before their job does, or after it has been forgotten.
+const STRAY_TIME: Duration = Duration::from_secs(5);
 
 struct Outbox {
+    opened_at: Time,
     unheard: VecDeque<(u64, News)>,
     report_at: Time,
     /// The last report could not hold all the news.
@@ -41,8 +45,9 @@ impl Reporter {
     pub fn add(&mut self, cx: &Context, queues: &Queues, job: JobId, news: News) {
         self.numbered += 1;
         let number = self.numbered;
-        let outbox =
-            self.due_within(cx, job, if queues.holds_any(job) { BATCH_TIME } else { Duration::ZERO });
+        let can_wait =
+            queues.holds_any(job) && !matches!(news, News::Setback { cause: Setback::Record { .. }, .. });
+        let outbox = self.due_within(cx, job, if can_wait { BATCH_TIME } else { Duration::ZERO });
         if outbox.unheard.len() < MAX_UNHEARD || !matches!(news, News::Fact(Fact::Note(_))) {
             outbox.unheard.push_back((number, news));
         }
@@ -64,7 +69,22 @@ impl Reporter {
         self.jobs.remove(&job);
     }
 
-    pub fn send_due(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues) {
+    /// The jobs that this node has had tasks of for some time, and does not know.
+    pub fn strays(&self, cx: &Context, mesh: &Mesh) -> Vec<JobId> {
+        let old = self.jobs.iter().filter(|(_, outbox)| cx.now >= outbox.opened_at + STRAY_TIME);
+        old.map(|(&job, _)| job).filter(|job| !mesh.catalog.active().contains_key(job)).collect()
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("unheard news", self.jobs.values().map(|outbox| 1 + outbox.unheard.len()).sum())
+    }
+
+    pub fn send_all(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues, runner: &Runner) {
+        self.jobs.values_mut().for_each(|outbox| outbox.report_at = cx.now);
+        self.send_due(cx, mesh, queues, runner);
+    }
+
+    pub fn send_due(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues, runner: &Runner) {
         for (&job, outbox) in &mut self.jobs {
             if cx.due(&mut outbox.report_at, HEARTBEAT)
                 && let Some(&lead) = mesh.members.keepers(job).first()
@@ -78,13 +98,15 @@ impl Reporter {
                 let (numbers, news): (Vec<_>, _) = fitting.cloned().unzip();
                 outbox.overflowed = numbers.len() < outbox.unheard.len();
                 let up_to = Mark { boot: cx.boot, count: numbers.last().copied().unwrap_or(0) };
-                cx.send(lead, Message::Report(Report { job, holding: queues.holding(job), news, up_to }));
+                let (holding, is_stalled) = (queues.holding(job), runner.is_stalled(cx.now, job));
+                cx.send(lead, Message::Report(Report { job, holding, is_stalled, news, up_to }));
             }
         }
     }
 
     fn due_within(&mut self, cx: &Context, job: JobId, delay: Duration) -> &mut Outbox {
         let outbox = self.jobs.entry(job).or_insert(Outbox {
+            opened_at: cx.now,
             unheard: VecDeque::new(),
             report_at: Time::MAX,
             overflowed: false,

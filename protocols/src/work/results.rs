@@ -7,8 +7,9 @@ use std::time::Duration;
 use crate::canvass::Poll;
 use crate::job::{Computation, Task};
 use crate::membership::Membership;
-use crate::message::{Answer, Cached, Message, Question};
+use crate::message::{Answer, Cached, Message, Miss, Question};
 use crate::node::{Caller, Context};
+use crate::testing::TableSize;
 use crate::worker::Capability;
 use crate::{Digest, Effect, RowOp, RowTable, codec};
 
@@ -20,7 +21,8 @@ const MAX_LOADS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Results {
-    loading: BTreeMap<u64, Caller>,
+    /// With the key, and the generation that is being looked in.
+    loading: BTreeMap<u64, (Caller, Digest, u32)>,
     loads: u64,
 }
 
@@ -51,22 +53,45 @@ impl Results {
     }
 
     pub fn handle_remember(cx: &mut Context, key: Digest, cached: &Cached) {
-        cx.save(RowTable::Results, key.0, cached);
+        cx.save(RowTable::Results, row_key(cx.calendar.generation(), key), cached);
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("cache look-ups", self.loading.len())
     }
 
     pub fn handle_question(&mut self, cx: &mut Context, caller: Caller, key: Digest) {
         if self.loading.len() >= MAX_LOADS {
             return cx.answer(caller, Answer::Busy);
         }
-        self.loads += 1;
-        self.loading.insert(self.loads, caller);
-        cx.emit(Effect::Rows(RowOp::Load { table: RowTable::Results, key: key.0.into(), token: self.loads }));
+        self.load(cx, caller, key, cx.calendar.generation());
     }
 
     pub fn handle_loaded(&mut self, cx: &mut Context, token: u64, value: Option<Vec<u8>>) {
-        if let Some(caller) = self.loading.remove(&token) {
-            let cached = value.and_then(|value| codec::decode(&value).ok());
-            cx.answer(caller, cached.map_or_else(|| Answer::No("has no such result".into()), Answer::Cached));
+        let Some((caller, key, generation)) = self.loading.remove(&token) else { return };
+        match value.and_then(|value| codec::decode(&value).ok()) {
+            Some(cached) => {
+                if generation != cx.calendar.generation() {
+                    Self::handle_remember(cx, key, &cached);
+                }
+                cx.answer(caller, Answer::Cached(cached));
+            }
+            None if cx.calendar.keeps(generation - 1) => self.load(cx, caller, key, generation - 1),
+            None => cx.answer(caller, Answer::No(Miss::Lacks)),
         }
     }
+
+    fn load(&mut self, cx: &mut Context, caller: Caller, key: Digest, generation: u32) {
+        self.loads += 1;
+        self.loading.insert(self.loads, (caller, key, generation));
+        cx.emit(Effect::Rows(RowOp::Load {
+            table: RowTable::Results,
+            key: row_key(generation, key),
+            token: self.loads,
+        }));
+    }
+}
+
+fn row_key(generation: u32, key: Digest) -> Vec<u8> {
+    [&generation.to_be_bytes()[..], &key.0].concat()
 }

@@ -1,15 +1,13 @@
 //! One task on its way through this node.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::queue::Claim;
 use crate::job::{Output, StageKind, Task};
-use crate::message::{Cached, Completion, Fact, News, Setback};
-use crate::worker::{Death, Device, Work};
+use crate::message::{Cached, Completion, Fact, News};
+use crate::worker::{Device, Work};
 use crate::{ChunkId, Digest, NodeId, Time};
 
-/// One death may be bad luck; a second at the same place is not.
-const DEATHS_TO_BLAME: u8 = 2;
 const MAX_WRITES_LISTED: usize = 1024;
 
 pub(super) enum Phase {
@@ -24,16 +22,31 @@ pub(super) enum Phase {
         missing: Vec<ChunkId>,
     },
     Ready,
-    Running {
-        device: Device,
-        since: Time,
-        record: Option<u32>,
-    },
+    Running(Running),
     /// The worker has moved on, while the last writes reach their nodes.
     Storing {
         output: Output,
         device: Device,
     },
+}
+
+pub(super) struct Running {
+    pub device: Device,
+    pub since: Time,
+    /// When it last entered a record, read or wrote.
+    pub moved_at: Time,
+    pub record: Option<u32>,
+    pub awaits_chunk: bool,
+    pub memory_bytes: u64,
+    pub killed_for: Option<Excess>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Excess {
+    Time(Duration),
+    Memory(u64),
+    /// It is within its own limit, but the node's workers together are not.
+    SharedMemory,
 }
 
 /// The chunks that one attempt has written.
@@ -51,16 +64,22 @@ pub(super) struct Run {
     pub cache_key: Option<Digest>,
     pub writes: Writes,
     pub cpu_only: bool,
-    pub poisoned: BTreeMap<u32, String>,
-    deaths: BTreeMap<Option<u32>, u8>,
+    /// It needs the node's memory to itself.
+    pub runs_alone: bool,
+    pub has_crashed: bool,
+    pub took: Duration,
 }
 
 impl Writes {
     pub fn add(&mut self, id: ChunkId) {
         self.unanswered += 1;
-        if self.ids.len() < MAX_WRITES_LISTED {
+        if self.are_all_listed() {
             self.ids.push(id);
         }
+    }
+
+    pub fn are_all_listed(&self) -> bool {
+        self.ids.len() < MAX_WRITES_LISTED
     }
 
     pub fn beside(&self, output: &Output) -> Vec<ChunkId> {
@@ -69,17 +88,31 @@ impl Writes {
     }
 }
 
+impl Running {
+    pub fn new(device: Device, now: Time) -> Self {
+        Self {
+            device,
+            since: now,
+            moved_at: now,
+            record: None,
+            awaits_chunk: false,
+            memory_bytes: 0,
+            killed_for: None,
+        }
+    }
+}
+
 impl Run {
     pub fn new(claim: Claim) -> Self {
-        let (poisoned, deaths) = Default::default();
         Self {
             claim,
             phase: Phase::LookingUp,
             cache_key: None,
             writes: Writes::default(),
             cpu_only: false,
-            poisoned,
-            deaths,
+            runs_alone: false,
+            has_crashed: false,
+            took: Duration::ZERO,
         }
     }
 
@@ -99,8 +132,18 @@ impl Run {
         }
     }
 
+    pub fn running(&self) -> Option<&Running> {
+        if let Phase::Running(running) = &self.phase { Some(running) } else { None }
+    }
+
     pub fn device(&self) -> Option<Device> {
-        if let Phase::Running { device, .. } = self.phase { Some(device) } else { None }
+        self.running().map(|running| running.device)
+    }
+
+    /// For how long its worker has shown no progress. Waiting for the mesh is not the worker's fault.
+    pub fn still_for(&self, now: Time) -> Duration {
+        let working = self.running().filter(|running| !running.awaits_chunk && self.writes.unanswered == 0);
+        working.map_or(Duration::ZERO, |running| now - running.moved_at)
     }
 
     pub fn completed(
@@ -117,26 +160,12 @@ impl Run {
             records: self.task().map_or(0, |task| task.records),
             copies,
             wrote,
+            took_ms: self.took.as_millis().try_into().unwrap_or(u32::MAX),
         };
         News::Fact(Fact::Task {
             task: self.claim.task,
             round: self.claim.round,
             completion: Some(completion),
         })
-    }
-
-    /// Counts a CPU worker's death. The task is to run here again, unless this returns why not.
-    pub fn blame(&mut self, record: Option<u32>, death: Death) -> Result<(), Setback> {
-        let deaths = self.deaths.entry(record).or_default();
-        *deaths += 1;
-        match record {
-            _ if *deaths < DEATHS_TO_BLAME => Ok(()),
-            // A bigger node gets its chance at a record that uses up this one's memory.
-            Some(record) if *deaths == DEATHS_TO_BLAME && (self.claim.elected || !death.from_outside) => {
-                self.poisoned.insert(record, death.cause);
-                Ok(())
-            }
-            _ => Err(Setback::Node(format!("its worker keeps dying ({})", death.cause))),
-        }
     }
 }

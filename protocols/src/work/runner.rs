@@ -1,30 +1,37 @@
 //! Takes each claimed task through the cache, its inputs, a worker and the storing of its output.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rand::RngExt;
+use roaring::RoaringBitmap;
 
+use super::mishaps::note;
 use super::queue::Claim;
-use super::run::{Phase, Run, Writes};
+use super::run::{Phase, Run, Running};
+use super::shares::Shares;
 use super::{Devices, Results};
 use crate::canvass::Tally;
 use crate::data::Shelf;
 use crate::data::replication::{self, Copies};
 use crate::job::{Output, StageKind};
-use crate::message::{Answer, Cached, Fact, News, Setback};
+use crate::message::{Answer, Cached, News, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
-use crate::worker::{Death, Device, FromWorker, Order, TaskError, ToWorker, Work};
-use crate::{Chunk, ChunkId, Effect, JobId, RunId};
+use crate::testing::{Rare, TableSize};
+use crate::worker::{Device, FromWorker, Order, TaskError, ToWorker, Work};
+use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
 
-const MAX_TEXT_BYTES: usize = 1000;
+const MAX_JOBS_LISTED: usize = 8;
 /// A slow disk stops new tasks once this many for each lane wait on their writes.
 const STORING_PER_LANE: u64 = 4;
 
-#[derive(Default)]
 pub(crate) struct Runner {
     pub devices: Devices,
     /// In the order admitted. A retry gets a new id, so that answers to the old attempt reach nothing.
-    runs: BTreeMap<RunId, Run>,
+    pub(super) runs: BTreeMap<RunId, Run>,
+    pub(super) shares: Shares,
+    pub(super) memory_bytes: u64,
     admitted: u64,
 }
 
@@ -34,6 +41,38 @@ fn with_lookahead(lanes: u64) -> u64 {
 }
 
 impl Runner {
+    pub fn new(memory_bytes: u64) -> Self {
+        Self {
+            devices: Devices::default(),
+            runs: BTreeMap::new(),
+            shares: Shares::default(),
+            memory_bytes,
+            admitted: 0,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    pub fn sizes(&self) -> [TableSize; 2] {
+        [("runs", self.runs.len()), ("shares", self.shares.len())]
+    }
+
+    pub fn running_jobs(&self) -> Vec<JobId> {
+        let mut jobs: Vec<_> =
+            self.runs.values().filter(|run| run.running().is_some()).map(|run| run.claim.job).collect();
+        jobs.sort();
+        jobs.dedup();
+        jobs.truncate(MAX_JOBS_LISTED);
+        jobs
+    }
+
+    pub fn time_used(&self, now: Time, job: JobId) -> Duration {
+        let running = self.runs.values().filter(|run| run.claim.job == job).filter_map(Run::running);
+        self.shares.used(job) + running.map(|running| now - running.since).sum::<Duration>()
+    }
+
     pub fn busy(&self) -> u64 {
         self.unfinished().count() as u64
     }
@@ -45,13 +84,17 @@ impl Runner {
     pub fn has_room(&self, job: JobId, lanes: u64) -> bool {
         let (all_lanes, busy) = (self.devices.total_lanes(), self.busy());
         let storing = self.runs.len() as u64 - busy;
-        busy < with_lookahead(all_lanes)
+        // One job fills half of this, so a second has its tasks ready when a lane comes free.
+        busy < 2 * with_lookahead(all_lanes)
             && storing <= STORING_PER_LANE * all_lanes
             && self.wants_more_of(job, lanes)
     }
 
     pub fn admit(&mut self, cx: &mut Context, mesh: &Mesh, shelf: &Shelf, claim: Claim) {
         let Some(spec) = mesh.catalog.active().get(&claim.job) else { return };
+        if self.runs.values().all(|run| run.claim.job != claim.job) {
+            self.shares.enter(claim.job, self.runs.values().map(|run| run.claim.job));
+        }
         let mut run = Run::new(claim);
         let ability = mesh.profiles.own().serving(spec, run.kind()).next().filter(|_| spec.use_cache);
         run.cache_key = ability
@@ -97,8 +140,12 @@ impl Runner {
         };
         (cached.copies, *left) = (cached.copies.min(tally.yes.len() as u8), *left - 1);
         match (*left, cached.copies) {
-            (0, 0) => self.fetch_inputs(cx, shelf, id),
+            (0, 0) => {
+                cx.reach(Rare::CachedOutputLost);
+                self.fetch_inputs(cx, shelf, id);
+            }
             (0, copies) => {
+                cx.reach(Rare::CacheHit);
                 let (output, wrote) = (Output::Chunk(cached.output), std::mem::take(&mut cached.wrote));
                 let news = run.completed(output, None, copies, wrote);
                 self.end(cx, id, news);
@@ -123,71 +170,91 @@ impl Runner {
         }
     }
 
-    /// Fills free lanes, GPUs first.
-    pub fn start_ready(&mut self, cx: &mut Context, mesh: &Mesh) {
-        let mut running = BTreeMap::<Device, u16>::new();
-        for device in self.runs.values().filter_map(Run::device) {
-            *running.entry(device).or_default() += 1;
+    /// Fills free lanes, GPUs first. Returns whether anything changed.
+    pub fn start_ready(&mut self, cx: &mut Context, mesh: &Mesh) -> bool {
+        let (mut ready, mut has_changed) = (Vec::new(), false);
+        let mut lanes_used = BTreeMap::<Device, u16>::new();
+        let mut used = BTreeMap::new();
+        for (&id, run) in &self.runs {
+            let job = run.claim.job;
+            match (&run.phase, mesh.catalog.active().get(&job)) {
+                (Phase::Running(_), _) if run.runs_alone => return false,
+                (Phase::Running(running), _) => *lanes_used.entry(running.device).or_default() += 1,
+                (Phase::Ready, Some(spec)) => {
+                    let used = *used.entry(job).or_insert_with(|| self.time_used(cx.now, job));
+                    ready.push(((Reverse(spec.priority), !run.claim.elected, used, id), spec));
+                }
+                _ => {}
+            }
         }
-        for (&id, run) in self.runs.iter_mut().filter(|(_, run)| matches!(run.phase, Phase::Ready)) {
-            let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { continue };
-            let own = mesh.profiles.own();
+        ready.sort_by_key(|(rank, _)| *rank);
+        let own = mesh.profiles.own();
+        for ((.., id), spec) in ready {
+            let Some(run) = self.runs.get_mut(&id) else { continue };
             // The GPU that it was claimed for has been set aside.
             run.cpu_only |= own.lanes(spec, StageKind::Map) == 0;
+            if own.lanes(spec, run.kind()) == 0 {
+                cx.reach(Rare::TaskHandedBack);
+                cx.signal(Signal::HandedBack(run.claim.job, run.claim.task));
+                self.runs.remove(&id);
+                continue;
+            }
+            if run.runs_alone && !lanes_used.is_empty() {
+                break;
+            }
             let free = own
                 .serving(spec, run.kind())
-                .filter(|able| running.get(&able.device).is_none_or(|&n| n < able.lanes));
+                .filter(|able| lanes_used.get(&able.device).is_none_or(|&n| n < able.lanes));
             let Some(device) = free.map(|ability| ability.device).max() else { continue };
-            *running.entry(device).or_default() += 1;
-            run.phase = Phase::Running { device, since: cx.now, record: None };
+            *lanes_used.entry(device).or_default() += 1;
+            (run.phase, has_changed) = (Phase::Running(Running::new(device, cx.now)), true);
             let (computation, work) = (spec.computation.clone(), run.claim.work.clone());
-            let message =
-                ToWorker::Start(Box::new(Order { computation, work, poisoned: run.poisoned.clone() }));
-            cx.emit(Effect::Worker { device, run: id, message });
+            let order = Order { computation, work, condemned: run.claim.condemned.clone() };
+            cx.emit(Effect::Worker { device, run: id, message: ToWorker::Start(Box::new(order)) });
+            if run.runs_alone {
+                break;
+            }
         }
+        has_changed
     }
 
     pub fn handle_worker(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, message: FromWorker) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { return };
-        let Phase::Running { device, since, ref mut record } = run.phase else { return };
+        let Phase::Running(running) = &mut run.phase else { return };
+        running.moved_at = cx.now;
         match message {
-            FromWorker::Read(chunk) => cx.signal(Signal::Fetch(Asker::Worker(id), chunk)),
+            FromWorker::Read(chunk) => {
+                running.awaits_chunk = true;
+                cx.signal(Signal::Fetch(Asker::Worker(id), chunk));
+            }
             FromWorker::Write(chunk) => {
                 run.writes.add(chunk.id());
-                let poll = replication::put(&mesh.members, chunk, Copies::Wished(spec.replicas));
+                let poll = replication::put(
+                    &mesh.members,
+                    chunk,
+                    Copies::Wished(spec.replicas),
+                    run.cache_key.is_some(),
+                );
                 cx.signal(Signal::Poll(Asker::Worker(id), poll));
             }
-            FromWorker::AtRecord(position) => *record = position,
+            FromWorker::AtRecord(position) => running.record = position,
             FromWorker::Note(line) => note(cx, run.claim.job, line),
             FromWorker::Finished(Ok(output)) => {
+                let device = running.device;
+                run.took = cx.now - running.since;
+                self.shares.charge(run.claim.job, run.took);
                 if let Work::Map(task) = &run.claim.work {
-                    self.devices.record_success(
-                        device,
-                        &spec.computation.workload,
-                        task.cost,
-                        cx.now - since,
-                    );
+                    self.devices.record_success(device, &spec.computation.workload, task.cost, run.took);
                 }
                 run.phase = Phase::Storing { output, device };
                 self.end_if_stored(cx, mesh, id);
             }
-            FromWorker::Finished(Err(TaskError::Gpu(cause))) if device != Device::Cpu => {
-                self.retire_gpu(cx, id, device, &cause);
-                self.retry(id, true);
-            }
-            FromWorker::Finished(Err(error)) => {
-                let cause = match error {
-                    TaskError::Job(cause) => Setback::Job(clipped(cause)),
-                    TaskError::Node(cause) | TaskError::Gpu(cause) => Setback::Node(clipped(cause)),
-                    TaskError::Missing(chunk) => Setback::Missing(vec![chunk]),
-                };
-                self.give_up(cx, id, cause);
-            }
+            FromWorker::Finished(Err(error)) => self.handle_error(cx, id, error),
         }
     }
 
-    pub fn handle_read(&self, cx: &mut Context, id: RunId, wanted: ChunkId, chunk: Option<Chunk>) {
+    pub fn handle_read(&mut self, cx: &mut Context, id: RunId, wanted: ChunkId, chunk: Option<Chunk>) {
         let refusal = ToWorker::Refused(TaskError::Missing(wanted));
         self.tell_worker(cx, id, chunk.map_or(refusal, |chunk| ToWorker::Chunk(chunk.bytes().clone())));
     }
@@ -207,24 +274,27 @@ impl Runner {
         self.end_if_stored(cx, mesh, id);
     }
 
-    pub fn handle_death(&mut self, cx: &mut Context, id: RunId, death: Death) {
-        let Some(run) = self.runs.get_mut(&id) else { return };
-        let Phase::Running { device, record, .. } = run.phase else { return };
-        if device != Device::Cpu {
-            // Several runs share a GPU's worker, so only a CPU's can tell which record is to blame.
-            if self.devices.record_gpu_death(device) {
-                self.retire_gpu(cx, id, device, &death.cause);
-            }
-            return self.retry(id, true);
-        }
-        match run.blame(record, death) {
-            Ok(()) => self.retry(id, false),
-            Err(cause) => self.give_up(cx, id, cause),
-        }
+    /// Ends the runs of tasks that another node has finished. Those on a GPU share a worker, so they run on.
+    pub fn drop_done(&mut self, cx: &mut Context, job: JobId, stage: StageId, done: &RoaringBitmap) {
+        self.drop_where(cx, |run| {
+            let is_done =
+                (run.claim.job, run.claim.task.stage) == (job, stage) && done.contains(run.claim.task.index);
+            is_done && run.device().is_none_or(|device| device == Device::Cpu)
+        });
     }
 
     pub fn drop_job(&mut self, cx: &mut Context, job: JobId) {
-        for (id, run) in self.runs.extract_if(.., |_, run| run.claim.job == job) {
+        self.drop_where(cx, |run| run.claim.job == job);
+        self.shares.forget(job);
+    }
+
+    pub fn drop_all(&mut self, cx: &mut Context) {
+        self.drop_where(cx, |_| true);
+    }
+
+    fn drop_where(&mut self, cx: &mut Context, is_dropped: impl Fn(&Run) -> bool) {
+        for (id, run) in self.runs.extract_if(.., |_, run| is_dropped(run)) {
+            cx.signal(Signal::HandedBack(run.claim.job, run.claim.task));
             if let Some(device) = run.device() {
                 cx.emit(Effect::Kill { device, run: id });
             }
@@ -235,7 +305,7 @@ impl Runner {
         self.runs.values().filter(|run| !matches!(run.phase, Phase::Storing { .. }))
     }
 
-    fn insert(&mut self, run: Run) -> RunId {
+    pub(super) fn insert(&mut self, run: Run) -> RunId {
         self.admitted += 1;
         self.runs.insert(RunId(self.admitted), run);
         RunId(self.admitted)
@@ -251,28 +321,11 @@ impl Runner {
         run.phase = if left == 0 { Phase::Ready } else { Phase::Fetching { left, missing: Vec::new() } };
     }
 
-    fn tell_worker(&self, cx: &mut Context, id: RunId, message: ToWorker) {
-        if let Some(device) = self.runs.get(&id).and_then(Run::device) {
-            cx.emit(Effect::Worker { device, run: id, message });
-        }
-    }
-
-    fn retire_gpu(&mut self, cx: &mut Context, id: RunId, device: Device, cause: &str) {
-        if self.devices.retire(device) {
-            let line =
-                format!("{device} of node {} failed and is set aside until meshd restarts: {cause}", cx.me);
-            if let Some(run) = self.runs.get(&id) {
-                note(cx, run.claim.job, line.clone());
-            }
-            cx.log(line);
-        }
-    }
-
-    fn retry(&mut self, id: RunId, cpu_only: bool) {
-        if let Some(mut run) = self.runs.remove(&id) {
-            (run.phase, run.writes) = (Phase::Ready, Writes::default());
-            run.cpu_only |= cpu_only;
-            self.insert(run);
+    fn tell_worker(&mut self, cx: &mut Context, id: RunId, message: ToWorker) {
+        if let Some(Run { phase: Phase::Running(running), .. }) = self.runs.get_mut(&id) {
+            running.moved_at = cx.now;
+            running.awaits_chunk &= message == ToWorker::Written;
+            cx.emit(Effect::Worker { device: running.device, run: id, message });
         }
     }
 
@@ -280,18 +333,19 @@ impl Runner {
         let Some(run) = self.runs.get(&id).filter(|run| run.writes.unanswered == 0) else { return };
         let Phase::Storing { output, device } = &run.phase else { return };
         if let Some(cause) = run.writes.failure.clone() {
-            return self.give_up(cx, id, Setback::Node(cause));
+            return self.give_up(cx, id, Setback::Storage(cause));
         }
         let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(0), run.writes.beside(output));
-        // A crash may be this node's fault, so what it cost is not cached.
-        if let (Some(key), &Output::Chunk(output), true) = (run.cache_key, output, run.poisoned.is_empty()) {
+        // A condemned record may yet be the nodes' fault, and a hit has to keep every chunk from collection.
+        let can_be_cached = run.claim.condemned.is_empty() && run.writes.are_all_listed();
+        if let (Some(key), &Output::Chunk(output), true) = (run.cache_key, output, can_be_cached) {
             Results::remember(cx, &mesh.members, key, &Cached { output, copies, wrote: wrote.clone() });
         }
         let news = run.completed(output.clone(), Some((cx.me, *device)), copies, wrote);
         self.end(cx, id, news);
     }
 
-    fn give_up(&mut self, cx: &mut Context, id: RunId, cause: Setback) {
+    pub(super) fn give_up(&mut self, cx: &mut Context, id: RunId, cause: Setback) {
         if let Some(run) = self.runs.get(&id) {
             let news = News::Setback { task: run.claim.task, attempt: cx.rng.random(), cause };
             self.end(cx, id, news);
@@ -303,14 +357,4 @@ impl Runner {
             cx.signal(Signal::News(run.claim.job, news));
         }
     }
-}
-
-fn note(cx: &mut Context, job: JobId, line: String) {
-    cx.signal(Signal::News(job, News::Fact(Fact::Note(clipped(line)))));
-}
-
-/// A worker's words end up on every node.
-fn clipped(mut text: String) -> String {
-    text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
-    text
 }

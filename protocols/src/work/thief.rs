@@ -9,6 +9,7 @@ use super::{Queues, Runner};
 use crate::job::StageKind;
 use crate::message::Message;
 use crate::node::{Context, Mesh};
+use crate::testing::TableSize;
 use crate::{JobId, NodeId, Time};
 
 const ANSWER_TIME: Duration = Duration::from_millis(500);
@@ -46,6 +47,10 @@ impl Thief {
             hunt.tried.remove(&from);
             hunt.blind_at = cx.now;
         }
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("hunts", self.hunts.len())
     }
 
     pub fn drop_job(&mut self, job: JobId) {

@@ -30,7 +30,7 @@ fn access(node: &Node) -> Result<(String, String)> {
 fn a_wrong_ticket_is_refused_and_never_shown() -> Result {
     let (mut node, folder) = (Node::start(NO_SLOTS)?, Folder::new());
     let word = node.ctl(["invite"])?.text()?;
-    let other_mesh = Ticket { secret: Secret([7; 32]), ..word.parse()? }.to_string();
+    let other_mesh = Ticket { secret: Secret::found([7; 32]), ..word.parse()? }.to_string();
     assert_refused(&daemon(&folder, &["--join", &word[..40]])?, 1, &["mistyped", "meshctl invite"]);
     assert_refused(&daemon(&folder, &["--join", &other_mesh])?, 1, &["refused the ticket", "meshctl invite"]);
     assert_refused(&daemon(&folder, &[])?, 1, &["not finished joining", "--join"]);

@@ -20,7 +20,7 @@ pub fn run_alone(
     let mut host = MemoryHost { chunks, notes: Vec::new() };
     let mut lane = Lane::new(device);
     let mut run = |work, host: &mut MemoryHost<'_>| {
-        lane.run(workload, &Order { computation: job.clone(), work, poisoned: BTreeMap::new() }, host)
+        lane.run(workload, &Order { computation: job.clone(), work, condemned: BTreeMap::new() }, host)
     };
     let mut plan = Stage::plan(None, Table::default());
     loop {

@@ -1,22 +1,30 @@
 //! The main loop of `mesh-worker`: frames in on standard input, frames out on standard output.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use mesh_protocols::codec::{self, Format};
+use mesh_protocols::message::Condemned;
 use mesh_protocols::worker::{
     Device, FromWorker, Greeting, TaskError, ToWorker, WRITE_WINDOW, frame, frame_len,
 };
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, RunId};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Signal, getpgrp, getpid, kill_process};
+
 use crate::workload::{Host, Lane, Workload};
 
 /// Neighbouring tasks and records share chunks, so a lane keeps its last few.
 const RECENT_CHUNKS: usize = 4;
+/// Enough for the main loop to exit in the ordinary way.
+const ORPHAN_TIME: Duration = Duration::from_millis(500);
 
 type Workloads = Arc<[Box<dyn Workload>]>;
 /// The run that a lane is busy with.
@@ -26,6 +34,7 @@ type Occupant = Arc<Mutex<Option<RunId>>>;
 /// Looking for GPUs starts their driver, so a CPU's worker does it only if asked.
 pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device, finds_gpus: bool) -> io::Result<()> {
     let outbox = Outbox::take_stdout()?;
+    std::thread::Builder::new().spawn(die_with_daemon)?;
     outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
     let workloads: Workloads = workloads.into();
     let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
@@ -51,6 +60,19 @@ pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device, finds_gpus: bool
         }
     }
     Ok(())
+}
+
+/// The main loop may be stuck, as in a GPU's driver, and so miss the end of its input.
+fn die_with_daemon() {
+    let input = io::stdin();
+    // Asking for no event leaves only the hang-up.
+    while poll(&mut [PollFd::new(&input, PollFlags::empty())], None).is_err() {}
+    std::thread::sleep(ORPHAN_TIME);
+    let _ = if getpgrp() == getpid() {
+        rustix::process::kill_current_process_group(Signal::KILL)
+    } else {
+        kill_process(getpid(), Signal::KILL)
+    };
 }
 
 fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> Greeting {
@@ -98,13 +120,13 @@ fn serve_lane(
         run: RunId(0),
         inbox,
         outbox,
-        poisoned: BTreeMap::new(),
+        condemned: Condemned::new(),
         unanswered_writes: 0,
         recent: VecDeque::new(),
     };
     while let Ok((run, message)) = host.inbox.recv() {
         let ToWorker::Start(order) = message else { continue };
-        (host.run, host.poisoned, host.unanswered_writes) = (run, order.poisoned.clone(), 0);
+        (host.run, host.condemned, host.unanswered_writes) = (run, order.condemned.clone(), 0);
         let name = &order.computation.workload;
         let result = match workloads.iter().find(|workload| workload.capability().workload == *name) {
             Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
@@ -140,7 +162,7 @@ struct PipeHost {
     run: RunId,
     inbox: Receiver<(RunId, ToWorker)>,
     outbox: Outbox,
-    poisoned: BTreeMap<u32, String>,
+    condemned: Condemned,
     unanswered_writes: usize,
     recent: VecDeque<(ChunkId, Bytes)>,
 }
@@ -202,8 +224,8 @@ impl Host for PipeHost {
     }
 
     fn enter_record(&mut self, position: u32) -> Result<(), String> {
-        if let Some(death) = self.poisoned.get(&position) {
-            return Err(format!("it crashes the worker that reads it ({death})"));
+        if let Some(error) = self.condemned.get(&position) {
+            return Err(error.clone());
         }
         self.send(FromWorker::AtRecord(Some(position)));
         Ok(())

@@ -12,8 +12,8 @@ pub trait Host: ChunkSource + ChunkSink {
     /// Adds a line to the job's log. Equal lines appear once.
     fn note(&mut self, line: &str);
 
-    /// Call before touching the task's record at `position`, so that a crash is blamed on it alone. If the
-    /// record has crashed its worker already, this returns the error to list for it, and it must be skipped.
+    /// Call before touching the task's record at `position`, so that a failure is blamed on it alone. If the
+    /// task keeps failing at the record, this returns the error to list for it, and it must be skipped.
     fn enter_record(&mut self, position: u32) -> Result<(), String>;
 
     /// Call once no record is being touched.

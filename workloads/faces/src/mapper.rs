@@ -89,7 +89,7 @@ impl FacesMapper {
     fn submit(&mut self, position: u32, record: &Record, host: &mut dyn Host) -> Result<Waiting, Failure> {
         host.enter_record(position).map_err(Failure::Record)?;
         #[cfg(debug_assertions)]
-        crash_if_asked(&record.key);
+        misbehave_if_asked(&record.key);
         if record.key.as_bytes().len() + ANNOTATED_FOLDER.len() > MAX_KEY_BYTES {
             return Err(Failure::Record("the key is too long to name a file of the result".into()));
         }
@@ -134,10 +134,16 @@ fn held_pixels(waiting: &[Waiting]) -> u64 {
     held.map(|image| u64::from(image.size.width) * u64::from(image.size.height)).sum()
 }
 
-/// Lets the mesh's tests meet a decoder that really crashes.
+/// Lets the mesh's tests meet a decoder that really crashes, hangs or leaks.
 #[cfg(debug_assertions)]
-fn crash_if_asked(key: &Key) {
-    if std::env::var_os("MESH_TEST_CRASH_ON").is_some_and(|name| name.as_encoded_bytes() == key.as_bytes()) {
+fn misbehave_if_asked(key: &Key) {
+    let is_asked =
+        |variable| std::env::var_os(variable).is_some_and(|name| name.as_encoded_bytes() == key.as_bytes());
+    if is_asked("MESH_TEST_CRASH_ON") {
         std::process::abort();
+    }
+    let leaked = is_asked("MESH_TEST_LEAK_ON").then(|| std::hint::black_box(vec![1u8; 600 << 20]));
+    while leaked.is_some() || is_asked("MESH_TEST_HANG_ON") {
+        std::thread::park();
     }
 }

@@ -1,28 +1,31 @@
-//! The HTTP API: each route is one request of the node, in JSON.
+//! Each route is one request of the node, in JSON.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, Query, Request as HttpRequest, State};
+use axum::extract::{FromRequestParts, Path, Query, Request as HttpRequest, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use mesh_actors::Client;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
 use mesh_protocols::client::{Course, Refusal, Reply, Request};
-use mesh_protocols::job::{Computation, JobSpec};
+use mesh_protocols::job::{Computation, JobSpec, Limits};
+use mesh_protocols::membership::Standing;
 use mesh_protocols::pack::{Manifest, PackInfo};
-use mesh_protocols::{Chunk, ChunkId, JobId, PackId, Ticket, codec};
+use mesh_protocols::{Chunk, ChunkId, JobId, NodeId, PackId, Ticket, UploadId, codec};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::server::Trusted;
 use crate::api::{
-    DEFAULT_REPLICAS, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, Submission, Submitted,
+    ChunkCopies, DEFAULT_REPLICAS, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, PinnedPack,
+    Rekeyed, Submission, Submitted, UPLOAD_HEADER, Upload,
 };
 
 /// Bounds the memory of the chunks that clients send and receive.
@@ -74,8 +77,26 @@ macro_rules! ask {
     };
 }
 
-pub async fn serve(listener: tokio::net::TcpListener, router: Router) -> std::io::Result<()> {
-    axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await
+/// The upload that a request says it belongs to.
+struct Within(Option<UploadId>);
+
+impl<S: Sync> FromRequestParts<S> for Within {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let parse =
+            |value: &header::HeaderValue| String::from_utf8_lossy(value.as_bytes()).parse().map_err(invalid);
+        parts.headers.get(UPLOAD_HEADER).map(parse).transpose().map(Self)
+    }
+}
+
+impl Within {
+    fn wrap(self, request: Request) -> Request {
+        match self.0 {
+            Some(upload) => Request::Within(upload, Box::new(request)),
+            None => request,
+        }
+    }
 }
 
 pub fn router(node: Client, ticket: Ticket) -> Router {
@@ -83,9 +104,26 @@ pub fn router(node: Client, ticket: Ticket) -> Router {
     let api = Arc::new(Api { node, ticket, token_hash, transfers: Semaphore::new(MAX_TRANSFERS) });
     Router::new()
         .route("/v1/invite", get(invite))
+        .route("/v1/rekey", post(rekey))
         .route("/v1/nodes", get(nodes))
+        .route(
+            "/v1/nodes/{id}/drain",
+            post(async |State(api): Shared, Path(id)| api.act(Request::Stand(id, Standing::Draining)).await),
+        )
+        .route(
+            "/v1/nodes/{id}/resume",
+            post(async |State(api): Shared, Path(id)| api.act(Request::Stand(id, Standing::Working)).await),
+        )
+        .route("/v1/nodes/{id}/leave", post(leave))
+        .route("/v1/uploads", post(open_upload))
+        .route(
+            "/v1/uploads/{id}",
+            delete(async |State(api): Shared, Path(id)| api.act(Request::CloseUpload(id)).await),
+        )
         .route("/v1/chunks/{id}", get(get_chunk).put(put_chunk))
         .route("/v1/chunks/{id}/keep", post(keep_chunk))
+        .route("/v1/chunks/{id}/copies", get(copies))
+        .route("/v1/pins", get(pins))
         .route("/v1/packs", get(packs).post(pin).delete(remove))
         .route("/v1/jobs", get(jobs).post(submit))
         .route("/v1/jobs/{id}", get(status))
@@ -93,6 +131,10 @@ pub fn router(node: Client, ticket: Ticket) -> Router {
         .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
         .layer(middleware::from_fn_with_state(api.clone(), authorise))
         .route("/healthz", get(async || "ok\n"))
+        .route(
+            "/openapi.json",
+            get(async || ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
+        )
         .with_state(api)
 }
 
@@ -104,6 +146,7 @@ async fn authorise(State(api): Shared, request: HttpRequest, next: Next) -> Resp
         scheme.eq_ignore_ascii_case("bearer") && blake3::hash(token.trim().as_bytes()) == api.token_hash
     };
     if credentials.is_some_and(is_token) {
+        request.extensions().get::<Trusted>().inspect(|trusted| trusted.set());
         return next.run(request).await;
     }
     let refusal = Failure(
@@ -120,6 +163,52 @@ async fn invite(State(api): Shared) -> Json<Invitation> {
 async fn nodes(State(api): Shared) -> Result<Json<Vec<NodeInfo>>, Failure> {
     let views = ask!(api, Request::Nodes, Nodes).into_iter().enumerate();
     Ok(Json(views.map(|(position, view)| NodeInfo::new(view, position == 0)).collect()))
+}
+
+#[derive(Deserialize)]
+struct Force {
+    #[serde(default)]
+    force: bool,
+}
+
+async fn leave(
+    State(api): Shared,
+    Path(node): Path<NodeId>,
+    Query(Force { force }): Query<Force>,
+) -> Result<StatusCode, Failure> {
+    api.act(Request::Stand(node, if force { Standing::Left } else { Standing::Leaving })).await
+}
+
+async fn rekey(State(api): Shared, Query(Force { force }): Query<Force>) -> Result<Json<Rekeyed>, Failure> {
+    let key = crate::daemon::folder::random().map_err(|error| Refusal::Unavailable(error.to_string()))?;
+    let view = ask!(api, Request::Rekey { key, forced: force }, Rekeyed);
+    let ticket = Ticket { secret: view.secret, addresses: api.ticket.addresses.clone() }.to_string();
+    Ok(Json(Rekeyed { ticket, token: view.secret.api_token(), missed: view.missed }))
+}
+
+async fn open_upload(State(api): Shared) -> Result<Json<Upload>, Failure> {
+    Ok(Json(Upload { id: ask!(api, Request::OpenUpload, Opened) }))
+}
+
+async fn pins(State(api): Shared) -> Result<Json<Vec<PinnedPack>>, Failure> {
+    Ok(Json(
+        ask!(api, Request::Pins, Pins)
+            .into_iter()
+            .map(|(id, replicas)| PinnedPack { id, replicas })
+            .collect(),
+    ))
+}
+
+async fn copies(
+    State(api): Shared,
+    Path(id): Path<ChunkId>,
+    Query(query): Query<Replicas>,
+) -> Result<Json<ChunkCopies>, Failure> {
+    let _turn = api.transfers.acquire().await;
+    Ok(Json(
+        ask!(api, Request::Copies { id, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }, Copies)
+            .into(),
+    ))
 }
 
 #[derive(Deserialize)]
@@ -143,14 +232,16 @@ async fn keep_chunk(
     State(api): Shared,
     Path(id): Path<ChunkId>,
     Query(Keep { replicas, verify }): Query<Keep>,
+    within: Within,
 ) -> Result<StatusCode, Failure> {
-    api.act(Request::Holds { id, replicas: replicas.unwrap_or(DEFAULT_REPLICAS), verify }).await
+    api.act(within.wrap(Request::Holds { id, replicas: replicas.unwrap_or(DEFAULT_REPLICAS), verify })).await
 }
 
 async fn put_chunk(
     State(api): Shared,
     Path(id): Path<ChunkId>,
     Query(query): Query<Replicas>,
+    within: Within,
     body: Body,
 ) -> Result<StatusCode, Failure> {
     let _turn = api.transfers.acquire().await;
@@ -162,7 +253,7 @@ async fn put_chunk(
     if chunk.id() != id {
         return Err(invalid(format!("the bytes have the hash {}, not {id}", chunk.id())));
     }
-    api.act(Request::Put { chunk, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }).await
+    api.act(within.wrap(Request::Put { chunk, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) })).await
 }
 
 async fn packs(State(api): Shared) -> Result<Json<Vec<PackEntry>>, Failure> {
@@ -171,9 +262,13 @@ async fn packs(State(api): Shared) -> Result<Json<Vec<PackEntry>>, Failure> {
     Ok(Json(packs))
 }
 
-async fn pin(State(api): Shared, Json(Pin { id, name, replicas }): Json<Pin>) -> Result<StatusCode, Failure> {
+async fn pin(
+    State(api): Shared,
+    within: Within,
+    Json(Pin { id, name, replicas }): Json<Pin>,
+) -> Result<StatusCode, Failure> {
     let pack = api.pack_info(id).await?;
-    api.act(Request::Name { name, pack, replicas: replicas.unwrap_or(DEFAULT_REPLICAS) }).await
+    api.act(within.wrap(Request::Name { name, pack, replicas: replicas.unwrap_or(DEFAULT_REPLICAS) })).await
 }
 
 #[derive(Deserialize)]
@@ -185,23 +280,43 @@ async fn remove(State(api): Shared, Query(Named { name }): Query<Named>) -> Resu
     api.act(Request::Remove(name)).await
 }
 
-async fn submit(State(api): Shared, Json(submission): Json<Submission>) -> Result<Json<Submitted>, Failure> {
-    let Submission { workload, version, params, files, inputs, device, no_cache, replicas, priority, label } =
-        submission;
+async fn submit(
+    State(api): Shared,
+    within: Within,
+    Json(submission): Json<Submission>,
+) -> Result<Json<Submitted>, Failure> {
+    let time_ms = submission.timeout_ms.unwrap_or(Limits::default().time_ms);
+    let (limits, speculates) =
+        (Limits { time_ms, memory_bytes: submission.task_memory_bytes }, !submission.no_speculate);
+    let Submission {
+        workload,
+        version,
+        params,
+        files,
+        inputs,
+        device,
+        no_cache,
+        replicas,
+        priority,
+        label,
+        ..
+    } = submission;
     let spec = JobSpec {
         computation: Computation { workload, version, params: params.to_string(), files, inputs },
         device,
         use_cache: !no_cache,
         replicas: replicas.unwrap_or(DEFAULT_REPLICAS),
         priority,
+        limits,
+        speculates,
         label,
         submitted_unix_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64),
     };
     spec.check().map_err(invalid)?;
-    for &pack in spec.computation.inputs.iter().chain(&files) {
+    for pack in spec.packs() {
         api.pack_info(pack).await?;
     }
-    Ok(Json(Submitted { id: ask!(api, Request::Submit(spec), Submitted) }))
+    Ok(Json(Submitted { id: ask!(api, within.wrap(Request::Submit(spec)), Submitted) }))
 }
 
 #[derive(Deserialize)]
@@ -231,7 +346,11 @@ async fn jobs(State(api): Shared) -> Result<Json<Vec<JobStatus>>, Failure> {
         let ask = |(api, job): (Arc<Api>, JobId)| async move { api.status(job, Duration::ZERO).await };
         let asked: JoinSet<_> = views.iter().map(|view| (api.clone(), view.id)).map(ask).collect();
         for status in asked.join_all().await {
-            jobs.push(status?);
+            // It may have been removed meanwhile.
+            match status {
+                Err(Failure(StatusCode::NOT_FOUND, _)) => {}
+                other => jobs.push(other?),
+            }
         }
     }
     jobs.sort_by_key(|job| (job.submitted_unix_ms, job.id));

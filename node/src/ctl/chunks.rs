@@ -1,0 +1,36 @@
+//! Visits every chunk of a stored pack.
+
+use mesh_protocols::chunk::read_value;
+use mesh_protocols::pack::Manifest;
+use mesh_protocols::{ChunkId, PackId};
+
+use super::client::Client;
+use super::parallel::for_each_fed;
+use super::text::byte_bar;
+
+/// Runs `visit` on several at once. A manifest chunk is visited before it is read, as reading one mends it.
+pub fn for_each_chunk(
+    mut client: &Client,
+    pack: PackId,
+    verb: &'static str,
+    visit: impl Fn(ChunkId) -> anyhow::Result<()> + Sync,
+) -> anyhow::Result<()> {
+    let bar = byte_bar(verb, 0);
+    for_each_fed(&visit, |feed| {
+        let mut unread = vec![pack.root()];
+        while let Some(id) = unread.pop() {
+            visit(id)?;
+            let manifest: Manifest = read_value(&mut client, id)?;
+            if id == pack.root() {
+                bar.set_length(manifest.info(pack).bytes);
+            }
+            let (nodes, data) = manifest.references();
+            unread.extend(nodes.into_iter().map(|node| node.id));
+            for chunk in data {
+                feed(chunk.id)?;
+                bar.inc(chunk.size.into());
+            }
+        }
+        Ok(())
+    })
+}

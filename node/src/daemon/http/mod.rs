@@ -1,0 +1,7 @@
+//! The HTTP API.
+
+mod routes;
+mod server;
+
+pub use routes::router;
+pub use server::serve;

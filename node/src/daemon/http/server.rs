@@ -1,0 +1,68 @@
+//! Accepts HTTP connections, and keeps strangers from using them up.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::task::AbortHandle;
+
+/// Of connections that have shown no token. Beyond it the oldest is cut off, so that a flood keeps no client out.
+const MAX_STRANGERS: usize = 256;
+const MAX_CONNECTIONS: usize = 2048;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// For a request's head, and so for an idle connection too.
+const HEAD_TIME: Duration = Duration::from_secs(30);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Set once a request on the connection has shown the token.
+#[derive(Clone, Default)]
+pub(super) struct Trusted(Arc<AtomicBool>);
+
+impl Trusted {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+pub async fn serve(listener: TcpListener, router: Router) {
+    let mut open = VecDeque::<(Trusted, AbortHandle)>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        open.retain(|(_, task)| !task.is_finished());
+        let mut strangers =
+            open.iter().enumerate().filter(|(_, (trusted, _))| !trusted.is_set()).map(|(index, _)| index);
+        if let Some(oldest) = strangers.next().filter(|_| strangers.count() + 1 >= MAX_STRANGERS) {
+            open.remove(oldest).inspect(|(_, task)| task.abort());
+        }
+        if open.len() >= MAX_CONNECTIONS {
+            continue;
+        }
+        drop(stream.set_nodelay(true));
+        let trusted = Trusted::default();
+        let (routes, mark) = (TowerToHyperService::new(router.clone()), trusted.clone());
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(mark.clone());
+            routes.call(request)
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        open.push_back((trusted, tokio::spawn(connection).abort_handle()));
+    }
+}

@@ -1,0 +1,200 @@
+//! This node's copy of the catalog.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Item, JobRecord, NameRecord, StoredItem, Writer};
+use crate::job::{Ending, JobSpec};
+use crate::membership::Standing;
+use crate::node::{Context, Signal};
+use crate::testing::{Rare, Sabotage};
+use crate::{Digest, Effect, JobId, NodeId, PackId, RowOp, RowTable};
+
+pub(super) const BUCKETS: usize = 256;
+/// Longer than any message is repeated or on its way.
+const GHOST_LIFE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Catalog {
+    /// A key's first byte is its bucket.
+    items: BTreeMap<Digest, StoredItem>,
+    pub(super) checksums: [u64; BUCKETS],
+    active: BTreeMap<JobId, JobSpec>,
+    /// Erased tombstones, which are not taken back from nodes that have yet to erase theirs.
+    ghosts: BTreeMap<Digest, StoredItem>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Merged {
+    News,
+    Known,
+    /// This tombstone covers the item, and has been erased.
+    Erased(Box<Item>),
+}
+
+impl Catalog {
+    pub fn new(stored: Vec<StoredItem>) -> Self {
+        let (items, active, ghosts) = Default::default();
+        let mut catalog = Self { items, checksums: [0; BUCKETS], active, ghosts };
+        for entry in stored {
+            catalog.replace(entry.item.key(), Some(entry));
+        }
+        catalog
+    }
+
+    /// The jobs that have not ended.
+    pub fn active(&self) -> &BTreeMap<JobId, JobSpec> {
+        &self.active
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&JobRecord> {
+        match self.get(Item::job_key(id))? {
+            Item::Job(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    pub fn has_ended(&self, id: JobId) -> bool {
+        !self.active.contains_key(&id) && self.items.contains_key(&Item::job_key(id))
+    }
+
+    /// The record that a listed name belongs to, which is empty if the name was never used.
+    pub fn name(&self, listed: &str) -> NameRecord {
+        let name = NameRecord::base_name(listed);
+        match self.get(Item::name_key(name)) {
+            Some(Item::Name(record)) => record.clone(),
+            _ => NameRecord::new(name),
+        }
+    }
+
+    pub fn writer(&self, cx: &Context) -> Writer {
+        let floor = if let Some(&Item::Floor(floor)) = self.get(Item::Floor(0).key()) { floor } else { 0 };
+        Writer { node: cx.me, boot: cx.boot, floor }
+    }
+
+    /// The item that gives a member another standing.
+    pub fn next_standing(&self, node: NodeId, standing: Standing) -> Item {
+        let last = if let Some(&Item::Standing { counter, .. }) = self.get(Item::standing_key(node)) {
+            counter
+        } else {
+            0
+        };
+        Item::Standing { node, counter: last.saturating_add(1), standing }
+    }
+
+    pub fn standings(&self) -> BTreeMap<NodeId, Standing> {
+        let standing = |item: &Item| {
+            if let Item::Standing { node, standing, .. } = *item { Some((node, standing)) } else { None }
+        };
+        self.items().filter_map(standing).collect()
+    }
+
+    pub fn items(&self) -> impl ExactSizeIterator<Item = &Item> {
+        self.items.values().map(|entry| &entry.item)
+    }
+
+    /// The items that have not changed since before this uptime.
+    pub fn unchanged_since(&self, uptime: Duration) -> impl Iterator<Item = &Item> {
+        self.items.values().filter(move |entry| entry.changed_at < uptime).map(|entry| &entry.item)
+    }
+
+    pub fn pins(&self) -> BTreeMap<PackId, u8> {
+        let mut pins = BTreeMap::new();
+        for (pack, replicas) in self.items().flat_map(Item::pins) {
+            pins.insert(pack, replicas.max(pins.get(&pack).copied().unwrap_or(1)));
+        }
+        pins
+    }
+
+    pub fn checksum(&self) -> u64 {
+        self.checksums.iter().fold(0, |all, bucket| all ^ bucket)
+    }
+
+    /// Call once every member has synced all that this node had at `uptime`.
+    pub fn erase_tombstones(&mut self, cx: &mut Context, uptime: Duration) {
+        self.ghosts.retain(|_, ghost| ghost.changed_at + GHOST_LIFE >= uptime);
+        let seen: Vec<_> = self.unchanged_since(uptime).filter(|item| item.is_tombstone()).cloned().collect();
+        seen.into_iter().for_each(|tombstone| self.erase(cx, tombstone));
+    }
+
+    /// Erases a tombstone that every member has had, unless the item has been written again since.
+    pub(super) fn erase(&mut self, cx: &mut Context, tombstone: Item) {
+        let key = tombstone.key();
+        if !tombstone.is_tombstone() || self.get(key).is_none_or(|known| *known != tombstone) {
+            return;
+        }
+        if let Item::Name(record) = &tombstone {
+            self.merge(cx, Item::Floor(record.counter()), false);
+        }
+        cx.reach(Rare::TombstoneErased);
+        cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Catalog, prefix: key.0.into() }));
+        self.replace(key, None);
+        self.ghosts.insert(key, StoredItem { item: tombstone, changed_at: cx.uptime() });
+    }
+
+    pub(super) fn bucket(&self, bucket: u8) -> impl Iterator<Item = &Item> {
+        let first = Digest(std::array::from_fn(|index| if index == 0 { bucket } else { 0 }));
+        self.items.range(first..).take_while(move |(key, _)| key.0[0] == bucket).map(|(_, entry)| &entry.item)
+    }
+
+    pub(super) fn merge(&mut self, cx: &mut Context, item: Item, fresh: bool) -> Merged {
+        let key = item.key();
+        let (known, ghost) = (self.get(key), self.ghosts.get(&key).map(|ghost| &ghost.item));
+        let joined = match known.or(ghost) {
+            Some(known) => known.clone().join(item),
+            None => item,
+        };
+        if ghost == Some(&joined) {
+            cx.reach(Rare::GhostOffered);
+            return Merged::Erased(Box::new(joined));
+        }
+        let is_cancelled = |record: &JobRecord| {
+            record.verdict.as_ref().is_some_and(|verdict| verdict.ending == Ending::Cancelled)
+        };
+        let is_ignored = cx.is_sabotaged(Sabotage::IgnoreCancellation)
+            && matches!(&joined, Item::Job(record) if is_cancelled(record));
+        if known == Some(&joined) || is_ignored {
+            return Merged::Known;
+        }
+        match joined {
+            Item::Job(ref record) => cx.signal(Signal::JobChanged { job: record.id, fresh }),
+            Item::Expired(job) => cx.signal(Signal::JobChanged { job, fresh }),
+            Item::Standing { node, standing, .. } => cx.signal(Signal::Stands(node, standing)),
+            Item::Name(_) | Item::Floor(_) => {}
+        }
+        if known.is_some() && joined.is_tombstone() {
+            cx.signal(Signal::Unpinned);
+        }
+        self.ghosts.remove(&key);
+        self.replace(key, Some(StoredItem { item: joined, changed_at: cx.uptime() }));
+        self.save(cx, key);
+        Merged::News
+    }
+
+    pub(super) fn save(&self, cx: &mut Context, key: Digest) {
+        if let Some(entry) = self.items.get(&key) {
+            cx.save(RowTable::Catalog, key.0, entry);
+        }
+    }
+
+    fn get(&self, key: Digest) -> Option<&Item> {
+        self.items.get(&key).map(|entry| &entry.item)
+    }
+
+    fn replace(&mut self, key: Digest, entry: Option<StoredItem>) {
+        let checksum = |entry: &StoredItem| Digest::of_value("item", &entry.item).draw();
+        if let Some(old) = self.items.remove(&key) {
+            self.checksums[usize::from(key.0[0])] ^= checksum(&old);
+            if let Item::Job(record) = old.item {
+                self.active.remove(&record.id);
+            }
+        }
+        let Some(entry) = entry else { return };
+        self.checksums[usize::from(key.0[0])] ^= checksum(&entry);
+        if let Item::Job(record) = &entry.item
+            && record.verdict.is_none()
+        {
+            self.active.insert(record.id, record.spec.clone());
+        }
+        self.items.insert(key, entry);
+    }
+}

@@ -1,0 +1,145 @@
+//! Which chunks this node's disk has, and what is known of each replica's worth.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::Format;
+use crate::node::Context;
+use crate::{ChunkId, ChunkRef, DiskOp, Effect, Role, RowTable};
+
+/// Says that the result cache named a replica during one of its generations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CachedOutput {
+    pub id: ChunkId,
+    pub generation: u32,
+}
+
+impl Format for CachedOutput {
+    const NAME: &'static str = "the mark of a cached output";
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Entry {
+    pub size: u32,
+    /// The era in which a node last counted on this copy.
+    pub era: u32,
+    /// The last generation of the result cache that named it, or 0.
+    pub generation: u32,
+    /// The most replicas that a pin asked at the last walk, or 0 if none did.
+    pub pinned: u8,
+    /// A hash of its places, when they were last found to have their copies.
+    pub settled: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Inventory {
+    replicas: BTreeMap<ChunkId, Entry>,
+    replica_bytes: u64,
+    cached: BTreeMap<ChunkId, u32>,
+    cached_bytes: u64,
+    /// Oldest first. It may name chunks that have since gone or become replicas.
+    cached_order: VecDeque<ChunkId>,
+    /// Each census starts a new one.
+    era: u32,
+}
+
+impl Inventory {
+    pub fn new(cx: &mut Context, chunks: Vec<(ChunkRef, Role)>, outputs: Vec<CachedOutput>) -> Self {
+        let mut inventory = Self::default();
+        chunks.into_iter().for_each(|(chunk, role)| inventory.add(cx, chunk, role));
+        for CachedOutput { id, generation } in outputs {
+            inventory.edit(id, |entry| entry.generation = entry.generation.max(generation));
+        }
+        inventory
+    }
+
+    pub fn role(&self, id: ChunkId) -> Option<Role> {
+        let cached = || self.cached.contains_key(&id).then_some(Role::Cached);
+        self.replicas.contains_key(&id).then_some(Role::Replica).or_else(cached)
+    }
+
+    pub fn replica(&self, id: ChunkId) -> Option<Entry> {
+        self.replicas.get(&id).copied()
+    }
+
+    pub fn replica_count(&self) -> usize {
+        self.replicas.len()
+    }
+
+    /// The next replica, going round from the last to the first.
+    pub fn replica_after(&self, id: ChunkId) -> Option<(ChunkId, Entry)> {
+        let next = self.replicas.range((Bound::Excluded(id), Bound::Unbounded)).next();
+        next.or(self.replicas.first_key_value()).map(|(&id, &entry)| (id, entry))
+    }
+
+    pub fn replica_bytes(&self) -> u64 {
+        self.replica_bytes
+    }
+
+    pub fn cached_bytes(&self) -> u64 {
+        self.cached_bytes
+    }
+
+    pub fn edit(&mut self, id: ChunkId, change: impl FnOnce(&mut Entry)) {
+        self.replicas.get_mut(&id).map(change);
+    }
+
+    pub fn forget_pins(&mut self) {
+        self.replicas.values_mut().for_each(|entry| entry.pinned = 0);
+    }
+
+    /// Returns the new era.
+    pub fn start_era(&mut self) -> u32 {
+        self.era += 1;
+        self.era
+    }
+
+    /// Notes that a node counts on the replica.
+    pub fn touch(&mut self, cx: &mut Context, id: ChunkId, is_cached: bool) {
+        let Some(entry) = self.replicas.get_mut(&id) else { return };
+        let generation = cx.calendar.generation();
+        entry.era = self.era;
+        if is_cached && std::mem::replace(&mut entry.generation, generation) != generation {
+            let key = [&generation.to_be_bytes()[..], &id.0].concat();
+            cx.save(RowTable::Outputs, key, &CachedOutput { id, generation });
+        }
+    }
+
+    pub fn add(&mut self, cx: &mut Context, ChunkRef { id, size }: ChunkRef, role: Role) {
+        match (role, self.role(id)) {
+            (Role::Cached, Some(Role::Replica)) => cx.emit(Effect::Disk(DiskOp::Delete { id, role })),
+            (Role::Cached, Some(Role::Cached)) => {}
+            (Role::Cached, None) => {
+                self.cached.insert(id, size);
+                self.cached_bytes += u64::from(size);
+                self.cached_order.push_back(id);
+            }
+            (Role::Replica, _) => {
+                self.delete(cx, id, Role::Cached);
+                let entry = self.replicas.entry(id).or_default();
+                self.replica_bytes = self.replica_bytes + u64::from(size) - u64::from(entry.size);
+                (entry.size, entry.era) = (size, self.era);
+            }
+        }
+    }
+
+    /// Returns the chunk's size, if it was there in that role.
+    pub fn delete(&mut self, cx: &mut Context, id: ChunkId, role: Role) -> Option<u64> {
+        let (size, total) = match role {
+            Role::Cached => (self.cached.remove(&id)?, &mut self.cached_bytes),
+            Role::Replica => (self.replicas.remove(&id)?.size, &mut self.replica_bytes),
+        };
+        *total -= u64::from(size);
+        if self.cached_order.len() > 2 * self.cached.len() + 16 {
+            self.cached_order.retain(|id| self.cached.contains_key(id));
+        }
+        cx.emit(Effect::Disk(DiskOp::Delete { id, role }));
+        Some(size.into())
+    }
+
+    pub fn take_oldest_cached(&mut self) -> Option<ChunkId> {
+        self.cached_order.pop_front()
+    }
+}

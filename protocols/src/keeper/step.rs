@@ -1,0 +1,174 @@
+//! The stage that a lead is handing out: who gets each task, and which are given out twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rand::RngExt;
+use roaring::RoaringBitmap;
+
+use super::election::Election;
+use super::failures::Failures;
+use super::lead::Led;
+use super::ledger::{Frontier, TaskId};
+use crate::chunk::MemoryChunks;
+use crate::data::replication::{self, Copies};
+use crate::job::{Stage, StageKind, TableWriter};
+use crate::message::{Assignment, Message};
+use crate::node::{Asker, Context, Signal};
+use crate::testing::{Rare, Sabotage};
+use crate::{ChunkRef, DataError, NodeId, Time};
+
+/// A stage must stand still at least this long, and half again a task's mean time, before its tasks are duplicated.
+const MIN_PATIENCE: Duration = Duration::from_secs(2);
+const MAX_DUPLICATES: u8 = 2;
+/// Only near the end are nodes idle, so there is no need to look at more.
+const MAX_STRAGGLERS: usize = 4096;
+
+pub(super) struct Step {
+    pub stage: Stage,
+    pub round: u32,
+    pub serial: u64,
+    /// A plan's pages are stored first, and a merge's are read, for the election.
+    pub pages_awaited: usize,
+    pub inputs: BTreeMap<u32, Vec<ChunkRef>>,
+    /// At the last sweep. `None` before the first, which issues all of them.
+    pub unheld: Option<RoaringBitmap>,
+    /// The nodes that each task was elected to, or failed on.
+    pub tried: BTreeMap<u32, BTreeSet<NodeId>>,
+    duplicates: BTreeMap<u32, u8>,
+    /// When the step began, or last duplicated a task.
+    patient_since: Time,
+}
+
+impl Step {
+    pub fn prepare(cx: &mut Context, state: &Led<'_>, frontier: &Frontier<'_>) -> Result<Self, DataError> {
+        let (ledger, serial) = (state.replica.ledger(), cx.rng.random());
+        let asker = Asker::Lead(state.job, serial);
+        let mut signals = Vec::new();
+        let stage = match *frontier {
+            Frontier::Run(stage) => {
+                let pages = stage.table.pages.iter().filter(|_| stage.kind == StageKind::Merge);
+                signals.extend(pages.map(|page| Signal::Fetch(asker, page.chunk.id)));
+                stage.clone()
+            }
+            Frontier::Plan { previous } => {
+                let (mut outputs, mut pages) = (TableWriter::default(), MemoryChunks::default());
+                let drops_last = cx.is_sabotaged(Sabotage::DropLastOutput);
+                for stage in previous.iter() {
+                    let count = stage.table.len - u32::from(drops_last && stage.table.len > 1);
+                    for output in ledger.outputs(stage.id).take(count as usize) {
+                        outputs.push(&mut pages, output)?;
+                    }
+                }
+                let stage = Stage::plan(previous, outputs.finish(&mut pages)?);
+                let put = |page| {
+                    replication::put(&state.mesh.members, page, Copies::Wished(state.spec.replicas), false)
+                };
+                signals.extend(pages.0.into_values().map(|page| Signal::Poll(asker, put(page))));
+                stage
+            }
+            Frontier::Finished(_) | Frontier::Broken(_) => unreachable!("an ended job has no step"),
+        };
+        let mut inputs = BTreeMap::new();
+        if stage.kind == StageKind::Plan {
+            inputs.insert(0, stage.table.pages.iter().map(|page| page.chunk).collect());
+        }
+        let (round, pages_awaited) = (ledger.round(stage.id), signals.len());
+        signals.into_iter().for_each(|signal| cx.signal(signal));
+        let (tried, duplicates) = Default::default();
+        Ok(Self {
+            stage,
+            round,
+            serial,
+            pages_awaited,
+            inputs,
+            unheld: None,
+            tried,
+            duplicates,
+            patient_since: cx.now,
+        })
+    }
+
+    /// Map tasks go to this node's queue, to be stolen from there. The others go to elected nodes.
+    pub fn issue(
+        &mut self,
+        cx: &mut Context,
+        state: &mut Led<'_>,
+        failures: &Failures,
+        tasks: RoaringBitmap,
+    ) {
+        if tasks.is_empty() {
+            return;
+        }
+        let to_elect = match self.stage.kind {
+            StageKind::Map => self.tried.keys().copied().collect::<RoaringBitmap>() & &tasks,
+            StageKind::Plan | StageKind::Merge => tasks.clone(),
+        };
+        self.assign(cx, state, failures, cx.me, false, tasks - &to_elect);
+        let mut shares = BTreeMap::<NodeId, RoaringBitmap>::new();
+        let mut election = Election::new(state.mesh, state.spec, self.stage.kind);
+        for index in to_elect {
+            let (task, tried) =
+                (TaskId { stage: self.stage.id, index }, self.tried.entry(index).or_default());
+            if let Some(winner) =
+                election.winner(task, self.inputs.get(&index).map_or(&[], Vec::as_slice), tried)
+            {
+                tried.insert(winner);
+                shares.entry(winner).or_default().insert(index);
+            }
+        }
+        shares.into_iter().for_each(|(node, tasks)| self.assign(cx, state, failures, node, true, tasks));
+    }
+
+    /// Gives idle nodes a copy of the tasks that the stage is waiting for. The first to finish wins.
+    pub fn duplicate_stragglers(
+        &mut self,
+        cx: &mut Context,
+        state: &mut Led<'_>,
+        failures: &Failures,
+        undone: &RoaringBitmap,
+    ) {
+        let still_for = state.replica.still_for(cx.now).min(cx.now - self.patient_since);
+        if !state.spec.speculates || still_for < MIN_PATIENCE {
+            return;
+        }
+        // With no other task to go by, a long one is left alone while it shows progress.
+        let mean = state.replica.ledger().mean_time(self.stage.id);
+        if mean.map_or(!state.leases.is_any_stalled(), |mean| still_for < mean * 3 / 2) {
+            return;
+        }
+        let mut election = Election::new(state.mesh, state.spec, self.stage.kind);
+        for index in undone.iter().take(MAX_STRAGGLERS) {
+            let holders: BTreeSet<_> =
+                state.leases.holders_of(TaskId { stage: self.stage.id, index }).collect();
+            let may_duplicate = !holders.is_empty() && self.duplicates.get(&index) < Some(&MAX_DUPLICATES);
+            if may_duplicate && let Some(winner) = election.idle_winner(&holders) {
+                cx.reach(Rare::StragglerDuplicated);
+                *self.duplicates.entry(index).or_default() += 1;
+                self.patient_since = cx.now;
+                self.assign(cx, state, failures, winner, true, RoaringBitmap::from([index]));
+            }
+        }
+    }
+
+    fn assign(
+        &self,
+        cx: &mut Context,
+        state: &mut Led<'_>,
+        failures: &Failures,
+        node: NodeId,
+        elected: bool,
+        tasks: RoaringBitmap,
+    ) {
+        if tasks.is_empty() {
+            return;
+        }
+        state.leases.grant(cx.now, node, self.stage.id, &tasks);
+        let condemned =
+            |index| Some((index, failures.condemned(TaskId { stage: self.stage.id, index })?.clone()));
+        let condemned =
+            self.tried.keys().copied().filter(|&index| tasks.contains(index)).filter_map(condemned).collect();
+        let (job, stage, round) = (state.job, self.stage.clone(), self.round);
+        cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, condemned }));
+    }
+}

@@ -1,0 +1,120 @@
+//! Exchanges member lists: with a ticket's node, with the absent until they answer, and now and then with anyone.
+
+use std::time::Duration;
+
+use rand::seq::IteratorRandom;
+
+use super::{Introduction, Membership};
+use crate::message::Message;
+use crate::node::{Context, Signal};
+use crate::version::Versions;
+use crate::{NodeId, Time};
+
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+const RETRY_FAN_OUT: usize = 3;
+/// How many members a node greets at once when it starts, or hears of many.
+const GREETING_FAN_OUT: usize = 8;
+/// SWIM's gossip can miss a node for good, which an occasional full exchange mends.
+const EXCHANGE_PERIOD: Duration = Duration::from_secs(30);
+const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
+
+pub(super) struct Greeter {
+    /// The node of a ticket, until it has answered.
+    sponsor: Option<NodeId>,
+    retry_at: Time,
+    exchange_at: Time,
+    complain_at: Time,
+}
+
+impl Default for Greeter {
+    fn default() -> Self {
+        Self { sponsor: None, retry_at: RETRY_PERIOD, exchange_at: EXCHANGE_PERIOD, complain_at: Time::ZERO }
+    }
+}
+
+impl Membership {
+    pub fn greet(&self, cx: &mut Context, node: NodeId) {
+        cx.send(node, Message::Hello(self.introduction(node)));
+    }
+
+    pub fn handle_introduced(&mut self, cx: &mut Context, sponsor: NodeId) {
+        self.greeter.sponsor = Some(sponsor);
+        self.greet(cx, sponsor);
+    }
+
+    pub fn handle_hello(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
+        let (own, sender) =
+            (self.me().versions, introduction.states.first().map(|state| state.id().versions));
+        if let Some(theirs) = sender.filter(|&theirs| own.highest_common(theirs).is_none()) {
+            cx.send(from, Message::Incompatible(own));
+            return self.handle_incompatible(cx, from, theirs);
+        }
+        self.learn(cx, introduction);
+        cx.send(from, Message::Welcome(self.introduction(from)));
+    }
+
+    pub fn handle_welcome(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
+        let listed = introduction.states.iter().map(|state| state.id().id);
+        let strangers: Vec<_> = listed.filter(|&node| node != from && !self.is_present(node)).collect();
+        self.learn(cx, introduction);
+        for node in strangers.into_iter().sample(&mut cx.rng, GREETING_FAN_OUT) {
+            // One that this node still holds dead is left to the retries, or greetings would never end.
+            if self.is_present(node) {
+                self.greet(cx, node);
+            }
+        }
+        self.greeter.sponsor.take_if(|sponsor| *sponsor == from);
+        cx.signal(Signal::Met(from));
+    }
+
+    pub fn handle_incompatible(&mut self, cx: &mut Context, node: NodeId, theirs: Versions) {
+        if cx.due(&mut self.greeter.complain_at, COMPLAINT_PERIOD) {
+            let (node, own) = (self.describe(node), self.me().versions);
+            cx.log(format!(
+                "node {node} speaks protocol {theirs} and this node {own}: upgrade the older one"
+            ));
+        }
+    }
+
+    pub(super) fn greet_at_start(&self, cx: &mut Context) {
+        self.greet_absent(cx, GREETING_FAN_OUT);
+    }
+
+    /// Returns whether it was time to.
+    pub(super) fn greet_due(&mut self, cx: &mut Context) -> bool {
+        if cx.due(&mut self.greeter.exchange_at, EXCHANGE_PERIOD) {
+            self.sample(cx, 1).into_iter().for_each(|node| self.greet(cx, node));
+        }
+        let retries = cx.due(&mut self.greeter.retry_at, RETRY_PERIOD);
+        if retries {
+            self.greet_absent(cx, RETRY_FAN_OUT);
+        }
+        retries
+    }
+
+    fn greet_absent(&self, cx: &mut Context, count: usize) {
+        let sponsor = self.greeter.sponsor.filter(|&sponsor| !self.has_left(sponsor));
+        for node in self.absent().sample(&mut cx.rng, count).into_iter().chain(sponsor) {
+            self.greet(cx, node);
+        }
+    }
+
+    fn introduction(&self, receiver: NodeId) -> Introduction {
+        let known = self.swim.detector.iter_membership_state();
+        let mut states = vec![foca::Member::alive(self.me().clone())];
+        states.extend(
+            known.filter(|state| state.state() != foca::State::Down || state.id().id == receiver).cloned(),
+        );
+        let dead = self.peers.values().filter(|peer| peer.state == foca::State::Down);
+        Introduction { states, absent: dead.map(|peer| peer.member.clone()).collect() }
+    }
+
+    fn learn(&mut self, cx: &mut Context, introduction: Introduction) {
+        self.apply(cx, introduction.states);
+        for member in introduction.absent {
+            if !self.peers.contains_key(&member.id) {
+                self.record(cx, &member, foca::State::Down);
+            }
+        }
+    }
+}

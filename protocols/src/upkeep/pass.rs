@@ -1,0 +1,141 @@
+//! One pass of upkeep: the walk, and then a review of every replica, a few at a time.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::RngExt;
+
+use super::collector::Permit;
+use super::review::{Outcome, Review, Terms};
+use super::throttle::Throttle;
+use super::walk::Walk;
+use crate::canvass::Tally;
+use crate::data::Shelf;
+use crate::node::{Context, Mesh};
+use crate::{Chunk, ChunkId, Time};
+
+const MAX_REVIEWS: usize = 4;
+/// Most replicas need no message, and this many of them take about a millisecond.
+const MAX_GLANCES: usize = 256;
+
+pub(super) struct Pass {
+    walk: Walk,
+    terms: Terms,
+    throttle: Throttle,
+    began: Time,
+    walked_at: Option<Time>,
+    /// Each node starts somewhere else, so that two holders rarely copy one chunk at once.
+    start: ChunkId,
+    /// `None` once it has gone round.
+    cursor: Option<ChunkId>,
+    reviews: BTreeMap<ChunkId, Review>,
+    short: Option<(u64, String)>,
+}
+
+impl Pass {
+    pub fn new(
+        cx: &mut Context,
+        mesh: &Mesh,
+        shelf: &mut Shelf,
+        permit: Option<Permit>,
+        old_before: u32,
+    ) -> Self {
+        let (mut packs, start) = (mesh.catalog.pins(), ChunkId(cx.rng.random()));
+        let terms = Terms { old_before, may_drop: permit.is_some() };
+        for (pack, replicas) in permit.into_iter().flat_map(|permit| permit.pins) {
+            packs.insert(pack, replicas.max(packs.get(&pack).copied().unwrap_or(1)));
+        }
+        if shelf.inventory.replica_count() == 0 {
+            packs.clear();
+        }
+        Self {
+            walk: Walk::new(packs, &mut shelf.inventory),
+            terms,
+            throttle: Throttle::new(cx.pace.repair_bytes_per_second),
+            began: cx.now,
+            walked_at: None,
+            start,
+            cursor: Some(start),
+            reviews: BTreeMap::new(),
+            short: None,
+        }
+    }
+
+    pub fn walk_time(&self) -> Duration {
+        self.walked_at.unwrap_or(self.began) - self.began
+    }
+
+    pub fn shortfall(self) -> Option<String> {
+        let short = self
+            .short
+            .map(|(count, cause)| format!("{count} of its chunks have too few copies elsewhere: {cause}"));
+        let unreadable = |pack| {
+            format!("collection waits for pack {pack}, which cannot be read: `meshctl verify` says more")
+        };
+        short.or(self.walk.unreadable.map(unreadable))
+    }
+
+    pub fn handle_manifest(&mut self, cx: &Context, shelf: &mut Shelf, chunk: Option<Chunk>) {
+        self.throttle.charge(cx.now, chunk.as_ref().map_or(0, |chunk| chunk.bytes().len() as u64));
+        self.walk.handle_manifest(&mut shelf.inventory, chunk);
+    }
+
+    pub fn handle_bytes(&mut self, cx: &mut Context, mesh: &Mesh, id: ChunkId, chunk: Option<Chunk>) {
+        let Some(review) = self.reviews.get_mut(&id) else { return };
+        self.throttle.charge(cx.now, chunk.as_ref().map_or(0, |chunk| chunk.bytes().len() as u64));
+        let outcome = review.handle_bytes(cx, mesh, chunk);
+        self.settle(id, outcome);
+    }
+
+    pub fn handle_polled(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        shelf: &mut Shelf,
+        id: ChunkId,
+        tally: &Tally,
+    ) {
+        let Some(review) = self.reviews.get_mut(&id) else { return };
+        let outcome = review.handle_polled(cx, mesh, shelf, tally);
+        self.throttle.charge(cx.now, review.bytes_vouched());
+        self.settle(id, outcome);
+    }
+
+    /// Returns whether the pass goes on.
+    pub fn advance(&mut self, cx: &mut Context, mesh: &Mesh, shelf: &mut Shelf) -> bool {
+        if !self.walk.is_done() {
+            if self.throttle.allows(cx.now) {
+                self.walk.read_next(cx, &mut shelf.inventory);
+            }
+            return true;
+        }
+        self.walked_at.get_or_insert(cx.now);
+        if self.walk.unreadable.is_some() {
+            self.terms = Terms::default();
+        }
+        for _ in 0..MAX_GLANCES {
+            let has_room = self.reviews.len() < MAX_REVIEWS && self.throttle.allows(cx.now);
+            let Some(last) = self.cursor.filter(|_| has_room) else { break };
+            let turn = |id: ChunkId| (id <= self.start, id);
+            let next = shelf
+                .inventory
+                .replica_after(last)
+                .filter(|&(id, _)| last == self.start || turn(id) > turn(last));
+            self.cursor = next.map(|(id, _)| id).filter(|&id| id != self.start);
+            if let Some((id, entry)) = next {
+                self.reviews
+                    .extend(Review::begin(cx, mesh, shelf, self.terms, id, entry).map(|review| (id, review)));
+            }
+        }
+        self.cursor.is_some() || !self.reviews.is_empty()
+    }
+
+    fn settle(&mut self, id: ChunkId, outcome: Outcome) {
+        match outcome {
+            Outcome::Pending => return,
+            Outcome::Done => {}
+            Outcome::Short(cause) => self.short.get_or_insert((0, cause)).0 += 1,
+        }
+        self.reviews.remove(&id);
+    }
+}

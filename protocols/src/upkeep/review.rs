@@ -1,0 +1,233 @@
+//! Settles one replica: collects it, copies it to where it belongs, or drops it once others vouch for theirs.
+//!
+//! Vouching makes a copy young, and only an old copy is dropped, so two nodes never both drop on each other's word.
+
+use std::time::Duration;
+
+use super::Chore;
+use crate::canvass::{Poll, Tally};
+use crate::data::replication::{self, Copies};
+use crate::data::{Entry, Shelf};
+use crate::message::Question;
+use crate::node::{Asker, Context, Mesh, Signal};
+use crate::testing::{Rare, Sabotage};
+use crate::{Chunk, ChunkId, Digest, NodeId, Role};
+
+const ANSWER_TIME: Duration = Duration::from_secs(3);
+const VOUCH_TIME: Duration = Duration::from_secs(10);
+/// For a chunk of a leaving node that no pin asks for yet.
+const UNPINNED_COPIES: u8 = 2;
+/// A leaving node looks this much further down the ranking, as young chunks may have more copies than pins say.
+const EXTRA_PLACES: usize = 2;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Terms {
+    /// Replicas of earlier eras have no pins but those that were walked.
+    pub old_before: u32,
+    pub may_drop: bool,
+}
+
+pub(super) enum Outcome {
+    Pending,
+    Done,
+    Short(String),
+}
+
+#[derive(PartialEq)]
+enum Step {
+    Counting,
+    Copying { missing: usize },
+    Vouching,
+}
+
+pub(super) struct Review {
+    id: ChunkId,
+    entry: Entry,
+    terms: Terms,
+    is_leaving: bool,
+    ranking: Vec<NodeId>,
+    copies: usize,
+    /// What [`Entry::settled`] becomes, unless something went wrong.
+    signature: Option<u32>,
+    holders: Vec<NodeId>,
+    /// Places that are briefly away. Their copies are taken to be there, so that a reboot moves nothing.
+    away: Vec<NodeId>,
+    step: Step,
+}
+
+fn has_room(mesh: &Mesh, node: NodeId, entry: Entry) -> bool {
+    mesh.profiles.get(node).is_none_or(|profile| profile.free_storage >= entry.size.into())
+}
+
+impl Review {
+    /// Returns `None` if the replica needs no message.
+    pub fn begin(
+        cx: &mut Context,
+        mesh: &Mesh,
+        shelf: &mut Shelf,
+        terms: Terms,
+        id: ChunkId,
+        entry: Entry,
+    ) -> Option<Self> {
+        let (members, is_leaving) = (&mesh.members, shelf.is_leaving);
+        if entry.pinned == 0 {
+            let is_cached = cx.calendar.keeps(entry.generation) && !shelf.is_short_of_space();
+            if terms.may_drop && entry.era < terms.old_before && !is_cached {
+                cx.reach(Rare::ChunkCollected);
+                shelf.delete(cx, id, Role::Replica);
+                return None;
+            }
+            is_leaving.then_some(())?;
+        }
+        let ranking = members.ranking(id);
+        let copies = usize::from(if entry.pinned == 0 { UNPINNED_COPIES } else { entry.pinned })
+            .min(ranking.len())
+            .max(1);
+        let counts = |&node: &NodeId| {
+            if is_leaving {
+                members.is_present(node)
+            } else {
+                !members.is_dead_for(node, cx.now, cx.pace.repair_delay)
+            }
+        };
+        // A full node may hold the chunk already, so it is asked, but it is no place for a new copy.
+        let mut left = copies + if is_leaving { EXTRA_PLACES } else { 0 };
+        let mut places = Vec::new();
+        for node in ranking.iter().copied().filter(counts) {
+            if left > 0 {
+                left -= usize::from(node == cx.me || has_room(mesh, node, entry));
+                places.push((node, members.is_present(node), members.get(node).map(|member| member.boot)));
+            }
+        }
+        let signature = Digest::of_value("places", &(copies, &places)).draw() as u32 | 1;
+        if signature == entry.settled && !is_leaving {
+            return None;
+        }
+        let (present, away): (Vec<_>, Vec<_>) =
+            places.into_iter().map(|(node, ..)| node).partition(|&node| members.is_present(node));
+        let (signature, holders, step) = (Some(signature), Vec::new(), Step::Counting);
+        let review = Self { id, entry, terms, is_leaving, ranking, copies, signature, holders, away, step };
+        review.poll(cx, Poll::of_each(Question::Holds(id), present, ANSWER_TIME));
+        Some(review)
+    }
+
+    /// What others read from their disks for the poll just started.
+    pub fn bytes_vouched(&self) -> u64 {
+        if self.step == Step::Vouching { self.entry.size.into() } else { 0 }
+    }
+
+    pub fn handle_polled(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        shelf: &mut Shelf,
+        tally: &Tally,
+    ) -> Outcome {
+        if self.step == Step::Vouching {
+            return self.drop_if_vouched(cx, mesh, shelf, tally);
+        }
+        self.holders.extend(tally.agreed());
+        let silent: Vec<_> =
+            tally.no.iter().filter(|(_, miss)| !miss.is_answer()).map(|(node, _)| *node).collect();
+        if let Step::Copying { missing } = self.step {
+            tally.agreed().for_each(|_| cx.reach(Rare::ChunkCopied));
+            self.signature.take_if(|_| !tally.no.is_empty());
+            if tally.yes.len() < missing && (self.holders.len() < self.copies || !silent.is_empty()) {
+                return Outcome::Short(self.misses(mesh, tally));
+            }
+            return self.conclude(cx, mesh, shelf);
+        }
+        if !silent.is_empty() {
+            if self.is_leaving {
+                return Outcome::Short(self.misses(mesh, tally));
+            }
+            self.signature = None;
+            self.away.extend(silent);
+        }
+        // A leaving node replaces its own copy of a young chunk, whose pins may not be known yet.
+        let is_young = self.is_leaving && self.entry.era >= self.terms.old_before;
+        let missing = self.copies.saturating_sub(self.holders.len() + self.away.len()).max(is_young.into());
+        if missing == 0 || self.takers(mesh).is_empty() {
+            return self.conclude(cx, mesh, shelf);
+        }
+        self.step = Step::Copying { missing };
+        cx.signal(Signal::Fetch(Asker::Upkeep(Chore::Review(self.id)), self.id));
+        Outcome::Pending
+    }
+
+    pub fn handle_bytes(&mut self, cx: &mut Context, mesh: &Mesh, chunk: Option<Chunk>) -> Outcome {
+        let (Some(chunk), Step::Copying { missing }) = (chunk, &self.step) else {
+            return Outcome::Short("no sound copy can be read".into());
+        };
+        let put = replication::put(
+            &mesh.members,
+            chunk,
+            Copies::Wished(1),
+            cx.calendar.keeps(self.entry.generation),
+        );
+        let candidates = self.takers(mesh);
+        self.poll(cx, Poll { wanted: candidates.len().min(*missing), candidates, enough: 0, ..put });
+        Outcome::Pending
+    }
+
+    fn takers(&self, mesh: &Mesh) -> Vec<NodeId> {
+        let is_taker = |node: &NodeId| {
+            let is_counted = self.holders.contains(node) || self.away.contains(node);
+            !is_counted && mesh.members.is_present(*node) && has_room(mesh, *node, self.entry)
+        };
+        self.ranking.iter().copied().filter(is_taker).collect()
+    }
+
+    fn conclude(&mut self, cx: &mut Context, mesh: &Mesh, shelf: &mut Shelf) -> Outcome {
+        let better = self.ranking.iter().copied().take_while(|&node| node != cx.me);
+        let is_unasked = cx.is_sabotaged(Sabotage::DropSurplusUnasked);
+        let vouchers: Vec<_> = better.filter(|node| self.holders.contains(node) || is_unasked).collect();
+        if vouchers.len() < self.copies {
+            if self.is_leaving {
+                return Outcome::Short(self.misses(mesh, &Tally::default()));
+            }
+            shelf.inventory.edit(self.id, |entry| entry.settled = self.signature.unwrap_or(0));
+        } else if self.may_drop(shelf) && is_unasked {
+            shelf.delete(cx, self.id, Role::Replica);
+        } else if self.may_drop(shelf) {
+            self.step = Step::Vouching;
+            let question = Question::Keep {
+                id: self.id,
+                reads: true,
+                is_cached: cx.calendar.keeps(self.entry.generation),
+            };
+            self.poll(cx, Poll { wanted: self.copies, ..Poll::of_each(question, vouchers, VOUCH_TIME) });
+            return Outcome::Pending;
+        }
+        Outcome::Done
+    }
+
+    fn drop_if_vouched(&self, cx: &mut Context, mesh: &Mesh, shelf: &mut Shelf, tally: &Tally) -> Outcome {
+        if tally.yes.len() < self.copies {
+            return Outcome::Short(self.misses(mesh, tally));
+        }
+        if self.may_drop(shelf) && shelf.delete(cx, self.id, Role::Replica) {
+            cx.reach(if self.is_leaving { Rare::ChunkEvacuated } else { Rare::SurplusDropped });
+        }
+        Outcome::Done
+    }
+
+    fn may_drop(&self, shelf: &Shelf) -> bool {
+        let is_old = shelf.inventory.replica(self.id).is_some_and(|entry| entry.era < self.terms.old_before);
+        if self.is_leaving { shelf.is_leaving } else { self.terms.may_drop && is_old }
+    }
+
+    fn misses(&self, mesh: &Mesh, tally: &Tally) -> String {
+        let absent = self.ranking.iter().copied().filter(|&node| !mesh.members.is_present(node));
+        let miss = tally.no.iter().min_by_key(|(_, miss)| miss.is_answer());
+        match (miss, mesh.members.describe_all(absent)) {
+            (Some((node, miss)), _) => format!("node {} {miss}", mesh.members.describe(*node)),
+            (None, Some(nodes)) => format!("start {nodes}, or `meshctl leave` what is gone for good"),
+            (None, None) => "no other node has room, so add one or raise --storage".into(),
+        }
+    }
+
+    fn poll(&self, cx: &mut Context, poll: Poll) {
+        cx.signal(Signal::Poll(Asker::Upkeep(Chore::Review(self.id)), poll));
+    }
+}

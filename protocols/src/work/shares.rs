@@ -1,0 +1,36 @@
+//! How much of this node's time each job has had. Among equals, the job that has had least goes next.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::JobId;
+
+/// A job that arrives, or comes back from a wait, starts this far behind the others. So it goes first for a while,
+/// but cannot claim all the time that it missed.
+const HEAD_START: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Shares(BTreeMap<JobId, Duration>);
+
+impl Shares {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn used(&self, job: JobId) -> Duration {
+        self.0.get(&job).copied().unwrap_or_default()
+    }
+
+    pub fn enter(&mut self, job: JobId, rivals: impl Iterator<Item = JobId>) {
+        let least = rivals.map(|rival| self.used(rival)).min().unwrap_or_default();
+        self.0.insert(job, self.used(job).max(least.saturating_sub(HEAD_START)));
+    }
+
+    pub fn charge(&mut self, job: JobId, time: Duration) {
+        self.0.entry(job).and_modify(|used| *used += time);
+    }
+
+    pub fn forget(&mut self, job: JobId) {
+        self.0.remove(&job);
+    }
+}

@@ -1,0 +1,258 @@
+//! What follows the chaos. First a part of the mesh is healed and must finish its jobs alone. Then every machine
+//! comes back, and the mesh must repair itself and clear away what nothing needs.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use mesh_protocols::client::{Course, JobView, NodeView, Reply, Request};
+use mesh_protocols::job::{DeviceChoice, JobState};
+use mesh_protocols::membership::{MemberState, Standing};
+use mesh_protocols::version::Versions;
+use mesh_protocols::{JobId, NodeId};
+
+use crate::Sim;
+use crate::chaos::{self, ANCHOR};
+use crate::checks::{Invariant, Pending, bounds, catalog, chunks};
+use crate::users::User;
+use crate::world::{Cut, Fate, Weather, World};
+
+const LOOK_PERIOD: Duration = Duration::from_millis(700);
+const REUNION_TIME: Duration = Duration::from_secs(30);
+/// Each record that hangs takes two time limits, and one slot may be left for all the jobs.
+const JOB_TIME: Duration = Duration::from_secs(400);
+const HEALING_TIME: Duration = Duration::from_secs(180);
+
+pub(crate) async fn heal_part(sim: &Sim) {
+    let core = sim.with(|world| {
+        let is_whole = world.chance(0.4);
+        let members = world.machines_where(|machine| machine.is_member());
+        let core: BTreeSet<_> =
+            members.into_iter().filter(|&index| index == ANCHOR || is_whole || world.chance(0.6)).collect();
+        world.tell(format_args!("the chaos ends, and {core:?} are healed"));
+        (world.weather, world.cuts) = (Weather::CALM, [(0, Cut::around(core.clone()))].into());
+        core
+    });
+    reunite(sim, &core).await;
+    await_jobs(sim, &core).await;
+}
+
+pub(crate) async fn heal_all(sim: &Sim, are_users_done: impl Fn() -> bool) {
+    let members = sim.with(|world| {
+        world.tell("every machine comes back");
+        world.cuts.clear();
+        let members = world.machines_where(|machine| machine.is_member());
+        for &machine in members
+            .iter()
+            .filter(|&&machine| world.machines[machine].shape.versions != Versions::SUPPORTED)
+            .collect::<Vec<_>>()
+        {
+            world.stop(machine);
+            chaos::upgrade(world, machine);
+        }
+        BTreeSet::from_iter(members)
+    });
+    reunite(sim, &members).await;
+    expect(sim, JOB_TIME, |_| {
+        are_users_done().then_some(()).ok_or((Invariant::NoSilentWait, "a user still waits".into()))
+    })
+    .await;
+    for machine in sim.with(|world| world.machines_where(|machine| machine.fate == Fate::Lost)) {
+        sim.with(|world| chaos::turn_up(world, machine));
+    }
+    await_jobs(sim, &members).await;
+    let mut rested = BTreeSet::new();
+    expect(sim, HEALING_TIME, |world| {
+        tend(world, &members)?;
+        give_up_hopeless(world)?;
+        catalog::are_listed(world)?;
+        are_cancelled(world)?;
+        chunks::are_replicated(world)?;
+        bounds::have_rested(world, &mut rested)
+    })
+    .await;
+}
+
+/// Removes every name, after which retention and collection must leave nothing.
+pub(crate) async fn clear_out(sim: &Sim) {
+    sim.world().tell("every name is removed");
+    let user = User::at(sim, ANCHOR);
+    while let Some(view) = sim.with(|world| catalog::listing(world, ANCHOR).pop()) {
+        drop(user.remove(&view.name.unwrap_or_default()).await);
+    }
+    expect(sim, HEALING_TIME, |world| bounds::are_bare(world)).await;
+}
+
+pub(crate) fn is_seen_alive(world: &mut World, machine: usize, node: NodeId) -> bool {
+    nodes(world, machine).iter().any(|view| {
+        view.member.id == node && matches!(view.state, MemberState::Alive | MemberState::Draining)
+    })
+}
+
+async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
+    let limit = limit + Duration::from_millis(200) * sim.world().machines.len() as u32;
+    if let Err((invariant, what)) = sim.within(limit, LOOK_PERIOD, probe).await {
+        sim.world().violate(invariant, format!("after {limit:?}, {what}"));
+        std::future::pending::<()>().await;
+    }
+}
+
+fn nodes(world: &mut World, machine: usize) -> Vec<NodeView> {
+    if let Some(Reply::Nodes(views)) = world.ask(machine, Request::Nodes) { views } else { Vec::new() }
+}
+
+fn jobs(world: &mut World, machine: usize) -> Vec<JobView> {
+    if let Some(Reply::Jobs(views)) = world.ask(machine, Request::Jobs) { views } else { Vec::new() }
+}
+
+fn living(world: &World, core: &BTreeSet<usize>) -> Vec<usize> {
+    core.iter().copied().filter(|&index| world.machines[index].is_member()).collect()
+}
+
+async fn reunite(sim: &Sim, core: &BTreeSet<usize>) {
+    sim.with(|world| {
+        for machine in living(world, core) {
+            world.machines[machine].slowness = 1;
+            chaos::clear_disk(world, machine);
+            world.thaw(machine);
+            world.start(machine);
+        }
+    });
+    expect(sim, REUNION_TIME, |world| {
+        tend(world, core)?;
+        for machine in living(world, core) {
+            let views = nodes(world, machine);
+            for view in views.iter().filter(|view| view.state != MemberState::Left) {
+                let is_in_core =
+                    living(world, core).iter().any(|&other| world.machines[other].id == view.member.id);
+                if is_in_core != matches!(view.state, MemberState::Alive | MemberState::Draining) {
+                    return Err((
+                        Invariant::Heals,
+                        format!("m{machine} takes {} for {:?}", view.member.name, view.state),
+                    ));
+                }
+            }
+            if let Some(other) = living(world, core)
+                .into_iter()
+                .find(|&other| views.iter().all(|view| view.member.id != world.machines[other].id))
+            {
+                return Err((Invariant::Heals, format!("m{machine} does not know m{other}")));
+            }
+        }
+        Ok(())
+    })
+    .await;
+}
+
+/// What the operator has to do: hand out the newest ticket, resume drained nodes, and remove those that are gone.
+fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
+    let mut pending = Ok(());
+    let secret = living(world, core).iter().map(|&index| world.machines[index].secret).max();
+    for index in living(world, core) {
+        if let Some(secret) = secret.filter(|&secret| secret != world.machines[index].secret) {
+            world.stop(index);
+            world.machines[index].secret = secret;
+            world.start(index);
+        }
+        if !world.machines[index].has_joined {
+            world.introduce(index, ANCHOR);
+        }
+    }
+    for view in nodes(world, ANCHOR) {
+        let index = world
+            .machines
+            .iter()
+            .position(|machine| machine.id == view.member.id)
+            .expect("only machines are members");
+        let standing = match (world.machines[index].fate, view.standing) {
+            (Fate::Lost | Fate::Left, Standing::Left)
+            | (Fate::Stays | Fate::Dismissed, Standing::Working) => continue,
+            (Fate::Lost | Fate::Left, _) => Standing::Left,
+            (_, Standing::Draining) => Standing::Working,
+            // Leaving may need a member that is still away.
+            _ if world.cuts.is_empty() => Standing::Leaving,
+            _ => continue,
+        };
+        pending = Err((Invariant::Heals, format!("m{index} is still {:?}", view.standing)));
+        if standing != Standing::Leaving {
+            world.ask(ANCHOR, Request::Stand(view.member.id, standing));
+        }
+    }
+    pending
+}
+
+/// Whether the healed machines have all that the job needs. A GPU may have been set aside.
+fn can_finish(world: &mut World, core: &[usize], job: &JobView) -> bool {
+    let Some(input) = world.facts.jobs.inputs.get(&job.spec.computation.inputs[0]).cloned() else {
+        return false;
+    };
+    let has_data = input
+        .chunks
+        .0
+        .keys()
+        .all(|&chunk| core.iter().any(|&index| world.machines[index].disk.has_sound_replica(chunk)));
+    let has_gpu = |view: NodeView| {
+        view.state == MemberState::Alive
+            && view
+                .profile
+                .iter()
+                .flat_map(|profile| &profile.abilities)
+                .any(|ability| ability.device != mesh_protocols::worker::Device::Cpu)
+    };
+    has_data && (job.spec.device != DeviceChoice::Gpu || nodes(world, ANCHOR).into_iter().any(has_gpu))
+}
+
+async fn await_jobs(sim: &Sim, core: &BTreeSet<usize>) {
+    expect(sim, JOB_TIME, |world| {
+        drop(tend(world, core));
+        let core = living(world, core);
+        for &machine in &core {
+            for job in
+                jobs(world, machine).into_iter().filter(|job| matches!(job.course, Course::Underway(_)))
+            {
+                if can_finish(world, &core, &job) {
+                    return Err((
+                        Invariant::JobsFinish,
+                        format!("job {:?} has not ended on m{machine}", job.id),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    })
+    .await;
+}
+
+/// Cancels the jobs that wait for what is gone.
+fn give_up_hopeless(world: &mut World) -> Pending {
+    let members = world.machines_where(|machine| machine.is_member());
+    let mut pending = Ok(());
+    for job in jobs(world, ANCHOR).into_iter().filter(|job| matches!(job.course, Course::Underway(_))) {
+        pending = Err((Invariant::JobsFinish, format!("job {:?} has not ended", job.id)));
+        if !can_finish(world, &members, &job) {
+            world.ask(ANCHOR, Request::Cancel(job.id));
+        }
+    }
+    pending
+}
+
+fn are_cancelled(world: &mut World) -> Pending {
+    let cancelled: Vec<JobId> = world
+        .facts
+        .jobs
+        .taken
+        .iter()
+        .filter(|(_, job)| job.cancelled_on.is_some())
+        .map(|(&id, _)| id)
+        .collect();
+    for machine in world.machines_where(|machine| machine.serves_clients()) {
+        let is_revived =
+            |job: &JobView| cancelled.contains(&job.id) && job.course.state() != JobState::Cancelled;
+        if let Some(job) = jobs(world, machine).into_iter().find(is_revived) {
+            return Err((
+                Invariant::CancelledStays,
+                format!("m{machine} calls the cancelled job {:?} {:?}", job.id, job.course.state()),
+            ));
+        }
+    }
+    Ok(())
+}

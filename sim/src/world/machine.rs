@@ -1,0 +1,229 @@
+//! A machine, and the life of the daemon on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use mesh_protocols::client::Refusal;
+use mesh_protocols::membership::Member;
+use mesh_protocols::version::Versions;
+use mesh_protocols::worker::{Device, Greeting};
+use mesh_protocols::{Event, Node, NodeId, RequestId, RunId, Secret, Settings, TICK};
+use rand::RngExt;
+
+use super::{Action, Disk, World};
+use crate::checks::Invariant;
+use crate::workload::{self, Attempt};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub slots: u16,
+    pub has_gpu: bool,
+    pub storage_bytes: u64,
+    pub versions: Versions,
+    /// How many microseconds its clock counts in a millisecond.
+    pub clock_rate: u32,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self {
+            slots: 1,
+            has_gpu: false,
+            storage_bytes: 1 << 30,
+            versions: Versions::SUPPORTED,
+            clock_rate: 1000,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Stays,
+    /// It has been asked to leave, though the request may have been lost.
+    Dismissed,
+    /// The mesh has lost it, with its disk. It may yet turn up, and must then be ignored.
+    Lost,
+    Left,
+}
+
+pub(super) struct Process {
+    pub node: Node,
+    pub started: Duration,
+    /// While it is frozen: since when, and what waits for it.
+    pub frozen: Option<(Duration, Vec<Action>)>,
+    pub attempts: BTreeMap<RunId, Attempt>,
+    /// The script behind each open request.
+    pub clients: BTreeMap<RequestId, usize>,
+    pub versions: BTreeMap<NodeId, u8>,
+    pub dialling: BTreeSet<usize>,
+    /// Chunks and rows each keep their order.
+    pub disk_free_at: [Duration; 2],
+    /// The nodes that it knows to have left.
+    pub departed: BTreeSet<NodeId>,
+}
+
+pub struct Machine {
+    pub id: NodeId,
+    pub shape: Shape,
+    pub disk: Disk,
+    pub secret: Secret,
+    pub fate: Fate,
+    /// It was there before the faults began, so every node knows it.
+    pub is_founder: bool,
+    /// A daemon serves clients only once it has joined.
+    pub has_joined: bool,
+    /// How many times longer its tasks, disk and messages take.
+    pub slowness: u32,
+    /// Counts its starts and freezes.
+    pub upsets: u32,
+    pub(super) boot: u32,
+    pub(super) process: Option<Process>,
+}
+
+impl Machine {
+    pub fn is_up(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.frozen.is_none())
+    }
+
+    pub fn is_member(&self) -> bool {
+        self.fate < Fate::Lost
+    }
+
+    pub fn serves_clients(&self) -> bool {
+        self.is_running() && self.has_joined && self.is_member()
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        self.process.as_ref().map(|process| &process.node)
+    }
+
+    pub fn knows_departed(&self, node: NodeId) -> bool {
+        self.process.as_ref().is_some_and(|process| process.departed.contains(&node))
+    }
+}
+
+impl World {
+    /// Starts it, and has it join through `sponsor`.
+    pub fn add_machine(&mut self, shape: Shape, sponsor: Option<usize>) -> usize {
+        let (id, index) = (NodeId(self.rng.random()), self.machines.len());
+        self.machines.push(Machine {
+            id,
+            shape,
+            disk: Disk::default(),
+            secret: sponsor.map_or(Secret::found([0; 32]), |sponsor| self.machines[sponsor].secret),
+            fate: Fate::Stays,
+            is_founder: false,
+            has_joined: sponsor.is_none(),
+            slowness: 1,
+            upsets: 0,
+            boot: 0,
+            process: None,
+        });
+        self.tell(format_args!("m{index} is node {id}: {shape:?}"));
+        self.start(index);
+        sponsor.inspect(|&sponsor| self.introduce(index, sponsor));
+        index
+    }
+
+    pub fn introduce(&mut self, index: usize, sponsor: usize) {
+        self.act(index, Action::Event(Event::Introduced(self.machines[sponsor].id)));
+    }
+
+    /// Does nothing if it is up, or has left.
+    pub fn start(&mut self, index: usize) {
+        let (seed, pace, machine) = (self.rng.random(), self.pace, &mut self.machines[index]);
+        if machine.is_up() || machine.fate == Fate::Left {
+            return;
+        }
+        (machine.boot, machine.upsets) = (machine.boot + 1, machine.upsets + 1);
+        let Shape { slots, has_gpu, storage_bytes, versions, .. } = machine.shape;
+        let (id, boot, name, addresses) = (machine.id, machine.boot, format!("m{index}"), Vec::new());
+        let me =
+            Member { id, public_key: [0; 32], boot, revival: 0, name, addresses, storage_bytes, versions };
+        let (secret, memory_bytes, labels) = (machine.secret, workload::NODE_MEMORY, BTreeMap::new());
+        let settings =
+            Settings { me, secret, slots, memory_bytes, cache_bytes: 16 << 10, labels, seed, pace };
+        let mut node = match Node::new(settings, machine.disk.stored()) {
+            Ok(node) => node,
+            Err(error) => {
+                return self.violate(Invariant::Versions, format!("m{index} cannot start: {error}"));
+            }
+        };
+        (self.prepare)(&mut node);
+        let (frozen, attempts, clients, versions, dialling, disk_free_at, departed) = Default::default();
+        machine.process = Some(Process {
+            node,
+            started: self.now,
+            frozen,
+            attempts,
+            clients,
+            versions,
+            dialling,
+            disk_free_at,
+            departed,
+        });
+        self.tell(format_args!("m{index} starts"));
+        for device in [Device::Cpu].into_iter().chain(has_gpu.then_some(Device::Gpu(0))).filter(|_| slots > 0)
+        {
+            let greeting = Greeting { capabilities: vec![workload::capability()], ..Greeting::default() };
+            self.feed(index, Event::Greeted { device, greeting });
+        }
+        self.act(index, Action::Gauge);
+        let phase = self.up_to(TICK);
+        self.schedule(index, phase, Action::Event(Event::Tick));
+    }
+
+    /// As a power cut: what was not synced may be lost or torn.
+    pub fn crash(&mut self, index: usize) {
+        if self.end_process(index, "crashes") {
+            let torn = self.machines[index].disk.crash(&mut self.rng);
+            torn.into_iter().for_each(|chunk| self.facts.chunks.lose_copy(chunk));
+        }
+    }
+
+    /// As SIGTERM.
+    pub fn stop(&mut self, index: usize) {
+        self.thaw(index);
+        self.feed(index, Event::Stop);
+        if self.end_process(index, "stops") {
+            self.machines[index].disk.close();
+        }
+    }
+
+    pub fn freeze(&mut self, index: usize) {
+        let machine = &mut self.machines[index];
+        if let Some(process) = machine.process.as_mut().filter(|process| process.frozen.is_none()) {
+            (process.frozen, machine.upsets) = (Some((self.now, Vec::new())), machine.upsets + 1);
+            self.tell(format_args!("m{index} freezes"));
+        }
+    }
+
+    pub fn thaw(&mut self, index: usize) {
+        if let Some((_, parked)) =
+            self.machines[index].process.as_mut().and_then(|process| process.frozen.take())
+        {
+            self.tell(format_args!("m{index} thaws"));
+            self.machines[index].upsets += 1;
+            let boot = self.machines[index].boot;
+            for action in parked {
+                if self.machines[index].boot == boot {
+                    self.act(index, action);
+                }
+            }
+        }
+    }
+
+    fn end_process(&mut self, index: usize, verb: &str) -> bool {
+        let Some(process) = self.machines[index].process.take() else { return false };
+        self.tell(format_args!("m{index} {verb}"));
+        for (id, script) in process.clients {
+            self.replies.insert(id, Err(Refusal::Unavailable("the node went down".into())));
+            self.wake(script, Duration::ZERO);
+        }
+        true
+    }
+}

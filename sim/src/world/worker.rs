@@ -1,0 +1,96 @@
+//! The virtual workers: how long a task takes, and how it goes wrong.
+
+use std::time::Duration;
+
+use mesh_protocols::worker::{Device, FromWorker, TaskError, ToWorker};
+use mesh_protocols::{ChunkSink, Event, RunId, TICK};
+use rand::RngExt;
+
+use super::{Action, World};
+use crate::workload::{Attempt, Mishap, Step};
+
+const GPU_GAIN: u32 = 2;
+
+impl World {
+    pub(super) fn tell_worker(&mut self, index: usize, device: Device, run: RunId, message: ToWorker) {
+        let Some(process) = &mut self.machines[index].process else { return };
+        let attempt = match (message, process.attempts.get_mut(&run)) {
+            (ToWorker::Start(order), _) => {
+                process.attempts.entry(run).or_insert(Attempt::new(*order, device))
+            }
+            (ToWorker::Chunk(bytes), Some(attempt)) => attempt.receive(bytes),
+            (ToWorker::Refused(error), Some(_)) => {
+                return self.say(index, run, Duration::ZERO, FromWorker::Finished(Err(error)));
+            }
+            _ => return,
+        };
+        match attempt.step() {
+            Step::Read(id) => self.say(index, run, Duration::ZERO, FromWorker::Read(id)),
+            Step::Stumble { position, mishap } => self.stumble(index, device, run, Some(position), mishap),
+            Step::Finish(finish) => {
+                let input = attempt.input();
+                if device != Device::Cpu && self.chance(self.weather.gpu_faults) {
+                    return self.say(
+                        index,
+                        run,
+                        TICK,
+                        FromWorker::Finished(Err(TaskError::Gpu("it fell off the bus".into()))),
+                    );
+                }
+                if self.chance(self.weather.task_faults) {
+                    let record = self.pick((0..).zip(finish.keys).collect()).filter(|_| self.chance(0.8));
+                    let mishap =
+                        [Mishap::Crash, Mishap::Hang, Mishap::Fail][self.rng.random_range(0..3u32) as usize];
+                    self.facts.jobs.note_injected(input, record.as_ref().map(|(_, key)| key));
+                    return self.stumble(index, device, run, record.map(|(position, _)| position), mishap);
+                }
+                let takes = finish.takes * self.machines[index].slowness
+                    / if device == Device::Cpu { 1 } else { GPU_GAIN };
+                if let Some(bytes) = finish.memory_bytes.filter(|_| device == Device::Cpu) {
+                    self.schedule(index, takes / 2, Action::FromRun(run, Event::WorkerMemory { run, bytes }));
+                }
+                for chunk in finish.writes {
+                    drop(self.facts.jobs.written.write(chunk.clone()));
+                    self.say(index, run, takes, FromWorker::Write(chunk));
+                }
+                self.say(index, run, takes, FromWorker::Finished(finish.output.map_err(Into::into)));
+            }
+        }
+    }
+
+    /// A GPU's runs share their worker.
+    pub(super) fn kill_worker(&mut self, index: usize, device: Device, run: RunId, cause: &str) {
+        let Some(process) = &mut self.machines[index].process else { return };
+        if !process.attempts.contains_key(&run) {
+            return;
+        }
+        let shares = |&other: &RunId, attempt: &mut Attempt| {
+            other == run || (device != Device::Cpu && attempt.device == device)
+        };
+        let runs: Vec<_> = process.attempts.extract_if(.., shares).map(|(run, _)| run).collect();
+        for run in runs {
+            self.schedule(
+                index,
+                Duration::from_millis(1),
+                Action::Event(Event::WorkerDied { run, cause: cause.into() }),
+            );
+        }
+    }
+
+    fn stumble(&mut self, index: usize, device: Device, run: RunId, position: Option<u32>, mishap: Mishap) {
+        self.say(index, run, TICK / 2, FromWorker::AtRecord(position));
+        let event = match mishap {
+            Mishap::Hang => return,
+            Mishap::Leak if device == Device::Cpu => Event::WorkerMemory { run, bytes: u64::MAX },
+            Mishap::Crash | Mishap::Leak => Event::WorkerDied { run, cause: "signal 11".into() },
+            Mishap::Fail => {
+                Event::Worker { run, message: FromWorker::Finished(Err(TaskError::Node("it failed".into()))) }
+            }
+        };
+        self.schedule(index, TICK, Action::FromRun(run, event));
+    }
+
+    fn say(&mut self, index: usize, run: RunId, after: Duration, message: FromWorker) {
+        self.schedule(index, after, Action::FromRun(run, Event::Worker { run, message }));
+    }
+}
