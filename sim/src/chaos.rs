@@ -97,7 +97,9 @@ pub(crate) async fn strike(sim: Sim, fault: Fault, ends_at: Duration) {
             let is_told = stand(&sim, victim, standing).await;
             match standing {
                 Standing::Left if is_told && lasts().await => sim.with(|world| turn_up(world, victim)),
-                Standing::Draining | Standing::Leaving if sim.with(|world| world.chance(0.5)) && lasts().await => {
+                Standing::Draining | Standing::Leaving
+                    if sim.with(|world| world.chance(0.5)) && lasts().await =>
+                {
                     stand(&sim, victim, Standing::Working).await;
                 }
                 _ => {}

@@ -12,6 +12,9 @@ use clap::Parser;
 use mesh_protocols::testing::Rare;
 use mesh_sim::{History, Options};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs meshes on a virtual clock, network and disk, through faults that a seed picks, and checks their promises.
 #[derive(Parser)]
 #[command(name = "mesh-sim", version)]

@@ -60,7 +60,8 @@ impl Catalog {
     /// The record that a listed name belongs to, which is empty if the name was never used.
     pub fn name(&self, listed: &str) -> NameRecord {
         let name = NameRecord::base_name(listed);
-        match self.get(Item::name_key(name)) {
+        let key = Item::name_key(name);
+        match self.get(key).or(self.ghosts.get(&key).map(|ghost| &ghost.item)) {
             Some(Item::Name(record)) => record.clone(),
             _ => NameRecord::new(name),
         }

@@ -31,6 +31,8 @@ pub(crate) struct Entry {
     pub pinned: u8,
     /// A hash of its places, when they were last found to have their copies.
     pub settled: u32,
+    /// Its last read failed, so it counts as no copy until it is read or written again.
+    pub is_unreadable: bool,
 }
 
 #[derive(Default)]
@@ -120,7 +122,7 @@ impl Inventory {
                 self.delete(cx, id, Role::Cached);
                 let entry = self.replicas.entry(id).or_default();
                 self.replica_bytes = self.replica_bytes + u64::from(size) - u64::from(entry.size);
-                (entry.size, entry.era) = (size, self.era);
+                (entry.size, entry.era, entry.is_unreadable) = (size, self.era, false);
             }
         }
     }

@@ -93,6 +93,7 @@ impl Shelf {
         match self.inventory.replica(id) {
             None => cx.answer(caller, Answer::No(Miss::Lacks)),
             Some(_) if reads => self.read(cx, Reader { caller, wants_bytes: false }, id),
+            Some(entry) if entry.is_unreadable => cx.answer(caller, Answer::No(Miss::Damaged)),
             Some(_) => cx.answer(caller, Answer::Kept),
         }
     }
@@ -114,6 +115,9 @@ impl Shelf {
 
     pub fn handle_read(&mut self, cx: &mut Context, id: ChunkId, result: Result<Option<Chunk>, String>) {
         let Some((role, readers)) = self.reads.remove(&id) else { return };
+        if role == Role::Replica {
+            self.inventory.edit(id, |entry| entry.is_unreadable = result.is_err());
+        }
         let answer = match result {
             Ok(Some(chunk)) if chunk.id() == id || cx.is_sabotaged(Sabotage::SkipDiskHash) => {
                 Answer::Chunk(chunk)
@@ -144,7 +148,7 @@ impl Shelf {
     }
 
     pub fn handle_put(&mut self, cx: &mut Context, caller: Caller, chunk: Chunk, is_cached: bool) {
-        if self.inventory.replica(chunk.id()).is_some() {
+        if self.inventory.replica(chunk.id()).is_some_and(|entry| !entry.is_unreadable) {
             return self.handle_keep(cx, caller, chunk.id(), false, is_cached);
         }
         let id = chunk.id();

@@ -27,6 +27,7 @@ use crate::{Chunk, ChunkId, JobId, NodeId, Time, codec};
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// Each try computes a task only to find that its output has no place.
 const STORAGE_PAUSE: Duration = Duration::from_secs(3);
+const RECOMPUTE_PAUSE: Duration = Duration::from_millis(500);
 /// An obstacle is reported until this long after it was last met.
 const OBSTACLE_LIFE: Duration = Duration::from_secs(60);
 
@@ -217,6 +218,8 @@ impl Lead {
         let voids = state.replica.ledger().voids_for(chunks);
         if !voids.is_empty() {
             cx.reach(Rare::OutputRecomputed);
+            // A disk that loses all it is given must not keep the mesh spinning.
+            self.act_at = self.act_at.max(cx.now + RECOMPUTE_PAUSE);
             state
                 .replica
                 .record(cx, Fact::Note("some tasks' outputs were lost, and are computed again".into()));
