@@ -91,9 +91,22 @@ pub(crate) fn is_seen_alive(world: &mut World, machine: usize, node: NodeId) -> 
 async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
     let limit = limit + Duration::from_millis(200) * sim.world().machines.len() as u32;
     if let Err((invariant, what)) = sim.within(limit, LOOK_PERIOD, probe).await {
+        sim.with(tell_waits);
         sim.world().violate(invariant, format!("after {limit:?}, {what}"));
         std::future::pending::<()>().await;
     }
+}
+
+fn tell_waits(world: &mut World) {
+    for machine in 0..world.machines.len() {
+        if let Some(cause) = upkeep_wait(world, machine) {
+            world.tell(format_args!("m{machine} says: {cause}"));
+        }
+    }
+}
+
+fn upkeep_wait(world: &mut World, machine: usize) -> Option<String> {
+    nodes(world, machine).into_iter().next()?.profile?.upkeep_waits_for
 }
 
 fn nodes(world: &mut World, machine: usize) -> Vec<NodeView> {
@@ -118,7 +131,7 @@ async fn reunite(sim: &Sim, core: &BTreeSet<usize>) {
         }
     });
     expect(sim, REUNION_TIME, |world| {
-        tend(world, core)?;
+        drop(tend(world, core));
         for machine in living(world, core) {
             let views = nodes(world, machine);
             for view in views.iter().filter(|view| view.state != MemberState::Left) {
@@ -168,6 +181,7 @@ fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
             | (Fate::Stays | Fate::Dismissed, Standing::Working) => continue,
             (Fate::Lost | Fate::Left, _) => Standing::Left,
             (_, Standing::Draining) => Standing::Working,
+            (_, Standing::Leaving) if has_only_lost_chunks(world, index) => Standing::Left,
             // Leaving may need a member that is still away.
             _ if world.cuts.is_empty() => Standing::Leaving,
             _ => continue,
@@ -178,6 +192,14 @@ fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
         }
     }
     pending
+}
+
+/// A node does not leave while it has the last copy of a chunk, even one that it cannot read.
+fn has_only_lost_chunks(world: &World, index: usize) -> bool {
+    let mut replicas = world.machines[index].disk.replicas().peekable();
+    replicas.peek().is_some()
+        && replicas.all(|chunk| chunks::sound_copies(world, chunk) == 0)
+        && catalog::is_dispensable(world, index)
 }
 
 /// Whether the healed machines have all that the job needs. A GPU may have been set aside.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Format;
 use crate::node::Context;
-use crate::{ChunkId, ChunkRef, DiskOp, Effect, Role, RowTable};
+use crate::{ChunkId, ChunkRef, DiskOp, Effect, Role, RowTable, Time};
 
 /// Says that the result cache named a replica during one of its generations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,8 @@ pub(crate) struct Inventory {
     cached_order: VecDeque<ChunkId>,
     /// Each census starts a new one.
     era: u32,
+    /// When a node last counted on any replica.
+    pub touched_at: Time,
 }
 
 impl Inventory {
@@ -102,7 +104,7 @@ impl Inventory {
     pub fn touch(&mut self, cx: &mut Context, id: ChunkId, is_cached: bool) {
         let Some(entry) = self.replicas.get_mut(&id) else { return };
         let generation = cx.calendar.generation();
-        entry.era = self.era;
+        (entry.era, self.touched_at) = (self.era, cx.now);
         if is_cached && std::mem::replace(&mut entry.generation, generation) != generation {
             let key = [&generation.to_be_bytes()[..], &id.0].concat();
             cx.save(RowTable::Outputs, key, &CachedOutput { id, generation });

@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const SLOW_BYTES_PER_MS: u64 = 200;
 const MAX_PATIENCE: Duration = Duration::from_secs(10);
 /// Leaves a client time to hear of the failure within 30 s.
-const TIME_LIMIT: Duration = Duration::from_secs(20);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// Copies may lie a little down the ranking, where a node was full or away.
 const EXTRA_PLACES: usize = 2;
 const COUNTED_PLACES: usize = 16;

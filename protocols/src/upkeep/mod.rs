@@ -22,7 +22,7 @@ use self::mender::Mender;
 use self::pass::Pass;
 use self::scrubber::Scrubber;
 use crate::canvass::Tally;
-use crate::data::Shelf;
+use crate::data::{Shelf, replication};
 use crate::node::{Context, Mesh};
 use crate::testing::Sabotage;
 use crate::{Chunk, ChunkId, Digest, NodeId, Time};
@@ -124,11 +124,12 @@ impl Upkeep {
         self.mender.tick(cx);
         self.departure.tick(cx, mesh, is_idle && shelf.is_bare());
         if cx.due(&mut self.look_at, LOOK_PERIOD) {
-            self.look_around(cx, mesh);
+            self.look_around(cx, mesh, shelf);
         }
         let is_due = cx.now >= self.pass_at || self.collector.has_permit();
         if self.pass.is_none()
             && is_due
+            && !is_counted_on(cx, shelf)
             && cx.now >= self.rest_until
             && !cx.is_sabotaged(Sabotage::NeverRepair)
         {
@@ -139,7 +140,7 @@ impl Upkeep {
         self.advance_pass(cx, mesh, shelf);
     }
 
-    fn look_around(&mut self, cx: &Context, mesh: &mut Mesh) {
+    fn look_around(&mut self, cx: &Context, mesh: &mut Mesh, shelf: &Shelf) {
         let members = &mesh.members;
         let places = members.all().filter(|member| member.storage_bytes > 0).map(|member| {
             let is_lost = members.is_dead_for(member.id, cx.now, cx.pace.repair_delay);
@@ -150,7 +151,8 @@ impl Upkeep {
             (self.pass_at, self.retry_after) = (cx.now, FIRST_RETRY);
             self.mender.hasten(cx);
         }
-        let waits_for = self.shortfall.clone().or_else(|| self.departure.waits_for(mesh));
+        let settling = is_counted_on(cx, shelf).then(|| "it lets the latest writes to it end first".into());
+        let waits_for = settling.or(self.shortfall.clone()).or_else(|| self.departure.waits_for(mesh));
         let waits_for = waits_for.or_else(|| self.collector.waits_for(mesh));
         if waits_for != mesh.profiles.own().upkeep_waits_for {
             mesh.profiles.edit_own().upkeep_waits_for = waits_for;
@@ -170,4 +172,10 @@ impl Upkeep {
         self.rest_until = cx.now + LOOK_PERIOD.max(REPAIR_REST * walk_time);
         self.collector.rest_until(cx.now + ROUTINE_REST * walk_time);
     }
+}
+
+/// A write that is still gathering its copies has counted this node's. If that moved meanwhile to a node that the
+/// write asks next, it would be counted twice.
+fn is_counted_on(cx: &Context, shelf: &Shelf) -> bool {
+    shelf.is_leaving && !shelf.is_bare() && cx.now < shelf.inventory.touched_at + replication::TIME_LIMIT
 }

@@ -17,13 +17,15 @@ use crate::{Chunk, ChunkId, Time};
 const MAX_REVIEWS: usize = 4;
 /// Most replicas need no message, and this many of them take about a millisecond.
 const MAX_GLANCES: usize = 256;
+/// Beyond this, a read was waiting for an absent node, which is no work to rest from.
+const MAX_STEP_TIME: Duration = Duration::from_millis(200);
 
 pub(super) struct Pass {
     walk: Walk,
     terms: Terms,
     throttle: Throttle,
-    began: Time,
-    walked_at: Option<Time>,
+    walk_time: Duration,
+    stepped_at: Time,
     /// Each node starts somewhere else, so that two holders rarely copy one chunk at once.
     start: ChunkId,
     /// `None` once it has gone round.
@@ -41,7 +43,7 @@ impl Pass {
         old_before: u32,
     ) -> Self {
         let (mut packs, start) = (mesh.catalog.pins(), ChunkId(cx.rng.random()));
-        let terms = Terms { old_before, may_drop: permit.is_some() };
+        let terms = Terms { old_before, may_drop: permit.is_some(), is_leaving: shelf.is_leaving };
         for (pack, replicas) in permit.into_iter().flat_map(|permit| permit.pins) {
             packs.insert(pack, replicas.max(packs.get(&pack).copied().unwrap_or(1)));
         }
@@ -52,8 +54,8 @@ impl Pass {
             walk: Walk::new(packs, &mut shelf.inventory),
             terms,
             throttle: Throttle::new(cx.pace.repair_bytes_per_second),
-            began: cx.now,
-            walked_at: None,
+            walk_time: Duration::ZERO,
+            stepped_at: cx.now,
             start,
             cursor: Some(start),
             reviews: BTreeMap::new(),
@@ -62,7 +64,7 @@ impl Pass {
     }
 
     pub fn walk_time(&self) -> Duration {
-        self.walked_at.unwrap_or(self.began) - self.began
+        self.walk_time
     }
 
     pub fn shortfall(self) -> Option<String> {
@@ -77,6 +79,7 @@ impl Pass {
 
     pub fn handle_manifest(&mut self, cx: &Context, shelf: &mut Shelf, chunk: Option<Chunk>) {
         self.throttle.charge(cx.now, chunk.as_ref().map_or(0, |chunk| chunk.bytes().len() as u64));
+        self.walk_time += MAX_STEP_TIME.min(cx.now - std::mem::replace(&mut self.stepped_at, cx.now));
         self.walk.handle_manifest(&mut shelf.inventory, chunk);
     }
 
@@ -109,9 +112,9 @@ impl Pass {
             }
             return true;
         }
-        self.walked_at.get_or_insert(cx.now);
+
         if self.walk.unreadable.is_some() {
-            self.terms = Terms::default();
+            (self.terms.old_before, self.terms.may_drop) = (0, false);
         }
         for _ in 0..MAX_GLANCES {
             let has_room = self.reviews.len() < MAX_REVIEWS && self.throttle.allows(cx.now);

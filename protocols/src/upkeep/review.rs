@@ -20,11 +20,13 @@ const UNPINNED_COPIES: u8 = 2;
 /// A leaving node looks this much further down the ranking, as young chunks may have more copies than pins say.
 const EXTRA_PLACES: usize = 2;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Terms {
     /// Replicas of earlier eras have no pins but those that were walked.
     pub old_before: u32,
     pub may_drop: bool,
+    /// As at the start of the pass.
+    pub is_leaving: bool,
 }
 
 pub(super) enum Outcome {
@@ -44,7 +46,6 @@ pub(super) struct Review {
     id: ChunkId,
     entry: Entry,
     terms: Terms,
-    is_leaving: bool,
     ranking: Vec<NodeId>,
     copies: usize,
     /// What [`Entry::settled`] becomes, unless something went wrong.
@@ -69,7 +70,7 @@ impl Review {
         id: ChunkId,
         entry: Entry,
     ) -> Option<Self> {
-        let (members, is_leaving) = (&mesh.members, shelf.is_leaving);
+        let (members, is_leaving) = (&mesh.members, terms.is_leaving);
         if entry.pinned == 0 {
             let is_cached = cx.calendar.keeps(entry.generation) && !shelf.is_short_of_space();
             if terms.may_drop && entry.era < terms.old_before && !is_cached {
@@ -106,7 +107,7 @@ impl Review {
         let (present, away): (Vec<_>, Vec<_>) =
             places.into_iter().map(|(node, ..)| node).partition(|&node| members.is_present(node));
         let (signature, holders, step) = (Some(signature), Vec::new(), Step::Counting);
-        let review = Self { id, entry, terms, is_leaving, ranking, copies, signature, holders, away, step };
+        let review = Self { id, entry, terms, ranking, copies, signature, holders, away, step };
         review.poll(cx, Poll::of_each(Question::Holds(id), present, ANSWER_TIME));
         Some(review)
     }
@@ -138,14 +139,14 @@ impl Review {
             return self.conclude(cx, mesh, shelf);
         }
         if !silent.is_empty() {
-            if self.is_leaving {
+            if self.terms.is_leaving {
                 return Outcome::Short(self.misses(mesh, tally));
             }
             self.signature = None;
             self.away.extend(silent);
         }
         // A leaving node replaces its own copy of a young chunk, whose pins may not be known yet.
-        let is_young = self.is_leaving && self.entry.era >= self.terms.old_before;
+        let is_young = self.terms.is_leaving && self.entry.era >= self.terms.old_before;
         let missing = self.copies.saturating_sub(self.holders.len() + self.away.len()).max(is_young.into());
         if missing == 0 || self.takers(mesh).is_empty() {
             return self.conclude(cx, mesh, shelf);
@@ -157,7 +158,12 @@ impl Review {
 
     pub fn handle_bytes(&mut self, cx: &mut Context, mesh: &Mesh, chunk: Option<Chunk>) -> Outcome {
         let (Some(chunk), Step::Copying { missing }) = (chunk, &self.step) else {
-            return Outcome::Short("no sound copy can be read".into());
+            let remedy = if self.terms.is_leaving {
+                ": mend the disk, or give it up with `meshctl leave --force`"
+            } else {
+                ""
+            };
+            return Outcome::Short(format!("no sound copy of chunk {} can be read{remedy}", self.id));
         };
         let put = replication::put(
             &mesh.members,
@@ -183,7 +189,7 @@ impl Review {
         let is_unasked = cx.is_sabotaged(Sabotage::DropSurplusUnasked);
         let vouchers: Vec<_> = better.filter(|node| self.holders.contains(node) || is_unasked).collect();
         if vouchers.len() < self.copies {
-            if self.is_leaving {
+            if self.terms.is_leaving {
                 return Outcome::Short(self.misses(mesh, &Tally::default()));
             }
             shelf.inventory.edit(self.id, |entry| entry.settled = self.signature.unwrap_or(0));
@@ -207,14 +213,14 @@ impl Review {
             return Outcome::Short(self.misses(mesh, tally));
         }
         if self.may_drop(shelf) && shelf.delete(cx, self.id, Role::Replica) {
-            cx.reach(if self.is_leaving { Rare::ChunkEvacuated } else { Rare::SurplusDropped });
+            cx.reach(if self.terms.is_leaving { Rare::ChunkEvacuated } else { Rare::SurplusDropped });
         }
         Outcome::Done
     }
 
     fn may_drop(&self, shelf: &Shelf) -> bool {
         let is_old = shelf.inventory.replica(self.id).is_some_and(|entry| entry.era < self.terms.old_before);
-        if self.is_leaving { shelf.is_leaving } else { self.terms.may_drop && is_old }
+        if self.terms.is_leaving { shelf.is_leaving } else { self.terms.may_drop && is_old }
     }
 
     fn misses(&self, mesh: &Mesh, tally: &Tally) -> String {
