@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::{Introduction, Membership};
@@ -88,6 +89,7 @@ impl Membership {
         let retries = cx.due(&mut self.greeter.retry_at, RETRY_PERIOD);
         if retries {
             self.greet_absent(cx, RETRY_FAN_OUT);
+            self.greet_suspect(cx);
         }
         retries
     }
@@ -96,6 +98,17 @@ impl Membership {
         let sponsor = self.greeter.sponsor.filter(|&sponsor| !self.has_left(sponsor));
         for node in self.absent().sample(&mut cx.rng, count).into_iter().chain(sponsor) {
             self.greet(cx, node);
+        }
+    }
+
+    /// Only a node that hears of a suspicion can refute it, and the gossip may have been spent during a partition.
+    fn greet_suspect(&self, cx: &mut Context) {
+        let suspects = self.peers.values().filter(|peer| peer.state == foca::State::Suspect);
+        for peer in suspects.sample(&mut cx.rng, RETRY_FAN_OUT) {
+            // In a large mesh, a few of those that suspect it are enough.
+            if cx.rng.random_range(0..self.peers.len() as u32) < GREETING_FAN_OUT as u32 {
+                self.greet(cx, peer.member.id);
+            }
         }
     }
 

@@ -1,0 +1,9 @@
+//! Fixed seeds, deliberate faults, and scripts that each pin one behaviour. All their times are virtual.
+
+mod healing;
+mod histories;
+mod membership;
+mod sabotage;
+mod scheduling;
+mod support;
+mod waiting;

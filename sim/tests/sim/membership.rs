@@ -1,0 +1,101 @@
+//! How soon a mesh learns of deaths and reunions, and what a frozen node or an upgrade costs a job.
+
+use mesh_protocols::catalog::Item;
+use mesh_protocols::membership::MemberState;
+use mesh_protocols::version::Versions;
+use mesh_sim::world::{Cut, PACE, Shape, World};
+
+use crate::support::*;
+
+#[test]
+fn a_dead_node_is_known_to_all_in_ten_seconds() {
+    for count in [2, 3, 5, 20] {
+        let times = run(&plain(count), async |sim| {
+            sim.world().crash(0);
+            until(sim, seconds(10), "all know", |world| {
+                (1..count).all(|other| sees(world, other, 0, MemberState::Dead))
+            })
+            .await
+        });
+        println!("{count} nodes: at most {:?}", times.iter().max());
+    }
+}
+
+#[test]
+fn a_healed_partition_is_whole_in_ten_seconds() {
+    for (count, lasts) in [(2, 60), (5, 3), (5, 7), (5, 120), (20, 30)] {
+        let times = run(&plain(count), async |sim| {
+            sim.world().cuts.insert(0, Cut::around(0..count / 2));
+            sim.sleep(seconds(lasts)).await;
+            sim.world().cuts.clear();
+            until(sim, seconds(10), "all are alive", |world| {
+                (0..count)
+                    .all(|machine| views(world, machine).iter().all(|view| view.state == MemberState::Alive))
+            })
+            .await
+        });
+        println!("{count} nodes apart for {lasts} s: at most {:?}", times.iter().max());
+    }
+}
+
+#[test]
+fn a_slow_node_is_never_declared_dead() {
+    run(&plain(4), async |sim| {
+        sim.world().machines[3].slowness = 100;
+        for _ in 0..20 {
+            sim.world().freeze(3);
+            sim.sleep_up_to(seconds(2)).await;
+            sim.world().thaw(3);
+            sim.sleep(seconds(2)).await;
+        }
+        assert!(!sim.world().journal.iter().any(|line| line.ends_with("is down")));
+    });
+}
+
+#[test]
+fn a_node_frozen_mid_job_costs_at_most_fifteen_seconds() {
+    let time = |count, frozen: Option<usize>| {
+        let times = run(&plain(count), async |sim| {
+            let job = submit(sim, 200, 250, |_| {}).await;
+            let began = sim.now();
+            sim.sleep_up_to(seconds(12)).await;
+            frozen.inspect(|&machine| sim.world().freeze(machine));
+            finish(sim, 0, job).await;
+            sim.now() - began
+        });
+        (times.iter().min().copied().unwrap(), times.into_iter().max().unwrap())
+    };
+    let (without, _) = time(2, None);
+    for machine in [1, 2] {
+        let (_, frozen) = time(3, Some(machine));
+        println!("{frozen:?} at worst, and {without:?} with no third node");
+        assert!(frozen <= without + seconds(15));
+    }
+}
+
+#[test]
+fn a_job_runs_through_a_rolling_upgrade_and_only_then_expires() {
+    run_at(PACE, &[Shape { versions: Versions::up_to(1), ..Shape::default() }; 4], async |sim| {
+        let is_kept = |world: &mut World, job| {
+            let is_job = |item| matches!(item, Item::Job(record) if record.id == job);
+            world.machines.iter().any(|machine| machine.disk.items().any(is_job))
+        };
+        let upgrade = |machine: usize| {
+            sim.with(|world| {
+                world.stop(machine);
+                world.machines[machine].shape.versions = Versions::SUPPORTED;
+                world.start(machine);
+            })
+        };
+        let job = submit(sim, 200, 250, |_| {}).await;
+        for machine in 0..3 {
+            sim.sleep(seconds(3)).await;
+            upgrade(machine);
+        }
+        finish(sim, 3, job).await;
+        sim.sleep(2 * PACE.retention).await;
+        assert!(sim.with(|world| is_kept(world, job)), "one member cannot read a job's tombstone");
+        upgrade(3);
+        until(sim, PACE.retention, "the job expires", |world| !is_kept(world, job)).await;
+    });
+}

@@ -1,0 +1,89 @@
+//! A job that stands still names the cause, and goes on once that is gone.
+
+use std::time::Duration;
+
+use mesh_protocols::JobId;
+use mesh_protocols::job::DeviceChoice;
+use mesh_protocols::membership::Standing;
+use mesh_sim::Sim;
+use mesh_sim::users::User;
+use mesh_sim::world::Shape;
+
+use crate::support::*;
+
+async fn expect_reason(sim: &Sim, job: JobId, words: &[&str]) {
+    let mut reason = None;
+    for _ in 0..20 {
+        reason = User::at(sim, 0).status(job, seconds(1)).await.unwrap().progress().waiting_for.clone();
+        if reason.as_ref().is_some_and(|reason| words.iter().all(|word| reason.contains(word))) {
+            return;
+        }
+    }
+    panic!("{reason:?} lacks {words:?}");
+}
+
+#[test]
+fn no_node_has_a_gpu() {
+    run(&plain(2), async |sim| {
+        let job = submit(sim, 10, 50, |spec| spec.device = DeviceChoice::Gpu).await;
+        expect_reason(sim, job, &["GPU", "--device auto"]).await;
+        sim.world().add_machine(Shape { has_gpu: true, ..Shape::default() }, Some(0));
+        assert!(finish(sim, 0, job).await.progress.gpu_tasks > 0);
+    });
+}
+
+#[test]
+fn no_node_has_the_workload() {
+    run(&plain(2), async |sim| {
+        let job = submit(sim, 10, 50, |spec| spec.computation.version = 9).await;
+        expect_reason(sim, job, &["version 9 of hashes"]).await;
+    });
+}
+
+#[test]
+fn every_node_is_drained() {
+    run(&plain(1), async |sim| {
+        stand(sim, 0, 0, Standing::Draining).await;
+        let job = submit(sim, 10, 50, |_| {}).await;
+        expect_reason(sim, job, &["meshctl resume", "(m0)"]).await;
+        stand(sim, 0, 0, Standing::Working).await;
+        finish(sim, 0, job).await;
+    });
+}
+
+#[test]
+fn the_holder_of_a_chunk_is_down() {
+    run(&plain(3), async |sim| {
+        let job = submit(sim, 1000, 20, |spec| spec.replicas = 1).await;
+        sim.sleep(Duration::from_millis(10)).await;
+        sim.with(|world| [1, 2].map(|machine| world.crash(machine)));
+        expect_reason(sim, job, &["are down", "(m1)", "(m2)"]).await;
+        sim.with(|world| [1, 2].map(|machine| world.start(machine)));
+        finish(sim, 0, job).await;
+    });
+}
+
+#[test]
+fn the_disks_are_full() {
+    run(&plain(3), async |sim| {
+        let fill =
+            |is_full| sim.world().machines.iter_mut().for_each(|machine| machine.disk.is_full = is_full);
+        let job = submit(sim, 100, 250, |_| {}).await;
+        sim.sleep(seconds(2)).await;
+        fill(true);
+        expect_reason(sim, job, &["cannot be stored", "free some space"]).await;
+        fill(false);
+        finish(sim, 0, job).await;
+    });
+}
+
+#[test]
+fn a_more_urgent_job_runs() {
+    run(&plain(3), async |sim| {
+        let urgent = submit(sim, 600, 250, |spec| spec.priority = 1).await;
+        sim.sleep(seconds(3)).await;
+        let job = submit(sim, 60, 250, |_| {}).await;
+        expect_reason(sim, job, &[&urgent.to_string(), "priority"]).await;
+        finish(sim, 0, job).await;
+    });
+}
