@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use mesh_protocols::Node;
 use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::membership::MemberState;
 use mesh_protocols::testing::Rare;
@@ -13,7 +12,7 @@ use serde::Serialize;
 
 use crate::chaos::{self, Fault};
 use crate::checks::{Invariant, Violation};
-use crate::world::{Shape, Weather, World};
+use crate::world::{Preparation, Shape, Weather, World};
 use crate::{Sim, recovery, users};
 
 const FORMING_TIME: Duration = Duration::from_secs(60);
@@ -23,8 +22,7 @@ pub struct Options {
     /// How many machines found the mesh, if not as the seed picks.
     pub nodes: Option<u16>,
     pub prints_trace: bool,
-    /// Run on each node as it starts.
-    pub prepare: Option<Box<dyn Fn(&mut Node)>>,
+    pub prepare: Option<Preparation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

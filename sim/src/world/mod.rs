@@ -34,6 +34,9 @@ pub const PACE: Pace = Pace {
     scrub_rest: Duration::from_secs(10),
 };
 
+/// Run on each node as it starts.
+pub type Preparation = Box<dyn Fn(&mut Node)>;
+
 enum Action {
     Event(Event),
     /// The real encoding of an envelope.
@@ -66,8 +69,7 @@ pub struct World {
     pub weather: Weather,
     pub cuts: BTreeMap<u64, Cut>,
     pub pace: Pace,
-    /// Run on each node as it starts.
-    pub prepare: Box<dyn Fn(&mut Node)>,
+    pub prepare: Preparation,
     pub facts: Facts,
     pub violations: Vec<Violation>,
     /// What users, faults and nodes' logs have said.

@@ -3,6 +3,7 @@
 mod healing;
 mod histories;
 mod membership;
+mod program;
 mod sabotage;
 mod scheduling;
 mod support;
