@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::{read_value, write_value};
 use crate::codec::{self, Format};
-use crate::{ChunkRef, ChunkSink, ChunkSource, DataError};
+use crate::{ChunkRef, ChunkSink, ChunkSource, DataError, Digest};
 
 const PAGE_BYTES: usize = 256 << 10;
 /// Tables travel in messages, which this keeps under a mebibyte.
 const MAX_PAGES: usize = 16_384;
+/// Every row holds a hash.
+const MAX_PAGE_ROWS: u32 = (PAGE_BYTES / size_of::<Digest>()) as u32;
 
 pub trait Row: Serialize + DeserializeOwned {
     const PAGE_NAME: &'static str;
@@ -22,6 +24,7 @@ impl<T: Row> Format for Vec<T> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "(u32, Vec<Page>)")]
 pub struct Table {
     pub len: u32,
     pub pages: Vec<Page>,
@@ -37,6 +40,17 @@ impl Table {
     pub fn page_of(&self, row: u32) -> Option<Page> {
         let after = self.pages.partition_point(|page| page.first_row <= row);
         self.pages.get(after.checked_sub(1)?).copied()
+    }
+}
+
+impl TryFrom<(u32, Vec<Page>)> for Table {
+    type Error = &'static str;
+
+    fn try_from((len, pages): (u32, Vec<Page>)) -> Result<Self, Self::Error> {
+        let bounds = Vec::from_iter(pages.iter().map(|page| page.first_row).chain([len]));
+        let is_page = |pair: &[u32]| pair[0] < pair[1] && pair[1] - pair[0] <= MAX_PAGE_ROWS;
+        let is_sound = bounds[0] == 0 && pages.len() <= MAX_PAGES && bounds.windows(2).all(is_page);
+        is_sound.then_some(Self { len, pages }).ok_or("a table's pages cannot hold its rows")
     }
 }
 

@@ -145,10 +145,13 @@ impl Lead {
             self.handle_missing(cx, state, &[id]);
             return self.retry_step(cx);
         };
-        // A page that cannot be decoded fails the job when a winner reads it.
         let tasks: Vec<Task> = codec::decode(chunk.bytes()).unwrap_or_default();
         for page in step.stage.table.pages.iter().filter(|page| page.chunk.id == id) {
             step.inputs.extend((page.first_row..u32::MAX).zip(tasks.iter().map(|task| task.inputs.clone())));
+        }
+        if step.pages_awaited == 0 && step.inputs.len() != step.stage.table.len as usize {
+            self.retry_step(cx);
+            conclude(cx, state, Ending::Failed("the pages of a stage do not hold its merges".into()), None);
         }
     }
 
