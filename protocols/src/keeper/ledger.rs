@@ -201,7 +201,7 @@ impl Ledger {
         let planned = std::iter::successors(self.stage_after(None), |stage| self.stage_after(Some(stage)));
         for stage in planned.take(MAX_STAGES) {
             progress.tasks.total += u64::from(stage.table.len);
-            progress.records_total += stage.records;
+            progress.records_total = progress.records_total.saturating_add(stage.records);
             progress.copies =
                 self.completions(stage.id).map(|(_, completion)| completion.copies).min().unwrap_or(0);
             for (_, completion) in self.completions(stage.id) {

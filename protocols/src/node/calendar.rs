@@ -15,6 +15,8 @@ use crate::{Secret, version};
 
 const MAX_REVIEW_PERIOD: Duration = Duration::from_secs(600);
 const REVIEWS_PER_RETENTION: u32 = 8;
+/// Only a damaged row says more, and time added to that could overflow.
+const MAX_UPTIME: Duration = Duration::from_secs(1 << 40);
 
 /// A value of [`RowTable::Own`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +47,7 @@ impl Calendar {
                     (generation.saturating_sub(1), generation_began);
             }
         }
-        calendar
+        Self { uptime_at_start: calendar.uptime_at_start.min(MAX_UPTIME), ..calendar }
     }
 
     /// Counts from 1.

@@ -33,7 +33,8 @@ pub(super) struct Watch {
 impl Watch {
     pub fn to_report(cx: &Context, job: JobId, wait: Duration) -> Self {
         let hides_reason = cx.is_sabotaged(Sabotage::WaitSilently);
-        Self { job, ask_at: cx.now + wait, unknown_at: cx.now + HEARSAY_TIME, cancels: false, hides_reason }
+        let ask_at = cx.now.saturating_add(wait);
+        Self { job, ask_at, unknown_at: cx.now + HEARSAY_TIME, cancels: false, hides_reason }
     }
 
     pub fn to_cancel(cx: &Context, job: JobId) -> Self {
