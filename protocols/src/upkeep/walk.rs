@@ -1,6 +1,6 @@
 //! Reads the manifest of every pinned pack, and notes on this node's replicas how many copies each should have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Chore;
 use crate::data::Inventory;
@@ -16,6 +16,8 @@ pub(super) struct Walk {
     /// The pack being read, and its replicas.
     pack: (PackId, u8),
     unread: Vec<ChunkId>,
+    /// The pack's nodes so far. A forged tree that repeats them could unfold without end.
+    met: BTreeSet<ChunkId>,
     is_reading: bool,
     /// A pack that could not be read whole. Any replica might belong to it.
     pub unreadable: Option<PackId>,
@@ -24,7 +26,8 @@ pub(super) struct Walk {
 impl Walk {
     pub fn new(packs: BTreeMap<PackId, u8>, inventory: &mut Inventory) -> Self {
         inventory.forget_pins();
-        Self { packs, pack: Default::default(), unread: Vec::new(), is_reading: false, unreadable: None }
+        let (pack, unread, met) = Default::default();
+        Self { packs, pack, unread, met, is_reading: false, unreadable: None }
     }
 
     pub fn is_done(&self) -> bool {
@@ -39,6 +42,7 @@ impl Walk {
             && let Some(pack) = self.packs.pop_first()
         {
             self.pack = pack;
+            self.met.clear();
             self.unread.push(pack.0.root());
         }
         if let Some(id) = self.unread.pop() {
@@ -56,7 +60,7 @@ impl Walk {
             return;
         };
         let (nodes, data) = manifest.references();
-        self.unread.extend(nodes.into_iter().map(|node| node.id));
+        self.unread.extend(nodes.into_iter().map(|node| node.id).filter(|&id| self.met.insert(id)));
         data.into_iter().for_each(|chunk| self.pin(inventory, chunk.id));
     }
 
