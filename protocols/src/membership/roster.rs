@@ -176,8 +176,7 @@ impl Membership {
     }
 
     pub fn handle_swim(&mut self, cx: &mut Context, packet: &[u8]) {
-        // A bad packet is as good as a lost one.
-        let _ = self.swim.detector.handle_data(packet, &mut self.swim.runtime);
+        self.swim.handle_packet(cx, packet);
         self.settle(cx, false);
     }
 

@@ -18,6 +18,7 @@ use crate::node::{Context, Rng};
 
 const PACKET_BYTES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const GOSSIP_FAN_OUT: NonZeroUsize = NonZeroUsize::new(3).unwrap();
+const REVIVAL_PERIOD: Duration = Duration::from_millis(500);
 
 pub(super) type Runtime = AccumulatingRuntime<Member>;
 pub(super) type Detector = Foca<Member, PacketCodec, Rng, NoCustomBroadcast>;
@@ -27,6 +28,7 @@ pub(super) struct Swim {
     pub runtime: Runtime,
     timers: BTreeMap<(Time, u64), Timer<Member>>,
     timers_set: u64,
+    revive_at: Time,
 }
 
 impl Swim {
@@ -51,7 +53,23 @@ impl Swim {
             ..Config::new_lan(NonZeroU32::MIN)
         };
         let detector = Foca::new(me, config, Rng::from_rng(&mut cx.rng), PacketCodec);
-        Self { detector, runtime: Runtime::new(), timers: BTreeMap::new(), timers_set: 0 }
+        Self {
+            detector,
+            runtime: Runtime::new(),
+            timers: BTreeMap::new(),
+            timers_set: 0,
+            revive_at: Time::ZERO,
+        }
+    }
+
+    /// Told that it is dead, foca revives and gossips. Peers that remember a later boot tell it again at once, so
+    /// that is heard only now and then.
+    pub fn handle_packet(&mut self, cx: &Context, packet: &[u8]) {
+        let Ok(header) = take::<foca::Header<Member>>(packet) else { return };
+        if header.message != foca::Message::TurnUndead || cx.due(&mut self.revive_at, REVIVAL_PERIOD) {
+            // A bad packet is as good as a lost one.
+            let _ = self.detector.handle_data(packet, &mut self.runtime);
+        }
     }
 
     pub fn fire_timers(&mut self, now: Time) {
