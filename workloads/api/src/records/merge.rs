@@ -61,11 +61,13 @@ struct FragmentReader {
 
 impl FragmentReader {
     fn peek(&mut self, source: &mut dyn ChunkSource) -> Result<Option<&Part>, DataError> {
+        while self.page.len() == 0
+            && let Some(page) = self.later_pages.next()
+        {
+            self.page = read_value::<Vec<Part>>(source, page.id)?.into_iter();
+        }
         if self.page.len() == 0 {
-            self.page = match self.later_pages.next() {
-                Some(page) => read_value::<Vec<Part>>(source, page.id)?.into_iter(),
-                None => std::mem::take(&mut self.tail).into_iter(),
-            };
+            self.page = std::mem::take(&mut self.tail).into_iter();
         }
         Ok(self.page.as_slice().first())
     }
@@ -83,9 +85,10 @@ impl MergedParts {
         let mut total = Counts::default();
         for (index, input) in inputs.iter().enumerate() {
             let StoredFragment { pages, tail, counts } = read_value(source, input.id)?;
-            total.failed_records += counts.failed_records;
+            total.failed_records = total.failed_records.saturating_add(counts.failed_records);
             for (name, count) in counts.tallies {
-                *total.tallies.entry(name).or_default() += count;
+                let tally = total.tallies.entry(name).or_default();
+                *tally = tally.saturating_add(count);
             }
             merged.readers.push(FragmentReader {
                 page: Vec::new().into_iter(),
