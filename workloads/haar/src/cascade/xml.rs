@@ -9,6 +9,8 @@ use crate::Size;
 const THRESHOLD_ALLOWANCE: f32 = 1e-5;
 /// A cascade nests ten deep. The XML parser recurses, so far deeper nesting would overflow the stack.
 const MAX_NESTING: usize = 32;
+/// A cascade has two. The XML parser compares each with all the others of its element.
+const MAX_ATTRIBUTES: usize = 1024;
 
 type Result<T> = std::result::Result<T, CascadeError>;
 
@@ -44,7 +46,7 @@ fn xml_bytes(file: &[u8]) -> Result<&[u8]> {
     }
 }
 
-/// Removes comments, in which OpenCV allows the `--` that XML forbids, and bounds the nesting.
+/// Removes comments, in which OpenCV allows the `--` that XML forbids, and bounds nesting and attributes.
 fn without_comments(text: &str) -> Result<String> {
     let mut kept = String::with_capacity(text.len());
     let mut rest = text;
@@ -57,6 +59,9 @@ fn without_comments(text: &str) -> Result<String> {
     }
     kept.push_str(rest);
 
+    if kept.matches('=').count() > MAX_ATTRIBUTES {
+        return Err(invalid("it has too many attributes"));
+    }
     let mut depth = 0usize;
     for (index, tag) in kept.split('<').skip(1).enumerate() {
         match tag.as_bytes().first() {
