@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// No encoded value is larger, and decoding never allocates more for one.
+/// No encoded value is larger, and no length within one is believed beyond it.
 pub const MAX_ENCODED_BYTES: usize = 16 << 20;
 const SMALL_FRAME_BYTES: usize = 512;
 
