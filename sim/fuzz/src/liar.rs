@@ -65,7 +65,10 @@ impl Liar {
                 Some(Event::Greeted { device, greeting: self.mutant(greeting)? })
             }
             Event::RowLoaded { token, value: Some(value) } if self.rng.random_bool(on_others) => {
-                Some(Event::RowLoaded { token: *token, value: Some(mutate::bytes(&mut self.rng, value, value)) })
+                Some(Event::RowLoaded {
+                    token: *token,
+                    value: Some(mutate::bytes(&mut self.rng, value, value)),
+                })
             }
             Event::Request { id, request } if self.rng.random_bool(on_others) => {
                 Some(Event::Request { id: *id, request: self.as_client(request.clone()) })
@@ -83,9 +86,10 @@ impl Liar {
         let decode = |bytes: &[u8]| Envelope::decode(bytes, Versions::SUPPORTED).ok()?.messages.pop();
         let message = match (rng.random_range(0..8u8), message) {
             (0, _) => earlier,
-            (1..4, Message::Assign(_) | Message::Grant { .. } | Message::Report(_) | Message::Receipt { .. }) => {
-                decode(&encode(with_other_tasks(rng, message.clone())))?
-            }
+            (
+                1..4,
+                Message::Assign(_) | Message::Grant { .. } | Message::Report(_) | Message::Receipt { .. },
+            ) => decode(&encode(with_other_tasks(rng, message.clone())))?,
             (_, Message::Swim(packet)) => Message::Swim(mutate::bytes(rng, packet, packet).into()),
             _ => mutate::decodable(rng, &encode(message.clone()), &encode(earlier), decode)?,
         };
@@ -112,7 +116,11 @@ impl Liar {
                 self.forged.insert(chunk.id(), forgery.reference());
                 FromWorker::Write(forgery)
             }
-            _ => return self.mutant(&(run, message.clone())).map(|(run, message)| Event::Worker { run, message }),
+            _ => {
+                return self
+                    .mutant(&(run, message.clone()))
+                    .map(|(run, message)| Event::Worker { run, message });
+            }
         };
         Some(Event::Worker { run, message })
     }

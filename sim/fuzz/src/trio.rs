@@ -46,7 +46,7 @@ struct Machine {
 pub struct Trio {
     machines: [Machine; 3],
     pending: VecDeque<(usize, Event)>,
-    /// Every chunk that a client or a worker has made.
+    /// Every chunk that has been written anywhere. Workers read from here.
     chunks: MemoryChunks,
     pub replies: Vec<Result<Reply, Refusal>>,
     requests: u64,
@@ -84,7 +84,12 @@ impl Trio {
         Ok(())
     }
 
-    pub fn send(&mut self, index: usize, event: Event) {
+    /// The node's next start counts as its first.
+    pub fn rewind_boot(&mut self, index: usize) {
+        self.machines[index].boot = 0;
+    }
+
+    fn send(&mut self, index: usize, event: Event) {
         self.pending.push_back((index, event));
     }
 
@@ -133,11 +138,6 @@ impl Trio {
     }
 
     fn deliver(&mut self, index: usize, event: Event) {
-        if let Event::Worker { message: FromWorker::Write(chunk), .. }
-        | Event::Request { request: Request::Put { chunk, .. }, .. } = &event
-        {
-            self.chunks.0.insert(chunk.id(), chunk.clone());
-        }
         let Machine { node: Some(node), now, .. } = &mut self.machines[index] else { return };
         for effect in node.handle(*now, event) {
             self.carry_out(index, effect);
@@ -157,8 +157,15 @@ impl Trio {
                     self.send(receiver, Event::Received { from: Self::IDS[index], message });
                 }
             }
-            Effect::Disk(op) => self.machines[index].chunk_op(op).into_iter().for_each(|e| self.send(index, e)),
-            Effect::Rows(op) => self.machines[index].row_op(op).into_iter().for_each(|e| self.send(index, e)),
+            Effect::Disk(op) => {
+                if let DiskOp::Write { chunk, .. } = &op {
+                    self.chunks.0.insert(chunk.id(), chunk.clone());
+                }
+                self.pending.extend(self.machines[index].chunk_op(op).map(|event| (index, event)));
+            }
+            Effect::Rows(op) => {
+                self.pending.extend(self.machines[index].row_op(op).map(|event| (index, event)))
+            }
             Effect::Worker { run, message: ToWorker::Start(order), .. } => self.work(index, run, *order),
             Effect::Kill { run, .. } => self.send(index, Event::WorkerDied { run, cause: "killed".into() }),
             Effect::Exit(_) => self.send(index, Event::Stop),
@@ -226,7 +233,7 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
     Settings {
         me,
         secret: Secret::found([0x55; 32]),
-        slots: 1,
+        slots: 1 + index as u16,
         memory_bytes: 1 << 30,
         cache_bytes: 1 << 20,
         labels: BTreeMap::new(),

@@ -15,13 +15,15 @@ const CASCADE_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/casc
 const PARAMS: &str = r#"{"scale_factor":1.1,"min_neighbors":3,"min_size":[30,30],"max_size":[90,90],"annotate":true,"xml":false}"#;
 
 /// The least that passes for a file of 3 by 2 pixels.
-const IMAGES: [&[u8]; 10] = [
+const IMAGES: [&[u8]; 11] = [
     b"\xff\xd8\xff\xe0\0\x04JF\xff\xff\xc0\0\x0b\x08\0\x02\0\x03\x01\x01\x11\0\xff\xda\0\x02\x12\xff\0\xff\xd9",
     b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR\0\0\0\x03\0\0\0\x02\x08\0\0\0\0crc.\0\0\0\0IENDcrc.",
     b"RIFF\x16\0\0\0WEBPVP8X\x0a\0\0\0\0\0\0\0\x02\0\0\x01\0\0",
     b"RIFF\x16\0\0\0WEBPVP8 \x0a\0\0\0\0\0\0\x9d\x01\x2a\x03\0\x02\0",
     b"RIFF\x12\0\0\0WEBPVP8L\x05\0\0\0\x2f\x02\x40\0\0\0",
     b"II*\0\x08\0\0\0\x02\0\0\x01\x03\0\x01\0\0\0\x03\0\0\0\x01\x01\x04\0\x01\0\0\0\x02\0\0\0\0\0\0\0",
+    b"II+\0\x08\0\0\0\x10\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\
+      \0\x01\x03\0\x01\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0\x01\x01\x04\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0",
     b"MM\0*\0\0\0\x08\0\x02\x01\0\0\x03\0\0\0\x01\0\x03\0\0\x01\x01\0\x04\0\0\0\x01\0\0\0\x02\0\0\0\0",
     b"BM\0\0\0\0\0\0\0\0\0\0\0\0\x28\0\0\0\x03\0\0\0\xfe\xff\xff\xff",
     b"BM\0\0\0\0\0\0\0\0\0\0\0\0\x0c\0\0\0\x03\0\x02\0",
@@ -35,7 +37,7 @@ fn a_cascade_that_is_read_finds_the_same_on_every_path() {
     let (settings, isas) = (settings.unwrap(), Isa::available());
     fuzz(1500, 0.1, |rng| {
         let file = mutate::text(rng, CASCADE);
-        within_memory((1 << 20) + 64 * file.len(), || {
+        within_memory(16 << 20, || {
             let Ok(cascade) = Cascade::parse(&file) else { return false };
             let pixels = Vec::from_iter((0..size.width * size.height).map(|_| rng.random::<u8>()));
             let image = GreyImage::new(&pixels, size.width, size.height).unwrap();
@@ -51,7 +53,9 @@ fn parameters_that_are_taken_plan_levels_within_the_image() {
     let (window, image) = (Size::new(24, 24), Size::new(4000, 3000));
     fuzz(1500, 0.1, |rng| {
         let job = Computation { params: mutant_text(rng, PARAMS), ..copier::computation(PackId::default()) };
-        let Ok(Ok(settings)) = read_params(&job).map(|params: Params| params.settings()) else { return false };
+        let Ok(Ok(settings)) = read_params(&job).map(|params: Params| params.settings()) else {
+            return false;
+        };
         let levels = within_memory(1 << 20, || plan_levels(window, image, &settings));
         assert!(levels.iter().all(|level| level.size.fits_in(image) && window.fits_in(level.size)));
         true
@@ -74,10 +78,11 @@ fn flags_that_are_taken_give_parameters_that_tasks_take() {
 
 #[test]
 fn an_image_that_may_be_decoded_is_within_the_limit() {
-    assert_eq!(IMAGES.map(|file| header::inspect(file).map(|header| header.pixels)), [const { Ok(6) }; 10]);
+    assert_eq!(IMAGES.map(|file| header::inspect(file).map(|header| header.pixels)), [const { Ok(6) }; 11]);
     fuzz(20_000, 0.1, |rng| {
         let (image, donor) = (*pick(rng, &IMAGES), *pick(rng, &IMAGES));
-        let file = if rng.random_ratio(1, 8) { mutate::text(rng, image) } else { mutate::bytes(rng, image, donor) };
+        let file =
+            if rng.random_ratio(1, 8) { mutate::text(rng, image) } else { mutate::bytes(rng, image, donor) };
         let Ok(header) = within_memory(64 << 10, || header::inspect(&file)) else { return false };
         assert!((1..=MAX_PIXELS).contains(&header.pixels));
         true

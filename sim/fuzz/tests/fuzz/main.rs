@@ -3,7 +3,9 @@
 mod faces;
 mod formats;
 // The module is private, and its crate needs OpenCV.
+#[expect(dead_code)]
 #[path = "../../../../workloads/faces/src/header.rs"]
 mod header;
 mod nodes;
 mod packs;
+mod regressions;

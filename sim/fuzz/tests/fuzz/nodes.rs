@@ -34,7 +34,8 @@ pub fn states(trio: &mut Trio, tamper: impl FnMut(Event) -> Vec<Event>) -> Vec<J
     }
     let earlier = trio.replies.len();
     trio.run(1, tamper);
-    let state = |reply: &Reply| if let Reply::Status(view) = reply { Some(view.course.state()) } else { None };
+    let state =
+        |reply: &Reply| if let Reply::Status(view) = reply { Some(view.course.state()) } else { None };
     trio.replies[earlier..].iter().flatten().filter_map(state).collect()
 }
 
@@ -51,7 +52,8 @@ fn carry_on(trio: &mut Trio, mut tamper: impl FnMut(Event) -> Vec<Event>) -> boo
     trio.ask(1, Request::Copies { id: input.id.root(), replicas: 2 });
     trio.run(4, &mut tamper);
     let is_done = states(trio, &mut tamper).contains(&JobState::Done);
-    let ends = jobs(trio).into_iter().flat_map(|job| [Request::Cancel(job), Request::Remove(job.to_string())]);
+    let ends =
+        jobs(trio).into_iter().flat_map(|job| [Request::Cancel(job), Request::Remove(job.to_string())]);
     let lists = [Request::Nodes, Request::Names, Request::Jobs, Request::Pins];
     for request in lists.into_iter().chain(ends).chain([Request::Remove("input".into())]) {
         trio.ask(0, request);
@@ -91,7 +93,8 @@ fn a_node_refuses_damaged_rows_or_runs_on_them() {
                 Event::Worker { .. } if heard.next().is_none() => Vec::new(),
                 event => vec![event],
             });
-            let starts = |&index: &usize| (0..10).any(|_| trio.restart(index, |disk| damage(rng, disk)).is_ok());
+            let starts =
+                |&index: &usize| (0..10).any(|_| trio.restart(index, |disk| damage(rng, disk)).is_ok());
             let started = (0..3).filter(starts).count();
             carry_on(&mut trio, honestly);
             started == 3
