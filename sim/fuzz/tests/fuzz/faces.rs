@@ -2,13 +2,16 @@
 
 use mesh_faces_front::{FRONT, Params};
 use mesh_fuzz::{copier, fuzz, mutate, pick, within_memory};
-use mesh_haar::{Cascade, Detector, GreyImage, Isa, Size, plan_levels};
+use mesh_haar::{Cascade, Detector, GreyImage, Isa, Settings, Size, plan_levels};
+use mesh_haar_cuda::synthetic::Picture;
+use mesh_haar_cuda::{Limits, compare_with_cpu, shim_stream};
 use mesh_protocols::PackId;
 use mesh_workload::{Computation, read_params};
 use rand::RngExt;
 
 use crate::formats::mutant_text;
 use crate::header::{self, MAX_PIXELS};
+use crate::pgm;
 
 const CASCADE: &[u8] = include_bytes!("cascade.xml");
 const CASCADE_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/cascade.xml");
@@ -33,7 +36,7 @@ const IMAGES: [&[u8]; 11] = [
 #[test]
 fn a_cascade_that_is_read_finds_the_same_on_every_path() {
     assert!(Cascade::parse(CASCADE).is_ok());
-    let (size, settings) = (Size::new(40, 20), mesh_haar::Settings::new(1.5, 0, Size::new(0, 0), None));
+    let (size, settings) = (Size::new(40, 20), Settings::new(1.5, 0, Size::new(0, 0), None));
     let (settings, isas) = (settings.unwrap(), Isa::available());
     fuzz(1500, 0.1, |rng| {
         let file = mutate::text(rng, CASCADE);
@@ -45,6 +48,16 @@ fn a_cascade_that_is_read_finds_the_same_on_every_path() {
             assert_eq!(found, Detector::scalar(&cascade).detect(image, &settings));
             true
         })
+    });
+}
+
+#[test]
+fn a_cascade_that_is_read_finds_the_same_with_the_gpu_kernels() {
+    let (stream, settings) = (shim_stream(), Settings::new(2.0, 0, Size::new(0, 0), None).unwrap());
+    fuzz(200, 0.05, |rng| {
+        let Ok(cascade) = Cascade::parse(&mutate::text(rng, CASCADE)) else { return false };
+        let picture = Picture::generate(rng.random(), Size::new(32, 24));
+        compare_with_cpu(&stream, &cascade, settings, Limits::default(), &[picture]).unwrap() > 0
     });
 }
 
@@ -85,6 +98,18 @@ fn an_image_that_may_be_decoded_is_within_the_limit() {
             if rng.random_ratio(1, 8) { mutate::text(rng, image) } else { mutate::bytes(rng, image, donor) };
         let Ok(header) = within_memory(64 << 10, || header::inspect(&file)) else { return false };
         assert!((1..=MAX_PIXELS).contains(&header.pixels));
+        true
+    });
+}
+
+#[test]
+fn a_pgm_that_is_read_has_its_pixels_in_the_file() {
+    fuzz(2000, 0.01, |rng| {
+        let file = mutate::text(rng, IMAGES[10]);
+        let Some(picture) = within_memory(file.len(), || pgm::parse(&file)) else { return false };
+        let Size { width, height } = picture.view().size();
+        assert!(file.ends_with(picture.view().pixels()));
+        assert_eq!(picture.view().pixels().len() as u64, u64::from(width) * u64::from(height));
         true
     });
 }

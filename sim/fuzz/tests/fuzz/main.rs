@@ -2,10 +2,13 @@
 
 mod faces;
 mod formats;
-// The module is private, and its crate needs OpenCV.
-#[expect(dead_code)]
-#[path = "../../../../workloads/faces/src/header.rs"]
-mod header;
 mod nodes;
 mod packs;
 mod regressions;
+
+// These are private: one to a crate that needs OpenCV, and one to a program.
+#[expect(dead_code)]
+#[path = "../../../../workloads/faces/src/header.rs"]
+mod header;
+#[path = "../../../../workloads/gpu-check/src/pgm.rs"]
+mod pgm;
