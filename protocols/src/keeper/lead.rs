@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use rand::RngExt;
 use roaring::RoaringBitmap;
 
 use super::delay;
@@ -19,7 +20,7 @@ use crate::catalog::{Item, JobRecord};
 use crate::data::replication;
 use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, Task, Verdict};
 use crate::message::Setback;
-use crate::node::{Context, Mesh, Signal};
+use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, Sabotage};
 use crate::{Chunk, ChunkId, JobId, NodeId, Time, codec};
 
@@ -27,6 +28,8 @@ use crate::{Chunk, ChunkId, JobId, NodeId, Time, codec};
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// Each try computes a task only to find that its output has no place.
 const STORAGE_PAUSE: Duration = Duration::from_secs(3);
+/// Each try takes a slot from the jobs that have their data. The lead's search ends the pause early.
+const DATA_PAUSE: Duration = Duration::from_secs(60);
 const RECOMPUTE_PAUSE: Duration = Duration::from_millis(500);
 /// An obstacle is reported until this long after it was last met.
 const OBSTACLE_LIFE: Duration = Duration::from_secs(60);
@@ -40,11 +43,19 @@ pub(super) struct Led<'a> {
     pub leases: &'a mut Leases,
 }
 
+/// The lead's own looking for a chunk that a task lacks.
+struct Search {
+    serial: u64,
+    chunk: ChunkId,
+    fetch_at: Time,
+}
+
 pub(super) struct Lead {
     act_at: Time,
     sweep_at: Time,
     step: Option<Step>,
     failures: Failures,
+    search: Option<Search>,
     obstacle: Option<(Time, String)>,
     /// Progress since the obstacle was met means that it no longer holds the job up.
     undone_at_obstacle: u64,
@@ -57,6 +68,7 @@ impl Lead {
             sweep_at: act_at,
             step: None,
             failures: Failures::default(),
+            search: None,
             obstacle: None,
             undone_at_obstacle: 0,
         }
@@ -80,9 +92,13 @@ impl Lead {
         }
         let Some(step) = self.step.as_mut().filter(|step| step.pages_awaited == 0) else { return };
         if step.unheld.is_some() && cx.now < self.sweep_at {
+            if let Some(search) = self.search.as_mut().filter(|search| cx.now >= search.fetch_at) {
+                search.fetch_at = Time::MAX;
+                cx.signal(Signal::Fetch(Asker::Lead(state.job, search.serial), search.chunk));
+            }
             return;
         }
-        self.sweep_at = cx.now + SWEEP_PERIOD;
+        (self.sweep_at, self.search) = (cx.now + SWEEP_PERIOD, None);
         let undone = ledger.undone(&step.stage);
         if undone.len() != self.undone_at_obstacle {
             self.obstacle = None;
@@ -139,6 +155,14 @@ impl Lead {
         serial: u64,
         (id, chunk): (ChunkId, Option<Chunk>),
     ) {
+        if let Some(search) = self.search.as_mut().filter(|search| search.serial == serial) {
+            search.fetch_at = cx.now + SWEEP_PERIOD;
+            match chunk {
+                Some(_) => self.sweep_at = self.sweep_at.min(search.fetch_at),
+                None => self.meet_obstacle(cx, state, delay::missing_data(state.mesh, id)),
+            }
+            return;
+        }
         let Some(step) = self.step.as_mut().filter(|step| step.serial == serial) else { return };
         step.pages_awaited -= 1;
         let Some(chunk) = chunk else {
@@ -234,6 +258,9 @@ impl Lead {
         let is_own_page = |step: &Step| step.stage.table.pages.iter().any(|page| page.chunk.id == first);
         if self.step.as_ref().is_some_and(is_own_page) {
             self.retry_step(cx);
+        } else if self.search.is_none() {
+            self.search = Some(Search { serial: cx.rng.random(), chunk: first, fetch_at: cx.now });
+            self.sweep_at = cx.now + DATA_PAUSE;
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 
-use super::{Introduction, Membership};
+use super::{Introduction, Member, Membership};
 use crate::message::Message;
 use crate::node::{Context, Signal};
 use crate::version::Versions;
@@ -123,6 +123,16 @@ impl Membership {
     }
 
     fn learn(&mut self, cx: &mut Context, introduction: Introduction) {
+        let is_later_self =
+            |state: &foca::Member<Member>| state.id().id == cx.me && state.id().boot > cx.boot;
+        if introduction.states.iter().any(is_later_self)
+            && cx.due(&mut self.greeter.complain_at, COMPLAINT_PERIOD)
+        {
+            cx.log(format!(
+                "the mesh knows a later start of node {}, so this data folder is a copy or a backup: join with an empty one",
+                cx.me
+            ));
+        }
         self.apply(cx, introduction.states);
         for member in introduction.absent {
             if !self.peers.contains_key(&member.id) {

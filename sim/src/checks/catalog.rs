@@ -7,7 +7,7 @@ use mesh_protocols::client::{NameView, Reply, Request};
 use mesh_protocols::{Digest, PackId};
 
 use super::{Invariant, Pending, chunks, jobs};
-use crate::world::World;
+use crate::world::{Machine, World};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -84,9 +84,8 @@ pub(crate) fn check_synced(world: &mut World, item: &Item, replicas: u8) {
     if world.facts.catalog.erased.get(&item.key()).is_some_and(|tombstone| covers(tombstone, item)) {
         return;
     }
-    let has_it = |machine: &&crate::world::Machine| {
-        machine.disk.synced_item(item.key()).is_some_and(|known| covers(&known, item))
-    };
+    let has_it =
+        |machine: &&Machine| machine.disk.synced_item(item.key()).is_some_and(|known| covers(&known, item));
     let (copies, wanted) =
         (world.machines.iter().filter(has_it).count(), chunks::copies_owed(world, replicas));
     if copies < wanted {
@@ -119,8 +118,12 @@ pub(crate) fn check_saved(world: &mut World, machine: usize, item: Item) {
                 format!("m{machine} took back {item:?} after its tombstone was erased"),
             );
         }
-        let is_behind = |other: &crate::world::Machine| {
-            other.is_founder && other.is_member() && other.shape.versions.newest < item.version()
+        let has_left = |other: &Machine| world.machines.iter().any(|any| any.knows_departed(other.id));
+        let is_behind = |other: &Machine| {
+            other.is_founder
+                && other.is_member()
+                && !has_left(other)
+                && other.shape.versions.newest < item.version()
         };
         if let Some(behind) = world.machines.iter().position(is_behind) {
             world.violate(

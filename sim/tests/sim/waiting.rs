@@ -7,7 +7,7 @@ use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::membership::Standing;
 use mesh_sim::Sim;
 use mesh_sim::users::User;
-use mesh_sim::world::Shape;
+use mesh_sim::world::{Cut, Shape};
 
 use crate::support::*;
 
@@ -85,5 +85,27 @@ fn a_more_urgent_job_runs() {
         let job = submit(sim, 60, 250, |_| {}).await;
         expect_reason(sim, job, &[&urgent.to_string(), "priority"]).await;
         finish(sim, 0, job).await;
+    });
+}
+
+#[test]
+fn urgent_jobs_that_lack_their_data_leave_the_slots_to_others() {
+    run(&[Shape::default(), Shape { slots: 0, storage_bytes: 1 << 50, ..Shape::default() }], async |sim| {
+        stand(sim, 0, 0, Standing::Draining).await;
+        let mut stuck = Vec::new();
+        for _ in 0..4 {
+            stuck.push(submit(sim, 10, 50, |spec| (spec.replicas, spec.priority) = (1, 1)).await);
+        }
+        sim.world().cuts.insert(0, Cut::around([1]));
+        sim.sleep(seconds(10)).await;
+        stand(sim, 0, 0, Standing::Working).await;
+        let job = submit(sim, 40, 250, |spec| spec.replicas = 1).await;
+        let took = time_left(sim, job).await;
+        assert!(took < seconds(45), "{took:?}");
+
+        expect_reason(sim, stuck[0], &["are down", "(m1)"]).await;
+        sim.world().cuts.clear();
+        let took = time_left(sim, stuck[0]).await;
+        assert!(took < seconds(15), "{took:?}");
     });
 }
