@@ -29,7 +29,9 @@ pub(super) enum Strike {
     /// Another node is to try the record.
     Suspected,
     Condemned,
-    /// The record was to be skipped, so the failure is not its own.
+    /// The attempt began before the record was condemned.
+    Outdated,
+    /// The position is past that of any real record.
     Unexplained,
 }
 
@@ -55,7 +57,10 @@ impl Failures {
         witnesses: usize,
     ) -> Strike {
         let failures = self.0.entry(task).or_default();
-        if failures.condemned.contains_key(&position) || failures.strikes.len() >= MAX_STRUCK_RECORDS {
+        if failures.condemned.contains_key(&position) {
+            return Strike::Outdated;
+        }
+        if failures.strikes.len() >= MAX_STRUCK_RECORDS {
             return Strike::Unexplained;
         }
         let strikes = failures.strikes.entry(position).or_default();

@@ -229,7 +229,7 @@ impl Lead {
         match self.failures.strike(task, from, record, witnesses) {
             Strike::Unexplained => return self.handle_failure(cx, state, from, task, record.1),
             Strike::Condemned => cx.reach(Rare::RecordCondemned),
-            Strike::Suspected => {}
+            Strike::Suspected | Strike::Outdated => {}
         }
         step.tried.insert(task.index, tried);
         step.issue(cx, state, &self.failures, RoaringBitmap::from([task.index]));

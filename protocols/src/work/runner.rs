@@ -238,7 +238,10 @@ impl Runner {
                 );
                 cx.signal(Signal::Poll(Asker::Worker(id), poll));
             }
-            FromWorker::AtRecord(position) => running.record = position,
+            // A record that is being skipped is not to blame.
+            FromWorker::AtRecord(position) => {
+                running.record = position.filter(|at| !run.claim.condemned.contains_key(at))
+            }
             FromWorker::Note(line) => note(cx, run.claim.job, line),
             FromWorker::Finished(Ok(output)) => {
                 let device = running.device;

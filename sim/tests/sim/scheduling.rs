@@ -71,13 +71,17 @@ fn a_straggler_is_duplicated_unless_the_job_forbids_it() {
 /// The checkers see to it that each sound record is in the result.
 #[test]
 fn a_bad_record_costs_only_itself() {
-    for (mishap, count) in Mishap::ALL.into_iter().flat_map(|mishap| [(mishap, 1), (mishap, 3)]) {
+    for (mishap, count) in Mishap::ALL.into_iter().flat_map(|mishap| [(mishap, 1), (mishap, 5)]) {
         run(&plain(count), async |sim| {
             let bytes = |number| if number == 7 { mishap.poison() } else { vec![number] };
             let records = (0..20).map(|number| (Key::new(format!("{number:02}")), bytes(number))).collect();
             let input = sim.with(|world| Input::new(world, records));
             let spec = workload::spec(input.pack.id, Duration::from_millis(50));
-            finish(sim, 0, User::at(sim, 0).submit(&input, spec).await.unwrap()).await;
+            let verdict = finish(sim, 0, User::at(sim, 0).submit(&input, spec).await.unwrap()).await;
+            assert_eq!(
+                verdict.progress.notes, [""; 0],
+                "a duplicate that meets the record uses up no attempt"
+            );
             assert_eq!(sim.world().reached[&Rare::RecordCondemned], 1);
         });
     }
