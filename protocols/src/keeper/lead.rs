@@ -237,7 +237,9 @@ impl Lead {
 
     fn wait_for_space(&mut self, cx: &mut Context, state: &Led<'_>, cause: &str) {
         cx.reach(Rare::JobWaitsForSpace);
-        self.meet_obstacle(cx, state, format!("the job's output cannot be stored: {cause}"));
+        // The collector spares young replicas for as long as any job that may count on them is open.
+        let caveat = "data that was stored lately is freed only after this job ends or is cancelled";
+        self.meet_obstacle(cx, state, format!("the job's output cannot be stored: {cause}; {caveat}"));
         self.sweep_at = cx.now + STORAGE_PAUSE;
     }
 
