@@ -319,7 +319,7 @@ impl NetworkState {
                 self.inbox.post(Event::Unreachable(node));
                 self.resolve(node);
             }
-            // After a partition TCP backs off for minutes, whereas a new connection works at once.
+            // The peer is frozen, or the connection is stuck, in which case a new one works at once.
             Some(OutboundFailure::Timeout) if kind == Kind::Control => {
                 peer.lane(kind).clear();
                 let _ = self.swarm.disconnect_peer_id(id);

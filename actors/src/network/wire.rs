@@ -18,12 +18,16 @@ use mesh_protocols::message::Envelope;
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::frame_len;
 use mesh_protocols::{NodeId, Secret};
+use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::lane::Kind;
 use super::porch::Porch;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// The system ends a connection whose bytes go unacknowledged for this long. During a partition TCP backs off for
+/// minutes, and libp2p can neither close a connection with a full buffer nor dial beside it.
+const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(5);
 /// A node talks to a few peers a second, so closing idle connections caps their number in any mesh.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// The porch keeps their number lower. This only covers those that it has cut off and that have yet to notice.
@@ -57,6 +61,7 @@ pub(super) fn swarm(
     let key = Keypair::from(keypair(private_key));
     let transport = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
         .map(move |stream: tcp::tokio::TcpStream, endpoint| {
+            let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
             if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
                 porch.enter(&send_back_addr, &stream.0);
             }
