@@ -1,6 +1,8 @@
 //! Small records (members, names, jobs, ledgers, cached results) in one redb file, committed in batches.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -44,11 +46,28 @@ fn past(prefix: &[u8]) -> Vec<u8> {
     [prefix, &[u8::MAX; 64]].concat()
 }
 
+fn is_missing(path: &Path) -> bool {
+    path.metadata().map_or_else(|error| error.kind() == ErrorKind::NotFound, |file| file.len() == 0)
+}
+
+/// Under another name at first, as a crash while redb lays the file out would leave it looking damaged.
+fn create(path: &Path, syncs: bool) -> Result<Database, redb::Error> {
+    let unfinished = path.with_extension("tmp");
+    // This empties whatever an earlier try left.
+    File::create(&unfinished)?;
+    let database = Database::builder().set_cache_size(CACHE_BYTES).create(&unfinished)?;
+    std::fs::rename(unfinished, path)?;
+    if let Some(folder) = path.parent().filter(|_| syncs) {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(database)
+}
+
 /// Checks every page of a data folder's rows against its checksum, as redb does not when it reads them. A node
 /// that trusted damaged rows would spread them, and one that lost them would collect all that it stores.
 pub fn damage_to_rows(data_dir: &Path) -> Option<String> {
     let path = data_dir.join(ROWS_FILE);
-    if path.metadata().map_or(0, |file| file.len()) == 0 {
+    if is_missing(&path) {
         let has_replicas =
             std::fs::read_dir(data_dir.join("replicas")).is_ok_and(|mut shards| shards.next().is_some());
         return has_replicas.then(|| "it is missing".into());
@@ -80,7 +99,8 @@ pub(crate) struct Rows {
 
 impl Rows {
     pub fn open(path: PathBuf, syncs: bool) -> Result<Self, redb::Error> {
-        let mut rows = Self { path, database: None, syncs, erased: Vec::new(), saved: BTreeMap::new() };
+        let database = is_missing(&path).then(|| create(&path, syncs)).transpose()?;
+        let mut rows = Self { path, database, syncs, erased: Vec::new(), saved: BTreeMap::new() };
         rows.commit()?;
         Ok(rows)
     }
@@ -124,7 +144,7 @@ impl Rows {
     fn try_commit(&mut self) -> Result<(), redb::Error> {
         let database = match self.database.take() {
             Some(database) => database,
-            None => Database::builder().set_cache_size(CACHE_BYTES).create(&self.path)?,
+            None => Database::builder().set_cache_size(CACHE_BYTES).open(&self.path)?,
         };
         let mut transaction = database.begin_write()?;
         transaction.set_durability(if self.syncs { Durability::Immediate } else { Durability::None })?;

@@ -124,8 +124,7 @@ impl DataFolder {
 
     /// Damaged rows can be had again from the mesh, by joining it as if for the first time.
     pub fn set_damaged_rows_aside(&self, identity: &mut Identity, has_ticket: bool) -> anyhow::Result<()> {
-        let Some(damage) = mesh_actors::damage_to_rows(&self.path).filter(|_| identity.secret.is_some())
-        else {
+        let Some(damage) = mesh_actors::damage_to_rows(&self.path) else {
             return Ok(());
         };
         let rows = self.path.join(mesh_actors::ROWS_FILE);
