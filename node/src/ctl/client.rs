@@ -39,6 +39,11 @@ pub enum CallError {
     Refused(String),
 }
 
+/// It ends an upload, which would otherwise hold up the very collection that makes room.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoSpace(pub String);
+
 pub struct Client {
     agent: Agent,
     access: Access,
@@ -108,10 +113,12 @@ impl Client {
     pub fn upload<T>(&self, store: impl FnOnce(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let Upload { id } = self.parse(&self.post("uploads", &())?)?;
         let stored =
-            store(&Self { agent: self.agent.clone(), access: self.access.clone(), upload: Some(id) })?;
-        // It lapses by itself if this fails.
-        drop(self.signed(self.agent.delete(self.url(&format!("uploads/{id}")))).call());
-        Ok(stored)
+            store(&Self { agent: self.agent.clone(), access: self.access.clone(), upload: Some(id) });
+        if stored.as_ref().err().is_none_or(|error| error.is::<NoSpace>()) {
+            // It lapses by itself if this fails.
+            drop(self.signed(self.agent.delete(self.url(&format!("uploads/{id}")))).call());
+        }
+        stored
     }
 
     /// The verb is `drain`, `resume` or `leave`, with any query.

@@ -12,7 +12,7 @@ use mesh_protocols::pack::{PackBuilder, PackInfo};
 use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
 
 use super::chunks::for_each_chunk;
-use super::client::{CallError, Client};
+use super::client::{CallError, Client, NoSpace};
 use super::parallel::{Feed, for_each_fed};
 use super::sources::{self, Source};
 use super::text::{byte_bar, bytes, counted, tell};
@@ -82,12 +82,12 @@ fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Resul
     if !fits(missing) {
         let room: Vec<_> =
             storing.iter().take(8).map(|node| format!("{} on {}", bytes(free(node)), node.id)).collect();
-        bail!(
+        bail!(NoSpace(format!(
             "the mesh has no space for {} of {} (free: {}): free some disk, `meshctl rm` some packs, add a node, raise a node's --storage, or lower --replicas",
             if copies == 1 { "1 copy".into() } else { format!("{copies} copies") },
             bytes(missing),
             room.join(", ")
-        );
+        )));
     }
     Ok(())
 }
