@@ -35,10 +35,8 @@ pub struct DaemonConfig {
     pub data_dir: PathBuf,
     /// Holds the port until the network takes it over.
     pub listen: TcpListener,
-
     pub private_key: [u8; 32],
     pub worker_program: PathBuf,
-
     /// The folder will be thrown away, so nothing is synced.
     pub temporary: bool,
 }

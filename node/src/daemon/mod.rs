@@ -9,7 +9,7 @@ use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use clap::Parser;
@@ -18,7 +18,7 @@ use mesh_protocols::client::{NodeView, Reply, Request};
 use mesh_protocols::membership::{Member, MemberState};
 use mesh_protocols::version::Versions;
 use mesh_protocols::{Exit, NodeId, Secret, Settings, Ticket};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::folder::{DataFolder, Identity, random};
@@ -28,6 +28,7 @@ use crate::places;
 
 const MAX_DEFAULT_CACHE: u64 = 20 << 30;
 const MAX_OPEN_FILES: u64 = 65_536;
+const WORKER_EXIT_TIME: Duration = Duration::from_secs(2);
 const JOIN_TIME: Duration = Duration::from_secs(10);
 /// A restarted node waits this long to hear from its peers, so that its first answers are not stale.
 const REUNION_TIME: Duration = Duration::from_millis(300);
@@ -74,6 +75,7 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(serve(&folder, identity, &options, ticket, arguments.temporary));
     runtime.shutdown_timeout(Duration::from_secs(1));
+    await_workers();
     folder.withdraw_access();
     if arguments.temporary {
         std::fs::remove_dir_all(&folder.path)?;
@@ -84,6 +86,15 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
         bail!("the mesh has a new secret, but meshd could not start again by itself ({error}): start it");
     }
     Ok(())
+}
+
+/// They have been killed, or have lost their pipes. One that is not waited for would stay a zombie if this process
+/// starts again in place.
+fn await_workers() {
+    let began = Instant::now();
+    while began.elapsed() < WORKER_EXIT_TIME && wait(WaitOptions::NOHANG).is_ok() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 #[derive(PartialEq)]
@@ -133,7 +144,6 @@ async fn serve(
         listen: mesh_port,
         private_key: identity.private_key,
         worker_program: places::sibling_program("mesh-worker")?,
-
         temporary,
     };
     let mut daemon = Daemon::start(config).await?;

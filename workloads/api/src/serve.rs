@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
-
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +14,6 @@ use mesh_protocols::worker::{
     Device, FromWorker, Greeting, TaskError, ToWorker, WRITE_WINDOW, frame, frame_len,
 };
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, RunId};
-
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpgrp, getpid, kill_process};
 
