@@ -3,66 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use mesh_testnet::{Node, eventually, mesh, run};
+use mesh_testnet::{Node, eventually, mesh};
 use rustix::process::Signal;
 
 use crate::support::*;
-
-/// Every hit is listed, so that the result depends on every window.
-const THOROUGH: &[&str] = &["--scale-factor", "1.03", "--min-neighbors", "0"];
-
-/// Pictures that keep one node busy long enough to be interrupted on any machine, and their result.
-fn long_job() -> Result<(Folder, String)> {
-    let node = Node::start(ONE_SLOT)?;
-    let mut count = 400;
-    loop {
-        let input = Folder::of_pictures(count, 200);
-        let done = run(node
-            .ctl_command()
-            .args(["submit", "faces", "--json", "--no-cache", input.path()])
-            .args(THOROUGH))?
-        .json()?;
-        if done["elapsed_ms"].as_u64() >= Some(5000) {
-            return Ok((input, done["result"].as_str().unwrap().into()));
-        }
-        count *= 2;
-    }
-}
-
-#[test]
-fn a_job_outlives_the_node_that_took_it_and_a_power_cut() -> Result {
-    let (input, undisturbed) = long_job()?;
-    let mut nodes = mesh(3, ONE_SLOT)?;
-    let submit = |node: &Node| {
-        run(node
-            .ctl_command()
-            .args(["submit", "faces", "--detach", "--no-cache", input.path()])
-            .args(THOROUGH))?
-        .text()
-    };
-
-    let job = submit(&nodes[0])?;
-    let midway = eventually("all three have run tasks", || {
-        Ok(Some(status(&nodes[1], &job)?).filter(|status| nodes_used(status) == 3))
-    })?;
-    let workers = nodes[0].workers()?;
-    nodes[0].kill();
-    assert_eq!(midway["state"], "running");
-    let out = Folder::new();
-    assert_eq!(nodes[2].ctl(["wait", &job, "--out", out.path()])?.text()?, undisturbed);
-    assert_eq!(out.lines("faces.jsonl").len(), input.files().len());
-    let is_running = |id| fs::read_link(format!("/proc/{id}/exe")).is_ok();
-    assert!(!workers.is_empty() && !workers.into_iter().any(is_running));
-
-    nodes[0].restart()?;
-    nodes[1].await_alive(3)?;
-    let job = submit(&nodes[1])?;
-    eventually("some tasks are done", || Ok((nodes_used(&status(&nodes[1], &job)?) > 0).then_some(())))?;
-    nodes.iter_mut().for_each(Node::kill);
-    nodes.iter_mut().rev().try_for_each(Node::restart)?;
-    assert_eq!(nodes[0].ctl(["wait", &job])?.text()?, undisturbed);
-    Ok(())
-}
 
 #[test]
 fn put_skips_a_silent_node_and_names_it_when_too_few_are_left() -> Result {
@@ -155,24 +99,4 @@ fn putting_again_replaces_a_rotten_only_copy() -> Result {
     node.ctl(["put", input.path()])?.text()?;
     assert_eq!(node.ctl(["cat", &id, "file"])?.text()?, "precious");
     Ok(())
-}
-
-#[test]
-fn a_job_says_who_holds_it_up() -> Result {
-    let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(20, 40));
-    let worker = rustix::process::Pid::from_raw(node.workers()?[0] as i32).unwrap();
-    rustix::process::kill_process(worker, Signal::STOP)?;
-    let submit =
-        |priority| node.ctl(["submit", "faces", input.path(), "--detach", "--priority", priority])?.text();
-    let reason = |job: &str| {
-        eventually("the job gives a reason", || {
-            Ok(status(&node, job)?["waiting_for"].as_str().map(String::from))
-        })
-    };
-    let reasons = submit("1").and_then(|urgent| Ok((reason(&submit("0")?)?, reason(&urgent)?, urgent)));
-    rustix::process::kill_process(worker, Signal::CONT)?;
-    let (overtaken, stuck, urgent) = reasons?;
-    assert!(overtaken.contains(&urgent) && overtaken.contains("priority"), "{overtaken}");
-    assert!(stuck.contains(&node.id()?), "{stuck}");
-    node.ctl(["wait", &urgent])?.text().map(drop)
 }

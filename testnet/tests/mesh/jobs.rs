@@ -88,7 +88,7 @@ fn local_needs_no_daemon_leaves_nothing_and_gives_the_same_result() -> Result {
 fn a_job_says_why_it_waits_and_runs_when_a_node_joins() -> Result {
     let (store, input) = (Node::start(NO_SLOTS)?, Folder::of_pictures(20, 40));
     let job = store.ctl(["submit", "faces", input.path(), "--detach"])?.text()?;
-    let waiting = status(&store, &job)?;
+    let waiting = store.status(&job)?;
     assert!(
         waiting["state"] == "waiting" && waiting["waiting_for"].as_str().unwrap().contains("--slots"),
         "{waiting}"
@@ -123,7 +123,7 @@ fn cancelling_from_another_node_kills_the_workers() -> Result {
         eventually("its worker is gone", || Ok(node.workers()?.is_empty().then_some(())))?;
     }
     nodes[0].ctl(["submit", "faces", Folder::of_pictures(3, 40).path()])?.text()?;
-    assert_eq!(status(&nodes[0], &job)?["state"], "cancelled");
+    assert_eq!(nodes[0].status(&job)?["state"], "cancelled");
     Ok(())
 }
 
@@ -133,7 +133,7 @@ fn an_urgent_job_overtakes_a_long_one() -> Result {
         (Node::start(ONE_SLOT)?, Folder::of_pictures(2000, 100), Folder::of_pictures(100, 40));
     let slow = node.ctl(["submit", "faces", long.path(), "--scale-factor", "1.002", "--detach"])?.text()?;
     node.ctl(["submit", "faces", short.path(), "--priority", "1"])?.text()?;
-    assert_eq!(status(&node, &slow)?["state"], "running");
+    assert_eq!(node.status(&slow)?["state"], "running");
     Ok(())
 }
 

@@ -1,7 +1,18 @@
-//! The product as users meet it: real daemons, `meshctl` and workers, on loopback.
+//! The product as users meet it: real daemons, `meshctl` and workers, on loopback or in network namespaces.
 
+mod as_root;
+mod disks;
 mod faults;
+mod frames;
+mod healing;
 mod jobs;
+mod kills;
+mod limits;
+mod members;
+mod midway;
 mod packs;
 mod refusals;
+mod strangers;
 mod support;
+mod up;
+mod why;

@@ -9,7 +9,7 @@ use mesh_protocols::Digest;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::pack::PackBuilder;
 use mesh_testnet::{Node, eventually, mesh};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -24,7 +24,7 @@ fn files_of_any_name_and_size_come_back_from_another_node() -> Result {
     input.add("sub/big", noise(1, 7 << 20));
     let id = nodes[0].ctl(["put", input.path(), "--name", "my files"])?.text()?;
 
-    let named = json!([{"name": "my files", "id": id, "records": 5, "size": (7 << 20) + 18}]);
+    let named = json!([{"name": "my files", "id": id, "records": 5, "size": (7 << 20) + 18, "replicas": 2}]);
     eventually("the name has spread", || {
         Ok((nodes[2].ctl(["ls", "--json"])?.json()? == named).then_some(()))
     })?;
@@ -123,15 +123,10 @@ fn get_never_writes_outside_its_folder() -> Result {
         pack.append(&mut chunks, &key.into(), b"written")?;
     }
     let id = pack.finish(&mut chunks)?.id.to_string();
-    let access: Value = serde_json::from_slice(&fs::read(node.data_dir().join("api.json"))?)?;
+    let (url, token) = node.access()?;
     for (id, chunk) in chunks.0 {
-        let request = ureq::put(format!("{}/v1/chunks/{id}", access["url"].as_str().unwrap()))
-            .config()
-            .proxy(None)
-            .build();
-        request
-            .header("authorization", format!("Bearer {}", access["token"].as_str().unwrap()))
-            .send(&chunk.bytes()[..])?;
+        let request = ureq::put(format!("{url}/v1/chunks/{id}")).config().proxy(None).build();
+        request.header("authorization", format!("Bearer {token}")).send(&chunk.bytes()[..])?;
     }
 
     assert_refused(

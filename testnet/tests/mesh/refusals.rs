@@ -1,12 +1,9 @@
-//! Mistakes get a line that says what to do, and strangers get nothing.
+//! Mistakes get a line that says what to do.
 
-use std::fs;
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
 
 use mesh_protocols::{Secret, Ticket};
-use mesh_testnet::{Node, Output, mesh, program, run};
-use serde_json::Value;
+use mesh_testnet::{Node, Output, program, run};
 
 use crate::support::*;
 
@@ -21,11 +18,6 @@ fn daemon(folder: &Folder, flags: &[&str]) -> Result<Output> {
     Ok(output)
 }
 
-fn access(node: &Node) -> Result<(String, String)> {
-    let access: Value = serde_json::from_slice(&fs::read(node.data_dir().join("api.json"))?)?;
-    Ok((access["url"].as_str().unwrap().into(), access["token"].as_str().unwrap().into()))
-}
-
 #[test]
 fn a_wrong_ticket_is_refused_and_never_shown() -> Result {
     let (mut node, folder) = (Node::start(NO_SLOTS)?, Folder::new());
@@ -35,7 +27,7 @@ fn a_wrong_ticket_is_refused_and_never_shown() -> Result {
     assert_refused(&daemon(&folder, &["--join", &other_mesh])?, 1, &["refused the ticket", "meshctl invite"]);
     assert_refused(&daemon(&folder, &[])?, 1, &["not finished joining", "--join"]);
     assert_eq!(node.ctl(["nodes", "--json"])?.json()?.as_array().map(Vec::len), Some(1));
-    assert!(!node.log().contains(&word[4..40]) && !node.log().contains(&access(&node)?.1));
+    assert!(!node.log().contains(&word[4..40]) && !node.log().contains(&node.access()?.1));
 
     node.kill();
     let refused = run(program("meshd").arg("--data-dir").arg(node.data_dir()).args(["--join", &other_mesh]))?;
@@ -60,11 +52,11 @@ fn a_busy_port_or_folder_and_a_bad_configuration_stop_the_daemon() -> Result {
         &["in use", "--listen"],
     );
     assert_refused(
-        &daemon(&folder, &["--api", &access(&node)?.0["http://".len()..]])?,
+        &daemon(&folder, &["--api", &node.access()?.0["http://".len()..]])?,
         1,
         &["in use", "--api"],
     );
-    assert_refused(&run(program("meshd").arg("--data-dir").arg(node.data_dir()))?, 1, &["another meshd"]);
+    assert_refused(&run(&mut node.daemon())?, 1, &["another meshd", "--data-dir"]);
     folder.add("meshd.toml", "slots = 1\nslotz = 2\n");
     assert_refused(&daemon(&folder, &["--config", &folder.join("meshd.toml")])?, 2, &["line 2", "slotz"]);
     assert_eq!(node.ctl(["nodes", "--json"])?.json()?[0]["state"], "alive");
@@ -91,28 +83,5 @@ fn mistakes_on_the_command_line_name_their_cure() -> Result {
         1,
         &["no node is running", "--local"],
     );
-    Ok(())
-}
-
-#[test]
-fn the_api_wants_the_token_of_any_node() -> Result {
-    let nodes = mesh(2, NO_SLOTS)?;
-    let ((url, _), (_, token)) = (access(&nodes[0])?, access(&nodes[1])?);
-    assert_eq!(fs::metadata(nodes[0].data_dir().join("api.json"))?.permissions().mode() & 0o777, 0o600);
-    let with_token =
-        |token| run(program("meshctl").arg("nodes").env("MESH_URL", &url).env("MESH_TOKEN", token));
-    with_token(&token[..])?.text()?;
-    assert_refused(&with_token(&token[1..])?, 1, &["token", "api.json"]);
-
-    let agent: ureq::Agent =
-        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
-    let chunk = format!("v1/chunks/{}", "0".repeat(64));
-    for route in
-        ["v1/invite", "v1/nodes", "v1/packs", "v1/jobs", "v1/jobs/0123456789abcdef", &chunk, "unknown"]
-    {
-        assert_eq!(agent.get(format!("{url}/{route}")).call()?.status(), 401, "{route}");
-        assert_eq!(agent.post(format!("{url}/{route}")).send(&[])?.status(), 401, "{route}");
-    }
-    assert_eq!(agent.get(format!("{url}/healthz")).call()?.status(), 200);
     Ok(())
 }

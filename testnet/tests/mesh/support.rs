@@ -1,86 +1,52 @@
-//! Generated input, and short ways to say what the tests check.
+//! Short ways to say what the tests check.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use mesh_protocols::Digest;
-use mesh_testnet::{Node, Output};
+pub use mesh_testnet::{Folder, THOROUGH, files_below, noise, picture};
+use mesh_testnet::{Node, Output, run, until};
 use serde_json::Value;
-use tempfile::TempDir;
 
 pub type Result<T = ()> = anyhow::Result<T>;
 
 pub const ONE_SLOT: &[&str] = &["--slots", "1"];
 pub const NO_SLOTS: &[&str] = &["--slots", "0"];
+/// Upkeep in seconds, where it would take minutes.
+pub const BRISK: &[&str] = &["--slots", "0", "--grace", "1s", "--repair-delay", "1s"];
 
-pub fn noise(seed: u32, len: usize) -> Vec<u8> {
-    let mut state = Digest::of(&seed.to_le_bytes()).draw() | 1;
-    let words = std::iter::repeat_with(|| {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        state.to_le_bytes()
+pub fn replicas(node: &Node) -> Vec<PathBuf> {
+    let mut files = files_below(&node.data_dir().join("replicas"));
+    files.retain(|path| path.extension().is_none());
+    files
+}
+
+pub fn await_sound(node: &Node) -> Result {
+    until("every copy is sound", || Ok(node.ctl(["verify"])?.code == Some(0)))
+}
+
+pub fn await_why(node: &Node, job: &str, words: &[&str]) -> Result {
+    let mut why = String::new();
+    let said = until(&format!("`why` says {words:?}"), || {
+        why = node.ctl(["why", job])?.text()?;
+        Ok(words.iter().all(|word| why.contains(word)))
     });
-    words.take(len.div_ceil(8)).collect::<Vec<_>>().as_flattened()[..len].to_vec()
+    said.map_err(|error| error.context(why))
 }
 
-pub fn picture(seed: u32, side: usize) -> Vec<u8> {
-    [format!("P5 {side} {side} 255\n").into_bytes(), noise(seed, side * side)].concat()
+#[track_caller]
+pub fn assert_holds(node: &Node, pack: &str, expected: &Folder) -> Result {
+    let out = Folder::new();
+    node.ctl(["get", pack, "--out", out.path()])?.text()?;
+    assert_eq!(out.files(), expected.files());
+    Ok(())
 }
 
-pub struct Folder(TempDir);
-
-impl Folder {
-    pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
-    }
-
-    pub fn of_pictures(count: u32, side: usize) -> Self {
-        let folder = Self::new();
-        (0..count).for_each(|number| folder.add(format!("{number:05}.pgm"), picture(number, side)));
-        folder
-    }
-
-    pub fn add(&self, name: impl AsRef<Path>, bytes: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
-
-    pub fn path(&self) -> &str {
-        self.0.path().to_str().unwrap()
-    }
-
-    pub fn join(&self, name: &str) -> String {
-        format!("{}/{name}", self.path())
-    }
-
-    pub fn lines(&self, name: &str) -> Vec<Value> {
-        fs::read_to_string(self.join(name))
-            .unwrap()
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
-    }
-
-    pub fn files(&self) -> BTreeMap<PathBuf, Digest> {
-        let digest = |path: PathBuf| {
-            (path.strip_prefix(self.path()).unwrap().into(), Digest::of(&fs::read(path).unwrap()))
-        };
-        files_below(self.0.path()).into_iter().map(digest).collect()
-    }
+pub fn submit(node: &Node, input: &Folder, flags: &[&str]) -> Result<Output> {
+    run(node.ctl_command().args(["submit", "faces", input.path()]).args(THOROUGH).args(flags))
 }
 
-pub fn files_below(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| files_below(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.into()],
-    }
-}
-
-pub fn status(node: &Node, job: &str) -> Result<Value> {
-    node.ctl(["status", job, "--json"])?.json()
+/// The result's id on a node that nothing troubles.
+pub fn undisturbed(input: &Folder) -> Result<String> {
+    submit(&Node::start(ONE_SLOT)?, input, &[])?.text()
 }
 
 pub fn nodes_used(status: &Value) -> usize {

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
-use mesh_testnet::{Node, mesh, run};
+use mesh_testnet::{Node, mesh, run_unlimited};
 use serde_json::Value;
 
 const ONE_SLOT: &[&str] = &["--slots", "1"];
@@ -64,11 +64,9 @@ fn beside_opencv(photos: &Path) -> anyhow::Result<()> {
     let (files, out) = (files_of(photos)?, tempfile::tempdir()?);
     let before = clock::children_seconds()?;
     let mut node = Node::start(ONE_SLOT)?;
-    run(node
-        .ctl_command()
-        .args(["submit", "faces", "--device", "cpu", "--out"])
-        .arg(out.path())
-        .arg(photos))?
+    run_unlimited(
+        node.ctl_command().args(["submit", "faces", "--device", "cpu", "--out"]).arg(out.path()).arg(photos),
+    )?
     .text()?;
     let memory = node.peak_memory_bytes()? as f64 / MIB;
     node.stop()?;
@@ -101,9 +99,12 @@ fn beside_opencv(photos: &Path) -> anyhow::Result<()> {
 fn beside_bare_workers(photos: &Path) -> anyhow::Result<()> {
     let files = files_of(photos)?;
     let nodes = mesh(2, ONE_SLOT)?;
-    let pack = format!("pack:{}", run(nodes[0].ctl_command().arg("put").arg(photos))?.text()?);
+    let pack = format!("pack:{}", run_unlimited(nodes[0].ctl_command().arg("put").arg(photos))?.text()?);
     let submit = |input: &dyn AsRef<std::ffi::OsStr>| {
-        run(nodes[1].ctl_command().args(["submit", "faces", "--device", "cpu", "--json"]).arg(input))?.json()
+        run_unlimited(
+            nodes[1].ctl_command().args(["submit", "faces", "--device", "cpu", "--json"]).arg(input),
+        )?
+        .json()
     };
     // The bare workers run before and after, which evens out a machine whose speed drifts.
     let first_bare = bare::seconds_on_two(&files)?;

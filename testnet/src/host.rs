@@ -1,0 +1,50 @@
+//! Where the mesh's programs run.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+#[derive(Clone)]
+pub struct Host {
+    pub(crate) address: Ipv4Addr,
+    pub(crate) namespace: Option<String>,
+}
+
+impl Host {
+    pub const LOCALHOST: Self = Self { address: Ipv4Addr::LOCALHOST, namespace: None };
+
+    /// A loopback address of its own, so that no other socket takes a node's port while it is down.
+    pub fn loopback() -> Self {
+        static TAKEN: AtomicU16 = AtomicU16::new(1);
+        let [high, low] = TAKEN.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+        Self { address: Ipv4Addr::new(127, 1 + (std::process::id() % 254) as u8, high, low), namespace: None }
+    }
+
+    /// A command for one of the mesh's programs, cut off from the user's own mesh.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = match &self.namespace {
+            None => Command::new(program_path(name)),
+            Some(namespace) => {
+                let mut ip = Command::new("ip");
+                ip.args(["netns", "exec", namespace]).arg(program_path(name));
+                ip
+            }
+        };
+        for variable in ["MESH_DIR", "MESH_URL", "MESH_TOKEN", "MESH_JOIN"] {
+            command.env_remove(variable);
+        }
+        command.stdin(Stdio::null());
+        command
+    }
+}
+
+pub fn program(name: &str) -> Command {
+    Host::LOCALHOST.program(name)
+}
+
+pub fn program_path(name: &str) -> PathBuf {
+    let own = std::env::current_exe().unwrap_or_default();
+    let folder = own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).map(PathBuf::from);
+    folder.unwrap_or_default().join(name)
+}

@@ -1,0 +1,43 @@
+//! A record that hangs or leaks costs only itself.
+
+use mesh_testnet::Node;
+
+use crate::support::*;
+
+const BAD_PICTURE: &str = "00007.pgm";
+
+fn assert_only_the_record_fails(hook: &str, node_flags: &[&str], job_flags: &[&str], cure: &str) -> Result {
+    let mut first = Node::start_with(|daemon| daemon.args(ONE_SLOT).args(node_flags).env(hook, BAD_PICTURE))?;
+    let ticket = first.ticket()?;
+    let second = Node::start_with(|daemon| {
+        daemon.args(ONE_SLOT).args(node_flags).env(hook, BAD_PICTURE).env("MESH_JOIN", ticket)
+    })?;
+    let (input, out) = (Folder::of_pictures(20, 40), Folder::new());
+    let submitted = submit(&second, &input, &[job_flags, &["--out", out.path()]].concat())?;
+    assert_eq!(submitted.code, Some(3), "{submitted:?}");
+    let errors = out.lines("errors.jsonl");
+    assert_eq!((errors.len(), &errors[0]["key"]), (1, &BAD_PICTURE.into()));
+    assert!(errors[0]["error"].as_str().unwrap().contains(cure), "{errors:?}");
+    assert_eq!(out.lines("faces.jsonl").len(), 19);
+
+    // The error is the nodes' and not the record's, so it is not cached.
+    drop(second);
+    first.restart()?;
+    assert_eq!(submit(&first, &input, &["--replicas", "1"])?.text()?, undisturbed(&input)?);
+    Ok(())
+}
+
+#[test]
+fn a_record_that_hangs_is_cut_off_at_the_timeout() -> Result {
+    assert_only_the_record_fails("MESH_TEST_HANG_ON", &[], &["--timeout", "3s"], "--timeout")
+}
+
+#[test]
+fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_task() -> Result {
+    assert_only_the_record_fails("MESH_TEST_LEAK_ON", &[], &["--task-memory", "400MiB"], "400 MiB")
+}
+
+#[test]
+fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_node() -> Result {
+    assert_only_the_record_fails("MESH_TEST_LEAK_ON", &["--memory", "450MiB"], &[], "450 MiB")
+}

@@ -1,0 +1,91 @@
+//! Without the secret or the token nothing can be had, and little can be cost.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use mesh_protocols::{Secret, Ticket};
+use mesh_testnet::{Flood, Node, mesh, process, program, run};
+use serde_json::Value;
+
+use crate::midway::Midway;
+use crate::support::*;
+
+const PUBLIC_ROUTES: [&str; 2] = ["/healthz", "/openapi.json"];
+const HALF_OPEN: usize = 3000;
+/// Half of what the flood leaves unfinished.
+const MAX_GROWTH_BYTES: u64 = 90 << 20;
+
+#[test]
+fn the_api_takes_the_token_of_any_node() -> Result {
+    let nodes = mesh(2, NO_SLOTS)?;
+    let ((url, _), (_, token)) = (nodes[0].access()?, nodes[1].access()?);
+    assert_eq!(fs::metadata(nodes[0].data_dir().join("api.json"))?.permissions().mode() & 0o777, 0o600);
+    let with_token =
+        |token| run(program("meshctl").arg("nodes").env("MESH_URL", &url).env("MESH_TOKEN", token));
+    with_token(&token[..])?.text()?;
+    assert_refused(&with_token(&token[1..])?, 1, &["token", "api.json"]);
+    Ok(())
+}
+
+#[test]
+fn every_route_but_the_public_ones_answers_401_without_the_token() -> Result {
+    let node = Node::start(NO_SLOTS)?;
+    let (url, token) = node.access()?;
+    let agent: ureq::Agent =
+        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
+    let call = |method: &str, path: &str, credentials: Option<&str>| -> Result<(u16, String)> {
+        let mut request =
+            ureq::http::Request::builder().method(&method.to_uppercase()[..]).uri(format!("{url}{path}"));
+        if let Some(credentials) = credentials {
+            request = request.header("authorization", credentials);
+        }
+        let mut response = agent.run(request.body(())?)?;
+        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    };
+    let description: Value = serde_json::from_str(&call("get", "/openapi.json", None)?.1)?;
+    let paths = description["paths"].as_object().unwrap();
+    assert!(paths.len() > PUBLIC_ROUTES.len());
+    let wrong = [String::from("Bearer"), format!("Bearer {}", &token[1..]), format!("Basic {token}")];
+    for (route, operations) in paths {
+        let (path, is_public) = (route.replace("{id}", "0"), PUBLIC_ROUTES.contains(&&route[..]));
+        for method in operations.as_object().unwrap().keys().filter(|key| *key != "parameters") {
+            assert_eq!(operations[method]["security"].is_array(), is_public, "{method} {route}");
+            for credentials in wrong.iter().map(|text| Some(&text[..])).chain([None]) {
+                assert_eq!(
+                    call(method, &path, credentials)?.0,
+                    if is_public { 200 } else { 401 },
+                    "{method} {route}"
+                );
+            }
+            // The list names no route that is not there. One of them would replace the token.
+            if route != "/v1/rekey" {
+                let (code, body) = call(method, &path, Some(&format!("Bearer {token}")))?;
+                assert!(![401, 404, 405].contains(&code), "{method} {route}: {body}");
+            }
+        }
+    }
+    assert_eq!(call("get", "/unknown", None)?.0, 401);
+    Ok(())
+}
+
+#[test]
+fn a_flood_costs_bounded_memory_and_keeps_out_no_job_member_or_client() -> Result {
+    let mut mesh = Midway::new()?;
+    mesh.nodes[0].restart()?;
+    let target = &mesh.nodes[1];
+    let (memory, files) = (target.peak_memory_bytes()?, process::open_files(target.pid()?)?);
+    mesh.resume()?;
+    let flood = Flood::new(target, HALF_OPEN)?;
+    let (grown, opened) =
+        (target.peak_memory_bytes()? - memory, process::open_files(target.pid()?)?.saturating_sub(files));
+    assert!(grown < MAX_GROWTH_BYTES && opened < HALF_OPEN, "{grown} bytes and {opened} files");
+
+    let other_mesh = Ticket { secret: Secret::found([7; 32]), ..target.ticket()?.parse()? }.to_string();
+    let _member = target.invite(NO_SLOTS)?;
+    let refusal = Node::start(&["--slots", "0", "--join", &other_mesh]).err().unwrap().to_string();
+    assert!(refusal.contains("refused the ticket"), "{refusal}");
+    mesh.assert_finishes_at(1)?;
+    target.await_alive(4)?;
+    drop(flood);
+    Ok(())
+}
