@@ -134,7 +134,9 @@ impl Actor for Driver {
             DriverMessage::Stop(sent) => {
                 state.feed(Event::Stop);
                 state.replies.clear();
-                drop(state.drivers.as_ref().map(|drivers| drivers.network.cast(NetworkMessage::Flush(sent))));
+                if let Some(drivers) = &state.drivers {
+                    drop(drivers.network.cast(NetworkMessage::Flush(sent)));
+                }
             }
         }
         Ok(())

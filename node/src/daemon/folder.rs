@@ -167,7 +167,8 @@ impl DataFolder {
             sync(&File::open(&self.path)?)
         };
         let path = self.path.join(name);
-        write(&path).with_context(|| format!("cannot write {}", path.display()))
+        write(&path)
+            .with_context(|| format!("cannot write {} (free some space, or check the disk)", path.display()))
     }
 }
 
