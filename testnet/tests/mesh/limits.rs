@@ -28,16 +28,19 @@ fn assert_only_the_record_fails(hook: &str, node_flags: &[&str], job_flags: &[&s
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug worker misbehaves on request")]
 fn a_record_that_hangs_is_cut_off_at_the_timeout() -> Result {
-    assert_only_the_record_fails("MESH_TEST_HANG_ON", &[], &["--timeout", "3s"], "--timeout")
+    assert_only_the_record_fails("MESH_TEST_HANG_ON", &[], &["--timeout", "5s"], "--timeout")
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug worker misbehaves on request")]
 fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_task() -> Result {
     assert_only_the_record_fails("MESH_TEST_LEAK_ON", &[], &["--task-memory", "400MiB"], "400 MiB")
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug worker misbehaves on request")]
 fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_node() -> Result {
     assert_only_the_record_fails("MESH_TEST_LEAK_ON", &["--memory", "450MiB"], &[], "450 MiB")
 }

@@ -22,7 +22,7 @@ pub fn partitions(sheet: &mut Sheet, runs: u8, spans: &[u32]) -> anyhow::Result<
 /// Each side is sending chunks when the partition begins, so that the connections are stuck with full buffers.
 /// The mesh is whole once every node sees all alive, and has stored a pack on all.
 fn heal_after(span: Duration) -> anyhow::Result<f64> {
-    let (lan, input) = (Lan::new(4)?, Folder::of_noise(1, 32 << 20));
+    let (lan, input) = (Lan::new(4)?, Folder::of_noise(1, 4 << 20));
     let nodes = mesh_on(lan.hosts(), ONE_SLOT)?;
     for (near, far) in [(0, 2), (0, 3), (1, 2), (1, 3)] {
         lan.cut(near, far)?;
