@@ -14,6 +14,8 @@ use crate::{Effect, JobId, RunId, Time};
 
 const MAX_TEXT_BYTES: usize = 1000;
 const STALLED_AFTER: Duration = Duration::from_secs(5);
+/// A new worker must load its libraries before its first word, however short the job's limit is.
+const START_TIME: Duration = Duration::from_secs(60);
 const MIB: u64 = 1 << 20;
 
 impl Runner {
@@ -25,7 +27,8 @@ impl Runner {
         for (&id, run) in &mut self.runs {
             let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { continue };
             let limit = Duration::from_millis(spec.limits.time_ms);
-            if run.still_for(cx.now) > limit {
+            let is_starting = run.running().is_some_and(|running| running.moved_at == running.since);
+            if run.still_for(cx.now) > if is_starting { limit.max(START_TIME) } else { limit } {
                 kill(cx, id, run, Excess::Time(limit));
             }
         }
