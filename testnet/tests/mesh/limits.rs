@@ -1,6 +1,7 @@
 //! A record that hangs or leaks costs only itself.
 
-use mesh_testnet::Node;
+use mesh_testnet::{Node, process};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::*;
 
@@ -43,4 +44,17 @@ fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_task() -> Result {
 #[cfg_attr(not(debug_assertions), ignore = "only a debug worker misbehaves on request")]
 fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_node() -> Result {
     assert_only_the_record_fails("MESH_TEST_LEAK_ON", &["--memory", "450MiB"], &[], "450 MiB")
+}
+
+#[test]
+fn a_worker_that_is_slow_to_start_is_not_cut_off_at_the_timeout() -> Result {
+    let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(5, 40));
+    let worker = node.workers()?[0];
+    let signal = |signal| kill_process(Pid::from_raw(worker as i32).unwrap(), signal);
+    signal(Signal::STOP)?;
+    let job = submit(&node, &input, &["--timeout", "8s", "--detach"])?.text()?;
+    await_why(&node, &job, &["no task has finished for over 10 s"])?;
+    assert!(process::is_running(worker));
+    signal(Signal::CONT)?;
+    node.ctl(["wait", &job])?.text().map(drop)
 }
