@@ -201,7 +201,11 @@ impl NodeInfo {
             workloads: workloads.collect(),
             labels: profile.labels,
             busy: if is_dead { 0 } else { profile.busy },
-            queued: if is_dead { 0 } else { profile.backlog.iter().map(|backlog| backlog.tasks).sum() },
+            queued: if is_dead {
+                0
+            } else {
+                profile.backlog.iter().map(|backlog| backlog.tasks).fold(0, u64::saturating_add)
+            },
             storage_bytes: member.storage_bytes,
             stored_bytes: profile.stored_bytes,
             free_storage_bytes,

@@ -1,5 +1,7 @@
 //! Visits every chunk of a stored pack.
 
+use std::collections::BTreeSet;
+
 use mesh_protocols::chunk::read_value;
 use mesh_protocols::pack::Manifest;
 use mesh_protocols::{ChunkId, PackId};
@@ -17,7 +19,7 @@ pub fn for_each_chunk(
 ) -> anyhow::Result<()> {
     let bar = byte_bar(verb, 0);
     for_each_fed(&visit, |feed| {
-        let mut unread = vec![pack.root()];
+        let (mut unread, mut seen) = (vec![pack.root()], BTreeSet::new());
         while let Some(id) = unread.pop() {
             visit(id)?;
             let manifest: Manifest = read_value(&mut client, id)?;
@@ -25,7 +27,7 @@ pub fn for_each_chunk(
                 bar.set_length(manifest.info(pack).bytes);
             }
             let (nodes, data) = manifest.references();
-            unread.extend(nodes.into_iter().map(|node| node.id));
+            unread.extend(nodes.into_iter().map(|node| node.id).filter(|&id| seen.insert(id)));
             for chunk in data {
                 feed(chunk.id)?;
                 bar.inc(chunk.size.into());

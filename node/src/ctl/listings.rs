@@ -64,7 +64,7 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
             if node.leaving { format!("{} (leaving)", word(node.state)) } else { word(node.state) },
             node.slots.to_string(),
             node.gpus.len().to_string(),
-            (u64::from(node.busy) + node.queued).to_string(),
+            node.queued.saturating_add(node.busy.into()).to_string(),
             bytes(node.stored_bytes),
             node.free_storage_bytes.map(bytes).unwrap_or_default(),
             workloads.join(","),
