@@ -4,4 +4,5 @@ pub mod api;
 pub mod ctl;
 pub mod daemon;
 mod places;
+mod units;
 mod workloads;

@@ -48,7 +48,7 @@ pub enum Request {
         job: JobId,
         wait: Duration,
     },
-    /// Drains a member, resumes it, or has it leave. One that is dead has left at once.
+    /// Drains a member, resumes it, has it leave, or removes it and gives up its copies.
     Stand(NodeId, Standing),
     /// Replaces the mesh's secret with one that has this key. Unless forced, every member must be up.
     Rekey {

@@ -18,6 +18,8 @@ use crate::world::{Cut, Fate, Shape, World};
 pub(crate) const ANCHOR: usize = 0;
 const LONGEST: Duration = Duration::from_secs(20);
 const SLOWNESS: u32 = 8;
+/// A pack or two fill it.
+pub(crate) const SMALL_QUOTA: u64 = 4 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,7 +56,9 @@ pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
     Shape {
         slots: world.rng.random_range(0..=3),
         has_gpu: world.chance(0.25),
-        storage_bytes: world.pick(vec![0, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 3 << 30]).unwrap_or(0),
+        storage_bytes: world
+            .pick(vec![0, SMALL_QUOTA, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 3 << 30])
+            .unwrap_or(0),
         versions: if has_old_versions && world.chance(0.6) {
             Versions::up_to(1)
         } else {
@@ -118,12 +122,6 @@ type Change = fn(&mut World, usize);
 pub(crate) async fn stand(sim: &Sim, machine: usize, standing: Standing) -> bool {
     let Some(user) = User::anywhere(sim) else { return false };
     let (node, fate) = sim.with(|world| (world.machines[machine].id, world.machines[machine].fate));
-    // `leave` gives up a node that looks dead, so a careful operator looks first.
-    if standing == Standing::Leaving
-        && !sim.with(|world| crate::recovery::is_seen_alive(world, user.machine, node))
-    {
-        return false;
-    }
     let outcome = user.request(Request::Stand(node, standing)).await;
     user.report(format!("ask that m{machine} ({fate:?}) be {standing:?}"), outcome).is_ok()
 }
@@ -180,8 +178,10 @@ fn rot(world: &mut World, machine: usize) {
     for _ in 0..world.rng.random_range(1..=6u8) {
         let Some(chunk) = world.pick(world.machines[machine].disk.replicas().collect()) else { return };
         let is_unreadable = world.chance(0.2);
+        if world.machines[machine].disk.has_sound_replica(chunk) {
+            chunks::lose_copy(world, chunk);
+        }
         world.machines[machine].disk.rot(chunk, is_unreadable);
-        world.facts.chunks.lose_copy(chunk);
         world.tell(format_args!("chunk {chunk:?} rots on m{machine}"));
     }
 }

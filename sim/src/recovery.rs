@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mesh_protocols::JobId;
 use mesh_protocols::client::{Course, JobView, NodeView, Reply, Request};
 use mesh_protocols::job::{DeviceChoice, JobState};
 use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::version::Versions;
-use mesh_protocols::{JobId, NodeId};
 
 use crate::Sim;
 use crate::chaos::{self, ANCHOR};
@@ -82,12 +82,6 @@ pub(crate) async fn clear_out(sim: &Sim) {
     expect(sim, HEALING_TIME, |world| bounds::are_bare(world)).await;
 }
 
-pub(crate) fn is_seen_alive(world: &mut World, machine: usize, node: NodeId) -> bool {
-    nodes(world, machine).iter().any(|view| {
-        view.member.id == node && matches!(view.state, MemberState::Alive | MemberState::Draining)
-    })
-}
-
 async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
     let limit = limit + Duration::from_millis(200) * sim.world().machines.len() as u32;
     if let Err((invariant, what)) = sim.within(limit, LOOK_PERIOD, probe).await {
@@ -127,6 +121,17 @@ async fn reunite(sim: &Sim, core: &BTreeSet<usize>) {
             world.machines[machine].slowness = 1;
             chaos::clear_disk(world, machine);
             world.thaw(machine);
+            // A mesh that has stored the newest format refuses an old newcomer.
+            let is_refused = !world.machines[machine].has_joined
+                && world.machines[machine].shape.versions != Versions::SUPPORTED;
+            if is_refused {
+                world.stop(machine);
+                world.machines[machine].shape.versions = Versions::SUPPORTED;
+            }
+            if world.machines[machine].shape.storage_bytes == chaos::SMALL_QUOTA {
+                world.stop(machine);
+                world.machines[machine].shape.storage_bytes = 1 << 30;
+            }
             world.start(machine);
         }
     });

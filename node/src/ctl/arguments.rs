@@ -12,6 +12,7 @@ use mesh_protocols::catalog::check_name;
 use mesh_protocols::job::{DeviceChoice, MAX_REPLICAS};
 
 use crate::api::DEFAULT_REPLICAS;
+use crate::units;
 
 /// Stores data and runs jobs on a mesh, through any of its nodes.
 ///
@@ -127,11 +128,11 @@ pub enum Command {
         /// An id, the start of one, or a host name
         node: String,
     },
-    /// Moves a node's data off and removes it for good; a dead node is removed at once
+    /// Moves a node's data off and removes it for good, or gives up a dead one
     Leave {
         /// An id, the start of one, or a host name
         node: String,
-        /// Remove it at once even if it is alive, giving up its copies
+        /// Remove it at once, even if it is alive or has the last copies of some data
         #[arg(long)]
         force: bool,
     },
@@ -188,7 +189,7 @@ pub struct SubmitOptions {
     #[arg(long, value_name = "TIME", global = true, value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// The most memory that a task's worker may use [default: its node's --memory]
-    #[arg(long, value_name = "SIZE", global = true)]
+    #[arg(long, value_name = "SIZE", global = true, value_parser = units::memory)]
     pub task_memory: Option<ByteSize>,
     /// Never run a second copy of a slow task
     #[arg(long, global = true)]
@@ -198,11 +199,7 @@ pub struct SubmitOptions {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let span = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))
-        .map_err(|error| error.to_string())?;
+    let span = text.parse().map(Duration::from_secs).or_else(|_| units::time(text))?;
     if span < Duration::from_secs(1) { Err("give at least 1s".into()) } else { Ok(span) }
 }
 

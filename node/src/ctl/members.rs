@@ -2,18 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use mesh_protocols::NodeId;
+use anyhow::{Context, bail, ensure};
 use mesh_protocols::membership::MemberState;
+use mesh_protocols::{DataError, NodeId};
 
 use super::arguments::Format;
+use super::chunks::for_each_chunk;
 use super::client::Client;
 use super::text::{byte_bar, counted, print_json, print_line, tell};
+use super::verify::owners;
 use crate::api::NodeInfo;
 
 const REFRESH: Duration = Duration::from_millis(200);
-/// A dead node is suspected by then.
-const SUSPICION_TIME: Duration = Duration::from_secs(5);
+const MIN_PREFIX_LEN: usize = 4;
 const RESTART_TIME: Duration = Duration::from_secs(15);
 
 /// Takes an id, the start of one, or a host name.
@@ -21,9 +22,9 @@ fn find(client: &Client, text: &str) -> anyhow::Result<NodeInfo> {
     let (wanted, nodes) = (text.trim().to_ascii_lowercase(), client.nodes()?);
     let is_named =
         |node: &NodeInfo| node.name.to_ascii_lowercase() == wanted && node.state != MemberState::Left;
-    let mut found = nodes
-        .into_iter()
-        .filter(|node| !wanted.is_empty() && (is_named(node) || node.id.to_string().starts_with(&wanted)));
+    let mut found = nodes.into_iter().filter(|node| {
+        is_named(node) || (wanted.len() >= MIN_PREFIX_LEN && node.id.to_string().starts_with(&wanted))
+    });
     let node =
         found.next().with_context(|| format!("there is no node {text:?}: `meshctl nodes` lists them"))?;
     match found.next() {
@@ -50,42 +51,55 @@ pub fn resume(client: &Client, node: &str) -> anyhow::Result<()> {
 
 pub fn leave(client: &Client, node: &str, force: bool) -> anyhow::Result<()> {
     let node = find(client, node)?;
-    let mut has_moved_data = false;
-    // A node that died a moment ago is only suspected, and would never be seen to leave.
-    while !has_left(client, node.id, force)? {
-        has_moved_data = follow_leaving(client, &node)?;
+    let id = node.id;
+    let is_up = !force && !matches!(node.state, MemberState::Dead | MemberState::Left);
+    if node.state == MemberState::Left || (is_up && follow_leaving(client, &node)?) {
+        tell(format_args!("node {id} has left"));
+        return Ok(());
     }
-    if has_moved_data || node.state == MemberState::Left {
-        tell(format_args!("node {} has left", node.id));
-    } else {
-        tell(format_args!(
-            "node {} has left, and the others are making its copies again: `meshctl verify` shows how far",
-            node.id
-        ));
+    if !force && node.storage_bytes > 0 {
+        check_dispensable(client, id)?;
+    }
+    client.tell_node(id, "leave?force=true")?;
+    tell(format_args!(
+        "node {id} has left; the others make its copies again where they have one, and `meshctl verify` shows how far"
+    ));
+    Ok(())
+}
+
+/// A node that is down may only be rebooting, so it is given up only if every pack is whole without it.
+fn check_dispensable(client: &Client, node: NodeId) -> anyhow::Result<()> {
+    for pack in client.pins()? {
+        let has_copy = |chunk| {
+            let is_held = client.keeps(chunk, 1, false)? || !client.copies(chunk, 1)?.sound.is_empty();
+            if is_held { Ok(()) } else { Err(DataError::Missing(chunk).into()) }
+        };
+        match for_each_chunk(client, pack.id, "looking for other copies", has_copy) {
+            Err(error) if error.is::<DataError>() => {
+                let owner =
+                    owners(client)?.remove(&pack.id).map(|owner| format!(" ({owner})")).unwrap_or_default();
+                bail!(
+                    "node {node} is down, and the nodes that are up lack part of pack {}{owner}: start what is down, or give up that data with --force",
+                    pack.id
+                )
+            }
+            other => other?,
+        }
     }
     Ok(())
 }
 
-fn has_left(client: &Client, node: NodeId, force: bool) -> anyhow::Result<bool> {
-    client.tell_node(node, &format!("leave?force={force}"))?;
-    Ok(find(client, &node.to_string())?.state == MemberState::Left)
-}
-
-/// Returns false if the node turns out to have been dead all along.
+/// Returns false if the node is found dead.
 fn follow_leaving(client: &Client, before: &NodeInfo) -> anyhow::Result<bool> {
     let (id, bar) = (before.id, byte_bar("moving data off", before.stored_bytes));
+    client.tell_node(id, "leave")?;
     tell(format_args!("node {id} is leaving, and goes on if this command is interrupted"));
-    let (mut told, mut was_heard, began) = (None, false, Instant::now());
+    let mut told = None;
     loop {
         let node = find(client, &id.to_string())?;
-        was_heard |= node.stored_bytes < before.stored_bytes
-            || (node.state == MemberState::Draining && began.elapsed() > SUSPICION_TIME);
         match node.state {
             MemberState::Left => return Ok(true),
-            MemberState::Dead if !was_heard => return Ok(false),
-            MemberState::Dead => {
-                bail!("node {id} died while leaving: start it again, or run this again to give up its copies")
-            }
+            MemberState::Dead => return Ok(false),
             _ if !node.leaving => bail!("node {id} has been resumed"),
             _ => bar.set_position(before.stored_bytes.saturating_sub(node.stored_bytes)),
         }
@@ -119,10 +133,14 @@ pub fn rekey(
         std::thread::sleep(REFRESH);
     }
     tell("the members restart with the new secret; old tickets and tokens no longer work");
+    if !reads_folder {
+        tell("the new MESH_TOKEN is in each node's api.json");
+    }
     for node in &rekeyed.missed {
         tell(format_args!(
             "node {node} may have missed it: if so, start it once with --join and the new ticket"
         ));
     }
+    ensure!(force || rekeyed.missed.is_empty(), "the secret was replaced, but not every member confirmed it");
     Ok(())
 }

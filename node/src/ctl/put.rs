@@ -32,7 +32,7 @@ pub fn put(
     let files = if stored.is_some() { Vec::new() } else { sources::gather(paths, None)? };
     connect()?.upload(|client| {
         let id = match stored.map(|pack| client.resolve(pack)).transpose()? {
-            Some(id) => top_up(client, id, replicas).map(|()| id)?,
+            Some(id) => top_up(client, id, replicas, true).map(|()| id)?,
             None => store_files(client, &files, replicas)?,
         };
         client.pin(&Pin { id, name, replicas: Some(replicas) })?;
@@ -82,11 +82,13 @@ fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Resul
     if !fits(missing) {
         let room: Vec<_> =
             storing.iter().take(8).map(|node| format!("{} on {}", bytes(free(node)), node.id)).collect();
+        let held = storing.iter().find_map(|node| node.upkeep_waiting_for.as_ref());
         bail!(NoSpace(format!(
-            "the mesh has no space for {} of {} (free: {}): free some disk, `meshctl rm` some packs, add a node, raise a node's --storage, or lower --replicas",
+            "the mesh has no space for {} of {} (free: {}): free some disk, `meshctl rm` some packs, add a node, raise a node's --storage, or lower --replicas{}",
             if copies == 1 { "1 copy".into() } else { format!("{copies} copies") },
             bytes(missing),
-            room.join(", ")
+            room.join(", "),
+            held.map(|cause| format!("; meanwhile {cause}")).unwrap_or_default()
         )));
     }
     Ok(())
@@ -139,11 +141,12 @@ impl ChunkSink for Outlet<'_> {
     }
 }
 
-/// Gives each chunk of a stored pack its copies. It may have been put with fewer, or on a smaller mesh.
-pub fn top_up(client: &Client, pack: PackId, replicas: u8) -> anyhow::Result<()> {
+/// Gives each chunk of a stored pack its copies. It may have been put with fewer, or on a smaller mesh. With
+/// `verify`, the copies that are there are read.
+pub fn top_up(client: &Client, pack: PackId, replicas: u8, verify: bool) -> anyhow::Result<()> {
     let copied_bytes = AtomicU64::new(0);
     let handle = |id| {
-        if !client.keeps(id, replicas, false)? {
+        if !client.keeps(id, replicas, verify)? {
             let chunk = Chunk::new(client.chunk(id)?)?;
             copied_bytes.fetch_add(chunk.bytes().len() as u64, Ordering::Relaxed);
             client.put_chunk(&chunk, replicas)?;

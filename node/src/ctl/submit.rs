@@ -66,7 +66,7 @@ pub fn submit(
     let mut label = inputs.iter().map(|input| input.to_string_lossy()).collect::<Vec<_>>().join(" ");
     label.truncate(label.floor_char_boundary(LABEL_BYTES));
     let job = client.upload(|client| {
-        stored.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas))?;
+        stored.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
         if !paths.is_empty() {
             stored.push(put::store_files(client, &files, options.replicas)?);
         }

@@ -50,9 +50,12 @@ pub fn verify(client: &Client, pack: Option<&str>, format: Format) -> anyhow::Re
             (counted(reports.len() as u64, "packs"), reports.iter().map(|report| report.chunks).sum());
         let verdict = match faulty.len() {
             0 => "all sound and fully replicated".into(),
-            count => {
-                format!("{count} with faults, which the mesh repairs by itself where a sound copy is left")
+            count if faulty.iter().any(|report| report.missing > 0) => {
+                format!(
+                    "{count} with faults; for what has no sound copy, start the nodes that are down or put it again"
+                )
             }
+            count => format!("{count} with faults, which the mesh repairs by itself"),
         };
         print_line(format_args!("checked {} of {packs}: {verdict}", counted(chunks, "chunks")))?;
     }
@@ -76,7 +79,7 @@ fn check(client: &Client, PinnedPack { id, replicas }: PinnedPack) -> anyhow::Re
 }
 
 /// A name or a job for each pack.
-fn owners(client: &Client) -> anyhow::Result<BTreeMap<PackId, String>> {
+pub fn owners(client: &Client) -> anyhow::Result<BTreeMap<PackId, String>> {
     let mut owners = BTreeMap::new();
     for job in client.jobs()? {
         owners.extend(job.inputs.iter().map(|&input| (input, format!("input of job {}", job.id))));

@@ -29,19 +29,23 @@ pub struct Identity {
     pub flags: Options,
     /// Tried first when asked for any free port, as peers remember it.
     pub last_port: u16,
+    /// Without this mark, enough restarts would let a restored folder pass for the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_outdated: bool,
 }
 
 impl Identity {
     /// Takes a ticket's secret if it has replaced this node's. An older ticket still gives addresses.
-    pub fn take_ticket(&mut self, ticket: Option<&Ticket>, folder: &Path) -> anyhow::Result<()> {
-        let folder = folder.display();
+    pub fn take_ticket(&mut self, ticket: Option<&Ticket>, data: &DataFolder) -> anyhow::Result<()> {
+        let folder = data.path.display();
         match (self.secret, ticket.map(|ticket| ticket.secret)) {
             (Some(own), Some(given)) if own.mesh != given.mesh => {
                 bail!("{folder} belongs to another mesh than the ticket: join with an empty --data-dir")
             }
             (Some(own), Some(given)) if given.generation >= own.generation => self.secret = Some(given),
             (None, None) if self.boot > 0 => bail!(
-                "{folder} has not finished joining a mesh: give --join again, or delete the folder to found a new mesh"
+                "{folder} has not finished joining a mesh: give --join again; or, to found a new mesh, {}",
+                data.disposal()
             ),
             _ => {}
         }
@@ -97,7 +101,10 @@ impl DataFolder {
         }
         let path = self.path.join(IDENTITY_FILE);
         let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound
+                    && !self.path.join(mesh_actors::ROWS_FILE).exists() =>
+            {
                 let flags = Options::default();
                 return Ok(Identity {
                     format: FORMAT,
@@ -106,12 +113,14 @@ impl DataFolder {
                     boot: 0,
                     flags,
                     last_port: 0,
+                    is_outdated: false,
                 });
             }
-            other => other.with_context(|| format!("cannot read {}", path.display()))?,
+            other => other.with_context(|| {
+                format!("cannot read {} (mend that, or {})", path.display(), self.disposal())
+            })?,
         };
-        let damaged =
-            || format!("{} is damaged (restore it, or join again with an empty data folder)", path.display());
+        let damaged = || format!("{} is damaged (to join again, {})", path.display(), self.disposal());
         let Versioned { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
         if format != FORMAT {
             bail!(
@@ -119,7 +128,26 @@ impl DataFolder {
                 self.path.display()
             );
         }
-        serde_json::from_slice(&bytes).with_context(damaged)
+        let identity: Identity = serde_json::from_slice(&bytes).with_context(damaged)?;
+        if identity.is_outdated { Err(self.outdated()) } else { Ok(identity) }
+    }
+
+    pub fn outdated(&self) -> anyhow::Error {
+        let (folder, disposal) = (self.path.display(), self.disposal());
+        anyhow::anyhow!(
+            "{folder} is a copy or a backup, as the mesh knows a later start of its node: to join as a new node, {disposal}"
+        )
+    }
+
+    /// What to do with a folder that cannot be a node again. Its chunks may be the last copies.
+    pub fn disposal(&self) -> String {
+        let replicas = self.path.join("replicas");
+        let mut shards = fs::read_dir(&replicas).into_iter().flatten().flatten();
+        if shards.any(|shard| fs::read_dir(shard.path()).is_ok_and(|mut chunks| chunks.next().is_some())) {
+            format!("move {}, which may hold last copies, into an empty data folder", replicas.display())
+        } else {
+            format!("delete {}", self.path.display())
+        }
     }
 
     /// Damaged rows can be had again from the mesh, by joining it as if for the first time.
@@ -130,8 +158,9 @@ impl DataFolder {
         let rows = self.path.join(mesh_actors::ROWS_FILE);
         if !has_ticket {
             bail!(
-                "{} is damaged ({damage}): restore it, or start with --join TICKET to have it again from the mesh",
-                rows.display()
+                "{} is damaged ({damage}): start with --join and another node's ticket to have it again; or, with no other node, {}",
+                rows.display(),
+                self.disposal()
             );
         }
         identity.secret = None;

@@ -35,11 +35,7 @@ const REUNION_TIME: Duration = Duration::from_millis(300);
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let settled = arguments.config.as_deref().map(Options::read).transpose().and_then(|file| {
-        let options = arguments.options.clone().or(file.unwrap_or_default());
-        options.check().map(|()| options)
-    });
-    let (result, failure) = match settled {
+    let (result, failure) = match arguments.settle() {
         Ok(options) => (run(&arguments, options), ExitCode::FAILURE),
         Err(error) => (Err(error), ExitCode::from(2)),
     };
@@ -56,7 +52,7 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
         bail!("a temporary node deletes its data folder, so {} must be empty", folder.path.display());
     }
     let mut identity = folder.identity()?;
-    identity.take_ticket(ticket.as_ref(), &folder.path)?;
+    identity.take_ticket(ticket.as_ref(), &folder)?;
     folder.set_damaged_rows_aside(&mut identity, ticket.is_some())?;
     let options = options.or(identity.flags.clone());
     identity.flags = arguments.options.clone().or(identity.flags);
@@ -82,7 +78,9 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     }
     if result? == Next::StartAgain {
         // The secret is part of every connection and of the API, so a fresh start is the surest change.
-        let error = Command::new(program).args(std::env::args_os().skip(1)).exec();
+        let settled = serde_json::to_string(&options)?;
+        let error =
+            Command::new(program).arg("--data-dir").arg(&folder.path).args(["--settled", &settled]).exec();
         bail!("the mesh has a new secret, but meshd could not start again by itself ({error}): start it");
     }
     Ok(())
@@ -153,10 +151,7 @@ async fn serve(
         .is_some_and(|nodes| nodes[0].state == MemberState::Left)
     {
         daemon.stop().await;
-        bail!(
-            "this node has left its mesh: to join again, or to found another, delete {}",
-            folder.path.display()
-        );
+        bail!("this node has left its mesh: to join again, or to found another, {}", folder.disposal());
     }
     if identity.secret.replace(secret).is_none() {
         folder.save_identity(&identity, !temporary)?;
@@ -191,7 +186,15 @@ fn conclude(stopped: Option<Stopped>, folder: &DataFolder, mut identity: Identit
         None => {}
         Some(Stopped::Failed(cause)) => bail!("the node has failed, and is safe to start again: {cause}"),
         Some(Stopped::Asked(Exit::Left)) => {
-            tracing::info!("this node has left the mesh, and stops; {} may be deleted", folder.path.display())
+            tracing::info!(
+                "this node has left the mesh, and stops; to use the machine again, {}",
+                folder.disposal()
+            )
+        }
+        Some(Stopped::Asked(Exit::Outdated)) => {
+            identity.is_outdated = true;
+            folder.save_identity(&identity, true)?;
+            return Err(folder.outdated());
         }
         Some(Stopped::Asked(Exit::Rekeyed(secret))) => {
             identity.secret = Some(secret);
@@ -253,7 +256,7 @@ async fn meet_peers(daemon: &Daemon, ticket: Option<&Ticket>, is_new: bool) -> a
                 .is_none()
             {
                 bail!(
-                    "the ticket's node connects but does not answer: check that both run the same version of meshd"
+                    "the ticket's node connects but does not answer: check that both run the same version of meshd, and drop --protocol"
                 );
             }
         }

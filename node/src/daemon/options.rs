@@ -12,6 +12,8 @@ use mesh_protocols::Pace;
 use mesh_protocols::version::Versions;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::units;
+
 const MAX_SLOTS: u16 = 4096;
 /// Addresses and labels travel in gossip.
 pub const MAX_ADDRESSES: usize = 8;
@@ -32,6 +34,9 @@ pub struct Arguments {
     /// A TOML file with a key for each flag
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// The options of a daemon that starts again in place, as JSON; its configuration file may be gone
+    #[arg(long, hide = true, conflicts_with = "config")]
+    pub settled: Option<String>,
     /// Skips syncs, and deletes the data folder and exits when standard input closes
     #[arg(long, hide = true, requires = "data_dir")]
     pub temporary: bool,
@@ -78,8 +83,12 @@ pub struct Options {
     #[serde(alias = "labels", deserialize_with = "texts")]
     pub label: Vec<String>,
     /// How long a node is dead before its copies are made again elsewhere [default: 10m]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Upkeep")]
-    #[serde(alias = "repair_delay", with = "humantime_serde")]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
+    #[serde(
+        alias = "repair_delay",
+        serialize_with = "humantime_serde::serialize",
+        deserialize_with = "units::optional_time"
+    )]
     pub repair_delay: Option<Duration>,
     /// The most to copy in a second, when repairing or rebalancing [default: 32MiB]
     #[arg(long, value_name = "SIZE", help_heading = "Upkeep")]
@@ -90,12 +99,12 @@ pub struct Options {
     #[serde(alias = "scrub_rate", serialize_with = "exact_bytes")]
     pub scrub_rate: Option<ByteSize>,
     /// The least time that data stays after it was stored, if nothing pins it [default: 10m]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Upkeep")]
-    #[serde(with = "humantime_serde")]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
+    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
     pub grace: Option<Duration>,
     /// How long ended jobs, their results and logs, and cached results stay [default: 7d]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Upkeep")]
-    #[serde(with = "humantime_serde")]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
+    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
     pub retention: Option<Duration>,
     /// Speak no newer version of the protocol, so that an upgrade can be undone [default: the newest]
     #[arg(long, value_name = "N", help_heading = "Upkeep")]
@@ -122,8 +131,21 @@ fn texts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::E
     })
 }
 
+impl Arguments {
+    /// The flags, over the configuration file.
+    pub fn settle(&self) -> anyhow::Result<Options> {
+        let below = match (&self.config, &self.settled) {
+            (Some(path), _) => Options::read(path)?,
+            (None, Some(json)) => serde_json::from_str(json)?,
+            (None, None) => Options::default(),
+        };
+        let options = self.options.clone().or(below);
+        options.check().map(|()| options)
+    }
+}
+
 impl Options {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
+    fn read(path: &Path) -> anyhow::Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
         // The parser's own report quotes the line, which may hold the ticket.
@@ -179,6 +201,9 @@ impl Options {
             self.label.iter().find(|text| text.split_once('=').is_none_or(|(key, _)| key.is_empty()))
         {
             bail!("--label takes KEY=VALUE, not {text:?}");
+        }
+        if let Some(size) = self.memory.filter(|&size| size < units::MIN_MEMORY) {
+            bail!("--memory is only {size}: add a unit, as in 16GB");
         }
         self.check_upkeep()
     }

@@ -39,6 +39,10 @@ pub(crate) fn publish(members: &Membership, item: Item, copies: Copies) -> Poll 
     let version = item.version();
     let mut poll = poll(members, item.place(), Question::Publish(Box::new(item)), copies);
     poll.candidates.retain(|&node| members.version_for(node) >= version);
+    // Every node keeps the catalog, so a notice can make do with this one.
+    if poll.candidates.is_empty() && matches!(copies, Copies::Wished(_)) {
+        (poll.candidates, poll.wanted) = (vec![members.me().id], 1);
+    }
     poll
 }
 

@@ -238,7 +238,7 @@ impl Lead {
     fn wait_for_space(&mut self, cx: &mut Context, state: &Led<'_>, cause: &str) {
         cx.reach(Rare::JobWaitsForSpace);
         // The collector spares young replicas for as long as any job that may count on them is open.
-        let caveat = "data that was stored lately is freed only after this job ends or is cancelled";
+        let caveat = "if `meshctl nodes` says that collection waits for this job, cancel it";
         self.meet_obstacle(cx, state, format!("the job's output cannot be stored: {cause}; {caveat}"));
         self.sweep_at = cx.now + STORAGE_PAUSE;
     }

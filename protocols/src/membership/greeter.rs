@@ -5,11 +5,12 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::seq::IteratorRandom;
 
-use super::{Introduction, Member, Membership};
+use super::{Introduction, Membership};
+use crate::catalog::{Catalog, Item};
 use crate::message::Message;
 use crate::node::{Context, Signal};
 use crate::version::Versions;
-use crate::{NodeId, Time};
+use crate::{Effect, Exit, NodeId, Time};
 
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 const RETRY_FAN_OUT: usize = 3;
@@ -43,12 +44,22 @@ impl Membership {
         self.greet(cx, sponsor);
     }
 
-    pub fn handle_hello(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
-        let (own, sender) =
+    pub fn handle_hello(
+        &mut self,
+        cx: &mut Context,
+        catalog: &Catalog,
+        from: NodeId,
+        introduction: Introduction,
+    ) {
+        let (mut own, sender) =
             (self.me().versions, introduction.states.first().map(|state| state.id().versions));
+        // A newcomer has to read all that is stored, or no census would ever agree.
+        if self.get(from).is_none() {
+            own.oldest = catalog.items().map(Item::version).fold(own.oldest, u8::max);
+        }
         if let Some(theirs) = sender.filter(|&theirs| own.highest_common(theirs).is_none()) {
             cx.send(from, Message::Incompatible(own));
-            return self.handle_incompatible(cx, from, theirs);
+            return self.complain(cx, from, theirs, own);
         }
         self.learn(cx, introduction);
         cx.send(from, Message::Welcome(self.introduction(from)));
@@ -69,8 +80,12 @@ impl Membership {
     }
 
     pub fn handle_incompatible(&mut self, cx: &mut Context, node: NodeId, theirs: Versions) {
+        self.complain(cx, node, theirs, self.me().versions);
+    }
+
+    fn complain(&mut self, cx: &mut Context, node: NodeId, theirs: Versions, own: Versions) {
         if cx.due(&mut self.greeter.complain_at, COMPLAINT_PERIOD) {
-            let (node, own) = (self.describe(node), self.me().versions);
+            let node = self.describe(node);
             cx.log(format!(
                 "node {node} speaks protocol {theirs} and this node {own}: upgrade the older one"
             ));
@@ -123,15 +138,9 @@ impl Membership {
     }
 
     fn learn(&mut self, cx: &mut Context, introduction: Introduction) {
-        let is_later_self =
-            |state: &foca::Member<Member>| state.id().id == cx.me && state.id().boot > cx.boot;
-        if introduction.states.iter().any(is_later_self)
-            && cx.due(&mut self.greeter.complain_at, COMPLAINT_PERIOD)
-        {
-            cx.log(format!(
-                "the mesh knows a later start of node {}, so this data folder is a copy or a backup: join with an empty one",
-                cx.me
-            ));
+        let mut listed = introduction.states.iter().map(foca::Member::id).chain(&introduction.absent);
+        if listed.any(|member| member.id == cx.me && member.boot > cx.boot) {
+            return cx.emit(Effect::Exit(Exit::Outdated));
         }
         self.apply(cx, introduction.states);
         for member in introduction.absent {

@@ -85,6 +85,9 @@ pub(super) fn tick(cx: &mut Context, mesh: &mut Mesh) {
         };
         let old: Vec<_> =
             mesh.catalog.unchanged_since(uptime.saturating_sub(retention)).filter_map(ended).collect();
+        if !old.is_empty() {
+            cx.log(format!("jobs past this node's --retention, which now go from every node: {}", old.len()));
+        }
         for job in old {
             cx.reach(Rare::JobExpired);
             Gossip::add_quietly(cx, mesh, Item::Expired(job));

@@ -190,6 +190,8 @@ pub enum Effect {
 pub enum Exit {
     /// The node is no member any more.
     Left,
+    /// The mesh knows a later start of it, so its disk is a copy or a backup. Its writes would be taken for old ones.
+    Outdated,
     /// It is to start again with this secret.
     Rekeyed(Secret),
 }

@@ -79,7 +79,7 @@ impl Node {
         let (cx, mesh) = (&mut self.cx, &mut self.mesh);
         match message {
             Message::Swim(packet) => mesh.members.handle_swim(cx, &packet),
-            Message::Hello(introduction) => mesh.members.handle_hello(cx, from, introduction),
+            Message::Hello(introduction) => mesh.members.handle_hello(cx, &mesh.catalog, from, introduction),
             Message::Welcome(introduction) => mesh.members.handle_welcome(cx, from, introduction),
             Message::Incompatible(versions) => mesh.members.handle_incompatible(cx, from, versions),
             Message::Profiles { profiles, wants_reply } => {

@@ -15,13 +15,15 @@ use crate::{NodeId, Time};
 const MAX_ASKED: usize = 8;
 const ANSWER_TIME: Duration = Duration::from_secs(4);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const TRIES_BEFORE_TELLING: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Census {
     pub returns: BTreeMap<NodeId, CensusReturn>,
     /// With this node's checksum at the time of asking.
     asked: BTreeMap<NodeId, u64>,
-    retry_at: BTreeMap<NodeId, Time>,
+    /// How often each has failed to agree, and when it is asked again.
+    retries: BTreeMap<NodeId, (u32, Time)>,
 }
 
 pub(crate) fn checksum(mesh: &Mesh) -> u64 {
@@ -43,7 +45,7 @@ impl Census {
             let may_ask = self.asked.len() < MAX_ASKED && !self.asked.contains_key(&node);
             if may_ask
                 && mesh.members.is_present(node)
-                && self.retry_at.get(&node).is_none_or(|&at| cx.now >= at)
+                && self.retries.get(&node).is_none_or(|&(_, at)| cx.now >= at)
             {
                 self.asked.insert(node, checksum(mesh));
                 let poll = Poll::of_each(Question::Census, vec![node], ANSWER_TIME);
@@ -53,6 +55,18 @@ impl Census {
         is_complete
     }
 
+    /// What it has waited for in vain, from members that are up.
+    pub fn waits_for(&self, mesh: &Mesh) -> Option<String> {
+        let slow = self
+            .retries
+            .iter()
+            .filter(|&(&node, &(tries, _))| tries >= TRIES_BEFORE_TELLING && mesh.members.is_present(node));
+        let nodes = mesh.members.describe_all(slow.map(|(&node, _)| node))?;
+        Some(format!(
+            "{nodes} to sync the same names and jobs, which a full disk or an old --protocol prevents"
+        ))
+    }
+
     pub fn handle_return(&mut self, cx: &mut Context, mesh: &Mesh, node: NodeId, tally: Tally) {
         let Some(earlier) = self.asked.remove(&node) else { return };
         match tally.into_answer() {
@@ -60,9 +74,11 @@ impl Census {
                 if answer.checksum == earlier || answer.checksum == checksum(mesh) =>
             {
                 self.returns.insert(node, answer);
+                self.retries.remove(&node);
             }
             answer => {
-                self.retry_at.insert(node, cx.now + RETRY_AFTER);
+                let (tries, at) = self.retries.entry(node).or_default();
+                (*tries, *at) = (tries.saturating_add(1), cx.now + RETRY_AFTER);
                 if answer.is_some() && node != cx.me {
                     mesh.members.greet(cx, node);
                     Gossip::compare(cx, mesh, node);

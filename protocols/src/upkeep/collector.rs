@@ -85,7 +85,10 @@ impl Collector {
     pub fn waits_for(&self, mesh: &Mesh) -> Option<String> {
         let absent = self.round.as_ref().and_then(|_| mesh.members.describe_all(mesh.members.absent()));
         let absent = absent.map(|nodes| format!("{nodes} to come back, or to be removed by `meshctl leave`"));
-        absent.or_else(|| self.held_by.clone()).map(|cause| format!("collection waits for {cause}"))
+        absent
+            .or_else(|| self.round.as_ref()?.census.waits_for(mesh))
+            .or_else(|| self.held_by.clone())
+            .map(|cause| format!("collection waits for {cause}"))
     }
 
     pub fn handle_return(&mut self, cx: &mut Context, mesh: &Mesh, node: NodeId, tally: Tally) {

@@ -22,7 +22,8 @@ pub(super) struct Departure {
 impl Departure {
     pub fn waits_for(&self, mesh: &Mesh) -> Option<String> {
         let has_no_heir = self.handover.is_some() && mesh.members.best_present(Placed(0), 1).is_empty();
-        has_no_heir.then(|| "no storing node is up to take its names and jobs".into())
+        let slow = || Some(format!("leaving waits for {}", self.handover.as_ref()?.waits_for(mesh)?));
+        has_no_heir.then(|| "no storing node is up to take its names and jobs".into()).or_else(slow)
     }
 
     pub fn handle_return(&mut self, cx: &mut Context, mesh: &Mesh, node: NodeId, tally: Tally) {

@@ -13,6 +13,7 @@ struct Debt {
     what: String,
     chunks: Vec<ChunkId>,
     replicas: u8,
+    wished: u8,
     /// An upload may lapse, so a deletion counts against it only if it is acknowledged in the end.
     is_firm: bool,
     breach: Option<String>,
@@ -22,13 +23,24 @@ struct Debt {
 #[derive(Default)]
 pub(crate) struct Debts {
     debts: BTreeMap<u64, Debt>,
-    /// How many copies of each chunk faults have destroyed.
-    lost: BTreeMap<ChunkId, usize>,
+    /// How many copies of each chunk faults have destroyed, and when they last did.
+    lost: BTreeMap<ChunkId, (usize, Duration)>,
+    /// When each machine first asked others to vouch for a chunk.
+    asked_at: BTreeMap<(usize, ChunkId), Duration>,
 }
 
 impl Debts {
-    pub fn lose_copy(&mut self, chunk: ChunkId) {
-        *self.lost.entry(chunk).or_default() += 1;
+    pub fn note_asked(&mut self, machine: usize, chunk: ChunkId, now: Duration) {
+        self.asked_at.entry((machine, chunk)).or_insert(now);
+    }
+
+    pub fn replicas(&self, debt: u64) -> Option<u8> {
+        self.debts.get(&debt).map(|debt| debt.replicas)
+    }
+
+    /// Repair is to bring the copies up to this many, though fewer were acknowledged.
+    pub fn wish(&mut self, debt: u64, replicas: u8) {
+        self.debts.entry(debt).and_modify(|debt| debt.wished = replicas);
     }
 
     pub fn release(&mut self, debt: u64) {
@@ -38,6 +50,11 @@ impl Debts {
     pub fn end_at(&mut self, debt: u64, time: Duration) {
         self.debts.entry(debt).and_modify(|debt| debt.until = debt.until.min(time));
     }
+}
+
+pub(crate) fn lose_copy(world: &mut World, chunk: ChunkId) {
+    let (count, at) = world.facts.chunks.lost.entry(chunk).or_default();
+    (*count, *at) = (*count + 1, world.now);
 }
 
 /// Every node knows these members, so it cannot make do with fewer copies than they number.
@@ -57,16 +74,15 @@ pub(crate) fn sound_copies(world: &World, chunk: ChunkId) -> usize {
 }
 
 fn copies_accounted_for(world: &World, chunk: ChunkId) -> usize {
-    sound_copies(world, chunk) + world.facts.chunks.lost.get(&chunk).copied().unwrap_or(0)
+    sound_copies(world, chunk) + world.facts.chunks.lost.get(&chunk).map_or(0, |&(count, _)| count)
 }
 
 pub(crate) fn open_debt(world: &mut World, what: String, replicas: u8) -> u64 {
     let (number, chunks) = (world.next_serial(), Vec::new());
-    world
-        .facts
-        .chunks
-        .debts
-        .insert(number, Debt { what, chunks, replicas, is_firm: false, breach: None, until: Duration::MAX });
+    world.facts.chunks.debts.insert(
+        number,
+        Debt { what, chunks, replicas, wished: replicas, is_firm: false, breach: None, until: Duration::MAX },
+    );
     number
 }
 
@@ -102,6 +118,13 @@ pub(crate) fn check_deletion(world: &mut World, machine: usize, chunk: ChunkId, 
     }
     let (left, storing, now) =
         (copies_accounted_for(world, chunk) - 1, copies_owed(world, u8::MAX), world.now);
+    // Earlier losses excuse too few copies, but only one that came after the asking excuses none.
+    let Debts { lost, asked_at, .. } = &world.facts.chunks;
+    let is_misled = lost
+        .get(&chunk)
+        .zip(asked_at.get(&(machine, chunk)))
+        .is_some_and(|((_, lost_at), asked_at)| lost_at >= asked_at);
+    let left = if sound_copies(world, chunk) == 1 && !is_misled { 0 } else { left };
     let mut breaches = Vec::new();
     for debt in world.facts.chunks.debts.values_mut() {
         if left < storing.min(debt.replicas.into()) && now < debt.until && debt.chunks.contains(&chunk) {
@@ -118,7 +141,7 @@ pub(crate) fn check_deletion(world: &mut World, machine: usize, chunk: ChunkId, 
 pub(crate) fn note_departure(world: &mut World, machine: usize) {
     if world.machines[machine].is_member() {
         let chunks: Vec<_> = world.machines[machine].disk.replicas().collect();
-        chunks.into_iter().for_each(|chunk| world.facts.chunks.lose_copy(chunk));
+        chunks.into_iter().for_each(|chunk| lose_copy(world, chunk));
     }
 }
 
@@ -129,7 +152,7 @@ pub(crate) fn are_replicated(world: &World) -> Pending {
         .filter(|machine| machine.is_member() && machine.shape.storage_bytes > 0)
         .count();
     for debt in world.facts.chunks.debts.values().filter(|debt| debt.is_firm && world.now < debt.until) {
-        let wanted = storing.min(debt.replicas.into());
+        let wanted = storing.min(debt.wished.into());
         // Without its manifest, nobody can know what else belongs to a pack.
         if debt.chunks.iter().all(|&chunk| sound_copies(world, chunk) > 0)
             && let Some(chunk) = debt.chunks.iter().find(|&&chunk| sound_copies(world, chunk) < wanted)

@@ -87,6 +87,8 @@ pub(crate) fn note_result(world: &mut World, job: JobId, finish: &Finish) {
     for chunk in manifest.references().1.into_iter().map(|chunk| chunk.id).chain([root]) {
         chunks::check_acknowledged(world, debt, chunk, Invariant::PinnedStays);
     }
+    let replicas = world.facts.jobs.taken.get(&job).and_then(|taken| world.facts.chunks.replicas(taken.debt));
+    world.facts.chunks.wish(debt, replicas.unwrap_or(1));
     chunks::make_firm(world, debt);
     world.facts.chunks.end_at(debt, until);
 }

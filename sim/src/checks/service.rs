@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mesh_protocols::ChunkId;
 use mesh_protocols::client::{Refusal, Reply, Request};
-use mesh_protocols::message::Message;
+use mesh_protocols::message::{Message, Question};
 
 use super::Invariant;
 use crate::world::World;
@@ -46,6 +46,9 @@ impl Watch {
 }
 
 pub(crate) fn check_sent(world: &mut World, from: usize, to: usize, message: &Message) {
+    if let Message::Ask { question: Question::Keep { id, reads: true, .. }, .. } = *message {
+        world.facts.chunks.note_asked(from, id, world.now);
+    }
     if matches!(message, Message::Welcome(_)) && world.machines[from].knows_departed(world.machines[to].id) {
         world.violate(
             Invariant::Closed,

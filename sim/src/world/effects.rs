@@ -83,6 +83,9 @@ impl World {
                 checks::chunks::note_departure(self, index);
                 self.machines[index].fate = Fate::Left;
             }
+            Some(Exit::Outdated) => {
+                self.violate(Invariant::Heals, format!("m{index} takes its own disk for a backup"))
+            }
             Some(Exit::Rekeyed(secret)) => {
                 self.stop(index);
                 self.machines[index].secret = secret.max(self.machines[index].secret);

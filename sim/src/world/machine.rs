@@ -11,7 +11,7 @@ use mesh_protocols::{Event, Node, NodeId, RequestId, RunId, Secret, Settings, TI
 use rand::RngExt;
 
 use super::{Action, Disk, World};
-use crate::checks::Invariant;
+use crate::checks::{Invariant, chunks};
 use crate::workload::{self, Attempt};
 
 #[derive(Clone, Copy, Debug)]
@@ -181,7 +181,7 @@ impl World {
     pub fn crash(&mut self, index: usize) {
         if self.end_process(index, "crashes") {
             let torn = self.machines[index].disk.crash(&mut self.rng);
-            torn.into_iter().for_each(|chunk| self.facts.chunks.lose_copy(chunk));
+            torn.into_iter().for_each(|chunk| chunks::lose_copy(self, chunk));
         }
     }
 

@@ -156,3 +156,17 @@ fn a_quota_refuses_new_data_and_harms_nothing() {
         assert!(has_copies(&sim.world(), &kept, 2));
     });
 }
+
+#[test]
+fn collection_names_a_member_that_is_up_but_cannot_sync() {
+    run_at(PACE, &plain(3), async |sim| {
+        put(sim, 20, 2).await;
+        sim.world().machines[2].disk.is_brimful = true;
+        User::at(sim, 0).remove("pack").await.unwrap();
+        until(sim, 3 * PACE.grace, "it says so", |world| {
+            let cause = views(world, 0).remove(0).profile.unwrap().upkeep_waits_for.unwrap_or_default();
+            cause.contains("(m2)") && cause.contains("full disk")
+        })
+        .await;
+    });
+}

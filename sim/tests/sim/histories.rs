@@ -6,7 +6,7 @@ use std::ops::Range;
 use mesh_protocols::testing::Rare;
 use mesh_sim::{History, Options};
 
-const SEEDS: Range<u64> = 0..2400;
+const SEEDS: Range<u64> = 0..6000;
 
 fn sound(seed: u64, nodes: Option<u16>) -> History {
     let history = mesh_sim::run(seed, Options { nodes, ..Options::default() });

@@ -3,6 +3,7 @@
 use mesh_protocols::catalog::Item;
 use mesh_protocols::membership::MemberState;
 use mesh_protocols::version::Versions;
+use mesh_sim::users::{Input, User};
 use mesh_sim::world::{Cut, PACE, Shape, World};
 
 use crate::support::*;
@@ -97,5 +98,20 @@ fn a_job_runs_through_a_rolling_upgrade_and_only_then_expires() {
         assert!(sim.with(|world| is_kept(world, job)), "one member cannot read a job's tombstone");
         upgrade(3);
         until(sim, PACE.retention, "the job expires", |world| !is_kept(world, job)).await;
+    });
+}
+
+#[test]
+fn an_old_newcomer_is_refused_once_the_newest_format_is_stored() {
+    run_at(PACE, &plain(2), async |sim| {
+        finish(sim, 0, submit(sim, 4, 10, |_| {}).await).await;
+        User::at(sim, 0).put(&sim.with(|world| Input::plain(world, 1)), "pack", 2).await.unwrap();
+        User::at(sim, 0).remove("pack").await.unwrap();
+        sim.sleep(3 * PACE.grace).await;
+        sim.world().add_machine(Shape { versions: Versions::up_to(1), ..Shape::default() }, Some(0));
+        sim.sleep(seconds(5)).await;
+        assert_eq!(sim.with(|world| views(world, 0).len()), 2);
+        let complaint = "speaks protocol version 2 and this node version 1";
+        assert!(sim.world().journal.iter().any(|line| line.contains("m2 logs") && line.contains(complaint)));
     });
 }

@@ -92,7 +92,7 @@ fn a_quota_refuses_new_data_and_holds_up_a_job_until_room_is_made() -> Result {
     let free = node.own()?["free_storage_bytes"].as_u64().unwrap() as usize;
     node.ctl(["put", Folder::of_noise(3, free - 20_000).path()])?.text()?;
     node.ctl(["resume", &node.id()?])?.text()?;
-    await_why(&node, &job, &["--storage", "meshctl rm", "cancelled"])?;
+    await_why(&node, &job, &["--storage", "meshctl rm", "cancel"])?;
     node.start_again(|daemon| daemon.args(["--storage", "9MiB"]))?;
     node.ctl(["wait", &job])?.text()?;
 

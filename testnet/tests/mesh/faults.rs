@@ -100,3 +100,15 @@ fn putting_again_replaces_a_rotten_only_copy() -> Result {
     assert_eq!(node.ctl(["cat", &id, "file"])?.text()?, "precious");
     Ok(())
 }
+
+#[test]
+fn naming_a_stored_pack_reads_its_copies() -> Result {
+    let (node, input) = (Node::start(&["--slots", "0", "--scrub-rate", "0"])?, Folder::new());
+    input.add("file", noise(1, 100_000));
+    let id = node.ctl(["put", input.path()])?.text()?;
+    let files = files_below(&node.data_dir().join("replicas"));
+    let data = files.iter().max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap();
+    fs::write(data, [fs::read(data)?, vec![0]].concat())?;
+    assert_refused(&node.ctl(["put", &format!("pack:{id}"), "--name", "safe"])?, 1, &["chunk"]);
+    Ok(())
+}

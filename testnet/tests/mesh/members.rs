@@ -1,5 +1,7 @@
 //! Draining, leaving, replacing the secret, and upgrading one node at a time.
 
+use std::fs;
+
 use mesh_testnet::{Node, mesh, program, run, until};
 use serde_json::json;
 
@@ -57,6 +59,65 @@ fn a_dead_node_that_is_removed_is_replaced_at_once_and_stays_out() -> Result {
     assert!(nodes[0].log().contains("this node has left"));
     nodes[1].kill();
     assert_holds(&nodes[2], "kept", &input)
+}
+
+#[test]
+fn a_node_with_last_copies_is_given_up_only_by_force_and_its_chunks_can_be_rescued() -> Result {
+    let (mut holder, input) = (Node::start(NO_SLOTS)?, Folder::of_noise(1, 3 << 20));
+    let id = holder.id()?;
+    holder.ctl(["put", input.path(), "--name", "solo", "--replicas", "1"])?.text()?;
+    let other = holder.invite(&["--slots", "0", "--storage", "0"])?;
+    until("the other has the name", || Ok(other.ctl(["ls", "--json"])?.json()?[0]["name"] == "solo"))?;
+    holder.stop()?;
+    other.await_state(&id, "dead")?;
+    assert_refused(&other.ctl(["leave", &id])?, 1, &[&id, "(solo)", "--force"]);
+    assert_refused(&other.ctl(["leave", &id[..2], "--force"])?, 1, &["no node"]);
+    other.ctl(["leave", &id, "--force"])?.text()?;
+
+    let mut daemon = holder.daemon();
+    holder.spawn(&mut daemon)?;
+    holder.await_exit()?;
+    assert!(holder.log().contains("last copies"), "{}", holder.log());
+    for file in ["node.json", "rows.redb"] {
+        fs::remove_file(holder.data_dir().join(file))?;
+    }
+    let ticket = other.ticket()?;
+    holder.start_again(|daemon| daemon.env("MESH_JOIN", ticket))?;
+    other.await_alive(2)?;
+    assert_holds(&other, "solo", &input)
+}
+
+#[test]
+fn a_data_folder_from_a_backup_is_refused_for_good() -> Result {
+    let mut nodes = mesh(2, NO_SLOTS)?;
+    let identity = nodes[1].data_dir().join("node.json");
+    let backup = fs::read(&identity)?;
+    for _ in 0..2 {
+        nodes[1].restart()?;
+        nodes[1].await_alive(2)?;
+    }
+    nodes[1].stop()?;
+    fs::write(&identity, backup)?;
+    for _ in 0..3 {
+        assert_refused(&run(&mut nodes[1].daemon())?, 1, &["backup", "new node"]);
+    }
+    fs::remove_file(identity)?;
+    assert_refused(&run(&mut nodes[1].daemon())?, 1, &["cannot read", "node.json"]);
+    Ok(())
+}
+
+#[test]
+fn rekey_keeps_the_settings_of_a_configuration_file_that_is_gone() -> Result {
+    let files = Folder::new();
+    files.add("meshd.toml", "slots = 0\nlabel = 'room=cellar'\ngrace = '2 Hours'");
+    let node = Node::start(&["--config", &files.join("meshd.toml")])?;
+    fs::remove_file(files.join("meshd.toml"))?;
+    let (_, old_token) = node.access()?;
+    node.ctl(["rekey"])?.text()?;
+    until("it has the new secret", || Ok(node.access().is_ok_and(|(_, token)| token != old_token)))?;
+    let own = &node.members()?[0];
+    assert_eq!((&own["slots"], &own["labels"]), (&json!(0), &json!({"room": "cellar"})));
+    Ok(())
 }
 
 #[test]

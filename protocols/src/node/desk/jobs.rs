@@ -127,7 +127,11 @@ pub(super) fn withdraw(cx: &mut Context, mesh: &Mesh, job: JobId, cause: String)
 
 /// The tombstone of the job that `name` spells, since no pack has that name.
 pub(super) fn expire(mesh: &Mesh, name: &str) -> Result<Item, Refusal> {
-    let unknown = || Refusal::NotFound(format!("no pack is named {name:?}: `meshctl ls --all` lists them"));
+    let unknown = || {
+        Refusal::NotFound(format!(
+            "{name:?} is no name, unnamed pack or job: `meshctl ls --all` and `meshctl jobs` list them"
+        ))
+    };
     let record = name.parse().ok().and_then(|job| mesh.catalog.job(job)).ok_or_else(unknown)?;
     if record.verdict.is_none() {
         return Err(Refusal::Invalid(format!("job {name} has not ended: cancel it first")));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{NOTICE_COPIES, Next, Open};
 use crate::canvass::{Poll, Tally};
 use crate::client::{Refusal, RekeyView, Reply};
-use crate::membership::{MemberState, Standing};
+use crate::membership::Standing;
 use crate::message::Question;
 use crate::node::{Context, Mesh};
 use crate::{NodeId, Secret};
@@ -23,7 +23,11 @@ pub(super) fn stand(cx: &Context, mesh: &Mesh, node: NodeId, standing: Standing)
     if members.get(node).is_none() {
         return Err(Refusal::NotFound(format!("there is no node {node}: `meshctl nodes` lists them")));
     }
-    let standing = if leaves && members.state(node) == MemberState::Dead { Standing::Left } else { standing };
+    if standing == Standing::Draining && members.standing(node) == Standing::Leaving {
+        return invalid(format!(
+            "node {name} is leaving, and so drained already: `meshctl resume` stops that"
+        ));
+    }
     if standing == Standing::Left && node == cx.me {
         return invalid("a node cannot remove itself by force: ask another".into());
     }
