@@ -79,7 +79,11 @@ pub(crate) async fn clear_out(sim: &Sim) {
     while let Some(view) = sim.with(|world| catalog::listing(world, ANCHOR).pop()) {
         drop(user.remove(&view.name.unwrap_or_default()).await);
     }
-    expect(sim, HEALING_TIME, |world| bounds::are_bare(world)).await;
+    expect(sim, HEALING_TIME, |world| {
+        hand_out_ticket(world, &world.machines_where(|machine| machine.is_member()).into_iter().collect());
+        bounds::are_bare(world)
+    })
+    .await;
 }
 
 async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
@@ -161,9 +165,8 @@ async fn reunite(sim: &Sim, core: &BTreeSet<usize>) {
     .await;
 }
 
-/// What the operator has to do: hand out the newest ticket, resume drained nodes, and remove those that are gone.
-fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
-    let mut pending = Ok(());
+/// A new secret takes effect seconds after `rekey`, which may have missed a member.
+fn hand_out_ticket(world: &mut World, core: &BTreeSet<usize>) {
     let secret = living(world, core).iter().map(|&index| world.machines[index].secret).max();
     for index in living(world, core) {
         if let Some(secret) = secret.filter(|&secret| secret != world.machines[index].secret) {
@@ -175,6 +178,12 @@ fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
             world.introduce(index, ANCHOR);
         }
     }
+}
+
+/// What the operator has to do: hand out the newest ticket, resume drained nodes, and remove those that are gone.
+fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
+    let mut pending = Ok(());
+    hand_out_ticket(world, core);
     for view in nodes(world, ANCHOR) {
         let index = world
             .machines

@@ -152,13 +152,16 @@ impl User {
     pub async fn status(&self, job: JobId, wait: Duration) -> Result<Course, Refusal> {
         let cancelled_before =
             self.sim.with(|world| world.facts.jobs.taken.get(&job).map(|taken| taken.cancelled_on));
+        let upsets = self.sim.world().machines[self.machine].upsets;
         let course = self.request(Request::Status { job, wait }).await.map(|reply| match reply {
             Reply::Status(view) => view.course,
             other => unreachable!("{other:?} is no status"),
         });
         self.sim.with(|world| {
             if cancelled_before == world.facts.jobs.taken.get(&job).map(|taken| taken.cancelled_on) {
-                jobs::check_status(world, self.machine, job, course.as_ref().ok());
+                // An answer that a freeze held up says nothing of the time between.
+                let is_fresh = world.machines[self.machine].upsets == upsets;
+                jobs::check_status(world, self.machine, job, course.as_ref().ok().filter(|_| is_fresh));
             }
         });
         course
