@@ -55,7 +55,17 @@ fn check_with<T: PartialEq + Debug>(
 fn start(id: NodeId, versions: Versions, stored: Stored) -> Result<Node, CodecError> {
     let (me, labels, pace) = (Member { id, versions, ..member() }, BTreeMap::new(), Pace::default());
     Node::new(
-        Settings { me, secret: SECRET, slots: 0, memory_bytes: 0, cache_bytes: 0, labels, seed: 1, pace },
+        Settings {
+            me,
+            secret: SECRET,
+            is_joining: false,
+            slots: 0,
+            memory_bytes: 0,
+            cache_bytes: 0,
+            labels,
+            seed: 1,
+            pace,
+        },
         stored,
     )
 }

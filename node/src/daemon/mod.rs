@@ -234,6 +234,7 @@ fn settings(
     Ok(Settings {
         me,
         secret,
+        is_joining: identity.secret.is_none(),
         pace: options.pace(),
         memory_bytes: options.memory.map_or(mesh_actors::memory_capacity() / 10 * 9, |size| size.as_u64()),
         slots: options.slots.unwrap_or(cores),

@@ -20,6 +20,8 @@ pub const TICK: Duration = Duration::from_millis(100);
 pub struct Settings {
     pub me: Member,
     pub secret: Secret,
+    /// It has yet to meet its mesh, so it must not take itself for the whole of it.
+    pub is_joining: bool,
     pub slots: u16,
     /// The most that all workers together may have resident.
     pub memory_bytes: u64,

@@ -61,7 +61,8 @@ fn decode_table<T: Format>(stored: &Stored, table: RowTable) -> Result<Vec<T>, C
 impl Node {
     /// Starts at time zero. The first call to [`Self::handle`] returns the effects of starting too.
     pub fn new(settings: Settings, stored: Stored) -> Result<Self, CodecError> {
-        let Settings { me, secret, slots, memory_bytes, cache_bytes, labels, seed, pace } = settings;
+        let Settings { me, secret, is_joining, slots, memory_bytes, cache_bytes, labels, seed, pace } =
+            settings;
         let items: Vec<StoredItem> = decode_table(&stored, RowTable::Catalog)?;
         let known = me.versions.newest;
         if let Some(found) = items.iter().map(|entry| entry.item.version()).find(|&version| version > known) {
@@ -87,7 +88,7 @@ impl Node {
             canvasser: Canvasser::new(&mut cx),
             syncs: Syncs::default(),
             fetcher: Fetcher::default(),
-            upkeep: Upkeep::new(&mut cx),
+            upkeep: Upkeep::new(&mut cx, is_joining),
             keeper: Keeper::new(&mut cx, &mesh, facts),
             queues: Queues::default(),
             thief: Thief::default(),

@@ -42,6 +42,7 @@ struct Baseline {
 }
 
 pub(super) struct Collector {
+    is_joining: bool,
     round: Option<Round>,
     baseline: Option<Baseline>,
     /// The era of a baseline whose jobs and uploads have ended.
@@ -54,11 +55,21 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    pub fn new(cx: &mut Context) -> Self {
+    pub fn new(cx: &mut Context, is_joining: bool) -> Self {
         // Nodes that start together should not all ask at once.
         let census_at = cx.pace.grace / HASTY_SHARE * cx.rng.random_range(100..400) / 100;
         let (round, baseline, ripe, permit, held_by) = Default::default();
-        Self { round, baseline, ripe, old_before: 0, permit, census_at, rest_until: census_at, held_by }
+        Self {
+            is_joining,
+            round,
+            baseline,
+            ripe,
+            old_before: 0,
+            permit,
+            census_at,
+            rest_until: census_at,
+            held_by,
+        }
     }
 
     /// Every pin on a replica of an earlier era is in the catalog.
@@ -98,6 +109,11 @@ impl Collector {
     }
 
     pub fn tick(&mut self, cx: &mut Context, mesh: &mut Mesh, shelf: &mut Shelf) {
+        // One other member is enough, as a census compares member lists.
+        self.is_joining &= mesh.members.all().nth(1).is_none();
+        if self.is_joining {
+            return;
+        }
         if self.round.is_none() && (self.ripe.is_some() || cx.now >= self.census_at.max(self.rest_until)) {
             self.census_at = cx.now + cx.pace.grace;
             let (census, era, pins) = (Census::default(), shelf.inventory.start_era(), mesh.catalog.pins());

@@ -61,10 +61,10 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(cx: &mut Context) -> Self {
+    pub fn new(cx: &mut Context, is_joining: bool) -> Self {
         Self {
             mender: Mender::default(),
-            collector: Collector::new(cx),
+            collector: Collector::new(cx, is_joining),
             scrubber: Scrubber::new(cx),
             departure: Departure::default(),
             pass: None,

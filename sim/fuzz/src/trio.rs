@@ -231,6 +231,7 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
         versions: Versions::SUPPORTED,
     };
     Settings {
+        is_joining: false,
         me,
         secret: Secret::found([0x55; 32]),
         slots: 1 + index as u16,

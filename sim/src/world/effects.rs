@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use mesh_protocols::catalog::{Item, StoredItem};
-use mesh_protocols::membership::Standing;
+use mesh_protocols::catalog::StoredItem;
+
 use mesh_protocols::message::{Envelope, Message};
 use mesh_protocols::worker::FromWorker;
 use mesh_protocols::{DiskOp, Effect, Event, Exit, RowOp, RowTable, TICK, codec};
 
+use super::machine::departed_node;
 use super::{Action, Fate, World};
 use crate::checks::{self, Invariant};
 
@@ -130,10 +131,8 @@ impl World {
         match op {
             RowOp::Save { table: RowTable::Catalog, value, .. } => {
                 let StoredItem { item, .. } = codec::decode(value).expect("a node reads what it stores");
-                if let (Item::Standing { node, standing: Standing::Left, .. }, Some(process)) =
-                    (&item, &mut self.machines[index].process)
-                {
-                    process.departed.insert(*node);
+                if let Some(process) = &mut self.machines[index].process {
+                    process.departed.extend(departed_node(&item));
                 }
                 checks::catalog::check_saved(self, index, item);
             }

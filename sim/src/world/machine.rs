@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use mesh_protocols::catalog::Item;
 use mesh_protocols::client::Refusal;
-use mesh_protocols::membership::Member;
+use mesh_protocols::membership::{Member, Standing};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{Device, Greeting};
 use mesh_protocols::{Event, Node, NodeId, RequestId, RunId, Secret, Settings, TICK};
@@ -106,6 +107,10 @@ impl Machine {
     }
 }
 
+pub(super) fn departed_node(item: &Item) -> Option<NodeId> {
+    if let Item::Standing { node, standing: Standing::Left, .. } = *item { Some(node) } else { None }
+}
+
 impl World {
     /// Starts it, and has it join through `sponsor`.
     pub fn add_machine(&mut self, shape: Shape, sponsor: Option<usize>) -> usize {
@@ -145,8 +150,17 @@ impl World {
         let me =
             Member { id, public_key: [0; 32], boot, revival: 0, name, addresses, storage_bytes, versions };
         let (secret, memory_bytes, labels) = (machine.secret, workload::NODE_MEMORY, BTreeMap::new());
-        let settings =
-            Settings { me, secret, slots, memory_bytes, cache_bytes: 16 << 10, labels, seed, pace };
+        let settings = Settings {
+            me,
+            secret,
+            is_joining: !machine.has_joined,
+            slots,
+            memory_bytes,
+            cache_bytes: 16 << 10,
+            labels,
+            seed,
+            pace,
+        };
         let mut node = match Node::new(settings, machine.disk.stored()) {
             Ok(node) => node,
             Err(error) => {
@@ -154,7 +168,8 @@ impl World {
             }
         };
         (self.prepare)(&mut node);
-        let (frozen, attempts, clients, versions, dialling, disk_free_at, departed) = Default::default();
+        let (frozen, attempts, clients, versions, dialling, disk_free_at) = Default::default();
+        let departed = machine.disk.items().filter_map(|item| departed_node(&item)).collect();
         machine.process = Some(Process {
             node,
             started: self.now,

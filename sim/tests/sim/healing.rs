@@ -170,3 +170,17 @@ fn collection_names_a_member_that_is_up_but_cannot_sync() {
         .await;
     });
 }
+
+#[test]
+fn a_node_that_has_yet_to_meet_its_mesh_collects_nothing() {
+    run_at(PACE, &plain(1), async |sim| {
+        sim.world().cuts.insert(0, Cut::around([0]));
+        sim.world().add_machine(Shape::default(), Some(0));
+        let chunk = sim.with(|world| Input::plain(world, 1)).chunks.0.values().next().unwrap().clone();
+        sim.request(1, Request::Put { chunk, replicas: 1 }).await.unwrap();
+        sim.sleep(10 * PACE.grace).await;
+        assert!(!sim.with(is_bare));
+        sim.world().cuts.clear();
+        until(sim, 5 * PACE.grace, "it is collected", is_bare).await;
+    });
+}
