@@ -1,6 +1,8 @@
 //! Without the secret or the token nothing can be had, and little can be cost.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
 use mesh_protocols::{Secret, Ticket};
@@ -65,6 +67,30 @@ fn every_route_but_the_public_ones_answers_401_without_the_token() -> Result {
         }
     }
     assert_eq!(call("get", "/unknown", None)?.0, 401);
+    Ok(())
+}
+
+#[test]
+fn a_late_body_never_ends_a_connection_unannounced() -> Result {
+    let node = Node::start(NO_SLOTS)?;
+    let (url, token) = node.access()?;
+    let post = |token: &str| -> Result<BufReader<TcpStream>> {
+        let mut stream = TcpStream::connect(url.trim_start_matches("http://"))?;
+        let head = "POST /v1/uploads HTTP/1.1\r\nhost: node\r\ncontent-length: 4\r\nexpect: 100-continue";
+        write!(stream, "{head}\r\nauthorization: Bearer {token}\r\n\r\n")?;
+        Ok(BufReader::new(stream))
+    };
+    let head = |stream: &mut BufReader<TcpStream>| {
+        stream.lines().map_while(|line| line.ok().filter(|line| !line.is_empty())).collect::<Vec<_>>()
+    };
+    let refusal = head(&mut post("wrong")?);
+    assert!(refusal[0].contains("401") && refusal.contains(&"connection: close".into()), "{refusal:?}");
+
+    let mut stream = post(&token)?;
+    assert_eq!(head(&mut stream), ["HTTP/1.1 100 Continue"], "the body is read before the answer");
+    stream.get_mut().write_all(b"null")?;
+    let answer = head(&mut stream);
+    assert!(answer[0].contains("200") && !answer.contains(&"connection: close".into()), "{answer:?}");
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, Query, Request as HttpRequest, State};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
@@ -30,6 +30,7 @@ use crate::api::{
 
 /// Bounds the memory of the chunks that clients send and receive.
 const MAX_TRANSFERS: usize = 12;
+const MAX_JSON_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(60);
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A listing asks the keepers of this many unfinished jobs at once.
@@ -147,13 +148,31 @@ async fn authorise(State(api): Shared, request: HttpRequest, next: Next) -> Resp
     };
     if credentials.is_some_and(is_token) {
         request.extensions().get::<Trusted>().inspect(|trusted| trusted.set());
-        return next.run(request).await;
+        return match with_body_read(request).await {
+            Ok(request) => next.run(request).await,
+            Err(failure) => failure.into_response(),
+        };
     }
     let refusal = Failure(
         StatusCode::UNAUTHORIZED,
         "the token is missing or wrong: use the one in a node's api.json".into(),
     );
     ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}
+
+/// A route that ignored its body would cost the client its connection. A chunk's is read once it has its turn.
+async fn with_body_read(request: HttpRequest) -> Result<HttpRequest, Failure> {
+    if request.method() == Method::PUT {
+        return Ok(request);
+    }
+    let (parts, body) = request.into_parts();
+    Ok(HttpRequest::from_parts(parts, read_body(body, MAX_JSON_BYTES).await?.into()))
+}
+
+async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes, Failure> {
+    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, max_bytes)).await;
+    let bytes = bytes.ok().and_then(Result::ok);
+    bytes.ok_or_else(|| invalid(format!("the body was cut short, or is over {max_bytes} bytes")))
 }
 
 async fn invite(State(api): Shared) -> Json<Invitation> {
@@ -245,11 +264,7 @@ async fn put_chunk(
     body: Body,
 ) -> Result<StatusCode, Failure> {
     let _turn = api.transfers.acquire().await;
-    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, MAX_CHUNK_BYTES)).await;
-    let bytes = bytes.ok().and_then(Result::ok);
-    let bytes = bytes
-        .ok_or_else(|| invalid(format!("the chunk was cut short, or is over {MAX_CHUNK_BYTES} bytes")))?;
-    let chunk = Chunk::new(bytes).map_err(invalid)?;
+    let chunk = Chunk::new(read_body(body, MAX_CHUNK_BYTES).await?).map_err(invalid)?;
     if chunk.id() != id {
         return Err(invalid(format!("the bytes have the hash {}, not {id}", chunk.id())));
     }

@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use futures::TryFutureExt;
+use hyper::body::{Body, Incoming};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -54,9 +57,16 @@ pub async fn serve(listener: TcpListener, router: Router) {
         drop(stream.set_nodelay(true));
         let trusted = Trusted::default();
         let (routes, mark) = (TowerToHyperService::new(router.clone()), trusted.clone());
-        let service = service_fn(move |mut request: hyper::Request<_>| {
+        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
             request.extensions_mut().insert(mark.clone());
-            routes.call(request)
+            let (has_body, mark) = (!request.body().is_end_stream(), mark.clone());
+            routes.call(request).map_ok(move |mut response| {
+                // hyper closes a connection whose body was left unread, and a client that is not told would reuse it.
+                if has_body && !(mark.is_set() && response.status().is_success()) {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
         });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
