@@ -65,7 +65,7 @@ pub enum Command {
     },
     /// Stops a job
     Cancel { job: JobId },
-    /// Stores files and folders as a pack, and prints its id
+    /// Stores files, folders or the records of SequenceFiles as a pack, and prints its id
     Put {
         /// Files and folders; or one pack:ID or pack:NAME, to keep a pack that is already stored
         #[arg(required = true, value_name = "PATH")]
@@ -76,6 +76,9 @@ pub enum Command {
         /// How many nodes keep a copy
         #[arg(long, value_name = "N", default_value_t = DEFAULT_REPLICAS, value_parser = replicas())]
         replicas: u8,
+        /// Store SequenceFiles as files, unopened
+        #[arg(long)]
+        raw: bool,
     },
     /// Lists the named packs, or the records of one
     Ls {
@@ -100,6 +103,14 @@ pub enum Command {
         /// The folder to write into; files that are already right are not fetched
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
+    },
+    /// Writes a pack as a Hadoop SequenceFile of Text keys and BytesWritable values
+    Export {
+        /// An id or a name
+        pack: String,
+        /// The file to write; it appears only when whole
+        #[arg(long, value_name = "FILE")]
+        seqfile: PathBuf,
     },
     /// Drops names, the ids of unnamed packs, or jobs that have ended
     Rm {

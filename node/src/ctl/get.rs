@@ -1,6 +1,5 @@
 //! Reads records out of a pack. Bytes that the folder already has are not fetched, so a second try resumes.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -9,18 +8,17 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use bytes::Bytes;
 use mesh_protocols::chunk::read_value;
 use mesh_protocols::pack::{Key, Manifest, PackCursor, Record, Span};
-use mesh_protocols::{ChunkId, ChunkSource, DataError, Digest, PackId};
+use mesh_protocols::{Digest, PackId};
 
-use super::client::{Client, PARALLEL_TRANSFERS};
+use super::client::Client;
 use super::out_folder::OutFolder;
+use super::read_ahead::{ReadAhead, Recent, next_window};
 use super::text::{byte_bar, counted, tell};
 
-/// Records are compared with the folder, and their chunks listed, this much at a time.
-const WINDOW_BYTES: u64 = 64 << 20;
-const WINDOW_RECORDS: usize = 4096;
+/// Stands for the nothing between two slashes.
+const EMPTY_PART: &[u8] = b"_";
 
 pub fn cat(mut client: &Client, pack: &str, key: OsString) -> anyhow::Result<()> {
     let id = client.resolve(pack)?;
@@ -48,14 +46,15 @@ pub fn open_out(path: &Path) -> anyhow::Result<OutFolder> {
 pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> {
     let bar = byte_bar("fetching", read_value::<Manifest>(&mut client, pack.root())?.info(pack).bytes);
     let (mut cursor, folder) = (PackCursor::open(&mut client, pack)?, open_out(out)?);
-    let mut failures = 0;
+    let (mut failures, mut manifests) = (0, Recent::new(client));
     loop {
-        let (mut window, mut window_bytes) = (Vec::new(), 0);
-        while window_bytes < WINDOW_BYTES
-            && window.len() < WINDOW_RECORDS
-            && let Some(record) = cursor.next(&mut client)?
-        {
-            window_bytes += record.size();
+        let mut window = Vec::new();
+        for mut record in next_window(client, &mut cursor)? {
+            if let Some(path) = with_empty_parts_named(&record.key)
+                && PackCursor::find(&mut manifests, pack, &path)?.is_none()
+            {
+                record.key = path;
+            }
             window.push((lacking(&folder, &record), record));
         }
         if window.is_empty() {
@@ -87,6 +86,16 @@ pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> 
         );
     }
     Ok(())
+}
+
+/// SequenceFiles often have keys such as `hdfs://host/a.jpg`. No two keys give one path.
+fn with_empty_parts_named(key: &Key) -> Option<Key> {
+    let parts = || key.as_bytes().split(|&byte| byte == b'/');
+    let applies = !key.as_bytes().starts_with(b"/")
+        && parts().any(<[u8]>::is_empty)
+        && parts().all(|part| part != EMPTY_PART);
+    let named = parts().map(|part| if part.is_empty() { EMPTY_PART } else { part });
+    applies.then(|| Key::new(named.collect::<Vec<_>>().join(&b'/')))
 }
 
 /// The spans to fetch, with their offsets, or `None` if the record's file is already right.
@@ -129,35 +138,4 @@ fn write(
     }
     file.set_len(record.size())?;
     Ok(target.finish()?)
-}
-
-/// Fetches chunks several at a time, knowing the order in which they will be read.
-struct ReadAhead<'a> {
-    client: &'a Client,
-    upcoming: VecDeque<ChunkId>,
-    fetched: BTreeMap<ChunkId, Result<Bytes, DataError>>,
-}
-
-impl<'a> ReadAhead<'a> {
-    fn new<'s>(client: &'a Client, spans: impl IntoIterator<Item = &'s Span>) -> Self {
-        let mut upcoming: Vec<_> = spans.into_iter().map(|span| span.chunk.id).collect();
-        upcoming.dedup();
-        Self { client, upcoming: upcoming.into(), fetched: BTreeMap::new() }
-    }
-}
-
-impl ChunkSource for ReadAhead<'_> {
-    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        if !self.fetched.contains_key(&id) {
-            while self.upcoming.pop_front().is_some_and(|passed| passed != id) {}
-            let others = self.upcoming.drain(..self.upcoming.len().min(PARALLEL_TRANSFERS - 1));
-            let client = self.client;
-            self.fetched = std::thread::scope(|scope| {
-                let fetches: Vec<_> = others.map(|id| scope.spawn(move || (id, client.chunk(id)))).collect();
-                let first = (id, client.chunk(id));
-                fetches.into_iter().filter_map(|fetch| fetch.join().ok()).chain([first]).collect()
-            });
-        }
-        self.fetched[&id].clone()
-    }
 }

@@ -3,6 +3,8 @@
 mod arguments;
 mod chunks;
 mod client;
+mod contents;
+mod export;
 mod follow;
 mod get;
 mod listings;
@@ -11,6 +13,9 @@ mod members;
 mod out_folder;
 mod parallel;
 mod put;
+mod read_ahead;
+mod seqfiles;
+mod sorter;
 mod sources;
 mod submit;
 mod text;
@@ -59,8 +64,8 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Leave { node, force } => members::leave(&connect()?, &node, force)?,
         Command::Rekey { force, format } => members::rekey(connect, force, format)?,
         Command::Verify { pack, format } => return verify::verify(&connect()?, pack.as_deref(), format),
-        Command::Put { paths, name, replicas } => {
-            text::print_line(put::put(connect, &paths, name, replicas)?)?
+        Command::Put { paths, name, replicas, raw } => {
+            text::print_line(put::put(connect, &paths, name, replicas, raw)?)?
         }
         Command::Ls { pack: None, all, format } => listings::packs(&connect()?, all, format)?,
         Command::Ls { pack: Some(pack), format, .. } => listings::records(&connect()?, &pack, format)?,
@@ -69,6 +74,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
             let client = connect()?;
             get::get(&client, client.resolve(&pack)?, &out)?;
         }
+        Command::Export { pack, seqfile } => export::export(&connect()?, &pack, &seqfile)?,
         Command::Rm { names } => {
             let client = connect()?;
             names.iter().try_for_each(|name| client.remove(name))?;

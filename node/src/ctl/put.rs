@@ -1,24 +1,21 @@
 //! Stores files as a pack. Chunks are cut here and only the missing ones are sent, so a second try resumes.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use bytes::Bytes;
 use mesh_protocols::pack::{PackBuilder, PackInfo};
 use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
 
 use super::chunks::for_each_chunk;
 use super::client::{CallError, Client, NoSpace};
+use super::contents::Contents;
 use super::parallel::{Feed, for_each_fed};
 use super::sources::{self, Source};
-use super::text::{byte_bar, bytes, counted, tell};
+use super::text::{bytes, counted, tell};
 use crate::api::{NodeInfo, Pin};
-
-const READ_BYTES: usize = 1 << 20;
 
 /// Stores the files, or takes the one stored pack, and pins the pack.
 pub fn put(
@@ -26,10 +23,12 @@ pub fn put(
     paths: &[PathBuf],
     name: Option<String>,
     replicas: u8,
+    raw: bool,
 ) -> anyhow::Result<PackId> {
+    let gather = if raw { sources::gather_raw } else { sources::gather };
     let stored =
         if let [path] = paths { path.to_str().filter(|text| text.starts_with("pack:")) } else { None };
-    let files = if stored.is_some() { Vec::new() } else { sources::gather(paths, None)? };
+    let files = if stored.is_some() { Vec::new() } else { gather(paths, None)? };
     connect()?.upload(|client| {
         let id = match stored.map(|pack| client.resolve(pack)).transpose()? {
             Some(id) => top_up(client, id, replicas, true).map(|()| id)?,
@@ -41,14 +40,15 @@ pub fn put(
 }
 
 pub fn store_files(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<PackId> {
-    check_space(client, files, replicas)?;
+    let contents = Contents::of(files)?;
+    check_space(client, &contents, replicas)?;
     let (pack, sent) = for_missing_chunks(
         client,
         replicas,
         |chunk| client.put_chunk(chunk, replicas),
-        |sink| read_files(sink, files, "storing"),
+        |sink| contents.write_pack(sink, "storing"),
     )?;
-    let (count, size) = (counted(pack.records, "files"), bytes(pack.bytes));
+    let (count, size) = (counted(pack.records, contents.noun()), bytes(pack.bytes));
     tell(format_args!("stored {count} ({size}), of which {} had to be sent", bytes(sent.min(pack.bytes))));
     Ok(pack.id)
 }
@@ -65,7 +65,7 @@ pub fn store_bytes(client: &Client, files: &BTreeMap<&str, Bytes>, replicas: u8)
     Ok(for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)?.0.id)
 }
 
-fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<()> {
+fn check_space(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow::Result<()> {
     let storing: Vec<_> = client.nodes()?.into_iter().filter(NodeInfo::stores).collect();
     let copies = storing.len().min(replicas.into()) as u64;
     let free = |node: &NodeInfo| node.free_storage_bytes.unwrap_or(node.storage_bytes);
@@ -73,12 +73,12 @@ fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Resul
     let fits = |size: u64| {
         storing.iter().map(|node| free(node).min(size)).sum::<u64>() >= size.saturating_mul(copies)
     };
-    if fits(files.iter().map(|file| file.size).sum()) {
+    if fits(contents.size()) {
         return Ok(());
     }
     // Much of it may be there already.
     let (_, missing) =
-        for_missing_chunks(client, replicas, |_| Ok(()), |sink| read_files(sink, files, "measuring"))?;
+        for_missing_chunks(client, replicas, |_| Ok(()), |sink| contents.write_pack(sink, "measuring"))?;
     if !fits(missing) {
         let room: Vec<_> =
             storing.iter().take(8).map(|node| format!("{} on {}", bytes(free(node)), node.id)).collect();
@@ -92,25 +92,6 @@ fn check_space(client: &Client, files: &[Source], replicas: u8) -> anyhow::Resul
         )));
     }
     Ok(())
-}
-
-fn read_files(sink: &mut dyn ChunkSink, files: &[Source], verb: &'static str) -> anyhow::Result<PackInfo> {
-    let bar = byte_bar(verb, files.iter().map(|file| file.size).sum());
-    let (mut pack, mut buffer) = (PackBuilder::default(), vec![0; READ_BYTES]);
-    for Source { key, path, .. } in files {
-        let unreadable =
-            || format!("cannot read {} (mend or remove it, and run the command again)", path.display());
-        let mut file = File::open(path).with_context(unreadable)?;
-        loop {
-            let len = file.read(&mut buffer).with_context(unreadable)?;
-            pack.append(sink, key, &buffer[..len])?;
-            bar.inc(len as u64);
-            if len == 0 {
-                break;
-            }
-        }
-    }
-    Ok(pack.finish(sink)?)
 }
 
 /// Runs `build`, and `action` on each of its chunks that the mesh lacks. Returns their size too.

@@ -1,24 +1,37 @@
 //! Finds the files below some paths, and gives each its key.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use mesh_hadoop::seqfile::{self, SIGNATURE_BYTES};
 use mesh_protocols::pack::Key;
 use walkdir::WalkDir;
 
-use super::text::tell;
+use super::text::{counted, tell};
 
 pub struct Source {
     pub key: Key,
     pub path: PathBuf,
     pub size: u64,
+    /// Set for a SequenceFile that is to be opened: what its records' keys start with.
+    pub records_prefix: Option<Key>,
 }
 
 /// In key order. `out` is left out if it lies inside a folder, so that a job never reads its last result.
 pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
+    find(paths, out, true)
+}
+
+/// Takes SequenceFiles as it takes other files.
+pub fn gather_raw(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
+    find(paths, out, false)
+}
+
+fn find(paths: &[PathBuf], out: Option<&Path>, opens: bool) -> anyhow::Result<Vec<Source>> {
     let mut found = Vec::new();
     for path in paths {
         let metadata =
@@ -38,9 +51,16 @@ pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Sourc
             );
         } else if metadata.is_dir() {
             let prefix = if several_folders { own_name(path)? } else { PathBuf::new() };
-            walk(path, &prefix, out.as_ref(), &mut sources)?;
+            let mut files = walk(path, &prefix, out.as_ref())?;
+            if opens {
+                // Joining adds the slash, unless there is no prefix.
+                open_if_all_are_sequence_files(path, &mut files, &key_of(&prefix.join("")));
+            }
+            sources.append(&mut files);
         } else if metadata.is_file() {
-            sources.push(Source { key: key_of(&own_name(path)?), path: path.clone(), size: metadata.len() });
+            let (key, size) = (key_of(&own_name(path)?), metadata.len());
+            let records_prefix = (opens && is_sequence_file(path)).then(Key::default);
+            sources.push(Source { key, path: path.clone(), size, records_prefix });
         } else {
             tell(format_args!("skipped {}: it is not a file or a folder", path.display()));
         }
@@ -49,7 +69,7 @@ pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Sourc
         tell("warning: the paths given hold no files");
     }
     sources.sort_by(|left, right| left.key.cmp(&right.key));
-    refuse_collisions(&sources)?;
+    refuse_collisions(&sources.iter().filter(|source| source.records_prefix.is_none()).collect::<Vec<_>>())?;
     Ok(sources)
 }
 
@@ -68,12 +88,8 @@ fn key_of(path: &Path) -> Key {
     Key::new(path.as_os_str().as_bytes().to_vec())
 }
 
-fn walk(
-    folder: &Path,
-    prefix: &Path,
-    out: Option<&fs::Metadata>,
-    sources: &mut Vec<Source>,
-) -> anyhow::Result<()> {
+fn walk(folder: &Path, prefix: &Path, out: Option<&fs::Metadata>) -> anyhow::Result<Vec<Source>> {
+    let mut sources = Vec::new();
     let mut entries = WalkDir::new(folder).min_depth(1).into_iter();
     while let Some(entry) = entries.next() {
         let entry = entry
@@ -82,7 +98,12 @@ fn walk(
         match fs::metadata(entry.path()) {
             Ok(target) if target.is_file() => {
                 let key = key_of(&prefix.join(entry.path().strip_prefix(folder)?));
-                sources.push(Source { key, size: target.len(), path: entry.into_path() });
+                sources.push(Source {
+                    key,
+                    size: target.len(),
+                    path: entry.into_path(),
+                    records_prefix: None,
+                });
             }
             Ok(_) if entry.path_is_symlink() => skip("it is a link, but not to a file"),
             Err(_) if entry.path_is_symlink() => skip("it is a broken link"),
@@ -95,11 +116,51 @@ fn walk(
             Err(error) => bail!("cannot read {}: {error}", entry.path().display()),
         }
     }
-    Ok(())
+    Ok(sources)
+}
+
+/// One that cannot be read is reported when it is stored.
+fn is_sequence_file(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read =
+        fs::File::open(path).and_then(|file| file.take(SIGNATURE_BYTES as u64).read_to_end(&mut start));
+    read.is_ok() && seqfile::is_sequence_file(&start)
+}
+
+/// Takes a folder as the output of a Hadoop job, if it holds nothing else.
+fn open_if_all_are_sequence_files(folder: &Path, files: &mut Vec<Source>, prefix: &Key) {
+    let is_part = |file: &Source| {
+        let mut names = file.key.as_bytes()[prefix.as_bytes().len()..].split(|&byte| byte == b'/');
+        let is_hidden = names.any(|name| matches!(name, [b'_' | b'.', ..]));
+        let is_map_file_index = file.path.ends_with("index") && file.path.with_file_name("data").is_file();
+        !is_hidden && !is_map_file_index
+    };
+    let parts = || files.iter().filter(|file| is_part(file));
+    if parts().next().is_none() || !parts().all(|file| is_sequence_file(&file.path)) {
+        // Going by names here spares a folder of photos a second opening of each.
+        let is_named_so = |file: &&Source| {
+            let name = file.path.file_name().unwrap_or_default().as_bytes();
+            name.starts_with(b"part-") || name.ends_with(b".seq")
+        };
+        if let Some(file) = parts().filter(is_named_so).find(|file| is_sequence_file(&file.path)) {
+            tell(format_args!(
+                "{} holds other files too, so SequenceFiles such as {} stay unopened: name them to open them",
+                folder.display(),
+                file.path.display()
+            ));
+        }
+        return;
+    }
+    let others: Vec<_> = files.extract_if(.., |file| !is_part(file)).collect();
+    if let Some(Source { path, .. }) = others.first() {
+        let count = counted(others.len() as u64, "files");
+        tell(format_args!("skipped {count} that Hadoop does not read as input, such as {}", path.display()));
+    }
+    files.iter_mut().for_each(|file| file.records_prefix = Some(prefix.clone()));
 }
 
 /// Two files may not share a key, nor may one file's key be a folder in another's.
-fn refuse_collisions(sorted: &[Source]) -> anyhow::Result<()> {
+fn refuse_collisions(sorted: &[&Source]) -> anyhow::Result<()> {
     for (index, source) in sorted.iter().enumerate() {
         let (later, as_folder) = (&sorted[index + 1..], source.key.wrapped("", "/"));
         let same = later.first().filter(|next| next.key == source.key);

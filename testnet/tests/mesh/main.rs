@@ -12,6 +12,7 @@ mod members;
 mod midway;
 mod packs;
 mod refusals;
+mod seqfiles;
 mod strangers;
 mod support;
 mod up;

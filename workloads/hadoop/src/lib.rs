@@ -1,5 +1,7 @@
 //! Hadoop's file formats, read as streams with bounded memory.
 
 mod codec;
+pub mod seqfile;
+pub mod synthetic;
 
 pub use codec::Codec;

@@ -2,7 +2,7 @@ use std::io::{self, BufReader, Read, Write};
 
 use mesh_hadoop::Codec;
 
-use crate::support::compress;
+use mesh_hadoop::synthetic::compress;
 
 fn text() -> Vec<u8> {
     (0..400).flat_map(|line| format!("line {}\n", line * line).into_bytes()).collect()

@@ -1,2 +1,5 @@
 mod codecs;
+mod damage;
+mod recorded;
+mod seqfiles;
 mod support;

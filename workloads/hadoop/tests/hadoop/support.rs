@@ -1,30 +1,29 @@
-//! Makes input as Hadoop does.
-
-use std::io::Write;
+use std::io::{self, Read};
 
 use mesh_hadoop::Codec;
+use mesh_hadoop::seqfile::{Compression, ReadAt, Reader};
 
-pub fn compress(codec: Codec, plain: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    let level = flate2::Compression::fast();
-    match codec {
-        Codec::Deflate => flate2::write::ZlibEncoder::new(&mut out, level).write_all(plain).unwrap(),
-        Codec::Gzip => flate2::write::GzEncoder::new(&mut out, level).write_all(plain).unwrap(),
-        Codec::Bzip2 => {
-            bzip2::write::BzEncoder::new(&mut out, bzip2::Compression::fast()).write_all(plain).unwrap()
-        }
-        Codec::Zstd => out = zstd::encode_all(plain, 1).unwrap(),
-        Codec::Snappy => out = block(plain, |piece| snap::raw::Encoder::new().compress_vec(piece).unwrap()),
-        Codec::Lz4 => out = block(plain, lz4_flex::block::compress),
-    }
-    out
+pub type Records = Vec<(Vec<u8>, Vec<u8>)>;
+
+pub fn every_compression() -> impl Iterator<Item = Compression> {
+    let compressed =
+        Codec::ALL.into_iter().flat_map(|codec| [Compression::Record(codec), Compression::Block(codec)]);
+    compressed.chain([Compression::None])
 }
 
-fn block(plain: &[u8], pack: impl Fn(&[u8]) -> Vec<u8>) -> Vec<u8> {
-    let mut out = (plain.len() as u32).to_be_bytes().to_vec();
-    for piece in plain.chunks(1000).map(pack) {
-        out.extend((piece.len() as u32).to_be_bytes());
-        out.extend(piece);
+/// Seven records, in three groups.
+pub fn sample() -> Records {
+    (0..7)
+        .map(|index| ("k".repeat(index * 30).into(), format!("{index}, ").repeat(index * 9).into()))
+        .collect()
+}
+
+pub fn read_all(file: &dyn ReadAt) -> io::Result<Records> {
+    let (mut reader, mut records) = (Reader::open(file).map_err(io::Error::other)?, Vec::new());
+    while let Some(key) = reader.next_key().map_err(io::Error::other)? {
+        let mut value = Vec::new();
+        reader.value().map_err(io::Error::other)?.read_to_end(&mut value)?;
+        records.push((key, value));
     }
-    out
+    Ok(records)
 }

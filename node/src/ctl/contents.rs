@@ -1,0 +1,91 @@
+//! Reads the sources of a pack into it, in key order.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Context;
+use indicatif::ProgressBar;
+use mesh_protocols::ChunkSink;
+use mesh_protocols::pack::{Key, PackBuilder, PackInfo};
+
+use super::seqfiles::SortedRecords;
+use super::sources::Source;
+use super::text::byte_bar;
+
+const READ_BYTES: usize = 1 << 20;
+
+pub enum Contents<'a> {
+    Files(&'a [Source]),
+    /// Some of the sources are SequenceFiles.
+    Records(SortedRecords<'a>),
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(sources: &'a [Source]) -> anyhow::Result<Self> {
+        if sources.iter().any(|source| source.records_prefix.is_some()) {
+            SortedRecords::of(sources).map(Self::Records)
+        } else {
+            Ok(Self::Files(sources))
+        }
+    }
+
+    pub fn noun(&self) -> &'static str {
+        match self {
+            Self::Files(_) => "files",
+            Self::Records(_) => "records",
+        }
+    }
+
+    /// Values that are still compressed count as they are.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Files(files) => files.iter().map(|file| file.size).sum(),
+            Self::Records(records) => records.size(),
+        }
+    }
+
+    pub fn write_pack(&self, sink: &mut dyn ChunkSink, verb: &'static str) -> anyhow::Result<PackInfo> {
+        let bar = byte_bar(verb, self.size());
+        let mut pack = PackWriter { builder: PackBuilder::default(), sink, buffer: vec![0; READ_BYTES], bar };
+        match self {
+            Self::Files(files) => files.iter().try_for_each(|file| pack.add_file(&file.key, &file.path))?,
+            Self::Records(records) => records.write(&mut pack)?,
+        }
+        Ok(pack.builder.finish(pack.sink)?)
+    }
+}
+
+pub struct PackWriter<'a> {
+    builder: PackBuilder,
+    sink: &'a mut dyn ChunkSink,
+    buffer: Vec<u8>,
+    bar: ProgressBar,
+}
+
+impl PackWriter<'_> {
+    pub fn add_file(&mut self, key: &Key, path: &Path) -> anyhow::Result<()> {
+        let unreadable = || unreadable(path);
+        self.add(key, File::open(path).with_context(unreadable)?, unreadable)
+    }
+
+    pub fn add(
+        &mut self,
+        key: &Key,
+        mut value: impl Read,
+        unreadable: impl Fn() -> String,
+    ) -> anyhow::Result<()> {
+        loop {
+            let len = value.read(&mut self.buffer).with_context(&unreadable)?;
+            self.builder.append(self.sink, key, &self.buffer[..len])?;
+            if len == 0 {
+                return Ok(());
+            }
+            self.bar.inc(len as u64);
+        }
+    }
+}
+
+pub fn unreadable(path: &Path) -> String {
+    format!("cannot read {} (mend or remove it, and run the command again)", path.display())
+}
