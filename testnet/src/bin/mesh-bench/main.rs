@@ -1,8 +1,9 @@
-//! Times the `faces` job beside OpenCV, and the mesh beside bare workers.
+//! Times the `faces` job beside OpenCV, the mesh beside bare workers, and `put` beside `tar`.
 
 mod bare;
 mod clock;
 mod opencv_peer;
+mod put;
 mod variants;
 
 use std::path::{Path, PathBuf};
@@ -16,17 +17,17 @@ use serde_json::Value;
 const ONE_SLOT: &[&str] = &["--slots", "1"];
 const MIB: f64 = (1 << 20) as f64;
 
-/// Times the faces job beside OpenCV, on a folder of photos and on many variants of them.
+/// Times the faces job beside OpenCV, on a folder of photos and on many variants of them, and put beside tar.
 #[derive(Parser)]
 #[command(name = "mesh-bench")]
 struct Arguments {
-    /// A folder that holds only photos
-    photos: PathBuf,
+    /// A folder that holds only photos; the comparisons photos, mesh and variants need it
+    photos: Option<PathBuf>,
     /// How many distinct variants to make; OpenCV takes about 0.14 s for each
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     variants: usize,
     /// The comparisons to run
-    #[arg(long, value_delimiter = ',', default_value = "photos,mesh,variants", value_parser = ["photos", "mesh", "variants"])]
+    #[arg(long, value_delimiter = ',', default_value = "photos,mesh,variants,put", value_parser = ["photos", "mesh", "variants", "put"])]
     only: Vec<String>,
 }
 
@@ -34,19 +35,23 @@ fn main() -> anyhow::Result<()> {
     let Arguments { photos, variants, only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
     let runs = |name: &str| only.iter().any(|chosen| chosen == name);
+    let photos = || photos.as_deref().context("name a folder of photos, or choose with --only");
     clock::adopt_orphans()?;
     if runs("photos") {
-        beside_opencv(&photos)?;
+        beside_opencv(photos()?)?;
     }
     if runs("mesh") || runs("variants") {
         let folder = tempfile::TempDir::with_prefix("mesh-bench-")?;
-        variants::write(&files_of(&photos)?, variants, folder.path())?;
+        variants::write(&files_of(photos()?)?, variants, folder.path())?;
         if runs("mesh") {
             beside_bare_workers(folder.path())?;
         }
         if runs("variants") {
             beside_opencv(folder.path())?;
         }
+    }
+    if runs("put") {
+        put::beside_tar()?;
     }
     Ok(())
 }
