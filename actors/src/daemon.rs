@@ -17,7 +17,7 @@ use tokio::time::MissedTickBehavior;
 
 use crate::chunk_store::ChunkStore;
 use crate::driver::{Client, Driver, DriverMessage, Drivers, Inbox};
-use crate::executor::{self, ExecutorMessage};
+use crate::executor::{self, ExecutorMessage, WorkerProgram};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
 use crate::reserve::restore_reserve;
 use crate::row_store::{ROWS_FILE, RowMessage, RowStore, Rows};
@@ -85,8 +85,9 @@ impl Daemon {
         let (driver, _) = Actor::spawn(None, Driver, (Node::new(settings, stored)?, stops)).await?;
         let inbox = Inbox(driver.clone());
 
-        let executors =
-            if slots > 0 { start_executors(&inbox, &worker_program).await? } else { BTreeMap::new() };
+        let program =
+            WorkerProgram::new(worker_program, &data_dir).map_err(|error| disk_error(error.to_string()))?;
+        let executors = if slots > 0 { start_executors(&inbox, &program).await? } else { BTreeMap::new() };
         let mut chunk_stores = Vec::new();
         for _ in 0..CHUNK_STORES {
             chunk_stores.push(spawn(&inbox, store.clone(), inbox.clone()).await?);
@@ -162,7 +163,7 @@ pub(crate) async fn spawn<A: Actor>(
 /// The CPU's worker says which GPUs there are.
 async fn start_executors(
     inbox: &Inbox,
-    program: &Path,
+    program: &WorkerProgram,
 ) -> Result<BTreeMap<Device, ActorRef<ExecutorMessage>>, SpawnErr> {
     let (cpu, gpus) = executor::start(inbox, program, Device::Cpu).await?;
     let devices: Vec<_> = (0..=u16::MAX).take(gpus).map(Device::Gpu).collect();

@@ -190,6 +190,10 @@ impl DriverState {
                 to_executor(device, ExecutorMessage::Tell(run, message))
             }
             Effect::Kill { device, run } => to_executor(device, ExecutorMessage::Kill(run)),
+            Effect::Release(job) => drivers
+                .executors
+                .keys()
+                .for_each(|&device| to_executor(device, ExecutorMessage::Release(job))),
             Effect::Log(line) => tracing::info!("{line}"),
             Effect::Reached(branch) => tracing::debug!("{branch:?}"),
             Effect::Exit(exit) => drop(self.stopped.take().map(|stopped| stopped.send(Stopped::Asked(exit)))),

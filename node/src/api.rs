@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mesh_protocols::client::{CopiesView, Course, JobView, NameView, NodeView};
-use mesh_protocols::job::{DeviceChoice, Ending, JobState, TaskCounts};
+use mesh_protocols::job::{DeviceChoice, Ending, JobState, Needs, Tail, TaskCounts};
 use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::message::Miss;
 use mesh_protocols::{JobId, NodeId, PackId, UploadId};
@@ -42,6 +42,9 @@ pub struct NodeInfo {
     pub is_self: bool,
     pub addresses: Vec<String>,
     pub gpus: Vec<String>,
+    /// How many GPUs and how much memory tasks can ask for.
+    pub gpu_count: u16,
+    pub memory_bytes: u64,
     pub workloads: Vec<WorkloadInfo>,
     pub labels: BTreeMap<String, String>,
     pub busy: u32,
@@ -136,6 +139,10 @@ pub struct Submission {
     pub task_memory_bytes: Option<u64>,
     #[serde(default)]
     pub no_speculate: bool,
+    #[serde(default)]
+    pub needs: Needs,
+    /// The result of an earlier run, of which only the failed records are to be run.
+    pub earlier: Option<PackId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -164,11 +171,12 @@ pub struct JobStatus {
     pub waiting_for: Option<String>,
     pub error: Option<String>,
     pub log: Vec<String>,
+    pub stderr: Tail,
     pub submitted_unix_ms: u64,
     pub elapsed_ms: u64,
 }
 
-/// `done` includes `cached` and `failed`, and `failed` is known only at the end.
+/// `done` includes `cached` and `failed`, and `failed` may grow at the end.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct RecordCounts {
     pub total: u64,
@@ -198,6 +206,8 @@ impl NodeInfo {
             is_self,
             addresses: member.addresses,
             gpus: profile.gpus,
+            gpu_count: profile.gpu_count,
+            memory_bytes: profile.memory_bytes,
             workloads: workloads.collect(),
             labels: profile.labels,
             busy: if is_dead { 0 } else { profile.busy },
@@ -252,7 +262,7 @@ impl From<JobView> for JobStatus {
             total: progress.records_total,
             done: progress.records_done,
             cached: progress.records_cached,
-            failed: finish.as_ref().map_or(0, |finish| finish.failed_records),
+            failed: finish.as_ref().map_or(progress.records_failed, |finish| finish.failed_records),
         };
         Self {
             id,
@@ -273,6 +283,7 @@ impl From<JobView> for JobStatus {
             waiting_for: progress.waiting_for,
             error: if let Some(Ending::Failed(cause)) = ending { Some(cause) } else { None },
             log: progress.notes,
+            stderr: progress.stderr,
             submitted_unix_ms: spec.submitted_unix_ms,
             elapsed_ms: progress.elapsed_ms,
         }

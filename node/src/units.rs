@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+pub use mesh_workload::parse_memory as memory;
 use serde::{Deserialize, Deserializer};
 
 pub const MIN_MEMORY: ByteSize = ByteSize::mib(1);
@@ -20,11 +21,6 @@ pub fn time(text: &str) -> Result<Duration, String> {
 pub fn optional_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let text = Option::<String>::deserialize(deserializer)?;
     text.as_deref().map(time).transpose().map_err(serde::de::Error::custom)
-}
-
-pub fn memory(text: &str) -> Result<ByteSize, String> {
-    let size: ByteSize = text.parse()?;
-    if size < MIN_MEMORY { Err(format!("that is only {size}: add a unit, as in 512MB")) } else { Ok(size) }
 }
 
 #[cfg(test)]

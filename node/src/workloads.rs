@@ -3,7 +3,7 @@
 //! It is a macro because a program links every crate that it names. Only `mesh-worker` expands the right-hand
 //! column, so only it loads OpenCV.
 
-/// Calls `$list!` with each workload's front, the feature that builds it, and its constructor.
+/// Calls `$list!` with each workload's front, the feature that builds it if any, and its constructor.
 #[macro_export]
 macro_rules! workloads {
     ($list:ident) => {
@@ -15,7 +15,7 @@ macro_rules! workloads {
 
 pub(crate) fn fronts() -> Vec<mesh_workload::Front> {
     macro_rules! fronts {
-        ($($front:path, $feature:literal, $workload:path;)*) => { vec![$($front),*] };
+        ($($front:path, $($feature:literal,)? $workload:path;)*) => { vec![$($front),*] };
     }
     workloads!(fronts)
 }

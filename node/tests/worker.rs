@@ -30,6 +30,7 @@ fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
         .for_each(|number| input.append(chunks, &number.to_string().as_str().into(), b"bytes").unwrap());
     prepared.files.iter().for_each(|(&name, bytes)| files.append(chunks, &name.into(), bytes).unwrap());
     let computation = Computation {
+        earlier: None,
         workload: front.name.into(),
         version: front.version,
         params: prepared.params.to_string(),
@@ -37,7 +38,12 @@ fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
         inputs: vec![input.finish(chunks).unwrap().id],
     };
     let work = Work::Plan { carry: Default::default(), outputs: Table::default() };
-    ToWorker::Start(Box::new(Order { computation, work, condemned: BTreeMap::new() }))
+    ToWorker::Start(Box::new(Order {
+        computation,
+        work,
+        condemned: BTreeMap::new(),
+        attempt: Default::default(),
+    }))
 }
 
 /// This is how a GPU's worker is used.

@@ -25,6 +25,13 @@ pub struct ChunkRef {
     pub size: u32,
 }
 
+/// Some bytes: the bytes themselves if they are few, or else their chunk.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Blob {
+    Stored(ChunkRef),
+    Inline(Bytes),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DataError {
     /// Trying again may help, once a holder is back.
@@ -66,6 +73,41 @@ impl Chunk {
 
     pub fn reference(&self) -> ChunkRef {
         ChunkRef { id: self.id, size: self.bytes.len() as u32 }
+    }
+}
+
+impl Blob {
+    /// A task's output may lie in the ledger up to this size, which spares a short task a synced write.
+    pub const MAX_INLINE_OUTPUT: usize = 1 << 10;
+
+    pub fn write(sink: &mut dyn ChunkSink, bytes: Vec<u8>, max_inline: usize) -> Result<Self, DataError> {
+        if bytes.len() <= max_inline {
+            Ok(Self::Inline(bytes.into()))
+        } else {
+            write_bytes(sink, bytes).map(Self::Stored)
+        }
+    }
+
+    pub fn read(&self, source: &mut dyn ChunkSource) -> Result<Bytes, DataError> {
+        match self {
+            Self::Inline(bytes) => Ok(bytes.clone()),
+            Self::Stored(chunk) => read_slice(source, chunk.id, 0, chunk.size),
+        }
+    }
+
+    pub fn decode<T: Format>(&self, source: &mut dyn ChunkSource) -> Result<T, DataError> {
+        Ok(codec::decode(&self.read(source)?)?)
+    }
+
+    pub fn chunk(&self) -> Option<ChunkRef> {
+        if let Self::Stored(chunk) = self { Some(*chunk) } else { None }
+    }
+
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Inline(bytes) => bytes.len() as u64,
+            Self::Stored(chunk) => chunk.size.into(),
+        }
     }
 }
 

@@ -76,7 +76,7 @@ pub(crate) fn decode_prefix<T: DeserializeOwned>(
     bincode::serde::decode_from_slice(bytes, bincode::config::standard().with_limit::<MAX_ENCODED_BYTES>())
 }
 
-pub(crate) fn encoded_len<T: Serialize>(value: &T) -> usize {
+pub fn encoded_len<T: Serialize>(value: &T) -> usize {
     let mut counter = bincode::enc::write::SizeWriter::default();
     bincode::serde::encode_into_writer(value, &mut counter, bincode::config::standard())
         .expect("derived types always encode");

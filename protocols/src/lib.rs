@@ -24,7 +24,7 @@ pub mod version;
 mod work;
 pub mod worker;
 
-pub use chunk::{Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
+pub use chunk::{Blob, Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
 pub use cutter::Cutter;
 pub use data::CachedOutput;
 pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};

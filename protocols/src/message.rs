@@ -12,7 +12,8 @@ use crate::job::{Progress, Stage};
 pub use crate::keeper::ledger::{Completion, Fact, TaskId};
 use crate::membership::{Introduction, Profile};
 use crate::version::{self, Versions};
-use crate::{Chunk, ChunkId, ChunkRef, Digest, JobId, Secret, StageId, UploadId};
+use crate::worker::Trial;
+use crate::{Blob, Chunk, ChunkId, Digest, JobId, Secret, StageId, UploadId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
@@ -58,6 +59,8 @@ pub enum Message {
         job: JobId,
         up_to: Mark,
         done: Vec<(StageId, RoaringBitmap)>,
+        /// The node is to start only the tasks that it is elected for.
+        pauses: bool,
     },
     /// Between a job's keepers.
     Append(Append),
@@ -218,7 +221,7 @@ pub struct CensusReturn {
 /// An entry of the result cache.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cached {
-    pub output: ChunkRef,
+    pub output: Blob,
     pub copies: u8,
     /// As in [`Completion::wrote`].
     pub wrote: Vec<ChunkId>,
@@ -238,6 +241,21 @@ pub struct Mark {
 /// Records that a task keeps failing at, by position, with the error to list for each.
 pub type Condemned = BTreeMap<u32, String>;
 
+/// The output of an attempt that left some records to try again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Draft {
+    pub output: Blob,
+    /// As in [`Completion::wrote`].
+    pub wrote: Vec<ChunkId>,
+}
+
+/// What a task's earlier attempts leave to the next.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Past {
+    pub condemned: Condemned,
+    pub draft: Option<Draft>,
+}
+
 /// Tasks that the receiver is to hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -248,8 +266,8 @@ pub struct Assignment {
     pub tasks: RoaringBitmap,
     /// The receiver was elected for them, so they may not be stolen.
     pub elected: bool,
-    /// For some of the tasks, the records to skip.
-    pub condemned: BTreeMap<u32, Condemned>,
+    /// Of the tasks that have one.
+    pub pasts: BTreeMap<u32, Past>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -282,6 +300,15 @@ pub enum News {
         attempt: u64,
         cause: Setback,
     },
+    /// With a draft, the sender has given the task up. Without, its fact follows.
+    Tried {
+        task: TaskId,
+        attempt: u64,
+        trial: Trial,
+        draft: Option<Draft>,
+    },
+    /// Lines for the job's [`crate::job::Tail`]. They are dropped if the lead lags.
+    Said(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use crate::codec::{self, Format};
 use crate::job::{Computation, Output, Table, Task};
 use crate::message::Condemned;
-use crate::{Chunk, ChunkId, DataError, RunId};
+use crate::{Blob, Chunk, ChunkId, DataError, JobId, NodeId, RunId};
 
 /// A run may have this many writes unanswered.
 pub const WRITE_WINDOW: usize = 4;
+/// The one part of the data folder that tasks may use. Each worker has a folder there, named by its process id.
+pub const WORK_FOLDER: &str = "work";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Device {
@@ -45,6 +47,39 @@ pub struct Order {
     pub computation: Computation,
     pub work: Work,
     pub condemned: Condemned,
+    pub attempt: Attempt,
+}
+
+/// What a run is given beside its task. None of it may change what a sound program computes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub job: JobId,
+    pub node: NodeId,
+    pub cores: u16,
+    /// The limit on the worker and its programs together.
+    pub memory_bytes: Option<u64>,
+    /// The ordinals of the GPUs that it has to itself.
+    pub gpus: Vec<u16>,
+    /// The output of the last attempt, if its [`Trial`] was not final.
+    pub earlier: Option<Blob>,
+}
+
+/// How the records of one attempt fared under a user's program, which may fail on one node and pass on another.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    pub passed: u32,
+    /// Those of `passed` that had failed before.
+    pub mended: u32,
+    /// Those that failed, and have tries left.
+    pub failing: u32,
+    /// Those that have used up their tries, in this attempt or before.
+    pub given_up: u32,
+    /// Otherwise the output is no result yet, and goes to another attempt as [`Attempt::earlier`].
+    pub is_final: bool,
+    /// The job is not to be stopped because its first records all fail.
+    pub keeps_going: bool,
+    /// Of one record that failed.
+    pub error: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +98,8 @@ pub enum ToWorker {
     Written,
     /// Answers either; the run is to fail with this error.
     Refused(TaskError),
+    /// The job has ended, so what was kept for it can go. It belongs to no run.
+    Release(JobId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +111,12 @@ pub enum FromWorker {
     /// A line for the job's log.
     Note(String),
     Finished(Result<Output, TaskError>),
+    /// Lines that a user's program wrote to standard error.
+    Said(Vec<String>),
+    /// What the run's programs have resident. It counts as progress, since the worker then times them itself.
+    Memory(u64),
+    /// Comes before `Finished`.
+    Tried(Trial),
 }
 
 /// Why a task gave no output, by whose fault it is.

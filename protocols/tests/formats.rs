@@ -56,6 +56,7 @@ fn start(id: NodeId, versions: Versions, stored: Stored) -> Result<Node, CodecEr
     let (me, labels, pace) = (Member { id, versions, ..member() }, BTreeMap::new(), Pace::default());
     Node::new(
         Settings {
+            gpus: None,
             me,
             secret: SECRET,
             is_joining: false,
@@ -95,6 +96,7 @@ fn member() -> Member {
 
 fn computation() -> Computation {
     Computation {
+        earlier: None,
         workload: "faces".into(),
         version: 1,
         params: "{}".into(),
@@ -121,7 +123,12 @@ fn task() -> Task {
 }
 
 fn finish() -> Finish {
-    Finish { result: PACK, failed_records: 20, tallies: BTreeMap::from([("faces".into(), 21)]) }
+    Finish {
+        result: PACK,
+        failed_records: 20,
+        tallies: BTreeMap::from([("faces".into(), 21)]),
+        failure: Some("cause".into()),
+    }
 }
 
 fn progress() -> Progress {
@@ -130,6 +137,7 @@ fn progress() -> Progress {
         records_total: 26,
         records_done: 27,
         records_cached: 28,
+        records_failed: 70,
         nodes: BTreeMap::from([(NODE, 29)]),
         gpu_tasks: 30,
         merges: vec![NODE],
@@ -137,6 +145,7 @@ fn progress() -> Progress {
         is_running: true,
         waiting_for: Some("cause".into()),
         notes: vec!["note".into()],
+        stderr: Tail { series: 71, first: 72, lines: ["line".into()].into() },
         elapsed_ms: 31,
     }
 }
@@ -150,6 +159,13 @@ fn items() -> Vec<Item> {
         replicas: 2,
         priority: -1,
         limits: Limits { time_ms: 57, memory_bytes: Some(58) },
+        needs: Needs {
+            cores: 73,
+            memory_bytes: 74,
+            gpus: 75,
+            gpus_are_optional: true,
+            labels: [("key".into(), "value".into())].into(),
+        },
         speculates: true,
         label,
         submitted_unix_ms: 32,
@@ -179,11 +195,17 @@ fn facts() -> Vec<Fact> {
         computed_by: Some(NODE),
         on_gpu: true,
         records: 33,
+        failed: 76,
         copies: 2,
         wrote: vec![CHUNK.id],
         took_ms: 63,
     };
-    let outputs = [Output::Chunk(CHUNK), Output::Next(stage().into()), Output::Finish(finish().into())];
+    let outputs = [
+        Output::Data(Blob::Stored(CHUNK)),
+        Output::Data(Blob::Inline("bytes".into())),
+        Output::Next(stage().into()),
+        Output::Finish(finish().into()),
+    ];
     let completions = outputs.map(completion).map(Some).into_iter().chain([None]);
     completions
         .map(|completion| Fact::Task { task: TASK, round: 35, completion })
@@ -191,8 +213,20 @@ fn facts() -> Vec<Fact> {
         .collect()
 }
 
+fn trial() -> Trial {
+    Trial {
+        passed: 83,
+        mended: 84,
+        failing: 85,
+        given_up: 86,
+        is_final: true,
+        keeps_going: false,
+        error: "error".into(),
+    }
+}
+
 fn cached() -> Cached {
-    Cached { output: CHUNK, copies: 2, wrote: vec![CHUNK.id] }
+    Cached { output: Blob::Stored(CHUNK), copies: 2, wrote: vec![CHUNK.id] }
 }
 
 fn profile() -> Profile {
@@ -200,6 +234,8 @@ fn profile() -> Profile {
         node: NODE,
         version: (37, 38),
         slots: 39,
+        gpu_count: 77,
+        memory_bytes: 78,
         gpus: vec!["card".into()],
         labels: BTreeMap::from([("key".into(), "value".into())]),
         abilities: vec![Ability {
@@ -273,10 +309,11 @@ fn questions_and_answers() -> Vec<Message> {
 
 #[test]
 fn messages_between_nodes() {
-    let (mut tasks, condemned) = (RoaringBitmap::from([1]), [(1, [(2, "error".into())].into())].into());
+    let draft = Some(Draft { output: Blob::Stored(CHUNK), wrote: vec![CHUNK.id] });
+    let past = Past { condemned: [(2, "error".into())].into(), draft: draft.clone() };
+    let (mut tasks, pasts) = (RoaringBitmap::from([1]), [(1, past)].into());
     tasks.insert_range(100..100_000);
-    let work =
-        Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true, condemned };
+    let work = Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true, pasts };
     let setbacks = [
         Setback::Job("cause".into()),
         Setback::Node("cause".into()),
@@ -284,8 +321,10 @@ fn messages_between_nodes() {
         Setback::Storage("cause".into()),
         Setback::Record { position: 67, error: "error".into() },
     ];
+    let of_programs =
+        [News::Tried { task: TASK, attempt: 48, trial: trial(), draft }, News::Said(vec!["line".into()])];
     let news = setbacks.map(|cause| News::Setback { task: TASK, attempt: 48, cause });
-    let news = news.into_iter().chain(facts().pop().map(News::Fact)).collect();
+    let news = news.into_iter().chain(facts().pop().map(News::Fact)).chain(of_programs).collect();
     let catalog = [
         CatalogMessage::News(items().pop().unwrap()),
         CatalogMessage::Checksum(49),
@@ -309,7 +348,7 @@ fn messages_between_nodes() {
             news,
             up_to: MARK,
         }),
-        Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)] },
+        Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)], pauses: true },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
     ]);
@@ -342,10 +381,22 @@ fn messages_to_and_from_workers() {
         computation: computation(),
         work,
         condemned: BTreeMap::from([(1, "signal 11".into())]),
+        attempt: Attempt {
+            job: JOB,
+            node: NODE,
+            cores: 79,
+            memory_bytes: Some(80),
+            gpus: vec![81],
+            earlier: Some(Blob::Stored(CHUNK)),
+        },
     };
     let errors = [TaskError::Job, TaskError::Node, TaskError::Gpu].map(|error| error("cause".into()));
-    let answers =
-        [ToWorker::Chunk("bytes".into()), ToWorker::Written, ToWorker::Refused(TaskError::Missing(CHUNK.id))];
+    let answers = [
+        ToWorker::Chunk("bytes".into()),
+        ToWorker::Written,
+        ToWorker::Refused(TaskError::Missing(CHUNK.id)),
+        ToWorker::Release(JOB),
+    ];
     let to_worker = works.map(|work| ToWorker::Start(order(work).into())).into_iter().chain(answers);
     check("to-worker", to_worker.map(|message| (RunId(53), message)));
     let from_worker = [
@@ -353,7 +404,10 @@ fn messages_to_and_from_workers() {
         FromWorker::Write(Chunk::new("bytes").unwrap()),
         FromWorker::AtRecord(Some(54)),
         FromWorker::Note("note".into()),
-        FromWorker::Finished(Ok(Output::Chunk(CHUNK))),
+        FromWorker::Said(vec!["line".into()]),
+        FromWorker::Memory(82),
+        FromWorker::Tried(trial()),
+        FromWorker::Finished(Ok(Output::Data(Blob::Stored(CHUNK)))),
     ];
     let from_worker = from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error))));
     check("from-worker", from_worker.map(|message| (RunId(53), message)));
@@ -376,7 +430,7 @@ fn stored_rows_and_chunks() {
     check("ledger-fact", facts().into_iter().map(|fact| (JOB, fact)));
     check("cached-result", [cached()]);
     check("task-page", [vec![task()]]);
-    check("output-page", [vec![CHUNK]]);
+    check("output-page", [vec![Blob::Stored(CHUNK), Blob::Inline("bytes".into())]]);
 
     let (mut pack, mut chunks) = (PackBuilder::default(), MemoryChunks::default());
     pack.append(&mut chunks, &"key".into(), b"bytes").unwrap();

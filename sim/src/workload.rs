@@ -8,11 +8,14 @@ use bytes::Bytes;
 use mesh_protocols::chunk::{read_value, write_bytes, write_value};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{
-    Computation, DeviceChoice, Finish, JobSpec, Limits, Output, Stage, StageKind, Table, TableWriter, Task,
+    Computation, DeviceChoice, Finish, JobSpec, Limits, Needs, Output, Stage, StageKind, Table, TableWriter,
+    Task,
 };
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
 use mesh_protocols::worker::{Capability, Device, Order, Work};
-use mesh_protocols::{Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, Cutter, DataError, Digest, PackId};
+use mesh_protocols::{
+    Blob, Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, Cutter, DataError, Digest, PackId,
+};
 use serde::{Deserialize, Serialize};
 
 pub const RESULT_KEY: &str = "hashes.txt";
@@ -76,12 +79,14 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
             params,
             files: None,
             inputs: vec![input],
+            earlier: None,
         },
         device: DeviceChoice::Auto,
         use_cache: true,
         replicas: 2,
         priority: 0,
         limits: Limits { time_ms: TIME_LIMIT_MS, memory_bytes: None },
+        needs: Needs::default(),
         speculates: true,
         label: String::new(),
         submitted_unix_ms: 0,
@@ -153,10 +158,10 @@ impl Attempt {
         let record_time = Duration::from_millis(self.order.computation.params.parse().unwrap_or(0));
         let (output, takes) = match &self.order.work {
             Work::Plan { carry, outputs } => (host.plan(input, carry, outputs), OTHER_TIME),
-            Work::Merge(task) => (host.merge(task).map(Output::Chunk), OTHER_TIME),
+            Work::Merge(task) => (host.merge(task).map(Blob::Stored).map(Output::Data), OTHER_TIME),
             Work::Map(task) => match host.map(task, &self.order) {
                 Ok(Err((position, mishap))) => return Step::Stumble { position, mishap },
-                Ok(Ok(output)) => (Ok(Output::Chunk(output)), record_time * task.records),
+                Ok(Ok(output)) => (Ok(Output::Data(Blob::Stored(output))), record_time * task.records),
                 Err(error) => (Err(error), OTHER_TIME),
             },
         };
@@ -174,7 +179,7 @@ impl Host {
     fn plan(&mut self, input: PackId, carry: &[u8], outputs: &Table) -> Result<Output, DataError> {
         let mut inputs: Vec<ChunkRef> = Vec::new();
         for page in &outputs.pages {
-            inputs.extend(page.read::<ChunkRef>(self)?);
+            inputs.extend(page.read::<Blob>(self)?.iter().filter_map(Blob::chunk));
         }
         let product: &[u8] = if inputs.len() <= FAN_IN && !carry.is_empty() { b"pack" } else { b"lines" };
         let merge = |inputs: &[ChunkRef]| Task {
@@ -193,6 +198,7 @@ impl Host {
                     result,
                     failed_records: 0,
                     tallies: BTreeMap::new(),
+                    failure: None,
                 })));
             }
         };

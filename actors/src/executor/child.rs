@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use mesh_protocols::RunId;
 use mesh_protocols::codec::{self, Format};
-use mesh_protocols::worker::{Device, FromWorker, ToWorker, frame, frame_len};
+use mesh_protocols::worker::{Device, FromWorker, ToWorker, WORK_FOLDER, frame, frame_len};
 use ractor::ActorRef;
-use rustix::process::{Pid, Signal, kill_process_group, setpriority_process};
+use rustix::process::{Pid, Signal, kill_process, setpriority_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -27,7 +27,32 @@ const NICENESS: i32 = 5;
 /// Whatever lets a process into the mesh.
 const SECRET_VARIABLES: [&str; 2] = ["MESH_JOIN", "MESH_TOKEN"];
 
-/// Dropping it kills the process group. If the daemon dies, the worker sees its input close and exits.
+#[derive(Clone)]
+pub(crate) struct WorkerProgram {
+    pub path: PathBuf,
+    data_dir: PathBuf,
+}
+
+impl WorkerProgram {
+    /// Clears away what the workers of the last start left.
+    pub fn new(path: PathBuf, data_dir: &Path) -> io::Result<Self> {
+        let program = Self { path, data_dir: data_dir.canonicalize()? };
+        clear(&program.work_folder());
+        Ok(program)
+    }
+
+    fn work_folder(&self) -> PathBuf {
+        self.data_dir.join(WORK_FOLDER)
+    }
+}
+
+fn clear(folder: &Path) {
+    if let Err(error) = mesh_sweep::remove(folder) {
+        tracing::warn!("cannot remove {}: {error}", folder.display());
+    }
+}
+
+/// Dropping it kills the worker's session. If the daemon dies, the worker sees its input close and does the same.
 pub(super) struct Child {
     /// Bounded by the protocol: an order, one read and a window of writes for each run.
     input: mpsc::UnboundedSender<(RunId, ToWorker)>,
@@ -48,12 +73,13 @@ impl Records {
 
 impl Child {
     pub fn spawn(
-        program: &Path,
+        program: &WorkerProgram,
         device: Device,
         number: u64,
         executor: ActorRef<ExecutorMessage>,
     ) -> io::Result<Self> {
-        let mut command = Command::new(program);
+        let mut command = Command::new(&program.path);
+        command.arg("--data-dir").arg(&program.data_dir);
         if let Device::Gpu(ordinal) = device {
             command.arg("--gpu").arg(ordinal.to_string());
         } else if number == 1 {
@@ -63,12 +89,8 @@ impl Child {
         for variable in SECRET_VARIABLES {
             command.env_remove(variable);
         }
-        let mut process = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()?;
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
         else {
@@ -83,13 +105,21 @@ impl Child {
         let (keep_alive, dropped) = oneshot::channel();
         tokio::spawn(write_input(stdin, queued));
         let last_words = tokio::spawn(read_last_words(stderr));
+        let work_folder = program.work_folder();
         tokio::spawn(async move {
             let garbled = tokio::select! {
                 Err(error) = listener.listen() => Some(error).filter(|error| error.kind() == io::ErrorKind::InvalidData),
                 _ = dropped => None,
             };
-            // The group's id cannot have been reused, as its leader has not been waited for.
-            let _ = id.map(|group| kill_process_group(group, Signal::KILL));
+            // The session's id cannot have been reused, as its leader has not been waited for.
+            if let Some(id) = id {
+                let _ = kill_process(id, Signal::KILL);
+                let sweep = move || {
+                    mesh_sweep::kill_session(id);
+                    clear(&work_folder.join(id.as_raw_nonzero().to_string()));
+                };
+                drop(tokio::task::spawn_blocking(sweep).await);
+            }
             let cause = match (process.wait().await, garbled) {
                 (_, Some(error)) | (Err(error), None) => error.to_string(),
                 (Ok(status), None) => cause_of(status),
@@ -106,9 +136,11 @@ impl Child {
         self.records.lock().remove(&run)
     }
 
+    /// Leaves out the pages of libraries and other files, which workers share.
     pub fn resident_bytes(&self) -> Option<u64> {
         let figures = std::fs::read_to_string(format!("/proc/{}/statm", self.id?.as_raw_nonzero())).ok()?;
-        Some(figures.split(' ').nth(1)?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
+        let pages = |field| figures.split(' ').nth(field)?.parse::<u64>().ok();
+        Some(pages(1)?.saturating_sub(pages(2)?) * rustix::param::page_size() as u64)
     }
 
     pub fn send(&self, run: RunId, message: ToWorker) {

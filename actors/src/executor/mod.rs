@@ -3,16 +3,17 @@
 mod child;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mesh_protocols::worker::{Device, FromWorker, Greeting, ToWorker};
-use mesh_protocols::{Event, RunId};
+use mesh_protocols::worker::{Attempt, Device, FromWorker, Greeting, ToWorker};
+use mesh_protocols::{Event, JobId, RunId};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use self::child::Child;
+pub(crate) use self::child::WorkerProgram;
 use crate::driver::Inbox;
 
 /// A GPU's self-test includes compiling its kernels.
@@ -24,6 +25,7 @@ const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 pub(crate) enum ExecutorMessage {
     Tell(RunId, ToWorker),
     Kill(RunId),
+    Release(JobId),
     Greeted(Greeting),
     Heard {
         child: u64,
@@ -45,6 +47,10 @@ struct Worker {
     child: Child,
     runs: BTreeSet<RunId>,
     last_used: Instant,
+    /// The unfinished jobs that it has run tasks of.
+    jobs: BTreeSet<JobId>,
+    /// Its programs may have loaded models on these, so it serves only runs that are given the same.
+    gpus: Vec<u16>,
 }
 
 struct Executor;
@@ -52,7 +58,7 @@ struct Executor;
 struct ExecutorState {
     myself: ActorRef<ExecutorMessage>,
     inbox: Inbox,
-    program: PathBuf,
+    program: WorkerProgram,
     device: Device,
     workers: BTreeMap<u64, Worker>,
     spawned: u64,
@@ -64,15 +70,15 @@ struct ExecutorState {
 /// Starts a first worker and tells the node what it can run. Returns how many GPUs it sees.
 pub(crate) async fn start(
     inbox: &Inbox,
-    program: &Path,
+    program: &WorkerProgram,
     device: Device,
 ) -> Result<(ActorRef<ExecutorMessage>, usize), SpawnErr> {
     let (sender, greeting) = oneshot::channel();
     let executor =
-        crate::daemon::spawn(inbox, Executor, (inbox.clone(), program.into(), device, sender)).await?;
+        crate::daemon::spawn(inbox, Executor, (inbox.clone(), program.clone(), device, sender)).await?;
     let greeting = tokio::time::timeout(GREETING_TIME, greeting).await.ok().and_then(Result::ok);
     let greeting = greeting.unwrap_or_else(|| Err("it did not answer".into())).unwrap_or_else(|cause| {
-        let warning = format!("no task will run here, as {} does not start: {cause}", program.display());
+        let warning = format!("no task will run here, as {} does not start: {cause}", program.path.display());
         Greeting { warnings: vec![warning], ..Greeting::default() }
     });
     let gpus = greeting.gpus.len();
@@ -83,7 +89,7 @@ pub(crate) async fn start(
 impl Actor for Executor {
     type Msg = ExecutorMessage;
     type State = ExecutorState;
-    type Arguments = (Inbox, PathBuf, Device, oneshot::Sender<Result<Greeting, String>>);
+    type Arguments = (Inbox, WorkerProgram, Device, oneshot::Sender<Result<Greeting, String>>);
 
     async fn pre_start(
         &self,
@@ -103,7 +109,7 @@ impl Actor for Executor {
             sampling: Arc::new(Semaphore::new(1)),
             first_greeting: Some(greeting),
         };
-        if let Err(error) = state.spawn() {
+        if let Err(error) = state.spawn(Vec::new()) {
             state.greet(Err(error.to_string()));
         }
         Ok(state)
@@ -120,6 +126,13 @@ impl Actor for Executor {
             ExecutorMessage::Kill(run) => {
                 if let Some(child) = state.child_of(run) {
                     state.bury(child, "killed by its node");
+                }
+            }
+            ExecutorMessage::Release(job) => {
+                for worker in state.workers.values_mut() {
+                    if worker.jobs.remove(&job) {
+                        worker.child.send(RunId(0), ToWorker::Release(job));
+                    }
                 }
             }
             ExecutorMessage::Greeted(greeting) => state.greet(Ok(greeting)),
@@ -183,10 +196,13 @@ impl ExecutorState {
         }
     }
 
-    fn spawn(&mut self) -> std::io::Result<u64> {
+    fn spawn(&mut self, gpus: Vec<u16>) -> std::io::Result<u64> {
         self.spawned += 1;
         let child = Child::spawn(&self.program, self.device, self.spawned, self.myself.clone())?;
-        self.workers.insert(self.spawned, Worker { child, runs: BTreeSet::new(), last_used: Instant::now() });
+        self.workers.insert(
+            self.spawned,
+            Worker { child, runs: BTreeSet::new(), last_used: Instant::now(), jobs: BTreeSet::new(), gpus },
+        );
         Ok(self.spawned)
     }
 
@@ -195,25 +211,29 @@ impl ExecutorState {
     }
 
     /// A GPU's runs share one worker, and so one CUDA context. A CPU's each have their own.
-    fn free_child(&mut self) -> std::io::Result<u64> {
-        let free =
-            self.workers.iter().find(|(_, worker)| self.device != Device::Cpu || worker.runs.is_empty());
-        free.map(|(&child, _)| child).map_or_else(|| self.spawn(), Ok)
+    fn free_child(&mut self, Attempt { job, gpus, .. }: &Attempt) -> std::io::Result<u64> {
+        let is_free = |worker: &Worker| self.device != Device::Cpu || worker.runs.is_empty();
+        let free = self.workers.iter().filter(|(_, worker)| is_free(worker) && worker.gpus == *gpus);
+        let best = free.min_by_key(|(_, worker)| !worker.jobs.contains(job));
+        best.map(|(&child, _)| child).map_or_else(|| self.spawn(gpus.clone()), Ok)
     }
 
     fn tell(&mut self, run: RunId, message: ToWorker) {
         let child = match &message {
-            ToWorker::Start(_) => self.free_child().map(Some),
+            ToWorker::Start(order) => self.free_child(&order.attempt).map(Some),
             _ => Ok(self.child_of(run)),
         };
         match child.map(|child| self.workers.get_mut(&child?)) {
             Ok(Some(worker)) => {
                 worker.runs.insert(run);
+                if let ToWorker::Start(order) = &message {
+                    worker.jobs.insert(order.attempt.job);
+                }
                 worker.child.send(run, message);
             }
             Ok(None) => {}
             Err(error) => {
-                let cause = format!("cannot start {}: {error}", self.program.display());
+                let cause = format!("cannot start {}: {error}", self.program.path.display());
                 self.inbox.post(Event::WorkerDied { run, cause });
             }
         }

@@ -1,5 +1,6 @@
 //! Runs tasks for `meshd`, which starts it.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -15,14 +16,17 @@ struct Arguments {
     /// List the GPUs in the greeting
     #[arg(long)]
     find_gpus: bool,
+    /// The node's data folder
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
 }
 
 macro_rules! built {
-    ($($front:path, $feature:literal, $workload:path;)*) => { vec![$(#[cfg(feature = $feature)] $workload()),*] };
+    ($($front:path, $($feature:literal,)? $workload:path;)*) => { vec![$($(#[cfg(feature = $feature)])? $workload()),*] };
 }
 
 fn main() -> ExitCode {
-    let Arguments { gpu, find_gpus } = Arguments::parse();
+    let Arguments { gpu, find_gpus, data_dir } = Arguments::parse();
     let device = gpu.map_or(Device::Cpu, Device::Gpu);
     // A panic on a task's thread must look like any other crash, or the task would hang.
     let report = std::panic::take_hook();
@@ -31,7 +35,7 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
     let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
-    match mesh_workload::serve(workloads, device, find_gpus) {
+    match mesh_workload::serve(workloads, device, find_gpus, data_dir) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("mesh-worker: {error}");

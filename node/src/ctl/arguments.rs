@@ -51,9 +51,24 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Prints a job's log
+    /// Runs again the records that failed in a job, and gives the whole result
+    Retry {
+        job: JobId,
+        /// Write the result into this folder
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Print the new job's id once it is safe, and leave it running
+        #[arg(long, conflicts_with = "out")]
+        detach: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Prints a job's log, with the last lines of its commands' standard error
     Logs {
         job: JobId,
+        /// Go on printing until the job ends
+        #[arg(long, short)]
+        follow: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -196,7 +211,7 @@ pub struct SubmitOptions {
     /// Higher runs first
     #[arg(long, value_name = "N", global = true, default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
-    /// The longest that a task may spend on one record [default: 10m]
+    /// The longest that a task may spend on one record [default: 10m; for an exec command, no limit]
     #[arg(long, value_name = "TIME", global = true, value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// The most memory that a task's worker may use [default: its node's --memory]

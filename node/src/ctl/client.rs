@@ -206,6 +206,10 @@ impl Client {
         Ok(self.parse::<Submitted>(&self.post("jobs", submission)?)?.id)
     }
 
+    pub fn retry(&self, job: JobId) -> Result<JobId, CallError> {
+        Ok(self.parse::<Submitted>(&self.post(&format!("jobs/{job}/retry"), &())?)?.id)
+    }
+
     pub fn jobs(&self) -> Result<Vec<JobStatus>, CallError> {
         self.get("jobs")
     }

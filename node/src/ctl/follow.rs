@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail};
 use indicatif::{HumanCount, HumanDuration};
-use mesh_protocols::JobId;
 use mesh_protocols::job::JobState;
+use mesh_protocols::pack::PackCursor;
+use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
+use serde::Deserialize;
 
 use super::arguments::Format;
 use super::client::{CallError, Client};
@@ -30,6 +32,14 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
     let result = match (status.state, status.result) {
         (JobState::Done, Some(result)) => result,
         (JobState::Cancelled, _) => bail!("job {job} was cancelled"),
+        (JobState::Failed, Some(result)) => {
+            out.map(|out| get::get(client, result, out)).transpose()?;
+            let place = out.map_or(format!("pack {result}"), |out| out.display().to_string());
+            bail!(
+                "job {job} failed, and what it had done is in {place}: {}",
+                status.error.unwrap_or_default()
+            )
+        }
         _ => bail!("job {job} failed: {}", status.error.unwrap_or_default()),
     };
     tell(summary(&status));
@@ -38,6 +48,7 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
             out.join(ERRORS_FILE).display().to_string()
         });
         tell(format_args!("{} failed: {list} says why", counted(status.records.failed, "records")));
+        first_error(client, result).inspect(|error| tell(format_args!("the first is {error}")));
     }
     if let Some(out) = out {
         get::get(client, result, out)?;
@@ -49,6 +60,22 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         print_line(result)?;
     }
     Ok(if status.records.failed > 0 { ExitCode::from(SOME_RECORDS_FAILED) } else { ExitCode::SUCCESS })
+}
+
+fn first_error(mut client: &Client, result: PackId) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Line {
+        key: String,
+        error: String,
+    }
+    let list = PackCursor::find(&mut client, result, &ERRORS_FILE.into()).ok()??;
+    let start = list.spans.first()?.read(&mut client).ok()?;
+    let Line { key, error } = serde_json::Deserializer::from_slice(&start).into_iter().next()?.ok()?;
+    // A traceback ends with its cause.
+    let mut lines = error.lines();
+    let (first, last) =
+        (lines.next()?, lines.next_back().map(|line| format!(" ... {line}")).unwrap_or_default());
+    Some(format!("{key:?}: {first:.200}{last:.200}"))
 }
 
 fn follow(client: &Client, job: JobId) -> anyhow::Result<JobStatus> {

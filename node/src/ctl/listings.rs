@@ -21,7 +21,7 @@ const WHY_LOOKS: usize = 8;
 const WHY_PAUSE: Duration = Duration::from_millis(500);
 
 /// States are spelled as in JSON.
-fn word(state: impl Serialize) -> String {
+pub fn word(state: impl Serialize) -> String {
     serde_json::to_value(state).ok().and_then(|word| word.as_str().map(Into::into)).unwrap_or_default()
 }
 
@@ -161,7 +161,7 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
         ("state", Some(if status.state == JobState::Done { summary(&status) } else { word(status.state) })),
         ("waiting", status.waiting_for.clone()),
         ("error", status.error.clone()),
-        ("records", Some(format!("{} of {} done", records.done, records.total))),
+        ("records", Some(format!("{} of {} done, {} failed", records.done, records.total, records.failed))),
         (
             "tasks",
             Some(format!(
@@ -218,24 +218,4 @@ pub fn why(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
     } else {
         print_line(why)
     }?)
-}
-
-pub fn logs(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
-    let status = client.status(job, Duration::ZERO)?;
-    let mut lines = vec![format!("submitted {} on {} with {}", status.workload, status.label, status.params)];
-    lines.extend(status.log.iter().cloned());
-    lines.extend(
-        status.nodes.iter().map(|(node, &count)| format!("node {node} ran {}", counted(count, "tasks"))),
-    );
-    lines.push(match (status.state, status.error.as_ref().or(status.waiting_for.as_ref())) {
-        (JobState::Done, _) => summary(&status),
-        (state, Some(cause)) => format!("{}: {cause}", word(state)),
-        (state, None) => {
-            format!("{}, with {} of {} records done", word(state), status.records.done, status.records.total)
-        }
-    });
-    if format.json {
-        return Ok(print_json(&lines)?);
-    }
-    Ok(lines.into_iter().try_for_each(print_line)?)
 }

@@ -11,6 +11,8 @@ use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::worker::Device;
 
 use super::client::Client;
+use super::text::bytes;
+use crate::api::Submission;
 use crate::places;
 
 const START_TIME: Duration = Duration::from_secs(300);
@@ -26,7 +28,10 @@ pub struct LocalNode {
 
 impl LocalNode {
     pub fn start(slots: Option<u16>) -> anyhow::Result<(Self, Client)> {
-        let folder = tempfile::TempDir::with_prefix("meshd-")
+        // /tmp may be small, and commands could not read the files that they make beside a data folder there.
+        let parent =
+            std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty()).unwrap_or("/var/tmp".into());
+        let folder = tempfile::TempDir::with_prefix_in("meshd-", parent)
             .context("cannot make a temporary folder (set TMPDIR)")?;
         let log = tempfile::tempfile()?;
         let program = places::sibling_program("meshd")?;
@@ -54,10 +59,22 @@ impl LocalNode {
     }
 
     /// In a mesh such a job waits for a node to join. Here none will.
-    pub fn check_able(&self, client: &Client, workload: &str, device: DeviceChoice) -> anyhow::Result<()> {
-        let abilities = client.nodes()?.into_iter().flat_map(|node| node.workloads);
+    pub fn check_able(&self, client: &Client, job: &Submission) -> anyhow::Result<()> {
+        let (workload, device, needs) = (&job.workload, job.device, &job.needs);
+        let node = client.nodes()?.into_iter().next().context("the temporary node does not list itself")?;
+        if needs.fit(node.slots.into(), node.memory_bytes, node.gpu_count) == 0
+            || !needs.accepts(&node.labels)
+        {
+            let (request, memory) = (needs.flags().join(" "), bytes(node.memory_bytes));
+            bail!(
+                "this machine cannot meet the request {request}: it has {} slots, {memory}, {} GPUs and no labels",
+                node.slots,
+                node.gpu_count
+            );
+        }
+        let abilities = node.workloads.into_iter();
         let devices: Vec<_> =
-            abilities.filter(|ability| ability.name == workload).map(|ability| ability.device).collect();
+            abilities.filter(|ability| ability.name == *workload).map(|ability| ability.device).collect();
         let complaint = self.complaint().map(|line| format!(" ({line})")).unwrap_or_default();
         if devices.is_empty() {
             bail!(

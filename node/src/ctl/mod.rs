@@ -9,6 +9,7 @@ mod follow;
 mod get;
 mod listings;
 mod local;
+mod logs;
 mod members;
 mod out_folder;
 mod parallel;
@@ -34,7 +35,9 @@ use self::client::Client;
 const WRONG_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let matches = Arguments::command().mut_subcommand("submit", submit::add_workloads).get_matches();
+    let matches = Arguments::command()
+        .mut_subcommand("submit", submit::add_workloads)
+        .get_matches_from(submit::respelled_arguments());
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(arguments, &matches).unwrap_or_else(|error| {
         // As in `meshctl ls PACK | head`.
@@ -57,6 +60,11 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
             return submit::submit(&options, workload.context("name a workload")?, connect);
         }
         Command::Wait { job, out, format } => return follow::wait(&connect()?, job, out.as_deref(), format),
+        Command::Retry { job, out, detach, format } => {
+            let client = connect()?;
+            out.as_deref().map(get::open_out).transpose()?;
+            return submit::hand_over(&client, client.retry(job)?, detach, out.as_deref(), format);
+        }
         Command::Invite { format } => listings::invite(&connect()?, format)?,
         Command::Nodes { format } => listings::nodes(&connect()?, format)?,
         Command::Drain { node } => members::drain(&connect()?, &node)?,
@@ -82,7 +90,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Jobs { format } => listings::jobs(&connect()?, format)?,
         Command::Status { job, format } => listings::status(&connect()?, job, format)?,
         Command::Why { job, format } => listings::why(&connect()?, job, format)?,
-        Command::Logs { job, format } => listings::logs(&connect()?, job, format)?,
+        Command::Logs { job, follow, format } => logs::logs(&connect()?, job, follow, format)?,
         Command::Cancel { job } => {
             connect()?.cancel(job)?;
             text::tell(format_args!("job {job} is cancelled"));

@@ -1,12 +1,11 @@
 //! Stores files as a pack. Chunks are cut here and only the missing ones are sent, so a second try resumes.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::bail;
-use bytes::Bytes;
-use mesh_protocols::pack::{PackBuilder, PackInfo};
+
+use mesh_protocols::pack::PackInfo;
 use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
 
 use super::chunks::for_each_chunk;
@@ -53,18 +52,6 @@ pub fn store_files(client: &Client, files: &[Source], replicas: u8) -> anyhow::R
     Ok(pack.id)
 }
 
-/// Stores the small files that travel with a job.
-pub fn store_bytes(client: &Client, files: &BTreeMap<&str, Bytes>, replicas: u8) -> anyhow::Result<PackId> {
-    let build = |sink: &mut dyn ChunkSink| {
-        let mut pack = PackBuilder::default();
-        for (&name, bytes) in files {
-            pack.append(sink, &name.into(), bytes)?;
-        }
-        Ok(pack.finish(sink)?)
-    };
-    Ok(for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)?.0.id)
-}
-
 fn check_space(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow::Result<()> {
     let storing: Vec<_> = client.nodes()?.into_iter().filter(NodeInfo::stores).collect();
     let copies = storing.len().min(replicas.into()) as u64;
@@ -95,7 +82,7 @@ fn check_space(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow
 }
 
 /// Runs `build`, and `action` on each of its chunks that the mesh lacks. Returns their size too.
-fn for_missing_chunks(
+pub(super) fn for_missing_chunks(
     client: &Client,
     replicas: u8,
     action: impl Fn(&Chunk) -> Result<(), CallError> + Sync,

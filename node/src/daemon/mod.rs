@@ -238,6 +238,7 @@ fn settings(
         pace: options.pace(),
         memory_bytes: options.memory.map_or(mesh_actors::memory_capacity() / 10 * 9, |size| size.as_u64()),
         slots: options.slots.unwrap_or(cores),
+        gpus: options.gpus,
         cache_bytes: options.cache.map_or(MAX_DEFAULT_CACHE.min(disk / 20), |size| size.as_u64()),
         labels: options.labels(),
         seed: u64::from_le_bytes(random()?),

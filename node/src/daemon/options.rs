@@ -66,6 +66,9 @@ pub struct Options {
     /// How many tasks run at once; 0 makes a node that only stores [default: the number of cores]
     #[arg(long, value_name = "N")]
     pub slots: Option<u16>,
+    /// How many GPUs users' commands can ask for [default: all that the NVIDIA driver lists]
+    #[arg(long, value_name = "N")]
+    pub gpus: Option<u16>,
     /// The most replicas to keep, such as 500GB; 0 makes a node that only computes [default: 80% of the disk]
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "exact_bytes")]
@@ -78,7 +81,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "exact_bytes")]
     pub memory: Option<ByteSize>,
-    /// Describes the node; may repeat
+    /// Describes the node, for jobs that ask for a label; may repeat
     #[arg(long, value_name = "KEY=VALUE")]
     #[serde(alias = "labels", deserialize_with = "texts")]
     pub label: Vec<String>,
@@ -166,6 +169,7 @@ impl Options {
             api: self.api.or(fallback.api),
             advertise: either(self.advertise, fallback.advertise),
             slots: self.slots.or(fallback.slots),
+            gpus: self.gpus.or(fallback.gpus),
             storage: self.storage.or(fallback.storage),
             cache: self.cache.or(fallback.cache),
             memory: self.memory.or(fallback.memory),

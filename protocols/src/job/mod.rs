@@ -1,11 +1,15 @@
 //! What a job is, how it is cut into stages and tasks, and what is reported of it.
 
+mod needs;
 mod spec;
 mod stage;
 mod status;
 mod table;
+mod tail;
 
+pub use needs::Needs;
 pub use spec::{Computation, DeviceChoice, JobSpec, Limits, MAX_REPLICAS};
 pub use stage::{Finish, Output, Stage, StageKind, Task};
 pub use status::{Ending, JobState, Progress, TaskCounts, Verdict};
 pub use table::{Page, Row, Table, TableWriter};
+pub use tail::Tail;

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::PackId;
+use super::Needs;
+use crate::{PackId, codec};
 
 pub const MAX_REPLICAS: u8 = 16;
 const MAX_PARAMS_BYTES: usize = 64 << 10;
 const MAX_INPUTS: usize = 1024;
 const MAX_LABEL_BYTES: usize = 256;
+const MAX_NEEDS_BYTES: usize = 4608;
 /// A node hears where its workers are only a few times a second.
 const MIN_TIME_MS: u64 = 1000;
 
@@ -22,6 +24,8 @@ pub struct Computation {
     /// Files that every task may need, such as a cascade.
     pub files: Option<PackId>,
     pub inputs: Vec<PackId>,
+    /// The result of an earlier run. A workload may take from it what did not fail there.
+    pub earlier: Option<PackId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -43,6 +47,7 @@ pub struct JobSpec {
     /// Higher runs first.
     pub priority: i32,
     pub limits: Limits,
+    pub needs: Needs,
     /// Whether slow tasks are duplicated.
     pub speculates: bool,
     /// Names the input in listings.
@@ -67,7 +72,7 @@ impl Default for Limits {
 
 impl JobSpec {
     pub fn packs(&self) -> impl Iterator<Item = PackId> {
-        self.computation.inputs.iter().copied().chain(self.computation.files)
+        self.computation.inputs.iter().copied().chain(self.computation.files).chain(self.computation.earlier)
     }
 
     /// Every node keeps every spec, so its size is limited.
@@ -80,6 +85,7 @@ impl JobSpec {
             ("input packs", self.computation.inputs.len(), MAX_INPUTS),
             ("bytes of workload name", self.computation.workload.len(), MAX_LABEL_BYTES),
             ("bytes of label", self.label.len(), MAX_LABEL_BYTES),
+            ("bytes of requests", codec::encoded_len(&self.needs), MAX_NEEDS_BYTES),
         ];
         match limits.into_iter().find(|(_, actual, limit)| actual > limit) {
             Some((what, actual, limit)) => Err(format!("the job has {actual} {what}; the limit is {limit}")),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Row, Table};
 use crate::pack::PackInfo;
-use crate::{ChunkRef, Digest, StageId};
+use crate::{Blob, ChunkRef, Digest, StageId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum StageKind {
@@ -69,14 +69,14 @@ impl Row for Task {
     const PAGE_NAME: &'static str = "a page of tasks";
 }
 
-impl Row for ChunkRef {
+impl Row for Blob {
     const PAGE_NAME: &'static str = "a page of outputs";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Output {
     /// What a map or merge task gives.
-    Chunk(ChunkRef),
+    Data(Blob),
     /// What a plan step gives, unless it is the last.
     Next(Box<Stage>),
     Finish(Box<Finish>),
@@ -89,4 +89,6 @@ pub struct Finish {
     pub failed_records: u64,
     /// Counts for the summary, such as images and faces.
     pub tallies: BTreeMap<String, u64>,
+    /// Why the job has failed all the same. The result then holds what was done before that.
+    pub failure: Option<String>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Finish;
+use super::{Finish, Tail};
 use crate::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub struct Progress {
     pub records_total: u64,
     pub records_done: u64,
     pub records_cached: u64,
+    /// Those that their tasks have given up. The result may list more.
+    pub records_failed: u64,
     /// How many tasks each node computed.
     pub nodes: BTreeMap<NodeId, u64>,
     pub gpu_tasks: u64,
@@ -44,6 +46,7 @@ pub struct Progress {
     /// Why the job is not moving, if it is not. A running job may be waiting for slow tasks.
     pub waiting_for: Option<String>,
     pub notes: Vec<String>,
+    pub stderr: Tail,
     /// Since the first of its surviving keepers heard of the job.
     pub elapsed_ms: u64,
 }

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::{read_value, write_value};
 use crate::codec::{self, Format};
-use crate::{ChunkRef, ChunkSink, ChunkSource, DataError, Digest};
+use crate::{ChunkRef, ChunkSink, ChunkSource, DataError};
 
 const PAGE_BYTES: usize = 256 << 10;
 /// Tables travel in messages, which this keeps under a mebibyte.
 const MAX_PAGES: usize = 16_384;
-/// Every row holds a hash.
-const MAX_PAGE_ROWS: u32 = (PAGE_BYTES / size_of::<Digest>()) as u32;
+
+const MAX_PAGE_ROWS: u32 = 8192;
 
 pub trait Row: Serialize + DeserializeOwned {
     const PAGE_NAME: &'static str;
@@ -76,7 +76,8 @@ impl<T: Row> TableWriter<T> {
     pub fn push(&mut self, sink: &mut dyn ChunkSink, row: T) -> Result<(), DataError> {
         self.row_bytes += codec::encoded_len(&row);
         self.rows.push(row);
-        if self.row_bytes >= PAGE_BYTES { self.end_page(sink) } else { Ok(()) }
+        let is_full = self.row_bytes >= PAGE_BYTES || self.rows.len() == MAX_PAGE_ROWS as usize;
+        if is_full { self.end_page(sink) } else { Ok(()) }
     }
 
     pub fn finish(mut self, sink: &mut dyn ChunkSink) -> Result<Table, DataError> {

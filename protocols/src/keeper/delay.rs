@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::election::Election;
 use super::leases::Leases;
 use crate::job::{DeviceChoice, JobSpec, StageKind};
-use crate::membership::MemberState;
+use crate::membership::{MemberState, Profile};
 use crate::node::Mesh;
 use crate::{ChunkId, JobId};
 
@@ -14,7 +14,15 @@ const OVERTAKEN_AFTER: Duration = Duration::from_secs(2);
 const SLOW_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) fn no_able_node(mesh: &Mesh, spec: &JobSpec, kind: StageKind) -> Option<String> {
-    if Election::new(mesh, spec, kind).candidates().next().is_some() {
+    let has_node = |kind| Election::new(mesh, spec, kind).candidates().next().is_some();
+    if !spec.needs.flags().is_empty()
+        && has_node(StageKind::Plan)
+        && kind != StageKind::Merge
+        && !has_node(StageKind::Map)
+    {
+        return Some(unmet_needs(mesh, spec));
+    }
+    if has_node(kind) {
         return None;
     }
     let (workload, version, members) = (&spec.computation.workload, spec.computation.version, &mesh.members);
@@ -24,13 +32,27 @@ pub(super) fn no_able_node(mesh: &Mesh, spec: &JobSpec, kind: StageKind) -> Opti
         .describe_all(draining)
         .map(|nodes| format!(", or `meshctl resume` {nodes}"))
         .unwrap_or_default();
-    Some(if kind == StageKind::Map && spec.device == DeviceChoice::Gpu {
+    Some(if kind == StageKind::Merge && has_node(StageKind::Plan) {
+        unmet_needs(mesh, spec)
+    } else if kind == StageKind::Map && spec.device == DeviceChoice::Gpu {
         format!(
             "no live node has a GPU that runs {workload}: start one{resume}, or submit with --device auto"
         )
     } else {
         format!("no live node runs version {version} of {workload}: start one with --slots above 0{resume}")
     })
+}
+
+fn unmet_needs(mesh: &Mesh, spec: &JobSpec) -> String {
+    let election = Election::new(mesh, spec, StageKind::Plan);
+    let most = |amount: fn(&Profile) -> u64| election.candidates().map(amount).max().unwrap_or(0);
+    format!(
+        "no live node meets the request {}: start one that does, or ask for less (the most on any node: {} slots, {} MiB, {} GPUs; `meshctl nodes --json` lists labels)",
+        spec.needs.flags().join(" "),
+        most(|profile| profile.slots.into()),
+        most(|profile| profile.memory_bytes >> 20),
+        most(|profile| profile.gpu_count.into()),
+    )
 }
 
 /// Names the likeliest holders first.

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ledger::TaskId;
+use super::trust::Trust;
 use crate::job::{JobSpec, StageKind};
 use crate::membership::{Placed, Profile, Standing};
 use crate::node::Mesh;
@@ -16,6 +17,8 @@ struct Candidate<'a> {
     profile: &'a Profile,
     lanes: u64,
     won: u64,
+    /// As [`Trust::doubt`] gives it.
+    doubt: u8,
 }
 
 /// Elects for several tasks of one stage, remembering the load that it has handed out.
@@ -30,12 +33,25 @@ impl<'a> Election<'a> {
         let works = |node| mesh.members.is_present(node) && mesh.members.standing(node) == Standing::Working;
         let present = mesh.profiles.all().filter(|profile| works(profile.node));
         let candidates =
-            present.map(|profile| Candidate { profile, lanes: profile.lanes(spec, kind), won: 0 });
+            present.map(|profile| Candidate { profile, lanes: profile.lanes(spec, kind), won: 0, doubt: 0 });
         Self {
             mesh,
             replicas: spec.replicas,
             candidates: candidates.filter(|candidate| candidate.lanes > 0).collect(),
         }
+    }
+
+    /// Leaves out the barred nodes, unless no other is left: a job is to end, even if with failures.
+    pub fn trusting(mut self, trust: &Trust) -> Self {
+        if self.candidates().any(|profile| !trust.is_barred(profile.node)) {
+            self.candidates.retain(|candidate| !trust.is_barred(candidate.profile.node));
+        }
+        // Where nothing has failed, a node that is not heard from is as good as any.
+        let has_doubts = self.candidates().any(|profile| trust.doubt(profile.node) > 1);
+        for candidate in self.candidates.iter_mut().filter(|_| has_doubts) {
+            candidate.doubt = trust.doubt(candidate.profile.node);
+        }
+        self
     }
 
     pub fn candidates(&self) -> impl Iterator<Item = &Profile> {
@@ -70,11 +86,11 @@ impl<'a> Election<'a> {
             }
         }
         let lot = Placed::from(Digest::of_value("election", &task));
-        let winner = self.candidates.iter_mut().min_by_key(|Candidate { profile, lanes, won }| {
+        let winner = self.candidates.iter_mut().min_by_key(|Candidate { profile, lanes, won, doubt }| {
             let node = profile.node;
             let load = 1000 * (u64::from(profile.busy) + won) / lanes;
             let fitness =
-                (tried.contains(&node), !members.is_responsive(node), won / (WINS_PER_LANE * lanes));
+                (tried.contains(&node), !members.is_responsive(node), *doubt, won / (WINS_PER_LANE * lanes));
             (fitness, Reverse(held.get(&node).copied()), load, lot.draw(node))
         })?;
         winner.won += 1;

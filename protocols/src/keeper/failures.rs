@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::ledger::TaskId;
+use super::trust::Trust;
 use crate::NodeId;
-use crate::message::Condemned;
+use crate::message::{Condemned, Past};
 
 pub(super) const MAX_ATTEMPTS: usize = 5;
 /// Of one record, after which it is condemned even if no second node has had it.
@@ -23,7 +24,10 @@ struct TaskFailures {
 }
 
 #[derive(Default)]
-pub(super) struct Failures(BTreeMap<TaskId, TaskFailures>);
+pub(super) struct Failures {
+    tasks: BTreeMap<TaskId, TaskFailures>,
+    pub trust: Trust,
+}
 
 pub(super) enum Strike {
     /// Another node is to try the record.
@@ -38,12 +42,12 @@ pub(super) enum Strike {
 impl Failures {
     /// Returns whether the attempt is news.
     pub fn note(&mut self, task: TaskId, attempt: u64) -> bool {
-        self.0.entry(task).or_default().attempts.insert(attempt)
+        self.tasks.entry(task).or_default().attempts.insert(attempt)
     }
 
     /// Counts a failure that no record explains. Returns whether the task has attempts left.
     pub fn count(&mut self, task: TaskId) -> bool {
-        let failures = self.0.entry(task).or_default();
+        let failures = self.tasks.entry(task).or_default();
         failures.unexplained += 1;
         failures.unexplained < MAX_ATTEMPTS
     }
@@ -56,7 +60,7 @@ impl Failures {
         (position, error): (u32, &str),
         witnesses: usize,
     ) -> Strike {
-        let failures = self.0.entry(task).or_default();
+        let failures = self.tasks.entry(task).or_default();
         if failures.condemned.contains_key(&position) {
             return Strike::Outdated;
         }
@@ -73,7 +77,14 @@ impl Failures {
         Strike::Condemned
     }
 
-    pub fn condemned(&self, task: TaskId) -> Option<&Condemned> {
-        self.0.get(&task).map(|failures| &failures.condemned).filter(|condemned| !condemned.is_empty())
+    /// Whether the task has had more attempts than its records could ask for.
+    pub fn is_endless(&self, task: TaskId) -> bool {
+        self.tasks.get(&task).is_some_and(|failures| failures.attempts.len() > MAX_STRUCK_RECORDS)
+    }
+
+    pub fn past(&self, task: TaskId) -> Option<Past> {
+        let condemned = self.tasks.get(&task)?.condemned.clone();
+        Some(Past { condemned, draft: self.trust.draft(task).cloned() })
+            .filter(|past| *past != Past::default())
     }
 }

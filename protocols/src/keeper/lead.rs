@@ -18,8 +18,8 @@ use super::step::Step;
 use crate::canvass::Tally;
 use crate::catalog::{Item, JobRecord};
 use crate::data::replication;
-use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, Task, Verdict};
-use crate::message::Setback;
+use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, Tail, Task, Verdict};
+use crate::message::{Draft, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, Sabotage};
 use crate::{Chunk, ChunkId, JobId, NodeId, Time, codec};
@@ -33,6 +33,8 @@ const DATA_PAUSE: Duration = Duration::from_secs(60);
 const RECOMPUTE_PAUSE: Duration = Duration::from_millis(500);
 /// An obstacle is reported until this long after it was last met.
 const OBSTACLE_LIFE: Duration = Duration::from_secs(60);
+/// Every node keeps every verdict.
+const VERDICT_TAIL_BYTES: usize = 8 << 10;
 
 /// The job that a lead works on.
 pub(super) struct Led<'a> {
@@ -41,6 +43,7 @@ pub(super) struct Led<'a> {
     pub spec: &'a JobSpec,
     pub replica: &'a mut Replica,
     pub leases: &'a mut Leases,
+    pub stderr: &'a Tail,
 }
 
 /// The lead's own looking for a chunk that a task lacks.
@@ -53,8 +56,8 @@ struct Search {
 pub(super) struct Lead {
     act_at: Time,
     sweep_at: Time,
-    step: Option<Step>,
-    failures: Failures,
+    pub step: Option<Step>,
+    pub failures: Failures,
     search: Option<Search>,
     obstacle: Option<(Time, String)>,
     /// Progress since the obstacle was met means that it no longer holds the job up.
@@ -78,7 +81,10 @@ impl Lead {
         let ledger = state.replica.ledger();
         let frontier = ledger.frontier();
         let stage = match frontier {
-            Frontier::Finished(finish) => return conclude(cx, state, Ending::Done, Some(finish.clone())),
+            Frontier::Finished(finish) => {
+                let ending = finish.failure.clone().map_or(Ending::Done, Ending::Failed);
+                return conclude(cx, state, ending, Some(finish.clone()));
+            }
             Frontier::Broken(cause) => return conclude(cx, state, Ending::Failed(cause.into()), None),
             _ if cx.now < self.act_at => return,
             Frontier::Plan { previous } => Stage::plan_id(previous.map(|stage| stage.id)),
@@ -103,6 +109,7 @@ impl Lead {
         if undone.len() != self.undone_at_obstacle {
             self.obstacle = None;
         }
+        self.failures.trust.forget_drafts(|task, _| task.stage != stage || !undone.contains(task.index));
         let unheld = state.leases.unheld(stage, undone.clone());
         let orphans = step.unheld.take().map(|before| before & &unheld);
         if orphans.as_ref().is_some_and(|orphans| !orphans.is_empty()) {
@@ -244,6 +251,14 @@ impl Lead {
     }
 
     fn handle_missing(&mut self, cx: &mut Context, state: &mut Led<'_>, chunks: &[ChunkId]) {
+        let is_lost = |_, draft: &Draft| {
+            let mut named = draft.wrote.iter().copied().chain(draft.output.chunk().map(|chunk| chunk.id));
+            named.any(|chunk| chunks.contains(&chunk))
+        };
+        // The next sweep starts the task afresh.
+        if self.failures.trust.forget_drafts(is_lost) {
+            return cx.reach(Rare::DraftLost);
+        }
         let voids = state.replica.ledger().voids_for(chunks);
         if !voids.is_empty() {
             cx.reach(Rare::OutputRecomputed);
@@ -277,9 +292,11 @@ impl Lead {
     }
 }
 
-fn conclude(cx: &mut Context, state: &Led<'_>, ending: Ending, finish: Option<Finish>) {
+pub(super) fn conclude(cx: &mut Context, state: &Led<'_>, ending: Ending, finish: Option<Finish>) {
     let mut progress = state.replica.ledger().progress(state.replica.age(cx.now));
     progress.tasks.failed = u64::from(ending != Ending::Done && progress.tasks.done < progress.tasks.total);
+    progress.stderr = state.stderr.clone();
+    progress.stderr.shorten(VERDICT_TAIL_BYTES);
     let profiles = progress.nodes.keys().filter_map(|&node| state.mesh.profiles.get(node));
     let abilities = profiles.flat_map(|profile| profile.serving(state.spec, StageKind::Plan));
     let libraries: BTreeSet<_> = abilities.map(|ability| ability.capability.libraries.as_str()).collect();

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Format;
 use crate::job::{Finish, Output, Progress, Stage, StageKind};
-use crate::{ChunkId, ChunkRef, JobId, NodeId, StageId};
+use crate::{Blob, ChunkId, JobId, NodeId, StageId};
 
 /// A plan that never ends is a fault of its workload.
 const MAX_STAGES: usize = 256;
@@ -32,6 +32,8 @@ pub struct Completion {
     pub computed_by: Option<NodeId>,
     pub on_gpu: bool,
     pub records: u32,
+    /// Those of its records that it gave up.
+    pub failed: u32,
     /// The fewest that any chunk it wrote was given.
     pub copies: u8,
     /// The other chunks it wrote, or the first thousand, to find whom to rerun when one is lost.
@@ -136,11 +138,16 @@ impl Ledger {
     }
 
     /// In task order.
-    pub fn outputs(&self, stage: StageId) -> impl Iterator<Item = ChunkRef> {
-        self.completions(stage).filter_map(|(_, completion)| match completion.output {
-            Output::Chunk(chunk) => Some(chunk),
+    pub fn outputs(&self, stage: StageId) -> impl Iterator<Item = Blob> {
+        self.completions(stage).filter_map(|(_, completion)| match &completion.output {
+            Output::Data(blob) => Some(blob.clone()),
             _ => None,
         })
+    }
+
+    /// Whether any record of the stage has passed.
+    pub fn has_success(&self, stage: StageId) -> bool {
+        self.completions(stage).any(|(_, completion)| completion.records > completion.failed)
     }
 
     pub fn frontier(&self) -> Frontier<'_> {
@@ -170,7 +177,7 @@ impl Ledger {
         let lost: BTreeSet<_> = lost.iter().collect();
         let wrote_lost = |completion: &Completion| {
             let named = match &completion.output {
-                Output::Chunk(chunk) => lost.contains(&chunk.id),
+                Output::Data(blob) => blob.chunk().is_some_and(|chunk| lost.contains(&chunk.id)),
                 Output::Next(stage) => stage.table.pages.iter().any(|page| lost.contains(&page.chunk.id)),
                 Output::Finish(_) => false,
             };
@@ -182,7 +189,7 @@ impl Ledger {
                 self.completions(stage).filter(|(_, completion)| wrote_lost(completion))
             {
                 tasks.insert(TaskId { stage, index });
-                if matches!(completion.output, Output::Chunk(_)) {
+                if matches!(completion.output, Output::Data(_)) {
                     tasks.insert(TaskId { stage: Stage::plan_id(Some(stage)), index: 0 });
                 }
             }
@@ -207,6 +214,7 @@ impl Ledger {
             for (_, completion) in self.completions(stage.id) {
                 progress.tasks.done += 1;
                 progress.records_done += u64::from(completion.records);
+                progress.records_failed += u64::from(completion.failed);
                 progress.gpu_tasks += u64::from(completion.on_gpu);
                 let Some(node) = completion.computed_by else {
                     progress.tasks.cached += 1;
@@ -246,8 +254,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::Chunk;
     use crate::job::Table;
+    use crate::{Chunk, ChunkRef};
 
     fn chunk(number: u8) -> ChunkRef {
         Chunk::new(vec![number]).unwrap().reference()
@@ -259,6 +267,7 @@ mod tests {
             computed_by: None,
             on_gpu: false,
             records: 1,
+            failed: 0,
             copies: 1,
             wrote: vec![],
             took_ms: 0,
@@ -270,7 +279,7 @@ mod tests {
         (0..2u8, 0..3u32, 0..3u32, proptest::option::of(0..3u8)).prop_map(|(stage, index, round, output)| {
             let stage = StageId([stage; 16]);
             match output {
-                Some(number) => done(stage, index, round, Output::Chunk(chunk(number))),
+                Some(number) => done(stage, index, round, Output::Data(Blob::Stored(chunk(number)))),
                 None => Fact::Task { task: TaskId { stage, index }, round, completion: None },
             }
         })
@@ -302,8 +311,8 @@ mod tests {
         let merges = Stage::new(StageKind::Merge, Table { len: 1, pages: vec![] }, 0, "merges".into());
         let mut ledger = ledger_of(&[
             done(Stage::plan_id(None), 0, 0, Output::Next(maps.clone().into())),
-            done(maps.id, 0, 0, Output::Chunk(chunk(0))),
-            done(maps.id, 1, 0, Output::Chunk(chunk(1))),
+            done(maps.id, 0, 0, Output::Data(Blob::Stored(chunk(0)))),
+            done(maps.id, 1, 0, Output::Data(Blob::Stored(chunk(1)))),
             done(Stage::plan_id(Some(maps.id)), 0, 0, Output::Next(merges.clone().into())),
         ]);
         assert!(matches!(ledger.frontier(), Frontier::Run(stage) if *stage == merges));
@@ -311,10 +320,13 @@ mod tests {
         for void in ledger.voids_for(&[chunk(1).id]) {
             assert!(ledger.add(&void));
         }
-        assert!(!ledger.add(&done(maps.id, 1, 0, Output::Chunk(chunk(1)))), "a late repeat revives nothing");
+        assert!(
+            !ledger.add(&done(maps.id, 1, 0, Output::Data(Blob::Stored(chunk(1))))),
+            "a late repeat revives nothing"
+        );
         assert_eq!(ledger.undone(&maps), RoaringBitmap::from([1]));
 
-        ledger.add(&done(maps.id, 1, ledger.round(maps.id), Output::Chunk(chunk(2))));
+        ledger.add(&done(maps.id, 1, ledger.round(maps.id), Output::Data(Blob::Stored(chunk(2)))));
         assert!(matches!(ledger.frontier(), Frontier::Plan { previous: Some(stage) } if *stage == maps));
     }
 }

@@ -10,7 +10,9 @@ mod lead;
 mod leases;
 pub(crate) mod ledger;
 mod replica;
+mod retries;
 mod step;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,24 +22,39 @@ use self::leases::Leases;
 use self::ledger::{Fact, Frontier};
 use self::replica::Replica;
 use crate::canvass::Tally;
-use crate::job::{Progress, StageKind};
+use crate::job::{Progress, StageKind, Tail};
 use crate::message::{Answer, Append, Mark, Message, Miss, News, Report};
 use crate::node::{Caller, Context, Mesh};
 use crate::testing::{Rare, Sabotage, TableSize};
-use crate::{Chunk, ChunkId, Effect, JobId, NodeId, RowOp, RowTable, Time};
+use crate::{Chunk, ChunkId, Digest, Effect, JobId, NodeId, RowOp, RowTable, Time};
 
 /// A new lead listens this long for reports and ledger copies before it hands out work.
 const TAKEOVER: Duration = Duration::from_secs(2);
+
+const TAIL_BYTES: usize = 64 << 10;
 
 struct Kept {
     replica: Replica,
     leases: Leases,
     lead: Option<Lead>,
+    stderr: Tail,
+    /// The last news taken from each node, as a repeated report must not repeat its lines.
+    heard: BTreeMap<NodeId, Mark>,
 }
 
 #[derive(Default)]
 pub(crate) struct Keeper {
     jobs: BTreeMap<JobId, Kept>,
+}
+
+impl Kept {
+    /// Returns a test of whether an item of the report, by position, has been heard before.
+    fn hear(&mut self, from: NodeId, up_to: Mark, len: usize) -> impl Fn(usize) -> bool + use<> {
+        let heard = self.heard.entry(from).or_insert(Mark { count: 0, ..up_to });
+        let known = if heard.boot == up_to.boot { heard.count } else { 0 };
+        *heard = Mark { count: known.max(up_to.count), ..up_to };
+        move |position| up_to.count.saturating_sub((len - 1 - position) as u64) <= known
+    }
 }
 
 impl Keeper {
@@ -69,22 +86,35 @@ impl Keeper {
             return;
         }
         let kept = self.kept(cx, job);
-        let mut setbacks = Vec::new();
-        for news in news {
+        let is_repeat = kept.hear(from, up_to, news.len());
+        let mut for_lead = Vec::new();
+        for (position, news) in news.into_iter().enumerate() {
             match news {
                 News::Fact(fact) => kept.replica.record(cx, fact),
-                News::Setback { task, attempt, cause } => setbacks.push((task, attempt, cause)),
+                News::Said(lines) if !is_repeat(position) => kept.stderr.lines.extend(lines),
+                other => for_lead.push(other),
             }
         }
+        kept.stderr.shorten(TAIL_BYTES);
         let ledger = kept.replica.ledger();
         let done = holding.iter().map(|(stage, tasks)| (*stage, ledger.done_among(*stage, tasks))).collect();
-        cx.send(from, Message::Receipt { job, up_to, done });
         kept.leases.renew(cx.now, from, holding, is_stalled);
+        let mut pauses = false;
         self.with_lead(cx, mesh, job, |cx, lead, state| {
-            for (task, attempt, cause) in setbacks {
-                lead.handle_setback(cx, state, from, task, attempt, cause);
+            for news in for_lead {
+                match news {
+                    News::Setback { task, attempt, cause } => {
+                        lead.handle_setback(cx, state, from, task, attempt, cause)
+                    }
+                    News::Tried { task, attempt, trial, draft } => {
+                        lead.handle_trial(cx, state, from, (task, attempt), &trial, draft)
+                    }
+                    News::Fact(_) | News::Said(_) => {}
+                }
             }
+            pauses = lead.pauses(state, from);
         });
+        cx.send(from, Message::Receipt { job, up_to, done, pauses });
     }
 
     pub fn handle_append(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, append: Append) {
@@ -145,7 +175,7 @@ impl Keeper {
         let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for));
         let is_running = blocked.is_none() && progress.tasks.total > 0;
         let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &kept.leases, still_for));
-        Some(Progress { is_running, waiting_for, ..progress })
+        Some(Progress { is_running, waiting_for, stderr: kept.stderr.clone(), ..progress })
     }
 
     fn review_role(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, takeover: Duration) {
@@ -178,16 +208,25 @@ impl Keeper {
         action: impl FnOnce(&mut Context, &mut Lead, &mut Led<'_>),
     ) {
         if let Some(spec) = mesh.catalog.active().get(&job)
-            && let Some(Kept { replica, leases, lead: Some(lead) }) = self.jobs.get_mut(&job)
+            && let Some(Kept { replica, leases, lead: Some(lead), stderr, .. }) = self.jobs.get_mut(&job)
         {
-            let mut state = Led { mesh, job, spec, replica, leases };
+            let mut state = Led { mesh, job, spec, replica, leases, stderr };
             action(cx, lead, &mut state);
             lead.advance(cx, &mut state);
         }
     }
 
     fn kept(&mut self, cx: &Context, job: JobId) -> &mut Kept {
-        let new = || Kept { replica: Replica::new(job, cx.now), leases: Leases::default(), lead: None };
+        let new = || Kept {
+            replica: Replica::new(job, cx.now),
+            leases: Leases::default(),
+            lead: None,
+            stderr: Tail {
+                series: Digest::of_value("series", &(cx.me, cx.boot)).draw() as u32,
+                ..Tail::default()
+            },
+            heard: BTreeMap::new(),
+        };
         self.jobs.entry(job).or_insert_with(new)
     }
 }

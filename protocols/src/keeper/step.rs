@@ -106,7 +106,7 @@ impl Step {
         };
         self.assign(cx, state, failures, cx.me, false, tasks - &to_elect);
         let mut shares = BTreeMap::<NodeId, RoaringBitmap>::new();
-        let mut election = Election::new(state.mesh, state.spec, self.stage.kind);
+        let mut election = Election::new(state.mesh, state.spec, self.stage.kind).trusting(&failures.trust);
         for index in to_elect {
             let (task, tried) =
                 (TaskId { stage: self.stage.id, index }, self.tried.entry(index).or_default());
@@ -137,7 +137,7 @@ impl Step {
         if mean.map_or(!state.leases.is_any_stalled(), |mean| still_for < mean * 3 / 2) {
             return;
         }
-        let mut election = Election::new(state.mesh, state.spec, self.stage.kind);
+        let mut election = Election::new(state.mesh, state.spec, self.stage.kind).trusting(&failures.trust);
         for index in undone.iter().take(MAX_STRAGGLERS) {
             let holders: BTreeSet<_> =
                 state.leases.holders_of(TaskId { stage: self.stage.id, index }).collect();
@@ -164,11 +164,10 @@ impl Step {
             return;
         }
         state.leases.grant(cx.now, node, self.stage.id, &tasks);
-        let condemned =
-            |index| Some((index, failures.condemned(TaskId { stage: self.stage.id, index })?.clone()));
-        let condemned =
-            self.tried.keys().copied().filter(|&index| tasks.contains(index)).filter_map(condemned).collect();
+        let past = |index| Some((index, failures.past(TaskId { stage: self.stage.id, index })?));
+        let pasts =
+            self.tried.keys().copied().filter(|&index| tasks.contains(index)).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
-        cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, condemned }));
+        cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, pasts }));
     }
 }

@@ -23,6 +23,10 @@ pub struct Profile {
     pub version: (u32, u64),
     pub slots: u16,
     pub gpus: Vec<String>,
+    /// How many GPUs tasks can ask for.
+    pub gpu_count: u16,
+    /// How much memory tasks can ask for.
+    pub memory_bytes: u64,
     pub labels: BTreeMap<String, String>,
     pub abilities: Vec<Ability>,
     pub free_memory: u64,
@@ -75,11 +79,14 @@ impl Ability {
 
 impl Profile {
     pub(crate) fn serving(&self, spec: &JobSpec, kind: StageKind) -> impl Iterator<Item = &Ability> {
-        self.abilities.iter().filter(move |ability| ability.serves(spec, kind))
+        let is_wanted = kind == StageKind::Plan || spec.needs.accepts(&self.labels);
+        self.abilities.iter().filter(move |ability| is_wanted && ability.serves(spec, kind))
     }
 
+    /// How many of the job's tasks the node can run at once.
     pub(crate) fn lanes(&self, spec: &JobSpec, kind: StageKind) -> u64 {
-        self.serving(spec, kind).map(|ability| u64::from(ability.lanes)).sum()
+        let lanes = self.serving(spec, kind).map(|ability| u64::from(ability.lanes)).sum();
+        if kind == StageKind::Map { spec.needs.fit(lanes, self.memory_bytes, self.gpu_count) } else { lanes }
     }
 
     /// Of the whole node on the job's map tasks, once every device has been measured.

@@ -8,7 +8,7 @@ use crate::membership::Member;
 use crate::message::Message;
 use crate::testing::Rare;
 use crate::worker::{Device, FromWorker, Greeting, ToWorker};
-use crate::{Chunk, ChunkId, ChunkRef, NodeId, RequestId, RunId, Secret};
+use crate::{Chunk, ChunkId, ChunkRef, JobId, NodeId, RequestId, RunId, Secret};
 
 /// Monotonic time since this node started. It is never sent to another node.
 pub type Time = Duration;
@@ -23,6 +23,8 @@ pub struct Settings {
     /// It has yet to meet its mesh, so it must not take itself for the whole of it.
     pub is_joining: bool,
     pub slots: u16,
+    /// How many GPUs tasks can ask for, if not all that the workers find.
+    pub gpus: Option<u16>,
     /// The most that all workers together may have resident.
     pub memory_bytes: u64,
     /// The limit on chunks kept only because they were fetched.
@@ -181,6 +183,8 @@ pub enum Effect {
         device: Device,
         run: RunId,
     },
+    /// The job has ended. Workers that ran it get [`ToWorker::Release`].
+    Release(JobId),
     /// A line for the operator.
     Log(String),
     Reached(Rare),

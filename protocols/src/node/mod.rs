@@ -61,7 +61,7 @@ fn decode_table<T: Format>(stored: &Stored, table: RowTable) -> Result<Vec<T>, C
 impl Node {
     /// Starts at time zero. The first call to [`Self::handle`] returns the effects of starting too.
     pub fn new(settings: Settings, stored: Stored) -> Result<Self, CodecError> {
-        let Settings { me, secret, is_joining, slots, memory_bytes, cache_bytes, labels, seed, pace } =
+        let Settings { me, secret, is_joining, slots, gpus, memory_bytes, cache_bytes, labels, seed, pace } =
             settings;
         let items: Vec<StoredItem> = decode_table(&stored, RowTable::Catalog)?;
         let known = me.versions.newest;
@@ -79,7 +79,8 @@ impl Node {
         let mut cx = Context::new(me.id, me.boot, seed, pace, calendar);
         let shelf =
             Shelf::new(Inventory::new(&mut cx, stored.chunks, outputs), me.storage_bytes, cache_bytes);
-        let profile = Profile { node: me.id, version: (me.boot, 0), slots, labels, ..Profile::default() };
+        let profile =
+            Profile { node: me.id, version: (me.boot, 0), slots, memory_bytes, labels, ..Profile::default() };
         let catalog = Catalog::new(items);
         let members = Membership::new(&mut cx, me, members, catalog.standings());
         let mesh = Mesh { profiles: Profiles::new(profile), members, catalog };
@@ -92,7 +93,7 @@ impl Node {
             keeper: Keeper::new(&mut cx, &mesh, facts),
             queues: Queues::default(),
             thief: Thief::default(),
-            runner: Runner::new(memory_bytes),
+            runner: Runner::new(memory_bytes, gpus),
             reporter: Reporter::default(),
             results: Results::default(),
             desk: Desk::default(),
@@ -187,7 +188,7 @@ impl Node {
             let own = profiles.edit_own();
             (own.busy, own.stored_bytes, own.free_storage) = figures;
         }
-        let (backlog, running) = (self.queues.backlog(&self.mesh), self.runner.running_jobs());
+        let (backlog, running) = (self.queues.backlog(&self.mesh, &self.runner), self.runner.running_jobs());
         if (&backlog, &running) != (&self.mesh.profiles.own().backlog, &self.mesh.profiles.own().running) {
             let own = self.mesh.profiles.edit_own();
             (own.backlog, own.running) = (backlog, running);

@@ -91,7 +91,7 @@ impl Node {
             Message::Remember { key, cached } => Results::handle_remember(cx, key, &cached),
             Message::Assign(assignment) => self.accept(assignment),
             Message::Steal { job, thief } => {
-                let work = self.queues.grant(mesh, job, &thief);
+                let work = self.queues.grant(cx, mesh, &mut self.runner, job, &thief);
                 if work.is_some() {
                     self.reporter.touch(cx, job);
                 }
@@ -103,7 +103,8 @@ impl Node {
                 work.into_iter().for_each(|assignment| self.accept(assignment));
             }
             Message::Report(report) => self.keeper.handle_report(cx, mesh, from, report),
-            Message::Receipt { job, up_to, done } => {
+            Message::Receipt { job, up_to, done, pauses } => {
+                self.queues.set_paused(job, pauses && mesh.catalog.active().contains_key(&job));
                 for (stage, tasks) in &done {
                     self.queues.drop_done(job, *stage, tasks);
                     self.runner.drop_done(cx, job, *stage, tasks);
@@ -179,7 +180,10 @@ impl Node {
             Signal::News(job, _) | Signal::HandedBack(job, _)
                 if !mesh.catalog.active().contains_key(&job) => {}
             Signal::News(job, news) => {
-                if let News::Fact(Fact::Task { task, .. }) | News::Setback { task, .. } = news {
+                if let News::Fact(Fact::Task { task, .. })
+                | News::Setback { task, .. }
+                | News::Tried { task, draft: Some(_), .. } = news
+                {
                     self.queues.release(job, task);
                 }
                 if let News::Setback { cause: Setback::Storage(_), .. } = news {

@@ -19,6 +19,8 @@ pub(crate) struct Devices {
     has_changed: bool,
     abilities: Vec<Ability>,
     gpus: Vec<String>,
+    /// The operator's word on how many of them tasks can ask for.
+    gpu_count: Option<u16>,
     /// Decaying sums of cost and seconds, by workload.
     timings: BTreeMap<(Device, String), (f64, f64)>,
     /// Runs that have died on a GPU since one succeeded there.
@@ -26,9 +28,13 @@ pub(crate) struct Devices {
 }
 
 impl Devices {
+    pub fn new(gpu_count: Option<u16>) -> Self {
+        Self { gpu_count, ..Self::default() }
+    }
     pub fn describe_in(&self, profile: &mut Profile) {
         profile.abilities = if self.is_drained { Vec::new() } else { self.abilities.clone() };
         profile.gpus.clone_from(&self.gpus);
+        profile.gpu_count = self.gpu_count.unwrap_or(self.gpus.len().try_into().unwrap_or(u16::MAX));
     }
 
     /// Whether the description has changed since the last call.

@@ -41,6 +41,7 @@ impl Runner {
         else {
             return;
         };
+        let bytes = bytes.saturating_add(running.program_bytes);
         running.memory_bytes = bytes;
         let limit = spec.limits.memory_bytes.unwrap_or(u64::MAX).min(self.memory_bytes);
         if bytes > limit {
@@ -51,7 +52,7 @@ impl Runner {
                 .filter(|running| running.killed_for.is_none())
                 .map_or(0, |running| running.memory_bytes)
         };
-        if self.runs.values().map(living).sum::<u64>() > self.memory_bytes
+        if self.runs.values().map(living).fold(0, u64::saturating_add) > self.memory_bytes
             && let Some((&id, run)) = self.runs.iter_mut().max_by_key(|(_, run)| living(run))
         {
             kill(cx, id, run, Excess::SharedMemory);
@@ -124,7 +125,8 @@ impl Runner {
 
     fn retry(&mut self, id: RunId, cpu_only: bool) {
         if let Some(mut run) = self.runs.remove(&id) {
-            (run.phase, run.writes) = (Phase::Ready, Writes::default());
+            (run.phase, run.writes, run.trial) =
+                (Phase::Ready, Writes::after(run.claim.past.draft.as_ref()), None);
             run.cpu_only |= cpu_only;
             self.insert(run);
         }
@@ -159,7 +161,7 @@ pub(super) fn note(cx: &mut Context, job: JobId, line: String) {
 }
 
 /// A worker's words end up on every node.
-fn clipped(mut text: String) -> String {
+pub(super) fn clipped(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
     text
 }

@@ -1,6 +1,7 @@
 //! A node's part in jobs: the tasks it holds, steals, runs and reports.
 
 mod devices;
+mod lanes;
 mod mishaps;
 mod queue;
 mod reporter;

@@ -1,7 +1,7 @@
 //! The ranges of tasks that this node holds: what it takes next, and what it gives a thief.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rand::RngExt;
 use roaring::RoaringBitmap;
@@ -9,9 +9,9 @@ use roaring::RoaringBitmap;
 use super::Runner;
 use crate::job::{JobSpec, Stage, StageKind, Task};
 use crate::membership::{Backlog, Profile};
-use crate::message::{Assignment, Condemned, News, Setback, TaskId};
+use crate::message::{Assignment, News, Past, Setback, TaskId};
 use crate::node::{Asker, Context, Mesh, Signal};
-use crate::testing::TableSize;
+use crate::testing::{Rare, TableSize};
 use crate::worker::Work;
 use crate::{Chunk, ChunkId, JobId, NodeId, StageId, codec};
 
@@ -22,7 +22,7 @@ pub(crate) struct Claim {
     pub round: u32,
     pub elected: bool,
     pub work: Work,
-    pub condemned: Condemned,
+    pub past: Past,
 }
 
 struct Queue {
@@ -31,7 +31,7 @@ struct Queue {
     stealable: RoaringBitmap,
     elected: RoaringBitmap,
     claimed: RoaringBitmap,
-    condemned: BTreeMap<u32, Condemned>,
+    pasts: BTreeMap<u32, Past>,
     /// One page of the stage's table, and its first row.
     page: (u32, Vec<Task>),
     is_loading: bool,
@@ -41,17 +41,19 @@ struct Queue {
 #[derive(Default)]
 pub(crate) struct Queues {
     queues: BTreeMap<(JobId, StageId), Queue>,
+    /// Jobs whose lead has told this node to start only what it is elected for.
+    paused: BTreeSet<JobId>,
 }
 
 impl Queues {
-    pub fn accept(&mut self, Assignment { job, stage, round, mut tasks, elected, condemned }: Assignment) {
+    pub fn accept(&mut self, Assignment { job, stage, round, mut tasks, elected, pasts }: Assignment) {
         tasks.remove_range(stage.task_count()..);
         let queue = self.queues.entry((job, stage.id)).or_insert_with(|| Queue::new(stage.clone()));
         if round >= queue.round {
             // A plan of a later round reads other outputs under the same id.
             (queue.stage, queue.round) = (stage, round);
         }
-        queue.condemned.extend(condemned);
+        queue.pasts.extend(pasts);
         tasks -= &queue.claimed;
         if elected {
             queue.stealable -= &tasks;
@@ -102,6 +104,8 @@ impl Queues {
             if lanes == 0 {
                 // Elected on a stale profile. The lease lapses and the next in rank takes over.
                 queue.elected.clear();
+            } else if self.paused.contains(&job) && queue.elected.is_empty() {
+                continue;
             } else if queue.load(cx, job, index) && runner.has_room(job, lanes) {
                 let rank = (Reverse(spec.priority), queue.elected.is_empty(), runner.time_used(cx.now, job));
                 ready.push((rank, job, index, queue));
@@ -117,9 +121,9 @@ impl Queues {
             StageKind::Map => Work::Map(queue.task(index)?.clone()),
             StageKind::Merge => Work::Merge(queue.task(index)?.clone()),
         };
-        let (task, condemned) =
-            (TaskId { stage: stage.id, index }, queue.condemned.remove(&index).unwrap_or_default());
-        Some(Claim { job, task, round: queue.round, elected, work, condemned })
+        let (task, past) =
+            (TaskId { stage: stage.id, index }, queue.pasts.remove(&index).unwrap_or_default());
+        Some(Claim { job, task, round: queue.round, elected, work, past })
     }
 
     pub fn release(&mut self, job: JobId, task: TaskId) {
@@ -144,11 +148,24 @@ impl Queues {
     }
 
     pub fn size(&self) -> TableSize {
-        ("queues", self.queues.len())
+        ("queues", self.queues.len() + self.paused.len())
     }
 
     pub fn drop_job(&mut self, job: JobId) {
         self.queues.retain(|&(held, _), _| held != job);
+        self.paused.remove(&job);
+    }
+
+    pub fn set_paused(&mut self, job: JobId, is_paused: bool) {
+        if is_paused {
+            self.paused.insert(job)
+        } else {
+            self.paused.remove(&job)
+        };
+    }
+
+    pub fn is_paused(&self, job: JobId) -> bool {
+        self.paused.contains(&job)
     }
 
     pub fn drop_empty(&mut self) {
@@ -170,38 +187,55 @@ impl Queues {
         held.filter(|(_, tasks)| !tasks.is_empty()).collect()
     }
 
-    pub fn backlog(&self, mesh: &Mesh) -> Vec<Backlog> {
-        let backlog = self.queues.iter().filter_map(|(&(job, _), queue)| {
-            let tasks = queue.spare(mesh.profiles.own(), mesh.catalog.active().get(&job)?);
+    pub fn backlog(&self, mesh: &Mesh, runner: &Runner) -> Vec<Backlog> {
+        let own = mesh.profiles.own();
+        let backlog = self.queues.iter().filter_map(|(&(job, stage), queue)| {
+            let lanes = self.lanes(own, job, mesh.catalog.active().get(&job)?);
+            let tasks = queue.spare(own, lanes) + runner.waiting(job, stage, lanes).count() as u64;
             (tasks > 0).then(|| Backlog { job, tasks, cost: tasks.saturating_mul(queue.mean_cost) })
         });
         backlog.collect()
     }
 
     /// Splits what is spare in proportion to the two nodes' speeds.
-    pub fn grant(&mut self, mesh: &Mesh, job: JobId, thief: &Profile) -> Option<Assignment> {
+    pub fn grant(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        runner: &mut Runner,
+        job: JobId,
+        thief: &Profile,
+    ) -> Option<Assignment> {
         let (spec, own) = (mesh.catalog.active().get(&job)?, mesh.profiles.own());
+        let (lanes, thief_lanes) = (self.lanes(own, job, spec), thief.lanes(spec, StageKind::Map));
         let stages = (job, StageId([0; 16]))..=(job, StageId([u8::MAX; 16]));
-        let queue = self
-            .queues
-            .range_mut(stages)
-            .map(|(_, queue)| queue)
-            .max_by_key(|queue| queue.stealable.len())?;
-        let (spare, thief_lanes) = (queue.spare(own, spec), thief.lanes(spec, StageKind::Map));
+        let queues = self.queues.range_mut(stages).map(|(_, queue)| queue);
+        let queue = queues.max_by_key(|queue| (queue.stealable.len(), queue.claimed.len()))?;
+        // The last tasks move only to a node that can start them now.
+        let idle = thief_lanes.saturating_sub(thief.busy.into());
+        let lacking = idle.saturating_sub(queue.stealable.len()) as usize;
+        for index in runner.take_back(job, queue.stage.id, lanes, lacking) {
+            cx.reach(Rare::TaskTakenBack);
+            queue.claimed.remove(index);
+            queue.stealable.insert(index);
+        }
         let (theirs, ours) = match (thief.speed(spec), own.speed(spec)) {
-            (Some(theirs), Some(ours)) => (theirs, ours),
-            _ => (thief_lanes as f64, own.lanes(spec, StageKind::Map) as f64),
+            (Some(theirs), Some(ours)) if lanes > 0 => (theirs, ours),
+            _ => (thief_lanes as f64, lanes as f64),
         };
-        let fair = (spare as f64 * (theirs / (theirs + ours))) as u64;
-        // A last task moves only to a node that can start it now.
-        let count = fair.max(u64::from(u64::from(thief.busy) < thief_lanes)).min(spare);
+        let spare = queue.spare(own, lanes);
+        let count = ((spare as f64 * (theirs / (theirs + ours))) as u64).max(idle).min(spare);
         if count == 0 {
             return None;
         }
         let tasks = queue.choose_for(mesh, spec, thief.node, count);
         queue.stealable -= &tasks;
         let (stage, round) = (queue.stage.clone(), queue.round);
-        Some(Assignment { job, stage, round, tasks, elected: false, condemned: BTreeMap::new() })
+        Some(Assignment { job, stage, round, tasks, elected: false, pasts: BTreeMap::new() })
+    }
+
+    fn lanes(&self, own: &Profile, job: JobId, spec: &JobSpec) -> u64 {
+        if self.is_paused(job) { 0 } else { own.lanes(spec, StageKind::Map) }
     }
 
     fn of_job(&self, job: JobId) -> impl Iterator<Item = &Queue> {
@@ -217,7 +251,7 @@ impl Queue {
             stealable: RoaringBitmap::new(),
             elected: RoaringBitmap::new(),
             claimed: RoaringBitmap::new(),
-            condemned: BTreeMap::new(),
+            pasts: BTreeMap::new(),
             page: (0, Vec::new()),
             is_loading: false,
             mean_cost: 0,
@@ -245,9 +279,8 @@ impl Queue {
     }
 
     /// The stealable tasks, less those that this node's free lanes are about to take.
-    fn spare(&self, own: &Profile, spec: &JobSpec) -> u64 {
-        let free_lanes = own.lanes(spec, StageKind::Map).saturating_sub(own.busy.into());
-        self.stealable.len().saturating_sub(free_lanes)
+    fn spare(&self, own: &Profile, lanes: u64) -> u64 {
+        self.stealable.len().saturating_sub(lanes.saturating_sub(own.busy.into()))
     }
 
     /// First the tasks whose input lies at the thief and not here, then the far end of the range.

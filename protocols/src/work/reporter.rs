@@ -14,6 +14,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const BATCH_TIME: Duration = Duration::from_millis(250);
 const REPORT_BYTES: usize = 256 << 10;
 const MAX_UNHEARD: usize = 4096;
+/// Beyond it programs' lines are dropped, so that they never hold up tasks.
+const MAX_UNHEARD_SAID: usize = 512;
 /// Tasks may arrive before their job does, or after it has been forgotten.
 const STRAY_TIME: Duration = Duration::from_secs(5);
 
@@ -23,6 +25,8 @@ struct Outbox {
     report_at: Time,
     /// The last report could not hold all the news.
     overflowed: bool,
+    /// Of its last news. Numbers are consecutive, and above those of any earlier outbox.
+    number: u64,
 }
 
 #[derive(Default)]
@@ -43,14 +47,22 @@ impl Reporter {
     }
 
     pub fn add(&mut self, cx: &Context, queues: &Queues, job: JobId, news: News) {
-        self.numbered += 1;
-        let number = self.numbered;
-        let can_wait =
-            queues.holds_any(job) && !matches!(news, News::Setback { cause: Setback::Record { .. }, .. });
+        let asks_retry = matches!(
+            news,
+            News::Setback { cause: Setback::Record { .. }, .. } | News::Tried { draft: Some(_), .. }
+        );
+        let can_wait = queues.holds_any(job) && !asks_retry;
         let outbox = self.due_within(cx, job, if can_wait { BATCH_TIME } else { Duration::ZERO });
-        if outbox.unheard.len() < MAX_UNHEARD || !matches!(news, News::Fact(Fact::Note(_))) {
-            outbox.unheard.push_back((number, news));
+        let limit = match news {
+            News::Said(_) => MAX_UNHEARD_SAID,
+            News::Fact(Fact::Note(_)) => MAX_UNHEARD,
+            _ => usize::MAX,
+        };
+        if outbox.unheard.len() < limit {
+            outbox.number += 1;
+            outbox.unheard.push_back((outbox.number, news));
         }
+        self.numbered += 1;
     }
 
     pub fn handle_receipt(&mut self, cx: &Context, queues: &Queues, job: JobId, up_to: Mark) {
@@ -58,7 +70,9 @@ impl Reporter {
 
         let heard = outbox.unheard.partition_point(|(number, _)| *number <= up_to.count);
         outbox.unheard.drain(..heard);
-        if outbox.unheard.is_empty() && !queues.holds_any(job) && outbox.report_at > cx.now + BATCH_TIME {
+        // Only a receipt can end a pause.
+        let is_involved = queues.holds_any(job) || queues.is_paused(job);
+        if outbox.unheard.is_empty() && !is_involved && outbox.report_at > cx.now + BATCH_TIME {
             self.jobs.remove(&job);
         } else if outbox.overflowed && heard > 0 {
             outbox.report_at = cx.now;
@@ -110,6 +124,7 @@ impl Reporter {
             unheard: VecDeque::new(),
             report_at: Time::MAX,
             overflowed: false,
+            number: self.numbered,
         });
         outbox.report_at = outbox.report_at.min(cx.now + delay);
         outbox

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::queue::Claim;
-use crate::job::{Output, StageKind, Task};
-use crate::message::{Cached, Completion, Fact, News};
-use crate::worker::{Device, Work};
-use crate::{ChunkId, Digest, NodeId, Time};
+use crate::job::{Needs, Output, StageKind, Task};
+use crate::message::{Cached, Completion, Draft, Fact, News};
+use crate::worker::{Device, Trial, Work};
+use crate::{Blob, ChunkId, Digest, NodeId, Time};
 
 const MAX_WRITES_LISTED: usize = 1024;
 
@@ -37,7 +37,10 @@ pub(super) struct Running {
     pub moved_at: Time,
     pub record: Option<u32>,
     pub awaits_chunk: bool,
+    /// Of the worker and its programs, at the last sample.
     pub memory_bytes: u64,
+    pub program_bytes: u64,
+    pub gpus: Vec<u16>,
     pub killed_for: Option<Excess>,
 }
 
@@ -68,9 +71,17 @@ pub(super) struct Run {
     pub runs_alone: bool,
     pub has_crashed: bool,
     pub took: Duration,
+    pub trial: Option<Trial>,
 }
 
 impl Writes {
+    /// An attempt's output may name the chunks of the draft before it.
+    pub fn after(draft: Option<&Draft>) -> Self {
+        Self {
+            ids: draft.iter().flat_map(|draft| &draft.wrote).copied().take(MAX_WRITES_LISTED).collect(),
+            ..Self::default()
+        }
+    }
     pub fn add(&mut self, id: ChunkId) {
         self.unanswered += 1;
         if self.are_all_listed() {
@@ -83,13 +94,16 @@ impl Writes {
     }
 
     pub fn beside(&self, output: &Output) -> Vec<ChunkId> {
-        let others = self.ids.iter().filter(|&&id| !matches!(output, Output::Chunk(chunk) if chunk.id == id));
+        let others = self
+            .ids
+            .iter()
+            .filter(|&&id| !matches!(output, Output::Data(Blob::Stored(chunk)) if chunk.id == id));
         others.copied().collect()
     }
 }
 
 impl Running {
-    pub fn new(device: Device, now: Time) -> Self {
+    pub fn new(device: Device, gpus: Vec<u16>, now: Time) -> Self {
         Self {
             device,
             since: now,
@@ -97,6 +111,8 @@ impl Running {
             record: None,
             awaits_chunk: false,
             memory_bytes: 0,
+            program_bytes: 0,
+            gpus,
             killed_for: None,
         }
     }
@@ -105,14 +121,15 @@ impl Running {
 impl Run {
     pub fn new(claim: Claim) -> Self {
         Self {
+            writes: Writes::after(claim.past.draft.as_ref()),
             claim,
             phase: Phase::LookingUp,
             cache_key: None,
-            writes: Writes::default(),
             cpu_only: false,
             runs_alone: false,
             has_crashed: false,
             took: Duration::ZERO,
+            trial: None,
         }
     }
 
@@ -125,11 +142,20 @@ impl Run {
 
     /// Which devices it may use: only map tasks follow the job's choice.
     pub fn kind(&self) -> StageKind {
-        if matches!(self.claim.work, Work::Map(_)) && !self.cpu_only {
-            StageKind::Map
-        } else {
-            StageKind::Merge
+        match self.claim.work {
+            Work::Plan { .. } => StageKind::Plan,
+            Work::Map(_) if !self.cpu_only => StageKind::Map,
+            _ => StageKind::Merge,
         }
+    }
+
+    /// What it takes of its node.
+    pub fn needs<'a>(&self, of_job: &'a Needs) -> Option<&'a Needs> {
+        matches!(self.claim.work, Work::Map(_)).then_some(of_job)
+    }
+
+    pub fn failed_records(&self) -> u32 {
+        self.trial.as_ref().map_or(0, |trial| trial.given_up)
     }
 
     pub fn running(&self) -> Option<&Running> {
@@ -158,6 +184,7 @@ impl Run {
             computed_by: by.map(|(node, _)| node),
             on_gpu: by.is_some_and(|(_, device)| device != Device::Cpu),
             records: self.task().map_or(0, |task| task.records),
+            failed: self.failed_records(),
             copies,
             wrote,
             took_ms: self.took.as_millis().try_into().unwrap_or(u32::MAX),

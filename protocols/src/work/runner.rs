@@ -1,28 +1,28 @@
 //! Takes each claimed task through the cache, its inputs, a worker and the storing of its output.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rand::RngExt;
 use roaring::RoaringBitmap;
 
-use super::mishaps::note;
+use super::mishaps::{clipped, note};
 use super::queue::Claim;
-use super::run::{Phase, Run, Running};
+use super::run::{Phase, Run};
 use super::shares::Shares;
 use super::{Devices, Results};
 use crate::canvass::Tally;
 use crate::data::Shelf;
 use crate::data::replication::{self, Copies};
-use crate::job::{Output, StageKind};
-use crate::message::{Answer, Cached, News, Setback};
+use crate::job::Output;
+use crate::message::{Answer, Cached, Draft, News, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, TableSize};
-use crate::worker::{Device, FromWorker, Order, TaskError, ToWorker, Work};
+use crate::worker::{Device, FromWorker, TaskError, ToWorker, Trial, Work};
 use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
 
 const MAX_JOBS_LISTED: usize = 8;
+const MAX_LINES_AT_ONCE: usize = 64;
 /// A slow disk stops new tasks once this many for each lane wait on their writes.
 const STORING_PER_LANE: u64 = 4;
 
@@ -41,9 +41,9 @@ fn with_lookahead(lanes: u64) -> u64 {
 }
 
 impl Runner {
-    pub fn new(memory_bytes: u64) -> Self {
+    pub fn new(memory_bytes: u64, gpu_count: Option<u16>) -> Self {
         Self {
-            devices: Devices::default(),
+            devices: Devices::new(gpu_count),
             runs: BTreeMap::new(),
             shares: Shares::default(),
             memory_bytes,
@@ -121,22 +121,23 @@ impl Runner {
         let Some(run) = self.runs.get_mut(&id) else { return };
         let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
         let Phase::Counting { cached, left } = &mut run.phase else {
-            let had_enough_copies = |cached: &Cached| {
-                usize::from(cached.copies)
-                    >= mesh.members.best_present(cached.output.id, replicas.into()).len()
+            let Some(Answer::Cached(cached)) = tally.into_answer() else {
+                return self.fetch_inputs(cx, shelf, id);
             };
-            return match tally.into_answer() {
-                Some(Answer::Cached(cached)) if had_enough_copies(&cached) => {
-                    for &chunk in cached.wrote.iter().chain([&cached.output.id]) {
-                        cx.signal(Signal::Poll(
-                            Asker::Preparing(id),
-                            replication::count(&mesh.members, chunk, replicas),
-                        ));
-                    }
-                    run.phase = Phase::Counting { left: cached.wrote.len() + 1, cached };
-                }
-                _ => self.fetch_inputs(cx, shelf, id),
-            };
+            let chunks: Vec<_> =
+                cached.wrote.iter().copied().chain(cached.output.chunk().map(|chunk| chunk.id)).collect();
+            let Some(&last) = chunks.last() else { return self.take_cached(cx, id, cached) };
+            if usize::from(cached.copies) < mesh.members.best_present(last, replicas.into()).len() {
+                return self.fetch_inputs(cx, shelf, id);
+            }
+            for &chunk in &chunks {
+                cx.signal(Signal::Poll(
+                    Asker::Preparing(id),
+                    replication::count(&mesh.members, chunk, replicas),
+                ));
+            }
+            run.phase = Phase::Counting { left: chunks.len(), cached };
+            return;
         };
         (cached.copies, *left) = (cached.copies.min(tally.yes.len() as u8), *left - 1);
         match (*left, cached.copies) {
@@ -144,13 +145,19 @@ impl Runner {
                 cx.reach(Rare::CachedOutputLost);
                 self.fetch_inputs(cx, shelf, id);
             }
-            (0, copies) => {
-                cx.reach(Rare::CacheHit);
-                let (output, wrote) = (Output::Chunk(cached.output), std::mem::take(&mut cached.wrote));
-                let news = run.completed(output, None, copies, wrote);
-                self.end(cx, id, news);
+            (0, _) => {
+                let cached = cached.clone();
+                self.take_cached(cx, id, cached);
             }
             _ => {}
+        }
+    }
+
+    fn take_cached(&mut self, cx: &mut Context, id: RunId, Cached { output, copies, wrote }: Cached) {
+        if let Some(run) = self.runs.get(&id) {
+            cx.reach(Rare::CacheHit);
+            let news = run.completed(Output::Data(output), None, copies, wrote);
+            self.end(cx, id, news);
         }
     }
 
@@ -168,54 +175,6 @@ impl Runner {
         } else {
             self.give_up(cx, id, Setback::Missing(missing))
         }
-    }
-
-    /// Fills free lanes, GPUs first. Returns whether anything changed.
-    pub fn start_ready(&mut self, cx: &mut Context, mesh: &Mesh) -> bool {
-        let (mut ready, mut has_changed) = (Vec::new(), false);
-        let mut lanes_used = BTreeMap::<Device, u16>::new();
-        let mut used = BTreeMap::new();
-        for (&id, run) in &self.runs {
-            let job = run.claim.job;
-            match (&run.phase, mesh.catalog.active().get(&job)) {
-                (Phase::Running(_), _) if run.runs_alone => return false,
-                (Phase::Running(running), _) => *lanes_used.entry(running.device).or_default() += 1,
-                (Phase::Ready, Some(spec)) => {
-                    let used = *used.entry(job).or_insert_with(|| self.time_used(cx.now, job));
-                    ready.push(((Reverse(spec.priority), !run.claim.elected, used, id), spec));
-                }
-                _ => {}
-            }
-        }
-        ready.sort_by_key(|(rank, _)| *rank);
-        let own = mesh.profiles.own();
-        for ((.., id), spec) in ready {
-            let Some(run) = self.runs.get_mut(&id) else { continue };
-            // The GPU that it was claimed for has been set aside.
-            run.cpu_only |= own.lanes(spec, StageKind::Map) == 0;
-            if own.lanes(spec, run.kind()) == 0 {
-                cx.reach(Rare::TaskHandedBack);
-                cx.signal(Signal::HandedBack(run.claim.job, run.claim.task));
-                self.runs.remove(&id);
-                continue;
-            }
-            if run.runs_alone && !lanes_used.is_empty() {
-                break;
-            }
-            let free = own
-                .serving(spec, run.kind())
-                .filter(|able| lanes_used.get(&able.device).is_none_or(|&n| n < able.lanes));
-            let Some(device) = free.map(|ability| ability.device).max() else { continue };
-            *lanes_used.entry(device).or_default() += 1;
-            (run.phase, has_changed) = (Phase::Running(Running::new(device, cx.now)), true);
-            let (computation, work) = (spec.computation.clone(), run.claim.work.clone());
-            let order = Order { computation, work, condemned: run.claim.condemned.clone() };
-            cx.emit(Effect::Worker { device, run: id, message: ToWorker::Start(Box::new(order)) });
-            if run.runs_alone {
-                break;
-            }
-        }
-        has_changed
     }
 
     pub fn handle_worker(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, message: FromWorker) {
@@ -240,9 +199,16 @@ impl Runner {
             }
             // A record that is being skipped is not to blame.
             FromWorker::AtRecord(position) => {
-                running.record = position.filter(|at| !run.claim.condemned.contains_key(at))
+                running.record = position.filter(|at| !run.claim.past.condemned.contains_key(at));
+                running.program_bytes = 0;
             }
             FromWorker::Note(line) => note(cx, run.claim.job, line),
+            FromWorker::Said(lines) => {
+                let lines = lines.into_iter().take(MAX_LINES_AT_ONCE).map(clipped).collect();
+                cx.signal(Signal::News(run.claim.job, News::Said(lines)));
+            }
+            FromWorker::Memory(bytes) => running.program_bytes = bytes,
+            FromWorker::Tried(trial) => run.trial = Some(Trial { error: clipped(trial.error), ..trial }),
             FromWorker::Finished(Ok(output)) => {
                 let device = running.device;
                 run.took = cx.now - running.since;
@@ -288,7 +254,9 @@ impl Runner {
 
     pub fn drop_job(&mut self, cx: &mut Context, job: JobId) {
         self.drop_where(cx, |run| run.claim.job == job);
-        self.shares.forget(job);
+        if self.shares.forget(job) {
+            cx.emit(Effect::Release(job));
+        }
     }
 
     pub fn drop_all(&mut self, cx: &mut Context) {
@@ -338,11 +306,28 @@ impl Runner {
         if let Some(cause) = run.writes.failure.clone() {
             return self.give_up(cx, id, Setback::Storage(cause));
         }
-        let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(0), run.writes.beside(output));
-        // A condemned record may yet be the nodes' fault, and a hit has to keep every chunk from collection.
-        let can_be_cached = run.claim.condemned.is_empty() && run.writes.are_all_listed();
-        if let (Some(key), &Output::Chunk(output), true) = (run.cache_key, output, can_be_cached) {
-            Results::remember(cx, &mesh.members, key, &Cached { output, copies, wrote: wrote.clone() });
+        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
+        let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(output));
+        if let (Some(trial), Output::Data(output)) = (run.trial.clone(), output) {
+            let draft = (!trial.is_final).then(|| Draft { output: output.clone(), wrote: wrote.clone() });
+            let is_draft = draft.is_some();
+            let news = News::Tried { task: run.claim.task, attempt: cx.rng.random(), trial, draft };
+            if is_draft {
+                return self.end(cx, id, news);
+            }
+            cx.signal(Signal::News(run.claim.job, news));
+        }
+        // A failed record may yet be the nodes' fault, and a hit has to keep every chunk from collection.
+        let is_clean = run.claim.past.condemned.is_empty() && run.failed_records() == 0;
+        if let (Some(key), Output::Data(output), true) =
+            (run.cache_key, output, is_clean && run.writes.are_all_listed())
+        {
+            Results::remember(
+                cx,
+                &mesh.members,
+                key,
+                &Cached { output: output.clone(), copies, wrote: wrote.clone() },
+            );
         }
         let news = run.completed(output.clone(), Some((cx.me, *device)), copies, wrote);
         self.end(cx, id, news);

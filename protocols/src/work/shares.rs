@@ -30,7 +30,8 @@ impl Shares {
         self.0.entry(job).and_modify(|used| *used += time);
     }
 
-    pub fn forget(&mut self, job: JobId) {
-        self.0.remove(&job);
+    /// Returns whether the job has had a task here.
+    pub fn forget(&mut self, job: JobId) -> bool {
+        self.0.remove(&job).is_some()
     }
 }

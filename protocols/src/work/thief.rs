@@ -79,7 +79,8 @@ impl Thief {
 
     pub fn hunt(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues, runner: &Runner) {
         let (own, now) = (mesh.profiles.own(), cx.now);
-        let runnable = mesh.catalog.active().iter().filter(|(_, spec)| own.lanes(spec, StageKind::Map) > 0);
+        let is_runnable = |job, spec| own.lanes(spec, StageKind::Map) > 0 && !queues.is_paused(job);
+        let runnable = mesh.catalog.active().iter().filter(|&(&job, spec)| is_runnable(job, spec));
         let queued = runnable.clone().filter(|&(&job, _)| queues.has_unclaimed(job));
         let most_urgent_queued = queued.map(|(_, spec)| spec.priority).max();
         let mut asking = self.hunts.values().filter(|hunt| hunt.is_asking(now)).count();

@@ -5,7 +5,7 @@ use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::{Computation, Output, Table, Task};
 use mesh_protocols::pack::{PackBuilder, PackInfo};
 use mesh_protocols::worker::{Capability, Device, TaskError};
-use mesh_protocols::{Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, DataError, PackId};
+use mesh_protocols::{Blob, Chunk, ChunkId, ChunkSink, ChunkSource, DataError, PackId};
 use mesh_workload::records::{self, BatchRecord, Batching, Fragment};
 use mesh_workload::{Host, Mapper, Workload};
 
@@ -14,7 +14,14 @@ const BATCHING: Batching = Batching { records: 2, bytes_per_record: 1 << 20, max
 pub struct Copier;
 
 pub fn computation(input: PackId) -> Computation {
-    Computation { workload: "copy".into(), version: 1, params: "{}".into(), files: None, inputs: vec![input] }
+    Computation {
+        earlier: None,
+        workload: "copy".into(),
+        version: 1,
+        params: "{}".into(),
+        files: None,
+        inputs: vec![input],
+    }
 }
 
 pub fn input(records: u8, chunks: &mut MemoryChunks) -> PackInfo {
@@ -44,13 +51,13 @@ impl Workload for Copier {
         Ok(Box::new(Self))
     }
 
-    fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         records::merge(task, host)
     }
 }
 
 impl Mapper for Copier {
-    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let mut fragment = Fragment::default();
         for record in records::batch(task)? {
             match record {

@@ -10,7 +10,7 @@ use mesh_protocols::membership::Standing;
 use mesh_protocols::message::{Envelope, Message, News, Setback, TaskId};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{Device, FromWorker, TaskError};
-use mesh_protocols::{Chunk, ChunkId, ChunkRef, Event, NodeId, RunId};
+use mesh_protocols::{Blob, Chunk, ChunkId, ChunkRef, Event, NodeId, RunId};
 use rand::{RngExt, SeedableRng};
 use roaring::RoaringBitmap;
 
@@ -151,9 +151,9 @@ impl Liar {
     /// A changed chunk has another hash, so it is read only if the output names that.
     fn name_forgeries(&self, output: &mut Output) {
         let named = match output {
-            Output::Chunk(chunk) => vec![chunk],
+            Output::Data(Blob::Stored(chunk)) => vec![chunk],
             Output::Next(stage) => stage.table.pages.iter_mut().map(|page| &mut page.chunk).collect(),
-            Output::Finish(_) => Vec::new(),
+            Output::Data(_) | Output::Finish(_) => Vec::new(),
         };
         for chunk in named {
             *chunk = self.forged.get(&chunk.id).copied().unwrap_or(*chunk);

@@ -114,6 +114,7 @@ impl Trio {
             replicas: 2,
             priority: 0,
             limits: Limits { time_ms: 2000, memory_bytes: None },
+            needs: Default::default(),
             speculates: true,
             label: "input".into(),
             submitted_unix_ms: 0,
@@ -177,8 +178,8 @@ impl Trio {
         let mut bench = Workbench::new(&mut self.chunks);
         let output = match work {
             Work::Plan { carry, outputs } => Copier.plan(&computation, &carry, &outputs, &mut bench),
-            Work::Map(task) => Copier.map(&task, &mut bench).map(Output::Chunk),
-            Work::Merge(task) => Copier.merge(&computation, &task, &mut bench).map(Output::Chunk),
+            Work::Map(task) => Copier.map(&task, &mut bench).map(Output::Data),
+            Work::Merge(task) => Copier.merge(&computation, &task, &mut bench).map(Output::Data),
         };
         let messages = [FromWorker::AtRecord(Some(0))]
             .into_iter()
@@ -235,6 +236,7 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
         me,
         secret: Secret::found([0x55; 32]),
         slots: 1 + index as u16,
+        gpus: None,
         memory_bytes: 1 << 30,
         cache_bytes: 1 << 20,
         labels: BTreeMap::new(),

@@ -118,6 +118,7 @@ impl World {
                 self.use_disk(index, 1, Action::Rows(op));
             }
             Effect::Worker { device, run, message } => self.tell_worker(index, device, run, message),
+            Effect::Release(_) => {}
             Effect::Kill { device, run } => self.kill_worker(index, device, run, "killed"),
             Effect::Log(line) => self.tell(format_args!("m{index} logs: {line}")),
             Effect::Reached(branch) => *self.reached.entry(branch).or_default() += 1,

@@ -155,6 +155,7 @@ impl World {
             secret,
             is_joining: !machine.has_joined,
             slots,
+            gpus: None,
             memory_bytes,
             cache_bytes: 16 << 10,
             labels,

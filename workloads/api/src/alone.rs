@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::{Computation, Finish, Output, Stage, StageKind, Table, TableWriter, Task};
-use mesh_protocols::worker::{Device, Order, TaskError, Work};
+use mesh_protocols::worker::{Attempt, Device, Order, TaskError, Trial, Work};
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError};
 
 use crate::workload::{Host, Lane, Workload};
@@ -17,17 +17,27 @@ pub fn run_alone(
     device: Device,
     chunks: &mut MemoryChunks,
 ) -> Result<(Finish, Vec<String>), TaskError> {
-    let mut host = MemoryHost { chunks, notes: Vec::new() };
+    let mut host = MemoryHost { chunks, notes: Vec::new(), attempt: Attempt::default(), trial: None };
     let mut lane = Lane::new(device);
     let mut run = |work, host: &mut MemoryHost<'_>| {
-        lane.run(workload, &Order { computation: job.clone(), work, condemned: BTreeMap::new() }, host)
+        let order =
+            Order { computation: job.clone(), work, condemned: BTreeMap::new(), attempt: Attempt::default() };
+        host.attempt.earlier = None;
+        loop {
+            match (lane.run(workload, &order, host)?, host.trial.take()) {
+                (Output::Data(draft), Some(Trial { is_final: false, .. })) => {
+                    host.attempt.earlier = Some(draft)
+                }
+                (output, _) => return Ok::<_, TaskError>(output),
+            }
+        }
     };
     let mut plan = Stage::plan(None, Table::default());
     loop {
         let stage = match run(Work::Plan { carry: plan.carry, outputs: plan.table }, &mut host)? {
             Output::Finish(finish) => return Ok((*finish, host.notes)),
             Output::Next(stage) => stage,
-            Output::Chunk(_) => {
+            Output::Data(_) => {
                 return Err(TaskError::Job("the plan gave neither a stage nor a result".into()));
             }
         };
@@ -35,7 +45,7 @@ pub fn run_alone(
         for page in &stage.table.pages {
             for task in page.read::<Task>(&mut host)? {
                 let work = if stage.kind == StageKind::Merge { Work::Merge(task) } else { Work::Map(task) };
-                if let Output::Chunk(output) = run(work, &mut host)? {
+                if let Output::Data(output) = run(work, &mut host)? {
                     outputs.push(&mut host, output)?;
                 }
             }
@@ -47,6 +57,8 @@ pub fn run_alone(
 struct MemoryHost<'a> {
     chunks: &'a mut MemoryChunks,
     notes: Vec<String>,
+    attempt: Attempt,
+    trial: Option<Trial>,
 }
 
 impl ChunkSource for MemoryHost<'_> {
@@ -73,4 +85,12 @@ impl Host for MemoryHost<'_> {
     }
 
     fn leave_records(&mut self) {}
+
+    fn attempt(&self) -> Attempt {
+        self.attempt.clone()
+    }
+
+    fn report_trial(&mut self, trial: Trial) {
+        self.trial = Some(trial);
+    }
 }

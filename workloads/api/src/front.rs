@@ -2,25 +2,45 @@
 //! links those.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use bytes::Bytes;
+use bytesize::ByteSize;
+use mesh_protocols::job::Needs;
 
 #[derive(Clone, Copy)]
 pub struct Front {
     pub name: &'static str,
     /// Raised whenever the same job could give other bytes.
     pub version: u32,
-    /// Adds the workload's description and flags to its `submit` subcommand.
+    /// Rewrites the words after the workload's name, for spellings that clap cannot take.
+    pub respell: fn(Vec<OsString>) -> Vec<OsString>,
+    /// Adds the workload's description and flags to its `submit` subcommand. That has a required argument, `input`.
     pub describe: fn(clap::Command) -> clap::Command,
     /// Checks the flags and reads the files that they name, before anything is stored.
     pub prepare: fn(&clap::ArgMatches) -> Result<Prepared, FrontError>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Prepared {
     pub params: serde_json::Value,
     /// Files that travel with the job, by the names that tasks ask for.
     pub files: BTreeMap<&'static str, Bytes>,
+    /// Files and folders that travel likewise, by the same names, but are read only as they are stored.
+    pub shipped: BTreeMap<PathBuf, PathBuf>,
+    /// Further INPUTs, and the folder for the result unless `--out` names one.
+    pub inputs: Vec<PathBuf>,
+    pub out: Option<PathBuf>,
+    /// Names the job in listings, in place of its INPUTs.
+    pub label: Option<String>,
+    pub needs: Needs,
+    pub no_cache: bool,
+    pub no_speculate: bool,
+    /// It runs users' programs, so it applies `--timeout` and `--device` itself, through its parameters and needs.
+    pub runs_programs: bool,
+    /// Lines for the user.
+    pub remarks: Vec<String>,
 }
 
 /// One line that names the cause and what to do.
@@ -32,4 +52,14 @@ pub enum FrontError {
     /// A file that a flag names is missing or bad.
     #[error("{0}")]
     File(String),
+}
+
+/// Refuses a size so small that its unit must have been forgotten.
+pub fn parse_memory(text: &str) -> Result<ByteSize, String> {
+    let size: ByteSize = text.parse()?;
+    if size < ByteSize::mib(1) {
+        Err(format!("that is only {size}: add a unit, as in 512MB"))
+    } else {
+        Ok(size)
+    }
 }

@@ -11,8 +11,8 @@ mod serve;
 mod workload;
 
 pub use alone::run_alone;
-pub use front::{Front, FrontError, Prepared};
+pub use front::{Front, FrontError, Prepared, parse_memory};
 pub use mesh_protocols::job::Computation;
-pub use mesh_protocols::worker::{Device, TaskError};
+pub use mesh_protocols::worker::{Attempt, Device, TaskError, Trial};
 pub use serve::serve;
 pub use workload::{Host, Mapper, Workload, read_file, read_params};

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -11,11 +12,11 @@ use bytes::Bytes;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::message::Condemned;
 use mesh_protocols::worker::{
-    Device, FromWorker, Greeting, TaskError, ToWorker, WRITE_WINDOW, frame, frame_len,
+    Attempt, Device, FromWorker, Greeting, TaskError, ToWorker, Trial, WRITE_WINDOW, frame, frame_len,
 };
-use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, RunId};
+use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, RunId};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Signal, getpgrp, getpid, kill_process};
+use rustix::process::{Signal, getpid, kill_process, setsid};
 
 use crate::workload::{Host, Lane, Workload};
 
@@ -24,30 +25,57 @@ const RECENT_CHUNKS: usize = 4;
 /// Enough for the main loop to exit in the ordinary way.
 const ORPHAN_TIME: Duration = Duration::from_millis(500);
 
+/// Releases wait in a lane's inbox beside the answers to its run.
+const RELEASE_WINDOW: usize = 8;
+
 type Workloads = Arc<[Box<dyn Workload>]>;
 /// The run that a lane is busy with.
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
 /// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
 /// Looking for GPUs starts their driver, so a CPU's worker does it only if asked.
-pub fn serve(workloads: Vec<Box<dyn Workload>>, device: Device, finds_gpus: bool) -> io::Result<()> {
+pub fn serve(
+    workloads: Vec<Box<dyn Workload>>,
+    device: Device,
+    finds_gpus: bool,
+    data_folder: Option<PathBuf>,
+) -> io::Result<()> {
+    // Each program gets a process group of its own, so it is by their session that all are found and ended. Started
+    // by hand from a shell, a worker cannot have one.
+    let _ = setsid();
     let outbox = Outbox::take_stdout()?;
     std::thread::Builder::new().spawn(die_with_daemon)?;
     outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
+    let served = serve_runs(workloads, device, data_folder, &outbox);
+    mesh_sweep::kill_session(getpid());
+    served
+}
+
+fn serve_runs(
+    workloads: Vec<Box<dyn Workload>>,
+    device: Device,
+    data_folder: Option<PathBuf>,
+    outbox: &Outbox,
+) -> io::Result<()> {
     let workloads: Workloads = workloads.into();
     let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
     let mut input = io::stdin().lock();
     while let Some((run, message)) = read_frame(&mut input)? {
+        if let ToWorker::Release(_) = message {
+            // A lane that is too busy to take it keeps a mapper a little longer.
+            lanes.iter().for_each(|(_, sender)| drop(sender.try_send((run, message.clone()))));
+            continue;
+        }
         let starts = matches!(message, ToWorker::Start(_));
         let wanted = if starts { None } else { Some(run) };
         let mut found = lanes.iter().position(|(occupant, _)| *lock(occupant) == wanted);
         if starts && found.is_none() {
-            let (sender, inbox) = sync_channel(WRITE_WINDOW + 2);
-            let (occupant, workloads, outbox) = (Occupant::default(), workloads.clone(), outbox.clone());
+            let (sender, inbox) = sync_channel(WRITE_WINDOW + 2 + RELEASE_WINDOW);
+            let (occupant, workloads) = (Occupant::default(), workloads.clone());
+            let host = PipeHost::new(inbox, outbox.clone(), data_folder.clone());
             found = Some(lanes.len());
             lanes.push((occupant.clone(), sender));
-            std::thread::Builder::new()
-                .spawn(move || serve_lane(&workloads, device, &occupant, inbox, outbox))?;
+            std::thread::Builder::new().spawn(move || serve_lane(&workloads, device, &occupant, host))?;
         }
         // Answers to the last writes of a finished run find no lane.
         if let Some((occupant, sender)) = found.map(|index| &lanes[index]) {
@@ -66,11 +94,8 @@ fn die_with_daemon() {
     // Asking for no event leaves only the hang-up.
     while poll(&mut [PollFd::new(&input, PollFlags::empty())], None).is_err() {}
     std::thread::sleep(ORPHAN_TIME);
-    let _ = if getpgrp() == getpid() {
-        rustix::process::kill_current_process_group(Signal::KILL)
-    } else {
-        kill_process(getpid(), Signal::KILL)
-    };
+    mesh_sweep::kill_session(getpid());
+    let _ = kill_process(getpid(), Signal::KILL);
 }
 
 fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> Greeting {
@@ -106,25 +131,19 @@ fn read_frame(input: &mut impl Read) -> io::Result<Option<(RunId, ToWorker)>> {
     codec::decode(&body).map(Some).map_err(io::Error::other)
 }
 
-fn serve_lane(
-    workloads: &[Box<dyn Workload>],
-    device: Device,
-    occupant: &Occupant,
-    inbox: Receiver<(RunId, ToWorker)>,
-    outbox: Outbox,
-) {
+fn serve_lane(workloads: &[Box<dyn Workload>], device: Device, occupant: &Occupant, mut host: PipeHost) {
     let mut lane = Lane::new(device);
-    let mut host = PipeHost {
-        run: RunId(0),
-        inbox,
-        outbox,
-        condemned: Condemned::new(),
-        unanswered_writes: 0,
-        recent: VecDeque::new(),
-    };
     while let Ok((run, message)) = host.inbox.recv() {
-        let ToWorker::Start(order) = message else { continue };
-        (host.run, host.condemned, host.unanswered_writes) = (run, order.condemned.clone(), 0);
+        let order = match message {
+            ToWorker::Start(order) => order,
+            ToWorker::Release(job) => {
+                lane.release(job);
+                continue;
+            }
+            _ => continue,
+        };
+        (host.run, host.unanswered_writes) = (run, 0);
+        (host.condemned, host.attempt) = (order.condemned.clone(), order.attempt.clone());
         let name = &order.computation.workload;
         let result = match workloads.iter().find(|workload| workload.capability().workload == *name) {
             Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
@@ -132,6 +151,7 @@ fn serve_lane(
         };
         *lock(occupant) = None;
         host.send(FromWorker::Finished(result));
+        host.released.drain(..).for_each(|job| lane.release(job));
     }
 }
 
@@ -163,9 +183,27 @@ struct PipeHost {
     condemned: Condemned,
     unanswered_writes: usize,
     recent: VecDeque<(ChunkId, Bytes)>,
+    attempt: Attempt,
+    data_folder: Option<PathBuf>,
+    /// The jobs that have ended during this run.
+    released: Vec<JobId>,
 }
 
 impl PipeHost {
+    fn new(inbox: Receiver<(RunId, ToWorker)>, outbox: Outbox, data_folder: Option<PathBuf>) -> Self {
+        let (condemned, recent, attempt, released) = Default::default();
+        Self {
+            run: RunId(0),
+            inbox,
+            outbox,
+            condemned,
+            unanswered_writes: 0,
+            recent,
+            attempt,
+            data_folder,
+            released,
+        }
+    }
     fn send(&self, message: FromWorker) {
         self.outbox.send(&(self.run, message));
     }
@@ -175,6 +213,10 @@ impl PipeHost {
         let (run, answer) =
             self.inbox.recv().map_err(|_| DataError::Unavailable("the daemon has gone".into()))?;
         match answer {
+            ToWorker::Release(job) => {
+                self.released.push(job);
+                Ok(None)
+            }
             _ if run != self.run => Ok(None),
             ToWorker::Chunk(bytes) => Ok(Some(bytes)),
             ToWorker::Refused(TaskError::Missing(id)) => Err(DataError::Missing(id)),
@@ -231,5 +273,25 @@ impl Host for PipeHost {
 
     fn leave_records(&mut self) {
         self.send(FromWorker::AtRecord(None));
+    }
+
+    fn attempt(&self) -> Attempt {
+        self.attempt.clone()
+    }
+
+    fn data_folder(&self) -> Option<&Path> {
+        self.data_folder.as_deref()
+    }
+
+    fn say(&mut self, lines: Vec<String>) {
+        self.send(FromWorker::Said(lines));
+    }
+
+    fn report_memory(&mut self, bytes: u64) {
+        self.send(FromWorker::Memory(bytes));
+    }
+
+    fn report_trial(&mut self, trial: Trial) {
+        self.send(FromWorker::Tried(trial));
     }
 }

@@ -1,13 +1,18 @@
 //! The half of a workload that runs in `mesh-worker`.
 
+use std::path::Path;
+
 use bytes::Bytes;
 use mesh_protocols::job::{Computation, Output, Table, Task};
 use mesh_protocols::pack::PackCursor;
-use mesh_protocols::worker::{Capability, Device, Order, TaskError, Work};
-use mesh_protocols::{ChunkRef, ChunkSink, ChunkSource, Digest};
+use mesh_protocols::worker::{Attempt, Capability, Device, Order, TaskError, Trial, Work};
+use mesh_protocols::{Blob, ChunkSink, ChunkSource, JobId};
 use serde::de::DeserializeOwned;
 
-/// All that a task sees of the mesh.
+/// A lane that alternates between more jobs sets each up anew.
+const MAX_MAPPERS: usize = 4;
+
+/// All that a task sees of the mesh. The methods with defaults serve only workloads that run users' programs.
 pub trait Host: ChunkSource + ChunkSink {
     /// Adds a line to the job's log. Equal lines appear once.
     fn note(&mut self, line: &str);
@@ -18,6 +23,25 @@ pub trait Host: ChunkSource + ChunkSink {
 
     /// Call once no record is being touched.
     fn leave_records(&mut self);
+
+    fn attempt(&self) -> Attempt {
+        Attempt::default()
+    }
+
+    /// The node's, which programs must not read.
+    fn data_folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// Passes a program's standard error on to `meshctl logs`.
+    fn say(&mut self, _lines: Vec<String>) {}
+
+    /// Says what the task's programs have resident. It counts as progress.
+    fn report_memory(&mut self, _bytes: u64) {}
+
+    /// Call before returning an output. Unless the trial is final, the task is run again, on another node if there
+    /// is one, with that output as [`Attempt::earlier`].
+    fn report_trial(&mut self, _trial: Trial) {}
 }
 
 /// How work is cut and merged must depend on the job alone, and every device must give the same bytes.
@@ -52,12 +76,12 @@ pub trait Workload: Send + Sync {
         host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError>;
 
-    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError>;
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError>;
 }
 
-/// Kept from task to task while the parameters and files stay the same, and dropped after an error.
+/// Kept from task to task of one job, and dropped after an error or once the job ends.
 pub trait Mapper {
-    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError>;
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError>;
 }
 
 pub fn read_params<T: DeserializeOwned>(job: &Computation) -> Result<T, TaskError> {
@@ -82,15 +106,19 @@ pub fn read_file(
     Ok(record.read(host)?)
 }
 
-/// Carries out orders one after another, keeping the last mapper.
+/// Carries out orders one after another, keeping the mappers of its last few jobs.
 pub(crate) struct Lane {
     device: Device,
-    mapper: Option<(Digest, Box<dyn Mapper>)>,
+    mappers: Vec<(JobId, Box<dyn Mapper>)>,
 }
 
 impl Lane {
     pub fn new(device: Device) -> Self {
-        Self { device, mapper: None }
+        Self { device, mappers: Vec::new() }
+    }
+
+    pub fn release(&mut self, job: JobId) {
+        self.mappers.retain(|(kept, _)| *kept != job);
     }
 
     pub fn run(
@@ -102,16 +130,18 @@ impl Lane {
         let job = &order.computation;
         match &order.work {
             Work::Plan { carry, outputs } => workload.plan(job, carry, outputs, host),
-            Work::Merge(task) => workload.merge(job, task, host).map(Output::Chunk),
+            Work::Merge(task) => workload.merge(job, task, host).map(Output::Data),
             Work::Map(task) => {
-                let set_up = Digest::of_value("mapper", &(&job.workload, &job.params, job.files));
-                let mut mapper = match self.mapper.take().filter(|(made_for, _)| *made_for == set_up) {
-                    Some((_, mapper)) => mapper,
-                    None => workload.mapper(job, self.device, host)?,
+                let mut mapper = match self.mappers.iter().position(|(kept, _)| *kept == order.attempt.job) {
+                    Some(index) => self.mappers.remove(index).1,
+                    None => {
+                        self.mappers.truncate(MAX_MAPPERS - 1);
+                        workload.mapper(job, self.device, host)?
+                    }
                 };
                 let output = mapper.map(task, host)?;
-                self.mapper = Some((set_up, mapper));
-                Ok(Output::Chunk(output))
+                self.mappers.insert(0, (order.attempt.job, mapper));
+                Ok(Output::Data(output))
             }
         }
     }

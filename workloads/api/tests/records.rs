@@ -7,7 +7,7 @@ use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::{Finish, Output, Table, Task};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor};
 use mesh_protocols::worker::Capability;
-use mesh_protocols::{ChunkRef, Digest};
+use mesh_protocols::{Blob, Digest};
 use mesh_workload::records::{self, BatchRecord, Batching, Fragment};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, run_alone};
 
@@ -39,14 +39,14 @@ impl Workload for Copier {
         Ok(Box::new(self.clone()))
     }
 
-    fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         self.0.lock().unwrap().insert(task.identity, 0);
         records::merge(task, host)
     }
 }
 
 impl Mapper for Copier {
-    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         self.0.lock().unwrap().insert(task.identity, task.records);
         let mut fragment = Fragment::default();
         for record in records::batch(task)? {
@@ -65,6 +65,7 @@ impl Mapper for Copier {
 
 fn run(copier: &Copier, inputs: &[&Files], chunks: &mut MemoryChunks) -> Result<(Finish, Files), TaskError> {
     let mut job = Computation {
+        earlier: None,
         workload: "copy".into(),
         version: 1,
         params: String::new(),

@@ -2,7 +2,7 @@
 
 use mesh_faces_front::Params;
 use mesh_haar::{Detection, Size};
-use mesh_protocols::ChunkRef;
+use mesh_protocols::Blob;
 use mesh_protocols::job::Task;
 use mesh_protocols::pack::{Key, MAX_KEY_BYTES, Record};
 use mesh_workload::records::{self, BatchRecord, Fragment};
@@ -54,7 +54,7 @@ pub struct FacesMapper {
 }
 
 impl Mapper for FacesMapper {
-    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let mut fragment = Fragment::default();
         fragment.append(FACES_FILE.into(), &[]);
         fragment.tally("images", 0);

@@ -9,7 +9,7 @@ use mesh_haar::{Cascade, CascadeError, Settings};
 use mesh_haar_cuda::{GpuDetector, Limits};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
-use mesh_protocols::{ChunkRef, PackId};
+use mesh_protocols::{Blob, PackId};
 use mesh_workload::records::{self, Batching};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_file, read_params};
 
@@ -120,7 +120,7 @@ impl Workload for Faces {
         Ok(Box::new(FacesMapper::new(params, finder)))
     }
 
-    fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         records::merge(task, host)
     }
 }

@@ -13,7 +13,7 @@ use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use mesh_actors::Client;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
-use mesh_protocols::client::{Course, Refusal, Reply, Request};
+use mesh_protocols::client::{Course, JobView, Refusal, Reply, Request};
 use mesh_protocols::job::{Computation, JobSpec, Limits};
 use mesh_protocols::membership::Standing;
 use mesh_protocols::pack::{Manifest, PackInfo};
@@ -129,6 +129,7 @@ pub fn router(node: Client, ticket: Ticket) -> Router {
         .route("/v1/jobs", get(jobs).post(submit))
         .route("/v1/jobs/{id}", get(status))
         .route("/v1/jobs/{id}/cancel", post(cancel))
+        .route("/v1/jobs/{id}/retry", post(retry))
         .fallback(async || Failure(StatusCode::NOT_FOUND, "there is no such route".into()))
         .layer(middleware::from_fn_with_state(api.clone(), authorise))
         .route("/healthz", get(async || "ok\n"))
@@ -314,24 +315,37 @@ async fn submit(
         replicas,
         priority,
         label,
+        needs,
+        earlier,
         ..
     } = submission;
     let spec = JobSpec {
-        computation: Computation { workload, version, params: params.to_string(), files, inputs },
+        computation: Computation { workload, version, params: params.to_string(), files, inputs, earlier },
         device,
         use_cache: !no_cache,
         replicas: replicas.unwrap_or(DEFAULT_REPLICAS),
         priority,
         limits,
+        needs,
         speculates,
         label,
-        submitted_unix_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64),
+        submitted_unix_ms: 0,
     };
-    spec.check().map_err(invalid)?;
-    for pack in spec.packs() {
-        api.pack_info(pack).await?;
-    }
-    Ok(Json(Submitted { id: ask!(api, within.wrap(Request::Submit(spec)), Submitted) }))
+    api.submit(within, spec).await
+}
+
+async fn retry(
+    State(api): Shared,
+    within: Within,
+    Path(job): Path<JobId>,
+) -> Result<Json<Submitted>, Failure> {
+    let JobView { mut spec, course, .. } = *ask!(api, Request::Status { job, wait: Duration::ZERO }, Status);
+    let Course::Ended(verdict) = course else {
+        return Err(invalid(format!("job {job} has not ended: wait for it, or cancel it")));
+    };
+    // Without a result, what it was to run is still to run.
+    spec.computation.earlier = verdict.finish.map(|finish| finish.result.id).or(spec.computation.earlier);
+    api.submit(within, spec).await
 }
 
 #[derive(Deserialize)]
@@ -376,6 +390,16 @@ impl Api {
     async fn act(&self, request: Request) -> Result<StatusCode, Failure> {
         self.node.request(request).await?;
         Ok(StatusCode::NO_CONTENT)
+    }
+
+    async fn submit(&self, within: Within, spec: JobSpec) -> Result<Json<Submitted>, Failure> {
+        let submitted_unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+        let spec = JobSpec { submitted_unix_ms, ..spec };
+        spec.check().map_err(invalid)?;
+        for pack in spec.packs() {
+            self.pack_info(pack).await?;
+        }
+        Ok(Json(Submitted { id: ask!(self, within.wrap(Request::Submit(spec)), Submitted) }))
     }
 
     async fn status(&self, job: JobId, wait: Duration) -> Result<JobStatus, Failure> {

@@ -13,7 +13,7 @@ use mesh_protocols::message::{Cached, Envelope, Fact};
 use mesh_protocols::pack::{Key, Manifest};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{FromWorker, Greeting, ToWorker};
-use mesh_protocols::{CachedOutput, ChunkRef, Digest, JobId, OwnRow, PackId, RunId, Ticket};
+use mesh_protocols::{Blob, CachedOutput, Digest, JobId, OwnRow, PackId, RunId, Ticket};
 
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../protocols/tests/golden");
 /// A string may claim up to the limit, and each list around it a mebibyte, before the bytes are found missing.
@@ -53,7 +53,7 @@ fn check_of(name: &str) -> Check {
         "ledger-fact" => check::<(JobId, Fact)>,
         "manifest" => check::<Manifest>,
         "member" => check::<Member>,
-        "output-page" => check::<Vec<ChunkRef>>,
+        "output-page" => check::<Vec<Blob>>,
         "own-row" => check::<OwnRow>,
         "task-page" => check::<Vec<Task>>,
         "to-worker" => check::<(RunId, ToWorker)>,

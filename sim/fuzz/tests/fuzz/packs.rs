@@ -8,7 +8,7 @@ use mesh_protocols::codec;
 use mesh_protocols::job::{Computation, Output, Table, Task};
 use mesh_protocols::pack::{Key, PackCursor};
 use mesh_protocols::worker::{Capability, Device, TaskError};
-use mesh_protocols::{Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, DataError, Digest, PackId};
+use mesh_protocols::{Blob, Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, DataError, Digest, PackId};
 use mesh_workload::{Host, Mapper, Workload, run_alone};
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
@@ -148,14 +148,14 @@ impl Workload for Misled {
         Ok(Box::new(Self(self.0)))
     }
 
-    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let mut host = Misleader { host, seed: self.0 };
         Copier.merge(job, &host.task(task), &mut host)
     }
 }
 
 impl Mapper for Misled {
-    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<ChunkRef, TaskError> {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let mut host = Misleader { host, seed: self.0 };
         Copier.map(&host.task(task), &mut host)
     }

@@ -10,7 +10,7 @@ use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::job::{JobState, Output, Page, Stage, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, PackInfo};
 use mesh_protocols::worker::{FromWorker, TaskError};
-use mesh_protocols::{Chunk, ChunkRef, Digest, Event, JobId, OwnRow, PackId, RowTable, RunId, codec};
+use mesh_protocols::{Blob, Chunk, ChunkRef, Digest, Event, JobId, OwnRow, PackId, RowTable, RunId, codec};
 use mesh_workload::records;
 
 use crate::nodes::{MEMORY, begin, honestly, states};
@@ -29,9 +29,19 @@ fn state_with(change: impl Fn(&mut Stage)) -> Vec<JobState> {
 }
 
 /// Merges fragments that are given by their bytes.
-fn merge(fragments: &[&[u8]], chunks: &mut MemoryChunks) -> Result<ChunkRef, TaskError> {
-    let inputs = fragments.iter().map(|bytes| write_bytes(chunks, bytes.to_vec()).unwrap()).collect();
-    let task = Task { identity: Digest::default(), inputs, payload: vec![1, 0].into(), cost: 0, records: 0 };
+fn merge(fragments: &[&[u8]], chunks: &mut MemoryChunks) -> Result<Blob, TaskError> {
+    // A merge that makes a fragment, of so many inline blobs.
+    let mut payload = vec![1, 0, fragments.len() as u8];
+    for bytes in fragments {
+        payload.extend([&[1, bytes.len() as u8], *bytes].concat());
+    }
+    let task = Task {
+        identity: Digest::default(),
+        inputs: Vec::new(),
+        payload: payload.into(),
+        cost: 0,
+        records: 0,
+    };
     records::merge(&task, &mut Workbench::new(chunks))
 }
 

@@ -42,6 +42,7 @@ fn load<'a>(files: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<(Computa
         travelling.append(&mut chunks, &name.into(), &bytes)?;
     }
     let job = Computation {
+        earlier: None,
         workload: FRONT.name.into(),
         version: FRONT.version,
         params: prepared.params.to_string(),

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use bytes::Bytes;
-use mesh_protocols::chunk::{read_slice, write_bytes, write_value};
-use mesh_protocols::codec::Format;
+use mesh_protocols::chunk::{write_bytes, write_value};
+use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::Row;
 use mesh_protocols::pack::Key;
-use mesh_protocols::{ChunkRef, ChunkSink, ChunkSource, DataError};
+use mesh_protocols::{Blob, ChunkRef, ChunkSink, DataError};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub const ERRORS_FILE: &str = "errors.jsonl";
@@ -18,70 +18,76 @@ const MAX_INLINE_BYTES: usize = 16 << 10;
 const STORED_PART_BYTES: usize = 2 << 20;
 const PAGE_BYTES: usize = 256 << 10;
 
+/// What a workload notes on each part, for its own last merge.
+pub trait Tag: Serialize + DeserializeOwned {}
+
+impl Tag for () {}
+
 /// Some bytes of one file of the result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Part {
+pub struct Part<T = ()> {
     pub key: Key,
-    pub body: Body,
+    pub tag: T,
+    pub body: Blob,
 }
 
-impl Row for Part {
+impl<T: Tag> Row for Part<T> {
     const PAGE_NAME: &'static str = "a page of a partial result";
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Body {
-    Inline(Bytes),
-    Stored(ChunkRef),
-}
-
-impl Body {
-    pub fn read(self, source: &mut dyn ChunkSource) -> Result<Bytes, DataError> {
-        match self {
-            Self::Inline(bytes) => Ok(bytes),
-            Self::Stored(chunk) => read_slice(source, chunk.id, 0, chunk.size),
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Counts {
+pub struct Counts {
     pub failed_records: u64,
     pub tallies: BTreeMap<String, u64>,
 }
 
 /// Parts in key order: those in `pages`, then those in `tail`. A small fragment is thus a single chunk.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct StoredFragment {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct StoredFragment<T> {
     pub pages: Vec<ChunkRef>,
-    pub tail: Vec<Part>,
+    pub tail: Vec<Part<T>>,
     pub counts: Counts,
 }
 
-impl Format for StoredFragment {
+impl<T: Tag> Format for StoredFragment<T> {
     const NAME: &'static str = "a partial result";
 }
 
-#[derive(Default)]
-pub(super) struct FragmentWriter {
-    fragment: StoredFragment,
+/// Takes parts in key order.
+pub struct FragmentWriter<T = ()> {
+    pages: Vec<ChunkRef>,
+    tail: Vec<Part<T>>,
     tail_bytes: usize,
 }
 
-impl FragmentWriter {
-    pub fn push(&mut self, sink: &mut dyn ChunkSink, part: Part) -> Result<(), DataError> {
-        let inline_bytes = if let Body::Inline(bytes) = &part.body { bytes.len() } else { 0 };
-        self.tail_bytes += size_of::<Part>() + part.key.as_bytes().len() + inline_bytes;
-        self.fragment.tail.push(part);
+impl<T> Default for FragmentWriter<T> {
+    fn default() -> Self {
+        Self { pages: Vec::new(), tail: Vec::new(), tail_bytes: 0 }
+    }
+}
+
+impl<T: Tag> FragmentWriter<T> {
+    pub fn push(&mut self, sink: &mut dyn ChunkSink, part: Part<T>) -> Result<(), DataError> {
+        self.tail_bytes += size_of::<Part<T>>() + codec::encoded_len(&part);
+        self.tail.push(part);
         if self.tail_bytes >= PAGE_BYTES {
-            self.fragment.pages.push(write_value(sink, &take(&mut self.fragment.tail))?);
+            self.pages.push(write_value(sink, &take(&mut self.tail))?);
             self.tail_bytes = 0;
         }
         Ok(())
     }
 
-    pub fn finish(self, sink: &mut dyn ChunkSink, counts: Counts) -> Result<ChunkRef, DataError> {
-        write_value(sink, &StoredFragment { counts, ..self.fragment })
+    pub fn finish(
+        self,
+        sink: &mut dyn ChunkSink,
+        counts: Counts,
+        max_inline: usize,
+    ) -> Result<Blob, DataError> {
+        Blob::write(
+            sink,
+            codec::encode(&StoredFragment { pages: self.pages, tail: self.tail, counts }),
+            max_inline,
+        )
     }
 }
 
@@ -122,20 +128,21 @@ impl Fragment {
     }
 
     /// Writes the fragment, and returns the map task's output.
-    pub fn store(mut self, sink: &mut dyn ChunkSink) -> Result<ChunkRef, DataError> {
+    pub fn store(mut self, sink: &mut dyn ChunkSink) -> Result<Blob, DataError> {
         // An empty list overwrites that of an earlier run in the same folder.
         self.append(ERRORS_FILE.into(), &[]);
         let mut writer = FragmentWriter::default();
         for (key, bytes) in self.files {
             if bytes.len() <= MAX_INLINE_BYTES {
-                writer.push(sink, Part { key, body: Body::Inline(bytes.into()) })?;
+                writer.push(sink, Part { key, tag: (), body: Blob::Inline(bytes.into()) })?;
                 continue;
             }
             for slice in bytes.chunks(STORED_PART_BYTES) {
-                let body = Body::Stored(write_bytes(sink, slice.to_vec())?);
-                writer.push(sink, Part { key: key.clone(), body })?;
+                let body = Blob::Stored(write_bytes(sink, slice.to_vec())?);
+                writer.push(sink, Part { key: key.clone(), tag: (), body })?;
             }
         }
-        writer.finish(sink, self.counts)
+        // These jobs may have millions of tasks, which a ledger could not hold inline.
+        writer.finish(sink, self.counts, 0)
     }
 }

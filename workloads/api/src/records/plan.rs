@@ -4,16 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
-use bytes::Bytes;
 use mesh_protocols::chunk::read_value;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Computation, Output, Stage, StageKind, Table, TableWriter, Task};
 use mesh_protocols::pack::{Key, Manifest, PackCursor, Record};
 use mesh_protocols::worker::TaskError;
-use mesh_protocols::{ChunkRef, Cutter, DataError, Digest};
+use mesh_protocols::{Blob, Cutter, DataError, Digest};
 use serde::{Deserialize, Serialize};
 
-use super::merge::{Product, StoredFinish};
+use super::merge::{Merge, Product, read_finish};
 use crate::Host;
 
 /// A job this large spreads well anyway, so its batches are doubled, which halves the mesh's cost.
@@ -65,12 +64,20 @@ pub fn plan(
     if carry.is_empty() {
         return Ok(Output::Next(Box::new(plan_batches(job, batching, host)?)));
     }
-    if codec::decode::<Product>(carry).map_err(DataError::from)? == Product::Fragments {
-        return Ok(Output::Next(Box::new(plan_merges(outputs, host)?)));
-    }
-    let page = outputs.page_of(0).map(|page| page.read::<ChunkRef>(host)).transpose()?.unwrap_or_default();
-    let last = page.first().ok_or_else(|| TaskError::Job("the last merge has no output".into()))?;
-    Ok(Output::Finish(Box::new(read_value::<StoredFinish>(host, last.id)?.0)))
+    plan_after_maps(carry, outputs, host)
+}
+
+/// For a workload that cuts its own tasks, each of which is to give a fragment.
+pub fn stage_of_maps(tasks: Table, records: u64) -> Stage {
+    Stage::new(StageKind::Map, tasks, records, codec::encode(&Product::Fragments).into())
+}
+
+/// Every plan step after [`stage_of_maps`].
+pub fn plan_after_maps(carry: &[u8], outputs: &Table, host: &mut dyn Host) -> Result<Output, TaskError> {
+    Ok(match codec::decode(carry).map_err(DataError::from)? {
+        Product::Fragments => Output::Next(Box::new(plan_merges(outputs, host)?)),
+        Product::Result => Output::Finish(Box::new(read_finish(host, outputs)?)),
+    })
 }
 
 fn plan_batches(job: &Computation, batching: Batching, host: &mut dyn Host) -> Result<Stage, DataError> {
@@ -95,7 +102,7 @@ fn plan_batches(job: &Computation, batching: Batching, host: &mut dyn Host) -> R
     if !batch.is_empty() || count == 0 {
         table.push(host, map_task(batch))?;
     }
-    Ok(Stage::new(StageKind::Map, table.finish(host)?, count, codec::encode(&Product::Fragments).into()))
+    Ok(stage_of_maps(table.finish(host)?, count))
 }
 
 fn map_task(batch: Vec<(Digest, BatchRecord)>) -> Task {
@@ -118,19 +125,19 @@ fn map_task(batch: Vec<(Digest, BatchRecord)>) -> Task {
 
 fn plan_merges(outputs: &Table, host: &mut dyn Host) -> Result<Stage, DataError> {
     let product = if outputs.len <= MAX_FAN_IN { Product::Result } else { Product::Fragments };
-    let payload = Bytes::from(codec::encode(&product));
-    let merge_task = |inputs: Vec<ChunkRef>| Task {
-        identity: Digest::of_value("merge", &(product, &inputs)),
-        cost: inputs.iter().map(|input| u64::from(input.size)).sum(),
-        inputs,
-        payload: payload.clone(),
+    let merge_task = |fragments: Vec<Blob>| Task {
+        identity: Digest::of_value("merge", &(product, &fragments)),
+        cost: fragments.iter().map(Blob::size).sum(),
+        inputs: fragments.iter().filter_map(Blob::chunk).collect(),
+        payload: codec::encode(&Merge { product, fragments }).into(),
         records: 0,
     };
     let (mut table, mut group, mut cutter) = (TableWriter::default(), Vec::new(), MERGE_GROUPS);
     for page in &outputs.pages {
-        for output in page.read::<ChunkRef>(host)? {
+        for output in page.read::<Blob>(host)? {
+            let digest = Digest::of_value("output", &output);
             group.push(output);
-            if product == Product::Fragments && cutter.cuts_after(&Digest(output.id.0), 1) {
+            if product == Product::Fragments && cutter.cuts_after(&digest, 1) {
                 table.push(host, merge_task(take(&mut group)))?;
             }
         }
@@ -138,19 +145,19 @@ fn plan_merges(outputs: &Table, host: &mut dyn Host) -> Result<Stage, DataError>
     if !group.is_empty() {
         table.push(host, merge_task(group))?;
     }
-    Ok(Stage::new(StageKind::Merge, table.finish(host)?, 0, payload))
+    Ok(Stage::new(StageKind::Merge, table.finish(host)?, 0, codec::encode(&product).into()))
 }
 
 /// The records of all of a job's input packs, in key order.
-struct Inputs<'a> {
+pub struct Inputs<'a> {
     job: &'a Computation,
-    records: u64,
+    pub records: u64,
     cursors: Vec<PackCursor>,
     heads: BTreeMap<Key, (usize, Record)>,
 }
 
 impl<'a> Inputs<'a> {
-    fn open(job: &'a Computation, host: &mut dyn Host) -> Result<Self, DataError> {
+    pub fn open(job: &'a Computation, host: &mut dyn Host) -> Result<Self, DataError> {
         let mut inputs = Self { job, records: 0, cursors: Vec::new(), heads: BTreeMap::new() };
         for (index, &pack) in job.inputs.iter().enumerate() {
             let root: Manifest = read_value(host, pack.root())?;
@@ -161,7 +168,7 @@ impl<'a> Inputs<'a> {
         Ok(inputs)
     }
 
-    fn next(&mut self, host: &mut dyn Host) -> Result<Option<Record>, DataError> {
+    pub fn next(&mut self, host: &mut dyn Host) -> Result<Option<Record>, DataError> {
         let Some((_, (index, record))) = self.heads.pop_first() else { return Ok(None) };
         self.advance(host, index)?;
         Ok(Some(record))

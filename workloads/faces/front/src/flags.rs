@@ -9,7 +9,8 @@ use mesh_workload::{Front, FrontError, Prepared};
 use crate::cascade::read_cascade;
 use crate::params::{CASCADE_FILE, Params};
 
-pub const FRONT: Front = Front { name: "faces", version: 1, describe, prepare };
+pub const FRONT: Front =
+    Front { name: "faces", version: 1, respell: std::convert::identity, describe, prepare };
 
 const DEFAULT_CASCADE: &str = "frontalface_default";
 
@@ -39,6 +40,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     Ok(Prepared {
         params: serde_json::to_value(params).map_err(|error| FrontError::Usage(error.to_string()))?,
         files: [(CASCADE_FILE, read_cascade(cascade)?.into())].into(),
+        ..Prepared::default()
     })
 }
 

@@ -166,6 +166,6 @@ fn each_record_is_announced_and_one_that_crashes_is_skipped() {
     let task = stage.table.pages[0].read::<Task>(&mut host).unwrap().remove(0);
     let output = workload.mapper(&job, Device::Cpu, &mut host).unwrap().map(&task, &mut host).unwrap();
     assert_eq!(host.blamed, [Some(0), Some(2), None]);
-    let fragment = String::from_utf8_lossy(&host.read(output.id).unwrap()).into_owned();
+    let fragment = String::from_utf8_lossy(&output.read(&mut host).unwrap()).into_owned();
     assert!(fragment.contains(r#"{"key":"album/01.png","error":"it crashes the worker"}"#), "{fragment}");
 }

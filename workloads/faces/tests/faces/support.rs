@@ -70,6 +70,7 @@ pub fn try_run(prepared: Prepared, input: &Files, device: Device) -> Result<Outc
 pub fn store_job(prepared: Prepared, input: &Files, chunks: &mut MemoryChunks) -> Computation {
     let files = prepared.files.iter().map(|(&name, bytes)| (name.into(), bytes.to_vec())).collect();
     Computation {
+        earlier: None,
         workload: FRONT.name.into(),
         version: FRONT.version,
         params: prepared.params.to_string(),

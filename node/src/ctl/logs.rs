@@ -1,0 +1,78 @@
+//! A job's log: what was submitted, the mesh's notes, its commands' standard error, and how it stands.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use mesh_protocols::JobId;
+use mesh_protocols::job::{JobState, Tail};
+
+use super::arguments::Format;
+use super::client::Client;
+use super::follow::summary;
+use super::listings::word;
+use super::text::{counted, print_json, print_line};
+use crate::api::JobStatus;
+
+const REFRESH: Duration = Duration::from_millis(250);
+
+/// Following, JSON is one string a line.
+pub fn logs(client: &Client, job: JobId, follows: bool, format: Format) -> anyhow::Result<()> {
+    let (mut status, mut seen) = (client.status(job, Duration::ZERO)?, Seen::default());
+    let mut lines = vec![format!("submitted {} on {} with {}", status.workload, status.label, status.params)];
+    loop {
+        let is_last = !follows || status.has_ended();
+        lines.extend(seen.news(&status, is_last));
+        lines.extend(is_last.then(|| standing(&status)).into_iter().flatten());
+        match (format.json, follows) {
+            (true, false) => print_json(&lines)?,
+            (true, true) => lines.drain(..).try_for_each(|line| print_json(&line))?,
+            (false, _) => lines.drain(..).try_for_each(print_line)?,
+        }
+        if is_last {
+            return Ok(());
+        }
+        status = client.status(job, REFRESH)?;
+    }
+}
+
+#[derive(Default)]
+struct Seen {
+    notes: BTreeSet<String>,
+    waiting_for: Option<String>,
+    /// The series of standard error, and the number of its next line.
+    position: (u32, u64),
+}
+
+impl Seen {
+    fn news(&mut self, status: &JobStatus, is_last: bool) -> Vec<String> {
+        let mut news: Vec<_> =
+            status.log.iter().filter(|&note| self.notes.insert(note.clone())).cloned().collect();
+        let Tail { series, first, lines } = &status.stderr;
+        // A keeper that does not lead has none.
+        if !lines.is_empty() {
+            let next = if *series == self.position.0 { self.position.1 } else { 0 };
+            news.extend((*first > next).then(|| format!("({} left out)", counted(first - next, "lines"))));
+            news.extend(lines.iter().skip(next.saturating_sub(*first) as usize).cloned());
+            self.position = (*series, next.max(first.saturating_add(lines.len() as u64)));
+        }
+        if std::mem::replace(&mut self.waiting_for, status.waiting_for.clone()) != status.waiting_for
+            && !is_last
+        {
+            news.extend(status.waiting_for.iter().map(|cause| format!("waiting: {cause}")));
+        }
+        news
+    }
+}
+
+fn standing(status: &JobStatus) -> Vec<String> {
+    let shares =
+        status.nodes.iter().map(|(node, &count)| format!("node {node} ran {}", counted(count, "tasks")));
+    let state = match (status.state, status.error.as_ref().or(status.waiting_for.as_ref())) {
+        (JobState::Done, _) => summary(status),
+        (state, Some(cause)) => format!("{}: {cause}", word(state)),
+        (state, None) => {
+            format!("{}, with {} of {} records done", word(state), status.records.done, status.records.total)
+        }
+    };
+    shares.chain([state]).collect()
+}

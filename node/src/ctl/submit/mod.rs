@@ -1,0 +1,206 @@
+//! Turns flags and paths into a stored input and a job.
+
+mod shipping;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Arg, ArgMatches, value_parser};
+use mesh_protocols::job::DeviceChoice;
+use mesh_protocols::{JobId, PackId};
+use mesh_workload::records::ERRORS_FILE;
+use mesh_workload::{Front, FrontError, Prepared};
+
+use self::shipping::Cargo;
+use super::arguments::{Format, SubmitOptions};
+use super::client::Client;
+use super::local::LocalNode;
+use super::text::{print_json, print_line, tell};
+use super::{follow, get, put, sources};
+use crate::api::{Submission, Submitted};
+use crate::workloads::fronts;
+
+const INPUT: &str = "input";
+const EARLIER: &str = "retry-failed";
+const LABEL_BYTES: usize = 200;
+
+/// The command line, with the words after a workload's name as that workload respells them.
+pub fn respelled_arguments() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let after_submit = words.iter().enumerate().skip_while(|(_, word)| *word != "submit");
+    let mut named = after_submit
+        .filter_map(|(at, word)| Some((at, fronts().into_iter().find(|front| word == front.name)?)));
+    if let Some((at, front)) = named.next() {
+        let rest = (front.respell)(words.split_off(at + 1));
+        words.extend(rest);
+    }
+    words
+}
+
+pub fn add_workloads(submit: clap::Command) -> clap::Command {
+    let input = Arg::new(INPUT)
+        .value_name("INPUT")
+        .help("Files, folders, pack:ID or pack:NAME")
+        .required(true)
+        .num_args(1..)
+        .value_parser(value_parser!(PathBuf));
+    let workloads =
+        fronts().into_iter().map(|front| (front.describe)(clap::Command::new(front.name).arg(&input)));
+    let earlier = Arg::new(EARLIER)
+        .long(EARLIER)
+        .global(true)
+        .value_name("JOB|DIR")
+        .help("Run only the records that failed in this job or result folder, and take the rest from it")
+        .help_heading("Job options")
+        .value_parser(value_parser!(PathBuf));
+    submit
+        .arg(earlier)
+        .subcommand_required(true)
+        .subcommand_value_name("WORKLOAD")
+        .subcommand_help_heading("Workloads")
+        .subcommands(workloads)
+}
+
+/// Whatever can be checked at once is, before a node is started or a byte is stored.
+pub fn submit(
+    options: &SubmitOptions,
+    (name, flags): (&str, &ArgMatches),
+    connect: impl FnOnce() -> anyhow::Result<Client>,
+) -> anyhow::Result<ExitCode> {
+    let front = fronts().into_iter().find(|front| front.name == name).context("no such workload")?;
+    let mut prepared = (front.prepare)(flags)?;
+    let inputs: Vec<PathBuf> =
+        flags.get_many(INPUT).into_iter().flatten().chain(&prepared.inputs).cloned().collect();
+    let is_pack = |input: &PathBuf| input.to_str().is_some_and(|text| text.starts_with("pack:"));
+    let (packs, paths): (Vec<_>, Vec<_>) = inputs.iter().cloned().partition(is_pack);
+    let out = options.out.clone().or(prepared.out.take());
+    check_usage(options, !packs.is_empty(), out.is_some())?;
+    let out = out.or_else(|| options.local.then(|| format!("{name}-result").into()));
+    let files = sources::gather(&paths, out.as_deref())?;
+    let cargo = cargo(&mut prepared, out.as_deref())?;
+    prepared.remarks.iter().for_each(tell);
+    let mut submission = submission(options, &front, prepared, &inputs);
+
+    let (local, client) = if options.local {
+        LocalNode::start(options.slots).map(|(node, client)| (Some(node), client))?
+    } else {
+        (None, connect()?)
+    };
+    if let Some(node) = &local {
+        node.check_able(&client, &submission)?;
+    }
+    for pack in packs {
+        submission.inputs.push(client.resolve(&pack.to_string_lossy())?);
+    }
+    out.as_deref().map(get::open_out).transpose()?;
+    let job = client.upload(|client| {
+        let earlier = flags.get_one::<PathBuf>(EARLIER);
+        submission.earlier =
+            earlier.map(|source| earlier_result(client, source, options.replicas)).transpose()?;
+        submission.inputs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
+        if !paths.is_empty() {
+            submission.inputs.push(put::store_files(client, &files, options.replicas)?);
+        }
+        submission.files = cargo.store(client, options.replicas)?;
+        Ok(client.submit(&submission)?)
+    })?;
+    if local.is_some() {
+        return follow::wait(&client, job, out.as_deref(), options.format);
+    }
+    if options.detach && !submission.needs.flags().is_empty() {
+        let waiting = client.status(job, Duration::ZERO)?.waiting_for;
+        waiting.inspect(|cause| tell(format_args!("waiting: {cause}")));
+    }
+    hand_over(&client, job, options.detach, out.as_deref(), options.format)
+}
+
+/// Prints the id of a job that the mesh has taken, or follows the job.
+pub fn hand_over(
+    client: &Client,
+    job: JobId,
+    detach: bool,
+    out: Option<&Path>,
+    format: Format,
+) -> anyhow::Result<ExitCode> {
+    if !detach {
+        tell(format_args!("job {job} is safe, and goes on if this command is interrupted"));
+        return follow::wait(client, job, out, format);
+    }
+    if format.json {
+        print_json(&Submitted { id: job })?
+    } else {
+        print_line(job)?
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn cargo(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<Cargo> {
+    let mut cargo = Cargo::default();
+    std::mem::take(&mut prepared.files).into_iter().for_each(|(name, bytes)| cargo.add_bytes(name, bytes));
+    prepared.shipped.iter().try_for_each(|(name, source)| cargo.add_path(name, source, out))?;
+    Ok(cargo)
+}
+
+fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Result<PackId> {
+    if source.join(ERRORS_FILE).is_file() {
+        let mut cargo = Cargo::default();
+        cargo.add_path(Path::new(""), source, None)?;
+        return cargo.store(client, replicas)?.context("the result's folder is empty");
+    }
+    let Some(job) = source.to_str().and_then(|text| text.parse().ok()) else {
+        bail!(
+            "--{EARLIER} takes a job's id or a folder with an {ERRORS_FILE}, and {} is neither",
+            source.display()
+        );
+    };
+    let result = client.status(job, Duration::ZERO)?.result;
+    result.with_context(|| format!("job {job} has no result: wait for it, or leave out --{EARLIER}"))
+}
+
+/// Without its packs.
+fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs: &[PathBuf]) -> Submission {
+    let typed = || inputs.iter().map(|input| input.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let mut label = prepared.label.unwrap_or_else(typed);
+    label.truncate(label.floor_char_boundary(LABEL_BYTES));
+    let (timeout, requested) =
+        (options.timeout.filter(|_| !prepared.runs_programs), prepared.needs.memory_bytes);
+    Submission {
+        workload: front.name.into(),
+        version: front.version,
+        params: prepared.params,
+        files: None,
+        inputs: Vec::new(),
+        earlier: None,
+        device: if prepared.runs_programs { DeviceChoice::Cpu } else { options.device },
+        no_cache: options.no_cache || prepared.no_cache,
+        replicas: Some(options.replicas),
+        priority: options.priority,
+        label,
+        timeout_ms: timeout.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
+        task_memory_bytes: options
+            .task_memory
+            .map(|size| size.as_u64())
+            .or((requested > 0).then_some(requested)),
+        no_speculate: options.no_speculate || prepared.no_speculate,
+        needs: prepared.needs,
+    }
+}
+
+/// clap cannot relate flags that may come on either side of the workload's name.
+fn check_usage(options: &SubmitOptions, has_packs: bool, has_out: bool) -> Result<(), FrontError> {
+    let fault = if options.detach && options.local {
+        "--detach needs a node that stays: start `meshd`, and leave out --local"
+    } else if options.detach && has_out {
+        "--detach fetches no result: leave out --out, and run `meshctl wait JOB --out DIR` later"
+    } else if options.local && has_packs {
+        "a temporary node has no packs: give paths, or leave out --local"
+    } else if options.slots.is_some() && !options.local {
+        "--slots sizes the temporary node of --local; a daemon's slots are a flag of `meshd`"
+    } else {
+        return Ok(());
+    };
+    Err(FrontError::Usage(fault.into()))
+}

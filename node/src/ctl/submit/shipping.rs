@@ -1,0 +1,89 @@
+//! Stores the files that travel with a job, byte for byte.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use bytes::Bytes;
+use mesh_protocols::pack::{Key, PackBuilder};
+use mesh_protocols::{ChunkSink, PackId};
+use walkdir::WalkDir;
+
+use crate::ctl::client::Client;
+use crate::ctl::put::for_missing_chunks;
+use crate::ctl::text::{byte_bar, tell};
+
+const READ_BYTES: usize = 1 << 20;
+
+enum Content {
+    Bytes(Bytes),
+    File(PathBuf),
+}
+
+#[derive(Default)]
+pub struct Cargo {
+    files: BTreeMap<Key, Content>,
+    bytes: u64,
+}
+
+impl Cargo {
+    pub fn add_bytes(&mut self, name: &str, bytes: Bytes) {
+        self.files.insert(name.into(), Content::Bytes(bytes));
+    }
+
+    /// Follows links, since a model's folder is often made of them. `out` is left out.
+    pub fn add_path(&mut self, name: &Path, source: &Path, out: Option<&Path>) -> anyhow::Result<()> {
+        let out = out.and_then(|out| out.canonicalize().ok());
+        let entries = WalkDir::new(source).follow_links(true).into_iter();
+        for entry in entries.filter_entry(|entry| entry.depth() == 0 || Some(entry.path()) != out.as_deref())
+        {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() => {
+                    let key: PathBuf = name.join(entry.path().strip_prefix(source)?).components().collect();
+                    self.bytes += entry.metadata()?.len();
+                    self.files
+                        .insert(Key::new(key.into_os_string().into_vec()), Content::File(entry.into_path()));
+                }
+                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) => {
+                    tell(format_args!("skipped {}: it is not a file or a folder", entry.path().display()))
+                }
+                Err(error) if error.path().is_some_and(Path::is_symlink) => {
+                    tell(format_args!("skipped a link: {error}"))
+                }
+                Err(error) => anyhow::bail!("{error}: mend the permissions, or leave it out"),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn store(&self, client: &Client, replicas: u8) -> anyhow::Result<Option<PackId>> {
+        if self.files.is_empty() {
+            return Ok(None);
+        }
+        let build = |sink: &mut dyn ChunkSink| {
+            let (mut pack, mut buffer) = (PackBuilder::default(), vec![0; READ_BYTES]);
+            let bar = byte_bar("shipping", self.bytes);
+            for (key, content) in &self.files {
+                let path = match content {
+                    Content::Bytes(bytes) => {
+                        pack.append(sink, key, bytes)?;
+                        continue;
+                    }
+                    Content::File(path) => path,
+                };
+                let unreadable = || format!("cannot read {}", path.display());
+                let mut file = bar.wrap_read(File::open(path).with_context(unreadable)?);
+                pack.append(sink, key, &[])?;
+                while let len @ 1.. = file.read(&mut buffer).with_context(unreadable)? {
+                    pack.append(sink, key, &buffer[..len])?;
+                }
+            }
+            Ok(pack.finish(sink)?)
+        };
+        Ok(Some(for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)?.0.id))
+    }
+}

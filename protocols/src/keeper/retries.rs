@@ -1,0 +1,81 @@
+//! What a lead does about a user's program that fails: retries elsewhere, bars a node, or stops the job.
+
+use roaring::RoaringBitmap;
+
+use super::election::Election;
+use super::lead::{Lead, Led, conclude};
+use super::ledger::{Fact, TaskId};
+use super::trust::Refutation;
+use crate::NodeId;
+use crate::job::{Ending, StageKind};
+use crate::message::Draft;
+use crate::node::Context;
+use crate::testing::Rare;
+use crate::worker::Trial;
+
+/// A job stops once this many records have failed and none has passed.
+const HOPELESS_RECORDS: u64 = 100;
+
+impl Lead {
+    pub fn handle_trial(
+        &mut self,
+        cx: &mut Context,
+        state: &mut Led<'_>,
+        from: NodeId,
+        (task, attempt): (TaskId, u64),
+        trial: &Trial,
+        draft: Option<Draft>,
+    ) {
+        let tasks = RoaringBitmap::from([task.index]);
+        let is_clean = draft.is_none() && trial.mended == 0;
+        if !is_clean && !self.failures.note(task, attempt) {
+            return;
+        }
+        let draft = draft.filter(|_| state.replica.ledger().done_among(task.stage, &tasks).is_empty());
+        let retries = draft.is_some();
+        for Refutation { node, error, bars } in self.failures.trust.learn(from, task, trial, draft) {
+            let node = state.mesh.members.describe(node);
+            let note = if bars {
+                cx.reach(Rare::NodeBarred);
+                format!("node {node} is barred from this job, as it fails what other nodes pass: {error}")
+            } else {
+                format!("node {node} failed a record that another node passed: {error}")
+            };
+            state.replica.record(cx, Fact::Note(note));
+        }
+        let Some(step) = self.step.as_mut().filter(|step| step.stage.id == task.stage) else { return };
+        let (hopeless, ledger) = (self.failures.trust.hopeless_records(), state.replica.ledger());
+        let stops = !trial.keeps_going
+            && trial.given_up > 0
+            && (HOPELESS_RECORDS..step.stage.records).contains(&hopeless);
+        if stops && !ledger.has_success(task.stage) {
+            cx.reach(Rare::JobStopped);
+            let cause = format!(
+                "the first {hopeless} records failed and none passed, so the rest were not run (--keep-going runs them); one was {}",
+                trial.error
+            );
+            conclude(cx, state, Ending::Failed(cause), None);
+        } else if self.failures.is_endless(task) {
+            conclude(
+                cx,
+                state,
+                Ending::Failed(format!("a task keeps asking for another try: {}", trial.error)),
+                None,
+            );
+        } else if retries {
+            cx.reach(Rare::DraftRetried);
+            step.tried.insert(task.index, self.failures.trust.suspects(task));
+            step.issue(cx, state, &self.failures, tasks);
+        }
+    }
+
+    /// Whether the node is to start no more of the job's tasks by itself.
+    pub fn pauses(&self, state: &Led<'_>, node: NodeId) -> bool {
+        let trust = &self.failures.trust;
+        let is_left_out = || {
+            let election = Election::new(state.mesh, state.spec, StageKind::Map).trusting(trust);
+            election.candidates().all(|profile| profile.node != node)
+        };
+        trust.is_under_suspicion(node) || (trust.is_barred(node) && is_left_out())
+    }
+}

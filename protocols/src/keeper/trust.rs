@@ -1,0 +1,131 @@
+//! Tells a node that cannot run a job's program from records that no node can.
+//!
+//! The evidence against a node is a record that failed there and then passed elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::ledger::TaskId;
+use crate::NodeId;
+use crate::message::Draft;
+use crate::worker::Trial;
+
+/// Refuted failures that bar a node on which nothing has passed, and, in a row, one on which something has.
+const BARRED_UNPROVEN: u32 = 3;
+const BARRED_PROVEN: u32 = 20;
+/// Failing is quick, so a node on which nothing has passed waits once this many of its tasks await another's try.
+const MAX_OPEN_SUSPICIONS: usize = 4;
+
+#[derive(Default)]
+struct Standing {
+    is_proven: bool,
+    has_failed: bool,
+    /// Since its last pass.
+    refuted: u32,
+}
+
+/// A task whose last attempt was not final.
+struct Retry {
+    draft: Draft,
+    /// The nodes on which its records are failing, and what the last said.
+    suspects: BTreeSet<NodeId>,
+    error: String,
+}
+
+#[derive(Default)]
+pub(super) struct Trust {
+    nodes: BTreeMap<NodeId, Standing>,
+    retries: BTreeMap<TaskId, Retry>,
+    /// For each task, while nothing has passed anywhere.
+    given_up: BTreeMap<TaskId, u32>,
+}
+
+/// A node that has just been shown wrong.
+pub(super) struct Refutation {
+    pub node: NodeId,
+    pub error: String,
+    pub bars: bool,
+}
+
+impl Standing {
+    fn is_barred(&self) -> bool {
+        self.refuted >= if self.is_proven { BARRED_PROVEN } else { BARRED_UNPROVEN }
+    }
+}
+
+impl Trust {
+    /// Returns the first refutation of a node that has passed nothing, and the one that bars a node.
+    pub fn learn(
+        &mut self,
+        from: NodeId,
+        task: TaskId,
+        trial: &Trial,
+        draft: Option<Draft>,
+    ) -> Vec<Refutation> {
+        let standing = self.nodes.entry(from).or_default();
+        standing.has_failed |= trial.passed == 0;
+        if trial.passed > 0 {
+            (standing.is_proven, standing.refuted) = (true, 0);
+        }
+        let (mut suspects, error) =
+            self.retries.remove(&task).map(|retry| (retry.suspects, retry.error)).unwrap_or_default();
+        let mut refutations = Vec::new();
+        for &node in suspects.iter().filter(|&&node| node != from && trial.mended > 0) {
+            let standing = self.nodes.entry(node).or_default();
+            let (is_first, was_barred) = (standing.refuted == 0 && !standing.is_proven, standing.is_barred());
+            standing.refuted = standing.refuted.saturating_add(trial.mended);
+            let bars = standing.is_barred() && !was_barred;
+            refutations.extend((is_first || bars).then(|| Refutation { node, error: error.clone(), bars }));
+        }
+        if let Some(draft) = draft {
+            suspects.insert(from);
+            suspects.retain(|_| trial.failing > 0);
+            self.retries.insert(task, Retry { draft, suspects, error: trial.error.clone() });
+        }
+        if self.nodes.values().any(|standing| standing.is_proven) {
+            self.given_up.clear();
+        } else if trial.given_up > 0 {
+            self.given_up.insert(task, trial.given_up);
+        }
+        refutations
+    }
+
+    /// How many records have used up their tries before any has passed.
+    pub fn hopeless_records(&self) -> u64 {
+        self.given_up.values().copied().map(u64::from).sum()
+    }
+
+    pub fn draft(&self, task: TaskId) -> Option<&Draft> {
+        self.retries.get(&task).map(|retry| &retry.draft)
+    }
+
+    pub fn suspects(&self, task: TaskId) -> BTreeSet<NodeId> {
+        self.retries.get(&task).map(|retry| retry.suspects.clone()).unwrap_or_default()
+    }
+
+    pub fn forget_drafts(&mut self, is_void: impl Fn(TaskId, &Draft) -> bool) -> bool {
+        self.retries.extract_if(.., |&task, retry| is_void(task, &retry.draft)).count() > 0
+    }
+
+    pub fn is_barred(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(Standing::is_barred)
+    }
+
+    pub fn is_under_suspicion(&self, node: NodeId) -> bool {
+        self.doubt(node) > 1
+            && self
+                .retries
+                .values()
+                .filter(|retry| retry.suspects.contains(&node))
+                .nth(MAX_OPEN_SUSPICIONS - 1)
+                .is_some()
+    }
+
+    /// Ranks nodes for a retry: those on which something has passed, those not heard from, then those that only fail.
+    pub fn doubt(&self, node: NodeId) -> u8 {
+        match self.nodes.get(&node) {
+            Some(standing) if standing.is_proven => 0,
+            Some(standing) if standing.has_failed => 2,
+            _ => 1,
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Clears away what users' programs leave behind. A daemon does so for a dead worker, and a worker for a dead daemon.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::process::{Pid, Signal, getpid, kill_process};
+
+/// A process may fork between being listed and being killed.
+const MAX_PASSES: usize = 100;
+
+/// Kills every process of a session but the caller.
+pub fn kill_session(session: Pid) {
+    let mut killed = std::collections::HashSet::from([getpid()]);
+    for _ in 0..MAX_PASSES {
+        let before = killed.len();
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let process = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+            if let Some(process) = process
+                && session_of(&entry.path()) == Some(session)
+                && killed.insert(process)
+            {
+                let _ = kill_process(process, Signal::KILL);
+            }
+        }
+        if killed.len() == before {
+            return;
+        }
+    }
+}
+
+/// rustix's `getsid` cannot take the 0 that the kernel gives for its own threads.
+fn session_of(process: &Path) -> Option<Pid> {
+    let status = fs::read(process.join("stat")).ok()?;
+    let after_name = status.rsplit(|&byte| byte == b')').next()?;
+    Pid::from_raw(str::from_utf8(after_name).ok()?.split_whitespace().nth(3)?.parse().ok()?)
+}
+
+/// Removes a file or a folder, if it is there, even if a program has made parts of it read-only.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let removed = match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            make_writable(path)?;
+            fs::remove_dir_all(path)
+        }),
+        found => found.and_then(|_| fs::remove_file(path)),
+    };
+    removed.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn make_writable(folder: &Path) -> io::Result<()> {
+    let mut folders = vec![folder.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        let entries = fs::read_dir(folder)?.flatten();
+        folders.extend(
+            entries
+                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|entry| entry.path()),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! Runs a user's program for a task.
+//!
+//! In `meshctl`, [`flags`] reads what all such workloads take into a [`Setup`], which travels in the job's parameters.
+//! In a worker, a [`Launcher`] gives each command a clean [`Folder`] and environment, and starts it as a [`Process`].
+
+mod error_log;
+mod family;
+pub mod flags;
+mod folder;
+mod launcher;
+mod process;
+mod sandbox;
+mod setup;
+mod shipped;
+
+use mesh_workload::TaskError;
+
+pub use error_log::ErrorLog;
+pub use folder::Folder;
+pub use launcher::{Input, Launcher};
+pub use process::{Ending, Event, Process};
+pub use setup::{Setup, os_text, word};
+
+/// For an error of the node's disk or kernel. `action` completes "cannot".
+pub fn node_fault<E: std::fmt::Display>(action: &str) -> impl Fn(E) -> TaskError {
+    move |error| TaskError::Node(format!("cannot {action}: {error}"))
+}

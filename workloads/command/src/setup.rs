@@ -1,0 +1,78 @@
+//! What a job tells every node about running its programs.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use mesh_protocols::pack::Key;
+use mesh_workload::{FrontError, Prepared};
+use serde::{Deserialize, Serialize};
+
+/// Where shipped files lie among the job's files.
+pub(crate) const SHIPPED: &str = "shipped";
+
+/// Words are keys because those are bytes that JSON can hold.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Setup {
+    pub env: Vec<(Key, Key)>,
+    /// Further names for shipped paths.
+    pub aliases: Vec<(Key, Key)>,
+    pub timeout_ms: Option<u64>,
+    /// How often a failure is tried again.
+    pub retries: u32,
+}
+
+pub fn word(text: impl AsRef<OsStr>) -> Key {
+    Key::new(text.as_ref().as_bytes().to_vec())
+}
+
+pub fn os_text(word: &Key) -> &OsStr {
+    OsStr::from_bytes(word.as_bytes())
+}
+
+impl Setup {
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout_ms.map(Duration::from_millis)
+    }
+
+    /// Has commands find `source` under its own name, and also as typed if that is a path below the current folder.
+    pub fn ship(&mut self, prepared: &mut Prepared, source: &Path) -> Result<(), FrontError> {
+        let whole = source.canonicalize().map_err(|error| unreadable(source, &error))?;
+        let name = Path::new(source.file_name().or(whole.file_name()).unwrap_or_default());
+        let typed: PathBuf = source.components().filter(|part| *part != Component::CurDir).collect();
+        if typed.components().count() < 2 || !is_plain(&typed) {
+            return Self::ship_as(prepared, source, name);
+        }
+        self.aliases.push((word(name), word(&typed)));
+        Self::ship_as(prepared, source, &typed)
+    }
+
+    /// Has commands find `source` as `name` in their folder.
+    pub fn ship_as(prepared: &mut Prepared, source: &Path, name: &Path) -> Result<(), FrontError> {
+        let whole = source.canonicalize().map_err(|error| unreadable(source, &error))?;
+        if !is_plain(name) {
+            return Err(FrontError::Usage(format!(
+                "{} cannot be shipped as {name:?}: give a plain name",
+                source.display()
+            )));
+        }
+        match prepared.shipped.insert(Path::new(SHIPPED).join(name), whole.clone()) {
+            Some(other) if other != whole => Err(FrontError::Usage(format!(
+                "{} and {} would both be shipped as {name:?}: rename one, or ship a folder that holds both",
+                other.display(),
+                whole.display()
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn is_plain(path: &Path) -> bool {
+    path.components().next().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> FrontError {
+    FrontError::File(format!("cannot ship {} (check the path): {error}", path.display()))
+}
