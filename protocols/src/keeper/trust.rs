@@ -62,7 +62,7 @@ impl Trust {
         draft: Option<Draft>,
     ) -> Vec<Refutation> {
         let standing = self.nodes.entry(from).or_default();
-        standing.has_failed |= trial.passed == 0;
+        standing.has_failed |= trial.failing > 0 || trial.given_up > 0;
         if trial.passed > 0 {
             (standing.is_proven, standing.refuted) = (true, 0);
         }

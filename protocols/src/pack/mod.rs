@@ -6,10 +6,12 @@
 
 mod builder;
 mod cursor;
+mod cuts;
 mod key;
 mod manifest;
 
 pub use builder::PackBuilder;
 pub use cursor::{PackCursor, Record, Span};
+pub use cuts::{MAX_CUT_BYTES, next_cut};
 pub use key::{Key, MAX_KEY_BYTES};
 pub use manifest::{Manifest, PackInfo};

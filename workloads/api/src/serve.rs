@@ -104,13 +104,14 @@ fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> G
         let (capability, gpus) =
             (workload.capability(), if finds_gpus { workload.gpus() } else { Vec::new() });
         let tested = match device {
-            Device::Cpu => Ok(()),
+            Device::Cpu => Some(Ok(())),
             Device::Gpu(_) if gpus.is_empty() => continue,
             Device::Gpu(ordinal) => workload.test_gpu(ordinal),
         };
         match tested {
-            Ok(()) => greeting.capabilities.push(capability),
-            Err(cause) => {
+            None => {}
+            Some(Ok(())) => greeting.capabilities.push(capability),
+            Some(Err(cause)) => {
                 greeting.warnings.push(format!("{} failed its self-test: {cause}", capability.workload))
             }
         }

@@ -53,9 +53,9 @@ pub trait Workload: Send + Sync {
         Vec::new()
     }
 
-    /// Checks the GPU's kernels against the CPU's. No task runs on a GPU that fails.
-    fn test_gpu(&self, _ordinal: u16) -> Result<(), String> {
-        Err("it has no GPU kernel".into())
+    /// Checks the GPU's kernels against the CPU's, if it has any. No task runs on a GPU that fails.
+    fn test_gpu(&self, _ordinal: u16) -> Option<Result<(), String>> {
+        None
     }
 
     /// Returns the next stage or the result. `carry` and `outputs` are those of the stage just finished, and

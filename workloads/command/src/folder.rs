@@ -6,6 +6,10 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use walkdir::WalkDir;
+
+const MAX_OUTPUTS: usize = 1_000_000;
+
 pub struct Folder {
     root: PathBuf,
     /// The command starts here. It holds a link to each shipped file.
@@ -34,27 +38,79 @@ impl Folder {
 
     /// Undoes what the last command did. Looking is cheaper than remaking, and most commands leave nothing.
     pub fn clean(&self) -> io::Result<()> {
-        for (folder, links) in [(&self.current, &self.links[..]), (&self.out, &[]), (&self.temporary, &[])] {
-            if tidy(folder, links).is_err() {
-                mesh_sweep::remove(folder)?;
-                fs::create_dir_all(folder)?;
-                tidy(folder, links)?;
+        restore(&self.current, &self.links)?;
+        restore(&self.temporary, &[])?;
+        self.clean_out()
+    }
+
+    /// The files under `out` with their sizes, by their paths below it. An error is the command's failure, in words.
+    pub fn outputs(&self) -> Result<Vec<(PathBuf, u64)>, String> {
+        let (mut files, work) = (Vec::new(), self.root.ancestors().nth(2).unwrap_or(&self.root));
+        for entry in WalkDir::new(&self.out).follow_root_links(false).min_depth(1) {
+            let entry = entry.map_err(|error| format!("its output cannot be read: {error}"))?;
+            let path = entry.path().strip_prefix(&self.out).unwrap_or(entry.path());
+            if entry.file_type().is_dir() {
+                continue;
+            }
+            // The worker can read what the command cannot.
+            let is_own = !entry.path_is_symlink()
+                || entry.path().canonicalize().is_ok_and(|target| target.starts_with(work));
+            match entry.path().metadata().ok().filter(|file| is_own && file.is_file()) {
+                Some(_) if files.len() == MAX_OUTPUTS => {
+                    return Err(format!("it wrote over {MAX_OUTPUTS} files"));
+                }
+                Some(file) => files.push((path.to_owned(), file.len())),
+                None => {
+                    return Err(format!(
+                        "its output {path:?} is not a file, or links outside the task: copy it instead"
+                    ));
+                }
             }
         }
-        Ok(())
+        Ok(files)
+    }
+
+    /// How much a running command has put under `out`.
+    pub fn output_bytes(&self) -> u64 {
+        let entries =
+            WalkDir::new(&self.out).follow_root_links(false).into_iter().flatten().take(MAX_OUTPUTS);
+        entries
+            .filter(|entry| entry.file_type().is_file())
+            .flat_map(|entry| entry.metadata())
+            .map(|file| file.len())
+            .sum()
+    }
+
+    pub fn clean_out(&self) -> io::Result<()> {
+        restore(&self.out, &[])
     }
 
     /// Makes a file at a plain path in the current folder. A shipped file of the same name gives way.
     pub fn create(&self, path: &Path) -> io::Result<fs::File> {
-        let top = path.iter().next().unwrap_or_default();
-        if self.links.iter().any(|(name, _)| name == top) && self.current.join(top).is_symlink() {
-            fs::remove_file(self.current.join(top))?;
-        }
+        self.unlink(path)?;
         if let Some(parent) = path.parent().filter(|parent| *parent != OsStr::new("")) {
             fs::create_dir_all(self.current.join(parent))?;
         }
         fs::File::create(self.current.join(path))
     }
+
+    pub fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.unlink(path).and_then(|()| fs::create_dir_all(self.current.join(path)))
+    }
+
+    fn unlink(&self, path: &Path) -> io::Result<()> {
+        let top = path.iter().next().unwrap_or_default();
+        let is_link = self.links.iter().any(|(name, _)| name == top) && self.current.join(top).is_symlink();
+        if is_link { fs::remove_file(self.current.join(top)) } else { Ok(()) }
+    }
+}
+
+fn restore(folder: &Path, links: &[(OsString, PathBuf)]) -> io::Result<()> {
+    tidy(folder, links).or_else(|_| {
+        mesh_sweep::remove(folder)?;
+        fs::create_dir_all(folder)?;
+        tidy(folder, links)
+    })
 }
 
 /// Leaves the folder with the links and nothing else.

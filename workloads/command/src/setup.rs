@@ -69,7 +69,8 @@ impl Setup {
     }
 }
 
-pub(crate) fn is_plain(path: &Path) -> bool {
+/// Whether the path stays below the folder that it is joined to.
+pub fn is_plain(path: &Path) -> bool {
     path.components().next().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
 }
 

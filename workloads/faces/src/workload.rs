@@ -76,9 +76,11 @@ impl Workload for Faces {
             .unwrap_or_default()
     }
 
-    fn test_gpu(&self, ordinal: u16) -> Result<(), String> {
-        let stream = (self.open_stream)(ordinal).map_err(|error| error.to_string())?;
-        mesh_haar_cuda::self_test(&stream).map(drop).map_err(|error| error.to_string())
+    fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
+        let stream = (self.open_stream)(ordinal).map_err(|error| error.to_string());
+        Some(stream.and_then(|stream| {
+            mesh_haar_cuda::self_test(&stream).map(drop).map_err(|error| error.to_string())
+        }))
     }
 
     fn plan(

@@ -10,7 +10,7 @@ use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::job::{JobState, Output, Page, Stage, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, PackInfo};
 use mesh_protocols::worker::{FromWorker, TaskError};
-use mesh_protocols::{Blob, Chunk, ChunkRef, Digest, Event, JobId, OwnRow, PackId, RowTable, RunId, codec};
+use mesh_protocols::{Blob, Chunk, Digest, Event, JobId, OwnRow, PackId, RowTable, RunId, codec};
 use mesh_workload::records;
 
 use crate::nodes::{MEMORY, begin, honestly, states};
@@ -136,17 +136,17 @@ fn a_merge_adds_counts_without_overflow() {
     let most = [[0xfd].as_slice(), &[0xff; 8]].concat();
     let fragment = [&[1, 0, 0][..], &most, &[1, 1, b'n'], &most].concat();
     let merged = merge(&[&fragment, &fragment], &mut MemoryChunks::default());
-    assert_eq!(merged, Ok(Chunk::new(fragment).unwrap().reference()));
+    assert_eq!(merged, Ok(Blob::Inline(fragment.into())));
 }
 
 #[test]
 fn a_merge_reads_on_past_an_empty_page() {
     let mut chunks = MemoryChunks::default();
     let empty_page = write_bytes(&mut chunks, vec![1, 0]).unwrap();
-    let tail_and_counts = [1, 1, b'k', 0, 1, b'v', 0, 0];
+    let tail_and_counts = [1, 1, b'k', 1, 1, b'v', 0, 0];
     let paged = [&[1, 1][..], &empty_page.id.0, &[2], &tail_and_counts].concat();
     let plain = [&[1, 0][..], &tail_and_counts].concat();
-    assert_eq!(merge(&[&paged], &mut chunks), Ok(Chunk::new(plain).unwrap().reference()));
+    assert_eq!(merge(&[&paged], &mut chunks), Ok(Blob::Inline(plain.into())));
 }
 
 #[test]

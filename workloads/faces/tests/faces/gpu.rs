@@ -22,7 +22,7 @@ fn a_gpu_mapper_gives_the_cpus_result_id() {
 
 #[test]
 fn a_sound_device_passes_its_self_test_and_the_shim_is_not_listed() {
-    assert_eq!(workload_on_shim().test_gpu(0), Ok(()));
+    assert_eq!(workload_on_shim().test_gpu(0), Some(Ok(())));
     assert_eq!(workload_on_shim().gpus(), mesh_cuda::devices().unwrap_or_default());
 }
 
@@ -30,7 +30,7 @@ fn a_sound_device_passes_its_self_test_and_the_shim_is_not_listed() {
 fn a_missing_or_failing_gpu_is_blamed_and_not_the_job() {
     let without_kernels = mesh_faces::workload_on(|_| Ok(Stream::on_shim(&[])));
     for workload in [mesh_faces::workload(), without_kernels] {
-        assert!(workload.test_gpu(u16::MAX).is_err());
+        assert!(workload.test_gpu(u16::MAX).unwrap().is_err());
         let mut chunks = MemoryChunks::default();
         let job = store_job(prepare(&[]).unwrap(), &album(1), &mut chunks);
         let outcome = run_alone(&*workload, &job, Device::Gpu(u16::MAX), &mut chunks);

@@ -1,0 +1,95 @@
+//! What a map task is to do.
+
+use mesh_protocols::codec::Format;
+use mesh_protocols::pack::{Key, PackCursor, Record, Span};
+use mesh_workload::{Computation, Host, TaskError};
+use serde::{Deserialize, Serialize};
+
+use crate::harvest::Kind;
+
+/// A task lists the chunks of a record with up to this many.
+const MAX_LISTED_SPANS: usize = 64;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Batch(pub Vec<Step>);
+
+impl Format for Batch {
+    const NAME: &'static str = "a batch of commands";
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Step {
+    Run(Item),
+    /// Stands for a run of each number from `first`.
+    Numbers {
+        first: i64,
+        number: u64,
+        count: u16,
+    },
+    /// Bytes of an earlier result, to be put in the new one.
+    Keep {
+        key: Key,
+        kind: Kind,
+        spans: Vec<Span>,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Item {
+    /// Its place in the job, from 1.
+    pub number: u64,
+    pub key: Key,
+    pub content: Content,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Content {
+    /// A number or a line.
+    None,
+    Listed(Vec<Span>),
+    /// It is looked up in the input when it runs.
+    Large,
+}
+
+impl Batch {
+    /// With each `Numbers` spelled out.
+    pub fn steps(self) -> impl Iterator<Item = Step> {
+        self.0.into_iter().flat_map(|step| match step {
+            Step::Numbers { first, number, count } => {
+                let item = |offset: u16| Item {
+                    number: number.saturating_add(offset.into()),
+                    key: Key::new(first.saturating_add(offset.into()).to_string()),
+                    content: Content::None,
+                };
+                (0..count).map(item).map(Step::Run).collect()
+            }
+            step => vec![step],
+        })
+    }
+}
+
+impl Item {
+    pub fn of_record(number: u64, Record { key, spans }: Record) -> Self {
+        Self {
+            number,
+            key,
+            content: if spans.len() <= MAX_LISTED_SPANS { Content::Listed(spans) } else { Content::Large },
+        }
+    }
+
+    /// Where its bytes lie, if it is a file.
+    pub fn spans(&self, job: &Computation, host: &mut dyn Host) -> Result<Option<Vec<Span>>, TaskError> {
+        match &self.content {
+            Content::None => Ok(None),
+            Content::Listed(spans) => Ok(Some(spans.clone())),
+            Content::Large => match find(job, &self.key, host)? {
+                Some(record) => Ok(Some(record.spans)),
+                None => Err(TaskError::Job(format!("the input has no record {:?}", self.key))),
+            },
+        }
+    }
+}
+
+pub fn find(job: &Computation, key: &Key, host: &mut dyn Host) -> Result<Option<Record>, TaskError> {
+    Ok(job.inputs.iter().find_map(|&pack| PackCursor::find(host, pack, key).transpose()).transpose()?)
+}

@@ -1,0 +1,147 @@
+//! The last merge: writes the result, and settles who has a path that several commands wrote.
+//!
+//! A pack is written in key order, and `errors.jsonl` sorts before what it reports on, so the parts are read twice.
+
+use std::collections::BTreeMap;
+
+use mesh_protocols::job::Finish;
+use mesh_protocols::pack::{Key, PackBuilder};
+use mesh_protocols::{Blob, DataError};
+use mesh_workload::records::{ERRORS_FILE, MergedParts, Part};
+use mesh_workload::{Host, TaskError};
+use serde::Serialize;
+
+use crate::harvest::{Failed, Kind, Tag};
+use crate::{CONFLICTS, FILES, STDERR, STDOUT};
+
+/// A line of `errors.jsonl`. A rerun puts the record's output back at `stdout_at`.
+#[derive(Serialize)]
+struct Line<'a> {
+    key: &'a Key,
+    error: &'a str,
+    status: Option<i32>,
+    tries: u32,
+    number: u64,
+    stdout_at: u64,
+}
+
+#[derive(Serialize)]
+struct Conflict {
+    key: Key,
+    error: String,
+}
+
+/// The files taken so far whose paths begin the current one, with their writers.
+#[derive(Default)]
+struct Claims(Vec<(Key, Option<Key>)>);
+
+impl Claims {
+    /// Takes the path, or gives the claim that is in its way: on the path itself, or on a folder of it.
+    fn claim(&mut self, path: &Key, owner: &Option<Key>) -> Option<(Key, Option<Key>)> {
+        self.0.retain(|(taken, _)| path.as_bytes().starts_with(taken.as_bytes()));
+        let is_rival =
+            |(taken, _): &&(Key, _)| matches!(path.as_bytes().get(taken.as_bytes().len()), None | Some(b'/'));
+        let rival = self.0.iter().find(is_rival).cloned();
+        self.0.extend(rival.is_none().then(|| (path.clone(), owner.clone())));
+        rival
+    }
+}
+
+fn is_below(key: &Key, folder: &str) -> bool {
+    key.as_bytes().starts_with(folder.as_bytes())
+}
+
+fn line(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(value).expect("lines are plain structs");
+    bytes.push(b'\n');
+    bytes
+}
+
+pub fn collect(fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, TaskError> {
+    let mut pack = PackBuilder::default();
+    let failed_records = write_reports(&mut pack, fragments, host)?;
+    let (mut parts, counts) = MergedParts::<Tag>::open(host, fragments)?;
+    let (mut claims, mut is_beaten) = (Claims::default(), false);
+    // Empty ones overwrite those of an earlier run in the same folder.
+    let mut empty = [STDERR, STDOUT].map(Key::from).into_iter().peekable();
+    while let Some(Part { key, tag, body }) = parts.next(host)? {
+        if key.as_bytes() < FILES.as_bytes() {
+            continue;
+        }
+        if let Kind::Opens(owner) = &tag.kind {
+            is_beaten = claims.claim(&key, owner).is_some();
+        }
+        while let Some(name) = empty.next_if(|name| *name <= key) {
+            pack.append(host, &name, &[])?;
+        }
+        if !(is_beaten && is_below(&key, FILES)) {
+            let bytes = body.read(host)?;
+            pack.append(host, &key, &bytes)?;
+        }
+    }
+    empty.try_for_each(|name| pack.append(host, &name, &[]))?;
+    Ok(Finish { result: pack.finish(host)?, failed_records, tallies: counts.tallies, failure: None })
+}
+
+/// Writes the files that lost their paths, and then `errors.jsonl`. Returns how many lines that has.
+fn write_reports(pack: &mut PackBuilder, fragments: &[Blob], host: &mut dyn Host) -> Result<u64, DataError> {
+    let ((mut parts, _), errors) = (MergedParts::<Tag>::open(host, fragments)?, Key::from(ERRORS_FILE));
+    let (mut claims, mut conflicts, mut set_aside, mut aside) =
+        (Claims::default(), BTreeMap::new(), 0u64, None);
+    let (mut listed, mut lines, mut stdout_at) = (Vec::new(), 0, 0);
+    while let Some(Part { key, tag, body }) = parts.next(host)? {
+        match tag.kind {
+            _ if key == errors => {
+                lines += u64::from(matches!(tag.kind, Kind::Listed));
+                listed.extend(body.read(host)?);
+                continue;
+            }
+            Kind::Opens(_) if is_below(&key, CONFLICTS) => {
+                let number = key.to_string().split('/').nth(1).and_then(|number| number.parse().ok());
+                (set_aside, aside) = (number.unwrap_or(0).max(set_aside), Some(key));
+            }
+            Kind::Opens(owner) => {
+                aside = claims.claim(&key, &owner).map(|(taken, winner)| {
+                    set_aside = set_aside.saturating_add(1);
+                    let path = Key::new(key.as_bytes().get(FILES.len()..).unwrap_or_default().to_vec());
+                    let aside = path.wrapped(&format!("{CONFLICTS}{set_aside:09}/"), "");
+                    let winner =
+                        winner.map_or("the earlier run".into(), |winner| format!("record {winner:?}"));
+                    let error =
+                        format!("it wrote {key:?}, but {winner} wrote {taken:?}; its copy is {aside:?}");
+                    conflicts.entry(owner.unwrap_or_default()).or_insert(error);
+                    aside
+                });
+            }
+            Kind::Failed(record) => {
+                let Failed { key, number, failure, tries } = &*record;
+                let entry = Line {
+                    key,
+                    error: &failure.error,
+                    status: failure.status,
+                    tries: *tries,
+                    number: *number,
+                    stdout_at,
+                };
+                pack.append(host, &errors, &line(&entry))?;
+                lines += 1;
+                continue;
+            }
+            _ if key.as_bytes() >= STDERR.as_bytes() => {
+                stdout_at += if key.as_bytes() == STDOUT.as_bytes() { body.size() } else { 0 };
+                continue;
+            }
+            _ => {}
+        }
+        if let Some(aside) = &aside {
+            let bytes = body.read(host)?;
+            pack.append(host, aside, &bytes)?;
+        }
+    }
+    pack.append(host, &errors, &listed)?;
+    lines += conflicts.len() as u64;
+    conflicts
+        .into_iter()
+        .try_for_each(|(key, error)| pack.append(host, &errors, &line(&Conflict { key, error })))?;
+    Ok(lines)
+}

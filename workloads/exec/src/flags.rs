@@ -1,0 +1,142 @@
+//! The flags of `meshctl submit exec`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use mesh_command::{os_text, word};
+use mesh_protocols::job::DeviceChoice;
+use mesh_protocols::pack::Key;
+use mesh_workload::{Front, FrontError, Prepared};
+
+use crate::list;
+use crate::params::{LIST_FILE, Params, Source};
+use crate::plan::{MAX_BATCH, MAX_NUMBERS};
+use crate::template::Template;
+
+pub const FRONT: Front =
+    Front { name: "exec", version: 1, respell: std::convert::identity, describe, prepare };
+
+const DEFAULT_RETRIES: u32 = 2;
+
+fn describe(command: Command) -> Command {
+    let flag = |name, value, help| Arg::new(name).long(name).value_name(value).help(help);
+    let switch = |name, help| Arg::new(name).long(name).help(help).action(ArgAction::SetTrue);
+    let text = |name, value, help| flag(name, value, help).value_parser(value_parser!(OsString));
+    let words = Arg::new("command")
+        .value_name("COMMAND")
+        .help("With {} for the record's file, the number or the line; also {.} {/} {/.} {//} and {#}")
+        .last(true)
+        .num_args(1..)
+        .value_parser(value_parser!(OsString));
+    let command = command
+        .about("Run a command for each file, number or line, as GNU parallel does")
+        .mut_arg("input", |input| input.required(false));
+    mesh_command::flags::describe(
+        command.args([
+            words,
+            flag("range", "FIRST..LAST", "Run for each of these numbers, both ends included")
+                .allow_hyphen_values(true)
+                .value_parser(range),
+            flag("lines", "FILE", "Run for each line of this list; - is standard input")
+                .value_parser(value_parser!(PathBuf)),
+            switch("null", "The list's lines end with a zero byte, as from find -print0").requires("lines"),
+            switch("worker", "Start the command once a slot, and feed it records"),
+            text("merge", "COMMAND", "A shell command that reads the collected stdout, and replaces it"),
+            text("gpu-command", "COMMAND", "A shell command to run instead whenever a GPU is free"),
+            flag("replace", "TEXT", "The placeholder, in place of {} and its kin")
+                .short('I')
+                .value_parser(NonEmptyStringValueParser::new()),
+            switch("keep-going", "Go on even if the first 100 records all fail"),
+            flag("max-output", "SIZE", "The most that one record may write")
+                .default_value("4GiB")
+                .value_parser(value_parser!(ByteSize)),
+            flag("batch", "N", "How many records one task runs in turn [default: by the job's size]")
+                .value_parser(value_parser!(u32).range(1..=MAX_BATCH as i64)),
+        ]),
+    )
+}
+
+fn range(text: &str) -> Result<Source, String> {
+    let ends = text.split_once("..").and_then(|(first, last)| {
+        Some((first.trim().parse::<i64>().ok()?, last.trim_start_matches('=').trim().parse().ok()?))
+    });
+    match ends.ok_or("give two whole numbers, as in 1..100")? {
+        (first, last) if first > last => Err(format!("give the lower number first: {last}..{first}")),
+        (first, last) if first.abs_diff(last) >= MAX_NUMBERS => {
+            Err(format!("the limit is {MAX_NUMBERS} numbers"))
+        }
+        (first, last) => Ok(Source::Range(first, last)),
+    }
+}
+
+fn in_shell(script: Key) -> Vec<Key> {
+    vec!["sh".into(), "-c".into(), script]
+}
+
+fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
+    let (command, source) = (read_command(flags)?, read_source(flags)?);
+    let (setup, mut prepared) = mesh_command::flags::prepare(flags, DEFAULT_RETRIES)?;
+    if let Some(path) = flags.get_one::<PathBuf>("lines") {
+        prepared.files.insert(LIST_FILE, list::read(path, flags.get_flag("null"))?.into());
+    }
+    let text = |name| flags.get_one::<OsString>(name).map(word);
+    let params = Params {
+        command,
+        gpu_command: text("gpu-command").map(in_shell),
+        source,
+        worker: flags.get_flag("worker"),
+        merge: text("merge"),
+        replace: flags.get_one::<String>("replace").map(word),
+        batch: flags.get_one("batch").copied(),
+        caches: !prepared.no_cache,
+        keeps_going: flags.get_flag("keep-going"),
+        max_output_bytes: flags.get_one::<ByteSize>("max-output").map_or(u64::MAX, ByteSize::as_u64),
+        setup,
+    };
+    if params.gpu_command.is_some() {
+        let device = flags.try_get_one::<DeviceChoice>("device").ok().flatten().copied().unwrap_or_default();
+        prepared.needs.gpus = if device == DeviceChoice::Cpu { 0 } else { prepared.needs.gpus.max(1) };
+        prepared.needs.gpus_are_optional = device != DeviceChoice::Gpu;
+    }
+    if !params.worker
+        && source == Source::Records
+        && !Template::new(&params.command, params.replace.as_ref()).names_record()
+    {
+        prepared.remarks.push("the command has no {}, so it gets each file on its standard input".into());
+    }
+    prepared.label = Some(params.command.iter().map(Key::to_string).collect::<Vec<_>>().join(" "));
+    prepared.params = serde_json::to_value(params).map_err(|error| FrontError::Usage(error.to_string()))?;
+    Ok(prepared)
+}
+
+fn read_command(flags: &ArgMatches) -> Result<Vec<Key>, FrontError> {
+    let words: Vec<_> = flags.get_many::<OsString>("command").into_iter().flatten().map(word).collect();
+    let is_script = |word: &Key| {
+        word.as_bytes().iter().any(u8::is_ascii_whitespace) && !Path::new(os_text(word)).is_file()
+    };
+    match &words[..] {
+        [] => Err(FrontError::Usage(
+            "give the command after --, as in `submit exec photos -- sha256sum {}`".into(),
+        )),
+        _ if words.iter().any(|word| [&b":::"[..], b"::::"].contains(&word.as_bytes())) => {
+            Err(FrontError::Usage("in place of :::, give files before the --, or --lines or --range".into()))
+        }
+        [only] if is_script(only) => Ok(in_shell(only.clone())),
+        _ => Ok(words),
+    }
+}
+
+fn read_source(flags: &ArgMatches) -> Result<Source, FrontError> {
+    let given = [
+        flags.contains_id("input").then_some(Source::Records),
+        flags.get_one("range").copied(),
+        flags.contains_id("lines").then_some(Source::List),
+    ];
+    match given.into_iter().flatten().collect::<Vec<_>>()[..] {
+        [source] => Ok(source),
+        _ => Err(FrontError::Usage("give one of INPUT, --range and --lines".into())),
+    }
+}

@@ -1,0 +1,30 @@
+//! `exec`: a user's command for each record, number or line, or a long-lived program that is fed them.
+//!
+//! The plan cuts the records into batches. A map task runs its batch and gives a fragment of the result, which is also
+//! the draft from which a retry runs only what failed. Merges join the fragments, and `--merge` runs last.
+
+mod batch;
+mod capture;
+mod collect;
+mod command;
+mod flags;
+mod harvest;
+mod list;
+mod mapper;
+mod params;
+mod plan;
+mod program;
+mod reduce;
+mod rerun;
+mod template;
+mod workload;
+
+pub use flags::FRONT;
+pub use workload::workload;
+
+/// The files of a result, in key order but for `errors.jsonl`, which follows the first.
+const CONFLICTS: &str = "conflicts/";
+const FILES: &str = "files/";
+const STDERR: &str = "stderr";
+const STDOUT: &str = "stdout";
+const UNMERGED: &str = "stdout.unmerged";

@@ -1,0 +1,36 @@
+//! A job's parameters, as they travel from `meshctl` to the workers.
+
+use mesh_command::Setup;
+use mesh_protocols::pack::Key;
+use serde::{Deserialize, Serialize};
+
+/// The job's file that holds its list, each line ended by a zero byte.
+pub const LIST_FILE: &str = "list";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Params {
+    pub command: Vec<Key>,
+    /// Runs in its place when a task is given GPUs.
+    pub gpu_command: Option<Vec<Key>>,
+    pub source: Source,
+    pub worker: bool,
+    pub merge: Option<Key>,
+    /// The one placeholder, in place of the usual ones.
+    pub replace: Option<Key>,
+    pub batch: Option<u32>,
+    /// Batches are then cut by content, so that a changed input changes few.
+    pub caches: bool,
+    pub keeps_going: bool,
+    pub max_output_bytes: u64,
+    pub setup: Setup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Records,
+    /// Both ends are included.
+    Range(i64, i64),
+    List,
+}

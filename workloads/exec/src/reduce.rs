@@ -1,0 +1,159 @@
+//! `--merge`: one command over the collected result.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use mesh_command::{Folder, Launcher, node_fault, os_text};
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::job::{Finish, Stage, StageKind, TableWriter, Task};
+use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
+use mesh_protocols::{Blob, DataError, Digest, PackId};
+use mesh_workload::records::write_finish;
+use mesh_workload::{Computation, Host, TaskError, Trial};
+use serde::{Deserialize, Serialize};
+
+use crate::capture::{Capture, Fault};
+use crate::mapper::summary;
+use crate::params::Params;
+use crate::template::Filled;
+use crate::{FILES, STDERR, STDOUT, UNMERGED, command};
+
+/// The stage's carry, and the start of its task's payload. No format's version byte is a letter.
+pub const MARK: &[u8] = b"merge";
+const LABEL: &str = "--merge";
+const READ_BYTES: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Collected(Finish);
+
+impl Format for Collected {
+    const NAME: &'static str = "the input of a merge command";
+}
+
+/// A draft.
+#[derive(Serialize, Deserialize)]
+struct Tries(u32);
+
+impl Format for Tries {
+    const NAME: &'static str = "the tries of a merge command";
+}
+
+pub fn stage(collected: Finish, host: &mut dyn Host) -> Result<Stage, TaskError> {
+    // The election then prefers a node that holds much of it.
+    let stdout = PackCursor::find(host, collected.result.id, &STDOUT.into())?;
+    let inputs = stdout.iter().flat_map(|record| &record.spans).take(16).map(|span| span.chunk).collect();
+    let (cost, payload) = (collected.result.bytes, [MARK, &codec::encode(&Collected(collected))].concat());
+    let mut table = TableWriter::default();
+    table.push(
+        host,
+        Task { identity: Digest::of(&payload), inputs, payload: payload.into(), cost, records: 0 },
+    )?;
+    Ok(Stage::new(StageKind::Merge, table.finish(host)?, 0, MARK.into()))
+}
+
+/// If the command keeps failing, the job fails with the collected output as its result.
+pub fn run(
+    job: &Computation,
+    params: &Params,
+    payload: &[u8],
+    host: &mut dyn Host,
+) -> Result<Blob, TaskError> {
+    let Collected(mut finish) = codec::decode(payload).map_err(DataError::from)?;
+    let tries = 1 + host
+        .attempt()
+        .earlier
+        .map(|draft| draft.decode(host))
+        .transpose()?
+        .map_or(0, |Tries(tries)| tries);
+    let launcher = Launcher::new(job, &params.setup, host)?;
+    let (folder, mut cursor) = (&launcher.folder, PackCursor::open(host, finish.result.id)?);
+    folder.create_folder(Path::new(FILES)).map_err(node_fault("write out the result"))?;
+    while let Some(Record { key, spans }) = cursor.next(host)? {
+        command::write_record(folder, &command::path_of(&key), &spans, host)?;
+    }
+    let script = params.merge.as_ref().map(os_text).unwrap_or_default();
+    let filled = Filled { words: vec!["sh".into(), "-c".into(), script.into()], env: Vec::new() };
+    let input = command::as_input(folder, Path::new(STDOUT))?;
+    // It handles all records, so the limits on one do not apply.
+    let mut unlimited = Params {
+        max_output_bytes: params.max_output_bytes.saturating_add(finish.result.bytes),
+        ..params.clone()
+    };
+    unlimited.setup.timeout_ms = None;
+    let mut trial = Trial { is_final: true, ..Trial::default() };
+    match command::run(&launcher, &unlimited, &filled, input, LABEL.into(), host) {
+        Ok(capture) => {
+            finish.result = overlay(finish.result.id, capture, folder, host)?;
+            (trial.passed, trial.mended) = (1, (tries > 1).into());
+        }
+        Err(Fault::Task(error)) => return Err(error),
+        Err(Fault::Record(failure)) => {
+            trial.error = summary(&LABEL.into(), &failure.error);
+            if tries <= params.setup.retries && !failure.is_hopeless {
+                host.report_trial(Trial { failing: 1, is_final: false, ..trial });
+                return Ok(Blob::Inline(codec::encode(&Tries(tries)).into()));
+            }
+            (trial.given_up, finish.failure) = (1, Some(trial.error.clone()));
+        }
+    }
+    host.report_trial(trial);
+    Ok(write_finish(host, finish)?)
+}
+
+/// The collected result with the command's output in the place of `stdout`, and its files over the others.
+fn overlay(
+    collected: PackId,
+    capture: Capture,
+    folder: &Folder,
+    host: &mut dyn Host,
+) -> Result<PackInfo, TaskError> {
+    let Capture { mut stdout, mut stderr, files, .. } = capture;
+    let fault = node_fault("read the merge command's output");
+    stdout.rewind().and_then(|()| stderr.rewind()).map_err(&fault)?;
+    let named = |path: PathBuf| (Key::new([FILES.as_bytes(), path.as_os_str().as_bytes()].concat()), path);
+    let mut files: BTreeMap<_, _> = files.into_iter().map(named).collect();
+    let (mut pack, mut cursor) = (PackBuilder::default(), PackCursor::open(host, collected)?);
+    while let Some(Record { mut key, spans }) = cursor.next(host)? {
+        let mut is_replaced = false;
+        while let Some(file) = files.first_entry().filter(|file| *file.key() <= key) {
+            let (name, path) = file.remove_entry();
+            copy(&mut pack, &name, &mut File::open(folder.out.join(path)).map_err(&fault)?, host)?;
+            is_replaced = name == key;
+        }
+        if is_replaced {
+            host.note(&format!("the {LABEL} command replaced {key:?}"));
+            continue;
+        }
+        if key == STDOUT.into() {
+            copy(&mut pack, &key, &mut stdout, host)?;
+            key = UNMERGED.into();
+        }
+        for span in spans {
+            let bytes = span.read(host)?;
+            pack.append(host, &key, &bytes)?;
+        }
+        if key == STDERR.into() {
+            copy(&mut pack, &key, &mut stderr, host)?;
+        }
+    }
+    Ok(pack.finish(host)?)
+}
+
+fn copy(
+    pack: &mut PackBuilder,
+    key: &Key,
+    source: &mut dyn Read,
+    host: &mut dyn Host,
+) -> Result<(), TaskError> {
+    let mut buffer = vec![0; READ_BYTES];
+    loop {
+        let len = source.read(&mut buffer).map_err(node_fault("read the merge command's output"))?;
+        pack.append(host, key, &buffer[..len])?;
+        if len == 0 {
+            return Ok(());
+        }
+    }
+}

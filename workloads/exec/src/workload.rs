@@ -1,0 +1,62 @@
+//! The half of `exec` that runs in `mesh-worker`.
+
+use mesh_protocols::Blob;
+use mesh_protocols::job::{Output, Table, Task};
+use mesh_protocols::worker::Capability;
+use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params, records};
+
+use crate::harvest::Tag;
+use crate::mapper::ExecMapper;
+use crate::params::Params;
+use crate::{FRONT, collect, plan, reduce};
+
+pub fn workload() -> Box<dyn Workload> {
+    Box::new(Exec)
+}
+
+struct Exec;
+
+impl Workload for Exec {
+    fn capability(&self) -> Capability {
+        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
+    }
+
+    fn gpus(&self) -> Vec<String> {
+        mesh_cuda::devices().unwrap_or_default()
+    }
+
+    fn plan(
+        &self,
+        job: &Computation,
+        carry: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
+        let params: Params = read_params(job)?;
+        let stage = match carry {
+            [] => plan::plan(job, &params, host)?,
+            reduce::MARK => return Ok(Output::Finish(Box::new(records::read_finish(host, outputs)?))),
+            _ => match records::plan_after_maps(carry, outputs, host)? {
+                Output::Finish(collected) if params.merge.is_some() => reduce::stage(*collected, host)?,
+                output => return Ok(output),
+            },
+        };
+        Ok(Output::Next(Box::new(stage)))
+    }
+
+    fn mapper(
+        &self,
+        job: &Computation,
+        _: Device,
+        host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError> {
+        Ok(Box::new(ExecMapper::new(job, read_params(job)?, host)?))
+    }
+
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        match task.payload.strip_prefix(reduce::MARK) {
+            Some(payload) => reduce::run(job, &read_params(job)?, payload, host),
+            None => records::merge_with::<Tag>(task, host, collect::collect),
+        }
+    }
+}
