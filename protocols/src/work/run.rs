@@ -26,7 +26,7 @@ pub(super) enum Phase {
     /// The worker has moved on, while the last writes reach their nodes.
     Storing {
         output: Output,
-        device: Device,
+        on_gpu: bool,
     },
 }
 
@@ -172,17 +172,18 @@ impl Run {
         working.map_or(Duration::ZERO, |running| now - running.moved_at)
     }
 
+    /// `by` says too whether it had a GPU.
     pub fn completed(
         &self,
         output: Output,
-        by: Option<(NodeId, Device)>,
+        by: Option<(NodeId, bool)>,
         copies: u8,
         wrote: Vec<ChunkId>,
     ) -> News {
         let completion = Completion {
             output,
             computed_by: by.map(|(node, _)| node),
-            on_gpu: by.is_some_and(|(_, device)| device != Device::Cpu),
+            on_gpu: by.is_some_and(|(_, on_gpu)| on_gpu),
             records: self.task().map_or(0, |task| task.records),
             failed: self.failed_records(),
             copies,

@@ -210,13 +210,14 @@ impl Runner {
             FromWorker::Memory(bytes) => running.program_bytes = bytes,
             FromWorker::Tried(trial) => run.trial = Some(Trial { error: clipped(trial.error), ..trial }),
             FromWorker::Finished(Ok(output)) => {
-                let device = running.device;
+                let (device, on_gpu) =
+                    (running.device, running.device != Device::Cpu || !running.gpus.is_empty());
                 run.took = cx.now - running.since;
                 self.shares.charge(run.claim.job, run.took);
                 if let Work::Map(task) = &run.claim.work {
                     self.devices.record_success(device, &spec.computation.workload, task.cost, run.took);
                 }
-                run.phase = Phase::Storing { output, device };
+                run.phase = Phase::Storing { output, on_gpu };
                 self.end_if_stored(cx, mesh, id);
             }
             FromWorker::Finished(Err(error)) => self.handle_error(cx, id, error),
@@ -302,7 +303,7 @@ impl Runner {
 
     fn end_if_stored(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId) {
         let Some(run) = self.runs.get(&id).filter(|run| run.writes.unanswered == 0) else { return };
-        let Phase::Storing { output, device } = &run.phase else { return };
+        let Phase::Storing { output, on_gpu } = &run.phase else { return };
         if let Some(cause) = run.writes.failure.clone() {
             return self.give_up(cx, id, Setback::Storage(cause));
         }
@@ -329,7 +330,7 @@ impl Runner {
                 &Cached { output: output.clone(), copies, wrote: wrote.clone() },
             );
         }
-        let news = run.completed(output.clone(), Some((cx.me, *device)), copies, wrote);
+        let news = run.completed(output.clone(), Some((cx.me, *on_gpu)), copies, wrote);
         self.end(cx, id, news);
     }
 

@@ -2,12 +2,14 @@
 
 mod as_root;
 mod disks;
+mod exec;
 mod faults;
 mod frames;
 mod healing;
 mod jobs;
 mod kills;
 mod limits;
+mod manual;
 mod members;
 mod midway;
 mod packs;

@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use landlock::{AccessFs, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus};
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{CapabilitySet, UnshareFlags, capabilities, set_capabilities};
 
 #[derive(Clone)]
 pub(crate) struct Bounds {
@@ -84,7 +84,14 @@ fn changes(bounds: Option<&Bounds>) -> Vec<(i64, i64)> {
 /// Landlock can only allow, so a fence also shuts out files made later beside the path. A mount has no such fault, but
 /// needs privilege. Landlock then still keeps programs from removing it, and from the daemon's view in `/proc`.
 fn confine(bounds: &Bounds) -> io::Result<Confinement> {
-    if cover(bounds).is_ok() {
+    let is_covered = cover(bounds).is_ok();
+    // With either of these, the kernel shows any process's environment despite Landlock.
+    let mut sets = capabilities(None)?;
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        set.remove(CapabilitySet::SYS_ADMIN | CapabilitySet::PERFMON);
+    }
+    set_capabilities(None, sets)?;
+    if is_covered {
         return restrict(vec!["/".into()]).map(|_| Confinement::Covered);
     }
     let mut readable = vec![bounds.allowed.clone()];
@@ -125,8 +132,6 @@ fn restrict(readable: Vec<PathBuf>) -> io::Result<bool> {
 mod tests {
     use std::process::Stdio;
 
-    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
-
     use super::*;
 
     fn check(root: &Path) -> Confinement {
@@ -153,6 +158,10 @@ mod tests {
             sandbox.spawn(command).unwrap().wait().unwrap().success()
         };
         assert!(passes("cat later && cd data/work && mkdir a && echo >b && ln b a/b && cat a/b"));
+        if sandbox.confinement == Confinement::None {
+            return Confinement::None;
+        }
+        let environment = format!("cat /proc/{}/environ", std::process::id());
         let by_daemon = format!("cat /proc/{}/root{}/data/secret", std::process::id(), root.display());
         for script in [
             "cat data/secret",
@@ -160,7 +169,7 @@ mod tests {
             "ln data/secret data/work/s && cat data/work/s",
             &by_daemon,
         ] {
-            assert!(!passes(script) || sandbox.confinement == Confinement::None, "{script}");
+            assert!(!passes(script), "{script}");
         }
         sandbox.confinement
     }
