@@ -13,7 +13,8 @@ use super::seqfiles::SortedRecords;
 use super::sources::Source;
 use super::text::byte_bar;
 
-const READ_BYTES: usize = 1 << 20;
+/// Small enough to stay in a core's cache.
+const READ_BYTES: usize = 128 << 10;
 
 pub enum Contents<'a> {
     Files(&'a [Source]),

@@ -4,6 +4,7 @@
 
 use std::mem::take;
 
+use bytes::BytesMut;
 use fastcdc::v2020::FastCDC;
 
 use super::manifest::{Block, Child, Manifest, PackInfo, Piece};
@@ -23,10 +24,13 @@ const RECORD_WEIGHT: u64 = 256;
 /// The minimum is over one child's size, so every level of the tree is narrower than the one below.
 const MANIFEST_NODES: Cutter = Cutter::new(16 * KIB, 48 * KIB, 256 * KIB);
 
+/// Not part of the format. Several chunks are split off one buffer, so the rest is seldom copied.
+const BIG_RECORD_BUFFER_BYTES: usize = 3 * CUT_MAX_BYTES;
+
 pub struct PackBuilder {
     last_key: Option<Key>,
     /// The part of the current record that is in no chunk yet, and where it starts.
-    unwritten: Vec<u8>,
+    unwritten: BytesMut,
     offset: u64,
     shared_bytes: Vec<u8>,
     shared_pieces: Vec<Piece>,
@@ -48,7 +52,7 @@ impl PackBuilder {
     pub fn with_cutters(shared_cutter: Cutter, node_cutter: Cutter) -> Self {
         Self {
             last_key: None,
-            unwritten: Vec::new(),
+            unwritten: BytesMut::new(),
             offset: 0,
             shared_bytes: Vec::new(),
             shared_pieces: Vec::new(),
@@ -75,6 +79,9 @@ impl PackBuilder {
             self.last_key = Some(key.clone());
         }
         for part in bytes.chunks(CUT_MAX_BYTES) {
+            if self.offset > 0 && self.unwritten.len() + part.len() > self.unwritten.capacity() {
+                self.unwritten.reserve(BIG_RECORD_BUFFER_BYTES);
+            }
             self.unwritten.extend_from_slice(part);
             while self.unwritten.len() > CUT_MAX_BYTES {
                 self.cut_big_record(sink, key)?;
@@ -116,7 +123,8 @@ impl PackBuilder {
         let weight = u64::from(len) + key.as_bytes().len() as u64 + RECORD_WEIGHT;
         // The key takes part, so that many equal files still have boundaries between them.
         let cuts = self.shared_cutter.cuts_after(&Digest::of_value("record", &(&key, digest)), weight);
-        self.shared_bytes.append(&mut self.unwritten);
+        self.shared_bytes.extend_from_slice(&self.unwritten);
+        self.unwritten.clear();
         self.shared_pieces.push(Piece { key, offset: 0, len, digest, ends_record: true });
         if cuts { self.end_shared_chunk(sink) } else { Ok(()) }
     }
@@ -126,8 +134,7 @@ impl PackBuilder {
         self.end_shared_chunk(sink)?;
         let mut cuts = FastCDC::new(&self.unwritten, CUT_MIN_BYTES, CUT_MEAN_BYTES, CUT_MAX_BYTES);
         let len = cuts.next().map_or(self.unwritten.len(), |cut| cut.length);
-        let chunk = write_bytes(sink, self.unwritten[..len].to_vec())?;
-        self.unwritten.drain(..len);
+        let chunk = write_bytes(sink, self.unwritten.split_to(len))?;
         let piece = Piece {
             key: key.clone(),
             offset: self.offset,
