@@ -17,12 +17,16 @@ fn only_the_worker_links_opencv() {
 
 #[test]
 fn the_manual_names_every_command_and_flag() {
-    let manual = [include_str!("../../docs/commands.md"), include_str!("../../docs/faces.md")].concat();
+    let pages = std::fs::read_dir("../docs")
+        .unwrap()
+        .map(|page| std::fs::read_to_string(page.unwrap().path()).unwrap());
+    let manual: String = pages.collect();
     let help = |program, arguments: &[&str]| {
         String::from_utf8(Command::new(program).args(arguments).arg("-h").output().unwrap().stdout).unwrap()
     };
     let meshctl = env!("CARGO_BIN_EXE_meshctl");
-    let mut helps = vec![help(env!("CARGO_BIN_EXE_meshd"), &[]), help(meshctl, &["submit", "faces"])];
+    let mut helps = vec![help(env!("CARGO_BIN_EXE_meshd"), &[])];
+    helps.extend(["exec", "faces", "stream"].map(|workload| help(meshctl, &["submit", workload])));
     let overview = help(meshctl, &[]);
     let listed =
         overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());

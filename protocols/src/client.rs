@@ -41,7 +41,7 @@ pub enum Request {
     },
     /// Drops a name, the pin of an unnamed pack, or a job that has ended.
     Remove(String),
-    Submit(JobSpec),
+    Submit(Box<JobSpec>),
     Cancel(JobId),
     /// Answered when the job ends, or after `wait`.
     Status {

@@ -56,6 +56,7 @@ pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
     Shape {
         slots: world.rng.random_range(0..=3),
         has_gpu: world.chance(0.25),
+        lacks_program: world.chance(0.2),
         storage_bytes: world
             .pick(vec![0, SMALL_QUOTA, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 3 << 30])
             .unwrap_or(0),

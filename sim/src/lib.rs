@@ -5,6 +5,7 @@
 
 mod chaos;
 pub mod checks;
+pub mod program;
 mod recovery;
 mod scenario;
 mod script;

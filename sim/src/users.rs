@@ -14,6 +14,7 @@ use rand::RngExt;
 
 use crate::Sim;
 use crate::checks::{Invariant, catalog, chunks, jobs};
+use crate::program;
 use crate::workload::{self, HEAVY, Mishap};
 use crate::world::World;
 
@@ -56,6 +57,17 @@ impl Input {
         )
     }
 
+    /// Every record of it fails.
+    pub fn hopeless(world: &mut World, count: u32) -> Rc<Self> {
+        let serial = world.next_serial();
+        Self::new(
+            world,
+            (0..count)
+                .map(|number| (Key::new(format!("{serial}-{number}")), Mishap::Fail.poison()))
+                .collect(),
+        )
+    }
+
     /// It often shares most of its records, and so chunks and tasks, with an earlier one.
     fn random(world: &mut World) -> Rc<Self> {
         let earlier =
@@ -69,6 +81,7 @@ impl Input {
                     world.pick(Mishap::ALL.into()).map(Mishap::poison).unwrap_or_default()
                 }
                 () if world.chance(0.1) => HEAVY.into(),
+                () if world.chance(0.1) => program::FLAKY.into(),
                 () => world.rng.random::<[u8; 8]>().into(),
             };
             records.insert(Key::new(format!("{serial}-{number}")), bytes);
@@ -132,7 +145,7 @@ impl User {
         let debt = self.sim.with(|world| chunks::open_debt(world, what, replicas));
         let outcome = self.upload(input, replicas, debt, async |upload| {
             let Reply::Submitted(id) =
-                self.request(Request::Within(upload, Box::new(Request::Submit(spec.clone())))).await?
+                self.request(Request::Within(upload, Box::new(Request::Submit(spec.clone().into())))).await?
             else {
                 unreachable!("a submission gets an id")
             };
@@ -282,13 +295,20 @@ async fn read_some(user: &User) {
 
 async fn submit_some(user: &User, replicas: u8) {
     let (input, spec) = user.sim.with(|world| {
-        let input = Input::random(world);
+        let is_program = world.chance(0.3);
+        let input =
+            if is_program && world.chance(0.02) { Input::hopeless(world, 110) } else { Input::random(world) };
         let mut spec = workload::spec(input.pack.id, world.pick(RECORD_TIMES.into()).unwrap_or_default());
         (spec.replicas, spec.use_cache, spec.speculates) = (replicas, world.chance(0.8), world.chance(0.8));
         spec.priority = world.pick(vec![0, 0, 0, 1, -1]).unwrap_or(0);
         spec.device = world
             .pick([[DeviceChoice::Auto; 8].as_slice(), &[DeviceChoice::Cpu, DeviceChoice::Gpu]].concat())
             .unwrap_or_default();
+        if is_program {
+            program::adapt(&mut spec);
+            spec.needs.memory_bytes = if world.chance(0.3) { workload::NODE_MEMORY / 2 } else { 0 };
+            (spec.needs.gpus, spec.needs.gpus_are_optional) = (world.chance(0.3).into(), true);
+        }
         (input, spec)
     });
     if let Ok(job) = user.submit(&input, spec).await {

@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use mesh_protocols::chunk::{read_value, write_bytes, write_value};
+use mesh_protocols::chunk::{write_bytes, write_value};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{
     Computation, DeviceChoice, Finish, JobSpec, Limits, Needs, Output, Stage, StageKind, Table, TableWriter,
     Task,
 };
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
-use mesh_protocols::worker::{Capability, Device, Order, Work};
+use mesh_protocols::worker::{Capability, Device, Order, Trial, Work};
 use mesh_protocols::{
     Blob, Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, Cutter, DataError, Digest, PackId,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::program;
 
 pub const RESULT_KEY: &str = "hashes.txt";
 /// Stands for the hash of a record that was skipped.
@@ -59,6 +61,14 @@ impl Format for Batch {
     const NAME: &'static str = "a batch";
 }
 
+/// Whether it is the last, and what it joins.
+#[derive(Serialize, Deserialize)]
+struct Merge(bool, Vec<Blob>);
+
+impl Format for Merge {
+    const NAME: &'static str = "a merge";
+}
+
 #[derive(Serialize, Deserialize)]
 struct Merged(PackInfo);
 
@@ -96,7 +106,7 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
 /// A worker cannot block here, so a run starts again from the top each time a chunk arrives.
 pub(crate) struct Attempt {
     pub device: Device,
-    order: Order,
+    pub order: Order,
     host: Host,
     awaited: Option<ChunkId>,
 }
@@ -107,6 +117,8 @@ struct Host {
     writes: Vec<Chunk>,
     keys: Vec<Key>,
     is_heavy: bool,
+    lacks_program: bool,
+    trial: Option<(Trial, Vec<Key>)>,
 }
 
 pub(crate) enum Step {
@@ -122,6 +134,8 @@ pub(crate) struct Finished {
     /// Of the records that it read, by position, unless it skipped some.
     pub keys: Vec<Key>,
     pub memory_bytes: Option<u64>,
+    /// With the sound records that failed for lack of the program.
+    pub trial: Option<(Trial, Vec<Key>)>,
 }
 
 impl ChunkSource for Host {
@@ -138,8 +152,8 @@ impl ChunkSink for Host {
 }
 
 impl Attempt {
-    pub fn new(order: Order, device: Device) -> Self {
-        Self { device, order, host: Host::default(), awaited: None }
+    pub fn new(order: Order, device: Device, lacks_program: bool) -> Self {
+        Self { device, order, host: Host { lacks_program, ..Host::default() }, awaited: None }
     }
 
     pub fn input(&self) -> PackId {
@@ -155,10 +169,16 @@ impl Attempt {
         let (host, input) = (&mut self.host, self.order.computation.inputs[0]);
         host.writes.clear();
         host.keys.clear();
-        let record_time = Duration::from_millis(self.order.computation.params.parse().unwrap_or(0));
+        let record_ms = self.order.computation.params.split(' ').next().and_then(|time| time.parse().ok());
+        let record_time = Duration::from_millis(record_ms.unwrap_or(0));
         let (output, takes) = match &self.order.work {
             Work::Plan { carry, outputs } => (host.plan(input, carry, outputs), OTHER_TIME),
             Work::Merge(task) => (host.merge(task).map(Blob::Stored).map(Output::Data), OTHER_TIME),
+            Work::Map(task) if program::is_program(&self.order.computation) => {
+                let takes =
+                    if host.lacks_program { Duration::from_millis(1) } else { record_time * task.records };
+                (host.run_program(task, &self.order).map(Output::Data), takes)
+            }
             Work::Map(task) => match host.map(task, &self.order) {
                 Ok(Err((position, mishap))) => return Step::Stumble { position, mishap },
                 Ok(Ok(output)) => (Ok(Output::Data(Blob::Stored(output))), record_time * task.records),
@@ -171,21 +191,28 @@ impl Attempt {
         }
         let keys = if self.order.condemned.is_empty() { std::mem::take(&mut host.keys) } else { Vec::new() };
         let memory_bytes = host.is_heavy.then_some(NODE_MEMORY * 2 / 3);
-        Step::Finish(Finished { writes: std::mem::take(&mut host.writes), output, takes, keys, memory_bytes })
+        Step::Finish(Finished {
+            writes: std::mem::take(&mut host.writes),
+            output,
+            takes,
+            keys,
+            memory_bytes,
+            trial: host.trial.take(),
+        })
     }
 }
 
 impl Host {
     fn plan(&mut self, input: PackId, carry: &[u8], outputs: &Table) -> Result<Output, DataError> {
-        let mut inputs: Vec<ChunkRef> = Vec::new();
+        let mut inputs: Vec<Blob> = Vec::new();
         for page in &outputs.pages {
-            inputs.extend(page.read::<Blob>(self)?.iter().filter_map(Blob::chunk));
+            inputs.extend(page.read::<Blob>(self)?);
         }
         let product: &[u8] = if inputs.len() <= FAN_IN && !carry.is_empty() { b"pack" } else { b"lines" };
-        let merge = |inputs: &[ChunkRef]| Task {
+        let merge = |inputs: &[Blob]| Task {
             identity: Digest::of_value("merge", &(product, inputs)),
-            inputs: inputs.to_vec(),
-            payload: product.into(),
+            inputs: inputs.iter().filter_map(Blob::chunk).collect(),
+            payload: codec::encode(&Merge(product == b"pack", inputs.to_vec())).into(),
             cost: 1,
             records: 0,
         };
@@ -193,7 +220,7 @@ impl Host {
             b"" => (StageKind::Map, self.batches(input)?),
             b"lines" => (StageKind::Merge, inputs.chunks(FAN_IN).map(merge).collect()),
             _ => {
-                let Merged(result) = read_value(self, inputs[0].id)?;
+                let Merged(result) = inputs[0].decode(self)?;
                 return Ok(Output::Finish(Box::new(Finish {
                     result,
                     failed_records: 0,
@@ -244,10 +271,23 @@ impl Host {
         write_bytes(self, lines).map(Ok)
     }
 
+    fn run_program(&mut self, task: &Task, order: &Order) -> Result<Blob, DataError> {
+        let draft =
+            order.attempt.earlier.as_ref().map(|draft| draft.read(self)).transpose()?.unwrap_or_default();
+        let records = codec::decode::<Batch>(&task.payload)?.0.into_iter();
+        let records = records
+            .map(|record| Ok((record.key.clone(), record.read(self)?)))
+            .collect::<Result<Vec<_>, DataError>>()?;
+        let (lines, trial, wronged) =
+            program::attempt(&records, &String::from_utf8_lossy(&draft), self.lacks_program);
+        self.trial = Some((trial, wronged));
+        Blob::write(self, lines.into(), if records.len() == 1 { Blob::MAX_INLINE_OUTPUT } else { 0 })
+    }
+
     fn merge(&mut self, task: &Task) -> Result<ChunkRef, DataError> {
-        let lines =
-            task.inputs.iter().map(|input| self.read(input.id)).collect::<Result<Vec<_>, _>>()?.concat();
-        if task.payload == "lines" {
+        let Merge(is_last, inputs) = codec::decode(&task.payload)?;
+        let lines = inputs.iter().map(|input| input.read(self)).collect::<Result<Vec<_>, _>>()?.concat();
+        if !is_last {
             return write_bytes(self, lines);
         }
         let mut pack = PackBuilder::default();

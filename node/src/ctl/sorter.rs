@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Seek};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::marker::PhantomData;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::worker::{frame, frame_len};
 
 const MEMORY_BYTES: usize = 32 << 20;
 /// This many runs of one level are merged into one of the next, which bounds the open files and their buffers.
 const FAN_IN: usize = 64;
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub trait Item: Ord + Serialize + DeserializeOwned {
+pub trait Item: Ord + Format {
     /// Its size in memory, roughly.
     fn weight(&self) -> usize;
 }
@@ -93,10 +93,7 @@ impl<T: Item> Runs<T> {
 fn write_run<T: Item>(items: impl Iterator<Item = io::Result<T>>) -> io::Result<File> {
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, tempfile::tempfile()?);
     for item in items {
-        match bincode::serde::encode_into_std_write(item?, &mut out, bincode::config::standard()) {
-            Err(bincode::error::EncodeError::Io { inner, .. }) => return Err(inner),
-            other => other.map_err(io::Error::other)?,
-        };
+        out.write_all(&frame(&item?))?;
     }
     Ok(out.into_inner()?)
 }
@@ -105,15 +102,25 @@ fn read_item<T: Item>(input: &mut impl BufRead) -> io::Result<Option<T>> {
     if input.fill_buf()?.is_empty() {
         return Ok(None);
     }
-    let config = bincode::config::standard().with_limit::<MEMORY_BYTES>();
-    bincode::serde::decode_from_std_read(input, config).map(Some).map_err(io::Error::other)
+    let mut header = [0; 4];
+    input.read_exact(&mut header)?;
+    let mut bytes = vec![0; frame_len(header).ok_or(io::ErrorKind::InvalidData)?];
+    input.read_exact(&mut bytes)?;
+    codec::decode(&bytes).map(Some).map_err(io::Error::other)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    impl Item for u32 {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+    struct Number(u32);
+
+    impl Format for Number {
+        const NAME: &'static str = "a number";
+    }
+
+    impl Item for Number {
         fn weight(&self) -> usize {
             4
         }
@@ -121,8 +128,8 @@ mod tests {
 
     #[test]
     fn items_come_back_in_order_from_several_levels_of_few_files() {
-        let mut numbers: Vec<u32> =
-            (0..13_000u32).map(|index| index.wrapping_mul(2_654_435_761) % 5000).collect();
+        let mut numbers: Vec<_> =
+            (0..13_000u32).map(|index| Number(index.wrapping_mul(2_654_435_761) % 5000)).collect();
         let mut sorter = Sorter { memory_bytes: 12, ..Sorter::default() };
         numbers.iter().for_each(|&number| sorter.push(number).unwrap());
         assert_eq!(sorter.levels.len(), 3);

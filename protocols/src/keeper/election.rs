@@ -43,15 +43,20 @@ impl<'a> Election<'a> {
 
     /// Leaves out the barred nodes, unless no other is left: a job is to end, even if with failures.
     pub fn trusting(mut self, trust: &Trust) -> Self {
+        // Unless some node only fails, one that is not heard from is as good as any.
+        let has_doubts = self.candidates().any(|profile| trust.doubt(profile.node) > 1);
         if self.candidates().any(|profile| !trust.is_barred(profile.node)) {
             self.candidates.retain(|candidate| !trust.is_barred(candidate.profile.node));
         }
-        // Where nothing has failed, a node that is not heard from is as good as any.
-        let has_doubts = self.candidates().any(|profile| trust.doubt(profile.node) > 1);
         for candidate in self.candidates.iter_mut().filter(|_| has_doubts) {
             candidate.doubt = trust.doubt(candidate.profile.node);
         }
         self
+    }
+
+    /// Counts what each node already holds as won, since retries are elected one at a time.
+    pub fn add_holdings(&mut self, held: impl Fn(NodeId) -> u64) {
+        self.candidates.iter_mut().for_each(|candidate| candidate.won += held(candidate.profile.node));
     }
 
     pub fn candidates(&self) -> impl Iterator<Item = &Profile> {

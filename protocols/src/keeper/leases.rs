@@ -53,6 +53,10 @@ impl Leases {
         self.0.iter().filter(move |(_, lease)| holds(lease)).map(|(&holder, _)| holder)
     }
 
+    pub fn count(&self, holder: NodeId, stage: StageId) -> u64 {
+        self.0.get(&holder).and_then(|lease| lease.tasks.get(&stage)).map_or(0, RoaringBitmap::len)
+    }
+
     pub fn is_any_stalled(&self) -> bool {
         self.0.values().any(|lease| lease.is_stalled)
     }

@@ -64,7 +64,7 @@ impl Lead {
             );
         } else if retries {
             cx.reach(Rare::DraftRetried);
-            step.tried.insert(task.index, self.failures.trust.suspects(task));
+
             step.issue(cx, state, &self.failures, tasks);
         }
     }
@@ -72,10 +72,11 @@ impl Lead {
     /// Whether the node is to start no more of the job's tasks by itself.
     pub fn pauses(&self, state: &Led<'_>, node: NodeId) -> bool {
         let trust = &self.failures.trust;
-        let is_left_out = || {
-            let election = Election::new(state.mesh, state.spec, StageKind::Map).trusting(trust);
-            election.candidates().all(|profile| profile.node != node)
-        };
-        trust.is_under_suspicion(node) || (trust.is_barred(node) && is_left_out())
+        if !trust.is_barred(node) && !trust.is_under_suspicion(node) {
+            return false;
+        }
+        // Only while some other node is sure not to be paused.
+        let election = Election::new(state.mesh, state.spec, StageKind::Map);
+        election.candidates().any(|other| !trust.is_barred(other.node) && trust.doubt(other.node) <= 1)
     }
 }

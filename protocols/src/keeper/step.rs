@@ -100,18 +100,23 @@ impl Step {
         if tasks.is_empty() {
             return;
         }
+        self.tried.extend(failures.trust.suspects(self.stage.id, &tasks));
         let to_elect = match self.stage.kind {
-            StageKind::Map => self.tried.keys().copied().collect::<RoaringBitmap>() & &tasks,
+            StageKind::Map => self.tried_among(&tasks).collect(),
             StageKind::Plan | StageKind::Merge => tasks.clone(),
         };
         self.assign(cx, state, failures, cx.me, false, tasks - &to_elect);
         let mut shares = BTreeMap::<NodeId, RoaringBitmap>::new();
         let mut election = Election::new(state.mesh, state.spec, self.stage.kind).trusting(&failures.trust);
+        if self.stage.kind == StageKind::Map {
+            election.add_holdings(|node| state.leases.count(node, self.stage.id));
+        }
         for index in to_elect {
             let (task, tried) =
                 (TaskId { stage: self.stage.id, index }, self.tried.entry(index).or_default());
-            if let Some(winner) =
-                election.winner(task, self.inputs.get(&index).map_or(&[], Vec::as_slice), tried)
+            if !failures.trust.awaits_proof(task, state.leases.holders())
+                && let Some(winner) =
+                    election.winner(task, self.inputs.get(&index).map_or(&[], Vec::as_slice), tried)
             {
                 tried.insert(winner);
                 shares.entry(winner).or_default().insert(index);
@@ -151,6 +156,11 @@ impl Step {
         }
     }
 
+    fn tried_among(&self, tasks: &RoaringBitmap) -> impl Iterator<Item = u32> {
+        let span = tasks.min().unwrap_or(0)..=tasks.max().unwrap_or(0);
+        self.tried.range(span).map(|(&index, _)| index).filter(|&index| tasks.contains(index))
+    }
+
     fn assign(
         &self,
         cx: &mut Context,
@@ -165,8 +175,7 @@ impl Step {
         }
         state.leases.grant(cx.now, node, self.stage.id, &tasks);
         let past = |index| Some((index, failures.past(TaskId { stage: self.stage.id, index })?));
-        let pasts =
-            self.tried.keys().copied().filter(|&index| tasks.contains(index)).filter_map(past).collect();
+        let pasts = self.tried_among(&tasks).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
         cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, pasts }));
     }

@@ -4,10 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use roaring::RoaringBitmap;
+
 use super::ledger::TaskId;
-use crate::NodeId;
 use crate::message::Draft;
 use crate::worker::Trial;
+use crate::{NodeId, StageId};
 
 /// Refuted failures that bar a node on which nothing has passed, and, in a row, one on which something has.
 const BARRED_UNPROVEN: u32 = 3;
@@ -81,7 +83,7 @@ impl Trust {
             suspects.retain(|_| trial.failing > 0);
             self.retries.insert(task, Retry { draft, suspects, error: trial.error.clone() });
         }
-        if self.nodes.values().any(|standing| standing.is_proven) {
+        if self.has_proof() {
             self.given_up.clear();
         } else if trial.given_up > 0 {
             self.given_up.insert(task, trial.given_up);
@@ -98,8 +100,18 @@ impl Trust {
         self.retries.get(&task).map(|retry| &retry.draft)
     }
 
-    pub fn suspects(&self, task: TaskId) -> BTreeSet<NodeId> {
-        self.retries.get(&task).map(|retry| retry.suspects.clone()).unwrap_or_default()
+    /// The nodes on which each of the stage's drafts is failing.
+    pub fn suspects(
+        &self,
+        stage: StageId,
+        tasks: &RoaringBitmap,
+    ) -> impl Iterator<Item = (u32, BTreeSet<NodeId>)> {
+        let span = TaskId { stage, index: tasks.min().unwrap_or(0) }..=TaskId {
+            stage,
+            index: tasks.max().unwrap_or(0),
+        };
+        let retries = self.retries.range(span).filter(|(task, _)| tasks.contains(task.index));
+        retries.map(|(task, retry)| (task.index, retry.suspects.clone()))
     }
 
     pub fn forget_drafts(&mut self, is_void: impl Fn(TaskId, &Draft) -> bool) -> bool {
@@ -118,6 +130,18 @@ impl Trust {
                 .filter(|retry| retry.suspects.contains(&node))
                 .nth(MAX_OPEN_SUSPICIONS - 1)
                 .is_some()
+    }
+
+    /// Whether a task that two nodes have failed should wait to hear from the `holders` of others, lest it use up its
+    /// tries on nodes that all lack the program.
+    pub fn awaits_proof(&self, task: TaskId, mut holders: impl Iterator<Item = NodeId>) -> bool {
+        self.retries.get(&task).is_some_and(|retry| retry.suspects.len() > 1)
+            && !self.has_proof()
+            && holders.any(|node| self.doubt(node) == 1)
+    }
+
+    fn has_proof(&self) -> bool {
+        self.nodes.values().any(|standing| standing.is_proven)
     }
 
     /// Ranks nodes for a retry: those on which something has passed, those not heard from, then those that only fail.

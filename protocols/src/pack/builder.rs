@@ -5,19 +5,15 @@
 use std::mem::take;
 
 use bytes::BytesMut;
-use fastcdc::v2020::FastCDC;
 
 use super::manifest::{Block, Child, Manifest, PackInfo, Piece};
-use super::{Key, MAX_KEY_BYTES};
+use super::{Key, MAX_CUT_BYTES, MAX_KEY_BYTES, next_cut};
 use crate::chunk::{write_bytes, write_value};
 use crate::{ChunkSink, Cutter, DataError, Digest, PackId, codec};
 
 const KIB: u64 = 1 << 10;
 /// Bigger records get chunks of their own.
 const MAX_SHARING_BYTES: usize = 1 << 20;
-const CUT_MIN_BYTES: usize = 512 << 10;
-const CUT_MEAN_BYTES: usize = 1 << 20;
-const CUT_MAX_BYTES: usize = 2 << 20;
 const SHARED_CHUNKS: Cutter = Cutter::new(256 * KIB, 768 * KIB, 2048 * KIB);
 /// Counted for each record beside its bytes and key, which bounds the manifest of a chunk of empty files.
 const RECORD_WEIGHT: u64 = 256;
@@ -25,7 +21,7 @@ const RECORD_WEIGHT: u64 = 256;
 const MANIFEST_NODES: Cutter = Cutter::new(16 * KIB, 48 * KIB, 256 * KIB);
 
 /// Not part of the format. Several chunks are split off one buffer, so the rest is seldom copied.
-const BIG_RECORD_BUFFER_BYTES: usize = 3 * CUT_MAX_BYTES;
+const BIG_RECORD_BUFFER_BYTES: usize = 3 * MAX_CUT_BYTES;
 
 pub struct PackBuilder {
     last_key: Option<Key>,
@@ -78,12 +74,12 @@ impl PackBuilder {
             self.end_record(sink)?;
             self.last_key = Some(key.clone());
         }
-        for part in bytes.chunks(CUT_MAX_BYTES) {
+        for part in bytes.chunks(MAX_CUT_BYTES) {
             if self.offset > 0 && self.unwritten.len() + part.len() > self.unwritten.capacity() {
                 self.unwritten.reserve(BIG_RECORD_BUFFER_BYTES);
             }
             self.unwritten.extend_from_slice(part);
-            while self.unwritten.len() > CUT_MAX_BYTES {
+            while self.unwritten.len() > MAX_CUT_BYTES {
                 self.cut_big_record(sink, key)?;
             }
         }
@@ -132,8 +128,7 @@ impl PackBuilder {
     /// Before a record's end this runs only on more than the longest cut, so write sizes do not move cuts.
     fn cut_big_record(&mut self, sink: &mut dyn ChunkSink, key: &Key) -> Result<(), DataError> {
         self.end_shared_chunk(sink)?;
-        let mut cuts = FastCDC::new(&self.unwritten, CUT_MIN_BYTES, CUT_MEAN_BYTES, CUT_MAX_BYTES);
-        let len = cuts.next().map_or(self.unwritten.len(), |cut| cut.length);
+        let len = next_cut(&self.unwritten);
         let chunk = write_bytes(sink, self.unwritten.split_to(len))?;
         let piece = Piece {
             key: key.clone(),

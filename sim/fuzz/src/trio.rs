@@ -119,7 +119,7 @@ impl Trio {
             label: "input".into(),
             submitted_unix_ms: 0,
         };
-        self.ask(index, Request::Submit(spec));
+        self.ask(index, Request::Submit(spec.into()));
     }
 
     /// Lets time pass. Nodes get what `tamper` makes of each event.

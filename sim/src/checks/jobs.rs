@@ -21,6 +21,7 @@ const SILENCE: Duration = Duration::from_secs(40);
 /// A job may fail, and a sound record be given up, only after this many faults.
 const FAULTS_TO_FAIL: u32 = 4;
 const FAULTS_TO_CONDEMN: u32 = 2;
+const RECORDS_TO_STOP: usize = 100;
 
 pub(crate) struct Job {
     pub debt: u64,
@@ -47,6 +48,10 @@ impl Jobs {
     pub fn note_injected(&mut self, input: PackId, record: Option<&Key>) {
         *self.faults_by_input.entry(input).or_default() += 1;
         record.inspect(|&key| *self.faults_by_record.entry(key.clone()).or_default() += 1);
+    }
+
+    fn may_fail(&self, key: &Key, bytes: &[u8]) -> bool {
+        Mishap::of(bytes).is_some() || self.faults_by_record.get(key) >= Some(&FAULTS_TO_CONDEMN)
     }
 
     fn read_result(&mut self, finish: &Finish) -> Result<String, DataError> {
@@ -99,8 +104,12 @@ pub(crate) fn check_record(world: &mut World, record: &JobRecord) {
     let (input, jobs) = (record.spec.computation.inputs[0], &mut world.facts.jobs);
     jobs.ended_at.entry(record.id).or_insert(world.now);
     if let Ending::Failed(cause) = &verdict.ending {
-        let is_excused = cause.starts_with("after 5 attempts")
-            && jobs.faults_by_input.get(&input) >= Some(&FAULTS_TO_FAIL);
+        let may_fail = |(key, bytes): &(&Key, &Vec<u8>)| jobs.may_fail(key, bytes);
+        let failing =
+            jobs.inputs.get(&input).map_or(0, |input| input.records.iter().filter(may_fail).count());
+        let is_excused = (cause.starts_with("after 5 attempts")
+            && jobs.faults_by_input.get(&input) >= Some(&FAULTS_TO_FAIL))
+            || (cause.starts_with("the first") && failing >= RECORDS_TO_STOP);
         if jobs.taken.contains_key(&record.id) && !is_excused {
             world.violate(Invariant::JobsFinish, format!("job {:?} failed: {cause}", record.id));
         }
@@ -127,8 +136,7 @@ fn check_result(world: &mut World, job: JobId, input: PackId, finish: &Finish) {
             .violate(Invariant::EveryRecord, format!("job {job:?} does not list each of its records once"));
     }
     for ((_, found), (key, bytes)) in lines.into_iter().zip(&input.records) {
-        let may_fail = Mishap::of(bytes).is_some()
-            || world.facts.jobs.faults_by_record.get(key) >= Some(&FAULTS_TO_CONDEMN);
+        let may_fail = world.facts.jobs.may_fail(key, bytes);
         if found != format!("{:.16}", Digest::of(bytes)) && !(may_fail && found == FAILED) {
             return world.violate(
                 Invariant::SameBytes,

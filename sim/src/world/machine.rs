@@ -19,6 +19,8 @@ use crate::workload::{self, Attempt};
 pub struct Shape {
     pub slots: u16,
     pub has_gpu: bool,
+    /// Every record of a user's program fails on it.
+    pub lacks_program: bool,
     pub storage_bytes: u64,
     pub versions: Versions,
     /// How many microseconds its clock counts in a millisecond.
@@ -30,6 +32,7 @@ impl Default for Shape {
         Self {
             slots: 1,
             has_gpu: false,
+            lacks_program: false,
             storage_bytes: 1 << 30,
             versions: Versions::SUPPORTED,
             clock_rate: 1000,
@@ -155,7 +158,7 @@ impl World {
             secret,
             is_joining: !machine.has_joined,
             slots,
-            gpus: None,
+            gpus: Some(has_gpu.into()),
             memory_bytes,
             cache_bytes: 16 << 10,
             labels,

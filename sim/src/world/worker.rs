@@ -2,21 +2,26 @@
 
 use std::time::Duration;
 
-use mesh_protocols::worker::{Device, FromWorker, TaskError, ToWorker};
+use mesh_protocols::worker::{Device, FromWorker, Order, TaskError, ToWorker};
 use mesh_protocols::{ChunkSink, Event, RunId, TICK};
 use rand::RngExt;
 
 use super::{Action, World};
+use crate::checks::Invariant;
 use crate::workload::{Attempt, Mishap, Step};
 
 const GPU_GAIN: u32 = 2;
 
 impl World {
     pub(super) fn tell_worker(&mut self, index: usize, device: Device, run: RunId, message: ToWorker) {
+        if let ToWorker::Start(order) = &message {
+            self.check_room(index, device, order);
+        }
+        let lacks_program = self.machines[index].shape.lacks_program;
         let Some(process) = &mut self.machines[index].process else { return };
         let attempt = match (message, process.attempts.get_mut(&run)) {
             (ToWorker::Start(order), _) => {
-                process.attempts.entry(run).or_insert(Attempt::new(*order, device))
+                process.attempts.entry(run).or_insert(Attempt::new(*order, device, lacks_program))
             }
             (ToWorker::Chunk(bytes), Some(attempt)) => attempt.receive(bytes),
             (ToWorker::Refused(error), Some(_)) => {
@@ -53,8 +58,29 @@ impl World {
                     drop(self.facts.jobs.written.write(chunk.clone()));
                     self.say(index, run, takes, FromWorker::Write(chunk));
                 }
+                if let Some((trial, wronged)) = finish.trial {
+                    wronged.iter().for_each(|key| self.facts.jobs.note_injected(input, Some(key)));
+                    self.say(index, run, takes, FromWorker::Said(vec![trial.error.clone()]));
+                    self.say(index, run, takes, FromWorker::Tried(trial));
+                }
                 self.say(index, run, takes, FromWorker::Finished(finish.output.map_err(Into::into)));
             }
+        }
+    }
+
+    fn check_room(&mut self, index: usize, device: Device, order: &Order) {
+        let machine = &self.machines[index];
+        let attempts = machine.process.iter().flat_map(|process| process.attempts.values());
+        let others: Vec<_> =
+            attempts.filter(|other| other.device == Device::Cpu).map(|other| &other.order.attempt).collect();
+        let cores = order.attempt.cores + others.iter().map(|other| other.cores).sum::<u16>();
+        let shares_gpu =
+            others.iter().any(|other| other.gpus.iter().any(|gpu| order.attempt.gpus.contains(gpu)));
+        if device == Device::Cpu && (cores > machine.shape.slots || shares_gpu) {
+            self.violate(
+                Invariant::Bounded,
+                format!("m{index} has handed out more slots or GPUs than it has"),
+            );
         }
     }
 

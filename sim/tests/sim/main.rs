@@ -4,6 +4,7 @@ mod healing;
 mod histories;
 mod membership;
 mod program;
+mod programs;
 mod sabotage;
 mod scheduling;
 mod support;

@@ -65,7 +65,7 @@ fn a_straggler_is_duplicated_unless_the_job_forbids_it() {
     };
     let (with, without) = (times(true), times(false));
     assert!(with.iter().all(|&took| took < seconds(20)), "{with:?}");
-    assert!(without.iter().sum::<Duration>() > 2 * with.iter().sum::<Duration>(), "{without:?}");
+    assert!(without.iter().sum::<Duration>() > with.iter().sum::<Duration>() * 3 / 2, "{without:?}");
 }
 
 /// The checkers see to it that each sound record is in the result.

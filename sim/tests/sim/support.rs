@@ -88,7 +88,8 @@ pub async fn finish(sim: &Sim, machine: usize, job: JobId) -> Verdict {
             return verdict;
         }
     }
-    panic!("the job does not end:\n{}", sim.world().journal.join("\n"))
+    let course = User::at(sim, machine).status(job, Duration::ZERO).await;
+    panic!("the job does not end: {course:?}\n{}", sim.world().journal.join("\n"))
 }
 
 /// The time from now to the job's end.

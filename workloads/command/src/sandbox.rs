@@ -168,6 +168,7 @@ mod tests {
             "cat link/secret",
             "ln data/secret data/work/s && cat data/work/s",
             &by_daemon,
+            &environment,
         ] {
             assert!(!passes(script), "{script}");
         }

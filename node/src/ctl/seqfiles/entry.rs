@@ -1,6 +1,7 @@
 //! What is sorted for each record.
 
 use bytes::Bytes;
+use mesh_protocols::codec::Format;
 use mesh_protocols::pack::Key;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,10 @@ pub enum Stored {
     Spooled { offset: u64, len: u64 },
     InFile { source: usize, record_offset: u64, offset: u64, len: u64 },
     WholeFile { source: usize },
+}
+
+impl Format for Entry {
+    const NAME: &'static str = "a record that is being sorted";
 }
 
 impl Item for Entry {

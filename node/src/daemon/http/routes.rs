@@ -399,7 +399,7 @@ impl Api {
         for pack in spec.packs() {
             self.pack_info(pack).await?;
         }
-        Ok(Json(Submitted { id: ask!(self, within.wrap(Request::Submit(spec)), Submitted) }))
+        Ok(Json(Submitted { id: ask!(self, within.wrap(Request::Submit(spec.into())), Submitted) }))
     }
 
     async fn status(&self, job: JobId, wait: Duration) -> Result<JobStatus, Failure> {

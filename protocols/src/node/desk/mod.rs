@@ -146,7 +146,7 @@ impl Desk {
                 };
                 Next::Publish(Open::Stored, item, NOTICE_COPIES)
             }
-            Request::Submit(spec) => jobs::submit(cx, mesh, spec)?,
+            Request::Submit(spec) => jobs::submit(cx, mesh, *spec)?,
             Request::Cancel(job) => Next::Watch(Watch::to_cancel(cx, job)),
             Request::Status { job, wait } => Next::Watch(Watch::to_report(cx, job, wait)),
             Request::Stand(node, standing) => members::stand(cx, mesh, node, standing)?,
