@@ -62,3 +62,25 @@ fn make_writable(folder: &Path) -> io::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+    use super::*;
+
+    #[test]
+    fn a_locked_folder_is_removed_and_a_link_is_not_followed() {
+        let mut sets = capabilities(None).unwrap();
+        sets.effective = CapabilitySet::empty();
+        set_capabilities(None, sets).unwrap();
+        let root = tempfile::tempdir().unwrap();
+        let (kept, doomed) = (root.path().join("kept/file"), root.path().join("doomed"));
+        fs::create_dir_all(&kept).unwrap();
+        fs::create_dir_all(doomed.join("locked/inner")).unwrap();
+        std::os::unix::fs::symlink(root.path().join("kept"), doomed.join("locked/link")).unwrap();
+        fs::set_permissions(doomed.join("locked"), Permissions::from_mode(0o000)).unwrap();
+        remove(&doomed).and_then(|()| remove(&doomed)).unwrap();
+        assert!(kept.exists() && !doomed.exists());
+    }
+}
