@@ -10,6 +10,7 @@ macro_rules! workloads {
         $list! {
             mesh_exec::FRONT, mesh_exec::workload;
             mesh_faces_front::FRONT, "opencv", mesh_faces::workload;
+            mesh_stream::FRONT, mesh_stream::workload;
         }
     };
 }

@@ -16,6 +16,7 @@ mod packs;
 mod refusals;
 mod seqfiles;
 mod strangers;
+mod stream;
 mod support;
 mod up;
 mod why;

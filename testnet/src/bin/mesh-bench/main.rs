@@ -5,6 +5,7 @@ mod clock;
 mod opencv_peer;
 mod put;
 mod variants;
+mod word_count;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -27,7 +28,7 @@ struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     variants: usize,
     /// The comparisons to run
-    #[arg(long, value_delimiter = ',', default_value = "photos,mesh,variants,put", value_parser = ["photos", "mesh", "variants", "put"])]
+    #[arg(long, value_delimiter = ',', default_value = "photos,mesh,variants,put,word-count", value_parser = ["photos", "mesh", "variants", "put", "word-count"])]
     only: Vec<String>,
 }
 
@@ -52,6 +53,9 @@ fn main() -> anyhow::Result<()> {
     }
     if runs("put") {
         put::beside_tar()?;
+    }
+    if runs("word-count") {
+        word_count::beside_sort()?;
     }
     Ok(())
 }

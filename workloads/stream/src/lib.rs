@@ -1,0 +1,22 @@
+//! The `stream` workload: Hadoop Streaming jobs.
+//!
+//! `front` reads the flags into `settings`, and `plan` cuts the input into `splits` and the job into stages. A
+//! task's `steps` run the user's programs, pass their records through the `shuffle`, and write the `parts`.
+//! Hadoop's own rules are all in `contract`.
+
+mod archives;
+mod contract;
+mod front;
+mod input;
+mod parts;
+mod plan;
+mod programs;
+mod settings;
+mod shuffle;
+mod splits;
+mod steps;
+mod task;
+mod workload;
+
+pub use front::FRONT;
+pub use workload::{workload, workload_within};

@@ -1,0 +1,179 @@
+//! A job's stages: mappers, reducers, and a merge that joins their files. Any of them may be left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::job::{Finish, Output, Stage, StageKind, Table, TableWriter, Task};
+use mesh_protocols::pack::PackInfo;
+use mesh_protocols::{Blob, ChunkRef, DataError, Digest};
+use mesh_workload::{Computation, Host, TaskError};
+use serde::{Deserialize, Serialize};
+
+use crate::parts;
+use crate::settings::Settings;
+use crate::splits::{self, Census, Split, WANTED_TASKS};
+use crate::task::{Duty, Files, Outcome, Totals, read_rows, write_rows};
+
+/// The cost of starting a program, in bytes of input.
+const PROCESS_COST: u64 = 64 << 10;
+const MAX_TASK_SPLITS: u64 = 64;
+/// A task fetches any further chunks as it reads them.
+const MAX_PREFETCHED_CHUNKS: usize = 128;
+
+/// What the stages so far have made.
+#[derive(Default, Serialize, Deserialize)]
+struct Carry {
+    has_reduced: bool,
+    files: Table,
+    totals: Totals,
+}
+
+impl Format for Carry {
+    const NAME: &'static str = "the state of a stream job";
+}
+
+pub fn plan(
+    job: &Computation,
+    settings: &Settings,
+    carry: &[u8],
+    outputs: &Table,
+    host: &mut dyn Host,
+) -> Result<Output, TaskError> {
+    if carry.is_empty()
+        && let Some(stage) = plan_mappers(job, settings, host)?
+    {
+        return Ok(Output::Next(Box::new(stage)));
+    }
+    let Carry { has_reduced, files, mut totals } =
+        if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
+    let (mut files, outputs) = (read_rows::<Files>(&files, host)?, read_rows::<Blob>(outputs, host)?);
+    let mut reducers = vec![Intake::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
+    for output in &outputs {
+        let outcome: Outcome = output.decode(host)?;
+        files.extend(outcome.packs.into_iter().map(Files));
+        totals.absorb(outcome.totals);
+        for (partition, run) in outcome.sorted.runs() {
+            if let Some(intake) = reducers.get_mut(partition as usize) {
+                intake.bytes = intake.bytes.saturating_add(run.stored_bytes());
+                intake.add_chunks(output.chunk().into_iter().chain(run.chunks()));
+            }
+        }
+    }
+    let stage = if !reducers.is_empty() {
+        let carry = Carry { has_reduced: true, files: write_rows(files, host)?, totals };
+        plan_reducers(reducers, outputs, &carry, host)?
+    } else if files.len() > 1 {
+        plan_join(files, &Carry { has_reduced: true, files: Table::default(), totals }, host)?
+    } else {
+        let result = files.pop().map_or_else(|| parts::join(&[], host), |Files(pack)| Ok(pack))?;
+        return Ok(Output::Finish(Box::new(finish(result, totals, host))));
+    };
+    Ok(Output::Next(Box::new(stage)))
+}
+
+/// `None` if there is no input.
+fn plan_mappers(
+    job: &Computation,
+    settings: &Settings,
+    host: &mut dyn Host,
+) -> Result<Option<Stage>, TaskError> {
+    let census = Census::take(job, host)?;
+    if census.hidden_files > 0 {
+        host.note(&format!(
+            "{} of the input's files are skipped, as a name in their path starts with _ or a dot",
+            census.hidden_files
+        ));
+    }
+    let (split_bytes, task_splits) =
+        (census.split_bytes(settings.splits), (census.files / WANTED_TASKS).clamp(1, MAX_TASK_SPLITS));
+    let (mut tasks, mut group, mut count) = (TableWriter::default(), Vec::<Split>::new(), 0u32);
+    splits::visit_files(job, host, |file, host| {
+        for split in splits::cut(&file, split_bytes, count)? {
+            let bytes: u64 = group.iter().chain([&split]).map(Split::size).sum();
+            if !group.is_empty() && (bytes > split_bytes || group.len() as u64 == task_splits) {
+                tasks.push(host, map_task(take(&mut group)))?;
+            }
+            group.push(split);
+            count = count.saturating_add(1);
+        }
+        Ok(())
+    })?;
+    if group.is_empty() {
+        return Ok(None);
+    }
+    tasks.push(host, map_task(group))?;
+    let carry = codec::encode(&Carry::default()).into();
+    Ok(Some(Stage::new(StageKind::Map, tasks.finish(host)?, count.into(), carry)))
+}
+
+fn map_task(splits: Vec<Split>) -> Task {
+    let mut intake = Intake { bytes: splits.iter().map(Split::size).sum(), ..Intake::default() };
+    intake.add_chunks(splits.iter().flat_map(Split::chunks));
+    let identity = Digest::of_value("splits", &Vec::from_iter(splits.iter().map(Split::identity)));
+    intake.task(identity, splits.len() as u32, &Duty::Map(splits))
+}
+
+fn plan_reducers(
+    reducers: Vec<Intake>,
+    outputs: Vec<Blob>,
+    carry: &Carry,
+    host: &mut dyn Host,
+) -> Result<Stage, TaskError> {
+    // Written by this step, the table is made again if it is lost.
+    let (mapped, mut tasks) = (write_rows(outputs, host)?, TableWriter::default());
+    for (partition, intake) in (0..).zip(reducers) {
+        let duty = Duty::Reduce { partition, mapped: mapped.clone() };
+        tasks.push(host, intake.task(Digest::of_value("reduce", &duty), 1, &duty))?;
+    }
+    let tasks = tasks.finish(host)?;
+    let records = tasks.len.into();
+    Ok(Stage::new(StageKind::Map, tasks, records, codec::encode(carry).into()))
+}
+
+fn plan_join(files: Vec<Files>, carry: &Carry, host: &mut dyn Host) -> Result<Stage, TaskError> {
+    let bytes = files.iter().map(|Files(pack)| pack.bytes).fold(0, u64::saturating_add);
+    let duty = Duty::Join(write_rows(files, host)?);
+    let task = Intake { bytes, ..Intake::default() }.task(Digest::of_value("join", &duty), 0, &duty);
+    Ok(Stage::new(StageKind::Merge, write_rows([task], host)?, 0, codec::encode(carry).into()))
+}
+
+fn finish(result: PackInfo, totals: Totals, host: &mut dyn Host) -> Finish {
+    let mut tallies = BTreeMap::from([
+        ("input lines".into(), totals.input_lines),
+        ("output lines".into(), totals.output_lines),
+    ]);
+    for (name, total) in totals.counters.totals {
+        match total.try_into() {
+            Ok(total) => drop(tallies.insert(name, total)),
+            Err(_) => host.note(&format!("the counter {name} ended at {total}")),
+        }
+    }
+    if totals.counters.has_dropped {
+        host.note("there are too many counters, so the last by name are left out");
+    }
+    Finish { result, failed_records: 0, tallies, failure: None }
+}
+
+/// What one task reads.
+#[derive(Clone, Default)]
+struct Intake {
+    bytes: u64,
+    chunks: BTreeSet<ChunkRef>,
+}
+
+impl Intake {
+    fn add_chunks(&mut self, chunks: impl Iterator<Item = ChunkRef>) {
+        self.chunks.extend(chunks.take(MAX_PREFETCHED_CHUNKS - self.chunks.len()));
+    }
+
+    fn task(self, identity: Digest, programs: u32, duty: &Duty) -> Task {
+        Task {
+            identity,
+            inputs: self.chunks.into_iter().collect(),
+            payload: codec::encode(duty).into(),
+            cost: self.bytes.saturating_add(PROCESS_COST * u64::from(programs.max(1))),
+            records: programs,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What tasks are given, and what they give back.
+
+use mesh_protocols::Blob;
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::job::{Row, Table, TableWriter};
+use mesh_protocols::pack::PackInfo;
+use mesh_workload::{Host, TaskError};
+use serde::{Deserialize, Serialize};
+
+use crate::contract::Counters;
+use crate::shuffle::Index;
+use crate::splits::Split;
+
+/// A task's payload.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Duty {
+    Map(Vec<Split>),
+    /// The table lists each map task's [`Outcome`].
+    Reduce {
+        partition: u32,
+        mapped: Table,
+    },
+    /// The table lists each [`Files`].
+    Join(Table),
+}
+
+impl Format for Duty {
+    const NAME: &'static str = "a task of stream";
+}
+
+/// Some files of the result.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Files(pub PackInfo);
+
+impl Row for Files {
+    const PAGE_NAME: &'static str = "a page of a result's packs";
+}
+
+/// A task's output.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub sorted: Index,
+    pub packs: Vec<PackInfo>,
+    pub totals: Totals,
+}
+
+impl Format for Outcome {
+    const NAME: &'static str = "the output of a task of stream";
+}
+
+impl Outcome {
+    pub fn store(&self, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        Ok(Blob::write(host, codec::encode(self), Blob::MAX_INLINE_OUTPUT)?)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub input_lines: u64,
+    pub output_lines: u64,
+    pub counters: Counters,
+}
+
+impl Totals {
+    pub fn absorb(&mut self, other: Self) {
+        self.input_lines = self.input_lines.saturating_add(other.input_lines);
+        self.output_lines = self.output_lines.saturating_add(other.output_lines);
+        self.counters.absorb(other.counters);
+    }
+}
+
+pub fn read_rows<T: Row>(table: &Table, host: &mut dyn Host) -> Result<Vec<T>, TaskError> {
+    let mut rows = Vec::new();
+    for page in &table.pages {
+        rows.extend(page.read::<T>(host)?);
+    }
+    Ok(rows)
+}
+
+pub fn write_rows<T: Row>(
+    rows: impl IntoIterator<Item = T>,
+    host: &mut dyn Host,
+) -> Result<Table, TaskError> {
+    let mut table = TableWriter::default();
+    rows.into_iter().try_for_each(|row| table.push(host, row))?;
+    Ok(table.finish(host)?)
+}
