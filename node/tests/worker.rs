@@ -52,7 +52,7 @@ fn one_worker_keeps_several_runs_apart_and_exits_with_its_daemon() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_mesh-worker"));
     let mut worker = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut output) = (worker.stdin.take().unwrap(), worker.stdout.take().unwrap());
-    assert_eq!(receive::<Greeting>(&mut output).capabilities[0].workload, "faces");
+    assert!(receive::<Greeting>(&mut output).capabilities.iter().any(|able| able.workload == "faces"));
     let mut send = |run, message| input.write_all(&frame(&(run, message))).unwrap();
 
     let mut chunks = MemoryChunks::default();

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{CatalogMessage, Item};
 use crate::codec::{self, CodecError, Format};
 use crate::job::{Progress, Stage};
-pub use crate::keeper::ledger::{Completion, Fact, TaskId};
+pub use crate::keeper::ledger::{Completion, Draft, Fact, TaskId};
 use crate::membership::{Introduction, Profile};
 use crate::version::{self, Versions};
 use crate::worker::Trial;
@@ -241,18 +241,12 @@ pub struct Mark {
 /// Records that a task keeps failing at, by position, with the error to list for each.
 pub type Condemned = BTreeMap<u32, String>;
 
-/// The output of an attempt that left some records to try again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Draft {
-    pub output: Blob,
-    /// As in [`Completion::wrote`].
-    pub wrote: Vec<ChunkId>,
-}
-
 /// What a task's earlier attempts leave to the next.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Past {
     pub condemned: Condemned,
+    /// As in [`Fact::Draft`], or 0.
+    pub serial: u32,
     pub draft: Option<Draft>,
 }
 
@@ -300,12 +294,11 @@ pub enum News {
         attempt: u64,
         cause: Setback,
     },
-    /// With a draft, the sender has given the task up. Without, its fact follows.
+    /// Unless the trial is final, the sender has given the task up, and its draft came before this.
     Tried {
         task: TaskId,
         attempt: u64,
         trial: Trial,
-        draft: Option<Draft>,
     },
     /// Lines for the job's [`crate::job::Tail`]. They are dropped if the lead lags.
     Said(Vec<String>),

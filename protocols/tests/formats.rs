@@ -209,8 +209,12 @@ fn facts() -> Vec<Fact> {
     let completions = outputs.map(completion).map(Some).into_iter().chain([None]);
     completions
         .map(|completion| Fact::Task { task: TASK, round: 35, completion })
-        .chain([Fact::Note("note".into())])
+        .chain([Fact::Draft { task: TASK, serial: 87, draft: draft() }, Fact::Note("note".into())])
         .collect()
+}
+
+fn draft() -> Option<Draft> {
+    Some(Draft { output: Blob::Stored(CHUNK), wrote: vec![CHUNK.id], by: NODE })
 }
 
 fn trial() -> Trial {
@@ -309,8 +313,7 @@ fn questions_and_answers() -> Vec<Message> {
 
 #[test]
 fn messages_between_nodes() {
-    let draft = Some(Draft { output: Blob::Stored(CHUNK), wrote: vec![CHUNK.id] });
-    let past = Past { condemned: [(2, "error".into())].into(), draft: draft.clone() };
+    let past = Past { condemned: [(2, "error".into())].into(), serial: 87, draft: draft() };
     let (mut tasks, pasts) = (RoaringBitmap::from([1]), [(1, past)].into());
     tasks.insert_range(100..100_000);
     let work = Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true, pasts };
@@ -322,7 +325,7 @@ fn messages_between_nodes() {
         Setback::Record { position: 67, error: "error".into() },
     ];
     let of_programs =
-        [News::Tried { task: TASK, attempt: 48, trial: trial(), draft }, News::Said(vec!["line".into()])];
+        [News::Tried { task: TASK, attempt: 48, trial: trial() }, News::Said(vec!["line".into()])];
     let news = setbacks.map(|cause| News::Setback { task: TASK, attempt: 48, cause });
     let news = news.into_iter().chain(facts().pop().map(News::Fact)).chain(of_programs).collect();
     let catalog = [

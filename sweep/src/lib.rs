@@ -1,24 +1,27 @@
 //! Clears away what users' programs leave behind. A daemon does so for a dead worker, and a worker for a dead daemon.
 
+use std::collections::HashSet;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, kill_process};
 
 /// A process may fork between being listed and being killed.
 const MAX_PASSES: usize = 100;
 
-/// Kills every process of a session but the caller.
-pub fn kill_session(session: Pid) {
-    let mut killed = std::collections::HashSet::from([getpid()]);
+/// Kills every process that a worker has started, but not the worker. It must lead their session, or be their
+/// subreaper and still alive: either finds what the other may miss.
+pub fn kill_offspring(worker: Pid) {
+    let mut killed = HashSet::from([worker]);
     for _ in 0..MAX_PASSES {
         let before = killed.len();
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let process = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
             if let Some(process) = process
-                && session_of(&entry.path()) == Some(session)
+                && let Some([parent, session]) = parent_and_session(&entry.path())
+                && (session == Some(worker) || parent.is_some_and(|parent| killed.contains(&parent)))
                 && killed.insert(process)
             {
                 let _ = kill_process(process, Signal::KILL);
@@ -30,11 +33,12 @@ pub fn kill_session(session: Pid) {
     }
 }
 
-/// rustix's `getsid` cannot take the 0 that the kernel gives for its own threads.
-fn session_of(process: &Path) -> Option<Pid> {
+fn parent_and_session(process: &Path) -> Option<[Option<Pid>; 2]> {
     let status = fs::read(process.join("stat")).ok()?;
-    let after_name = status.rsplit(|&byte| byte == b')').next()?;
-    Pid::from_raw(str::from_utf8(after_name).ok()?.split_whitespace().nth(3)?.parse().ok()?)
+    let after_name = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
+    Some([1, 3].map(|field| {
+        Pid::from_raw(after_name.split_whitespace().nth(field)?.parse().ok().filter(|&id| id > 0)?)
+    }))
 }
 
 /// Removes a file or a folder, if it is there, even if a program has made parts of it read-only.

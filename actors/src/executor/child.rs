@@ -113,9 +113,10 @@ impl Child {
             };
             // The session's id cannot have been reused, as its leader has not been waited for.
             if let Some(id) = id {
-                let _ = kill_process(id, Signal::KILL);
+                let _ = kill_process(id, Signal::STOP);
                 let sweep = move || {
-                    mesh_sweep::kill_session(id);
+                    mesh_sweep::kill_offspring(id);
+                    let _ = kill_process(id, Signal::KILL);
                     clear(&work_folder.join(id.as_raw_nonzero().to_string()));
                 };
                 drop(tokio::task::spawn_blocking(sweep).await);

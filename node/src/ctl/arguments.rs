@@ -211,12 +211,16 @@ pub struct SubmitOptions {
     /// Higher runs first
     #[arg(long, value_name = "N", global = true, default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
-    /// The longest that a task may spend on one record [default: 10m; for an exec command, no limit]
+    /// The longest that a task may spend on one record, or for stream in silence [default: 10m; for an
+    /// exec command, none]
     #[arg(long, value_name = "TIME", global = true, value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// The most memory that a task's worker may use [default: its node's --memory]
     #[arg(long, value_name = "SIZE", global = true, value_parser = units::memory)]
     pub task_memory: Option<ByteSize>,
+    /// Take SequenceFiles as files, without opening them
+    #[arg(long, global = true)]
+    pub raw: bool,
     /// Never run a second copy of a slow task
     #[arg(long, global = true)]
     pub no_speculate: bool,

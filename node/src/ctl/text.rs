@@ -39,9 +39,13 @@ pub fn print_table<const N: usize>(
     Ok(())
 }
 
-/// Such as "1 node" or "10,000 images".
+/// Such as "1 node" or "10,000 images". A user's counter, which is named GROUP.NAME, is left as it is.
 pub fn counted(count: u64, plural: &str) -> String {
-    format!("{} {}", HumanCount(count), plural.strip_suffix('s').filter(|_| count == 1).unwrap_or(plural))
+    format!(
+        "{} {}",
+        HumanCount(count),
+        plural.strip_suffix('s').filter(|_| count == 1 && !plural.contains('.')).unwrap_or(plural)
+    )
 }
 
 pub fn bytes(count: u64) -> String {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::ledger::TaskId;
 use super::trust::Trust;
 use crate::NodeId;
-use crate::message::{Condemned, Past};
+use crate::message::Condemned;
 
 pub(super) const MAX_ATTEMPTS: usize = 5;
 /// Of one record, after which it is condemned even if no second node has had it.
@@ -77,14 +77,7 @@ impl Failures {
         Strike::Condemned
     }
 
-    /// Whether the task has had more attempts than its records could ask for.
-    pub fn is_endless(&self, task: TaskId) -> bool {
-        self.tasks.get(&task).is_some_and(|failures| failures.attempts.len() > MAX_STRUCK_RECORDS)
-    }
-
-    pub fn past(&self, task: TaskId) -> Option<Past> {
-        let condemned = self.tasks.get(&task)?.condemned.clone();
-        Some(Past { condemned, draft: self.trust.draft(task).cloned() })
-            .filter(|past| *past != Past::default())
+    pub fn condemned(&self, task: TaskId) -> Condemned {
+        self.tasks.get(&task).map(|failures| failures.condemned.clone()).unwrap_or_default()
     }
 }

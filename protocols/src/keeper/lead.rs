@@ -1,6 +1,6 @@
 //! Moves a job on: hands out the next step, reissues what nobody holds, and gives the verdict.
 //!
-//! A lead remembers nothing that the ledger and the holders' reports cannot tell its successor.
+//! A successor needs only the ledger and the holders' reports. It learns afresh which records and nodes are at fault.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::canvass::Tally;
 use crate::catalog::{Item, JobRecord};
 use crate::data::replication;
 use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, Tail, Task, Verdict};
-use crate::message::{Draft, Setback};
+use crate::message::Setback;
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, Sabotage};
 use crate::{Chunk, ChunkId, JobId, NodeId, Time, codec};
@@ -109,7 +109,7 @@ impl Lead {
         if undone.len() != self.undone_at_obstacle {
             self.obstacle = None;
         }
-        self.failures.trust.forget_drafts(|task, _| task.stage != stage || !undone.contains(task.index));
+        self.failures.trust.keep_retries(|task| task.stage == stage && undone.contains(task.index));
         let unheld = state.leases.unheld(stage, undone.clone());
         let orphans = step.unheld.take().map(|before| before & &unheld);
         if orphans.as_ref().is_some_and(|orphans| !orphans.is_empty()) {
@@ -251,15 +251,11 @@ impl Lead {
     }
 
     fn handle_missing(&mut self, cx: &mut Context, state: &mut Led<'_>, chunks: &[ChunkId]) {
-        let is_lost = |_, draft: &Draft| {
-            let mut named = draft.wrote.iter().copied().chain(draft.output.chunk().map(|chunk| chunk.id));
-            named.any(|chunk| chunks.contains(&chunk))
-        };
-        // The next sweep starts the task afresh.
-        if self.failures.trust.forget_drafts(is_lost) {
-            return cx.reach(Rare::DraftLost);
+        let mut voids = state.replica.ledger().lost_drafts(chunks);
+        if !voids.is_empty() {
+            cx.reach(Rare::DraftLost);
         }
-        let voids = state.replica.ledger().voids_for(chunks);
+        voids.extend(state.replica.ledger().voids_for(chunks));
         if !voids.is_empty() {
             cx.reach(Rare::OutputRecomputed);
             // A disk that loses all it is given must not keep the mesh spinning.

@@ -41,6 +41,15 @@ pub struct Completion {
     pub took_ms: u32,
 }
 
+/// The output of an attempt that left some records to try again.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Draft {
+    pub output: Blob,
+    /// As in [`Completion::wrote`].
+    pub wrote: Vec<ChunkId>,
+    pub by: NodeId,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fact {
     Task {
@@ -50,6 +59,12 @@ pub enum Fact {
     },
     /// A line of the job's log.
     Note(String),
+    /// The greatest serial is the task's draft. `None` says that the last one was lost.
+    Draft {
+        task: TaskId,
+        serial: u32,
+        draft: Option<Draft>,
+    },
 }
 
 impl Format for (JobId, Fact) {
@@ -74,6 +89,7 @@ pub(super) enum Frontier<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Ledger {
     stages: BTreeMap<StageId, StageLedger>,
+    drafts: BTreeMap<TaskId, (u32, Option<Draft>)>,
     notes: Vec<String>,
 }
 
@@ -84,6 +100,12 @@ impl Ledger {
             Fact::Note(line) => {
                 let is_news = self.notes.len() < MAX_NOTES && !self.notes.contains(line);
                 self.notes.extend(is_news.then(|| line.clone()));
+                is_news
+            }
+            Fact::Draft { task, serial, draft } => {
+                let is_news =
+                    self.drafts.get(task).is_none_or(|known| (&known.0, &known.1) < (serial, draft));
+                self.drafts.extend(is_news.then(|| (*task, (*serial, draft.clone()))));
                 is_news
             }
             Fact::Task { task, round, completion } => {
@@ -110,6 +132,34 @@ impl Ledger {
     pub fn fact(&self, task: TaskId) -> Option<Fact> {
         let (round, completion) = self.stages.get(&task.stage)?.entries.get(&task.index)?.clone();
         Some(Fact::Task { task, round, completion })
+    }
+
+    pub fn draft(&self, task: TaskId) -> (u32, Option<Draft>) {
+        self.drafts.get(&task).cloned().unwrap_or_default()
+    }
+
+    /// Those of the tasks that have had a draft, with its maker.
+    pub fn drafted(
+        &self,
+        stage: StageId,
+        tasks: &RoaringBitmap,
+    ) -> impl Iterator<Item = (u32, Option<NodeId>)> {
+        let [first, last] =
+            [tasks.min(), tasks.max()].map(|index| TaskId { stage, index: index.unwrap_or(0) });
+        let drafts = self.drafts.range(first..=last).filter(|(task, _)| tasks.contains(task.index));
+        drafts.map(|(task, (_, draft))| (task.index, draft.as_ref().map(|draft| draft.by)))
+    }
+
+    /// The facts that make the tasks whose drafts need these chunks start afresh.
+    pub fn lost_drafts(&self, lost: &[ChunkId]) -> Vec<Fact> {
+        let is_lost = |draft: &Draft| {
+            let mut named = draft.wrote.iter().copied().chain(draft.output.chunk().map(|chunk| chunk.id));
+            named.any(|chunk| lost.contains(&chunk))
+        };
+        let drafts = self.drafts.iter().filter(|(_, (_, draft))| draft.as_ref().is_some_and(is_lost));
+        drafts
+            .map(|(&task, (serial, _))| Fact::Draft { task, serial: serial.saturating_add(1), draft: None })
+            .collect()
     }
 
     pub fn round(&self, stage: StageId) -> u32 {

@@ -106,8 +106,8 @@ impl Keeper {
                     News::Setback { task, attempt, cause } => {
                         lead.handle_setback(cx, state, from, task, attempt, cause)
                     }
-                    News::Tried { task, attempt, trial, draft } => {
-                        lead.handle_trial(cx, state, from, (task, attempt), &trial, draft)
+                    News::Tried { task, attempt, trial } => {
+                        lead.handle_trial(cx, state, from, (task, attempt), &trial)
                     }
                     News::Fact(_) | News::Said(_) => {}
                 }

@@ -15,6 +15,7 @@ const PUSH_BYTES: usize = 256 << 10;
 
 enum Change {
     Task(TaskId),
+    Draft(TaskId),
     Note(Box<str>),
 }
 
@@ -77,6 +78,7 @@ impl Replica {
         if is_news {
             self.log.push(match fact {
                 Fact::Task { task, .. } => Change::Task(task),
+                Fact::Draft { task, .. } => Change::Draft(task),
                 Fact::Note(line) => Change::Note(line.into()),
             });
         }
@@ -89,6 +91,9 @@ impl Replica {
                 Fact::Task { task, .. } => {
                     self.grew_at = cx.now;
                     [&self.job.0[..], &task.stage.0, &task.index.to_be_bytes()].concat()
+                }
+                Fact::Draft { task, .. } => {
+                    [&self.job.0[..], &task.stage.0, &task.index.to_be_bytes(), b"d"].concat()
                 }
                 Fact::Note(line) => [&self.job.0[..], &Digest::of(line.as_bytes()).0].concat(),
             };
@@ -111,6 +116,10 @@ impl Replica {
             for change in &self.log[cursor.acknowledged..] {
                 let fact = match change {
                     Change::Task(task) => self.ledger.fact(*task).expect("the log names only known tasks"),
+                    &Change::Draft(task) => {
+                        let (serial, draft) = self.ledger.draft(task);
+                        Fact::Draft { task, serial, draft }
+                    }
                     Change::Note(line) => Fact::Note(line.to_string()),
                 };
                 bytes += codec::encoded_len(&fact);

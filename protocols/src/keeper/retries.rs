@@ -8,13 +8,15 @@ use super::ledger::{Fact, TaskId};
 use super::trust::Refutation;
 use crate::NodeId;
 use crate::job::{Ending, StageKind};
-use crate::message::Draft;
+
 use crate::node::Context;
 use crate::testing::Rare;
 use crate::worker::Trial;
 
 /// A job stops once this many records have failed and none has passed.
 const HOPELESS_RECORDS: u64 = 100;
+/// More than a task's records have tries.
+const MAX_DRAFTS: u32 = 1 << 16;
 
 impl Lead {
     pub fn handle_trial(
@@ -24,16 +26,14 @@ impl Lead {
         from: NodeId,
         (task, attempt): (TaskId, u64),
         trial: &Trial,
-        draft: Option<Draft>,
     ) {
         let tasks = RoaringBitmap::from([task.index]);
-        let is_clean = draft.is_none() && trial.mended == 0;
+        let is_clean = trial.is_final && trial.mended == 0;
         if !is_clean && !self.failures.note(task, attempt) {
             return;
         }
-        let draft = draft.filter(|_| state.replica.ledger().done_among(task.stage, &tasks).is_empty());
-        let retries = draft.is_some();
-        for Refutation { node, error, bars } in self.failures.trust.learn(from, task, trial, draft) {
+        let retries = !trial.is_final && state.replica.ledger().done_among(task.stage, &tasks).is_empty();
+        for Refutation { node, error, bars } in self.failures.trust.learn(from, task, trial) {
             let node = state.mesh.members.describe(node);
             let note = if bars {
                 cx.reach(Rare::NodeBarred);
@@ -55,7 +55,7 @@ impl Lead {
                 trial.error
             );
             conclude(cx, state, Ending::Failed(cause), None);
-        } else if self.failures.is_endless(task) {
+        } else if ledger.draft(task).0 > MAX_DRAFTS {
             conclude(
                 cx,
                 state,

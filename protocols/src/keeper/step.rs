@@ -13,7 +13,7 @@ use super::ledger::{Frontier, TaskId};
 use crate::chunk::MemoryChunks;
 use crate::data::replication::{self, Copies};
 use crate::job::{Stage, StageKind, TableWriter};
-use crate::message::{Assignment, Message};
+use crate::message::{Assignment, Message, Past};
 use crate::node::{Asker, Context, Signal};
 use crate::testing::{Rare, Sabotage};
 use crate::{ChunkRef, DataError, NodeId, Time};
@@ -100,6 +100,9 @@ impl Step {
         if tasks.is_empty() {
             return;
         }
+        for (index, maker) in state.replica.ledger().drafted(self.stage.id, &tasks) {
+            self.tried.entry(index).or_default().extend(maker);
+        }
         self.tried.extend(failures.trust.suspects(self.stage.id, &tasks));
         let to_elect = match self.stage.kind {
             StageKind::Map => self.tried_among(&tasks).collect(),
@@ -174,7 +177,12 @@ impl Step {
             return;
         }
         state.leases.grant(cx.now, node, self.stage.id, &tasks);
-        let past = |index| Some((index, failures.past(TaskId { stage: self.stage.id, index })?));
+        let past = |index| {
+            let task = TaskId { stage: self.stage.id, index };
+            let (serial, draft) = state.replica.ledger().draft(task);
+            Some((index, Past { condemned: failures.condemned(task), serial, draft }))
+                .filter(|(_, past)| *past != Past::default())
+        };
         let pasts = self.tried_among(&tasks).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
         cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, pasts }));

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use roaring::RoaringBitmap;
 
 use super::ledger::TaskId;
-use crate::message::Draft;
+
 use crate::worker::Trial;
 use crate::{NodeId, StageId};
 
@@ -27,7 +27,6 @@ struct Standing {
 
 /// A task whose last attempt was not final.
 struct Retry {
-    draft: Draft,
     /// The nodes on which its records are failing, and what the last said.
     suspects: BTreeSet<NodeId>,
     error: String,
@@ -56,13 +55,7 @@ impl Standing {
 
 impl Trust {
     /// Returns the first refutation of a node that has passed nothing, and the one that bars a node.
-    pub fn learn(
-        &mut self,
-        from: NodeId,
-        task: TaskId,
-        trial: &Trial,
-        draft: Option<Draft>,
-    ) -> Vec<Refutation> {
+    pub fn learn(&mut self, from: NodeId, task: TaskId, trial: &Trial) -> Vec<Refutation> {
         let standing = self.nodes.entry(from).or_default();
         standing.has_failed |= trial.failing > 0 || trial.given_up > 0;
         if trial.passed > 0 {
@@ -78,10 +71,10 @@ impl Trust {
             let bars = standing.is_barred() && !was_barred;
             refutations.extend((is_first || bars).then(|| Refutation { node, error: error.clone(), bars }));
         }
-        if let Some(draft) = draft {
+        if !trial.is_final {
             suspects.insert(from);
             suspects.retain(|_| trial.failing > 0);
-            self.retries.insert(task, Retry { draft, suspects, error: trial.error.clone() });
+            self.retries.insert(task, Retry { suspects, error: trial.error.clone() });
         }
         if self.has_proof() {
             self.given_up.clear();
@@ -96,11 +89,7 @@ impl Trust {
         self.given_up.values().copied().map(u64::from).sum()
     }
 
-    pub fn draft(&self, task: TaskId) -> Option<&Draft> {
-        self.retries.get(&task).map(|retry| &retry.draft)
-    }
-
-    /// The nodes on which each of the stage's drafts is failing.
+    /// The nodes on which each of the tasks is failing.
     pub fn suspects(
         &self,
         stage: StageId,
@@ -114,8 +103,8 @@ impl Trust {
         retries.map(|(task, retry)| (task.index, retry.suspects.clone()))
     }
 
-    pub fn forget_drafts(&mut self, is_void: impl Fn(TaskId, &Draft) -> bool) -> bool {
-        self.retries.extract_if(.., |&task, retry| is_void(task, &retry.draft)).count() > 0
+    pub fn keep_retries(&mut self, is_open: impl Fn(TaskId) -> bool) {
+        self.retries.retain(|&task, _| is_open(task));
     }
 
     pub fn is_barred(&self, node: NodeId) -> bool {

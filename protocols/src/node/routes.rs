@@ -8,6 +8,7 @@ use crate::data::replication::{self, Copies};
 use crate::message::{Answer, Assignment, CensusReturn, Fact, Message, News, Question, Setback};
 use crate::testing::{Rare, Sabotage};
 use crate::work::Results;
+use crate::worker::Trial;
 use crate::{Chunk, ChunkId, JobId, NodeId, upkeep};
 
 impl Node {
@@ -182,7 +183,7 @@ impl Node {
             Signal::News(job, news) => {
                 if let News::Fact(Fact::Task { task, .. })
                 | News::Setback { task, .. }
-                | News::Tried { task, draft: Some(_), .. } = news
+                | News::Tried { task, trial: Trial { is_final: false, .. }, .. } = news
                 {
                     self.queues.release(job, task);
                 }

@@ -7,6 +7,7 @@ use super::{Queues, Runner};
 use crate::message::{Fact, Mark, Message, News, Report, Setback};
 use crate::node::{Context, Mesh};
 use crate::testing::TableSize;
+use crate::worker::Trial;
 use crate::{JobId, Time, codec};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -49,7 +50,8 @@ impl Reporter {
     pub fn add(&mut self, cx: &Context, queues: &Queues, job: JobId, news: News) {
         let asks_retry = matches!(
             news,
-            News::Setback { cause: Setback::Record { .. }, .. } | News::Tried { draft: Some(_), .. }
+            News::Setback { cause: Setback::Record { .. }, .. }
+                | News::Tried { trial: Trial { is_final: false, .. }, .. }
         );
         let can_wait = queues.holds_any(job) && !asks_retry;
         let outbox = self.due_within(cx, job, if can_wait { BATCH_TIME } else { Duration::ZERO });

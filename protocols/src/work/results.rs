@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::canvass::Poll;
-use crate::job::{Computation, Task};
+use crate::job::{JobSpec, Task};
 use crate::membership::Membership;
 use crate::message::{Answer, Cached, Message, Miss, Question};
 use crate::node::{Caller, Context};
@@ -27,8 +27,18 @@ pub(crate) struct Results {
 }
 
 impl Results {
-    pub fn key(capability: &Capability, job: &Computation, task: &Task) -> Digest {
-        Digest::of_value("task", &(capability, &job.params, job.files, task.identity))
+    /// A label says that the nodes differ in some way that matters to the job.
+    pub fn key(capability: &Capability, spec: &JobSpec, task: &Task) -> Digest {
+        Digest::of_value(
+            "task",
+            &(
+                capability,
+                &spec.computation.params,
+                spec.computation.files,
+                &spec.needs.labels,
+                task.identity,
+            ),
+        )
     }
 
     pub fn look_up(members: &Membership, key: Digest) -> Poll {

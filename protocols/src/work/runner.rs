@@ -15,7 +15,7 @@ use crate::canvass::Tally;
 use crate::data::Shelf;
 use crate::data::replication::{self, Copies};
 use crate::job::Output;
-use crate::message::{Answer, Cached, Draft, News, Setback};
+use crate::message::{Answer, Cached, Draft, Fact, News, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, TableSize};
 use crate::worker::{Device, FromWorker, TaskError, ToWorker, Trial, Work};
@@ -97,9 +97,8 @@ impl Runner {
         }
         let mut run = Run::new(claim);
         let ability = mesh.profiles.own().serving(spec, run.kind()).next().filter(|_| spec.use_cache);
-        run.cache_key = ability
-            .zip(run.task())
-            .map(|(able, task)| Results::key(&able.capability, &spec.computation, task));
+        run.cache_key =
+            ability.zip(run.task()).map(|(able, task)| Results::key(&able.capability, spec, task));
         // After a loss, the cache may name the very output that is gone.
         let key = run.cache_key.filter(|_| run.claim.round == 0);
         let id = self.insert(run);
@@ -310,10 +309,14 @@ impl Runner {
         let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
         let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(output));
         if let (Some(trial), Output::Data(output)) = (run.trial.clone(), output) {
-            let draft = (!trial.is_final).then(|| Draft { output: output.clone(), wrote: wrote.clone() });
-            let is_draft = draft.is_some();
-            let news = News::Tried { task: run.claim.task, attempt: cx.rng.random(), trial, draft };
-            if is_draft {
+            let (task, is_final) = (run.claim.task, trial.is_final);
+            let news = News::Tried { task, attempt: cx.rng.random(), trial };
+            if !is_final {
+                let (serial, draft) = (
+                    run.claim.past.serial.saturating_add(1),
+                    Some(Draft { output: output.clone(), wrote, by: cx.me }),
+                );
+                cx.signal(Signal::News(run.claim.job, News::Fact(Fact::Draft { task, serial, draft })));
                 return self.end(cx, id, news);
             }
             cx.signal(Signal::News(run.claim.job, news));

@@ -76,6 +76,8 @@ pub struct World {
     pub journal: Vec<String>,
     pub reached: BTreeMap<Rare, u64>,
     pub events: u64,
+    /// How often a record has passed under a user's program.
+    pub program_passes: u64,
     pub prints_trace: bool,
     /// The script that is running.
     pub(crate) script: usize,
@@ -103,6 +105,7 @@ impl World {
             journal: Vec::new(),
             reached: BTreeMap::new(),
             events: 0,
+            program_passes: 0,
             prints_trace: false,
             script: 0,
             queue: BinaryHeap::new(),

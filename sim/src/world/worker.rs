@@ -59,6 +59,7 @@ impl World {
                     self.say(index, run, takes, FromWorker::Write(chunk));
                 }
                 if let Some((trial, wronged)) = finish.trial {
+                    self.program_passes += u64::from(trial.passed);
                     wronged.iter().for_each(|key| self.facts.jobs.note_injected(input, Some(key)));
                     self.say(index, run, takes, FromWorker::Said(vec![trial.error.clone()]));
                     self.say(index, run, takes, FromWorker::Tried(trial));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mesh_protocols::client::Course;
 use mesh_protocols::job::{Ending, JobSpec};
+use mesh_protocols::pack::Key;
 use mesh_protocols::testing::Rare;
 use mesh_sim::users::{Input, User};
 use mesh_sim::world::Shape;
@@ -43,6 +44,24 @@ fn a_job_ends_when_only_barred_nodes_are_left() {
             .await;
         sim.with(|world| world.crash(2));
         assert!(finish(sim, 0, job).await.progress.records_failed > 0);
+    });
+}
+
+#[test]
+fn nodes_that_join_and_take_the_lead_make_nothing_run_twice() {
+    run(&plain(2), async |sim| {
+        let bytes = |number| if number % 2 == 0 { program::FLAKY.into() } else { vec![1] };
+        let records = (0..200).map(|number| (Key::new(format!("{number:03}")), bytes(number))).collect();
+        let input = sim.with(|world| Input::new(world, records));
+        let mut spec = workload::spec(input.pack.id, Duration::from_millis(200));
+        program(&mut spec);
+        let job = User::at(sim, 0).submit(&input, spec).await.unwrap();
+        for _ in 0..4 {
+            sim.sleep(seconds(2)).await;
+            sim.with(|world| world.add_machine(Shape::default(), Some(0)));
+        }
+        finish(sim, 0, job).await;
+        assert_eq!(sim.world().program_passes, 200);
     });
 }
 

@@ -38,6 +38,11 @@ fn for_those_who_come_from_gnu_parallel() -> Result {
 }
 
 #[test]
+fn for_those_who_come_from_hadoop() -> Result {
+    check("hadoop.md")
+}
+
+#[test]
 fn for_workers() -> Result {
     check("worker.md")
 }

@@ -16,7 +16,7 @@ use mesh_protocols::worker::{
 };
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, RunId};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Signal, getpid, kill_process, setsid};
+use rustix::process::{Signal, getpid, kill_process, set_child_subreaper, setsid};
 
 use crate::workload::{Host, Lane, Workload};
 
@@ -43,11 +43,13 @@ pub fn serve(
     // Each program gets a process group of its own, so it is by their session that all are found and ended. Started
     // by hand from a shell, a worker cannot have one.
     let _ = setsid();
+    // Those that leave the session stay its descendants.
+    set_child_subreaper(Some(getpid()))?;
     let outbox = Outbox::take_stdout()?;
     std::thread::Builder::new().spawn(die_with_daemon)?;
     outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
     let served = serve_runs(workloads, device, data_folder, &outbox);
-    mesh_sweep::kill_session(getpid());
+    mesh_sweep::kill_offspring(getpid());
     served
 }
 
@@ -94,7 +96,7 @@ fn die_with_daemon() {
     // Asking for no event leaves only the hang-up.
     while poll(&mut [PollFd::new(&input, PollFlags::empty())], None).is_err() {}
     std::thread::sleep(ORPHAN_TIME);
-    mesh_sweep::kill_session(getpid());
+    mesh_sweep::kill_offspring(getpid());
     let _ = kill_process(getpid(), Signal::KILL);
 }
 

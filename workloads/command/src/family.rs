@@ -1,15 +1,36 @@
 //! A program and all that it has started, as `/proc` shows them.
 
 use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, child_subreaper, getpid, wait, waitid};
 
 const MAX_MEMBERS: usize = 1 << 16;
 /// Below this it matters little that shared pages count twice.
 const EXACT_ABOVE_BYTES: u64 = 32 << 20;
 /// An exact count walks every page, so it may take only this share of the time.
 const EXACT_SHARE: u32 = 20;
+
+static PROGRAMS: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn note_started() {
+    PROGRAMS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// A worker adopts what its programs orphan. Once none of them runs, any child that it has is such a stray.
+pub(crate) fn note_reaped() {
+    let has_child =
+        || waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_ok();
+    if PROGRAMS.fetch_sub(1, Ordering::Relaxed) == 1
+        && has_child()
+        && child_subreaper().is_ok_and(|set| set.is_some())
+    {
+        mesh_sweep::kill_offspring(getpid());
+        // One that is slow to die is waited for next time.
+        while matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
+    }
+}
 
 pub(crate) fn members(root: Pid) -> Vec<Pid> {
     let (mut members, mut next) = (vec![root], 0);

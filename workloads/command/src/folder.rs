@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Access;
 use walkdir::WalkDir;
 
 const MAX_OUTPUTS: usize = 1_000_000;
@@ -59,6 +60,9 @@ impl Folder {
                 Some(_) if files.len() == MAX_OUTPUTS => {
                     return Err(format!("it wrote over {MAX_OUTPUTS} files"));
                 }
+                Some(_) if rustix::fs::access(entry.path(), Access::READ_OK).is_err() => {
+                    return Err(format!("its output {path:?} cannot be read: mend its permissions"));
+                }
                 Some(file) => files.push((path.to_owned(), file.len())),
                 None => {
                     return Err(format!(
@@ -98,10 +102,14 @@ impl Folder {
         self.unlink(path).and_then(|()| fs::create_dir_all(self.current.join(path)))
     }
 
+    /// Whether a shipped file or folder has the path's first part as its name.
+    pub fn is_shipped(&self, path: &Path) -> bool {
+        self.links.iter().any(|(name, _)| Some(&**name) == path.iter().next())
+    }
+
     fn unlink(&self, path: &Path) -> io::Result<()> {
-        let top = path.iter().next().unwrap_or_default();
-        let is_link = self.links.iter().any(|(name, _)| name == top) && self.current.join(top).is_symlink();
-        if is_link { fs::remove_file(self.current.join(top)) } else { Ok(()) }
+        let top = self.current.join(path.iter().next().unwrap_or_default());
+        if self.is_shipped(path) && top.is_symlink() { fs::remove_file(top) } else { Ok(()) }
     }
 }
 

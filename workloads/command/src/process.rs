@@ -49,6 +49,9 @@ pub struct Process {
     handle: OwnedFd,
     input: Option<OwnedFd>,
     unwritten: Bytes,
+    written_bytes: u64,
+    /// How many of them it had read when its input closed.
+    read_bytes: u64,
     is_hungry: bool,
     /// Standard output and standard error, until each ends.
     pipes: [Option<OwnedFd>; 2],
@@ -73,9 +76,12 @@ impl Process {
             // Fewer switches between the two processes. The kernel may refuse.
             let _ = rustix::pipe::fcntl_setpipe_size(pipe, READ_BYTES);
         }
+        family::note_started();
         Ok(Self {
             child,
             handle,
+            written_bytes: 0,
+            read_bytes: 0,
             is_hungry: input.is_some(),
             input,
             unwritten: Bytes::new(),
@@ -106,7 +112,21 @@ impl Process {
         self.write();
     }
 
+    /// How many bytes its input has taken.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    /// How many of those it read. Known once it has ended.
+    pub fn read_bytes(&self) -> u64 {
+        self.read_bytes
+    }
+
     pub fn close_input(&mut self) {
+        if let Some(input) = &self.input {
+            self.read_bytes =
+                self.written_bytes.saturating_sub(rustix::io::ioctl_fionread(input).unwrap_or(0));
+        }
         (self.input, self.unwritten, self.is_hungry) = (None, Bytes::new(), false);
     }
 
@@ -207,7 +227,10 @@ impl Process {
     fn write(&mut self) {
         let Some(input) = &self.input else { return };
         match rustix::io::write(input, &self.unwritten) {
-            Ok(len) => self.unwritten.advance(len),
+            Ok(len) => {
+                self.unwritten.advance(len);
+                self.written_bytes += len as u64;
+            }
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(_) => return self.close_input(),
         }
@@ -227,7 +250,9 @@ impl Process {
     fn reap(&mut self) -> io::Result<Ending> {
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         self.close_input();
-        let status = self.child.wait()?;
+        let status = self.child.wait();
+        family::note_reaped();
+        let status = status?;
         Ok(status.code().map_or_else(|| Ending::Signalled(status.signal().unwrap_or(0)), Ending::Exited))
     }
 }

@@ -32,6 +32,8 @@ pub enum Step {
         kind: Kind,
         spans: Vec<Span>,
     },
+    /// How many records passed in the earlier run.
+    Kept(u64),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,12 +55,12 @@ pub enum Content {
 
 impl Batch {
     /// With each `Numbers` spelled out.
-    pub fn steps(self) -> impl Iterator<Item = Step> {
-        self.0.into_iter().flat_map(|step| match step {
+    pub fn steps(self, digits: u8) -> impl Iterator<Item = Step> {
+        self.0.into_iter().flat_map(move |step| match step {
             Step::Numbers { first, number, count } => {
                 let item = |offset: u16| Item {
                     number: number.saturating_add(offset.into()),
-                    key: Key::new(first.saturating_add(offset.into()).to_string()),
+                    key: Key::new(format!("{:01$}", first.saturating_add(offset.into()), digits.into())),
                     content: Content::None,
                 };
                 (0..count).map(item).map(Step::Run).collect()

@@ -12,7 +12,12 @@ use mesh_workload::{Host, TaskError};
 use serde::Serialize;
 
 use crate::harvest::{Failed, Kind, Tag};
-use crate::{CONFLICTS, FILES, STDERR, STDOUT};
+use crate::index::{Entry, line};
+use crate::mapper::{KEPT, PASSED};
+use crate::{CONFLICTS, FILES, INDEX, STDERR, STDOUT};
+
+/// Those that every result has.
+const FIXED_FILES: u64 = 4;
 
 /// A line of `errors.jsonl`. A rerun puts the record's output back at `stdout_at`.
 #[derive(Serialize)]
@@ -33,11 +38,11 @@ struct Conflict {
 
 /// The files taken so far whose paths begin the current one, with their writers.
 #[derive(Default)]
-struct Claims(Vec<(Key, Option<Key>)>);
+pub struct Claims(Vec<(Key, Key)>);
 
 impl Claims {
     /// Takes the path, or gives the claim that is in its way: on the path itself, or on a folder of it.
-    fn claim(&mut self, path: &Key, owner: &Option<Key>) -> Option<(Key, Option<Key>)> {
+    pub fn claim(&mut self, path: &Key, owner: &Key) -> Option<(Key, Key)> {
         self.0.retain(|(taken, _)| path.as_bytes().starts_with(taken.as_bytes()));
         let is_rival =
             |(taken, _): &&(Key, _)| matches!(path.as_bytes().get(taken.as_bytes().len()), None | Some(b'/'));
@@ -51,19 +56,22 @@ fn is_below(key: &Key, folder: &str) -> bool {
     key.as_bytes().starts_with(folder.as_bytes())
 }
 
-fn line(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec(value).expect("lines are plain structs");
-    bytes.push(b'\n');
-    bytes
-}
-
 pub fn collect(fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, TaskError> {
-    let mut pack = PackBuilder::default();
-    let failed_records = write_reports(&mut pack, fragments, host)?;
+    let (mut pack, mut index) = (PackBuilder::default(), Vec::new());
+    let (failed_records, unrun) = write_reports(&mut pack, &mut index, fragments, host)?;
     let (mut parts, counts) = MergedParts::<Tag>::open(host, fragments)?;
+    let records = [PASSED, KEPT]
+        .iter()
+        .filter_map(|&name| counts.tallies.get(name))
+        .copied()
+        .fold(unrun, u64::saturating_add);
+    index.extend(line(&Entry::Total { records }));
     let (mut claims, mut is_beaten) = (Claims::default(), false);
     // Empty ones overwrite those of an earlier run in the same folder.
-    let mut empty = [STDERR, STDOUT].map(Key::from).into_iter().peekable();
+    let mut fixed = [(INDEX, &index[..]), (STDERR, &[]), (STDOUT, &[])]
+        .map(|(name, bytes)| (Key::from(name), bytes))
+        .into_iter()
+        .peekable();
     while let Some(Part { key, tag, body }) = parts.next(host)? {
         if key.as_bytes() < FILES.as_bytes() {
             continue;
@@ -71,24 +79,36 @@ pub fn collect(fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, TaskEr
         if let Kind::Opens(owner) = &tag.kind {
             is_beaten = claims.claim(&key, owner).is_some();
         }
-        while let Some(name) = empty.next_if(|name| *name <= key) {
-            pack.append(host, &name, &[])?;
+        while let Some((name, bytes)) = fixed.next_if(|(name, _)| *name <= key) {
+            pack.append(host, &name, bytes)?;
         }
         if !(is_beaten && is_below(&key, FILES)) {
             let bytes = body.read(host)?;
             pack.append(host, &key, &bytes)?;
         }
     }
-    empty.try_for_each(|name| pack.append(host, &name, &[]))?;
-    Ok(Finish { result: pack.finish(host)?, failed_records, tallies: counts.tallies, failure: None })
+    fixed.try_for_each(|(name, bytes)| pack.append(host, &name, bytes))?;
+    let result = pack.finish(host)?;
+    if result.bytes == index.len() as u64 && result.records == FIXED_FILES && records > 0 {
+        host.note(
+            "the commands wrote nothing to standard output or under $MESH_OUT, and no other file comes back",
+        );
+    }
+    Ok(Finish { result, failed_records, tallies: counts.tallies, failure: None })
 }
 
-/// Writes the files that lost their paths, and then `errors.jsonl`. Returns how many lines that has.
-fn write_reports(pack: &mut PackBuilder, fragments: &[Blob], host: &mut dyn Host) -> Result<u64, DataError> {
+/// Writes the files that lost their paths, and then `errors.jsonl`. Returns how many lines that has, and how many
+/// of them are of commands that failed.
+fn write_reports(
+    pack: &mut PackBuilder,
+    index: &mut Vec<u8>,
+    fragments: &[Blob],
+    host: &mut dyn Host,
+) -> Result<(u64, u64), DataError> {
     let ((mut parts, _), errors) = (MergedParts::<Tag>::open(host, fragments)?, Key::from(ERRORS_FILE));
     let (mut claims, mut conflicts, mut set_aside, mut aside) =
         (Claims::default(), BTreeMap::new(), 0u64, None);
-    let (mut listed, mut lines, mut stdout_at) = (Vec::new(), 0, 0);
+    let (mut listed, mut lines, mut failures, mut stdout_at) = (Vec::new(), 0, 0, 0);
     while let Some(Part { key, tag, body }) = parts.next(host)? {
         match tag.kind {
             _ if key == errors => {
@@ -96,7 +116,8 @@ fn write_reports(pack: &mut PackBuilder, fragments: &[Blob], host: &mut dyn Host
                 listed.extend(body.read(host)?);
                 continue;
             }
-            Kind::Opens(_) if is_below(&key, CONFLICTS) => {
+            Kind::Opens(owner) if is_below(&key, CONFLICTS) => {
+                index.extend(line(&Entry::File { path: key.clone(), key: owner }));
                 let number = key.to_string().split('/').nth(1).and_then(|number| number.parse().ok());
                 (set_aside, aside) = (number.unwrap_or(0).max(set_aside), Some(key));
             }
@@ -105,13 +126,13 @@ fn write_reports(pack: &mut PackBuilder, fragments: &[Blob], host: &mut dyn Host
                     set_aside = set_aside.saturating_add(1);
                     let path = Key::new(key.as_bytes().get(FILES.len()..).unwrap_or_default().to_vec());
                     let aside = path.wrapped(&format!("{CONFLICTS}{set_aside:09}/"), "");
-                    let winner =
-                        winner.map_or("the earlier run".into(), |winner| format!("record {winner:?}"));
-                    let error =
-                        format!("it wrote {key:?}, but {winner} wrote {taken:?}; its copy is {aside:?}");
-                    conflicts.entry(owner.unwrap_or_default()).or_insert(error);
+                    let error = format!(
+                        "it wrote {key:?}, but record {winner:?} wrote {taken:?}; its copy is {aside:?}"
+                    );
+                    conflicts.entry(owner.clone()).or_insert(error);
                     aside
                 });
+                index.extend(line(&Entry::File { path: aside.clone().unwrap_or(key), key: owner }));
             }
             Kind::Failed(record) => {
                 let Failed { key, number, failure, tries } = &*record;
@@ -124,7 +145,7 @@ fn write_reports(pack: &mut PackBuilder, fragments: &[Blob], host: &mut dyn Host
                     stdout_at,
                 };
                 pack.append(host, &errors, &line(&entry))?;
-                lines += 1;
+                failures += 1;
                 continue;
             }
             _ if key.as_bytes() >= STDERR.as_bytes() => {
@@ -143,5 +164,5 @@ fn write_reports(pack: &mut PackBuilder, fragments: &[Blob], host: &mut dyn Host
     conflicts
         .into_iter()
         .try_for_each(|(key, error)| pack.append(host, &errors, &line(&Conflict { key, error })))?;
-    Ok(lines)
+    Ok((lines + failures, failures))
 }

@@ -13,7 +13,6 @@ use mesh_workload::{Host, TaskError};
 
 use crate::capture::{Capture, Fault};
 use crate::params::Params;
-use crate::template::Filled;
 
 pub const OUTPUT_CHECK_PERIOD: Duration = Duration::from_millis(500);
 const MAX_NAME_BYTES: usize = 255;
@@ -23,7 +22,7 @@ const MAX_PATH_BYTES: usize = 2048;
 pub fn run(
     launcher: &Launcher,
     params: &Params,
-    Filled { words, env }: &Filled,
+    (words, env): (&[OsString], &[(OsString, OsString)]),
     input: Input,
     label: String,
     host: &mut dyn Host,
@@ -54,7 +53,7 @@ pub fn run(
     }
 }
 
-pub fn variable(name: &str, value: &[u8]) -> (OsString, OsString) {
+pub fn variable((name, value): (&str, &[u8])) -> (OsString, OsString) {
     let before_zero = value.split(|&byte| byte == 0).next().unwrap_or_default();
     (name.into(), OsStr::from_bytes(before_zero).into())
 }

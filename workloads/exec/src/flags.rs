@@ -59,16 +59,21 @@ fn describe(command: Command) -> Command {
     )
 }
 
-fn range(text: &str) -> Result<Source, String> {
+/// With the width to pad to, which a first number such as 001 gives.
+fn range(text: &str) -> Result<(Source, u8), String> {
     let ends = text.split_once("..").and_then(|(first, last)| {
         Some((first.trim().parse::<i64>().ok()?, last.trim_start_matches('=').trim().parse().ok()?))
     });
+    let digits = text
+        .split_once("..")
+        .filter(|(first, _)| first.len() > 1 && first.starts_with('0'))
+        .map_or(0, |(first, _)| first.len());
     match ends.ok_or("give two whole numbers, as in 1..100")? {
         (first, last) if first > last => Err(format!("give the lower number first: {last}..{first}")),
         (first, last) if first.abs_diff(last) >= MAX_NUMBERS => {
             Err(format!("the limit is {MAX_NUMBERS} numbers"))
         }
-        (first, last) => Ok(Source::Range(first, last)),
+        (first, last) => Ok((Source::Range(first, last), digits.try_into().unwrap_or(0))),
     }
 }
 
@@ -87,6 +92,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         command,
         gpu_command: text("gpu-command").map(in_shell),
         source,
+        digits: flags.get_one::<(Source, u8)>("range").map_or(0, |(_, digits)| *digits),
         worker: flags.get_flag("worker"),
         merge: text("merge"),
         replace: flags.get_one::<String>("replace").map(word),
@@ -101,11 +107,13 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         prepared.needs.gpus = if device == DeviceChoice::Cpu { 0 } else { prepared.needs.gpus.max(1) };
         prepared.needs.gpus_are_optional = device != DeviceChoice::Gpu;
     }
-    if !params.worker
-        && source == Source::Records
-        && !Template::new(&params.command, params.replace.as_ref()).names_record()
-    {
-        prepared.remarks.push("the command has no {}, so it gets each file on its standard input".into());
+    if !params.worker && !Template::new(&params.command, params.replace.as_ref()).names_record() {
+        let instead = if source == Source::Records {
+            "each file is its standard input"
+        } else {
+            "only $MESH_KEY says which it is run for"
+        };
+        prepared.remarks.push(format!("the command has no {{}}, so {instead}"));
     }
     prepared.label = Some(params.command.iter().map(Key::to_string).collect::<Vec<_>>().join(" "));
     prepared.params = serde_json::to_value(params).map_err(|error| FrontError::Usage(error.to_string()))?;
@@ -115,7 +123,8 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
 fn read_command(flags: &ArgMatches) -> Result<Vec<Key>, FrontError> {
     let words: Vec<_> = flags.get_many::<OsString>("command").into_iter().flatten().map(word).collect();
     let is_script = |word: &Key| {
-        word.as_bytes().iter().any(u8::is_ascii_whitespace) && !Path::new(os_text(word)).is_file()
+        word.as_bytes().iter().any(|byte| byte.is_ascii_whitespace() || b";|&<>$".contains(byte))
+            && !Path::new(os_text(word)).is_file()
     };
     match &words[..] {
         [] => Err(FrontError::Usage(
@@ -125,14 +134,19 @@ fn read_command(flags: &ArgMatches) -> Result<Vec<Key>, FrontError> {
             Err(FrontError::Usage("in place of :::, give files before the --, or --lines or --range".into()))
         }
         [only] if is_script(only) => Ok(in_shell(only.clone())),
+        [first, ..] if is_assignment(first) => Ok([vec!["env".into()], words].concat()),
         _ => Ok(words),
     }
+}
+
+fn is_assignment(word: &Key) -> bool {
+    word.as_bytes().iter().find(|byte| !byte.is_ascii_alphanumeric() && **byte != b'_') == Some(&b'=')
 }
 
 fn read_source(flags: &ArgMatches) -> Result<Source, FrontError> {
     let given = [
         flags.contains_id("input").then_some(Source::Records),
-        flags.get_one("range").copied(),
+        flags.get_one::<(Source, u8)>("range").map(|(range, _)| *range),
         flags.contains_id("lines").then_some(Source::List),
     ];
     match given.into_iter().flatten().collect::<Vec<_>>()[..] {

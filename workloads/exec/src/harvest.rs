@@ -33,8 +33,8 @@ impl records::Tag for Tag {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Kind {
     Bytes,
-    /// The start of a file that this record wrote, or that an earlier run did.
-    Opens(Option<Key>),
+    /// The start of a file that this record wrote.
+    Opens(Key),
     /// Lies in `stdout`, where the record's output would.
     Failed(Box<Failed>),
     /// A line of an earlier `errors.jsonl` that still holds.
@@ -105,7 +105,7 @@ impl Harvest {
         for path in capture.files {
             let file = File::open(folder.out.join(&path)).map_err(node_fault(SPOOLING))?;
             let key = Key::new([FILES.as_bytes(), path.as_os_str().as_bytes()].concat());
-            self.add(&key, Tag { position, kind: Kind::Opens(Some(owner.clone())) }, file, host)?;
+            self.add(&key, Tag { position, kind: Kind::Opens(owner.clone()) }, file, host)?;
         }
         Ok(())
     }

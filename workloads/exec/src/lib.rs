@@ -9,6 +9,7 @@ mod collect;
 mod command;
 mod flags;
 mod harvest;
+mod index;
 mod list;
 mod mapper;
 mod params;
@@ -25,6 +26,7 @@ pub use workload::workload;
 /// The files of a result, in key order but for `errors.jsonl`, which follows the first.
 const CONFLICTS: &str = "conflicts/";
 const FILES: &str = "files/";
+const INDEX: &str = "retry.jsonl";
 const STDERR: &str = "stderr";
 const STDOUT: &str = "stdout";
 const UNMERGED: &str = "stdout.unmerged";

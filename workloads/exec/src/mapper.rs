@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use mesh_command::{Input, Launcher, node_fault};
 use mesh_protocols::job::Task;
@@ -22,7 +23,10 @@ use crate::template::{Name, Template};
 const MAX_FIRST_FAILURES: u32 = 10;
 /// A program that has failed to start this often, and never started, is not tried again.
 const MAX_FALSE_STARTS: u32 = 3;
-const TALLY: &str = "records";
+pub const PASSED: &str = "records";
+pub const KEPT: &str = "kept records";
+/// Holds a record whose key starts with the name of a shipped file.
+const ASIDE: &str = "_input";
 
 pub struct ExecMapper {
     job: Computation,
@@ -95,7 +99,7 @@ impl ExecMapper {
         match outcome {
             Ok(capture) => {
                 round.harvest.add_capture(position, &item.key, capture, &self.launcher.folder, host)?;
-                *round.counts.tallies.entry(TALLY.into()).or_default() += 1;
+                *round.counts.tallies.entry(PASSED.into()).or_default() += 1;
                 round.trial.passed += 1;
                 round.trial.mended += u32::from(tries > 1);
             }
@@ -117,11 +121,12 @@ impl ExecMapper {
         }
         self.launcher.clean()?;
         let (folder, path) = (&self.launcher.folder, spans.as_ref().map(|_| command::path_of(&item.key)));
+        let path = path.map(|path| if folder.is_shipped(&path) { Path::new(ASIDE).join(path) } else { path });
         let text = path.as_ref().map_or(item.key.as_bytes(), |path| path.as_os_str().as_bytes());
         let name = Name { text, is_file: path.is_some(), number: item.number };
-        let mut filled = self.template.fill(&name).map_err(Fault::because)?;
-        filled.env.push(command::variable("MESH_KEY", item.key.as_bytes()));
-        filled.env.push(command::variable("MESH_TRY", tries.to_string().as_bytes()));
+        let words = self.template.fill(&name).map_err(Fault::because)?;
+        let env = [("MESH_KEY", item.key.as_bytes()), ("MESH_TRY", tries.to_string().as_bytes())]
+            .map(command::variable);
         let mut input = Input::Nothing;
         if let (Some(path), Some(spans)) = (&path, &spans) {
             command::write_record(folder, path, spans, host)?;
@@ -129,7 +134,7 @@ impl ExecMapper {
                 input = command::as_input(folder, path)?;
             }
         }
-        command::run(&self.launcher, &self.params, &filled, input, item.key.to_string(), host)
+        command::run(&self.launcher, &self.params, (&words, &env), input, item.key.to_string(), host)
     }
 
     fn feed(&mut self, key: &Key, spans: Option<&[Span]>, host: &mut dyn Host) -> Result<Capture, Fault> {
@@ -197,7 +202,7 @@ impl Mapper for ExecMapper {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let batch: Batch = codec::decode(&task.payload).map_err(DataError::from)?;
         let (mut round, mut untried_from) = (self.begin(host)?, None);
-        for (position, step) in (0..).zip(batch.steps()) {
+        for (position, step) in (0..).zip(batch.steps(self.params.digits)) {
             let is_new = position >= round.untried_from;
             if round.trial.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES {
                 untried_from = is_new.then_some(position);
@@ -210,6 +215,7 @@ impl Mapper for ExecMapper {
                 {
                     self.try_item(&mut round, position, item, host)?
                 }
+                Step::Kept(count) if is_new => drop(round.counts.tallies.insert(KEPT.into(), count)),
                 Step::Keep { key, mut kind, spans } if is_new => {
                     for span in spans {
                         let tag = Tag { position, kind: std::mem::replace(&mut kind, Kind::Bytes) };

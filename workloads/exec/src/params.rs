@@ -14,6 +14,8 @@ pub struct Params {
     /// Runs in its place when a task is given GPUs.
     pub gpu_command: Option<Vec<Key>>,
     pub source: Source,
+    /// Numbers are padded with zeros to this many.
+    pub digits: u8,
     pub worker: bool,
     pub merge: Option<Key>,
     /// The one placeholder, in place of the usual ones.

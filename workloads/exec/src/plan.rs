@@ -114,6 +114,7 @@ impl Batcher {
             Step::Run(Item { content: Content::Listed(spans), number, .. }) => (&spans[..], Some(*number)),
             Step::Run(Item { number, .. }) | Step::Numbers { number, .. } => (&[][..], Some(*number)),
             Step::Keep { spans, .. } => (&spans[..], None),
+            Step::Kept(_) => (&[][..], None),
         };
         let open = &mut self.open;
         open.identities.push((identity, number.filter(|_| self.names_number).unwrap_or(0)));

@@ -39,7 +39,7 @@ pub enum Answer {
     Done(Box<Capture>),
     /// It said so, and lives on.
     Failed(String),
-    /// It exited with success before it took the record up.
+    /// It ended after its last answer, without reading this record.
     Retired,
 }
 
@@ -99,6 +99,7 @@ impl Program {
             [format!("record {} {len}\n", key.as_bytes().len()).as_bytes(), key.as_bytes(), text].concat();
         first.extend(spans.next().map(|span| span.read(host)).transpose()?.unwrap_or_default());
         self.process.allow(Some(self.timeout));
+        let fed_before = self.process.written_bytes();
         self.process.feed(Bytes::from(first));
         let mut reply = Reply::new(folder, params, key);
         let mut is_fed = false;
@@ -119,8 +120,11 @@ impl Program {
                 Event::Errors(bytes) => reply.log.add(bytes, host),
                 Event::Tick => reply.capture.check(folder.output_bytes())?,
                 Event::Ended(_) if reply.outcome.is_some() => break,
-                Event::Ended(Ending::Exited(0)) if self.has_served => return Ok(Answer::Retired),
                 Event::Ended(ending) => {
+                    let has_exited = matches!(ending, Ending::Exited(_) | Ending::Signalled(_));
+                    if has_exited && self.has_served && self.process.read_bytes() <= fed_before {
+                        return Ok(Answer::Retired);
+                    }
                     let stderr = reply.log.finish(host);
                     return Err(Fault::of_ending(
                         ending,

@@ -18,8 +18,10 @@ use serde::{Deserialize, Serialize};
 use crate::capture::{Capture, Fault};
 use crate::mapper::summary;
 use crate::params::Params;
-use crate::template::Filled;
-use crate::{FILES, STDERR, STDOUT, UNMERGED, command};
+
+use crate::collect::Claims;
+use crate::index::{Entry, line};
+use crate::{FILES, INDEX, STDOUT, UNMERGED, command};
 
 /// The stage's carry, and the start of its task's payload. No format's version byte is a letter.
 pub const MARK: &[u8] = b"merge";
@@ -75,7 +77,7 @@ pub fn run(
         command::write_record(folder, &command::path_of(&key), &spans, host)?;
     }
     let script = params.merge.as_ref().map(os_text).unwrap_or_default();
-    let filled = Filled { words: vec!["sh".into(), "-c".into(), script.into()], env: Vec::new() };
+    let words = ["sh".into(), "-c".into(), script.into()];
     let input = command::as_input(folder, Path::new(STDOUT))?;
     // It handles all records, so the limits on one do not apply.
     let mut unlimited = Params {
@@ -84,9 +86,10 @@ pub fn run(
     };
     unlimited.setup.timeout_ms = None;
     let mut trial = Trial { is_final: true, ..Trial::default() };
-    match command::run(&launcher, &unlimited, &filled, input, LABEL.into(), host) {
-        Ok(capture) => {
-            finish.result = overlay(finish.result.id, capture, folder, host)?;
+    let ran = command::run(&launcher, &unlimited, (&words, &[]), input, LABEL.into(), host);
+    match ran.and_then(|capture| overlay(finish.result.id, capture, folder, host)) {
+        Ok(result) => {
+            finish.result = result;
             (trial.passed, trial.mended) = (1, (tries > 1).into());
         }
         Err(Fault::Task(error)) => return Err(error),
@@ -103,30 +106,33 @@ pub fn run(
     Ok(write_finish(host, finish)?)
 }
 
-/// The collected result with the command's output in the place of `stdout`, and its files over the others.
+/// The collected result with the command's output in the place of `stdout`, and its files among the others.
 fn overlay(
     collected: PackId,
     capture: Capture,
     folder: &Folder,
     host: &mut dyn Host,
-) -> Result<PackInfo, TaskError> {
-    let Capture { mut stdout, mut stderr, files, .. } = capture;
+) -> Result<PackInfo, Fault> {
+    let Capture { mut stdout, files, .. } = capture;
     let fault = node_fault("read the merge command's output");
-    stdout.rewind().and_then(|()| stderr.rewind()).map_err(&fault)?;
+    stdout.rewind().map_err(&fault)?;
     let named = |path: PathBuf| (Key::new([FILES.as_bytes(), path.as_os_str().as_bytes()].concat()), path);
     let mut files: BTreeMap<_, _> = files.into_iter().map(named).collect();
-    let (mut pack, mut cursor) = (PackBuilder::default(), PackCursor::open(host, collected)?);
+    let (mut pack, mut cursor, mut claims) =
+        (PackBuilder::default(), PackCursor::open(host, collected)?, Claims::default());
+    let mut claim = |path: &Key| match claims.claim(path, &Key::default()) {
+        Some((taken, _)) => {
+            Err(Fault::because(format!("it and a command both wrote {taken:?}: choose another name")))
+        }
+        None => Ok(()),
+    };
     while let Some(Record { mut key, spans }) = cursor.next(host)? {
-        let mut is_replaced = false;
         while let Some(file) = files.first_entry().filter(|file| *file.key() <= key) {
             let (name, path) = file.remove_entry();
+            claim(&name)?;
             copy(&mut pack, &name, &mut File::open(folder.out.join(path)).map_err(&fault)?, host)?;
-            is_replaced = name == key;
         }
-        if is_replaced {
-            host.note(&format!("the {LABEL} command replaced {key:?}"));
-            continue;
-        }
+        claim(&key)?;
         if key == STDOUT.into() {
             copy(&mut pack, &key, &mut stdout, host)?;
             key = UNMERGED.into();
@@ -135,8 +141,8 @@ fn overlay(
             let bytes = span.read(host)?;
             pack.append(host, &key, &bytes)?;
         }
-        if key == STDERR.into() {
-            copy(&mut pack, &key, &mut stderr, host)?;
+        if key == INDEX.into() {
+            pack.append(host, &key, &line(&Entry::Unmerged { stdout: UNMERGED.into() }))?;
         }
     }
     Ok(pack.finish(host)?)

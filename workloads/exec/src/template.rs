@@ -1,5 +1,6 @@
 //! Puts a record's name in the place of `{}` and its kin, so that it never becomes code.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -51,12 +52,6 @@ pub struct Name<'a> {
     pub number: u64,
 }
 
-pub struct Filled {
-    pub words: Vec<OsString>,
-    /// The values that a shell's script refers to.
-    pub env: Vec<(OsString, OsString)>,
-}
-
 impl Template {
     pub fn new(words: &[Key], replace: Option<&Key>) -> Self {
         let slots: Vec<_> = match replace.map(Key::as_bytes).filter(|text| !text.is_empty()) {
@@ -81,39 +76,8 @@ impl Template {
     }
 
     /// An error is the record's failure.
-    pub fn fill(&self, name: &Name<'_>) -> Result<Filled, String> {
-        let mut filled = Filled { words: Vec::new(), env: Vec::new() };
-        for pieces in &self.0 {
-            let mut word = Vec::new();
-            for piece in pieces {
-                let (slot, place) = match *piece {
-                    Piece::Byte(byte) => {
-                        word.push(byte);
-                        continue;
-                    }
-                    Piece::Slot(slot, place) => (slot, place),
-                };
-                let value = name.value(slot);
-                let variable = || format!("MESH_ARG{}", slot as u8);
-                match place {
-                    _ if place == Place::Argument || is_inert(&value) => {
-                        word.extend(value);
-                        continue;
-                    }
-                    // This form is one word both bare and within double quotes.
-                    Place::Script => word.extend(format!("${{{0}+\"${0}\"}}", variable()).bytes()),
-                    Place::SingleQuotes => word.extend(format!("'\"${}\"'", variable()).bytes()),
-                    _ => {
-                        return Err(
-                            "its name could be taken for code: give {} as an argument after the code".into(),
-                        );
-                    }
-                }
-                filled.env.push((variable().into(), OsString::from_vec(value)));
-            }
-            filled.words.push(OsString::from_vec(word));
-        }
-        Ok(filled)
+    pub fn fill(&self, name: &Name<'_>) -> Result<Vec<OsString>, String> {
+        self.0.iter().map(|pieces| fill_word(pieces, name).map(OsString::from_vec)).collect()
     }
 
     fn slots(&self) -> impl Iterator<Item = Slot> {
@@ -122,6 +86,44 @@ impl Template {
             .flatten()
             .filter_map(|piece| if let Piece::Slot(slot, _) = piece { Some(*slot) } else { None })
     }
+}
+
+/// A script gets a value through a variable that is set at its start, where the quoting is certain.
+fn fill_word(pieces: &[Piece], name: &Name<'_>) -> Result<Vec<u8>, String> {
+    let (mut variables, mut word) = (BTreeMap::new(), Vec::new());
+    for piece in pieces {
+        let (slot, place) = match *piece {
+            Piece::Byte(byte) => {
+                word.push(byte);
+                continue;
+            }
+            Piece::Slot(slot, place) => (slot, place),
+        };
+        let value = name.value(slot);
+        if place == Place::Argument || is_inert(&value) {
+            word.extend(value);
+            continue;
+        }
+        let variable = format!("mesh_arg{}", slot as u8);
+        word.extend(
+            match place {
+                // This form is one word both bare and within double quotes.
+                Place::Script => format!("${{{variable}+\"${variable}\"}}"),
+                Place::SingleQuotes => format!("'\"${variable}\"'"),
+                _ => {
+                    return Err(
+                        "its name could be taken for code: give {} as an argument after the code".into()
+                    );
+                }
+            }
+            .bytes(),
+        );
+        variables
+            .insert(variable, value.split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..]));
+    }
+    let settings =
+        variables.iter().flat_map(|(variable, value)| [variable.as_bytes(), b"='", value, b"'; "].concat());
+    Ok(settings.chain(word).collect())
 }
 
 fn is_inert(value: &[u8]) -> bool {
@@ -150,10 +152,13 @@ impl Name<'_> {
 
 /// Finds the scripts among the words, as in `timeout 5 bash -ec SCRIPT`.
 fn places(words: &[Key]) -> Vec<Place> {
-    let (mut reader, mut takes_code) = (None, false);
+    let (mut reader, mut takes_code, mut takes_value) = (None, false, false);
     let place = |word: &Key| {
         let word = String::from_utf8_lossy(word.as_bytes());
         if let Some(option) = word.strip_prefix('-').filter(|option| !option.contains(char::is_whitespace)) {
+            // These are awk's.
+            takes_value = takes_code && reader == Some(Place::Code) && ["v", "F", "f"].contains(&option);
+            takes_code &= !(takes_value && option == "f");
             takes_code |= match reader {
                 Some(Place::Script) => !option.starts_with('-') && option.contains('c'),
                 Some(_) => {
@@ -161,6 +166,9 @@ fn places(words: &[Key]) -> Vec<Place> {
                 }
                 None => false,
             };
+            return Place::Argument;
+        }
+        if std::mem::take(&mut takes_value) {
             return Place::Argument;
         }
         if std::mem::take(&mut takes_code) {
@@ -173,6 +181,8 @@ fn places(words: &[Key]) -> Vec<Place> {
             .trim_end_matches(|letter: char| !letter.is_alphabetic());
         if SHELLS.contains(&program) {
             reader = Some(Place::Script);
+        } else if ["awk", "gawk", "mawk"].contains(&program) {
+            (reader, takes_code) = (Some(Place::Code), true);
         } else if INTERPRETERS.contains(&program) {
             reader = Some(Place::Code);
         } else if word.contains(['.', '/']) {
@@ -185,18 +195,21 @@ fn places(words: &[Key]) -> Vec<Place> {
 }
 
 fn parse(word: &[u8], place: Place, slots: &[(&[u8], Slot)]) -> Vec<Piece> {
-    let (mut pieces, mut quotes, mut at) = (Vec::new(), Quotes::default(), 0);
+    let (mut pieces, mut quotes, mut at) =
+        (Vec::new(), Quotes { word_starts: vec![0], ..Quotes::default() }, 0);
     while let Some(&byte) = word.get(at) {
         // `${#}` is the shell's own, and a backslash is its way to say that braces are meant.
         let is_shells = place == Place::Script && (quotes.is_escaped || word[..at].ends_with(b"$"));
         match slots.iter().find(|(text, _)| word[at..].starts_with(text)).filter(|_| !is_shells) {
             Some((text, slot)) => {
-                let is_quoted = place == Place::Script && quotes.open.last() == Some(&b'\'');
-                pieces.push(Piece::Slot(*slot, if is_quoted { Place::SingleQuotes } else { place }));
+                pieces.push(Piece::Slot(
+                    *slot,
+                    if place == Place::Script { quotes.place(&word[..at]) } else { place },
+                ));
                 at += text.len();
             }
             None => {
-                quotes.take(byte, word[..at].last().copied());
+                quotes.take(byte, &word[..at]);
                 pieces.push(Piece::Byte(byte));
                 at += 1;
             }
@@ -211,10 +224,44 @@ struct Quotes {
     /// Quotes, parentheses and a comment's `#`.
     open: Vec<u8>,
     is_escaped: bool,
+    /// Where the current command's words start.
+    word_starts: Vec<usize>,
 }
 
 impl Quotes {
-    fn take(&mut self, byte: u8, before: Option<u8>) {
+    /// Of a placeholder that follows `script`. The script may hand code to another reader, or have a literal here-document.
+    fn place(&self, script: &[u8]) -> Place {
+        let bounds: Vec<_> = self.word_starts.iter().copied().chain([script.len()]).collect();
+        let words: Vec<_> =
+            bounds.windows(2).map(|word| Key::new(script[word[0]..word[1]].trim_ascii().to_vec())).collect();
+        let is_literal = |at: usize| {
+            matches!(script[at + 2..].iter().find(|byte| !b" -".contains(byte)), Some(b'\'' | b'"' | b'\\'))
+        };
+        let has_document = (0..script.len())
+            .any(|at| script[at..].starts_with(b"<<") && !script[..at].ends_with(b"<") && is_literal(at));
+        match self.open.last() {
+            _ if places(&words).last() != Some(&Place::Argument)
+                || (has_document && script.contains(&b'\n')) =>
+            {
+                Place::Code
+            }
+            Some(b'\'') => Place::SingleQuotes,
+            _ => Place::Script,
+        }
+    }
+
+    fn take(&mut self, byte: u8, script: &[u8]) {
+        let (before, is_bare) =
+            (script.last().copied(), !self.is_escaped && matches!(self.open.last(), None | Some(b'(')));
+        if (is_bare && b";|&(\n".contains(&byte))
+            || (byte == b'(' && before == Some(b'$') && self.open.last() == Some(&b'"'))
+        {
+            self.word_starts = vec![script.len() + 1];
+        } else if is_bare && byte.is_ascii_whitespace() {
+            // Several spaces make no empty word.
+            self.word_starts.pop_if(|start| *start == script.len());
+            self.word_starts.push(script.len() + 1);
+        }
         match (self.open.last().copied(), byte) {
             _ if std::mem::take(&mut self.is_escaped) => {}
             (Some(b'\''), b'\'') | (Some(b'"'), b'"') | (Some(b'('), b')') | (Some(b'#'), b'\n') => {
@@ -238,7 +285,7 @@ mod tests {
 
     use super::*;
 
-    fn fill(words: &[&str], text: &str) -> Result<Filled, String> {
+    fn fill(words: &[&str], text: &str) -> Result<Vec<OsString>, String> {
         let words: Vec<Key> = words.iter().copied().map(Key::from).collect();
         Template::new(&words, None).fill(&Name { text: text.as_bytes(), is_file: true, number: 7 })
     }
@@ -252,16 +299,34 @@ mod tests {
             ("-n.x", "./-n.x|./-n|./-n.x|./-n|.|7"),
             ("{.}", "{.}|{|{.}|{|.|7"),
         ] {
-            assert_eq!(fill(&["echo", "{}|{.}|{/}|{/.}|{//}|{#}"], name).unwrap().words[1], expected);
+            assert_eq!(fill(&["echo", "{}|{.}|{/}|{/.}|{//}|{#}"], name).unwrap()[1], expected);
         }
     }
 
     #[test]
     fn a_name_is_kept_out_of_other_code() {
         assert!(fill(&["/usr/bin/python3.11", "-uc", "open('{}')"], "a'b").is_err());
-        assert_eq!(fill(&["perl", "-ne", "{}"], "a.txt").unwrap().words[2], "a.txt");
-        assert_eq!(fill(&["python3", "-c", "pass", "{}"], "a'b").unwrap().words[3], "a'b");
-        assert_eq!(fill(&["sh", "run.sh", "-c", "{}"], "a'b").unwrap().words[3], "a'b");
+        for script in [
+            "python3 -c 'print(\"{}\")'",
+            "cd . && bash  -c \"echo {}\"",
+            "x=$(perl -e {})",
+            "awk -F : '{ print \"{}\" }'",
+            "cat <<'E'\n{}\nE",
+        ] {
+            assert!(fill(&["sh", "-c", script], "a'b").is_err(), "{script}");
+        }
+        for script in [
+            "python3 -c 'print(1)' {}",
+            "awk -v name={} '{ print }' {}",
+            "awk -f run {}",
+            "sh run; wc -c {}",
+            "python3 run.py -c {}",
+        ] {
+            assert!(fill(&["sh", "-c", script], "a'b").is_ok(), "{script}");
+        }
+        assert_eq!(fill(&["perl", "-ne", "{}"], "a.txt").unwrap()[2], "a.txt");
+        assert_eq!(fill(&["python3", "-c", "pass", "{}"], "a'b").unwrap()[3], "a'b");
+        assert_eq!(fill(&["sh", "run.sh", "-c", "{}"], "a'b").unwrap()[3], "a'b");
     }
 
     proptest! {
@@ -270,9 +335,9 @@ mod tests {
         #[test]
         fn a_shell_sees_any_name_as_one_word(name in "[a$`'\"\\\\ \n*;(){}#~&|]{1,12}") {
             let script = "# it's\nprintf '[%s]' {} \"{}\" '{}' x{}x \"it's {}\" \"$(printf '%s.' '{}')\" ${#}";
-            for shell in [&["sh", "-c"][..], &["env", "bash", "-euo", "pipefail", "-c"]] {
-                let Filled { words, env } = fill(&[shell, &[script]].concat(), &name).unwrap();
-                let output = std::process::Command::new(&words[0]).args(&words[1..]).envs(env).output().unwrap();
+            for shell in [&["sh", "-c"][..], &["env", "-i", "bash", "-euo", "pipefail", "-c"]] {
+                let words = fill(&[shell, &[script]].concat(), &name).unwrap();
+                let output = std::process::Command::new(&words[0]).args(&words[1..]).output().unwrap();
                 let expected = format!("[{name}][{name}][{name}][x{name}x][it's {name}][{name}.][0]");
                 prop_assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
             }

@@ -38,7 +38,11 @@ fn rate_of_pipe(count: u32, runner: &str) -> anyhow::Result<f64> {
 
 fn rate_of_dask(task: &str) -> anyhow::Result<f64> {
     let scripts = scripts();
-    let output = run_unlimited(Command::new("python3").args([&scripts.join("dask_tasks.py"), task, &PEER_TASKS.to_string()]))?;
+    let output = run_unlimited(Command::new("python3").args([
+        &scripts.join("dask_tasks.py"),
+        task,
+        &PEER_TASKS.to_string(),
+    ]))?;
     Ok(output.text().context("Dask did not run: use scripts/bench, which installs it")?.parse()?)
 }
 
@@ -49,13 +53,20 @@ fn median(mut rates: Vec<f64>) -> f64 {
 
 pub fn beside_xargs() -> anyhow::Result<()> {
     let nodes = mesh(2, ONE_SLOT)?;
-    let round = |_| Ok((rate_of_ours(&nodes[0], COMMANDS, &["--", "/bin/true", "{}"])?, rate_of_pipe(COMMANDS, "xargs -P2 -n1")?));
+    let round = |_| {
+        Ok((
+            rate_of_ours(&nodes[0], COMMANDS, &["--", "/bin/true", "{}"])?,
+            rate_of_pipe(COMMANDS, "xargs -P2 -n1")?,
+        ))
+    };
     let (ours, xargs) = (0..ROUNDS).map(round).collect::<anyhow::Result<(Vec<_>, Vec<_>)>>()?;
     let ours = median(ours);
     drop(nodes);
     println!("{COMMANDS} of /bin/true on two one-slot nodes: {ours:.0} a second");
     let parallel = rate_of_pipe(PEER_TASKS, "parallel -j2")?;
-    for (peer, rate) in [("xargs -P2", median(xargs)), ("GNU parallel", parallel), ("Dask", rate_of_dask("true")?)] {
+    for (peer, rate) in
+        [("xargs -P2", median(xargs)), ("GNU parallel", parallel), ("Dask", rate_of_dask("true")?)]
+    {
         println!("    {:.2} times {peer}'s {rate:.0}", ours / rate);
     }
     Ok(())
@@ -64,16 +75,22 @@ pub fn beside_xargs() -> anyhow::Result<()> {
 pub fn worker_beside_dask() -> anyhow::Result<()> {
     let (nodes, scripts) = (mesh(2, ONE_SLOT)?, scripts());
     let words = ["--worker", "--file", &scripts.join("idle_worker.py"), "--", "python3", "idle_worker.py"];
-    let ours = median((0..ROUNDS).map(|_| rate_of_ours(&nodes[0], RECORDS, &words)).collect::<anyhow::Result<_>>()?);
+    let ours =
+        median((0..ROUNDS).map(|_| rate_of_ours(&nodes[0], RECORDS, &words)).collect::<anyhow::Result<_>>()?);
     drop(nodes);
     let dask = rate_of_dask("nothing")?;
-    println!("{RECORDS} records through a Python worker that does nothing: {ours:.0} a second, {:.1} times Dask's {dask:.0}", ours / dask);
+    println!(
+        "{RECORDS} records through a Python worker that does nothing: {ours:.0} a second, {:.1} times Dask's {dask:.0}",
+        ours / dask
+    );
     Ok(())
 }
 
 pub fn a_million() -> anyhow::Result<()> {
     let (nodes, began) = (mesh(2, ONE_SLOT)?, Instant::now());
-    let job = nodes[0].ctl(["submit", "exec", "--detach", "--range", "1..1000000", "--", "/bin/echo", "{}"])?.text()?;
+    let job = nodes[0]
+        .ctl(["submit", "exec", "--detach", "--range", "1..1000000", "--", "/bin/echo", "{}"])?
+        .text()?;
     let taken = began.elapsed().as_secs_f64();
     while nodes[0].status(&job)?["state"] == "waiting" {
         pause(Duration::from_millis(5))?;
@@ -81,8 +98,13 @@ pub fn a_million() -> anyhow::Result<()> {
     let (running, out) = (began.elapsed().as_secs_f64(), Folder::new());
     run_unlimited(nodes[1].ctl_command().args(["wait", &job, "--out", out.path()]))?.text()?;
     let (seconds, stdout) = (began.elapsed().as_secs_f64(), std::fs::read_to_string(out.join("stdout"))?);
-    ensure!(stdout.lines().map(str::parse::<u32>).eq((1..=1_000_000).map(Ok)), "the numbers are not all there, in order");
+    ensure!(
+        stdout.lines().map(str::parse::<u32>).eq((1..=1_000_000).map(Ok)),
+        "the numbers are not all there, in order"
+    );
     let memory = nodes[0].peak_memory_bytes()?.max(nodes[1].peak_memory_bytes()?) as f64 / MIB;
-    println!("echo for 1..1000000: taken in {taken:.2} s, running in {running:.2} s, done in {seconds:.0} s; meshd peaked at {memory:.0} MiB");
+    println!(
+        "echo for 1..1000000: taken in {taken:.2} s, running in {running:.2} s, done in {seconds:.0} s; meshd peaked at {memory:.0} MiB"
+    );
     Ok(())
 }

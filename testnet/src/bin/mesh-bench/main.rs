@@ -1,150 +1,80 @@
-//! Times the `faces` job beside OpenCV, the mesh beside bare workers, and `put` beside `tar`.
+//! Times the mesh beside its peers.
 
 mod bare;
 mod clock;
+mod commands;
+mod faces;
 mod opencv_peer;
 mod put;
 mod variants;
 mod word_count;
 
-use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use clap::Parser;
-use mesh_testnet::{Node, mesh, run_unlimited};
-use serde_json::Value;
+use clap::{Parser, ValueEnum};
 
 const ONE_SLOT: &[&str] = &["--slots", "1"];
 const MIB: f64 = (1 << 20) as f64;
 
-/// Times the faces job beside OpenCV, on a folder of photos and on many variants of them, and put beside tar.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Comparison {
+    /// /bin/true beside xargs, GNU parallel and Dask
+    Commands,
+    /// A worker that does nothing beside Dask
+    Worker,
+    /// A million commands
+    Million,
+    /// stream beside sort
+    WordCount,
+    /// put beside tar
+    Put,
+    /// faces beside OpenCV, on the photos
+    Photos,
+    /// The mesh beside bare workers, on variants of the photos
+    Mesh,
+    /// faces beside OpenCV, on those variants
+    Variants,
+}
+
+/// Times the mesh beside its peers.
 #[derive(Parser)]
 #[command(name = "mesh-bench")]
 struct Arguments {
-    /// A folder that holds only photos; the comparisons photos, mesh and variants need it
+    /// A folder that holds only photos, for the comparisons that need some
     photos: Option<PathBuf>,
     /// How many distinct variants to make; OpenCV takes about 0.14 s for each
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     variants: usize,
-    /// The comparisons to run
-    #[arg(long, value_delimiter = ',', default_value = "photos,mesh,variants,put,word-count", value_parser = ["photos", "mesh", "variants", "put", "word-count"])]
-    only: Vec<String>,
+    /// The comparisons to run [default: all, or without photos all that need none]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Comparison>,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { photos, variants, only } = Arguments::parse();
+    let Arguments { photos, variants, mut only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
-    let runs = |name: &str| only.iter().any(|chosen| chosen == name);
-    let photos = || photos.as_deref().context("name a folder of photos, or choose with --only");
-    clock::adopt_orphans()?;
-    if runs("photos") {
-        beside_opencv(photos()?)?;
-    }
-    if runs("mesh") || runs("variants") {
-        let folder = tempfile::TempDir::with_prefix("mesh-bench-")?;
-        variants::write(&files_of(photos()?)?, variants, folder.path())?;
-        if runs("mesh") {
-            beside_bare_workers(folder.path())?;
-        }
-        if runs("variants") {
-            beside_opencv(folder.path())?;
-        }
-    }
-    if runs("put") {
-        put::beside_tar()?;
-    }
-    if runs("word-count") {
-        word_count::beside_sort()?;
-    }
-    Ok(())
-}
-
-fn files_of(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let entries = std::fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
-    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<Vec<_>>>()?;
-    ensure!(!files.is_empty(), "{} has no photos", folder.display());
-    files.sort();
-    Ok(files)
-}
-
-/// Counts every process from the daemon's start to its end: storing, syncing, scheduling and fetching the result.
-fn beside_opencv(photos: &Path) -> anyhow::Result<()> {
-    let (files, out) = (files_of(photos)?, tempfile::tempdir()?);
-    let before = clock::children_seconds()?;
-    let mut node = Node::start(ONE_SLOT)?;
-    run_unlimited(
-        node.ctl_command().args(["submit", "faces", "--device", "cpu", "--out"]).arg(out.path()).arg(photos),
-    )?
-    .text()?;
-    let memory = node.peak_memory_bytes()? as f64 / MIB;
-    node.stop()?;
-    let ours = clock::children_seconds()? - before;
-
-    let (theirs, boxes) = opencv_peer::detect_all(&files)?;
-    let lines = std::fs::read_to_string(out.path().join("faces.jsonl"))?;
-    ensure!(lines.lines().count() == files.len(), "the result lacks some photos");
-    for ((line, expected), file) in lines.lines().zip(boxes).zip(&files) {
-        let line: Value = serde_json::from_str(line)?;
-        let face = |face: &Value| {
-            ["x", "y", "w", "h", "score"].map(|field| face[field].as_i64().unwrap_or(-1) as i32)
-        };
-        let mut found: Vec<_> = line["faces"].as_array().into_iter().flatten().map(face).collect();
-        found.sort();
-        ensure!(
-            found == expected,
-            "{} has the boxes {found:?}, but OpenCV gives {expected:?}",
-            file.display()
+    if only.is_empty() {
+        only.extend(
+            Comparison::value_variants()
+                .iter()
+                .take_while(|&&next| photos.is_some() || next != Comparison::Photos),
         );
     }
-    let (count, ratio) = (files.len(), theirs / ours);
-    println!(
-        "{count} photos: OpenCV {theirs:.2} CPU-s, the whole job {ours:.2} CPU-s: {ratio:.1} times as fast"
-    );
-    println!("    the same boxes; meshd peaked at {memory:.0} MiB");
-    Ok(())
-}
-
-fn beside_bare_workers(photos: &Path) -> anyhow::Result<()> {
-    let files = files_of(photos)?;
-    let nodes = mesh(2, ONE_SLOT)?;
-    let pack = format!("pack:{}", run_unlimited(nodes[0].ctl_command().arg("put").arg(photos))?.text()?);
-    let submit = |input: &dyn AsRef<std::ffi::OsStr>| {
-        run_unlimited(
-            nodes[1].ctl_command().args(["submit", "faces", "--device", "cpu", "--json"]).arg(input),
-        )?
-        .json()
-    };
-    // The bare workers run before and after, which evens out a machine whose speed drifts.
-    let first_bare = bare::seconds_on_two(&files)?;
-    let started = Instant::now();
-    submit(&pack)?;
-    let ours = files.len() as f64 / started.elapsed().as_secs_f64();
-    let bare = 2.0 * files.len() as f64 / (first_bare + bare::seconds_on_two(&files)?);
-    println!(
-        "a stored pack of {}: two bare workers {bare:.0} a second, two one-slot nodes {ours:.0}: {:.0}%",
-        files.len(),
-        100.0 * ours / bare
-    );
-
-    let computed = |status: Value| {
-        status["records"]["total"]
-            .as_u64()
-            .zip(status["records"]["cached"].as_u64())
-            .map(|(total, cached)| total - cached)
-    };
-    let again = computed(submit(&pack)?).context("the status has no counts")?;
-    let added = files[files.len() / 2].with_extension("added.jpg");
-    std::fs::copy(&files[0], &added)?;
-    let with_one_more = computed(submit(&photos)?).context("the status has no counts")?;
-    std::fs::remove_file(added)?;
-    let memory = nodes
-        .iter()
-        .map(Node::peak_memory_bytes)
-        .try_fold(0, |most, bytes| bytes.map(|bytes| bytes.max(most)))?;
-    println!(
-        "    photos computed on a rerun: {again}; with one added: {with_one_more}; meshd peaked at {:.0} MiB",
-        memory as f64 / MIB
-    );
-    Ok(())
+    let photos = || photos.as_deref().context("name a folder of photos");
+    let folder = tempfile::TempDir::with_prefix("mesh-bench-")?;
+    if only.contains(&Comparison::Mesh) || only.contains(&Comparison::Variants) {
+        variants::write(&faces::files_of(photos()?)?, variants, folder.path())?;
+    }
+    clock::adopt_orphans()?;
+    only.into_iter().try_for_each(|comparison| match comparison {
+        Comparison::Commands => commands::beside_xargs(),
+        Comparison::Worker => commands::worker_beside_dask(),
+        Comparison::Million => commands::a_million(),
+        Comparison::WordCount => word_count::beside_sort(),
+        Comparison::Put => put::beside_tar(),
+        Comparison::Photos => faces::beside_opencv(photos()?),
+        Comparison::Mesh => faces::beside_bare_workers(folder.path()),
+        Comparison::Variants => faces::beside_opencv(folder.path()),
+    })
 }

@@ -28,14 +28,17 @@ fn each_command_has_a_clean_folder_and_environment_and_cannot_read_the_secret() 
     Ok(())
 }
 
-/// A script that starts a process in its own group and one in another, notes them, and waits.
+/// A script that starts processes in its own group, an orphan in another and one in another session, notes them, and waits.
 fn spawner(marks: &Folder) -> String {
-    format!("sleep 600 & echo $! >>{0}; timeout 600 sleep 600 & echo $! >>{0}; wait", marks.join("ids"))
+    format!(
+        "sleep 600 & echo $! >>{0}; (timeout 600 sleep 600 & echo $! >>{0}); (setsid sleep 600 & echo $! >>{0}); wait",
+        marks.join("ids")
+    )
 }
 
 fn await_gone(marks: &Folder) -> Result {
     let ids = noted(marks, "ids");
-    assert_eq!(ids.len(), 2);
+    assert_eq!(ids.len(), 3);
     until("its processes are gone", || Ok(ids.iter().all(|id| !process::is_running(id.parse().unwrap()))))
 }
 
@@ -54,7 +57,7 @@ fn so_do_cancelling_and_the_death_of_the_daemon() -> Result {
     for cancels in [true, false] {
         let marks = Folder::new();
         let job = detach(&node, &["--range", "1..1"], &spawner(&marks))?;
-        until("they have started", || Ok(noted(&marks, "ids").len() == 2))?;
+        until("they have started", || Ok(noted(&marks, "ids").len() == 3))?;
         if cancels {
             node.ctl(["cancel", &job])?.text()?;
             until("its folder is gone", || Ok(fs::read_dir(node.data_dir().join("work"))?.count() == 1))?;

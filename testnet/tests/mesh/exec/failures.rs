@@ -53,6 +53,31 @@ fn a_retry_runs_only_what_failed_and_gives_the_whole_result() -> Result {
 }
 
 #[test]
+fn a_retry_from_a_folder_takes_nothing_stale_or_merged_and_sees_a_mended_list() -> Result {
+    let (node, here) = (Node::start(ONE_SLOT)?, Folder::new());
+    let submit = |list: &str, flags: &[&str], script: &str| {
+        here.add("list", list);
+        let words = [&["submit", "exec", "--lines", "list", "--out", "out"], flags, &["--", script]].concat();
+        run(node.ctl_command().args(words).current_dir(here.path()))
+    };
+    let (script, retry) = ("test {} != bad && echo {} | tee $MESH_OUT/{}", ["--retry-failed", "out"]);
+    let merge = ["--merge", "cat files/* >$MESH_OUT/all"];
+    submit("old", &["--merge", "wc -l"], script)?.text()?;
+    assert_eq!(submit("a\nbad\nc", &[], script)?.code, Some(3));
+    assert_eq!(submit("a\nbad\nc", &[retry, merge].concat(), script)?.code, Some(3));
+    assert_refused(&submit("a\nb\nc\nd", &retry, script)?, 1, &["3 records"]);
+    let mended = submit("a\nb\nc", &[retry, merge].concat(), script)?.text()?;
+    assert_eq!(noted(&here, "out/files/all"), ["a", "b", "c"]);
+    assert_eq!(mended, submit("a\nb\nc", &merge, script)?.text()?);
+    assert_refused(
+        &submit("a", &["--merge", "mkdir $MESH_OUT/a; touch $MESH_OUT/a/b"], script)?,
+        1,
+        &["both wrote"],
+    );
+    Ok(())
+}
+
+#[test]
 fn a_node_that_lacks_a_program_is_barred_and_named() -> Result {
     let tools = Folder::new();
     std::os::unix::fs::symlink("/bin/sleep", tools.join("rare-tool"))?;

@@ -54,6 +54,26 @@ fn lines_and_shipped_files_reach_the_command() -> Result {
         assert_eq!(noted(&here, "out/stdout"), ["1 b b 0.5 hello", "2 a 0.5 hello", "3 b b 0.5 hello"]);
     }
     assert_eq!(fs::read_dir(node.data_dir().join("work/files"))?.count(), 1, "they are written out once");
+    let shared_name = exec(
+        &node,
+        &[
+            here.path(),
+            "--file",
+            &here.join("model"),
+            "--",
+            "test",
+            "-f",
+            "{}",
+            "-a",
+            "-f",
+            "model/deep/weights",
+        ],
+    )?;
+    shared_name.ends(0);
+    assert_eq!(
+        exec(&node, &["--range", "09..10", "--", "A=b", "printenv", "A", "MESH_KEY"])?.ends(0).file("stdout"),
+        "b\n09\nb\n10\n"
+    );
     Ok(())
 }
 

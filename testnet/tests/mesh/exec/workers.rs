@@ -57,15 +57,18 @@ fn a_program_starts_once_a_slot_and_ends_with_its_job() -> Result {
 #[test]
 fn a_crash_a_hang_or_nonsense_costs_only_its_record() -> Result {
     let (node, marks) = (Node::start(ONE_SLOT)?, Folder::new());
-    let body = "case $key in 2) echo bad tensor >&2; kill -SEGV $$;; 4) sleep 600;; 6) echo loading...;; \
+    let body = "case $key in 2) echo bad tensor >&2; kill -SEGV $$;; 4) sleep 600;; 11) exit 0;; 6) echo loading...;; \
                 7) printf 'file 4 0\\n../x';; 8) for _ in 1 2 3 4 5 6 7 8; do sleep 0.5; echo progress 0 0; done;; esac";
-    let script = worker(&marks, body, "test $key != 9 || exit 0");
-    let flags = ["--range", "1..10", "--batch", "10", "--retries", "0", "--timeout", "3", "--worker"];
+    let script = worker(&marks, body, "test $key != 9 || exit 1");
+    let flags = ["--range", "1..11", "--batch", "11", "--retries", "0", "--timeout", "3", "--worker"];
     let ran = exec(&node, &[&flags[..], &["--", "bash", "-c", &script]].concat())?.ends(3);
     assert_eq!(ran.file("stdout"), numbers([1, 3, 5, 8, 9, 10]));
-    for ((_, error), cause) in ran.errors().iter().zip(["bad tensor", "timed out", "loading...", "../x"]) {
+    for ((_, error), cause) in
+        ran.errors().iter().zip(["bad tensor", "timed out", "loading...", "../x", "exit status 0"])
+    {
         assert!(error.contains(cause), "{error}");
     }
+    assert_eq!(noted(&marks, "starts").len(), 6);
     let newer = shell(&node, &["--range", "1..1", "--worker"], "echo mesh 2; cat")?.ends(3);
     assert!(newer.errors()[0].1.contains(r#"this node speaks "mesh 1""#));
     Ok(())

@@ -1,0 +1,28 @@
+//! `retry.jsonl`, which tells a retry what of a result is the commands' own. A folder may hold an older result's files
+//! beside them, or those of a merge.
+
+use mesh_protocols::pack::Key;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Entry {
+    File {
+        path: Key,
+        key: Key,
+    },
+    /// How many the job had.
+    Total {
+        records: u64,
+    },
+    /// Where the collected standard output is, if not in `stdout`.
+    Unmerged {
+        stdout: Key,
+    },
+}
+
+pub fn line(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(value).expect("lines are plain structs");
+    bytes.push(b'\n');
+    bytes
+}
