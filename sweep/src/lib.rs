@@ -5,31 +5,69 @@ use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::{Once, RwLock};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// A process may fork between being listed and being killed.
 const MAX_PASSES: usize = 100;
 
-/// Kills every process that a worker has started, but not the worker. It must lead their session, or be their
-/// subreaper and still alive: either finds what the other may miss.
-pub fn kill_offspring(worker: Pid) {
-    let mut killed = HashSet::from([worker]);
+/// Held for good once this process is about to exit.
+static STARTING: RwLock<()> = RwLock::new(());
+
+/// A worker starts each program through this, so that none starts after [`kill_offspring_for_good`].
+pub fn while_alive<T>(start: impl FnOnce() -> T) -> T {
+    let _turn = STARTING.read();
+    start()
+}
+
+/// For a worker that is about to exit.
+pub fn kill_offspring_for_good() {
+    static CLOSED: Once = Once::new();
+    CLOSED.call_once(|| std::mem::forget(STARTING.write()));
+    kill_offspring();
+}
+
+/// Kills all that this process has started.
+pub fn kill_offspring() {
+    sweep(getpid(), || {});
+}
+
+/// Kills a worker with all that it has started.
+pub fn kill_family(worker: Pid) {
+    sweep(worker, || _ = kill_process(worker, Signal::KILL));
+    // It may have started one more while they were listed.
+    sweep(worker, || {});
+}
+
+/// A worker leads its programs' session, which finds them once it is dead, and adopts their orphans, which finds those
+/// that have left the session. So they are listed before it is killed.
+fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
+    let mut family = HashSet::from([worker]);
     for _ in 0..MAX_PASSES {
-        let before = killed.len();
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let process = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
-            if let Some(process) = process
-                && let Some([parent, session]) = parent_and_session(&entry.path())
-                && (session == Some(worker) || parent.is_some_and(|parent| killed.contains(&parent)))
-                && killed.insert(process)
-            {
-                let _ = kill_process(process, Signal::KILL);
+        let listed = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+            Some((
+                Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?,
+                parent_and_session(&entry.path())?,
+            ))
+        });
+        let (listed, mut found): (Vec<_>, _) = (listed.collect(), Vec::new());
+        // A child is listed before its parent once ids have wrapped round.
+        loop {
+            let before = found.len();
+            for &(process, [parent, session]) in &listed {
+                let is_kin = session == Some(worker) || parent.is_some_and(|parent| family.contains(&parent));
+                found.extend((is_kin && family.insert(process)).then_some(process));
+            }
+            if found.len() == before {
+                break;
             }
         }
-        if killed.len() == before {
+        once_listed();
+        if found.is_empty() {
             return;
         }
+        found.into_iter().for_each(|process| _ = kill_process(process, Signal::KILL));
     }
 }
 

@@ -5,14 +5,14 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use mesh_protocols::RunId;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::worker::{Device, FromWorker, ToWorker, WORK_FOLDER, frame, frame_len};
 use ractor::ActorRef;
-use rustix::process::{Pid, Signal, kill_process, setpriority_process};
+use rustix::process::{Pid, setpriority_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -52,12 +52,13 @@ fn clear(folder: &Path) {
     }
 }
 
-/// Dropping it kills the worker's session. If the daemon dies, the worker sees its input close and does the same.
+/// Dropping it kills the worker and its programs. If the daemon dies, the worker sees its input close and does the same.
 pub(super) struct Child {
     /// Bounded by the protocol: an order, one read and a window of writes for each run.
     input: mpsc::UnboundedSender<(RunId, ToWorker)>,
     id: Option<Pid>,
     records: Records,
+    idle_bytes: Arc<OnceLock<u64>>,
     _keep_alive: oneshot::Sender<()>,
 }
 
@@ -98,9 +99,15 @@ impl Child {
         };
         let id = process.id().and_then(|id| Pid::from_raw(id as i32));
         let _ = id.map(|id| setpriority_process(Some(id), NICENESS));
-        let records = Records::default();
-        let mut listener =
-            Listener { output: BufReader::new(stdout), number, executor, records: records.clone() };
+        let (records, idle_bytes) = (Records::default(), Arc::default());
+        let mut listener = Listener {
+            output: BufReader::new(stdout),
+            number,
+            executor,
+            records: records.clone(),
+            id,
+            idle_bytes: Arc::clone(&idle_bytes),
+        };
         let (input, queued) = mpsc::unbounded_channel();
         let (keep_alive, dropped) = oneshot::channel();
         tokio::spawn(write_input(stdin, queued));
@@ -113,10 +120,8 @@ impl Child {
             };
             // The session's id cannot have been reused, as its leader has not been waited for.
             if let Some(id) = id {
-                let _ = kill_process(id, Signal::STOP);
                 let sweep = move || {
-                    mesh_sweep::kill_offspring(id);
-                    let _ = kill_process(id, Signal::KILL);
+                    mesh_sweep::kill_family(id);
                     clear(&work_folder.join(id.as_raw_nonzero().to_string()));
                 };
                 drop(tokio::task::spawn_blocking(sweep).await);
@@ -129,7 +134,7 @@ impl Child {
             let last_words = last_words.ok().and_then(Result::ok).unwrap_or_default();
             drop(listener.executor.cast(ExecutorMessage::Exited { child: number, cause, last_words }));
         });
-        Ok(Self { input, id, records, _keep_alive: keep_alive })
+        Ok(Self { input, id, records, idle_bytes, _keep_alive: keep_alive })
     }
 
     /// Where the run is, if it has moved since the last call.
@@ -137,17 +142,22 @@ impl Child {
         self.records.lock().remove(&run)
     }
 
-    /// Leaves out the pages of libraries and other files, which workers share.
+    /// Beyond what it had when it greeted, which is its libraries' and no task's.
     pub fn resident_bytes(&self) -> Option<u64> {
-        let figures = std::fs::read_to_string(format!("/proc/{}/statm", self.id?.as_raw_nonzero())).ok()?;
-        let pages = |field| figures.split(' ').nth(field)?.parse::<u64>().ok();
-        Some(pages(1)?.saturating_sub(pages(2)?) * rustix::param::page_size() as u64)
+        Some(private_bytes(self.id?)?.saturating_sub(*self.idle_bytes.get()?))
     }
 
     pub fn send(&self, run: RunId, message: ToWorker) {
         // If the process has gone, its exit is on the way.
         drop(self.input.send((run, message)));
     }
+}
+
+/// Leaves out the pages of files, which workers share.
+fn private_bytes(process: Pid) -> Option<u64> {
+    let figures = std::fs::read_to_string(format!("/proc/{}/statm", process.as_raw_nonzero())).ok()?;
+    let pages = |field| figures.split(' ').nth(field)?.parse::<u64>().ok();
+    Some(pages(1)?.saturating_sub(pages(2)?) * rustix::param::page_size() as u64)
 }
 
 /// The cause may end up in a result, so it says nothing of the node, such as whether a core was dumped.
@@ -182,11 +192,14 @@ struct Listener {
     number: u64,
     executor: ActorRef<ExecutorMessage>,
     records: Records,
+    id: Option<Pid>,
+    idle_bytes: Arc<OnceLock<u64>>,
 }
 
 impl Listener {
     async fn listen(&mut self) -> io::Result<()> {
         let greeting = self.read_frame().await?;
+        self.idle_bytes.get_or_init(|| self.id.and_then(private_bytes).unwrap_or(0));
         drop(self.executor.cast(ExecutorMessage::Greeted(greeting)));
         let permits = Arc::new(Semaphore::new(MAX_UNHANDLED_MESSAGES));
         loop {

@@ -17,6 +17,7 @@ use mesh_actors::{Client, Daemon, DaemonConfig, Stopped};
 use mesh_protocols::client::{NodeView, Reply, Request};
 use mesh_protocols::membership::{Member, MemberState};
 use mesh_protocols::version::Versions;
+use mesh_protocols::worker::WORK_FOLDER;
 use mesh_protocols::{Exit, NodeId, Secret, Settings, Ticket};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
 use tokio::signal::unix::{SignalKind, signal};
@@ -73,8 +74,10 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     runtime.shutdown_timeout(Duration::from_secs(1));
     await_workers();
     folder.withdraw_access();
+    // The next start tries again.
+    let _ = mesh_sweep::remove(&folder.path.join(WORK_FOLDER));
     if arguments.temporary {
-        std::fs::remove_dir_all(&folder.path)?;
+        mesh_sweep::remove(&folder.path)?;
     }
     if result? == Next::StartAgain {
         // The secret is part of every connection and of the API, so a fresh start is the surest change.

@@ -49,7 +49,7 @@ pub fn serve(
     std::thread::Builder::new().spawn(die_with_daemon)?;
     outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
     let served = serve_runs(workloads, device, data_folder, &outbox);
-    mesh_sweep::kill_offspring(getpid());
+    mesh_sweep::kill_offspring_for_good();
     served
 }
 
@@ -96,7 +96,7 @@ fn die_with_daemon() {
     // Asking for no event leaves only the hang-up.
     while poll(&mut [PollFd::new(&input, PollFlags::empty())], None).is_err() {}
     std::thread::sleep(ORPHAN_TIME);
-    mesh_sweep::kill_offspring(getpid());
+    mesh_sweep::kill_offspring_for_good();
     let _ = kill_process(getpid(), Signal::KILL);
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, child_subreaper, getpid, wait, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, child_subreaper, wait, waitid};
 
 const MAX_MEMBERS: usize = 1 << 16;
 /// Below this it matters little that shared pages count twice.
@@ -26,7 +26,7 @@ pub(crate) fn note_reaped() {
         && has_child()
         && child_subreaper().is_ok_and(|set| set.is_some())
     {
-        mesh_sweep::kill_offspring(getpid());
+        mesh_sweep::kill_offspring();
         // One that is slow to die is waited for next time.
         while matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
     }

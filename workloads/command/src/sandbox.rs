@@ -50,7 +50,7 @@ impl Sandbox {
         std::thread::Builder::new().spawn(move || {
             let _ = report.send(own_bounds.as_ref().map_or(Ok(Confinement::None), confine));
             for mut command in queued {
-                let child = command.spawn();
+                let child = mesh_sweep::while_alive(|| command.spawn());
                 // It holds the child's ends of the pipes.
                 drop(command);
                 let _ = started.send(child);

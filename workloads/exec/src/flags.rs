@@ -85,7 +85,9 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     let (command, source) = (read_command(flags)?, read_source(flags)?);
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, DEFAULT_RETRIES)?;
     if let Some(path) = flags.get_one::<PathBuf>("lines") {
-        prepared.files.insert(LIST_FILE, list::read(path, flags.get_flag("null"))?.into());
+        let list = list::read(path, flags.get_flag("null"))?;
+        prepared.remarks.extend(list.is_empty().then(|| "warning: the list has no lines".into()));
+        prepared.files.insert(LIST_FILE, list.into());
     }
     let text = |name| flags.get_one::<OsString>(name).map(word);
     let params = Params {

@@ -115,13 +115,13 @@ fn a_job_whose_first_records_all_fail_stops() -> Result {
 fn a_command_past_a_limit_costs_only_its_record() -> Result {
     let node = Node::start(ONE_SLOT)?;
     let script = "case {} in 2) yes;; 3) head -c 3000000 /dev/zero >$MESH_OUT/a;; 4) tail /dev/zero;; 5) kill -9 $PPID;; \
-                  6) kill 0;; esac; echo {}";
+                  6) kill 0;; esac; sleep 0.5; echo {}";
     let flags =
-        ["--range", "1..7", "--batch", "7", "--retries", "0", "--max-output", "2MB", "--memory", "100MiB"];
+        ["--range", "1..7", "--batch", "7", "--retries", "0", "--max-output", "2MB", "--memory", "10MiB"];
     let ran = shell(&node, &flags, script)?.ends(3);
     assert_eq!(ran.file("stdout"), numbers([1, 7]));
     for ((_, error), cause) in
-        ran.errors().iter().zip(["--max-output", "--max-output", "100 MiB", "crashes", "signal 15"])
+        ran.errors().iter().zip(["--max-output", "--max-output", "10 MiB", "crashes", "signal 15"])
     {
         assert!(error.contains(cause), "{error}");
     }
