@@ -3,19 +3,14 @@
 use crate::synthetic::{self, Random};
 use crate::{Detector, GreyImage, Isa, Settings, Size};
 
-impl Isa {
-    /// Whether this processor runs the path, and it gives the scalar detector's hits with a generated
-    /// cascade and image. It takes a few milliseconds.
-    pub fn passes_self_test(self) -> bool {
-        self.is_available()
-            && std::panic::catch_unwind(|| agrees_with_scalar(self)).ok().flatten() == Some(true)
-    }
+/// The wanted path if it passes a self-test of a few milliseconds, or else the fastest slower one that does. If
+/// none does, [`Detector::scalar`] is left.
+pub fn verified_isa(wanted: Isa) -> Option<Isa> {
+    wanted.and_slower().find(|&isa| passes_self_test(isa))
+}
 
-    /// This path if it passes [`Self::passes_self_test`], or else the fastest slower one that does. If
-    /// none does, [`Detector::scalar`] is left.
-    pub fn verified(self) -> Option<Self> {
-        Self::ALL.into_iter().skip_while(|&isa| isa != self).find(|isa| isa.passes_self_test())
-    }
+fn passes_self_test(isa: Isa) -> bool {
+    isa.is_available() && std::panic::catch_unwind(|| agrees_with_scalar(isa)).ok().flatten() == Some(true)
 }
 
 fn agrees_with_scalar(isa: Isa) -> Option<bool> {
@@ -36,9 +31,9 @@ mod tests {
     #[test]
     fn exactly_the_available_paths_pass() {
         for isa in Isa::ALL {
-            assert_eq!(isa.passes_self_test(), isa.is_available(), "{isa}");
+            assert_eq!(passes_self_test(isa), isa.is_available(), "{isa}");
         }
-        assert_eq!(Isa::Avx512.verified(), Some(Isa::best()));
-        assert_eq!(Isa::Portable.verified(), Some(Isa::Portable));
+        assert_eq!(verified_isa(Isa::Avx512), Some(Isa::best()));
+        assert_eq!(verified_isa(Isa::Portable), Some(Isa::Portable));
     }
 }

@@ -1,15 +1,11 @@
 //! The built-in detector on the CPU.
 
-use std::env;
 use std::sync::OnceLock;
 
-use mesh_haar::{Cascade, Detection, Detector, GreyImage, Isa, Settings};
+use mesh_haar::{Cascade, Detection, Detector, GreyImage, Isa, Settings, verified_isa};
 use mesh_workload::{Host, TaskError};
 
 use super::Finder;
-
-/// Names the instruction set to use in place of the fastest.
-const ISA_VARIABLE: &str = "MESH_ISA";
 
 pub struct CpuFinder {
     detector: Detector,
@@ -37,19 +33,12 @@ impl Finder for CpuFinder {
 /// A detector on the wanted path, or on the fastest slower one that passes its self-test.
 fn verified_detector(cascade: &Cascade, host: &mut dyn Host) -> Result<Detector, TaskError> {
     static VERIFIED: OnceLock<Option<Isa>> = OnceLock::new();
-    let wanted = wanted_isa()?;
-    let verified = *VERIFIED.get_or_init(|| wanted.verified());
+    let wanted = Isa::wanted().map_err(TaskError::Node)?;
+    let verified = *VERIFIED.get_or_init(|| verified_isa(wanted));
     if verified != Some(wanted) {
         let cause = if wanted.is_available() { "failed its self-test" } else { "is not in the processor" };
         let fallback = verified.map_or("scalar".into(), |isa| isa.to_string());
         host.note(&format!("on one node {wanted} {cause}, so the slower {fallback} path is used there"));
     }
     Ok(verified.map_or_else(|| Detector::scalar(cascade), |isa| Detector::new(cascade, isa)))
-}
-
-fn wanted_isa() -> Result<Isa, TaskError> {
-    let Some(name) = env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty()) else {
-        return Ok(Isa::best());
-    };
-    name.to_string_lossy().parse().map_err(|error| TaskError::Node(format!("{ISA_VARIABLE}: {error}")))
 }

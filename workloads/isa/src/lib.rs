@@ -1,9 +1,12 @@
-//! The choice of instruction set.
+//! The choice of instruction set for vectorised kernels.
 
 use std::fmt;
 use std::str::FromStr;
 
-/// An instruction set that the detector has a path for. All paths give the same boxes.
+/// Names the instruction set to use in place of the fastest.
+const VARIABLE: &str = "MESH_ISA";
+
+/// An instruction set that the kernels have a path for. All paths give the same bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Isa {
     /// AVX-512 F, BW, VL and DQ.
@@ -26,6 +29,19 @@ impl Isa {
     /// The fastest path that this processor runs.
     pub fn best() -> Self {
         Self::ALL.into_iter().find(|isa| isa.is_available()).unwrap_or(Self::Portable)
+    }
+
+    /// The path that the environment names, or else the fastest.
+    pub fn wanted() -> Result<Self, String> {
+        let Some(name) = std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) else {
+            return Ok(Self::best());
+        };
+        name.to_string_lossy().parse().map_err(|error| format!("{VARIABLE}: {error}"))
+    }
+
+    /// This path and the slower ones, fastest first.
+    pub fn and_slower(self) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().skip_while(move |&isa| isa != self)
     }
 
     /// The paths that this processor runs, fastest first.

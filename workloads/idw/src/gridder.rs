@@ -1,0 +1,44 @@
+//! Turns a batch of a tile's points into sums, on either device.
+
+use mesh_cuda::{GpuError, Stream};
+use mesh_isa::Isa;
+
+use crate::bins::Bins;
+use crate::gpu::GpuKernel;
+use crate::{Point, Rect, Sum, Weighting, cpu};
+
+pub struct Gridder {
+    weighting: Weighting,
+    isa: Isa,
+    gpu: Option<GpuKernel>,
+    bins: Bins,
+    sums: Vec<Sum>,
+}
+
+impl Gridder {
+    /// A fractional power stays on the CPU even with a stream, since a GPU's `pow` rounds differently.
+    pub fn new(weighting: Weighting, isa: Isa, stream: Option<&Stream>) -> Self {
+        let gpu = stream.zip(weighting.whole_power()).map(|(stream, power)| GpuKernel::new(stream, power));
+        Self { weighting, isa, gpu, bins: Bins::default(), sums: Vec::new() }
+    }
+
+    pub fn weighting(&self) -> &Weighting {
+        &self.weighting
+    }
+
+    /// The cells of the tile that the points reach, and an array of their sums. A point adds nothing to the cell on
+    /// whose centre it lies: see [`Sum::of_point_on_centre`].
+    pub fn sum(&mut self, points: &[Point]) -> Result<(Rect, &[Sum]), GpuError> {
+        self.bins.fill(points);
+        let cells = self.weighting.reach(self.bins.cells);
+        if cells.is_empty() {
+            return Ok((cells, &[]));
+        }
+        if let Some(gpu) = &mut self.gpu {
+            return Ok((cells, gpu.sum(&self.weighting, &self.bins, cells)?));
+        }
+        self.sums.resize(cells.area(), Sum::default());
+        cpu::sum(self.isa, &self.weighting, &self.bins, cells, &mut self.sums);
+        Ok((cells, &self.sums))
+    }
+}

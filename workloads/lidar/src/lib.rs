@@ -1,0 +1,184 @@
+//! Reads LAS, LAZ, COPC and text point clouds, in sections that need nothing of each other.
+//!
+//! [`inspect`] reads a file's ends and cuts it up. [`Layout::read`] then needs only [`Layout::bytes_of`] a section.
+//! A header's bounds and counts yield to the points.
+
+mod compressed;
+mod header;
+mod las;
+#[cfg(feature = "synthetic")]
+pub mod synthetic;
+mod text;
+
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Point {
+    pub x: f64,
+    pub y: f64,
+    pub z: f64,
+    pub class: u8,
+    pub is_withheld: bool,
+    /// Among its pulse's returns. A point that is not numbered is both.
+    pub is_first: bool,
+    pub is_last: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The reader failed, and the file may be sound.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// What is wrong with the file, and what to do.
+    #[error("{0}")]
+    Bad(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+pub trait File: Read + Seek {}
+
+impl<T: Read + Seek> File for T {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub layout: Layout,
+    pub crs: CrsRecords,
+    /// The x and y of its first point.
+    pub somewhere: Option<(f64, f64)>,
+    pub warning: Option<String>,
+}
+
+/// As the file has them. Those that it lacks are empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CrsRecords {
+    pub wkt: String,
+    /// The three GeoTIFF tags.
+    pub key_directory: Vec<u8>,
+    pub key_doubles: Vec<u8>,
+    pub key_text: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Layout {
+    Las(las::Records),
+    Laz(compressed::Coding),
+    Text(text::Columns),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    /// An estimate, for text.
+    pub points: u64,
+    bytes: Range<u64>,
+    chunks: Vec<compressed::Chunk>,
+}
+
+/// Describes the file, and cuts it into sections of about `section_points`.
+pub fn inspect(file: &mut dyn File, section_points: u64) -> Result<(Description, Vec<Section>)> {
+    let size = file.seek(SeekFrom::End(0))?;
+    if size == 0 {
+        return Err(bad("the file is empty: copy it again"));
+    }
+    if read_range(file, 0..size.min(4))? != b"LASF" {
+        return text::inspect(file, size, section_points);
+    }
+    let header = header::Header::read(file, size)?;
+    let (layout, sections, warning) = match &header.laszip {
+        Some(record) => compressed::cut(file, &header, record, section_points)?,
+        None => las::cut(&header, section_points)?,
+    };
+    // A compressed chunk starts with a plain record too.
+    let first =
+        sections.first().map(|section| section.bytes.start..section.bytes.start + header.records.len as u64);
+    let first =
+        first.map(|range| read_range(file, range)).transpose()?.map(|record| header.records.decode(&record));
+    let somewhere = first.map(|point| (point.x, point.y));
+    Ok((Description { layout, crs: header.crs, somewhere, warning }, sections))
+}
+
+impl Layout {
+    /// All that [`Self::read`] touches.
+    pub fn bytes_of(&self, section: &Section) -> Range<u64> {
+        match self {
+            Self::Text(columns) => columns.bytes_of(section),
+            Self::Las(_) | Self::Laz(_) => section.bytes.clone(),
+        }
+    }
+
+    /// Hands over the section's points, in order and a few thousand at a time. After an error, those handed over may
+    /// be wrong.
+    pub fn read(
+        &self,
+        file: &mut dyn File,
+        section: &Section,
+        sink: &mut dyn FnMut(&[Point]) -> io::Result<()>,
+    ) -> Result<()> {
+        let mut batch = Batch { points: Vec::with_capacity(Batch::POINTS), sink };
+        match self {
+            Self::Las(records) => records.read(file, section, &mut batch)?,
+            Self::Laz(coding) => coding.read(file, section, &mut batch)?,
+            Self::Text(columns) => columns.read(file, section, &mut batch)?,
+        }
+        batch.flush()
+    }
+}
+
+struct Batch<'a> {
+    points: Vec<Point>,
+    sink: &'a mut dyn FnMut(&[Point]) -> io::Result<()>,
+}
+
+impl Batch<'_> {
+    const POINTS: usize = 2048;
+
+    #[inline]
+    fn push(&mut self, point: Point) -> Result<()> {
+        self.points.push(point);
+        if self.points.len() == Self::POINTS { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        (self.sink)(&self.points)?;
+        self.points.clear();
+        Ok(())
+    }
+}
+
+fn bad(cause: impl Into<String>) -> Error {
+    Error::Bad(cause.into())
+}
+
+fn cut_short(place: &str) -> Error {
+    bad(format!("the file is cut short, and ends {place}: copy it again"))
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    bad(format!("the file is damaged, as {cause}: copy or export it again"))
+}
+
+/// The caller bounds the range's length.
+fn read_range(file: &mut dyn File, range: Range<u64>) -> Result<Vec<u8>> {
+    let len = range.end - range.start;
+    let mut bytes = Vec::with_capacity(len as usize);
+    file.seek(SeekFrom::Start(range.start))?;
+    file.take(len).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 == len { Ok(bytes) } else { Err(cut_short(&format!("before byte {}", range.end))) }
+}
+
+/// The `N` bytes at `at`, which the caller knows to be there.
+#[inline(always)]
+fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    let mut field = [0; N];
+    field.copy_from_slice(&bytes[at..at + N]);
+    field
+}
+
+/// Cuts `0..len` into ranges of nearly equal length, none over `most`.
+fn even_cuts(len: u64, most: u64) -> impl Iterator<Item = Range<u64>> {
+    let step = len.div_ceil(len.div_ceil(most.max(1)).max(1)).max(1);
+    (0..len).step_by(step as usize).map(move |start| start..len.min(start + step))
+}

@@ -1,0 +1,1 @@
+//! The flags of the terrain workload, apart from GDAL and CUDA.
