@@ -1,7 +1,7 @@
 //! The registry of workloads: one line each.
 //!
 //! It is a macro because a program links every crate that it names. Only `mesh-worker` expands the right-hand
-//! column, so only it loads OpenCV.
+//! column, so only it loads OpenCV and GDAL.
 
 /// Calls `$list!` with each workload's front, the feature that builds it if any, and its constructor.
 #[macro_export]
@@ -11,6 +11,7 @@ macro_rules! workloads {
             mesh_exec::FRONT, mesh_exec::workload;
             mesh_faces_front::FRONT, "opencv", mesh_faces::workload;
             mesh_stream::FRONT, mesh_stream::workload;
+            mesh_terrain_front::FRONT, "gdal", mesh_terrain::workload;
         }
     };
 }

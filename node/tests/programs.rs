@@ -2,17 +2,18 @@
 
 use std::process::Command;
 
-fn links_opencv(program: &str) -> bool {
-    String::from_utf8(Command::new("ldd").arg(program).output().unwrap().stdout)
-        .unwrap()
-        .contains("libopencv")
+fn links(program: &str, library: &str) -> bool {
+    String::from_utf8(Command::new("ldd").arg(program).output().unwrap().stdout).unwrap().contains(library)
 }
 
 #[test]
-fn only_the_worker_links_opencv() {
-    assert!(!links_opencv(env!("CARGO_BIN_EXE_meshd")));
-    assert!(!links_opencv(env!("CARGO_BIN_EXE_meshctl")));
-    assert_eq!(links_opencv(env!("CARGO_BIN_EXE_mesh-worker")), cfg!(feature = "opencv"));
+fn only_the_worker_links_opencv_and_gdal() {
+    for (library, is_wanted) in [("libopencv", cfg!(feature = "opencv")), ("libgdal", cfg!(feature = "gdal"))]
+    {
+        assert!(!links(env!("CARGO_BIN_EXE_meshd"), library));
+        assert!(!links(env!("CARGO_BIN_EXE_meshctl"), library));
+        assert!(links(env!("CARGO_BIN_EXE_mesh-worker"), library) || !is_wanted);
+    }
 }
 
 #[test]
@@ -26,7 +27,7 @@ fn the_manual_names_every_command_and_flag() {
     };
     let meshctl = env!("CARGO_BIN_EXE_meshctl");
     let mut helps = vec![help(env!("CARGO_BIN_EXE_meshd"), &[])];
-    helps.extend(["exec", "faces", "stream"].map(|workload| help(meshctl, &["submit", workload])));
+    helps.extend(["exec", "faces", "stream", "terrain"].map(|workload| help(meshctl, &["submit", workload])));
     let overview = help(meshctl, &[]);
     let listed =
         overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());

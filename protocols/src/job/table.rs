@@ -37,6 +37,24 @@ pub struct Page {
 }
 
 impl Table {
+    pub fn write<T: Row>(
+        sink: &mut dyn ChunkSink,
+        rows: impl IntoIterator<Item = T>,
+    ) -> Result<Self, DataError> {
+        let mut table = TableWriter::default();
+        rows.into_iter().try_for_each(|row| table.push(sink, row))?;
+        table.finish(sink)
+    }
+
+    /// Every row at once.
+    pub fn read<T: Row>(&self, source: &mut dyn ChunkSource) -> Result<Vec<T>, DataError> {
+        let mut rows = Vec::new();
+        for page in &self.pages {
+            rows.extend(page.read::<T>(source)?);
+        }
+        Ok(rows)
+    }
+
     pub fn page_of(&self, row: u32) -> Option<Page> {
         let after = self.pages.partition_point(|page| page.first_row <= row);
         self.pages.get(after.checked_sub(1)?).copied()

@@ -73,6 +73,12 @@ impl Isa {
         }
     }
 
+    /// What a job's log says when this path cannot be used.
+    pub fn fallback_note(self, fallback: impl fmt::Display) -> String {
+        let cause = if self.is_available() { "failed its self-test" } else { "is not in the processor" };
+        format!("on one node {self} {cause}, so the slower {fallback} path is used there")
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Avx512 => "avx512",

@@ -68,9 +68,10 @@ pub(crate) fn cut(
             return Err(bad(
                 "it has over 512 MiB in one compressed chunk: compress it again with a current LASzip",
             ));
-        } else if chunk.bytes < header.records.len as u64 && (chunk.points == 0 || chunk.is_doubtful)
-            || chunk.points == 0 && !chunk.is_doubtful
-        {
+        }
+        let is_empty =
+            if chunk.is_doubtful { chunk.bytes < header.records.len as u64 } else { chunk.points == 0 };
+        if is_empty {
             continue;
         }
         points = points.saturating_add(chunk.points);

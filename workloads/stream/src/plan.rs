@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::parts;
 use crate::settings::Settings;
 use crate::splits::{self, Census, Split, WANTED_TASKS};
-use crate::task::{Duty, Files, Outcome, Totals, read_rows, write_rows};
+use crate::task::{Duty, Files, Outcome, Totals};
 
 /// The cost of starting a program, in bytes of input.
 const PROCESS_COST: u64 = 64 << 10;
@@ -47,7 +47,7 @@ pub fn plan(
     }
     let Carry { has_reduced, files, mut totals } =
         if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
-    let (mut files, outputs) = (read_rows::<Files>(&files, host)?, read_rows::<Blob>(outputs, host)?);
+    let (mut files, outputs) = (files.read::<Files>(host)?, outputs.read::<Blob>(host)?);
     let mut reducers = vec![Intake::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
     for output in &outputs {
         let outcome: Outcome = output.decode(host)?;
@@ -61,7 +61,7 @@ pub fn plan(
         }
     }
     let stage = if !reducers.is_empty() {
-        let carry = Carry { has_reduced: true, files: write_rows(files, host)?, totals };
+        let carry = Carry { has_reduced: true, files: Table::write(host, files)?, totals };
         plan_reducers(reducers, outputs, &carry, host)?
     } else if files.len() > 1 {
         plan_join(files, &Carry { has_reduced: true, files: Table::default(), totals }, host)?
@@ -121,7 +121,7 @@ fn plan_reducers(
     host: &mut dyn Host,
 ) -> Result<Stage, TaskError> {
     // Written by this step, the table is made again if it is lost.
-    let (mapped, mut tasks) = (write_rows(outputs, host)?, TableWriter::default());
+    let (mapped, mut tasks) = (Table::write(host, outputs)?, TableWriter::default());
     for (partition, intake) in (0..).zip(reducers) {
         let duty = Duty::Reduce { partition, mapped: mapped.clone() };
         tasks.push(host, intake.task(Digest::of_value("reduce", &duty), 1, &duty))?;
@@ -133,9 +133,9 @@ fn plan_reducers(
 
 fn plan_join(files: Vec<Files>, carry: &Carry, host: &mut dyn Host) -> Result<Stage, TaskError> {
     let bytes = files.iter().map(|Files(pack)| pack.bytes).fold(0, u64::saturating_add);
-    let duty = Duty::Join(write_rows(files, host)?);
+    let duty = Duty::Join(Table::write(host, files)?);
     let task = Intake { bytes, ..Intake::default() }.task(Digest::of_value("join", &duty), 0, &duty);
-    Ok(Stage::new(StageKind::Merge, write_rows([task], host)?, 0, codec::encode(carry).into()))
+    Ok(Stage::new(StageKind::Merge, Table::write(host, [task])?, 0, codec::encode(carry).into()))
 }
 
 fn finish(result: PackInfo, totals: Totals, host: &mut dyn Host) -> Finish {

@@ -11,7 +11,7 @@ use crate::programs::{Programs, Role, Setback, TakeLine};
 use crate::settings::Program;
 use crate::shuffle::{Index, Merge, Room, Sorter};
 use crate::splits::Split;
-use crate::task::{Outcome, Totals, read_rows};
+use crate::task::{Outcome, Totals};
 
 /// One attempt at a task.
 pub struct Steps<'a> {
@@ -74,7 +74,7 @@ impl Steps<'_> {
 
     pub fn reduce(mut self, partition: u32, mapped: &Table, host: &mut dyn Host) -> Result<Outcome, Setback> {
         let (settings, mut runs) = (self.programs.settings, Vec::new());
-        for output in read_rows::<Blob>(mapped, host)? {
+        for output in mapped.read::<Blob>(host).map_err(TaskError::from)? {
             runs.extend(output.decode::<Outcome>(host).map_err(TaskError::from)?.sorted.run(partition));
         }
         let has_input = !runs.is_empty();

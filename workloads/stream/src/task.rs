@@ -2,7 +2,7 @@
 
 use mesh_protocols::Blob;
 use mesh_protocols::codec::{self, Format};
-use mesh_protocols::job::{Row, Table, TableWriter};
+use mesh_protocols::job::{Row, Table};
 use mesh_protocols::pack::PackInfo;
 use mesh_workload::{Host, TaskError};
 use serde::{Deserialize, Serialize};
@@ -67,21 +67,4 @@ impl Totals {
         self.output_lines = self.output_lines.saturating_add(other.output_lines);
         self.counters.absorb(other.counters);
     }
-}
-
-pub fn read_rows<T: Row>(table: &Table, host: &mut dyn Host) -> Result<Vec<T>, TaskError> {
-    let mut rows = Vec::new();
-    for page in &table.pages {
-        rows.extend(page.read::<T>(host)?);
-    }
-    Ok(rows)
-}
-
-pub fn write_rows<T: Row>(
-    rows: impl IntoIterator<Item = T>,
-    host: &mut dyn Host,
-) -> Result<Table, TaskError> {
-    let mut table = TableWriter::default();
-    rows.into_iter().try_for_each(|row| table.push(host, row))?;
-    Ok(table.finish(host)?)
 }

@@ -13,7 +13,7 @@ use crate::programs::{Programs, Setback};
 use crate::settings::Settings;
 use crate::shuffle::Room;
 use crate::steps::Steps;
-use crate::task::{Duty, Files, Outcome, read_rows};
+use crate::task::{Duty, Files, Outcome};
 use crate::{FRONT, parts, plan};
 
 const MAX_SORT_BYTES: usize = 64 << 20;
@@ -66,7 +66,7 @@ impl Workload for Stream {
 
     fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let Duty::Join(files) = read_duty(task)? else { return Err(misplaced()) };
-        let packs = Vec::from_iter(read_rows(&files, host)?.into_iter().map(|Files(pack)| pack));
+        let packs = Vec::from_iter(files.read(host)?.into_iter().map(|Files(pack)| pack));
         Outcome { packs: vec![parts::join(&packs, host)?], ..Outcome::default() }.store(host)
     }
 }

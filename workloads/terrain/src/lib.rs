@@ -1,1 +1,19 @@
-//! The terrain workload.
+//! The `terrain` workload: surface and ground models from point clouds.
+//!
+//! Its stages survey the files, read their sections into partial sums, add those by tile, derive the ground by region,
+//! and write a GeoTIFF for each layer. `docs/gridding.md` has the design.
+
+mod crs;
+mod duty;
+mod frame;
+mod gdal_setup;
+mod parcel;
+mod partial;
+mod plan;
+mod sheet;
+mod tasks;
+mod tile;
+mod workload;
+
+pub use mesh_terrain_front::FRONT;
+pub use workload::{Cuts, workload, workload_with};

@@ -18,6 +18,11 @@ const MAX_INLINE_BYTES: usize = 16 << 10;
 const STORED_PART_BYTES: usize = 2 << 20;
 const PAGE_BYTES: usize = 256 << 10;
 
+/// A line of [`ERRORS_FILE`].
+pub fn error_line(key: &Key, error: &str) -> Vec<u8> {
+    format!("{{\"key\":{},\"error\":{}}}\n", serde_json::json!(key), serde_json::json!(error)).into()
+}
+
 /// What a workload notes on each part, for its own last merge.
 pub trait Tag: Serialize + DeserializeOwned {}
 
@@ -113,12 +118,7 @@ impl Fragment {
 
     /// Lists a record in `errors.jsonl`. The error must follow from the record alone, as it may be cached.
     pub fn fail(&mut self, key: &Key, error: &str) {
-        #[derive(Serialize)]
-        struct Line<'a> {
-            key: &'a Key,
-            error: &'a str,
-        }
-        self.append_line(ERRORS_FILE, &Line { key, error });
+        self.append(ERRORS_FILE.into(), &error_line(key, error));
         self.counts.failed_records += 1;
     }
 

@@ -36,9 +36,7 @@ fn verified_detector(cascade: &Cascade, host: &mut dyn Host) -> Result<Detector,
     let wanted = Isa::wanted().map_err(TaskError::Node)?;
     let verified = *VERIFIED.get_or_init(|| verified_isa(wanted));
     if verified != Some(wanted) {
-        let cause = if wanted.is_available() { "failed its self-test" } else { "is not in the processor" };
-        let fallback = verified.map_or("scalar".into(), |isa| isa.to_string());
-        host.note(&format!("on one node {wanted} {cause}, so the slower {fallback} path is used there"));
+        host.note(&wanted.fallback_note(verified.map_or("scalar".into(), |isa| isa.to_string())));
     }
     Ok(verified.map_or_else(|| Detector::scalar(cascade), |isa| Detector::new(cascade, isa)))
 }

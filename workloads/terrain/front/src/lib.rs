@@ -1,1 +1,7 @@
-//! The flags of the terrain workload, apart from GDAL and CUDA.
+//! The half of the `terrain` workload that runs in `meshctl`, which must not load GDAL.
+
+mod flags;
+mod params;
+
+pub use flags::FRONT;
+pub use params::{Layer, Method, Params, Returns};

@@ -1,0 +1,194 @@
+//! What tasks are given, and what they give back.
+
+use mesh_idw::Rect;
+use mesh_lidar::{Description, Layout, Section};
+use mesh_protocols::ChunkRef;
+use mesh_protocols::codec::Format;
+use mesh_protocols::job::{Row, Table};
+use mesh_protocols::pack::{Key, PackInfo, Span};
+use mesh_terrain_front::{Layer, Method};
+use serde::{Deserialize, Serialize};
+
+use crate::crs::Placing;
+use crate::frame::Frame;
+use crate::parcel::Parcel;
+use crate::sheet::Sheet;
+use crate::tile::Tile;
+
+/// A task's payload.
+#[derive(Serialize, Deserialize)]
+pub enum Duty {
+    /// Gives [`Findings`].
+    Survey(Vec<Key>),
+    /// This and the next give a [`Harvest`].
+    Read(Reading),
+    Regroup(Intake),
+    /// This and the next give a list of [`Sheet`]s.
+    Add(Adding),
+    Derive(Deriving),
+    /// Gives [`Written`].
+    Write(Writing),
+}
+
+impl Format for Duty {
+    const NAME: &'static str = "a task of terrain";
+}
+
+/// A table of [`Finding`]s, in key order.
+#[derive(Serialize, Deserialize)]
+pub struct Findings(pub Table);
+
+impl Format for Findings {
+    const NAME: &'static str = "a survey of point clouds";
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Finding {
+    /// Its sections follow.
+    Cloud(Key, Box<Description>),
+    Section(Section),
+    /// The WKT of a `.prj` file.
+    Projection(Key, String),
+    Remark(Remark),
+}
+
+impl Row for Finding {
+    const PAGE_NAME: &'static str = "a page of a survey";
+}
+
+/// A line of `errors.jsonl` or of the report.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Remark {
+    Failed(Key, String),
+    Skipped(Key),
+    Warning(String),
+}
+
+impl Row for Remark {
+    const PAGE_NAME: &'static str = "a page of remarks";
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    pub frame: Frame,
+    /// Whole files, or one section of a bigger file.
+    pub portions: Vec<Portion>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Portion {
+    pub key: Key,
+    pub layout: Layout,
+    pub placing: Placing,
+    pub section: Section,
+    /// Those that hold the section, and the first one's offset in the file.
+    pub spans: Vec<Span>,
+    pub offset: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Harvest {
+    /// The first file whose points it holds. If another section of that fails, this one is dropped too.
+    pub file: Option<Key>,
+    pub failures: Vec<(Key, String)>,
+    pub counts: Counts,
+    pub tiles: Vec<TileCensus>,
+    pub parcels: Vec<Parcel>,
+}
+
+impl Format for Harvest {
+    const NAME: &'static str = "the partial sums of terrain";
+}
+
+/// Of points.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub read: u64,
+    pub surface: u64,
+    pub ground: u64,
+    /// Neither noise nor withheld.
+    pub solid: u64,
+    /// The solid ones of sections that have no ground class.
+    pub unclassed: u64,
+    /// With a coordinate that is no number, or beyond any map.
+    pub wild: u64,
+    /// Out of the reach of `--bounds`.
+    pub outside: u64,
+}
+
+impl Counts {
+    pub fn absorb(&mut self, other: Self) {
+        self.read += other.read;
+        self.surface += other.surface;
+        self.ground += other.ground;
+        self.solid += other.solid;
+        self.unclassed += other.unclassed;
+        self.wild += other.wild;
+        self.outside += other.outside;
+    }
+}
+
+/// The points within a tile. It may have none, and be reached only by its neighbours'.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct TileCensus {
+    pub tile: Tile,
+    pub points: u64,
+    /// From the tile's corner.
+    pub cells: Rect,
+}
+
+impl TileCensus {
+    pub fn new(tile: Tile) -> Self {
+        Self { tile, points: 0, cells: Rect::EMPTY }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        (self.points, self.cells) = (self.points + other.points, self.cells.union(other.cells));
+    }
+}
+
+impl Row for TileCensus {
+    const PAGE_NAME: &'static str = "a page of tiles";
+}
+
+/// Some tiles in order, and the parcels that may hold them, in the job's order.
+#[derive(Serialize, Deserialize)]
+pub struct Intake {
+    pub tiles: Vec<Tile>,
+    pub parcels: Vec<ChunkRef>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Adding {
+    pub intake: Intake,
+    pub extent: Rect,
+    pub method: Method,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Deriving {
+    pub cells: Rect,
+    /// The cells with their halo, and the sheets there.
+    pub around: Rect,
+    pub sheets: Vec<Sheet>,
+    pub method: Method,
+    /// The heights' unit, in metres.
+    pub up: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Writing {
+    pub frame: Frame,
+    pub extent: Rect,
+    pub layer: Layer,
+    /// A table of [`Sheet`]s.
+    pub sheets: Table,
+}
+
+/// A pack of one GeoTIFF.
+#[derive(Serialize, Deserialize)]
+pub struct Written(pub PackInfo);
+
+impl Format for Written {
+    const NAME: &'static str = "a raster of terrain";
+}

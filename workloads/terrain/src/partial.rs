@@ -1,0 +1,221 @@
+//! What some of a tile's points add up to.
+
+use bytemuck::{Pod, Zeroable};
+use bytes::Bytes;
+use mesh_cuda::GpuError;
+use mesh_ground::Samples;
+use mesh_idw::{CELL_UNITS, Gridder, Point, Rect, Sum};
+use mesh_protocols::DataError;
+use mesh_terrain_front::{Method, Params};
+use serde::{Deserialize, Serialize};
+
+/// A point of a tile, with the planes that it goes into.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Marked {
+    pub point: Point,
+    pub roles: u32,
+}
+
+impl Marked {
+    /// Of the chosen classes and returns.
+    pub const SURFACE: u32 = 1;
+    /// Classed as ground.
+    pub const GROUND: u32 = 2;
+    /// Not noise, so it may be a cell's lowest.
+    pub const SOLID: u32 = 4;
+
+    /// Those that serve a method.
+    pub fn roles_for(method: Method) -> u32 {
+        Self::SURFACE
+            | match method {
+                Method::Auto => Self::GROUND | Self::SOLID,
+                Method::Class => Self::GROUND,
+                Method::Opening => Self::SOLID,
+                Method::Min | Method::None => 0,
+            }
+    }
+}
+
+/// A cell of a plane. Zeroed, it has no point.
+trait Additive: Pod {
+    fn absorb(&mut self, later: Self);
+}
+
+impl Additive for Sum {
+    #[inline]
+    fn absorb(&mut self, later: Self) {
+        Sum::absorb(self, later);
+    }
+}
+
+/// Of the points within a cell.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tally {
+    pub heights: f64,
+    pub count: u64,
+    pub min: f32,
+    pub max: f32,
+}
+
+impl Additive for Tally {
+    #[inline]
+    fn absorb(&mut self, later: Self) {
+        if self.count == 0 {
+            *self = later;
+        } else if later.count > 0 {
+            // Unlike `f32::min`, these choose between the two zeros alike on every processor.
+            self.min = if later.min < self.min { later.min } else { self.min };
+            self.max = if later.max > self.max { later.max } else { self.max };
+            (self.heights, self.count) = (self.heights + later.heights, self.count + later.count);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Lowest {
+    z: f32,
+    place: [u8; 2],
+    is_set: u16,
+}
+
+impl Lowest {
+    /// Its height and place, or NaNs.
+    pub fn sample(self) -> [f32; 2] {
+        if self.is_set == 0 { [f32::NAN; 2] } else { [self.z, Samples::place(self.place)] }
+    }
+}
+
+impl Additive for Lowest {
+    #[inline]
+    fn absorb(&mut self, later: Self) {
+        // The place breaks a tie, so that the order of the points does not.
+        if self.is_set == 0 || later.is_set != 0 && (later.z, later.place) < (self.z, self.place) {
+            *self = later;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Plane {
+    Surface,
+    Ground,
+    Tallies,
+    Lowest,
+}
+
+/// Each plane is an array over `cells`, or empty if the job has no use for it.
+pub struct Partial {
+    pub cells: Rect,
+    pub surface: Vec<Sum>,
+    pub ground: Vec<Sum>,
+    pub tallies: Vec<Tally>,
+    pub lowest: Vec<Lowest>,
+}
+
+impl Partial {
+    pub fn new(cells: Rect, params: &Params, method: Method) -> Self {
+        let len = |is_used: bool| if is_used { cells.area() } else { 0 };
+        let roles = Marked::roles_for(method);
+        Self {
+            cells,
+            surface: vec![Sum::zeroed(); len(params.layers.iter().any(|layer| !layer.is_tally()))],
+            ground: vec![Sum::zeroed(); len(roles & Marked::GROUND != 0)],
+            tallies: vec![Tally::zeroed(); len(params.layers.iter().any(|layer| layer.is_tally()))],
+            lowest: vec![Lowest::zeroed(); len(roles & Marked::SOLID != 0)],
+        }
+    }
+
+    pub fn add_points(&mut self, points: &[Marked], gridder: &mut Gridder) -> Result<(), GpuError> {
+        let used = |plane: &[Sum], role| if plane.is_empty() { 0 } else { role };
+        let gridded = used(&self.surface, Marked::SURFACE) | used(&self.ground, Marked::GROUND);
+        // A point of both planes is weighed once.
+        let mut group = Vec::with_capacity(points.len());
+        for roles in [Marked::SURFACE, Marked::GROUND, Marked::SURFACE | Marked::GROUND] {
+            if roles & gridded != roles {
+                continue;
+            }
+            group.clear();
+            group.extend(
+                points.iter().filter(|marked| marked.roles & gridded == roles).map(|marked| marked.point),
+            );
+            let (cells, sums) = gridder.sum(&group)?;
+            for (role, plane) in [(Marked::SURFACE, &mut self.surface), (Marked::GROUND, &mut self.ground)] {
+                if roles & role != 0 {
+                    absorb_array(plane, self.cells, bytemuck::cast_slice(sums), cells);
+                }
+            }
+        }
+        points.iter().for_each(|&marked| self.add_within_cell(marked));
+        Ok(())
+    }
+
+    #[inline]
+    fn add_within_cell(&mut self, Marked { point, roles }: Marked) {
+        fn absorb_at<T: Additive>(plane: &mut [T], index: usize, applies: bool, later: impl FnOnce() -> T) {
+            if let Some(cell) = plane.get_mut(index).filter(|_| applies) {
+                cell.absorb(later());
+            }
+        }
+        if !self.cells.contains(point.cell()) {
+            return;
+        }
+        let (index, z, has) = (self.cells.index(point.cell()), point.z, |role| roles & role != 0);
+        if point.is_on_centre() {
+            absorb_at(&mut self.surface, index, has(Marked::SURFACE), || Sum::of_point_on_centre(z));
+            absorb_at(&mut self.ground, index, has(Marked::GROUND), || Sum::of_point_on_centre(z));
+        }
+        absorb_at(&mut self.tallies, index, has(Marked::SURFACE), || Tally {
+            heights: z.into(),
+            count: 1,
+            min: z,
+            max: z,
+        });
+        let place = || <[i32; 2]>::from(point.place()).map(|units| (units * 256 / CELL_UNITS) as u8);
+        absorb_at(&mut self.lowest, index, has(Marked::SOLID), || Lowest { z, place: place(), is_set: 1 });
+    }
+
+    /// The planes that hold anything.
+    pub fn planes(&self) -> impl Iterator<Item = (Plane, Bytes)> {
+        let planes: [(Plane, &[u8]); 4] = [
+            (Plane::Surface, bytemuck::cast_slice(&self.surface)),
+            (Plane::Ground, bytemuck::cast_slice(&self.ground)),
+            (Plane::Tallies, bytemuck::cast_slice(&self.tallies)),
+            (Plane::Lowest, bytemuck::cast_slice(&self.lowest)),
+        ];
+        planes
+            .into_iter()
+            .filter(|(_, bytes)| bytes.iter().any(|&byte| byte != 0))
+            .map(|(plane, bytes)| (plane, Bytes::copy_from_slice(bytes)))
+    }
+
+    /// Takes one of a later partial's [`Self::planes`].
+    pub fn absorb(&mut self, plane: Plane, cells: Rect, bytes: &[u8]) -> Result<(), DataError> {
+        let fits = cells.within(Rect::TILE) == cells
+            && match plane {
+                Plane::Surface => absorb_array(&mut self.surface, self.cells, bytes, cells),
+                Plane::Ground => absorb_array(&mut self.ground, self.cells, bytes, cells),
+                Plane::Tallies => absorb_array(&mut self.tallies, self.cells, bytes, cells),
+                Plane::Lowest => absorb_array(&mut self.lowest, self.cells, bytes, cells),
+            };
+        if fits { Ok(()) } else { Err(DataError::Invalid("some partial sums do not fit their tile".into())) }
+    }
+}
+
+/// Returns whether the bytes are an array over `later_cells`.
+fn absorb_array<T: Additive>(plane: &mut [T], cells: Rect, later: &[u8], later_cells: Rect) -> bool {
+    let (size, shared) = (size_of::<T>(), cells.within(later_cells));
+    let fits = later.len() == later_cells.area() * size;
+    if fits && !plane.is_empty() {
+        for (to, from) in cells.rows_of(shared).zip(later_cells.rows_of(shared)) {
+            let later = later[from.start * size..from.end * size].chunks_exact(size);
+            plane[to]
+                .iter_mut()
+                .zip(later)
+                .for_each(|(cell, later)| cell.absorb(bytemuck::pod_read_unaligned(later)));
+        }
+    }
+    fits
+}

@@ -1,0 +1,202 @@
+//! Fixes the extent and the ground's method, and plans the adding of partial sums.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use mesh_protocols::job::{Output, StageKind, Table};
+use mesh_protocols::{Blob, ChunkRef};
+use mesh_terrain_front::Method;
+use mesh_workload::TaskError;
+
+use super::{Planner, Step, extent, task};
+use crate::duty::{Adding, Counts, Duty, Harvest, Intake, Remark, TileCensus};
+use crate::frame::fits_a_file;
+use crate::parcel::Parcel;
+
+/// A task holds about 8 MiB for each.
+const TASK_TILES: usize = 16;
+/// In sections' worth of points.
+const TASK_SECTIONS: u64 = 4;
+/// Parcels are regrouped if their bytes would otherwise be read more often than this.
+const MAX_REREADS: u64 = 3;
+const MAX_ROUNDS: u32 = 3;
+/// What a task regroups, in parcels of the wanted size.
+const REGROUPED_PARCELS: usize = 128;
+/// A raster this big with so few points must be a mistake.
+const HUGE_CELLS: usize = 1 << 28;
+const MAX_CELLS_PER_POINT: u64 = 1000;
+
+impl Planner<'_> {
+    pub(super) fn plan_after_reads(mut self, outputs: &[Blob]) -> Result<Output, TaskError> {
+        let mut failures = BTreeMap::new();
+        for output in outputs {
+            for (key, cause) in output.decode::<Harvest>(self.host)?.failures {
+                failures.entry(key).or_insert(cause);
+            }
+        }
+        let (mut census, mut parcels) = (BTreeMap::new(), Vec::new());
+        for output in outputs {
+            let harvest: Harvest = output.decode(self.host)?;
+            if harvest.file.is_some_and(|key| !failures.contains_key(&key)) {
+                self.facts.counts.absorb(harvest.counts);
+                harvest.tiles.into_iter().for_each(|more| {
+                    census.entry(more.tile).or_insert(TileCensus::new(more.tile)).absorb(more)
+                });
+                parcels.extend(harvest.parcels);
+            }
+        }
+        self.facts.files = self.facts.files.saturating_sub(failures.len() as u64);
+        self.remarks.extend(failures.into_iter().map(|(key, cause)| Remark::Failed(key, cause)));
+        let Counts { surface, wild, .. } = self.facts.counts;
+        if wild > 0 {
+            self.warn(format!(
+                "{wild} of the points are left out, as a coordinate is not a number or is off any map"
+            ));
+        }
+        if surface == 0 {
+            return self.finish_without_points();
+        }
+        let mut tiles = Vec::from_iter(census.into_values());
+        self.fix_extent(&tiles)?;
+        self.fix_method()?;
+        tiles.retain(|census| !census.tile.cells().within(self.facts.extent).is_empty());
+        self.plan_adds(0, tiles, &parcels)
+    }
+
+    pub(super) fn plan_after_regrouping(
+        self,
+        round: u32,
+        tiles: &Table,
+        outputs: &[Blob],
+    ) -> Result<Output, TaskError> {
+        let (tiles, mut parcels) = (tiles.read(self.host)?, Vec::new());
+        for output in outputs {
+            parcels.extend(output.decode::<Harvest>(self.host)?.parcels);
+        }
+        self.plan_adds(round + 1, tiles, &parcels)
+    }
+
+    fn fix_extent(&mut self, tiles: &[TileCensus]) -> Result<(), TaskError> {
+        let frame = &self.facts.frame;
+        if let Some(bounds) = frame.bounds {
+            self.facts.extent = bounds;
+            return Ok(());
+        }
+        let (survey, strays) = extent::split(tiles, self.params.cell);
+        let cells = survey.cells;
+        if !fits_a_file(cells)
+            || cells.area() > HUGE_CELLS && cells.area() as u64 / MAX_CELLS_PER_POINT > survey.points
+        {
+            let (points, edges, width, height) =
+                (survey.points, frame.spell(cells), cells.width(), cells.height());
+            return Err(TaskError::Job(format!(
+                "the {points} points span {edges}, which is {width} by {height} cells and too many: choose a part with --bounds, or raise --cell"
+            )));
+        }
+        if strays.points > 0 {
+            let (points, edges) = (strays.points, frame.spell(strays.cells));
+            self.warn(format!("the rasters leave out stray points far from the rest, {points} within {edges}: to cover them, give --bounds"));
+        }
+        self.facts.extent = cells;
+        Ok(())
+    }
+
+    fn fix_method(&mut self) -> Result<(), TaskError> {
+        let Counts { ground, solid, unclassed, .. } = self.facts.counts;
+        let (method, reason) = match self.params.dtm {
+            Method::Class if ground == 0 => {
+                return Err(TaskError::Job("no point is classed as ground (2), so --dtm class has nothing to grid: use --dtm opening".into()));
+            }
+            Method::Auto if ground == 0 => (Method::Opening, "opening, as no point is marked as ground"),
+            Method::Auto if ground < solid / 1000 => {
+                (Method::Opening, "opening, as hardly any point is marked as ground")
+            }
+            Method::Auto if unclassed > solid / 10 => {
+                (Method::Opening, "opening, as part of the survey has no point marked as ground")
+            }
+            Method::Auto => (Method::Class, "class, as the survey has points classed as ground"),
+            method => (method, ""),
+        };
+        if !reason.is_empty() {
+            self.host.note(&format!("the ground is found by --dtm {reason}"));
+        }
+        self.facts.method = Some(method);
+        Ok(())
+    }
+
+    fn plan_adds(self, round: u32, tiles: Vec<TileCensus>, parcels: &[Parcel]) -> Result<Output, TaskError> {
+        let full_groups = Vec::from_iter(tiles.chunks(TASK_TILES));
+        let size = |parcel: &Parcel| u64::from(parcel.chunk.size);
+        let read: u64 =
+            parcels.iter().map(|parcel| size(parcel) * groups_of(parcel, &full_groups).len() as u64).sum();
+        let rereads = read / parcels.iter().map(size).sum::<u64>().max(1);
+        if rereads > MAX_REREADS && round < MAX_ROUNDS && parcels.len() > REGROUPED_PARCELS {
+            return self.plan_regrouping(round, &tiles, rereads as usize * TASK_TILES, parcels);
+        }
+        let (mut groups, mut rest) = (Vec::new(), &tiles[..]);
+        while !rest.is_empty() {
+            let mut points = 0;
+            let fits = |census: &&TileCensus| {
+                points += census.points;
+                points <= TASK_SECTIONS * self.cuts.section_points
+            };
+            let group;
+            (group, rest) = rest.split_at(rest.iter().take(TASK_TILES).take_while(fits).count().max(1));
+            groups.push(group);
+        }
+        let (extent, method) = (self.facts.extent, self.method());
+        let tasks = intakes(&groups, parcels).zip(&groups).map(|(intake, group)| {
+            let (inputs, cost) = (intake.parcels.clone(), group.iter().map(|census| census.points).sum());
+            task(&Duty::Add(Adding { intake, extent, method }), inputs, cost, 0)
+        });
+        let tasks = Table::write(self.host, tasks)?;
+        self.next(Step::Add, StageKind::Merge, tasks, 0)
+    }
+
+    /// Groups of `width` tiles are about as wide as a parcel, so each parcel is read about twice.
+    fn plan_regrouping(
+        self,
+        round: u32,
+        tiles: &[TileCensus],
+        width: usize,
+        parcels: &[Parcel],
+    ) -> Result<Output, TaskError> {
+        let (groups, mut tasks) = (Vec::from_iter(tiles.chunks(width)), Vec::new());
+        for Intake { tiles, parcels } in intakes(&groups, parcels) {
+            let mut bytes = 0;
+            let ends_batch = |parcel: &ChunkRef| {
+                bytes += parcel.size as usize;
+                let is_full = bytes >= REGROUPED_PARCELS * self.cuts.parcel_bytes;
+                bytes = if is_full { 0 } else { bytes };
+                is_full
+            };
+            for batch in parcels.split_inclusive(ends_batch) {
+                let (intake, cost) = (
+                    Intake { tiles: tiles.clone(), parcels: batch.to_vec() },
+                    batch.iter().map(|parcel| u64::from(parcel.size) / 64).sum(),
+                );
+                tasks.push(task(&Duty::Regroup(intake), batch.to_vec(), cost, 0));
+            }
+        }
+        let (tasks, tiles) =
+            (Table::write(self.host, tasks)?, Table::write(self.host, tiles.iter().copied())?);
+        self.next(Step::Regroup { round, tiles }, StageKind::Merge, tasks, 0)
+    }
+}
+
+/// Which of the groups, which are in order and not empty, the parcel may have pieces for.
+fn groups_of(parcel: &Parcel, groups: &[&[TileCensus]]) -> Range<usize> {
+    groups.partition_point(|group| group[group.len() - 1].tile < parcel.first)
+        ..groups.partition_point(|group| group[0].tile <= parcel.last)
+}
+
+fn intakes(groups: &[&[TileCensus]], parcels: &[Parcel]) -> impl Iterator<Item = Intake> {
+    let mut intakes = Vec::from_iter(groups.iter().map(|group| Intake {
+        tiles: group.iter().map(|census| census.tile).collect(),
+        parcels: Vec::new(),
+    }));
+    for parcel in parcels {
+        groups_of(parcel, groups).for_each(|index| intakes[index].parcels.push(parcel.chunk));
+    }
+    intakes.into_iter()
+}

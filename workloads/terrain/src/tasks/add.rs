@@ -1,0 +1,114 @@
+//! Adds up the partial sums of some tiles.
+
+use mesh_ground::Raster;
+use mesh_idw::{Gridder, Rect, Sum};
+use mesh_terrain_front::{Layer, Params};
+use mesh_workload::{Host, TaskError};
+
+use crate::Cuts;
+use crate::duty::{Adding, Harvest, Intake};
+use crate::parcel::{ParcelWriter, Piece, read_pieces};
+use crate::partial::{Marked, Partial, Tally};
+use crate::sheet::{Sheet, SheetWriter, Subject};
+use crate::tile::Tile;
+use crate::workload::gpu_error;
+
+/// Points that came unsummed are gridded this many at a time.
+const BATCH_POINTS: usize = 1 << 18;
+
+/// Sorts the pieces of parcels that span many tiles into parcels that span few.
+pub fn regroup(intake: &Intake, cuts: Cuts, host: &mut dyn Host) -> Result<Harvest, TaskError> {
+    let mut pieces = Vec::new();
+    for &parcel in &intake.parcels {
+        pieces.extend(
+            read_pieces(parcel, host)?
+                .into_iter()
+                .filter(|piece| intake.tiles.binary_search(&piece.tile).is_ok()),
+        );
+    }
+    pieces.sort_by_key(|piece| piece.tile);
+    let mut parcels = ParcelWriter::new(cuts.parcel_bytes);
+    pieces.into_iter().try_for_each(|piece| parcels.push(piece, host))?;
+    Ok(Harvest { parcels: parcels.finish(host)?, ..Harvest::default() })
+}
+
+pub fn add(
+    adding: &Adding,
+    params: &Params,
+    gridder: &mut Gridder,
+    host: &mut dyn Host,
+) -> Result<Vec<Sheet>, TaskError> {
+    let Intake { tiles, parcels } = &adding.intake;
+    let start = |tile: &Tile| {
+        let (west, south) = tile.corner();
+        let cells = Rect::TILE.within(adding.extent.moved((-west, -south)));
+        Total { partial: Partial::new(cells, params, adding.method), waiting: Vec::new() }
+    };
+    let mut totals = Vec::from_iter(tiles.iter().map(start));
+    for &parcel in parcels {
+        for piece in read_pieces(parcel, host)? {
+            if let Ok(index) = tiles.binary_search(&piece.tile) {
+                totals[index].absorb(&piece, gridder)?;
+            }
+        }
+        host.leave_records();
+    }
+    let mut sheets = SheetWriter::default();
+    for (tile, mut total) in tiles.iter().zip(totals) {
+        total.grid_waiting(gridder)?;
+        let cells = total.partial.cells.moved(tile.corner());
+        for (subject, values) in conclude(&total.partial, params) {
+            sheets.push(subject, Raster { cells, values }, host)?;
+        }
+    }
+    Ok(sheets.finish(host)?)
+}
+
+struct Total {
+    partial: Partial,
+    waiting: Vec<Marked>,
+}
+
+impl Total {
+    fn absorb(&mut self, piece: &Piece, gridder: &mut Gridder) -> Result<(), TaskError> {
+        if let Some((plane, cells)) = piece.sums {
+            // Earlier points come first, since the first on a centre decides.
+            self.grid_waiting(gridder)?;
+            return Ok(self.partial.absorb(plane, cells, &piece.bytes)?);
+        }
+        self.waiting.extend(
+            piece.bytes.chunks_exact(size_of::<Marked>()).map(bytemuck::pod_read_unaligned::<Marked>),
+        );
+        if self.waiting.len() >= BATCH_POINTS { self.grid_waiting(gridder) } else { Ok(()) }
+    }
+
+    fn grid_waiting(&mut self, gridder: &mut Gridder) -> Result<(), TaskError> {
+        self.partial.add_points(&self.waiting, gridder).map_err(gpu_error)?;
+        self.waiting.clear();
+        Ok(())
+    }
+}
+
+/// A plane that the job has no use for gives no values.
+fn conclude(partial: &Partial, params: &Params) -> Vec<(Subject, Vec<f32>)> {
+    let heights = |sums: &[Sum]| sums.iter().map(|sum| sum.height()).collect();
+    let lowest = |part: usize| partial.lowest.iter().map(|lowest| lowest.sample()[part]).collect();
+    let mut rasters = vec![
+        (Subject::Layer(Layer::Dsm), heights(&partial.surface)),
+        (Subject::ClassGround, heights(&partial.ground)),
+        (Subject::Lowest, lowest(0)),
+        (Subject::LowestPlaces, lowest(1)),
+    ];
+    for &layer in params.layers.iter().filter(|layer| layer.is_tally()) {
+        let value = |tally: &Tally| match layer {
+            _ if tally.count == 0 => f32::NAN,
+            Layer::Max => tally.max,
+            Layer::Min => tally.min,
+            Layer::Mean => (tally.heights / tally.count as f64) as f32,
+            // Greater counts would pass for NaN.
+            _ => f32::from_bits(tally.count.min(f32::MAX.to_bits().into()) as u32),
+        };
+        rasters.push((Subject::Layer(layer), partial.tallies.iter().map(value).collect()));
+    }
+    rasters
+}

@@ -1,0 +1,196 @@
+//! Turns sections of files into parcels of partial sums.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::Bytes;
+use gdal::spatial_ref::CoordTransform;
+use mesh_idw::{CELL_UNITS, Gridder, Rect};
+use mesh_lidar::Point;
+use mesh_terrain_front::{Params, Returns};
+use mesh_workload::{Host, TaskError};
+
+use super::file::{SpanFile, sort_faults};
+use super::scatter::Scatter;
+use crate::duty::{Counts, Harvest, Portion, Reading, TileCensus};
+use crate::frame::Frame;
+use crate::parcel::{ParcelWriter, Piece};
+use crate::partial::{Marked, Partial};
+use crate::tile::Tile;
+use crate::workload::gpu_error;
+use crate::{Cuts, crs};
+
+const GROUND_CLASS: u8 = 2;
+const NOISE_CLASSES: [u8; 2] = [7, 18];
+/// No summit is so high in any unit, and no sum of such heights overflows.
+const MAX_HEIGHT: f64 = 1e9;
+const MAX_TILES: usize = 1 << 16;
+
+pub fn read(
+    reading: &Reading,
+    params: &Params,
+    cuts: Cuts,
+    gridder: &mut Gridder,
+    host: &mut dyn Host,
+) -> Result<Harvest, TaskError> {
+    let mut failures = BTreeMap::new();
+    // Sums cannot be taken apart, so a file that fails midway makes the others start again.
+    'again: loop {
+        let mut harvester = Harvester::new(&reading.frame, params, cuts, gridder);
+        let mut file = None;
+        for (position, portion) in (0..).zip(&reading.portions) {
+            if failures.contains_key(&portion.key) {
+                continue;
+            }
+            let outcome = match host.enter_record(position) {
+                Ok(()) => harvester.read(portion, host)?,
+                Err(cause) => Err(cause),
+            };
+            if let Err(cause) = outcome {
+                failures.insert(portion.key.clone(), cause);
+                continue 'again;
+            }
+            file.get_or_insert_with(|| portion.key.clone());
+        }
+        host.leave_records();
+        harvester.spill(host)?;
+        let Harvester { counts, census, parcels, .. } = harvester;
+        let (failures, tiles) = (failures.into_iter().collect(), census.into_values().collect());
+        return Ok(Harvest { file, failures, counts, tiles, parcels: parcels.finish(host)? });
+    }
+}
+
+struct Harvester<'a> {
+    frame: &'a Frame,
+    params: &'a Params,
+    gridder: &'a mut Gridder,
+    roles_by_class: [u32; 256],
+    max_held_points: usize,
+    scatter: Scatter,
+    counts: Counts,
+    census: BTreeMap<Tile, TileCensus>,
+    parcels: ParcelWriter,
+}
+
+impl<'a> Harvester<'a> {
+    fn new(frame: &'a Frame, params: &'a Params, cuts: Cuts, gridder: &'a mut Gridder) -> Self {
+        let roles_by_class = std::array::from_fn(|class| {
+            let is_solid = !NOISE_CLASSES.contains(&(class as u8));
+            let is_chosen =
+                params.classes.as_ref().map_or(is_solid, |classes| classes.contains(&(class as u8)));
+            let roles = [
+                (is_chosen, Marked::SURFACE),
+                (class as u8 == GROUND_CLASS, Marked::GROUND),
+                (is_solid, Marked::SOLID),
+            ];
+            roles.into_iter().filter_map(|(has, role)| has.then_some(role)).sum()
+        });
+        Self {
+            frame,
+            params,
+            roles_by_class,
+            max_held_points: 2 * cuts.section_points as usize,
+            scatter: Scatter::new(gridder.weighting().margin(), frame.bounds),
+            gridder,
+            counts: Counts::default(),
+            census: BTreeMap::new(),
+            parcels: ParcelWriter::new(cuts.parcel_bytes),
+        }
+    }
+
+    fn read(&mut self, portion: &Portion, host: &mut dyn Host) -> Result<Result<(), String>, TaskError> {
+        let lacking = || TaskError::Node(format!("this node's PROJ cannot reproject {:?}", portion.key));
+        let transform = |from: &String| crs::transform(from, &self.frame.reference.wkt).ok_or_else(lacking);
+        let transform = portion.placing.reproject_from.as_ref().map(transform).transpose()?;
+        let (host, before) = (RefCell::new(host), self.counts);
+        let mut sink = |points: &[Point]| {
+            match &transform {
+                Some(transform) => self.take(&reprojected(points, transform), portion.placing.height_factor),
+                None => self.take(points, portion.placing.height_factor),
+            }
+            if self.scatter.tile_count() > MAX_TILES {
+                return Err(io::Error::other(
+                    "its points are scattered too widely: check its columns and CRS, or raise --cell",
+                ));
+            } else if self.scatter.held_points >= self.max_held_points {
+                self.spill(*host.borrow_mut()).map_err(io::Error::other)?;
+            }
+            Ok(())
+        };
+        let outcome = portion.layout.read(
+            &mut SpanFile::new(&host, &portion.spans, portion.offset),
+            &portion.section,
+            &mut sink,
+        );
+        if self.counts.ground == before.ground {
+            self.counts.unclassed += self.counts.solid - before.solid;
+        }
+        sort_faults(outcome)
+    }
+
+    fn take(&mut self, points: &[Point], height_factor: f64) {
+        let (params, mut counts) = (self.params, Counts { read: points.len() as u64, ..Counts::default() });
+        let (wanted, reach) = (
+            Marked::roles_for(params.dtm),
+            self.frame.bounds.map(|bounds| bounds.grown(self.gridder.weighting().margin())),
+        );
+        for point in points.iter().filter(|point| params.keep_withheld || !point.is_withheld) {
+            let is_chosen = match params.returns {
+                Returns::All => true,
+                Returns::First => point.is_first,
+                Returns::Last => point.is_last,
+            };
+            let roles = self.roles_by_class[usize::from(point.class)]
+                & if is_chosen { wanted } else { wanted & !Marked::SURFACE };
+            if roles == 0 {
+                continue;
+            }
+            let z = point.z * height_factor;
+            let Some(units) = self.frame.units(point.x, point.y).filter(|_| z.abs() < MAX_HEIGHT) else {
+                counts.wild += 1;
+                continue;
+            };
+            let cell =
+                (units.0.div_euclid(CELL_UNITS.into()) as i32, units.1.div_euclid(CELL_UNITS.into()) as i32);
+            if reach.is_some_and(|reach| !reach.contains(cell)) {
+                counts.outside += 1;
+                continue;
+            }
+            counts.surface += u64::from(roles & Marked::SURFACE != 0);
+            counts.ground += u64::from(roles & Marked::GROUND != 0);
+            counts.solid += u64::from(roles & Marked::SOLID != 0);
+            self.scatter.push(units, cell, z as f32, roles);
+        }
+        self.counts.absorb(counts);
+    }
+
+    fn spill(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
+        for (tile, points) in self.scatter.drain() {
+            let homes = || points.iter().map(|marked| marked.point.cell());
+            let own = || homes().filter(|&cell| Rect::TILE.contains(cell));
+            let census = TileCensus { tile, points: own().count() as u64, cells: Rect::around(own()) };
+            self.census.entry(tile).or_insert(TileCensus::new(tile)).absorb(census);
+            let cells = self.gridder.weighting().reach(Rect::around(homes()));
+            // Points in no spatial order leave a few in every tile, whose sums would be far bigger than they are.
+            if points.len() < cells.area() {
+                let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&points));
+                self.parcels.push(Piece { tile, sums: None, bytes }, host)?;
+                continue;
+            }
+            let mut partial = Partial::new(cells, self.params, self.params.dtm);
+            partial.add_points(&points, self.gridder).map_err(gpu_error)?;
+            for (plane, bytes) in partial.planes() {
+                self.parcels.push(Piece { tile, sums: Some((plane, cells)), bytes }, host)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn reprojected(points: &[Point], transform: &CoordTransform) -> Vec<Point> {
+    let (mut xs, mut ys): (Vec<_>, Vec<_>) = points.iter().map(|point| (point.x, point.y)).unzip();
+    // A point that fails becomes infinite, and is counted as wild.
+    let _ = transform.transform_coords(&mut xs, &mut ys, &mut []);
+    points.iter().zip(xs.into_iter().zip(ys)).map(|(&point, (x, y))| Point { x, y, ..point }).collect()
+}

@@ -1,0 +1,78 @@
+//! Finds out what each file is, and cuts it into sections.
+
+use std::cell::RefCell;
+
+use mesh_protocols::job::TableWriter;
+use mesh_protocols::pack::{Key, PackCursor, Record};
+use mesh_workload::{Computation, Host, TaskError};
+
+use super::file::{SpanFile, sort_faults};
+use crate::Cuts;
+use crate::duty::{Finding, Findings, Remark};
+
+/// What surveys are delivered with: indexes, metadata, previews and checksums.
+const COMPANIONS: [&str; 26] = [
+    "cpg", "db", "dbf", "docx", "geojson", "gpkg", "htm", "html", "ini", "jpg", "json", "kml", "kmz", "lasx",
+    "lax", "log", "md", "md5", "pdf", "png", "shp", "shx", "tif", "vpc", "wdp", "xml",
+];
+const MAX_PROJECTION_BYTES: u64 = 16 << 10;
+
+pub fn survey(
+    job: &Computation,
+    keys: &[Key],
+    cuts: Cuts,
+    host: &mut dyn Host,
+) -> Result<Findings, TaskError> {
+    let mut table = TableWriter::default();
+    for (position, key) in (0..).zip(keys) {
+        let record = find(job, key, host)?;
+        let findings = match host.enter_record(position) {
+            Ok(()) => examine(&record, cuts, host)?,
+            Err(cause) => Err(cause),
+        };
+        for finding in
+            findings.unwrap_or_else(|cause| vec![Finding::Remark(Remark::Failed(record.key, cause))])
+        {
+            table.push(host, finding)?;
+        }
+    }
+    host.leave_records();
+    Ok(Findings(table.finish(host)?))
+}
+
+/// A big file's list of spans is too long for a payload.
+fn find(job: &Computation, key: &Key, host: &mut dyn Host) -> Result<Record, TaskError> {
+    for &pack in &job.inputs {
+        if let Some(record) = PackCursor::find(host, pack, key)? {
+            return Ok(record);
+        }
+    }
+    Err(TaskError::Job(format!("the input has no {key:?}")))
+}
+
+fn examine(
+    record: &Record,
+    cuts: Cuts,
+    host: &mut dyn Host,
+) -> Result<Result<Vec<Finding>, String>, TaskError> {
+    let (key, path) = (record.key.clone(), record.key.to_string().to_lowercase());
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let extension = name.rsplit_once('.').unwrap_or_default().1;
+    if extension == "prj" && record.size() <= MAX_PROJECTION_BYTES {
+        let wkt = String::from_utf8_lossy(&record.read(host)?).trim_start_matches('\u{feff}').trim().into();
+        return Ok(Ok(vec![Finding::Projection(key, wkt)]));
+    } else if COMPANIONS.contains(&extension)
+        || [".", "readme", "licence", "license"].iter().any(|start| name.starts_with(start))
+    {
+        return Ok(Ok(vec![Finding::Remark(Remark::Skipped(key))]));
+    }
+    let host = RefCell::new(host);
+    let inspected =
+        sort_faults(mesh_lidar::inspect(&mut SpanFile::new(&host, &record.spans, 0), cuts.section_points))?;
+    Ok(inspected.map(|(description, sections)| {
+        [Finding::Cloud(key, description.into())]
+            .into_iter()
+            .chain(sections.into_iter().map(Finding::Section))
+            .collect()
+    }))
+}

@@ -1,0 +1,143 @@
+//! The half of `terrain` that runs in `mesh-worker`.
+
+use std::sync::OnceLock;
+
+use mesh_cuda::{GpuError, Stream};
+use mesh_idw::{Gridder, Weighting, check};
+use mesh_isa::Isa;
+use mesh_protocols::job::{Output, Table, Task};
+use mesh_protocols::worker::Capability;
+use mesh_protocols::{Blob, DataError, codec};
+use mesh_terrain_front::Params;
+use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
+
+use crate::duty::Duty;
+use crate::{FRONT, gdal_setup, plan, tasks};
+
+/// How finely work is cut. Other values give other last bits, so only tests change them.
+#[derive(Clone, Copy, Debug)]
+pub struct Cuts {
+    /// What a task reads.
+    pub section_points: u64,
+    /// A parcel ends after the tile that brings it to this size.
+    pub parcel_bytes: usize,
+    /// The side of the region that a task derives.
+    pub region_tiles: i32,
+}
+
+impl Default for Cuts {
+    fn default() -> Self {
+        Self { section_points: 1 << 20, parcel_bytes: 256 << 10, region_tiles: 4 }
+    }
+}
+
+pub fn workload() -> Box<dyn Workload> {
+    workload_with(mesh_idw::gpu_stream, Cuts::default())
+}
+
+/// Lets tests supply the shim's streams, and cut a small survey as a big one is.
+pub fn workload_with(open_stream: fn(u16) -> Result<Stream, GpuError>, cuts: Cuts) -> Box<dyn Workload> {
+    Box::new(Terrain { open_stream, cuts })
+}
+
+struct Terrain {
+    open_stream: fn(u16) -> Result<Stream, GpuError>,
+    cuts: Cuts,
+}
+
+impl Terrain {
+    fn runner(&self, job: &Computation, device: Device, host: &mut dyn Host) -> Result<Runner, TaskError> {
+        let params: Params = read_params(job)?;
+        let stream = match device {
+            Device::Cpu => None,
+            Device::Gpu(ordinal) => Some((self.open_stream)(ordinal).map_err(gpu_error)?),
+        };
+        let gridder = Gridder::new(weighting(&params)?, verified_isa(host)?, stream.as_ref());
+        Ok(Runner { job: job.clone(), params, cuts: self.cuts, gridder })
+    }
+}
+
+impl Workload for Terrain {
+    fn capability(&self) -> Capability {
+        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: gdal_setup::versions() }
+    }
+
+    fn gpus(&self) -> Vec<String> {
+        mesh_cuda::devices().unwrap_or_default()
+    }
+
+    fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
+        let stream = (self.open_stream)(ordinal).map_err(check::CheckError::from);
+        let compared = stream.and_then(|stream| check::self_test(Isa::Portable, Some(&stream)));
+        Some(compared.map(drop).map_err(|error| error.to_string()))
+    }
+
+    fn plan(
+        &self,
+        job: &Computation,
+        carry: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
+        plan::plan(job, self.cuts, carry, outputs, host)
+    }
+
+    fn mapper(
+        &self,
+        job: &Computation,
+        device: Device,
+        host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError> {
+        Ok(Box::new(self.runner(job, device, host)?))
+    }
+
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        self.runner(job, Device::Cpu, host)?.map(task, host)
+    }
+}
+
+struct Runner {
+    job: Computation,
+    params: Params,
+    cuts: Cuts,
+    gridder: Gridder,
+}
+
+impl Mapper for Runner {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        let Self { job, params, cuts, gridder } = self;
+        let output = match codec::decode(&task.payload).map_err(DataError::from)? {
+            Duty::Survey(keys) => codec::encode(&tasks::survey(job, &keys, *cuts, host)?),
+            Duty::Read(reading) => codec::encode(&tasks::read(&reading, params, *cuts, gridder, host)?),
+            Duty::Regroup(intake) => codec::encode(&tasks::regroup(&intake, *cuts, host)?),
+            Duty::Add(adding) => codec::encode(&tasks::add(&adding, params, gridder, host)?),
+            Duty::Derive(deriving) => codec::encode(&tasks::derive(&deriving, params, host)?),
+            Duty::Write(writing) => codec::encode(&tasks::write(&writing, host)?),
+        };
+        Ok(Blob::write(host, output, Blob::MAX_INLINE_OUTPUT)?)
+    }
+}
+
+pub fn weighting(params: &Params) -> Result<Weighting, TaskError> {
+    // The division may round a radius at the limit to just above it.
+    let radius = (params.radius / params.cell).min(Weighting::MAX_RADIUS_CELLS);
+    let is_sound =
+        params.cell.is_normal() && params.cell > 0.0 && params.radius / params.cell < radius + 1e-6;
+    Weighting::new(radius, params.power)
+        .filter(|_| is_sound)
+        .ok_or_else(|| TaskError::Job("the cell, radius or power is out of range".into()))
+}
+
+pub fn gpu_error(error: GpuError) -> TaskError {
+    TaskError::Gpu(error.to_string())
+}
+
+fn verified_isa(host: &mut dyn Host) -> Result<Isa, TaskError> {
+    static VERIFIED: OnceLock<Isa> = OnceLock::new();
+    let wanted = Isa::wanted().map_err(TaskError::Node)?;
+    let verified = *VERIFIED.get_or_init(|| check::verified_isa(wanted));
+    if verified != wanted {
+        host.note(&wanted.fallback_note(verified));
+    }
+    Ok(verified)
+}

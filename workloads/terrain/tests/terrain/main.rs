@@ -1,0 +1,9 @@
+//! Whole jobs, run without a mesh.
+
+mod bad_input;
+mod cutting;
+mod flags;
+mod ground;
+mod references;
+mod support;
+mod systems;
