@@ -18,5 +18,6 @@ mod seqfiles;
 mod strangers;
 mod stream;
 mod support;
+mod terrain;
 mod up;
 mod why;

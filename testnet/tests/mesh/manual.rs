@@ -46,3 +46,8 @@ fn for_those_who_come_from_hadoop() -> Result {
 fn for_workers() -> Result {
     check("worker.md")
 }
+
+#[test]
+fn for_terrain() -> Result {
+    check("terrain.md")
+}

@@ -2,6 +2,7 @@
 //! It needs only the NVIDIA driver.
 
 mod haar;
+mod idw;
 mod pgm;
 
 use std::io::{self, Write};
@@ -67,9 +68,12 @@ fn check_gpus(gpus: &[String], check: &HaarCheck, timing: Timing, out: &mut dyn 
     let mut failures = 0;
     for (ordinal, name) in (0..).zip(gpus) {
         writeln!(out, "GPU {ordinal}: {name}")?;
-        if let Err(error) = check.run(&|| mesh_haar_cuda::gpu_stream(ordinal), timing, out) {
+        let haar = check.run(&|| mesh_haar_cuda::gpu_stream(ordinal), timing, out);
+        let stream = mesh_idw::gpu_stream(ordinal).map_err(anyhow::Error::from);
+        let idw = stream.and_then(|stream| idw::run(&stream, mesh_idw::Rect::TILE, timing.duration, out));
+        failures += usize::from(haar.is_err() || idw.is_err());
+        for error in [haar, idw].into_iter().filter_map(Result::err) {
             writeln!(out, "  FAILED: {error:#}")?;
-            failures += 1;
         }
     }
     Ok(failures)

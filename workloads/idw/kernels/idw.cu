@@ -1,7 +1,8 @@
 // Inverse-distance sums. A thread adds up one cell, in the order and with the roundings of cpu.rs.
 //
-// A warp takes a patch of cells, and all its lanes walk the same samples, so that each load is a broadcast. A sample
-// that is out of a cell's reach adds nothing, so walking more of them than the CPU does changes no bit.
+// A warp takes a patch of cells, and all its lanes walk the same samples, so that each load is a broadcast. A
+// sample that is out of a cell's reach adds nothing, so walking more of them than the CPU does changes no
+// bit.
 #include "mesh_cuda.h"
 
 constexpr int PATCH_WIDTH = 8;
@@ -49,7 +50,8 @@ MESH_DEVICE double weigh(double squared, u32 power) {
 
 MESH_DEVICE u32 start_of(const Pass& pass, int column, int row) {
     const Rect& bins = pass.bins;
-    return pass.starts[(row - bins.south) * (bins.east - bins.west) + least(most(column, bins.west), bins.east) - bins.west];
+    return pass.starts[(row - bins.south) * (bins.east - bins.west) +
+                       least(most(column, bins.west), bins.east) - bins.west];
 }
 
 // The sum at cell (x, y) of the patch whose corner is (west, south).
@@ -83,7 +85,8 @@ MESH_KERNEL void idw_gather(Arguments<Pass> pass) {
     const int patches_across = (width + PATCH_WIDTH - 1) / PATCH_WIDTH;
     const int patches = patches_across * ((cells.north - cells.south + PATCH_HEIGHT - 1) / PATCH_HEIGHT);
     const int lane = static_cast<int>(lane_index());
-    for (int patch = static_cast<int>(grid_warp()); patch < patches; patch += static_cast<int>(grid_warps())) {
+    for (int patch = static_cast<int>(grid_warp()); patch < patches;
+         patch += static_cast<int>(grid_warps())) {
         const int west = cells.west + patch % patches_across * PATCH_WIDTH;
         const int south = cells.south + patch / patches_across * PATCH_HEIGHT;
         const int x = west + lane % PATCH_WIDTH;

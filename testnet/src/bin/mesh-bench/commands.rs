@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use mesh_testnet::{Folder, Node, mesh, pause, run_unlimited};
 
-use crate::{MIB, ONE_SLOT};
+use crate::{MIB, ONE_SLOT, median};
 
 const COMMANDS: u32 = 10_000;
 /// Enough for a steady rate from the slower peers.
@@ -44,11 +44,6 @@ fn rate_of_dask(task: &str) -> anyhow::Result<f64> {
         &PEER_TASKS.to_string(),
     ]))?;
     Ok(output.text().context("Dask did not run: use scripts/bench, which installs it")?.parse()?)
-}
-
-fn median(mut rates: Vec<f64>) -> f64 {
-    rates.sort_by(f64::total_cmp);
-    rates[rates.len() / 2]
 }
 
 pub fn beside_xargs() -> anyhow::Result<()> {

@@ -6,12 +6,13 @@ mod commands;
 mod faces;
 mod opencv_peer;
 mod put;
+mod terrain;
 mod variants;
 mod word_count;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::{Parser, ValueEnum};
 
 const ONE_SLOT: &[&str] = &["--slots", "1"];
@@ -35,6 +36,10 @@ enum Comparison {
     Mesh,
     /// faces beside OpenCV, on those variants
     Variants,
+    /// terrain beside PDAL, on the first survey
+    Pdal,
+    /// terrain on each survey, by the clock
+    Surveys,
 }
 
 /// Times the mesh beside its peers.
@@ -46,20 +51,23 @@ struct Arguments {
     /// How many distinct variants to make; OpenCV takes about 0.14 s for each
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     variants: usize,
-    /// The comparisons to run [default: all, or without photos all that need none]
+    /// A LAS file in metres, for the comparisons that need one; may be repeated
+    #[arg(long = "survey", value_name = "FILE")]
+    surveys: Vec<PathBuf>,
+    /// The comparisons to run [default: all that have their input]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Comparison>,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { photos, variants, mut only } = Arguments::parse();
+    let Arguments { photos, variants, surveys, mut only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
     if only.is_empty() {
-        only.extend(
-            Comparison::value_variants()
-                .iter()
-                .take_while(|&&next| photos.is_some() || next != Comparison::Photos),
-        );
+        only.extend(Comparison::value_variants().iter().filter(|comparison| match comparison {
+            Comparison::Photos | Comparison::Mesh | Comparison::Variants => photos.is_some(),
+            Comparison::Pdal | Comparison::Surveys => !surveys.is_empty(),
+            _ => true,
+        }));
     }
     let photos = || photos.as_deref().context("name a folder of photos");
     let folder = tempfile::TempDir::with_prefix("mesh-bench-")?;
@@ -76,5 +84,13 @@ fn main() -> anyhow::Result<()> {
         Comparison::Photos => faces::beside_opencv(photos()?),
         Comparison::Mesh => faces::beside_bare_workers(folder.path()),
         Comparison::Variants => faces::beside_opencv(folder.path()),
+        Comparison::Pdal | Comparison::Surveys if surveys.is_empty() => bail!("name a --survey"),
+        Comparison::Pdal => terrain::beside_pdal(&surveys[0]),
+        Comparison::Surveys => terrain::at_scale(&surveys),
     })
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }

@@ -60,6 +60,14 @@ impl System {
                 system.whole = system.horizontal.clone();
             }
         }
+        if has_false_code(&system.horizontal) {
+            let mut description: Value = serde_json::from_str(&system.horizontal.to_projjson().ok()?).ok()?;
+            description.pointer_mut("/source_crs").and_then(Value::as_object_mut).map(|own| own.remove("id"));
+            description.as_object_mut()?.remove("id");
+            system.horizontal = SpatialRef::from_definition(&description.to_string()).ok()?;
+            // A compound system would be written by its codes too.
+            system.whole = system.horizontal.clone();
+        }
         system.horizontal.set_axis_mapping_strategy(AxisMappingStrategy::TraditionalGisOrder);
         let horizontal = &system.horizontal;
         let is_known = horizontal.is_projected()
@@ -91,6 +99,16 @@ impl System {
             .is_ok_and(|code| other.horizontal.authority().is_ok_and(|other| code == other));
         self.horizontal == other.horizontal || has_same_code && is_same_unit(self.across(), other.across())
     }
+}
+
+/// Files pair a metric system's code with a unit in feet, and GDAL would write the code alone.
+fn has_false_code(system: &SpatialRef) -> bool {
+    let code = system
+        .auth_code()
+        .ok()
+        .filter(|_| system.is_projected() && system.auth_name().as_deref() == Some("EPSG"));
+    let listed = code.and_then(|code| SpatialRef::from_epsg(code as u32).ok());
+    listed.is_some_and(|listed| !is_same_unit(listed.linear_units(), system.linear_units()))
 }
 
 fn is_unit(metres: f64) -> bool {

@@ -22,11 +22,13 @@ fn lengths_are_metres_and_heights_keep_their_unit() {
     let points = survey(500, 30, 30);
     let unit_keys =
         Recipe { keys: vec![(1024, 1), (3072, UTM_32), (4096, 5703), (4099, 9003)], ..Recipe::default() };
+    let feet_key = Recipe { keys: vec![(1024, 1), (3072, UTM_32), (3076, 9002)], ..Recipe::default() };
     for (recipe, flags, cell, unit, height_unit) in [
         (recipe(2992), "--cell 3ft", 3.0, "foot", "foot"),
         (recipe(2263), "--cell 2usft", 2.0, "US survey foot", "US survey foot"),
         (recipe(2263), "--cell 1", 3.280833333, "US survey foot", "US survey foot"),
         (with_wkt("EPSG:2991+6360"), "", 1.0, "metre", "US survey foot"),
+        (feet_key, "--cell 1ft", 1.0, "foot", "foot"),
         (unit_keys, "", 1.0, "metre", "US survey foot"),
     ] {
         let outcome = run(&format!("{FLAGS} {flags}"), &files([("a.las", recipe.write(&points))]));
@@ -35,6 +37,7 @@ fn lengths_are_metres_and_heights_keep_their_unit() {
             (dsm.transform[1], &report["unit"], &report["height_unit"]),
             (cell, &unit.into(), &height_unit.into())
         );
+        assert_eq!(dsm.system.as_ref().unwrap().linear_units_name().unwrap(), unit);
         assert!(dsm.range().0 > 299.0 && dsm.range().1 < 325.0);
     }
 }
