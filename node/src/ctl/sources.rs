@@ -23,23 +23,51 @@ pub struct Source {
 
 /// In key order. `out` is left out if it lies inside a folder, so that a job never reads its last result.
 pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
-    find(paths, out, true)
+    find(paths, out, true, None)
 }
 
 /// Takes SequenceFiles as it takes other files.
 pub fn gather_raw(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
-    find(paths, out, false)
+    find(paths, out, false, None)
 }
 
-fn find(paths: &[PathBuf], out: Option<&Path>, opens: bool) -> anyhow::Result<Vec<Source>> {
+/// Keys are paths below the folder that holds them all, so files may share a name. SequenceFiles are refused.
+pub fn gather_text(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
+    let paths = paths.iter().map(|path| placed(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    let holds_all = |folder: &&Path| folder.is_dir() && paths.iter().all(|path| path.starts_with(folder));
+    let sources = find(&paths, out, true, paths.first().and_then(|path| path.ancestors().find(holds_all)))?;
+    if let Some(Source { path, .. }) = sources.iter().find(|source| source.records_prefix.is_some()) {
+        bail!(
+            "{} is a SequenceFile, but this job reads lines of text: run `exec` on its records instead",
+            path.display()
+        );
+    }
+    Ok(sources)
+}
+
+/// Free of `..`, but under its own name even if it is a link.
+fn placed(path: &Path) -> anyhow::Result<PathBuf> {
+    let (absolute, unreadable) = (std::path::absolute(path)?, || unreadable(path));
+    Ok(match absolute.parent().zip(absolute.file_name()) {
+        Some((folder, name)) => fs::canonicalize(folder).with_context(unreadable)?.join(name),
+        None => fs::canonicalize(path).with_context(unreadable)?,
+    })
+}
+
+fn unreadable(path: &Path) -> String {
+    format!("cannot read {} (check the path)", path.display())
+}
+
+fn find(paths: &[PathBuf], out: Option<&Path>, opens: bool, root: Option<&Path>) -> anyhow::Result<Vec<Source>> {
     let mut found = Vec::new();
     for path in paths {
         let metadata =
-            fs::metadata(path).with_context(|| format!("cannot read {} (check the path)", path.display()))?;
+            fs::metadata(path).with_context(|| unreadable(path))?;
         found.push((path, metadata));
     }
     let several_folders = found.iter().filter(|(_, metadata)| metadata.is_dir()).count() > 1;
     let out = out.and_then(|out| fs::metadata(out).ok());
+    let name = |path: &Path| root.map_or_else(|| own_name(path), |root| Ok(path.strip_prefix(root)?.into()));
     let mut sources = Vec::new();
     for (path, metadata) in found {
         if out.as_ref().is_some_and(|out| is_same(out, &metadata)) {
@@ -50,7 +78,7 @@ fn find(paths: &[PathBuf], out: Option<&Path>, opens: bool) -> anyhow::Result<Ve
                 inside.display()
             );
         } else if metadata.is_dir() {
-            let prefix = if several_folders { own_name(path)? } else { PathBuf::new() };
+            let prefix = if several_folders || root.is_some() { name(path)? } else { PathBuf::new() };
             let mut files = walk(path, &prefix, out.as_ref())?;
             if opens {
                 // Joining adds the slash, unless there is no prefix.
@@ -58,7 +86,7 @@ fn find(paths: &[PathBuf], out: Option<&Path>, opens: bool) -> anyhow::Result<Ve
             }
             sources.append(&mut files);
         } else if metadata.is_file() {
-            let (key, size) = (key_of(&own_name(path)?), metadata.len());
+            let (key, size) = (key_of(&name(path)?), metadata.len());
             let records_prefix = (opens && is_sequence_file(path)).then(Key::default);
             sources.push(Source { key, path: path.clone(), size, records_prefix });
         } else {

@@ -49,6 +49,21 @@ fn a_job_in_hadoops_spelling_finds_its_files_and_archives() -> Result {
 }
 
 #[test]
+fn inputs_may_share_a_name_but_may_not_be_sequence_files() -> Result {
+    let (node, folder) = (Node::start(ONE_SLOT)?, Folder::new());
+    folder.add("logs/a/day/access.log", "1\n");
+    folder.add("logs/b/day/access.log", "2\n");
+    for (input, out) in [("logs/*/day/access.log", "files"), ("logs/{a,b}/day", "folders")] {
+        stream(&node, &folder, &["-input", input, "-mapper", "printenv map_input_file", "-output", out])?.text()?;
+        assert_eq!(read(&folder, &format!("{out}/part-00000")), "a/day/access.log\t\nb/day/access.log\t\n");
+    }
+    let pack = node.ctl(["put", &folder.join("logs")])?.text()?;
+    node.ctl(["export", pack.trim(), "--seqfile", &folder.join("logs.seq")])?.text()?;
+    assert_refused(&stream(&node, &folder, &["logs.seq"])?, 1, &["logs.seq is a SequenceFile"]);
+    Ok(())
+}
+
+#[test]
 fn a_program_that_fails_on_one_node_is_run_on_another() -> Result {
     let (nodes, folder) = (mesh(2, ONE_SLOT)?, Folder::new());
     (0..6).for_each(|number| folder.add(format!("in/{number}"), format!("{number}\n")));

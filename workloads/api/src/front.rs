@@ -39,6 +39,8 @@ pub struct Prepared {
     pub no_speculate: bool,
     /// It runs users' programs, so it applies `--timeout` and `--device` itself, through its parameters and needs.
     pub runs_programs: bool,
+    /// It reads files as lines, as Hadoop does: so several may have one name, and none may be a SequenceFile.
+    pub reads_text_files: bool,
     /// Lines for the user.
     pub remarks: Vec<String>,
 }

@@ -63,6 +63,7 @@ pub struct Process {
     meter: MemoryMeter,
     ending: Option<Ending>,
     bytes_after_exit: usize,
+    awaits_end_of_output: bool,
 }
 
 impl Process {
@@ -94,12 +95,18 @@ impl Process {
             meter: MemoryMeter::default(),
             ending: None,
             bytes_after_exit: 0,
+            awaits_end_of_output: false,
         })
     }
 
     /// Gives it this long from now, or for ever.
     pub fn allow(&mut self, time: Option<Duration>) {
         self.deadline = time.and_then(|time| Some((Instant::now().checked_add(time)?, time)));
+    }
+
+    /// Lets its children go on writing after it has exited, until all have closed its standard output.
+    pub fn await_end_of_output(&mut self) {
+        self.awaits_end_of_output = true;
     }
 
     pub fn wake_every(&mut self, period: Duration) {
@@ -194,11 +201,12 @@ impl Process {
 
     /// Whether its output, errors, input and exit are ready. Once it has ended, this does not wait.
     fn poll(&self, now: Instant) -> io::Result<[bool; 4]> {
+        let may_end = self.ending.is_none() && !(self.awaits_end_of_output && self.pipes[0].is_some());
         let watched = [
             (self.pipes[0].as_ref(), PollFlags::IN),
             (self.pipes[1].as_ref(), PollFlags::IN),
             (self.input.as_ref().filter(|_| !self.unwritten.is_empty()), PollFlags::OUT),
-            (Some(&self.handle).filter(|_| self.ending.is_none()), PollFlags::IN),
+            (Some(&self.handle).filter(|_| may_end), PollFlags::IN),
         ];
         let mut polled: Vec<_> =
             watched.iter().filter_map(|&(fd, flags)| Some(PollFd::new(fd?, flags))).collect();

@@ -56,7 +56,7 @@ fn is_below(key: &Key, folder: &str) -> bool {
     key.as_bytes().starts_with(folder.as_bytes())
 }
 
-pub fn collect(fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, TaskError> {
+pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result<Finish, TaskError> {
     let (mut pack, mut index) = (PackBuilder::default(), Vec::new());
     let (failed_records, unrun) = write_reports(&mut pack, &mut index, fragments, host)?;
     let (mut parts, counts) = MergedParts::<Tag>::open(host, fragments)?;
@@ -65,7 +65,7 @@ pub fn collect(fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, TaskEr
         .filter_map(|&name| counts.tallies.get(name))
         .copied()
         .fold(unrun, u64::saturating_add);
-    index.extend(line(&Entry::Total { records }));
+    index.extend(line(&Entry::Total { records, checksum }));
     let (mut claims, mut is_beaten) = (Claims::default(), false);
     // Empty ones overwrite those of an earlier run in the same folder.
     let mut fixed = [(INDEX, &index[..]), (STDERR, &[]), (STDOUT, &[])]

@@ -11,9 +11,10 @@ pub enum Entry {
         path: Key,
         key: Key,
     },
-    /// How many the job had.
+    /// How many the job had, and their [`crate::roster::Roster::checksum`].
     Total {
         records: u64,
+        checksum: u64,
     },
     /// Where the collected standard output is, if not in `stdout`.
     Unmerged {

@@ -17,6 +17,7 @@ mod plan;
 mod program;
 mod reduce;
 mod rerun;
+mod roster;
 mod template;
 mod workload;
 

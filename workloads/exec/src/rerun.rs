@@ -7,15 +7,15 @@ use mesh_protocols::job::Stage;
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{Digest, PackId};
 use mesh_workload::records::{ERRORS_FILE, Inputs};
-use mesh_workload::{Computation, Host, TaskError, read_file};
+use mesh_workload::{Computation, Host, TaskError};
 use serde::Deserialize;
 
 use crate::batch::{self, Content, Item, Step};
 use crate::harvest::Kind;
 use crate::index::Entry;
-use crate::list::MAX_LIST_BYTES;
-use crate::params::{LIST_FILE, Params, Source};
+use crate::params::Params;
 use crate::plan::Batcher;
+use crate::roster::{Roster, share};
 use crate::{INDEX, STDERR, STDOUT};
 
 const MAX_LISTING_BYTES: u64 = 1 << 30;
@@ -57,11 +57,11 @@ pub fn plan(
     let lines = read_listing(&errors, host)?;
     let lines = lines.split_inclusive(|&byte| byte == b'\n');
     let mut batcher = Batcher::new(params, lines.clone().count() as u64);
-    let (total, stdout) = keep_files(earlier, &mut batcher, host)?;
-    let list = check_source(job, params, total, host)?;
+    let Index { total, mut checksum, stdout } = keep_files(earlier, &mut batcher, host)?;
+    let roster = Roster::read(job, params, host)?;
 
-    let (mut stdout, mut errors, mut failed) =
-        (Slicer::new(find(earlier, &stdout, host)?), Slicer::new(errors), 0);
+    let (mut stdout, mut errors) = (Slicer::new(find(earlier, &stdout, host)?), Slicer::new(errors));
+    let (mut failed, mut deleted) = (0, 0);
     for line in lines {
         let spans = errors.up_to(errors.at + line.len() as u64).unwrap_or_default();
         if line.trim_ascii().is_empty() {
@@ -78,65 +78,68 @@ pub fn plan(
         let before =
             stdout.up_to(at).ok_or_else(|| unfit(format_args!("{key:?} has no place in its {STDOUT}")))?;
         keep(&STDOUT.into(), Kind::Bytes, &before, &mut batcher, host)?;
-        if params.source != Source::Records {
-            // The line may have been mended.
-            let key = list.get((number as usize).wrapping_sub(1)).cloned().unwrap_or(key);
+        if !matches!(roster, Roster::Records) {
+            let mended = roster.line(number).unwrap_or(&key).clone();
+            checksum ^= share(number, &key) ^ share(number, &mended);
             batcher.add(
-                Digest::of(key.as_bytes()),
-                Step::Run(Item { number, key, content: Content::None }),
+                Digest::of(mended.as_bytes()),
+                Step::Run(Item { number, key: mended, content: Content::None }),
                 host,
             )?;
         } else if let Some(record) = batch::find(job, &key, host)? {
             batcher.add(record.identity(), Step::Run(Item::of_record(number, record)), host)?;
         } else {
+            deleted += 1;
             host.note(&format!("{key:?} failed before, and is left out as the input no longer has it"));
         }
     }
+    check_same(job, &roster, total.saturating_sub(deleted), checksum, host)?;
     keep(&STDOUT.into(), Kind::Bytes, stdout.spans.make_contiguous(), &mut batcher, host)?;
     let kept = total.saturating_sub(failed);
     batcher.add(Digest::of_value("kept", &kept), Step::Kept(kept), host)?;
     batcher.finish(host)
 }
 
-/// A retry would leave new records out. Returns the lines, if they are a list's.
-fn check_source(
+/// A retry would leave new records out, and keep the output of lines that are gone.
+fn check_same(
     job: &Computation,
-    params: &Params,
+    roster: &Roster,
     total: u64,
+    checksum: u64,
     host: &mut dyn Host,
-) -> Result<Vec<Key>, TaskError> {
-    let mut lines = Vec::new();
-    let count = match params.source {
-        // Bad files may have been deleted.
-        Source::Records => Inputs::open(job, host)?.records.max(total),
-        Source::Range(first, last) => first.abs_diff(last).saturating_add(1),
-        Source::List => {
-            let list = read_file(job, LIST_FILE, MAX_LIST_BYTES, host)?;
-            lines.extend(
-                list.split(|&byte| byte == 0)
-                    .filter(|line| !line.is_empty())
-                    .map(|line| Key::new(list.slice_ref(line))),
-            );
-            lines.len() as u64
-        }
+) -> Result<(), TaskError> {
+    let count = match roster {
+        // Files that passed may have been deleted.
+        Roster::Records => Inputs::open(job, host)?.records.max(total),
+        Roster::Range { count, .. } => *count,
+        Roster::List(lines) => lines.len() as u64,
     };
-    if count == total {
-        return Ok(lines);
-    }
-    Err(TaskError::Job(format!(
-        "the earlier run had {total} records, but this has {count}: give the same ones, or submit the job afresh"
-    )))
+    let change = if count != total {
+        format!("the retry should have {total} records, but has {count}")
+    } else if roster.checksum() != checksum {
+        "the lines or numbers that passed before have changed or moved".into()
+    } else {
+        return Ok(());
+    };
+    Err(TaskError::Job(format!("{change}: give the same ones, or submit the job afresh")))
 }
 
-/// Returns how many records the earlier run had, and where its collected standard output is.
-fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Result<(u64, Key), TaskError> {
-    let (mut total, mut collected, mut owners) = (0, Key::from(STDOUT), BTreeMap::new());
+/// What the earlier run says of itself.
+struct Index {
+    total: u64,
+    checksum: u64,
+    /// Where its collected standard output is.
+    stdout: Key,
+}
+
+fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Result<Index, TaskError> {
+    let (mut found, mut owners) = (Index { total: 0, checksum: 0, stdout: STDOUT.into() }, BTreeMap::new());
     let index = read_listing(&find(earlier, &INDEX.into(), host)?, host)?;
     for entry in serde_json::Deserializer::from_slice(&index).into_iter() {
         match entry.map_err(|error| unfit(format_args!("{INDEX}: {error}")))? {
             Entry::File { path, key } => drop(owners.insert(path, key)),
-            Entry::Total { records } => total = records,
-            Entry::Unmerged { stdout } => collected = stdout,
+            Entry::Total { records, checksum } => (found.total, found.checksum) = (records, checksum),
+            Entry::Unmerged { stdout } => found.stdout = stdout,
         }
     }
     let mut cursor = PackCursor::open(host, earlier)?;
@@ -147,7 +150,7 @@ fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Re
             keep(&key, Kind::Bytes, &spans, batcher, host)?;
         }
     }
-    owners.keys().next().map_or(Ok((total, collected)), |path| Err(unfit(format_args!("it has no {path:?}"))))
+    owners.keys().next().map_or(Ok(found), |path| Err(unfit(format_args!("it has no {path:?}"))))
 }
 
 fn keep(

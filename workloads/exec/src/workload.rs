@@ -8,6 +8,7 @@ use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read
 use crate::harvest::Tag;
 use crate::mapper::ExecMapper;
 use crate::params::Params;
+use crate::roster::Roster;
 use crate::{FRONT, collect, plan, reduce};
 
 pub fn workload() -> Box<dyn Workload> {
@@ -56,7 +57,10 @@ impl Workload for Exec {
     fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         match task.payload.strip_prefix(reduce::MARK) {
             Some(payload) => reduce::run(job, &read_params(job)?, payload, host),
-            None => records::merge_with::<Tag>(task, host, collect::collect),
+            None => records::merge_with::<Tag>(task, host, |fragments, host| {
+                let checksum = Roster::read(job, &read_params(job)?, host)?.checksum();
+                collect::collect(fragments, checksum, host)
+            }),
         }
     }
 }

@@ -16,6 +16,15 @@ use crate::splits::Split;
 
 const BLOCK_BYTES: usize = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+/// Hadoop would read these as lines too, with no warning.
+const NOT_LINES: [(&[u8], &str); 6] = [
+    (b"\xff\xfe", "UTF-16: save it as UTF-8"),
+    (b"\xfe\xff", "UTF-16: save it as UTF-8"),
+    (b"\x1f\x8b", "gzip: end its name with .gz"),
+    (b"\x28\xb5\x2f\xfd", "zstd: end its name with .zst"),
+    (b"\xfd7zXZ", "xz: unpack it first"),
+    (b"PK\x03\x04", "a zip file: unpack it first"),
+];
 
 /// Lines that each end with LF, in blocks that need not end with a line.
 pub trait Text {
@@ -76,7 +85,11 @@ impl Text for SplitText<'_> {
                 block.into()
             }
         };
-        let has_mark = std::mem::take(&mut self.starts_file) && self.block.starts_with(BYTE_ORDER_MARK);
+        let start = if std::mem::take(&mut self.starts_file) { &self.block[..] } else { &[] };
+        if let Some((_, advice)) = NOT_LINES.iter().find(|(signature, _)| start.starts_with(signature)) {
+            host.note(&format!("warning: {} is read as it is, but seems to be {advice}", self.split.file));
+        }
+        let has_mark = start.starts_with(BYTE_ORDER_MARK);
         let block = match &self.block[..] {
             [] => Some(self.ends.finish()).filter(|end| !end.is_empty()),
             block => Some(self.ends.unify(if has_mark { &block[BYTE_ORDER_MARK.len()..] } else { block })?),

@@ -117,6 +117,7 @@ impl Programs<'_> {
     ) -> Result<(Ending, String), TaskError> {
         let mut output = Lines::new(format!("the {}'s output", role.name()));
         let (mut log, mut error_line) = (ErrorLog::new(role.label()), Vec::new());
+        process.await_end_of_output();
         let ending = loop {
             process.allow(self.settings.timeout);
             match process.next(host)? {

@@ -79,7 +79,12 @@ pub fn submit(
     let out = options.out.clone().or(prepared.out.take());
     check_usage(options, !packs.is_empty(), out.is_some())?;
     let out = out.or_else(|| options.local.then(|| format!("{name}-result").into()));
-    let files = if options.raw { sources::gather_raw } else { sources::gather }(&paths, out.as_deref())?;
+    let gather = match (options.raw, prepared.reads_text_files) {
+        (true, _) => sources::gather_raw,
+        (false, true) => sources::gather_text,
+        (false, false) => sources::gather,
+    };
+    let files = gather(&paths, out.as_deref())?;
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let mut submission = submission(options, &front, prepared, &inputs);

@@ -66,6 +66,7 @@ fn a_retry_from_a_folder_takes_nothing_stale_or_merged_and_sees_a_mended_list() 
     assert_eq!(submit("a\nbad\nc", &[], script)?.code, Some(3));
     assert_eq!(submit("a\nbad\nc", &[retry, merge].concat(), script)?.code, Some(3));
     assert_refused(&submit("a\nb\nc\nd", &retry, script)?, 1, &["3 records"]);
+    assert_refused(&submit("b\na\nc", &retry, script)?, 1, &["changed or moved"]);
     let mended = submit("a\nb\nc", &[retry, merge].concat(), script)?.text()?;
     assert_eq!(noted(&here, "out/files/all"), ["a", "b", "c"]);
     assert_eq!(mended, submit("a\nb\nc", &merge, script)?.text()?);
@@ -74,6 +75,24 @@ fn a_retry_from_a_folder_takes_nothing_stale_or_merged_and_sees_a_mended_list() 
         1,
         &["both wrote"],
     );
+    Ok(())
+}
+
+#[test]
+fn a_retry_refuses_another_range_and_a_file_that_took_a_failed_ones_place() -> Result {
+    let (node, here) = (Node::start(ONE_SLOT)?, Folder::new());
+    let submit = |line: &str| {
+        let words = ["submit", "exec"].into_iter().chain(line.split(' '));
+        run(node.ctl_command().args(words).current_dir(here.path()))
+    };
+    assert_eq!(submit("--range 1..3 --out numbers -- test {} != 2")?.code, Some(3));
+    assert_refused(&submit("--range 2..4 --retry-failed numbers -- true")?, 1, &["changed or moved"]);
+
+    here.add("in/a", "good");
+    here.add("in/b", "bad");
+    assert_eq!(submit("in --out files -- grep good")?.code, Some(3));
+    std::fs::rename(here.join("in/b"), here.join("in/c"))?;
+    assert_refused(&submit("in --retry-failed files -- true")?, 1, &["1 records", "has 2"]);
     Ok(())
 }
 

@@ -17,6 +17,8 @@ pub const FRONT: Front = Front { name: "stream", version: 1, respell, describe, 
 
 /// Hadoop makes four attempts.
 const RETRIES: u32 = 3;
+/// A worker with its smallest sorts.
+const LEAST_MEMORY_MIB: u64 = 48;
 /// Flags that stand for a setting.
 const SHORTHANDS: [(&str, &str, &str, &str); 4] = [
     (
@@ -78,6 +80,10 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         return Err(FrontError::Usage(cause.clone()));
     }
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, RETRIES)?;
+    if (1..LEAST_MEMORY_MIB << 20).contains(&prepared.needs.memory_bytes) {
+        return Err(FrontError::Usage(format!("--memory must be at least {LEAST_MEMORY_MIB}MiB, for the sort")));
+    }
+    prepared.reads_text_files = true;
     for (source, name) in texts("file-as").map(|text| source_and_name(text)) {
         Setup::ship_as(&mut prepared, source, name)?;
     }

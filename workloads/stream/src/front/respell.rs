@@ -6,6 +6,7 @@ use std::path::Path;
 
 /// A hidden flag, which carries an error to the step that can report it.
 pub const REFUSAL: &str = "refusal";
+const MAX_ALTERNATIVES: usize = 100_000;
 
 enum Meaning {
     Switch(&'static str),
@@ -95,16 +96,46 @@ fn expand(list: &OsStr) -> Result<Vec<OsString>, String> {
         return Ok(vec![list.into()]);
     };
     let mut paths = Vec::new();
-    for pattern in list.split(',').filter(|pattern| !pattern.is_empty()) {
-        let pattern = pattern.strip_prefix("file://").unwrap_or(pattern);
+    for item in items(list).into_iter().filter(|item| !item.is_empty()) {
+        let pattern = item.strip_prefix("file://").unwrap_or(item);
         if pattern.contains("://") {
             return Err(format!("{pattern} is not on this machine: copy it here first"));
         }
         let mut matches = Vec::new();
-        for found in glob::glob(pattern).into_iter().flatten() {
+        for found in alternatives(pattern)?.iter().flat_map(|pattern| glob::glob(pattern)).flatten() {
             matches.push(found.map_err(|error| error.to_string())?.into());
         }
         paths.extend(if matches.is_empty() { vec![pattern.into()] } else { matches });
     }
     Ok(paths)
+}
+
+/// Cuts at the commas that are outside braces.
+fn items(list: &str) -> Vec<&str> {
+    let mut depth = 0;
+    let is_cut = |letter| {
+        depth += i32::from(letter == '{') - i32::from(letter == '}');
+        letter == ',' && depth <= 0
+    };
+    list.split(is_cut).collect()
+}
+
+/// Spells out each `{a,b}`.
+fn alternatives(pattern: &str) -> Result<Vec<String>, String> {
+    let (mut open, mut done) = (vec![pattern.to_owned()], Vec::new());
+    while let Some(next) = open.pop() {
+        let innermost = next.split_once('}').and_then(|(head, tail)| Some((head.rsplit_once('{')?, tail)));
+        match innermost {
+            Some(((head, choices), tail)) => {
+                open.extend(choices.rsplit(',').map(|choice| [head, choice, tail].concat()))
+            }
+            None => done.push(next),
+        }
+        if open.len() + done.len() > MAX_ALTERNATIVES {
+            return Err(format!("{pattern} stands for over {MAX_ALTERNATIVES} patterns: use wildcards"));
+        }
+    }
+    done.sort();
+    done.dedup();
+    Ok(done)
 }

@@ -21,6 +21,9 @@ fn input_may_be_a_list_or_have_wildcards() {
     [&first, &second, &comma].iter().for_each(|path| std::fs::write(path, "").unwrap());
     let words = respell(&["-input", &format!("file://{any},pack:old"), &comma, "-output", "out"]);
     assert_eq!(words, [&first, &second, "pack:old", &comma, "--out=out"]);
+    let braces = format!("{}/{{2,{{1,3}}}}.txt,pack:old", folder.path().display());
+    assert_eq!(respell(&["-input", &braces]), [&first, &second, "pack:old"]);
+    assert_refused(prepare(&["-input", &"{a,b}".repeat(20)]), &["use wildcards"]);
 }
 
 #[test]
@@ -45,6 +48,7 @@ fn what_would_change_the_answer_is_refused_by_name() {
     ] {
         assert_refused(prepare(&[flag, value]), &[value]);
     }
+    assert_refused(prepare(&["--memory", "32MiB"]), &["at least 48MiB"]);
     assert_refused(prepare(&["-mapper"]), &["-mapper needs a value"]);
     assert_refused(prepare(&["-Dstream.map.output.field.separator="]), &["is empty"]);
     assert_refused(prepare(&[ORDER_BY_FIELDS, "-Dmapred.text.key.comparator.options=-k1x"]), &["-k1x"]);

@@ -103,3 +103,14 @@ fn a_line_over_the_limit_is_refused() {
         &["the mapper's output", "64 MiB"],
     );
 }
+
+#[test]
+fn output_that_a_programs_child_writes_after_it_has_exited_counts() {
+    assert_eq!(run("", &["-reducer", "NONE", "-mapper", "sh -c '(sleep 0.2; echo late) &'"]).part(0), "late\t\n");
+}
+
+#[test]
+fn a_file_that_is_not_plain_lines_draws_a_warning() {
+    let notes = run(b"\xff\xfea\0\n\0", &[]).notes;
+    assert!(notes.iter().any(|note| note.contains("text") && note.contains("UTF-16")), "{notes:?}");
+}

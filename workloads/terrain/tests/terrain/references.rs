@@ -25,7 +25,6 @@ fn surfaces_are_within_a_millimetre_of_pdals() {
         {
             expected.values[index] = found.values[index];
         }
-        println!("{name}: {}", found.distance(&expected));
         assert!(found.distance(&expected) < 1e-4, "{name}");
     }
 }
@@ -76,7 +75,6 @@ fn every_format_gives_its_points_in_its_crs_or_a_refusal() {
             flags += &format!(" --crs {code}");
         }
         let outcome = run(&flags, &input);
-        println!("{name}: {}\n{}", outcome.report(), outcome.notes);
         assert_eq!(outcome.report()["points_used"], answer["header_points"], "{name}");
         if !answer["min"].is_null() && !name.starts_with("degrees") {
             check_place(&outcome, answer);
