@@ -58,11 +58,15 @@ fn unreadable(path: &Path) -> String {
     format!("cannot read {} (check the path)", path.display())
 }
 
-fn find(paths: &[PathBuf], out: Option<&Path>, opens: bool, root: Option<&Path>) -> anyhow::Result<Vec<Source>> {
+fn find(
+    paths: &[PathBuf],
+    out: Option<&Path>,
+    opens: bool,
+    root: Option<&Path>,
+) -> anyhow::Result<Vec<Source>> {
     let mut found = Vec::new();
     for path in paths {
-        let metadata =
-            fs::metadata(path).with_context(|| unreadable(path))?;
+        let metadata = fs::metadata(path).with_context(|| unreadable(path))?;
         found.push((path, metadata));
     }
     let several_folders = found.iter().filter(|(_, metadata)| metadata.is_dir()).count() > 1;

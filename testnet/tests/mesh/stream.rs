@@ -54,7 +54,8 @@ fn inputs_may_share_a_name_but_may_not_be_sequence_files() -> Result {
     folder.add("logs/a/day/access.log", "1\n");
     folder.add("logs/b/day/access.log", "2\n");
     for (input, out) in [("logs/*/day/access.log", "files"), ("logs/{a,b}/day", "folders")] {
-        stream(&node, &folder, &["-input", input, "-mapper", "printenv map_input_file", "-output", out])?.text()?;
+        stream(&node, &folder, &["-input", input, "-mapper", "printenv map_input_file", "-output", out])?
+            .text()?;
         assert_eq!(read(&folder, &format!("{out}/part-00000")), "a/day/access.log\t\nb/day/access.log\t\n");
     }
     let pack = node.ctl(["put", &folder.join("logs")])?.text()?;

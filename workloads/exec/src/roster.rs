@@ -10,7 +10,10 @@ use crate::params::{LIST_FILE, Params, Source};
 pub enum Roster {
     /// They are known by their keys.
     Records,
-    Range { first: Key, count: u64 },
+    Range {
+        first: Key,
+        count: u64,
+    },
     List(Vec<Key>),
 }
 
@@ -18,9 +21,10 @@ impl Roster {
     pub fn read(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<Self, TaskError> {
         Ok(match params.source {
             Source::Records => Self::Records,
-            Source::Range(first, last) => {
-                Self::Range { first: first.to_string()[..].into(), count: first.abs_diff(last).saturating_add(1) }
-            }
+            Source::Range(first, last) => Self::Range {
+                first: first.to_string()[..].into(),
+                count: first.abs_diff(last).saturating_add(1),
+            },
             Source::List => {
                 let list = read_file(job, LIST_FILE, MAX_LIST_BYTES, host)?;
                 let lines = list.split(|&byte| byte == 0).filter(|line| !line.is_empty());

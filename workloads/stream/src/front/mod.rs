@@ -81,7 +81,9 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     }
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, RETRIES)?;
     if (1..LEAST_MEMORY_MIB << 20).contains(&prepared.needs.memory_bytes) {
-        return Err(FrontError::Usage(format!("--memory must be at least {LEAST_MEMORY_MIB}MiB, for the sort")));
+        return Err(FrontError::Usage(format!(
+            "--memory must be at least {LEAST_MEMORY_MIB}MiB, for the sort"
+        )));
     }
     prepared.reads_text_files = true;
     for (source, name) in texts("file-as").map(|text| source_and_name(text)) {

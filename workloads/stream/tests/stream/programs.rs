@@ -106,7 +106,10 @@ fn a_line_over_the_limit_is_refused() {
 
 #[test]
 fn output_that_a_programs_child_writes_after_it_has_exited_counts() {
-    assert_eq!(run("", &["-reducer", "NONE", "-mapper", "sh -c '(sleep 0.2; echo late) &'"]).part(0), "late\t\n");
+    assert_eq!(
+        run("", &["-reducer", "NONE", "-mapper", "sh -c '(sleep 0.2; echo late) &'"]).part(0),
+        "late\t\n"
+    );
 }
 
 #[test]
