@@ -211,8 +211,15 @@ impl Keeper {
             && let Some(Kept { replica, leases, lead: Some(lead), stderr, .. }) = self.jobs.get_mut(&job)
         {
             let mut state = Led { mesh, job, spec, replica, leases, stderr };
+            let serial = |lead: &Lead| lead.step.as_ref().map(|step| step.serial);
+            let before = serial(lead);
             action(cx, lead, &mut state);
             lead.advance(cx, &mut state);
+            // A successor that lacked the end of a stage would run it again.
+            if serial(lead) != before {
+                replica.hurry(cx.now);
+                replica.push(cx, &mesh.members, &mesh.members.keepers(job));
+            }
         }
     }
 

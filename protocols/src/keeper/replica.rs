@@ -101,6 +101,11 @@ impl Replica {
         }
     }
 
+    /// Makes the next push wait for nothing.
+    pub fn hurry(&mut self, now: Time) {
+        self.cursors.values_mut().for_each(|cursor| cursor.send_at = now);
+    }
+
     pub fn push(&mut self, cx: &mut Context, members: &Membership, keepers: &[NodeId]) {
         self.cursors.retain(|&node, cursor| {
             keepers.contains(&node) && members.get(node).is_some_and(|member| member.boot == cursor.boot)
