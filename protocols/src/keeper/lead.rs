@@ -57,6 +57,8 @@ pub(super) struct Lead {
     act_at: Time,
     sweep_at: Time,
     pub step: Option<Step>,
+    /// It has taken over, and has not swept yet. Tasks that look unheld may then be on their way to a thief.
+    is_successor: bool,
     pub failures: Failures,
     search: Option<Search>,
     obstacle: Option<(Time, String)>,
@@ -65,11 +67,12 @@ pub(super) struct Lead {
 }
 
 impl Lead {
-    pub fn new(act_at: Time) -> Self {
+    pub fn new(now: Time, takeover: Duration) -> Self {
         Self {
-            act_at,
-            sweep_at: act_at,
+            act_at: now + takeover,
+            sweep_at: now + takeover,
             step: None,
+            is_successor: !takeover.is_zero(),
             failures: Failures::default(),
             search: None,
             obstacle: None,
@@ -111,6 +114,9 @@ impl Lead {
         }
         self.failures.trust.keep_retries(|task| task.stage == stage && undone.contains(task.index));
         let unheld = state.leases.unheld(stage, undone.clone());
+        if std::mem::take(&mut self.is_successor) {
+            step.unheld = Some(RoaringBitmap::new());
+        }
         let orphans = step.unheld.take().map(|before| before & &unheld);
         if orphans.as_ref().is_some_and(|orphans| !orphans.is_empty()) {
             cx.reach(Rare::TaskReissued);

@@ -188,7 +188,7 @@ impl Keeper {
             if kept.lead.is_none() && !takeover.is_zero() {
                 cx.reach(Rare::LeadTakenOver);
             }
-            kept.lead.get_or_insert_with(|| Lead::new(cx.now + takeover));
+            kept.lead.get_or_insert_with(|| Lead::new(cx.now, takeover));
         } else {
             kept.lead = None;
         }
