@@ -3,6 +3,7 @@
 pub mod api;
 pub mod ctl;
 pub mod daemon;
+pub mod heap;
 mod places;
 mod units;
 mod workloads;

@@ -27,6 +27,7 @@ macro_rules! built {
 
 fn main() -> ExitCode {
     let Arguments { gpu, find_gpus, data_dir } = Arguments::parse();
+    meshd::heap::reuse_large_buffers();
     let device = gpu.map_or(Device::Cpu, Device::Gpu);
     // A panic on a task's thread must look like any other crash, or the task would hang.
     let report = std::panic::take_hook();

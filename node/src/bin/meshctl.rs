@@ -1,5 +1,6 @@
 //! The command-line client.
 
 fn main() -> std::process::ExitCode {
+    meshd::heap::reuse_large_buffers();
     meshd::ctl::main()
 }

@@ -82,10 +82,9 @@ fn a_file_that_is_cut_short_is_refused() {
 #[test]
 fn damage_never_panics_and_is_mostly_noticed_in_compressed_points() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(2);
-    let rounds = std::env::var("ROUNDS").map_or(60, |r| r.parse().unwrap());
     for recipe in recipes() {
         let (sound, mut refused) = (recipe.write(&points(250)), 0);
-        for round in 0..rounds {
+        for round in 0..60 {
             let mut file = sound.clone();
             let at = random.random_range(0..if round % 2 == 0 { 520 } else { file.len() });
             let end = file.len().min(at + random.random_range(1..9));
