@@ -147,6 +147,8 @@ u32 atomic_add(u32* counter, u32 amount) {
     return earlier;
 }
 
+void atomic_max(int* greatest, int value) { *greatest = *greatest > value ? *greatest : value; }
+
 // `threads` is a whole number of warps. Fails if threads part ways at a barrier, or for lack of memory.
 extern "C" bool mesh_shim_launch(void (*kernel)(const void*), const void* arguments, u32 blocks,
                                  u32 threads) {

@@ -196,3 +196,29 @@ impl<T> Drop for PinnedBuffer<T> {
         let _ = self.release();
     }
 }
+
+/// An array on the device, with the pinned memory through which it is sent or fetched.
+pub struct MirroredBuffer<T> {
+    host: PinnedBuffer<T>,
+    pub device: DeviceBuffer<T>,
+}
+
+impl<T: Pod> MirroredBuffer<T> {
+    pub fn new(stream: &Stream) -> Self {
+        Self { host: PinnedBuffer::new(stream), device: DeviceBuffer::new(stream) }
+    }
+
+    /// Queues a copy of the items to the device, and returns their address there.
+    pub fn send(&mut self, items: &[T]) -> Result<u64> {
+        self.host.clear()?;
+        self.host.extend_from_slice(items)?;
+        self.host.upload(&mut self.device)?;
+        Ok(self.device.address())
+    }
+
+    /// The device's first `len` items, once all queued work has run.
+    pub fn fetch(&mut self, len: usize) -> Result<&[T]> {
+        self.host.download(&self.device, len)?;
+        self.host.read()
+    }
+}

@@ -11,7 +11,7 @@ mod driver;
 mod shim;
 mod stream;
 
-pub use buffer::{DeviceBuffer, PinnedBuffer};
+pub use buffer::{DeviceBuffer, MirroredBuffer, PinnedBuffer};
 pub use driver::devices;
 #[cfg(feature = "shim")]
 pub use shim::{ShimKernel, inexact_instructions};

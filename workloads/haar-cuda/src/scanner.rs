@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
-use mesh_cuda::{BLOCK_THREADS, DeviceBuffer, PinnedBuffer, Result, Stream, WARP_THREADS};
+use mesh_cuda::{BLOCK_THREADS, DeviceBuffer, MirroredBuffer, PinnedBuffer, Result, Stream, WARP_THREADS};
 use mesh_haar::{Cascade, Size};
 
 use crate::layout::{Node, Pass, Stage, Strip, Survivor, flatten};
@@ -14,35 +13,16 @@ use crate::strips::PassPlan;
 const GROUP_STARTS: [u32; 5] = [1, 2, 4, 7, 10];
 const FIRST_LATE_STAGE: u32 = GROUP_STARTS[GROUP_STARTS.len() - 1];
 
-/// A table on the device, with the pinned memory that it is sent from.
-struct Table<T> {
-    host: PinnedBuffer<T>,
-    device: DeviceBuffer<T>,
-}
-
-impl<T: Pod> Table<T> {
-    fn new(stream: &Stream) -> Self {
-        Self { host: PinnedBuffer::new(stream), device: DeviceBuffer::new(stream) }
-    }
-
-    fn send(&mut self, items: &[T]) -> Result<u64> {
-        self.host.clear()?;
-        self.host.extend_from_slice(items)?;
-        self.host.upload(&mut self.device)?;
-        Ok(self.device.address())
-    }
-}
-
 pub struct Scanner {
     stream: Stream,
     window: Size,
     has_tilted_features: bool,
     /// The stages of each group after stage 0, which is a group of its own.
     later_groups: Vec<Range<u32>>,
-    stages: Table<Stage>,
-    nodes: Table<Node>,
-    strips: Table<Strip>,
-    taps: Table<u32>,
+    stages: MirroredBuffer<Stage>,
+    nodes: MirroredBuffer<Node>,
+    strips: MirroredBuffer<Strip>,
+    taps: MirroredBuffer<u32>,
     sums: DeviceBuffer<u32>,
     squares: DeviceBuffer<u32>,
     tilted: DeviceBuffer<u32>,
@@ -64,10 +44,10 @@ impl Scanner {
             window: cascade.window(),
             has_tilted_features: cascade.has_tilted_features(),
             later_groups: groups.filter(|stages| !stages.is_empty()).collect(),
-            stages: Table::new(stream),
-            nodes: Table::new(stream),
-            strips: Table::new(stream),
-            taps: Table::new(stream),
+            stages: MirroredBuffer::new(stream),
+            nodes: MirroredBuffer::new(stream),
+            strips: MirroredBuffer::new(stream),
+            taps: MirroredBuffer::new(stream),
             sums: DeviceBuffer::new(stream),
             squares: DeviceBuffer::new(stream),
             tilted: DeviceBuffer::new(stream),

@@ -42,6 +42,8 @@ MESH_DEVICE u32 atomic_add(u32* counter, u32 amount) {
     return __nvvm_atom_add_gen_i(reinterpret_cast<int*>(counter), static_cast<int>(amount));
 }
 
+MESH_DEVICE void atomic_max(int* greatest, int value) { __nvvm_atom_max_gen_i(greatest, value); }
+
 #else
 
 #define MESH_KERNEL extern "C"
@@ -60,6 +62,7 @@ void sync_block();
 u32 ballot(bool vote);
 u32 shuffle(u32 value, u32 lane);
 u32 atomic_add(u32* counter, u32 amount);
+void atomic_max(int* greatest, int value);
 
 #endif
 

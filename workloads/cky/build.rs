@@ -1,0 +1,3 @@
+fn main() {
+    mesh_cuda_build::compile_kernels("kernels/cky.cu");
+}

@@ -1,0 +1,110 @@
+//! Checks a path against the portable one, on generated grammars.
+
+use mesh_cuda::{GpuError, Stream};
+use mesh_grammar::{Grammar, GrammarError, Options, RuleSet, SymbolName, UnaryMode, compile};
+use mesh_isa::Isa;
+
+use crate::Parser;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CheckError {
+    #[error(transparent)]
+    Gpu(#[from] GpuError),
+    #[error(transparent)]
+    Grammar(#[from] GrammarError),
+    #[error("the parses differ from those of the CPU's portable path")]
+    Differs,
+}
+
+pub struct Dice(pub u64);
+
+impl Dice {
+    pub fn below(&mut self, bound: u32) -> u32 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as u32 % bound
+    }
+
+    /// One of a few, so that derivations tie.
+    fn probability(&mut self) -> f64 {
+        1.0 / f64::from(1 << self.below(8))
+    }
+}
+
+/// Of a generated grammar. Its first phrase is the start, and its second is hidden.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub phrases: u32,
+    pub tags: u32,
+    pub substates: u32,
+    /// Each stands for three quarters of the rules between its labels' substates.
+    pub binary_rules: u32,
+    pub unary_rules: u32,
+    pub words: u32,
+}
+
+impl Shape {
+    pub fn generate(self, dice: &mut Dice) -> RuleSet {
+        let (mut set, labels, states) = (RuleSet::default(), self.phrases + self.tags, self.substates);
+        let name = |number: u32| {
+            let label = number / states;
+            SymbolName { label: format!("L{label}"), is_hidden: label == 1, substate: number % states }
+        };
+        set.symbols = (0..labels * states).map(name).collect();
+        let own = |label: u32| label * states..(label + 1) * states;
+        for _ in 0..self.binary_rules {
+            let [parent, left, right] = [self.phrases, labels, labels].map(|bound| own(dice.below(bound)));
+            for (parent, left) in parent.flat_map(|parent| left.clone().map(move |left| (parent, left))) {
+                for right in right.clone() {
+                    set.binary
+                        .extend((dice.below(4) > 0).then(|| ([parent, left, right], dice.probability())));
+                }
+            }
+        }
+        for _ in 0..self.unary_rules {
+            let parents = if dice.below(8) == 0 { labels } else { self.phrases };
+            let [parent, child] = [parents, labels].map(|bound| own(dice.below(bound)));
+            for parent in parent {
+                set.unary.extend(child.clone().map(|child| ([parent, child], dice.probability())));
+            }
+        }
+        for word in (0..self.words).flat_map(|word| [word; 2]) {
+            let label =
+                if dice.below(8) == 0 { dice.below(labels) } else { self.phrases + dice.below(self.tags) };
+            set.lexicon.extend(own(label).map(|tag| (format!("w{word}"), tag, dice.probability())));
+        }
+        set
+    }
+}
+
+pub fn sentences(
+    grammar: &Grammar,
+    lengths: impl IntoIterator<Item = usize>,
+    dice: &mut Dice,
+) -> Vec<Vec<u32>> {
+    let words = grammar.words.count() as u32;
+    lengths.into_iter().map(|length| (0..length).map(|_| dice.below(words)).collect()).collect()
+}
+
+/// Returns how many sentences have a parse, which is the same on the portable path.
+pub fn compare_with_portable(
+    parser: &mut Parser,
+    grammar: &Grammar,
+    sentences: &[Vec<u32>],
+) -> Result<usize, CheckError> {
+    let (found, expected) =
+        (parser.parse(sentences)?, Parser::new(grammar, Isa::Portable, None)?.parse(sentences)?);
+    if found == expected { Ok(found.iter().flatten().count()) } else { Err(CheckError::Differs) }
+}
+
+/// Parses a few generated sentences on the stream, or else with `isa`. Returns how many parses were compared.
+pub fn self_test(isa: Isa, stream: Option<&Stream>) -> Result<usize, CheckError> {
+    let mut dice = Dice(1);
+    let shape = Shape { phrases: 3, tags: 2, substates: 3, binary_rules: 40, unary_rules: 4, words: 6 };
+    let set = shape.generate(&mut dice);
+    let check = |prunes| {
+        let grammar = compile(&set, Options { unary: UnaryMode::One, prunes })?;
+        let sentences = sentences(&grammar, [9, 1, 12, 2, 7, 7, 3], &mut dice);
+        compare_with_portable(&mut Parser::new(&grammar, isa, stream)?, &grammar, &sentences)
+    };
+    [false, true].map(check).into_iter().sum()
+}
