@@ -15,6 +15,12 @@ const TOLERANCE_RUN: f64 = 1.0;
 /// In cells, across which a kept point vouches for another.
 const REVIEW_GAP: i32 = 4;
 const REVIEWS: i32 = 2;
+/// A point is noise if it lies this many metres below all but a few around it, and those are at least so many.
+const PIT_DEPTH: f64 = 2.0;
+const PIT_COMPANIONS: usize = 2;
+const PIT_WITNESSES: usize = 24;
+/// Dropping one pit may bare a shallower one.
+const PIT_ROUNDS: i32 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Opening {
@@ -27,7 +33,14 @@ pub struct Opening {
 
 impl Opening {
     pub fn reach(&self) -> i32 {
-        2 * self.half_window + REVIEWS * Fit::reach(REVIEW_GAP) + Fit::reach(self.gap())
+        PIT_ROUNDS * self.pit_reach()
+            + 2 * self.half_window
+            + REVIEWS * Fit::reach(REVIEW_GAP)
+            + Fit::reach(self.gap())
+    }
+
+    fn pit_reach(&self) -> i32 {
+        (self.half_window / 2).max(3)
     }
 
     fn gap(&self) -> i32 {
@@ -36,6 +49,7 @@ impl Opening {
 
     /// The height of the ground at the centres of `cells`, which `lowest` covers.
     pub fn ground(&self, lowest: &Raster, places: &Raster, cells: Rect) -> Raster {
+        let lowest = &(0..PIT_ROUNDS).fold(lowest.clone(), |lowest, _| self.without_pits(lowest));
         let (all, mut kept) =
             (Samples { heights: lowest, places: Some(places) }, self.without_objects(lowest));
         // Opening shaves ridges and the upper edges of slopes, and spares low plants.
@@ -50,6 +64,26 @@ impl Opening {
         }
         let fit = Fit::new(Samples { heights: &kept, ..all }, self.gap());
         Raster::from_fn(cells, |cell| fit.height(cell))
+    }
+
+    /// Opening would lower a whole window to one stray return from below the ground.
+    fn without_pits(&self, lowest: Raster) -> Raster {
+        let (floor, depth) = (minimum(&lowest, self.pit_reach()), (PIT_DEPTH * self.metre) as f32);
+        Raster::from_fn(lowest.cells, |cell| {
+            let height = lowest.get(cell);
+            let others = || {
+                let around = Rect::around([cell].into_iter()).grown(self.pit_reach()).cells();
+                around
+                    .filter(|&other| other != cell)
+                    .map(|other| lowest.get(other))
+                    .filter(|other| !other.is_nan())
+            };
+            // The more cells pass the first test, the sooner each fails the second, so the window does not matter.
+            let is_pit = height <= floor.get(cell) + depth
+                && others().filter(|&other| other <= height + depth).nth(PIT_COMPANIONS).is_none()
+                && others().count() >= PIT_WITNESSES;
+            if is_pit { f32::NAN } else { height }
+        })
     }
 
     fn without_objects(&self, lowest: &Raster) -> Raster {

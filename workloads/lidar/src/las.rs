@@ -11,6 +11,8 @@ use crate::{Batch, File, Layout, Point, Result, Section, bad, cut_short, damaged
 pub(crate) const RECORD_BYTES: [usize; 11] = [20, 28, 26, 34, 57, 63, 30, 36, 38, 59, 67];
 pub(crate) const FIRST_EXTENDED_FORMAT: u8 = 6;
 const BUFFER_BYTES: usize = 128 << 10;
+/// So many records of zeros are what an interrupted download leaves.
+const BLANK_RUN: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Records {
@@ -63,6 +65,13 @@ impl Records {
         for run in even_cuts(section.points, (BUFFER_BYTES / self.len) as u64) {
             let records = &mut buffer[..(run.end - run.start) as usize * self.len];
             file.read_exact(records)?;
+            if records
+                .rchunks_exact(BLANK_RUN * self.len)
+                .next()
+                .is_some_and(|end| end.iter().all(|&byte| byte == 0))
+            {
+                return Err(damaged("it has zeros in place of points"));
+            }
             records.chunks_exact(self.len).try_for_each(|record| batch.push(self.decode(record)))?;
         }
         Ok(())

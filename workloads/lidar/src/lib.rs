@@ -5,6 +5,7 @@
 
 mod compressed;
 mod header;
+mod heading;
 mod las;
 #[cfg(feature = "synthetic")]
 pub mod synthetic;

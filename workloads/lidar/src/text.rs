@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::heading::Heading;
 use crate::{
     Batch, CrsRecords, Description, Error, File, Layout, Point, Result, Section, bad, even_cuts, read_range,
 };
@@ -14,14 +15,10 @@ const MAX_LINE_BYTES: u64 = 16 << 10;
 const OPENING_BYTES: u64 = 64 << 10;
 const TYPICAL_LINE_BYTES: u64 = 28;
 /// In the order tried. The last stands for any run of spaces and tabs.
-const SEPARATORS: [u8; 5] = *b";\t|, ";
-/// The names of x, y, z and the class, the surest first.
-const NAMES: [&[&str]; 4] = [
-    &["x", "easting", "east", "e", "longitude", "long", "lon", "lng"],
-    &["y", "northing", "north", "n", "latitude", "lat"],
-    &["z", "elevation", "elev", "height", "altitude", "alt", "h"],
-    &["classification", "class"],
-];
+pub(crate) const SEPARATORS: [u8; 5] = *b";\t|, ";
+/// What rasters that were written out as text have for a height where they have none.
+const NO_DATA: [f64; 4] = [-9999.0, -32767.0, -32768.0, -99999.0];
+const WGS_84: &str = r#"GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]]"#;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Columns {
@@ -44,20 +41,28 @@ pub(crate) fn inspect(
         return Err(bad("it is UTF-16 text: save it as UTF-8"));
     } else if opening.contains(&0) {
         return Err(bad("it is not LAS, LAZ or text: convert it, or unpack it if it is an archive"));
+    } else if opening.trim_ascii_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"ncols")) {
+        return Err(bad("it is an ASCII grid, not points: convert it, as with `gdal_translate -of XYZ`"));
     }
-    let headed =
-        lines(&opening).find_map(|(at, line)| Columns::of_heading(line, (at + line.len()) as u64..size));
-    let bare = || lines(&opening).find_map(|(at, line)| Columns::of_point(line, at as u64..size));
-    let columns = headed.or_else(bare).ok_or_else(|| {
-        bad("it is not LAS or LAZ, and no line at its start has x, y and z: convert it, or leave it out")
-    })?;
+    let (columns, has_longitude) = match Columns::headed(&opening, size)? {
+        Some(headed) => headed,
+        None => (Columns::bare(&opening, size)?, false),
+    };
     let (before, body) = opening.split_at(columns.body.start as usize);
     let somewhere = lines(body).find_map(|(_, line)| columns.parse(line)).map(|point| (point.x, point.y));
     let above =
         lines(before).filter(|(_, line)| !is_blank(line)).last().filter(|_| columns.heading.is_empty());
-    let warning = above
+    let mut warning = above
         .filter(|(_, line)| fields(line, columns.separator).count() > 3)
         .map(|_| "no heading names x, y and z, so its first three columns are taken as those".into());
+    let mut crs = CrsRecords::default();
+    if has_longitude && somewhere.is_some_and(|(x, y)| x.abs() <= 360.0 && y.abs() <= 90.0) {
+        crs.wkt = WGS_84.into();
+        warning = Some(
+            "its longitudes and latitudes are taken as WGS 84, unless a .prj file or --input-crs differs"
+                .into(),
+        );
+    }
     let start = columns.body.start;
     let sections =
         even_cuts(size - start, section_points.saturating_mul(TYPICAL_LINE_BYTES)).map(|run| Section {
@@ -65,28 +70,64 @@ pub(crate) fn inspect(
             bytes: start + run.start..start + run.end,
             chunks: Vec::new(),
         });
-    Ok((
-        Description { layout: Layout::Text(columns), crs: CrsRecords::default(), somewhere, warning },
-        sections.collect(),
-    ))
+    Ok((Description { layout: Layout::Text(columns), crs, somewhere, warning }, sections.collect()))
 }
 
 impl Columns {
-    fn of_heading(line: &[u8], body: Range<u64>) -> Option<Self> {
-        SEPARATORS.into_iter().find_map(|separator| {
-            let unmarked = &line[line.iter().take_while(|byte| b"#/ ".contains(byte)).count()..];
-            // A name is a column's first word, so that `Z (m)` is `z`. Among spaces, `(m)` is no column.
-            let columns = fields(unmarked, separator)
-                .filter(|field| separator != b' ' || !field.starts_with(b"(") && !field.starts_with(b"["));
-            let names =
-                Vec::from_iter(columns.map(|field| {
-                    field.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default()
-                }));
-            let find =
-                |wanted: &&str| names.iter().position(|name| name.eq_ignore_ascii_case(wanted.as_bytes()));
-            let [x, y, z, class] = NAMES.map(|known| known.iter().find_map(find));
-            Some(Self { separator, axes: [x?, y?, z?], class, heading: line.to_vec(), body: body.clone() })
-        })
+    /// By the first heading that has a point below it, or else by the last. Also says whether x is a longitude.
+    fn headed(opening: &[u8], size: u64) -> Result<Option<(Self, bool)>> {
+        let mut found = None;
+        for (at, line) in lines(opening) {
+            let Some(heading) = Heading::read(line) else { continue };
+            let end = at + line.len();
+            let with = |separator, shift: usize| Self {
+                separator,
+                axes: heading.axes.map(|axis| axis + shift),
+                class: heading.class.map(|class| class + shift),
+                heading: line.to_vec(),
+                body: end as u64..size,
+            };
+            found = Some((with(heading.separator, 0), heading.has_longitude));
+            let Some((_, row)) = lines(&opening[end..]).find(|(_, row)| !is_blank(row)) else { continue };
+            let width = |separator| {
+                Vec::from_iter(fields(row, separator)).iter().rposition(|field| !field.is_empty())
+            };
+            let width = |separator| width(separator).map_or(0, |last| last + 1);
+            // R gives each row a quoted name, which its heading leaves out.
+            let shift =
+                |separator| usize::from(row.starts_with(b"\"") && width(separator) == heading.width + 1);
+            let mut tries = [heading.separator].into_iter().chain(SEPARATORS).map(|by| with(by, shift(by)));
+            let Some(columns) = tries.find(|columns| columns.parse(row).is_some()) else { continue };
+            let (named, filled) = (heading.width + shift(columns.separator), width(columns.separator));
+            // A comment need not name the columns after z, and a title may go on after it.
+            let is_plain =
+                heading.separator == b' ' && heading.axes == [0, 1, 2] && (is_blank(line) || filled < named);
+            if !is_plain && (filled > named || (filled < named && heading.separator == b' ')) {
+                return Err(bad(format!(
+                    "its heading names {named} columns, but its first row has {filled}: name each one, and use decimal \
+                     points if commas part them"
+                )));
+            }
+            return Ok(Some((columns, heading.has_longitude)));
+        }
+        Ok(found)
+    }
+
+    fn bare(opening: &[u8], size: u64) -> Result<Self> {
+        let columns = lines(opening).find_map(|(at, line)| Self::of_point(line, at as u64..size)).ok_or_else(|| {
+            bad("it is not LAS or LAZ, and no line at its start has x, y and z: convert it, or leave it out")
+        })?;
+        let wide = lines(opening).filter(|(_, line)| fields(line, columns.separator).count() > 3);
+        let first = Vec::from_iter(wide.filter_map(|(_, line)| columns.parse(line)).take(10));
+        let counts = |pair: &[Point]| {
+            pair[0].x.fract() == 0.0 && pair[1].x == pair[0].x + 1.0 && pair[0].y != pair[1].y
+        };
+        if first.len() >= 3 && first.windows(2).all(counts) {
+            return Err(bad(
+                "its first column numbers the points: add a heading, such as `id,y,x,z` or `id,x,y,z`",
+            ));
+        }
+        Ok(columns)
     }
 
     fn of_point(line: &[u8], body: Range<u64>) -> Option<Self> {
@@ -142,7 +183,7 @@ impl Columns {
         Some(Point {
             x: values[0]?,
             y: values[1]?,
-            z: values[2]?,
+            z: values[2].map(|z| if NO_DATA.contains(&z) { f64::NAN } else { z })?,
             class,
             is_withheld: false,
             is_first: true,
@@ -181,7 +222,7 @@ fn is_blank(line: &[u8]) -> bool {
         || line.iter().all(|byte| SEPARATORS.contains(byte) || b"\"\x1a".contains(byte))
 }
 
-fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut is_quoted = false;
     let separates = move |&byte: &u8| {
         is_quoted ^= byte == b'"';

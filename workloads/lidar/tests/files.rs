@@ -108,11 +108,27 @@ fn text_as_people_save_it_gives_the_same_points() {
         "//X Y Z\n# a note\n1,5 2 -3,25\n4e0 +5.5 6\n",
         "X [m] Y [m] Z [m]\n1.5 2 -3.25\n4 5.5 6\n",
         "x\ty\tz\n1.5\t2\t-3.25\nx\ty\tz\n4\t5.5\t6\n",
+        "\"x\",\"y\",\"z\"\n\"1\",1.5,2,-3.25\n\"2\",4,5.5,6\n",
+        "x_err,y_err,z_err,x,y,z\n9,9,9,1.5,2,-3.25\n9,9,9,4,5.5,6\n",
+        "FID,POINT_X,POINT_Y,POINT_Z\n0,1.5,2,-3.25\n1,4,5.5,6\n",
+        "# Columns: x y z\n1.5 2 -3.25 7\n4 5.5 6 7\n",
+        "# columns: y x z\n2,1.5,-3.25\n5.5,4,6\n",
+        "# X Y Z coordinates of the quarry\nz,y,x\n-3.25,2,1.5,,\n6,5.5,4\n",
         "2\n1.5|2|-3.25\n4|5.5|6\n\x1a",
     ] {
         assert_eq!(read(text.as_bytes(), 1000).as_ref(), Ok(&expected), "{text:?}");
     }
     assert_eq!(read(b"z,class,x,y\n3,2,1,2\n", 9), Ok(vec![Point { class: 2, ..point(1.0, 2.0, 3.0) }]));
+}
+
+#[test]
+fn no_data_is_no_height_and_zeros_are_no_points() {
+    assert!(read(b"1 2 -9999\n", 9).unwrap()[0].z.is_nan());
+    let recipe = recipes().into_iter().find(|recipe| recipe.chunk_points.is_none()).unwrap();
+    let mut file = recipe.write(&points(450));
+    let half = file.len() / 2;
+    file[half..].fill(0);
+    assert!(read(&file, 200).unwrap_err().contains("zeros"));
 }
 
 #[test]
@@ -136,6 +152,9 @@ fn what_is_no_point_cloud_is_named() {
         (b"\xff\xfe1\0 \0", "UTF-16"),
         (b"Flown in May.\n", "no line"),
         (b"1 2 3\n4 5\n", "byte 6, \"4 5\""),
+        (b"x,y,z\n1,5,2,25,3,0\n", "names 3 columns, but its first row has 6"),
+        (b"1,20,10,5,TREE\n2,21,12,5,TREE\n3,23,11,6,ROAD\n", "numbers the points"),
+        (b"NCOLS 3\nnrows 1\n1 2 3\n", "ASCII grid"),
         (long.as_bytes(), "16 KiB"),
     ] {
         let error = read(file, 1000).unwrap_err();

@@ -47,7 +47,14 @@ pub fn choose(
         ));
     }
     let systems = Vec::from_iter(sources.iter().map(|source| {
-        let own = forced.clone().or_else(|| System::of_records(&source.records));
+        let own = match (forced.clone(), System::of_records(&source.records)) {
+            // A code for x and y says nothing of heights.
+            (Some(mut forced), Some(stated)) => {
+                forced.up = forced.up.or(stated.up);
+                Some(forced)
+            }
+            (forced, stated) => forced.or(stated),
+        };
         // A local system places nothing, so the flag's is better.
         if let Some(wanted) =
             wanted.as_ref().filter(|_| own.as_ref().is_none_or(|own| own.horizontal.is_local()))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use mesh_lidar::{CrsRecords, Description, Section};
+use mesh_lidar::{CrsRecords, Description, Layout, Section};
 use mesh_protocols::job::{Output, StageKind, TableWriter, Task};
 use mesh_protocols::pack::{Key, Record};
 use mesh_protocols::{Blob, Cutter, Digest};
@@ -111,12 +111,13 @@ impl Planner<'_> {
                 description.warning.take()
             };
             warning.into_iter().for_each(|warning| self.warn(format!("{key:?}: {warning}")));
-            if description.crs == CrsRecords::default() {
-                description.crs.wkt = projections
-                    .get(&stem(key))
-                    .or(projections.get(&key.to_string()))
-                    .cloned()
-                    .unwrap_or_default();
+            // Text has at most a guess from its heading.
+            let yields =
+                description.crs == CrsRecords::default() || matches!(description.layout, Layout::Text(_));
+            if let Some(wkt) =
+                projections.get(&stem(key)).or(projections.get(&key.to_string())).filter(|_| yields)
+            {
+                description.crs.wkt.clone_from(wkt);
             }
         }
         clouds.retain(|cloud| !cloud.sections.is_empty());

@@ -15,6 +15,7 @@ const COMPANIONS: [&str; 26] = [
     "cpg", "db", "dbf", "docx", "geojson", "gpkg", "htm", "html", "ini", "jpg", "json", "kml", "kmz", "lasx",
     "lax", "log", "md", "md5", "pdf", "png", "shp", "shx", "tif", "vpc", "wdp", "xml",
 ];
+const NOTICES: [&str; 3] = ["readme", "licence", "license"];
 const MAX_PROJECTION_BYTES: u64 = 16 << 10;
 
 pub fn survey(
@@ -62,7 +63,8 @@ fn examine(
         let wkt = String::from_utf8_lossy(&record.read(host)?).trim_start_matches('\u{feff}').trim().into();
         return Ok(Ok(vec![Finding::Projection(key, wkt)]));
     } else if COMPANIONS.contains(&extension)
-        || [".", "readme", "licence", "license"].iter().any(|start| name.starts_with(start))
+        || name.starts_with('.')
+        || (["", "txt"].contains(&extension) && NOTICES.iter().any(|start| name.starts_with(start)))
     {
         return Ok(Ok(vec![Finding::Remark(Remark::Skipped(key))]));
     }

@@ -34,6 +34,16 @@ fn auto_takes_the_class_where_the_survey_has_one_and_says_so() {
     }
 }
 
+#[test]
+fn stray_returns_from_below_do_not_pull_the_ground_down() {
+    let sunk = |(index, one): (usize, &Point)| {
+        point(one.x, one.y, one.z - if index % 1500 == 0 { 20.0 } else { 0.0 })
+    };
+    let points = Vec::from_iter(survey(30_000, 140, 70).iter().enumerate().map(sunk));
+    let error = worst_error(&run("--radius 3", &files([("a.las", in_utm(&points))])).grid("dtm"));
+    assert!(error < 0.5, "{error}");
+}
+
 /// The height at each centre of a triangulation of the ground points' means by cell.
 fn triangulated(points: &[Point], grid: &Grid) -> BTreeMap<usize, f64> {
     let mut cells = BTreeMap::<_, Vec<&Point>>::new();

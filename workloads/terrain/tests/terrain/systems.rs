@@ -62,6 +62,9 @@ fn degrees_are_refused_with_the_flag_that_helps() {
     assert!(refusal("--crs EPSG:999999", &text).contains("not a known CRS"));
     let dsm = run("--input-crs EPSG:4326 --crs EPSG:32632", &text).grid("dsm");
     assert_eq!((dsm.transform[0], dsm.transform[3], dsm.range()), (500_000.0, 5_316_312.0, (400.0, 400.0)));
+    let headed = files([("a.csv", b"lon,lat,elev\n9.000001,48.0001,400\n".to_vec())]);
+    assert!(refusal(FLAGS, &headed).contains("--crs EPSG:32632"));
+    assert_eq!(run("--crs EPSG:32632", &headed).grid("dsm").transform[0], 500_000.0);
 }
 
 #[test]
@@ -109,4 +112,10 @@ fn a_file_without_a_crs_takes_its_prj_or_is_warned_of() {
     );
     input.insert("a.prj".into(), with_wkt("EPSG:32632").wkt.into());
     assert_eq!(run(FLAGS, &input).grid("dsm").system.unwrap().auth_code().unwrap(), 32632);
+}
+
+#[test]
+fn a_forced_code_for_x_and_y_leaves_heights_their_unit() {
+    let input = files([("a.las", with_wkt("EPSG:32610+6360").write(&survey(200, 20, 20)))]);
+    assert_eq!(run("--input-crs EPSG:32611", &input).report()["height_unit"], "US survey foot");
 }
