@@ -10,8 +10,10 @@ macro_rules! workloads {
         $list! {
             mesh_exec::FRONT, mesh_exec::workload;
             mesh_faces_front::FRONT, "opencv", mesh_faces::workload;
+            mesh_parse::FRONT, mesh_parse::workload;
             mesh_stream::FRONT, mesh_stream::workload;
             mesh_terrain_front::FRONT, "gdal", mesh_terrain::workload;
+            mesh_parse::train::FRONT, mesh_parse::train::workload;
         }
     };
 }

@@ -127,6 +127,15 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         seqfile: PathBuf,
     },
+    /// Scores parsed trees against gold ones, as evalb does; it needs no node
+    Evalb {
+        /// Penn trees, gzipped or not
+        gold: PathBuf,
+        /// The same sentences' parses, such as a trees.mrg
+        test: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Drops names, the ids of unnamed packs, or jobs that have ended
     Rm {
         #[arg(required = true, value_name = "NAME")]

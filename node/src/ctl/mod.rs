@@ -4,6 +4,7 @@ mod arguments;
 mod chunks;
 mod client;
 mod contents;
+mod evalb;
 mod export;
 mod follow;
 mod get;
@@ -83,6 +84,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
             get::get(&client, client.resolve(&pack)?, &out)?;
         }
         Command::Export { pack, seqfile } => export::export(&connect()?, &pack, &seqfile)?,
+        Command::Evalb { gold, test, format } => evalb::evalb(&gold, &test, format)?,
         Command::Rm { names } => {
             let client = connect()?;
             names.iter().try_for_each(|name| client.remove(name))?;

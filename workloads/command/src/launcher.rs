@@ -15,7 +15,7 @@ use mesh_workload::{Attempt, Computation, Host, TaskError};
 use rustix::io::Errno;
 
 use crate::sandbox::{Bounds, Confinement, Sandbox};
-use crate::shipped::Shipped;
+use crate::shipped::{Shipped, WorkPlace};
 use crate::{Folder, Process, Setup, node_fault, os_text};
 
 /// These say where the node's programs and libraries are. Nothing else of the daemon's environment is passed on.
@@ -58,14 +58,7 @@ impl Launcher {
     pub fn new(job: &Computation, setup: &Setup, host: &mut dyn Host) -> Result<Self, TaskError> {
         let fault = node_fault("make the task's folder");
         let hidden = host.data_folder().map(PathBuf::from);
-        let stand_in = hidden.is_none().then(tempfile::tempdir).transpose().map_err(&fault)?;
-        let work = hidden
-            .as_deref()
-            .or(stand_in.as_ref().map(|folder| folder.path()))
-            .unwrap_or(Path::new(""))
-            .join(WORK_FOLDER);
-        let store = work.join("files");
-        fs::create_dir_all(&store).map_err(&fault)?;
+        let WorkPlace { work, store, stand_in } = WorkPlace::of(host).map_err(&fault)?;
         let shipped = job.files.map(|pack| Shipped::fetch(&store, pack, &setup.aliases, host)).transpose()?;
         let links = shipped.as_ref().map(Shipped::links).transpose().map_err(&fault)?.unwrap_or_default();
         let folder = Folder::new(&work.join(std::process::id().to_string()), links).map_err(&fault)?;

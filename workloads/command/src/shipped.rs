@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use mesh_protocols::pack::{Key, PackCursor};
+use mesh_protocols::worker::WORK_FOLDER;
 use mesh_protocols::{Digest, PackId};
 use mesh_workload::{Host, TaskError};
+use tempfile::TempDir;
 
 use crate::setup::{SHIPPED, is_plain};
 use crate::{node_fault, os_text};
@@ -21,14 +23,40 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 const FILE_MODE: u32 = 0o555;
 const WRITING: &str = "write out the job's files";
 
-pub(crate) struct Shipped {
-    pub folder: PathBuf,
+/// The part of the node's data folder that tasks may use.
+pub(crate) struct WorkPlace {
+    pub work: PathBuf,
+    /// For shipped files.
+    pub store: PathBuf,
+    /// Holds both if there is no node.
+    pub stand_in: Option<TempDir>,
+}
+
+impl WorkPlace {
+    pub fn of(host: &dyn Host) -> io::Result<Self> {
+        let stand_in = host.data_folder().is_none().then(tempfile::tempdir).transpose()?;
+        let data = host.data_folder().or(stand_in.as_ref().map(TempDir::path));
+        let work = data.unwrap_or(Path::new("")).join(WORK_FOLDER);
+        let store = work.join("files");
+        fs::create_dir_all(&store)?;
+        Ok(Self { work, store, stand_in })
+    }
+}
+
+pub struct Shipped {
+    pub(crate) folder: PathBuf,
     /// Shared by all who use the folder.
     in_use: File,
 }
 
 impl Shipped {
-    pub fn fetch(
+    /// Gives `open` the folder, which may be gone once that returns.
+    pub fn with<T>(pack: PackId, host: &mut dyn Host, open: impl FnOnce(&Path) -> T) -> Result<T, TaskError> {
+        let place = WorkPlace::of(host).map_err(node_fault(WRITING))?;
+        Ok(open(&Self::fetch(&place.store, pack, &[], host)?.folder))
+    }
+
+    pub(crate) fn fetch(
         store: &Path,
         pack: PackId,
         aliases: &[(Key, Key)],
@@ -66,7 +94,7 @@ impl Shipped {
         (in_use.lock_shared().is_ok() && folder.exists()).then(|| Self { folder: folder.into(), in_use })
     }
 
-    pub fn links(&self) -> io::Result<Vec<(OsString, PathBuf)>> {
+    pub(crate) fn links(&self) -> io::Result<Vec<(OsString, PathBuf)>> {
         fs::read_dir(&self.folder)?
             .map(|entry| entry.map(|entry| (entry.file_name(), entry.path())))
             .collect()

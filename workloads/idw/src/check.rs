@@ -47,11 +47,3 @@ pub fn self_test(isa: Isa, stream: Option<&Stream>) -> Result<usize, CheckError>
         .map(|weighting| compare_with_portable(&mut Gridder::new(weighting, isa, stream), &points))
         .sum()
 }
-
-/// The wanted path if the processor has it and it passes [`self_test`], or else the fastest slower one that does.
-pub fn verified_isa(wanted: Isa) -> Isa {
-    wanted
-        .and_slower()
-        .find(|&isa| isa.is_available() && self_test(isa, None).is_ok())
-        .unwrap_or(Isa::Portable)
-}

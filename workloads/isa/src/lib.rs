@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 /// Names the instruction set to use in place of the fastest.
 const VARIABLE: &str = "MESH_ISA";
@@ -85,6 +86,23 @@ impl Isa {
             Self::Avx2 => "avx2",
             Self::Portable => "portable",
         }
+    }
+}
+
+/// The path that a kernel's self-test has settled on.
+#[derive(Default)]
+pub struct Verified(OnceLock<Isa>);
+
+impl Verified {
+    /// The wanted path if the processor has it and it `passes`, or else the fastest slower one, with a `note`.
+    pub fn get(&self, passes: impl Fn(Isa) -> bool, note: impl FnOnce(&str)) -> Result<Isa, String> {
+        let wanted = Isa::wanted()?;
+        let find = || wanted.and_slower().find(|&isa| isa.is_available() && passes(isa)).unwrap_or(Isa::Portable);
+        let verified = *self.0.get_or_init(find);
+        if verified != wanted {
+            note(&wanted.fallback_note(verified));
+        }
+        Ok(verified)
     }
 }
 

@@ -1,10 +1,8 @@
 //! The half of `terrain` that runs in `mesh-worker`.
 
-use std::sync::OnceLock;
-
 use mesh_cuda::{GpuError, Stream};
 use mesh_idw::{Gridder, Weighting, check};
-use mesh_isa::Isa;
+use mesh_isa::{Isa, Verified};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, DataError, codec};
@@ -37,12 +35,13 @@ pub fn workload() -> Box<dyn Workload> {
 
 /// Lets tests supply the shim's streams, and cut a small survey as a big one is.
 pub fn workload_with(open_stream: fn(u16) -> Result<Stream, GpuError>, cuts: Cuts) -> Box<dyn Workload> {
-    Box::new(Terrain { open_stream, cuts })
+    Box::new(Terrain { open_stream, cuts, isa: Verified::default() })
 }
 
 struct Terrain {
     open_stream: fn(u16) -> Result<Stream, GpuError>,
     cuts: Cuts,
+    isa: Verified,
 }
 
 impl Terrain {
@@ -52,7 +51,8 @@ impl Terrain {
             Device::Cpu => None,
             Device::Gpu(ordinal) => Some((self.open_stream)(ordinal).map_err(gpu_error)?),
         };
-        let gridder = Gridder::new(weighting(&params)?, verified_isa(host)?, stream.as_ref());
+        let isa = self.isa.get(|isa| check::self_test(isa, None).is_ok(), |note| host.note(note));
+        let gridder = Gridder::new(weighting(&params)?, isa.map_err(TaskError::Node)?, stream.as_ref());
         Ok(Runner { job: job.clone(), params, cuts: self.cuts, gridder })
     }
 }
@@ -130,14 +130,4 @@ pub fn weighting(params: &Params) -> Result<Weighting, TaskError> {
 
 pub fn gpu_error(error: GpuError) -> TaskError {
     TaskError::Gpu(error.to_string())
-}
-
-fn verified_isa(host: &mut dyn Host) -> Result<Isa, TaskError> {
-    static VERIFIED: OnceLock<Isa> = OnceLock::new();
-    let wanted = Isa::wanted().map_err(TaskError::Node)?;
-    let verified = *VERIFIED.get_or_init(|| check::verified_isa(wanted));
-    if verified != wanted {
-        host.note(&wanted.fallback_note(verified));
-    }
-    Ok(verified)
 }

@@ -1,0 +1,11 @@
+//! The workloads `parse` and `train-grammar`.
+
+mod cache;
+mod flags;
+mod mapper;
+mod plan;
+pub mod train;
+mod workload;
+
+pub use flags::FRONT;
+pub use workload::{workload, workload_on};
