@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use mesh_protocols::client::{CopiesView, Course, JobView, NameView, NodeView};
-use mesh_protocols::job::{DeviceChoice, Ending, JobState, Needs, Tail, TaskCounts};
+use mesh_protocols::job::{
+    DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, Scheduling, Tail, TaskCounts,
+};
 use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::message::Miss;
+use mesh_protocols::worker::ByKind;
 use mesh_protocols::{JobId, NodeId, PackId, UploadId};
 use serde::{Deserialize, Serialize};
 
@@ -68,8 +71,12 @@ pub struct WorkloadInfo {
     pub version: u32,
     pub libraries: String,
     pub device: String,
-    /// Task cost a second on one slot, once measured.
-    pub speed: Option<u64>,
+    /// How many tasks the device runs at once, and how many slots it takes to keep a GPU busy.
+    pub lanes: u16,
+    pub feeders: u16,
+    /// Once measured, a task on one lane takes `startup_ms`, and `cost_ms` for each unit of its cost.
+    pub startup_ms: Option<f64>,
+    pub cost_ms: Option<f64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -140,6 +147,12 @@ pub struct Submission {
     #[serde(default)]
     pub no_speculate: bool,
     #[serde(default)]
+    pub policy: Policy,
+    /// A GPU's speed over a CPU slot's, for the policies that deal.
+    pub gpu_gain: Option<f64>,
+    /// As a multiple of the mean cost of a task.
+    pub threshold: Option<f64>,
+    #[serde(default)]
     pub needs: Needs,
     /// The result of an earlier run, of which only the failed records are to be run.
     pub earlier: Option<PackId>,
@@ -165,7 +178,8 @@ pub struct JobStatus {
     pub priority: i32,
     pub records: RecordCounts,
     pub tallies: BTreeMap<String, u64>,
-    pub gpu_tasks: u64,
+    pub policy: Policy,
+    pub devices: ByKind<DeviceCounts>,
     /// How many copies the result had when it was written.
     pub result_copies: Option<u8>,
     pub waiting_for: Option<String>,
@@ -185,6 +199,44 @@ pub struct RecordCounts {
     pub failed: u64,
 }
 
+/// What one kind of device has computed. Its busy time is summed over CPU slots, or over GPUs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct DeviceCounts {
+    pub tasks: u64,
+    pub records: u64,
+    pub busy_ms: u64,
+}
+
+impl From<DeviceWork> for DeviceCounts {
+    fn from(DeviceWork { tasks, records, busy_us }: DeviceWork) -> Self {
+        Self { tasks, records, busy_ms: busy_us.div_ceil(1000) }
+    }
+}
+
+impl Submission {
+    /// The error names the flags, whose fields have the same names.
+    pub fn scheduling(&self) -> Result<Scheduling, String> {
+        let percent = |flag: &str, factor: f64| match (0.01..=10_000.0).contains(&factor) {
+            true => Ok((factor * 100.0).round() as u32),
+            false => Err(format!("{flag} is {factor}, and must be from 0.01 to 10000")),
+        };
+        if self.gpu_gain.is_some() && self.policy == Policy::Steal {
+            return Err(
+                "--policy steal measures the devices itself: leave out --gpu-gain, or give another policy"
+                    .into(),
+            );
+        } else if self.threshold.is_some() && self.policy != Policy::Threshold {
+            return Err("--threshold needs --policy threshold".into());
+        }
+        let threshold = self.threshold.map(|factor| percent("--threshold", factor)).transpose()?;
+        Ok(Scheduling {
+            policy: self.policy,
+            gpu_gain_percent: self.gpu_gain.map(|factor| percent("--gpu-gain", factor)).transpose()?,
+            threshold_percent: threshold.unwrap_or(Scheduling::default().threshold_percent),
+        })
+    }
+}
+
 impl NodeInfo {
     pub(crate) fn new(NodeView { member, state, standing, profile }: NodeView, is_self: bool) -> Self {
         let (free_storage_bytes, free_memory_bytes) =
@@ -195,7 +247,13 @@ impl NodeInfo {
             version: ability.capability.version,
             libraries: ability.capability.libraries,
             device: ability.device.to_string(),
-            speed: ability.speed,
+            lanes: ability.lanes,
+            feeders: ability.feeders,
+            startup_ms: ability.timings.first().map(|timing| timing.startup_us as f64 / 1e3),
+            cost_ms: ability
+                .timings
+                .first()
+                .map(|timing| timing.typical_us as f64 / 1e3 / timing.typical_cost.max(1) as f64),
         });
         let is_dead = matches!(state, MemberState::Dead | MemberState::Left);
         Self {
@@ -279,7 +337,8 @@ impl From<JobView> for JobStatus {
             records,
             result_copies: finish.is_some().then_some(progress.copies),
             tallies: finish.map(|finish| finish.tallies).unwrap_or_default(),
-            gpu_tasks: progress.gpu_tasks,
+            policy: spec.scheduling.policy,
+            devices: ByKind { cpu: progress.devices.cpu.into(), gpu: progress.devices.gpu.into() },
             waiting_for: progress.waiting_for,
             error: if let Some(Ending::Failed(cause)) = ending { Some(cause) } else { None },
             log: progress.notes,

@@ -260,6 +260,8 @@ pub struct Assignment {
     pub tasks: RoaringBitmap,
     /// The receiver was elected for them, so they may not be stolen.
     pub elected: bool,
+    /// Those of them that a dealing policy means for its GPUs.
+    pub for_gpu: RoaringBitmap,
     /// Of the tasks that have one.
     pub pasts: BTreeMap<u32, Past>,
 }

@@ -3,6 +3,9 @@
 //! Each message is framed by its length, as four little-endian bytes. A worker greets, then serves runs:
 //! one at a time on a CPU, several at once on a GPU.
 
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +24,19 @@ pub enum Device {
     Cpu,
     /// By CUDA ordinal.
     Gpu(u16),
+}
+
+/// A task that holds GPUs of its own counts as a GPU's, though a CPU's worker runs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum DeviceKind {
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ByKind<T> {
+    pub cpu: T,
+    pub gpu: T,
 }
 
 /// A workload that a worker can run on its device.
@@ -117,6 +133,8 @@ pub enum FromWorker {
     Memory(u64),
     /// Comes before `Finished`.
     Tried(Trial),
+    /// The processor time that feeding a GPU took. Comes before `Finished`.
+    HostTime(Duration),
 }
 
 /// Why a task gave no output, by whose fault it is.
@@ -174,5 +192,25 @@ impl std::fmt::Display for Device {
             Self::Cpu => formatter.write_str("CPU"),
             Self::Gpu(ordinal) => write!(formatter, "GPU {ordinal}"),
         }
+    }
+}
+
+impl DeviceKind {
+    pub fn other(self) -> Self {
+        if self == Self::Cpu { Self::Gpu } else { Self::Cpu }
+    }
+}
+
+impl<T> Index<DeviceKind> for ByKind<T> {
+    type Output = T;
+
+    fn index(&self, kind: DeviceKind) -> &T {
+        if kind == DeviceKind::Cpu { &self.cpu } else { &self.gpu }
+    }
+}
+
+impl<T> IndexMut<DeviceKind> for ByKind<T> {
+    fn index_mut(&mut self, kind: DeviceKind) -> &mut T {
+        if kind == DeviceKind::Cpu { &mut self.cpu } else { &mut self.gpu }
     }
 }

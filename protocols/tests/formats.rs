@@ -11,7 +11,7 @@ use mesh_protocols::catalog::{CatalogMessage, Item, JobRecord, NameRecord, Pin, 
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::codec::{self, CodecError, Format};
 use mesh_protocols::job::*;
-use mesh_protocols::membership::{Ability, Backlog, Member, Profile, Standing};
+use mesh_protocols::membership::{Ability, Backlog, Member, Profile, Standing, Timing};
 use mesh_protocols::message::*;
 use mesh_protocols::pack::{Manifest, PackBuilder, PackInfo};
 use mesh_protocols::version::Versions;
@@ -139,7 +139,10 @@ fn progress() -> Progress {
         records_cached: 28,
         records_failed: 70,
         nodes: BTreeMap::from([(NODE, 29)]),
-        gpu_tasks: 30,
+        devices: ByKind {
+            cpu: DeviceWork { tasks: 30, records: 88, busy_us: 89 },
+            gpu: DeviceWork::default(),
+        },
         merges: vec![NODE],
         copies: 2,
         is_running: true,
@@ -165,6 +168,11 @@ fn items() -> Vec<Item> {
             gpus: 75,
             gpus_are_optional: true,
             labels: [("key".into(), "value".into())].into(),
+        },
+        scheduling: Scheduling {
+            policy: Policy::Threshold,
+            gpu_gain_percent: Some(90),
+            threshold_percent: 91,
         },
         speculates: true,
         label,
@@ -193,12 +201,13 @@ fn facts() -> Vec<Fact> {
     let completion = |output| Completion {
         output,
         computed_by: Some(NODE),
-        on_gpu: true,
+        device: DeviceKind::Gpu,
         records: 33,
         failed: 76,
         copies: 2,
         wrote: vec![CHUNK.id],
         took_ms: 63,
+        busy_us: 92,
     };
     let outputs = [
         Output::Data(Blob::Stored(CHUNK)),
@@ -246,7 +255,14 @@ fn profile() -> Profile {
             capability: capability(),
             device: Device::Gpu(1),
             lanes: 40,
-            speed: Some(41),
+            feeders: 41,
+            timings: vec![Timing {
+                recipe: 93,
+                kind: DeviceKind::Gpu,
+                startup_us: 94,
+                typical_cost: 95,
+                typical_us: 96,
+            }],
         }],
         free_memory: 42,
         free_storage: 43,
@@ -316,7 +332,15 @@ fn messages_between_nodes() {
     let past = Past { condemned: [(2, "error".into())].into(), serial: 87, draft: draft() };
     let (mut tasks, pasts) = (RoaringBitmap::from([1]), [(1, past)].into());
     tasks.insert_range(100..100_000);
-    let work = Assignment { job: JOB, stage: stage(), round: 1, tasks: tasks.clone(), elected: true, pasts };
+    let work = Assignment {
+        job: JOB,
+        stage: stage(),
+        round: 1,
+        tasks: tasks.clone(),
+        elected: true,
+        for_gpu: [2].into(),
+        pasts,
+    };
     let setbacks = [
         Setback::Job("cause".into()),
         Setback::Node("cause".into()),
@@ -409,6 +433,7 @@ fn messages_to_and_from_workers() {
         FromWorker::Note("note".into()),
         FromWorker::Said(vec!["line".into()]),
         FromWorker::Memory(82),
+        FromWorker::HostTime(Duration::from_millis(97)),
         FromWorker::Tried(trial()),
         FromWorker::Finished(Ok(Output::Data(Blob::Stored(CHUNK)))),
     ];

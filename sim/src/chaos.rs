@@ -55,7 +55,8 @@ impl Fault {
 pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
     Shape {
         slots: world.rng.random_range(0..=3),
-        has_gpu: world.chance(0.25),
+        gpus: world.pick(vec![0, 0, 0, 0, 0, 1, 1, 2]).unwrap_or(0),
+        gpu_slowness: 1,
         lacks_program: world.chance(0.2),
         storage_bytes: world
             .pick(vec![0, SMALL_QUOTA, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 3 << 30])

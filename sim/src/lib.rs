@@ -9,6 +9,7 @@ pub mod program;
 mod recovery;
 mod scenario;
 mod script;
+pub mod study;
 pub mod users;
 pub mod workload;
 pub mod world;

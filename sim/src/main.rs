@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use clap::Parser;
+use mesh_protocols::job::Policy;
 use mesh_protocols::testing::Rare;
+use mesh_sim::study::table;
 use mesh_sim::{History, Options};
 
 #[global_allocator]
@@ -20,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "mesh-sim", version)]
 struct Arguments {
     /// Run one history
-    #[arg(long, value_name = "N", required_unless_present = "seeds", conflicts_with = "seeds")]
+    #[arg(long, value_name = "N", required_unless_present_any = ["seeds", "study"], conflicts_with = "seeds")]
     seed: Option<u64>,
     /// Run seeds from A up to, but not including, B; stop at the first that breaks an invariant
     #[arg(long, value_name = "A..B", value_parser = seed_range)]
@@ -40,6 +42,9 @@ struct Arguments {
     /// Run all the seeds, and print a line for each that fails
     #[arg(long, conflicts_with = "seed")]
     keep_going: bool,
+    /// Compare scheduling policies on a parsing job for CPUs and GPUs [default: all four]
+    #[arg(long, value_name = "POLICY", num_args = 0.., value_parser = policy, conflicts_with_all = ["seeds", "nodes", "json", "history", "trace"])]
+    study: Option<Vec<Policy>>,
     /// How many histories run at once [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
@@ -48,6 +53,26 @@ struct Arguments {
 fn seed_range(text: &str) -> Result<Range<u64>, &'static str> {
     let bounds = text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?));
     bounds.filter(|bounds| !bounds.is_empty()).ok_or("give two numbers, the smaller first, as in 0..100")
+}
+
+fn policy(name: &str) -> Result<Policy, serde_json::Error> {
+    serde_json::from_value(name.into())
+}
+
+fn compare_policies(seed: u64, policies: &[Policy], threads: usize) -> Result<(), String> {
+    let all = [Policy::Steal, Policy::Static, Policy::Interleave, Policy::Threshold];
+    let _ =
+        writeln!(std::io::stdout(), "| Mesh | `--policy` | Time | Bound | Over it |\n|---|---|---|---|---|");
+    for (name, mesh) in table::MESHES {
+        for &policy in if policies.is_empty() { &all } else { policies } {
+            let _ = writeln!(
+                std::io::stdout(),
+                "{}",
+                table::row(name, &table::best(&mesh(seed), policy, threads)?)
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Takes histories as they end, and reports them in the order of their seeds.
@@ -106,6 +131,12 @@ fn main() -> ExitCode {
         .clone()
         .map_or((arguments.seed.unwrap_or(0), 1), |seeds| (seeds.start, seeds.end - seeds.start));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = arguments.threads.map_or(cores, usize::from);
+    if let Some(policies) = &arguments.study {
+        let compared =
+            compare_policies(first, policies, threads).inspect_err(|journal| eprintln!("{journal}"));
+        return if compared.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let (taken, report) = (AtomicU64::new(0), Mutex::new(Report::default()));
     let report_now = || report.lock().expect("a panic ends the program");
     let work = || {
@@ -121,9 +152,7 @@ fn main() -> ExitCode {
             report_now().add(&arguments, position, (history, began.elapsed().as_secs_f64()));
         }
     };
-    std::thread::scope(|scope| {
-        (0..arguments.threads.map_or(cores, usize::from)).for_each(|_| drop(scope.spawn(work)))
-    });
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
 
     let report = report_now();
     if arguments.seeds.is_some() && !report.has_stopped(&arguments) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mesh_protocols::catalog::{Item, JobRecord, NameRecord};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::{Course, Refusal, Reply, Request};
-use mesh_protocols::job::{DeviceChoice, JobSpec};
+use mesh_protocols::job::{DeviceChoice, JobSpec, Policy};
 use mesh_protocols::pack::{Key, PackBuilder, PackInfo};
 use mesh_protocols::{Cutter, JobId, UploadId};
 use rand::RngExt;
@@ -304,6 +304,10 @@ async fn submit_some(user: &User, replicas: u8) {
         spec.device = world
             .pick([[DeviceChoice::Auto; 8].as_slice(), &[DeviceChoice::Cpu, DeviceChoice::Gpu]].concat())
             .unwrap_or_default();
+        if world.chance(0.2) {
+            let policy = world.pick(vec![Policy::Static, Policy::Interleave, Policy::Threshold]);
+            spec.scheduling.policy = policy.unwrap_or_default();
+        }
         if is_program {
             program::adapt(&mut spec);
             spec.needs.memory_bytes = if world.chance(0.3) { workload::NODE_MEMORY / 2 } else { 0 };

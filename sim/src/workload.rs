@@ -8,17 +8,17 @@ use bytes::Bytes;
 use mesh_protocols::chunk::{write_bytes, write_value};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{
-    Computation, DeviceChoice, Finish, JobSpec, Limits, Needs, Output, Stage, StageKind, Table, TableWriter,
-    Task,
+    Computation, DeviceChoice, Finish, JobSpec, Limits, Needs, Output, Scheduling, Stage, StageKind, Table,
+    TableWriter, Task,
 };
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
-use mesh_protocols::worker::{Capability, Device, Order, Trial, Work};
+use mesh_protocols::worker::{ByKind, Capability, Device, Order, Trial, Work};
 use mesh_protocols::{
     Blob, Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, Cutter, DataError, Digest, PackId,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::program;
+use crate::{program, study};
 
 pub const RESULT_KEY: &str = "hashes.txt";
 /// Stands for the hash of a record that was skipped.
@@ -29,6 +29,9 @@ pub const HEAVY: &[u8] = b"heavy";
 const NAME: &str = "hashes";
 const BATCHES: Cutter = Cutter::new(1, 2, 3);
 const FAN_IN: usize = 8;
+/// As the built-in jobs have it.
+const STUDY_FAN_IN: usize = 64;
+const GPU_GAIN: u32 = 4;
 const OTHER_TIME: Duration = Duration::from_millis(20);
 /// Over the time of the slowest task on the slowest node.
 const TIME_LIMIT_MS: u64 = 8000;
@@ -97,6 +100,7 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
         priority: 0,
         limits: Limits { time_ms: TIME_LIMIT_MS, memory_bytes: None },
         needs: Needs::default(),
+        scheduling: Scheduling::default(),
         speculates: true,
         label: String::new(),
         submitted_unix_ms: 0,
@@ -118,6 +122,7 @@ struct Host {
     keys: Vec<Key>,
     is_heavy: bool,
     lacks_program: bool,
+    is_study: bool,
     trial: Option<(Trial, Vec<Key>)>,
 }
 
@@ -130,7 +135,7 @@ pub(crate) enum Step {
 pub(crate) struct Finished {
     pub writes: Vec<Chunk>,
     pub output: Result<Output, DataError>,
-    pub takes: Duration,
+    pub takes: ByKind<Duration>,
     /// Of the records that it read, by position, unless it skipped some.
     pub keys: Vec<Key>,
     pub memory_bytes: Option<u64>,
@@ -153,7 +158,8 @@ impl ChunkSink for Host {
 
 impl Attempt {
     pub fn new(order: Order, device: Device, lacks_program: bool) -> Self {
-        Self { device, order, host: Host { lacks_program, ..Host::default() }, awaited: None }
+        let is_study = order.computation.params == study::PARAMS;
+        Self { device, order, host: Host { lacks_program, is_study, ..Host::default() }, awaited: None }
     }
 
     pub fn input(&self) -> PackId {
@@ -189,6 +195,10 @@ impl Attempt {
             self.awaited = Some(id);
             return Step::Read(id);
         }
+        let takes = match &self.order.work {
+            Work::Map(task) if host.is_study => study::times(task.cost),
+            _ => ByKind { cpu: takes, gpu: takes / GPU_GAIN },
+        };
         let keys = if self.order.condemned.is_empty() { std::mem::take(&mut host.keys) } else { Vec::new() };
         let memory_bytes = host.is_heavy.then_some(NODE_MEMORY * 2 / 3);
         Step::Finish(Finished {
@@ -208,7 +218,8 @@ impl Host {
         for page in &outputs.pages {
             inputs.extend(page.read::<Blob>(self)?);
         }
-        let product: &[u8] = if inputs.len() <= FAN_IN && !carry.is_empty() { b"pack" } else { b"lines" };
+        let fan_in = if self.is_study { STUDY_FAN_IN } else { FAN_IN };
+        let product: &[u8] = if inputs.len() <= fan_in && !carry.is_empty() { b"pack" } else { b"lines" };
         let merge = |inputs: &[Blob]| Task {
             identity: Digest::of_value("merge", &(product, inputs)),
             inputs: inputs.iter().filter_map(Blob::chunk).collect(),
@@ -218,7 +229,7 @@ impl Host {
         };
         let (kind, tasks) = match carry {
             b"" => (StageKind::Map, self.batches(input)?),
-            b"lines" => (StageKind::Merge, inputs.chunks(FAN_IN).map(merge).collect()),
+            b"lines" => (StageKind::Merge, inputs.chunks(fan_in).map(merge).collect()),
             _ => {
                 let Merged(result) = inputs[0].decode(self)?;
                 return Ok(Output::Finish(Box::new(Finish {
@@ -249,6 +260,13 @@ impl Host {
             cost: batch.len() as u64,
             records: batch.len() as u32,
         };
+        if self.is_study {
+            let alone = |record: &Record| Task {
+                cost: study::cost(&record.key),
+                ..task(std::slice::from_ref(record))
+            };
+            return Ok(records.iter().map(alone).collect());
+        }
         let mut cutter = BATCHES;
         Ok(records.split_inclusive(|record| cutter.cuts_after(&record.identity(), 1)).map(task).collect())
     }

@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use mesh_protocols::JobId;
 use mesh_protocols::catalog::check_name;
-use mesh_protocols::job::{DeviceChoice, MAX_REPLICAS};
+use mesh_protocols::job::{DeviceChoice, MAX_REPLICAS, Policy};
 
 use crate::api::DEFAULT_REPLICAS;
 use crate::units;
@@ -211,6 +211,15 @@ pub struct SubmitOptions {
     /// What to compute on; auto uses CPUs and GPUs at once
     #[arg(long, global = true, default_value = "auto", ignore_case = true, value_parser = device())]
     pub device: DeviceChoice,
+    /// How tasks reach devices; all but steal deal them out in advance
+    #[arg(long, global = true, default_value = "steal", ignore_case = true, value_parser = policy())]
+    pub policy: Policy,
+    /// How many CPU slots a GPU counts for when tasks are dealt [default: as last measured, or 10]
+    #[arg(long, value_name = "FACTOR", global = true)]
+    pub gpu_gain: Option<f64>,
+    /// With --policy threshold, tasks over this multiple of the mean cost go to a GPU [default: 1]
+    #[arg(long, value_name = "FACTOR", global = true)]
+    pub threshold: Option<f64>,
     /// Compute everything, and leave the result cache alone
     #[arg(long, global = true)]
     pub no_cache: bool,
@@ -252,4 +261,9 @@ fn device() -> impl TypedValueParser<Value = DeviceChoice> {
         "gpu" => DeviceChoice::Gpu,
         _ => DeviceChoice::Auto,
     })
+}
+
+fn policy() -> impl TypedValueParser<Value = Policy> {
+    let names = PossibleValuesParser::new(["steal", "static", "interleave", "threshold"]);
+    names.try_map(|name| serde_json::from_value(name.to_ascii_lowercase().into()))
 }

@@ -21,7 +21,8 @@ pub fn evalb(gold: &Path, test: &Path, format: Format) -> anyhow::Result<()> {
             tell(format_args!("{test}, line {line} is not scored: {cause}"));
         }
     };
-    let scores = evalb::score((&gold, &gold_text), (&test, &test_text), note).map_err(|cause| anyhow!(cause))?;
+    let scores =
+        evalb::score((&gold, &gold_text), (&test, &test_text), note).map_err(|cause| anyhow!(cause))?;
     let (all, short) = (scores.all.summary(), scores.short.summary());
     if format.json {
         return Ok(print_json(&serde_json::json!({"all": all, "short": short}))?);

@@ -156,19 +156,19 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
     }
     let (tasks, records) = (status.tasks, status.records);
     let listed = |items: Vec<String>| Some(items.join(", ")).filter(|list| !list.is_empty());
+    let work = |DeviceCounts { tasks, records, busy_ms }| {
+        let (records, seconds) = (counted(records, "records"), busy_ms as f64 / 1e3);
+        (tasks > 0).then(|| format!("{}, {records}, busy for {seconds:.1} s", counted(tasks, "tasks")))
+    };
     let fields = [
         ("job", Some(format!("{job}: {} {}, submitted {}", status.workload, status.label, age(&status)))),
         ("state", Some(if status.state == JobState::Done { summary(&status) } else { word(status.state) })),
         ("waiting", status.waiting_for.clone()),
         ("error", status.error.clone()),
         ("records", Some(format!("{} of {} done, {} failed", records.done, records.total, records.failed))),
-        (
-            "tasks",
-            Some(format!(
-                "{} of {} done, {} cached, {} on GPUs",
-                tasks.done, tasks.total, tasks.cached, status.gpu_tasks
-            )),
-        ),
+        ("tasks", Some(format!("{} of {} done, {} cached", tasks.done, tasks.total, tasks.cached))),
+        ("cpu", work(status.devices.cpu)),
+        ("gpu", work(status.devices.gpu)),
         (
             "nodes",
             listed(

@@ -1,6 +1,7 @@
 //! What a job is, how it is cut into stages and tasks, and what is reported of it.
 
 mod needs;
+mod policy;
 mod spec;
 mod stage;
 mod status;
@@ -8,8 +9,9 @@ mod table;
 mod tail;
 
 pub use needs::Needs;
+pub use policy::{Policy, Scheduling};
 pub use spec::{Computation, DeviceChoice, JobSpec, Limits, MAX_REPLICAS};
 pub use stage::{Finish, Output, Stage, StageKind, Task};
-pub use status::{Ending, JobState, Progress, TaskCounts, Verdict};
+pub use status::{DeviceWork, Ending, JobState, Progress, TaskCounts, Verdict};
 pub use table::{Page, Row, Table, TableWriter};
 pub use tail::Tail;

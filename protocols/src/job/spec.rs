@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Needs;
+use super::{Needs, Policy, Scheduling};
 use crate::{PackId, codec};
 
 pub const MAX_REPLICAS: u8 = 16;
@@ -48,7 +48,8 @@ pub struct JobSpec {
     pub priority: i32,
     pub limits: Limits,
     pub needs: Needs,
-    /// Whether slow tasks are duplicated.
+    pub scheduling: Scheduling,
+    /// Whether a slow task may be started a second time.
     pub speculates: bool,
     /// Names the input in listings.
     pub label: String,
@@ -73,6 +74,14 @@ impl Default for Limits {
 impl JobSpec {
     pub fn packs(&self) -> impl Iterator<Item = PackId> {
         self.computation.inputs.iter().copied().chain(self.computation.files).chain(self.computation.earlier)
+    }
+
+    pub(crate) fn is_dealt(&self) -> bool {
+        self.scheduling.policy != Policy::Steal
+    }
+
+    pub(crate) fn restarts_slow_tasks(&self) -> bool {
+        self.speculates && !self.is_dealt()
     }
 
     /// Every node keeps every spec, so its size is limited.

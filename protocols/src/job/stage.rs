@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Row, Table};
+use super::{Computation, Row, Table};
 use crate::pack::PackInfo;
 use crate::{Blob, ChunkRef, Digest, StageId};
 
@@ -45,6 +45,11 @@ impl Stage {
 
     pub fn plan_id(previous: Option<StageId>) -> StageId {
         StageId(Digest::of_value("plan", &previous).prefix())
+    }
+
+    /// Alike for stages whose costs mean the same, whatever their input. Timings are filed under it.
+    pub(crate) fn recipe(&self, job: &Computation) -> u64 {
+        Digest::of_value("recipe", &(&job.params, job.files, &self.carry)).draw()
     }
 
     pub fn task_count(&self) -> u32 {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Finish, Tail};
 use crate::NodeId;
+use crate::worker::ByKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,6 +27,15 @@ pub struct TaskCounts {
     pub failed: u64,
 }
 
+/// The map and merge tasks that one kind of device has computed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DeviceWork {
+    pub tasks: u64,
+    pub records: u64,
+    /// Summed over CPU slots, or over GPUs.
+    pub busy_us: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Progress {
     pub tasks: TaskCounts,
@@ -36,7 +46,7 @@ pub struct Progress {
     pub records_failed: u64,
     /// How many tasks each node computed.
     pub nodes: BTreeMap<NodeId, u64>,
-    pub gpu_tasks: u64,
+    pub devices: ByKind<DeviceWork>,
     /// The nodes that computed merges.
     pub merges: Vec<NodeId>,
     /// The fewest copies that a chunk of the last stage had when it was written.

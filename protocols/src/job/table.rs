@@ -59,6 +59,11 @@ impl Table {
         let after = self.pages.partition_point(|page| page.first_row <= row);
         self.pages.get(after.checked_sub(1)?).copied()
     }
+
+    pub fn rows_of(&self, page: Page) -> usize {
+        let next = self.pages.get(self.pages.partition_point(|other| other.first_row <= page.first_row));
+        next.map_or(self.len, |next| next.first_row).saturating_sub(page.first_row) as usize
+    }
 }
 
 impl TryFrom<(u32, Vec<Page>)> for Table {

@@ -184,11 +184,14 @@ impl Lead {
         };
         let tasks: Vec<Task> = codec::decode(chunk.bytes()).unwrap_or_default();
         for page in step.stage.table.pages.iter().filter(|page| page.chunk.id == id) {
-            step.inputs.extend((page.first_row..u32::MAX).zip(tasks.iter().map(|task| task.inputs.clone())));
+            let rows = (page.first_row..u32::MAX).zip(&tasks);
+            step.costs.extend(rows.clone().map(|(index, task)| (index, task.cost)));
+            let merges = rows.filter(|_| step.stage.kind == StageKind::Merge);
+            step.inputs.extend(merges.map(|(index, task)| (index, task.inputs.clone())));
         }
-        if step.pages_awaited == 0 && step.inputs.len() != step.stage.table.len as usize {
+        if step.pages_awaited == 0 && step.costs.len() != step.stage.table.len as usize {
             self.retry_step(cx);
-            conclude(cx, state, Ending::Failed("the pages of a stage do not hold its merges".into()), None);
+            conclude(cx, state, Ending::Failed("the pages of a stage do not hold its tasks".into()), None);
         }
     }
 

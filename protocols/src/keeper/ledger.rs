@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Format;
 use crate::job::{Finish, Output, Progress, Stage, StageKind};
+use crate::worker::DeviceKind;
 use crate::{Blob, ChunkId, JobId, NodeId, StageId};
 
 /// A plan that never ends is a fault of its workload.
@@ -30,7 +31,7 @@ pub struct Completion {
     pub output: Output,
     /// Nobody, if the output came from the cache.
     pub computed_by: Option<NodeId>,
-    pub on_gpu: bool,
+    pub device: DeviceKind,
     pub records: u32,
     /// Those of its records that it gave up.
     pub failed: u32,
@@ -39,6 +40,8 @@ pub struct Completion {
     /// The other chunks it wrote, or the first thousand, to find whom to rerun when one is lost.
     pub wrote: Vec<ChunkId>,
     pub took_ms: u32,
+    /// Less than it took if it shared a GPU.
+    pub busy_us: u64,
 }
 
 /// The output of an attempt that left some records to try again.
@@ -265,13 +268,15 @@ impl Ledger {
                 progress.tasks.done += 1;
                 progress.records_done += u64::from(completion.records);
                 progress.records_failed += u64::from(completion.failed);
-                progress.gpu_tasks += u64::from(completion.on_gpu);
                 let Some(node) = completion.computed_by else {
                     progress.tasks.cached += 1;
                     progress.records_cached += u64::from(completion.records);
                     continue;
                 };
                 *progress.nodes.entry(node).or_default() += 1;
+                let work = &mut progress.devices[completion.device];
+                (work.tasks, work.records) = (work.tasks + 1, work.records + u64::from(completion.records));
+                work.busy_us = work.busy_us.saturating_add(completion.busy_us);
                 if stage.kind == StageKind::Merge && !progress.merges.contains(&node) {
                     progress.merges.push(node);
                 }
@@ -315,12 +320,13 @@ mod tests {
         let completion = Completion {
             output,
             computed_by: None,
-            on_gpu: false,
+            device: DeviceKind::Cpu,
             records: 1,
             failed: 0,
             copies: 1,
             wrote: vec![],
             took_ms: 0,
+            busy_us: 0,
         };
         Fact::Task { task: TaskId { stage, index }, round, completion: Some(completion) }
     }

@@ -3,6 +3,7 @@
 //! Each of a job's three keepers holds its ledger and passes what it learns to the others. The first of them
 //! also leads the job. Nodes may disagree on who that is; two leads waste work and break nothing.
 
+mod dealer;
 mod delay;
 mod election;
 mod failures;

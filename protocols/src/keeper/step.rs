@@ -6,6 +6,7 @@ use std::time::Duration;
 use rand::RngExt;
 use roaring::RoaringBitmap;
 
+use super::dealer;
 use super::election::Election;
 use super::failures::Failures;
 use super::lead::Led;
@@ -16,6 +17,7 @@ use crate::job::{Stage, StageKind, TableWriter};
 use crate::message::{Assignment, Message, Past};
 use crate::node::{Asker, Context, Signal};
 use crate::testing::{Rare, Sabotage};
+use crate::worker::ByKind;
 use crate::{ChunkRef, DataError, NodeId, Time};
 
 /// A stage must stand still at least this long, and half again a task's mean time, before its tasks are duplicated.
@@ -28,9 +30,10 @@ pub(super) struct Step {
     pub stage: Stage,
     pub round: u32,
     pub serial: u64,
-    /// A plan's pages are stored first, and a merge's are read, for the election.
+    /// A plan's pages are stored first. A merge's are read, for the election, and so are those of maps to be dealt.
     pub pages_awaited: usize,
     pub inputs: BTreeMap<u32, Vec<ChunkRef>>,
+    pub costs: BTreeMap<u32, u64>,
     /// At the last sweep. `None` before the first, which issues all of them.
     pub unheld: Option<RoaringBitmap>,
     /// The nodes that each task was elected to, or failed on.
@@ -40,6 +43,11 @@ pub(super) struct Step {
     patient_since: Time,
 }
 
+enum Lot {
+    Elected(RoaringBitmap),
+    Common(ByKind<RoaringBitmap>),
+}
+
 impl Step {
     pub fn prepare(cx: &mut Context, state: &Led<'_>, frontier: &Frontier<'_>) -> Result<Self, DataError> {
         let (ledger, serial) = (state.replica.ledger(), cx.rng.random());
@@ -47,7 +55,11 @@ impl Step {
         let mut signals = Vec::new();
         let stage = match *frontier {
             Frontier::Run(stage) => {
-                let pages = stage.table.pages.iter().filter(|_| stage.kind == StageKind::Merge);
+                let pages = stage
+                    .table
+                    .pages
+                    .iter()
+                    .filter(|_| stage.kind == StageKind::Merge || state.spec.is_dealt());
                 signals.extend(pages.map(|page| Signal::Fetch(asker, page.chunk.id)));
                 stage.clone()
             }
@@ -75,13 +87,14 @@ impl Step {
         }
         let (round, pages_awaited) = (ledger.round(stage.id), signals.len());
         signals.into_iter().for_each(|signal| cx.signal(signal));
-        let (tried, duplicates) = Default::default();
+        let (costs, tried, duplicates) = Default::default();
         Ok(Self {
             stage,
             round,
             serial,
             pages_awaited,
             inputs,
+            costs,
             unheld: None,
             tried,
             duplicates,
@@ -89,7 +102,7 @@ impl Step {
         })
     }
 
-    /// Map tasks go to this node's queue, to be stolen from there. The others go to elected nodes.
+    /// Map tasks go to this node's queue, to be stolen from there, or are dealt. The others go to elected nodes.
     pub fn issue(
         &mut self,
         cx: &mut Context,
@@ -108,7 +121,7 @@ impl Step {
             StageKind::Map => self.tried_among(&tasks).collect(),
             StageKind::Plan | StageKind::Merge => tasks.clone(),
         };
-        self.assign(cx, state, failures, cx.me, false, tasks - &to_elect);
+        self.hand_out(cx, state, failures, tasks - &to_elect);
         let mut shares = BTreeMap::<NodeId, RoaringBitmap>::new();
         let mut election = Election::new(state.mesh, state.spec, self.stage.kind).trusting(&failures.trust);
         if self.stage.kind == StageKind::Map {
@@ -125,7 +138,9 @@ impl Step {
                 shares.entry(winner).or_default().insert(index);
             }
         }
-        shares.into_iter().for_each(|(node, tasks)| self.assign(cx, state, failures, node, true, tasks));
+        shares
+            .into_iter()
+            .for_each(|(node, tasks)| self.assign(cx, state, failures, node, Lot::Elected(tasks)));
     }
 
     /// Gives idle nodes a copy of the tasks that the stage is waiting for. The first to finish wins.
@@ -137,7 +152,7 @@ impl Step {
         undone: &RoaringBitmap,
     ) {
         let still_for = state.replica.still_for(cx.now).min(cx.now - self.patient_since);
-        if !state.spec.speculates || still_for < MIN_PATIENCE {
+        if !state.spec.restarts_slow_tasks() || still_for < MIN_PATIENCE {
             return;
         }
         // With no other task to go by, a long one is left alone while it shows progress.
@@ -154,8 +169,27 @@ impl Step {
                 cx.reach(Rare::StragglerDuplicated);
                 *self.duplicates.entry(index).or_default() += 1;
                 self.patient_since = cx.now;
-                self.assign(cx, state, failures, winner, true, RoaringBitmap::from([index]));
+                self.assign(cx, state, failures, winner, Lot::Elected([index].into()));
             }
+        }
+    }
+
+    fn hand_out(&self, cx: &mut Context, state: &mut Led<'_>, failures: &Failures, tasks: RoaringBitmap) {
+        if !state.spec.is_dealt() {
+            return self.assign(
+                cx,
+                state,
+                failures,
+                cx.me,
+                Lot::Common(ByKind { cpu: tasks, ..ByKind::default() }),
+            );
+        }
+        let election = Election::new(state.mesh, state.spec, StageKind::Map).trusting(&failures.trust);
+        let costs = tasks.iter().map(|index| (index, self.costs.get(&index).copied().unwrap_or(0)));
+        let (recipe, nodes) =
+            (self.stage.recipe(&state.spec.computation), Vec::from_iter(election.candidates()));
+        for (node, hand) in dealer::deal(state.spec, recipe, &nodes, costs.collect()) {
+            self.assign(cx, state, failures, node, Lot::Common(hand));
         }
     }
 
@@ -164,15 +198,11 @@ impl Step {
         self.tried.range(span).map(|(&index, _)| index).filter(|&index| tasks.contains(index))
     }
 
-    fn assign(
-        &self,
-        cx: &mut Context,
-        state: &mut Led<'_>,
-        failures: &Failures,
-        node: NodeId,
-        elected: bool,
-        tasks: RoaringBitmap,
-    ) {
+    fn assign(&self, cx: &mut Context, state: &mut Led<'_>, failures: &Failures, node: NodeId, lot: Lot) {
+        let (elected, tasks, for_gpu) = match lot {
+            Lot::Elected(tasks) => (true, tasks, RoaringBitmap::new()),
+            Lot::Common(ByKind { cpu, gpu }) => (false, cpu | &gpu, gpu),
+        };
         if tasks.is_empty() {
             return;
         }
@@ -185,6 +215,6 @@ impl Step {
         };
         let pasts = self.tried_among(&tasks).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
-        cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, pasts }));
+        cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, for_gpu, pasts }));
     }
 }

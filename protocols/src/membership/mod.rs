@@ -6,9 +6,12 @@ mod placement;
 mod profile;
 mod roster;
 mod swim;
+mod timing;
 
 pub use member::{Introduction, Member, MemberState, Standing};
 pub(crate) use placement::Placed;
 pub(crate) use profile::Profiles;
 pub use profile::{Ability, Backlog, Profile};
 pub(crate) use roster::Membership;
+pub(crate) use timing::Pool;
+pub use timing::Timing;

@@ -6,11 +6,11 @@ use std::time::Duration;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::Membership;
+use super::{Membership, Pool, Timing};
 use crate::job::{DeviceChoice, JobSpec, StageKind};
 use crate::message::Message;
 use crate::node::Context;
-use crate::worker::{Capability, Device};
+use crate::worker::{ByKind, Capability, Device, DeviceKind};
 use crate::{JobId, NodeId, Time, codec};
 
 const GOSSIP_PERIOD: Duration = Duration::from_secs(1);
@@ -49,8 +49,10 @@ pub struct Ability {
     pub device: Device,
     /// How many tasks the device runs at once.
     pub lanes: u16,
-    /// Measured task cost a second, on one lane.
-    pub speed: Option<u64>,
+    /// How many of the node's slots it takes to keep a GPU busy.
+    pub feeders: u16,
+    /// The latest comes first.
+    pub timings: Vec<Timing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,18 +87,58 @@ impl Profile {
 
     /// How many of the job's tasks the node can run at once.
     pub(crate) fn lanes(&self, spec: &JobSpec, kind: StageKind) -> u64 {
-        let lanes = self.serving(spec, kind).map(|ability| u64::from(ability.lanes)).sum();
-        if kind == StageKind::Map { spec.needs.fit(lanes, self.memory_bytes, self.gpu_count) } else { lanes }
+        if kind != StageKind::Map {
+            return self.serving(spec, kind).map(|ability| u64::from(ability.lanes)).sum();
+        }
+        let lanes = self.map_lanes(spec);
+        lanes.cpu + lanes.gpu
     }
 
-    /// Of the whole node on the job's map tasks, once every device has been measured.
-    pub(crate) fn speed(&self, spec: &JobSpec) -> Option<f64> {
-        let speeds = self.serving(spec, StageKind::Map);
-        speeds.map(|ability| Some(ability.speed? as f64 * f64::from(ability.lanes))).sum()
+    pub(crate) fn map_lanes(&self, spec: &JobSpec) -> ByKind<u64> {
+        let (mut slots, mut gpu_lanes, mut feeders) = (0u64, 0, 0);
+        for able in self.serving(spec, StageKind::Map) {
+            *(if able.device == Device::Cpu { &mut slots } else { &mut gpu_lanes }) += u64::from(able.lanes);
+            feeders += u64::from(able.feeders);
+        }
+        let needs = &spec.needs;
+        let lanes = slots.saturating_sub(feeders) / u64::from(needs.cores.max(1)) + gpu_lanes;
+        let lanes = lanes.min(needs.fit(u64::MAX, self.memory_bytes, self.gpu_count));
+        let gpu = gpu_lanes.max(self.gpu_count.checked_div(needs.gpus).unwrap_or(0).into()).min(lanes);
+        ByKind { cpu: lanes - gpu, gpu }
     }
 
+    /// The devices that have been timed on such tasks.
+    pub(crate) fn pools(&self, spec: &JobSpec, recipe: u64) -> impl Iterator<Item = Pool> {
+        let lanes = self.map_lanes(spec);
+        self.serving(spec, StageKind::Map).flat_map(move |able| {
+            let lanes_of =
+                move |kind| if able.device == Device::Cpu { lanes[kind] } else { able.lanes.into() };
+            let timings = able.timings.iter().filter(move |timing| timing.recipe == recipe);
+            timings
+                .map(move |&timing| Pool { lanes: lanes_of(timing.kind), timing })
+                .filter(|pool| pool.lanes > 0)
+        })
+    }
+
+    /// Of the quickest device of the kind.
+    pub(crate) fn time(&self, spec: &JobSpec, recipe: u64, kind: DeviceKind, cost: u64) -> Option<Duration> {
+        self.pools(spec, recipe)
+            .filter(|pool| pool.timing.kind == kind)
+            .map(|pool| pool.timing.time(cost))
+            .min()
+    }
+
+    /// Of the whole node, once every device has been timed.
+    pub(crate) fn speed(&self, spec: &JobSpec, recipe: u64) -> Option<f64> {
+        let add = |(lanes, speed), pool: Pool| (lanes + pool.lanes, speed + pool.speed());
+        let (lanes, speed) = self.pools(spec, recipe).fold((0, 0.0), add);
+        (lanes >= self.lanes(spec, StageKind::Map).max(1)).then_some(speed)
+    }
+
+    /// The cost of what can be stolen, which is 0 only if nothing can.
     pub(crate) fn backlog_of(&self, job: JobId) -> u64 {
-        self.backlog.iter().find(|backlog| backlog.job == job).map_or(0, |backlog| backlog.tasks)
+        let backlog = self.backlog.iter().find(|backlog| backlog.job == job);
+        backlog.map_or(0, |backlog| backlog.cost.max(backlog.tasks))
     }
 }
 
@@ -127,6 +169,12 @@ impl Profiles {
     /// This node's included.
     pub fn all(&self) -> impl Iterator<Item = &Profile> {
         std::iter::once(&self.own).chain(self.others.values())
+    }
+
+    /// Whether the job has both CPUs and GPUs to run on.
+    pub fn are_mixed(&self, spec: &JobSpec) -> bool {
+        let has = |kind| self.all().any(|profile| profile.map_lanes(spec)[kind] > 0);
+        has(DeviceKind::Gpu) && has(DeviceKind::Cpu)
     }
 
     pub fn forget(&mut self, node: NodeId) {

@@ -169,7 +169,10 @@ impl Node {
             self.runner.admit(&mut self.cx, &self.mesh, &self.shelf, claim);
             has_admitted = true;
         }
-        let has_started = self.runner.start_ready(&mut self.cx, &self.mesh);
+        let mut has_started = self.runner.start_ready(&mut self.cx, &self.mesh, &self.queues);
+        if self.runner.move_to_idle_gpu(&mut self.cx, &self.mesh) {
+            has_started |= self.runner.start_ready(&mut self.cx, &self.mesh, &self.queues);
+        }
         self.fetcher.start_queued(&mut self.cx, &self.mesh.members, &self.shelf);
         self.reporter.send_due(&mut self.cx, &self.mesh, &self.queues, &self.runner);
         if has_admitted || has_started {

@@ -70,7 +70,7 @@ impl Node {
         self.upkeep.tick(cx, mesh, &mut self.shelf, self.runner.is_idle());
         self.desk.tick(cx, mesh);
         self.keyring.tick(cx, self.desk.is_rekeying());
-        self.queues.drop_empty();
+        self.queues.tick();
         for job in self.reporter.strays(cx, mesh) {
             self.drop_job(job);
         }

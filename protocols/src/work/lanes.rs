@@ -2,24 +2,40 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::Runner;
-use super::run::{Phase, Run, Running};
+use super::run::{Phase, Run, Running, kind_of};
+use super::{Queues, Runner};
 use crate::job::{JobSpec, Needs, StageKind};
-use crate::membership::Profile;
+use crate::membership::{Ability, Profile};
 use crate::node::{Context, Mesh, Signal};
 use crate::testing::Rare;
-use crate::worker::{Attempt, Device, Order, ToWorker, Work};
+use crate::worker::{Attempt, Device, DeviceKind, Order, ToWorker, Work};
 use crate::{Effect, JobId, RunId, StageId};
 
 /// What the running tasks have taken.
 #[derive(Default)]
 struct Taken {
-    lanes: BTreeMap<Device, u32>,
+    /// By runs on the CPU's worker.
+    cores: u32,
+    /// For each GPU, its runs, and the most cores that they keep busy.
+    lanes: BTreeMap<Device, (u32, u32)>,
     memory_bytes: u64,
     gpus: BTreeSet<u16>,
     /// A run waits for several slots or for memory. Smaller ones must not take each as it comes free.
     is_cpu_reserved: bool,
+    /// A run waits for cores that all feed GPUs.
+    is_gpu_held_back: bool,
+}
+
+/// A ready run, with what decides where it may start.
+struct Request<'a> {
+    spec: &'a JobSpec,
+    run: &'a Run,
+    /// It may start on no other kind of device.
+    bound_to: Option<DeviceKind>,
+    /// Its job has tasks for the GPUs, whose cores must be left free.
+    spares_feeders: bool,
 }
 
 fn cores(needs: Option<&Needs>) -> u16 {
@@ -27,61 +43,92 @@ fn cores(needs: Option<&Needs>) -> u16 {
 }
 
 impl Taken {
-    fn add(&mut self, running: &Running, needs: Option<&Needs>) {
-        *self.lanes.entry(running.device).or_default() += u32::from(cores(needs));
+    fn add(&mut self, own: &Profile, spec: Option<&JobSpec>, run: &Run, running: &Running) {
+        let needs = spec.and_then(|spec| run.needs(&spec.needs));
+        if running.device == Device::Cpu {
+            self.cores += u32::from(cores(needs));
+        } else {
+            let mut abilities = spec.into_iter().flat_map(|spec| own.serving(spec, StageKind::Map));
+            let feeders = abilities.find(|able| able.device == running.device).map_or(1, |able| able.feeders);
+            let (runs, most) = self.lanes.entry(running.device).or_default();
+            (*runs, *most) = (*runs + 1, (*most).max(feeders.into()));
+        }
         self.memory_bytes = self.memory_bytes.saturating_add(needs.map_or(0, |needs| needs.memory_bytes));
         self.gpus.extend(&running.gpus);
     }
 
-    /// The device to run on, a GPU if one is free, and the GPUs to hand to the task.
-    fn find_room(&mut self, own: &Profile, spec: &JobSpec, run: &Run) -> Option<(Device, Vec<u16>)> {
+    fn runs_on(&self, gpu: Device) -> u32 {
+        self.lanes.get(&gpu).map_or(0, |(runs, _)| *runs)
+    }
+
+    fn feeders(&self) -> u32 {
+        self.lanes.values().map(|&(runs, most)| runs.min(most)).sum()
+    }
+
+    fn has_lane(&self, own: &Profile, able: &Ability, request: &Request<'_>) -> bool {
+        let (slots, runs) = (u32::from(own.slots), self.runs_on(able.device));
+        if able.device != Device::Cpu {
+            let has_core = runs >= able.feeders.into() || self.cores + self.feeders() < slots;
+            return runs < able.lanes.into() && has_core && !self.is_gpu_held_back;
+        }
+        let spared = own.serving(request.spec, StageKind::Map).filter(|_| request.spares_feeders);
+        let feeders = self.feeders().max(spared.map(|able| u32::from(able.feeders)).sum());
+        let cores = u32::from(cores(request.run.needs(&request.spec.needs)));
+        self.cores + cores + feeders <= slots && !self.is_cpu_reserved
+    }
+
+    /// The quickest device that is free, and the GPUs to hand to the task.
+    fn find_room(&mut self, own: &Profile, request: &Request<'_>) -> Option<(Device, Vec<u16>)> {
+        let Request { spec, run, bound_to, .. } = *request;
         let needs = run.needs(&spec.needs);
-        let wanted = needs.map_or(0, |needs| usize::from(needs.gpus));
+        let does_without = spec.needs.gpus_are_optional && bound_to == Some(DeviceKind::Cpu);
+        let wanted = needs.filter(|_| !does_without).map_or(0, |needs| usize::from(needs.gpus));
         let mut gpus: Vec<_> =
             (0..own.gpu_count).filter(|gpu| !self.gpus.contains(gpu)).take(wanted).collect();
         if gpus.len() < wanted {
             gpus.clear();
-            if !spec.needs.gpus_are_optional {
+            if !spec.needs.gpus_are_optional || bound_to == Some(DeviceKind::Gpu) {
                 return None;
             }
         }
         let memory_bytes = self.memory_bytes.saturating_add(needs.map_or(0, |needs| needs.memory_bytes));
-        let free = own.serving(spec, run.kind()).filter(|able| {
-            let lanes = self.lanes.get(&able.device).unwrap_or(&0) + u32::from(cores(needs));
-            lanes <= able.lanes.into()
-                && memory_bytes <= own.memory_bytes
-                && !(self.is_cpu_reserved && able.device == Device::Cpu)
-        });
-        let device = free.map(|ability| ability.device).max();
-        self.is_cpu_reserved |=
-            device.is_none() && needs.is_some_and(|needs| needs.cores > 1 || needs.memory_bytes > 0);
+        let suited = || {
+            own.serving(spec, run.kind())
+                .filter(|able| bound_to.is_none_or(|kind| kind == kind_of(able.device, &gpus)))
+        };
+        let free =
+            suited().filter(|able| memory_bytes <= own.memory_bytes && self.has_lane(own, able, request));
+        // A GPU that has yet to be timed is tried first, and a CPU last.
+        let time = |able: &Ability| {
+            let timing = able.timings.iter().find(|timing| timing.recipe == run.claim.recipe);
+            let time = timing.zip(run.task()).map(|(timing, task)| timing.time(task.cost));
+            time.unwrap_or(if able.device == Device::Cpu { Duration::MAX } else { Duration::ZERO })
+        };
+        let device = free.min_by_key(|able| (time(able), self.runs_on(able.device))).map(|able| able.device);
+        if device.is_none() {
+            let is_large = needs.is_some_and(|needs| needs.cores > 1 || needs.memory_bytes > 0);
+            let needs_cpu = own.serving(spec, run.kind()).all(|able| able.device == Device::Cpu);
+            self.is_cpu_reserved |= is_large;
+            self.is_gpu_held_back |= needs_cpu && self.cores == 0;
+        }
         Some((device?, gpus))
     }
 }
 
 impl Runner {
     /// Fills free lanes. Returns whether anything changed.
-    pub fn start_ready(&mut self, cx: &mut Context, mesh: &Mesh) -> bool {
-        let (mut ready, mut has_changed) = (Vec::new(), false);
-        let (mut taken, mut used) = (Taken::default(), BTreeMap::new());
-        for (&id, run) in &self.runs {
-            let job = run.claim.job;
-            match (&run.phase, mesh.catalog.active().get(&job)) {
-                (Phase::Running(_), _) if run.runs_alone => return false,
-                (Phase::Running(running), spec) => {
-                    taken.add(running, spec.and_then(|spec| run.needs(&spec.needs)))
-                }
-                (Phase::Ready, Some(spec)) => {
-                    let used = *used.entry(job).or_insert_with(|| self.time_used(cx.now, job));
-                    ready.push(((Reverse(spec.priority), !run.claim.elected, used, id), spec));
-                }
-                _ => {}
-            }
-        }
-        ready.sort_by_key(|(rank, _)| *rank);
+    pub fn start_ready(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues) -> bool {
         let own = mesh.profiles.own();
-        for ((.., id), spec) in ready {
-            let Some(run) = self.runs.get_mut(&id) else { continue };
+        let (mut taken, mut has_changed) = (Taken::default(), false);
+        for (run, running) in self.runs.values().filter_map(|run| Some((run, run.running()?))) {
+            taken.add(own, mesh.catalog.active().get(&run.claim.job), run, running);
+        }
+        let for_gpu = self.unfinished().filter(|run| run.claim.earmark == Some(DeviceKind::Gpu));
+        let feeding = BTreeSet::from_iter(for_gpu.map(|run| run.claim.job));
+        for (id, spec, crosses) in self.offers(cx, mesh, queues) {
+            let Some(run) = self.runs.get_mut(&id).filter(|run| matches!(run.phase, Phase::Ready)) else {
+                continue;
+            };
             // The GPU that it was claimed for has been set aside.
             run.cpu_only |= own.serving(spec, StageKind::Map).next().is_none();
             if own.lanes(spec, run.kind()) == 0 {
@@ -90,20 +137,52 @@ impl Runner {
                 self.runs.remove(&id);
                 continue;
             }
-            if run.runs_alone && !taken.lanes.is_empty() {
+            if run.runs_alone && taken.cores + taken.feeders() > 0 {
                 break;
             }
-            let Some((device, gpus)) = taken.find_room(own, spec, run) else { continue };
-            let running = Running::new(device, gpus, cx.now);
-            taken.add(&running, run.needs(&spec.needs));
+            run.claim.earmark.take_if(|kind| own.map_lanes(spec)[*kind] == 0);
+            let bound_to = run.claim.earmark.filter(|_| !crosses);
+            let spares_feeders = run.kind() == StageKind::Map && feeding.contains(&run.claim.job);
+            let Some((device, gpus)) = taken.find_room(own, &Request { spec, run, bound_to, spares_feeders })
+            else {
+                continue;
+            };
+            let running = Running::new(device, gpus, cx.now, self.devices.clock(device, cx.now));
+            taken.add(own, Some(spec), run, &running);
             let message = ToWorker::Start(Box::new(order(own, spec, run, &running)));
             cx.emit(Effect::Worker { device, run: id, message });
+            run.claim.earmark = run.claim.earmark.map(|_| running.kind());
             (run.phase, has_changed) = (Phase::Running(running), true);
             if run.runs_alone {
                 break;
             }
         }
+        self.devices.count_runs(cx.now, |gpu| taken.runs_on(gpu));
         has_changed
+    }
+
+    /// The ready runs, most urgent first. A job's last ones come again, then to cross to the other kind of device.
+    fn offers<'a>(&self, cx: &Context, mesh: &'a Mesh, queues: &Queues) -> Vec<(RunId, &'a JobSpec, bool)> {
+        let (mut offers, mut used) = (Vec::new(), BTreeMap::new());
+        for (&id, run) in &self.runs {
+            let job = run.claim.job;
+            match (&run.phase, mesh.catalog.active().get(&job)) {
+                (Phase::Running(_), _) if run.runs_alone => return Vec::new(),
+                (Phase::Ready, Some(spec)) => {
+                    let used = *used.entry(job).or_insert_with(|| self.time_used(cx.now, job));
+                    let rank = (Reverse(spec.priority), !run.claim.elected, used);
+                    offers.push((rank, false, id, spec));
+                    if run.claim.earmark.is_some()
+                        && !(run.is_rescued || spec.is_dealt() || queues.has_unclaimed(job))
+                    {
+                        offers.push((rank, true, id, spec));
+                    }
+                }
+                _ => {}
+            }
+        }
+        offers.sort_by_key(|&(rank, crosses, id, _)| (rank, crosses, id));
+        offers.into_iter().map(|(_, crosses, id, spec)| (id, spec, crosses)).collect()
     }
 
     /// The runs that were claimed ahead and must wait for a lane, newest first. An idle node may have them.
@@ -112,7 +191,8 @@ impl Runner {
             (run.claim.job, run.claim.task.stage) == (job, stage)
                 && matches!(run.claim.work, Work::Map(_))
                 && matches!(run.phase, Phase::LookingUp | Phase::Fetching { .. } | Phase::Ready)
-                && !(run.claim.elected || run.has_crashed || run.runs_alone || run.cpu_only)
+                && run.is_first_try()
+                && !run.is_rescued
         });
         unstarted.map(|(&id, _)| id).take(self.busy().saturating_sub(lanes) as usize)
     }

@@ -123,11 +123,12 @@ impl Runner {
         }
     }
 
-    fn retry(&mut self, id: RunId, cpu_only: bool) {
+    pub(super) fn retry(&mut self, id: RunId, cpu_only: bool) {
         if let Some(mut run) = self.runs.remove(&id) {
             (run.phase, run.writes, run.trial) =
                 (Phase::Ready, Writes::after(run.claim.past.draft.as_ref()), None);
             run.cpu_only |= cpu_only;
+            run.claim.earmark.take_if(|_| cpu_only);
             self.insert(run);
         }
     }

@@ -1,14 +1,18 @@
 //! A node's part in jobs: the tasks it holds, steals, runs and reports.
 
 mod devices;
+mod fit;
+mod grants;
 mod lanes;
 mod mishaps;
 mod queue;
 mod reporter;
+mod rescue;
 mod results;
 mod run;
 mod runner;
 mod shares;
+mod stock;
 mod thief;
 
 pub(crate) use devices::Devices;

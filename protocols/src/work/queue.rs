@@ -1,5 +1,6 @@
-//! The ranges of tasks that this node holds: what it takes next, and what it gives a thief.
+//! The tasks that this node holds, and which of them it takes next.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,46 +8,53 @@ use rand::RngExt;
 use roaring::RoaringBitmap;
 
 use super::Runner;
+use super::stock::Stock;
 use crate::job::{JobSpec, Stage, StageKind, Task};
-use crate::membership::{Backlog, Profile};
+use crate::membership::Profile;
 use crate::message::{Assignment, News, Past, Setback, TaskId};
 use crate::node::{Asker, Context, Mesh, Signal};
-use crate::testing::{Rare, TableSize};
-use crate::worker::Work;
-use crate::{Chunk, ChunkId, JobId, NodeId, StageId, codec};
+use crate::testing::TableSize;
+use crate::worker::{DeviceKind, Work};
+use crate::{Chunk, ChunkId, JobId, StageId, codec};
+
+/// GPUs take the costly tasks, unless their advantage on the cheap ones is this many times greater.
+const CLEAR_ADVANTAGE: f64 = 2.0;
 
 /// A task that has left its queue for the runner.
 pub(crate) struct Claim {
     pub job: JobId,
     pub task: TaskId,
     pub round: u32,
+    pub recipe: u64,
     pub elected: bool,
+    /// The kind of device that it was picked for.
+    pub earmark: Option<DeviceKind>,
     pub work: Work,
     pub past: Past,
 }
 
-struct Queue {
-    stage: Stage,
-    round: u32,
-    stealable: RoaringBitmap,
-    elected: RoaringBitmap,
-    claimed: RoaringBitmap,
+pub(super) struct Queue {
+    pub stage: Stage,
+    pub round: u32,
+    pub stock: Stock,
+    pub claimed: RoaringBitmap,
     pasts: BTreeMap<u32, Past>,
-    /// One page of the stage's table, and its first row.
-    page: (u32, Vec<Task>),
     is_loading: bool,
-    mean_cost: u64,
+    recipe: OnceCell<u64>,
+    /// Looked up once a tick, as it takes every node's profile.
+    is_mixed: OnceCell<bool>,
 }
 
 #[derive(Default)]
 pub(crate) struct Queues {
-    queues: BTreeMap<(JobId, StageId), Queue>,
+    pub(super) queues: BTreeMap<(JobId, StageId), Queue>,
     /// Jobs whose lead has told this node to start only what it is elected for.
     paused: BTreeSet<JobId>,
 }
 
 impl Queues {
-    pub fn accept(&mut self, Assignment { job, stage, round, mut tasks, elected, pasts }: Assignment) {
+    pub fn accept(&mut self, assignment: Assignment) {
+        let Assignment { job, stage, round, mut tasks, elected, for_gpu, pasts } = assignment;
         tasks.remove_range(stage.task_count()..);
         let queue = self.queues.entry((job, stage.id)).or_insert_with(|| Queue::new(stage.clone()));
         if round >= queue.round {
@@ -55,12 +63,7 @@ impl Queues {
         }
         queue.pasts.extend(pasts);
         tasks -= &queue.claimed;
-        if elected {
-            queue.stealable -= &tasks;
-            queue.elected |= tasks;
-        } else {
-            queue.stealable |= tasks - &queue.elected;
-        }
+        if elected { queue.stock.add_elected(tasks) } else { queue.stock.add_common(tasks, &for_gpu) }
     }
 
     pub fn handle_page(
@@ -73,57 +76,63 @@ impl Queues {
     ) {
         let Some(queue) = self.queues.get_mut(&(job, stage)) else { return };
         queue.is_loading = false;
-        let Some(index) = queue.next_index() else { return };
-        let Some(page) = queue.stage.table.page_of(index).filter(|page| page.chunk.id == id) else { return };
+        let is_on_page =
+            |&index: &u32| queue.stage.table.page_of(index).is_some_and(|page| page.chunk.id == id);
+        let wanted =
+            [queue.next_unknown(), queue.stock.unread().min()].into_iter().flatten().find(is_on_page);
+        let Some((index, page)) = wanted.and_then(|index| Some((index, queue.stage.table.page_of(index)?)))
+        else {
+            return;
+        };
         let cause = match chunk.map(|chunk| codec::decode::<Vec<Task>>(chunk.bytes())) {
-            Some(Ok(tasks)) if tasks.len() > (index - page.first_row) as usize => {
-                queue.mean_cost = tasks.iter().map(|task| task.cost / tasks.len() as u64).sum();
-                queue.page = (page.first_row, tasks);
-                return;
+            Some(Ok(tasks)) if tasks.len() == queue.stage.table.rows_of(page) => {
+                return queue.stock.add_page(page.first_row, tasks);
             }
-            Some(Ok(_)) => Setback::Job("a page of tasks is shorter than its stage says".into()),
+            Some(Ok(_)) => Setback::Job("a page of tasks is not as long as its stage says".into()),
             Some(Err(error)) => Setback::Job(error.to_string()),
             None => Setback::Missing(vec![id]),
         };
         // The lead reissues them all, after mending what it can.
-        queue.stealable.clear();
-        queue.elected.clear();
+        queue.stock = Stock::default();
         let attempt = cx.rng.random();
         cx.signal(Signal::News(job, News::Setback { task: TaskId { stage, index }, attempt, cause }));
     }
 
     /// The most urgent task that the runner has room for. Jobs of equal priority share the time.
     pub fn claim(&mut self, cx: &mut Context, mesh: &Mesh, runner: &Runner) -> Option<Claim> {
-        let own = mesh.profiles.own();
-        let mut ready = Vec::new();
+        let (own, mut ready) = (mesh.profiles.own(), Vec::new());
         for (&(job, _), queue) in &mut self.queues {
-            let (Some(spec), Some(index)) = (mesh.catalog.active().get(&job), queue.next_index()) else {
+            let (Some(spec), Some(_)) = (mesh.catalog.active().get(&job), queue.stock.next_index()) else {
                 continue;
             };
-            let lanes = own.lanes(spec, queue.stage.kind);
+            let (lanes, is_paused) = (own.lanes(spec, queue.stage.kind), self.paused.contains(&job));
+            if spec.is_dealt() && (lanes == 0 || is_paused) {
+                // Nobody may steal them, so the lead is to deal them again.
+                queue.stock.clear_common();
+            }
             if lanes == 0 {
                 // Elected on a stale profile. The lease lapses and the next in rank takes over.
-                queue.elected.clear();
-            } else if self.paused.contains(&job) && queue.elected.is_empty() {
+                queue.stock.clear_elected();
+            } else if is_paused && queue.stock.elected().is_empty() {
                 continue;
-            } else if queue.load(cx, job, index) && runner.has_room(job, lanes) {
-                let rank = (Reverse(spec.priority), queue.elected.is_empty(), runner.time_used(cx.now, job));
-                ready.push((rank, job, index, queue));
+            } else if let Some(choice) = queue.choose(cx, mesh, runner, job, spec, lanes) {
+                let is_common = queue.stock.elected().is_empty();
+                let rank = (Reverse(spec.priority), is_common, runner.time_used(cx.now, job));
+                ready.push((rank, job, choice, queue.recipe(spec), queue));
             }
         }
-        let (_, job, index, queue) = ready.into_iter().min_by_key(|(rank, ..)| *rank)?;
+        let (_, job, (index, earmark), recipe, queue) = ready.into_iter().min_by_key(|(rank, ..)| *rank)?;
 
-        queue.stealable.remove(index);
         queue.claimed.insert(index);
-        let (stage, elected) = (&queue.stage, queue.elected.remove(index));
+        let (stage, elected) = (&queue.stage, queue.stock.remove(index));
         let work = match stage.kind {
             StageKind::Plan => Work::Plan { carry: stage.carry.clone(), outputs: stage.table.clone() },
-            StageKind::Map => Work::Map(queue.task(index)?.clone()),
-            StageKind::Merge => Work::Merge(queue.task(index)?.clone()),
+            StageKind::Map => Work::Map(queue.stock.task(index)?.clone()),
+            StageKind::Merge => Work::Merge(queue.stock.task(index)?.clone()),
         };
         let (task, past) =
             (TaskId { stage: stage.id, index }, queue.pasts.remove(&index).unwrap_or_default());
-        Some(Claim { job, task, round: queue.round, elected, work, past })
+        Some(Claim { job, task, round: queue.round, recipe, elected, earmark, work, past })
     }
 
     pub fn release(&mut self, job: JobId, task: TaskId) {
@@ -134,17 +143,13 @@ impl Queues {
 
     pub fn drop_done(&mut self, job: JobId, stage: StageId, done: &RoaringBitmap) {
         if let Some(queue) = self.queues.get_mut(&(job, stage)) {
-            queue.stealable -= done;
-            queue.elected -= done;
+            queue.stock.remove_all(done);
         }
     }
 
     /// Lets go of the job's unclaimed tasks, which its lead then reissues.
     pub fn give_up(&mut self, job: JobId) {
-        for (_, queue) in self.queues.iter_mut().filter(|((held, _), _)| *held == job) {
-            queue.stealable.clear();
-            queue.elected.clear();
-        }
+        self.queues.range_mut(stages_of(job)).for_each(|(_, queue)| queue.stock = Stock::default());
     }
 
     pub fn size(&self) -> TableSize {
@@ -168,135 +173,106 @@ impl Queues {
         self.paused.contains(&job)
     }
 
-    pub fn drop_empty(&mut self) {
-        self.queues.retain(|_, queue| queue.next_index().is_some() || !queue.claimed.is_empty());
+    pub fn tick(&mut self) {
+        self.queues.retain(|_, queue| {
+            queue.is_mixed.take();
+            queue.stock.next_index().is_some() || !queue.claimed.is_empty()
+        });
     }
 
     pub fn has_unclaimed(&self, job: JobId) -> bool {
-        self.of_job(job).any(|queue| queue.next_index().is_some())
+        self.of_job(job).any(|queue| queue.stock.next_index().is_some())
     }
 
     pub fn holds_any(&self, job: JobId) -> bool {
-        self.of_job(job).any(|queue| queue.next_index().is_some() || !queue.claimed.is_empty())
+        self.of_job(job).any(|queue| queue.stock.next_index().is_some() || !queue.claimed.is_empty())
     }
 
     pub fn holding(&self, job: JobId) -> Vec<(StageId, RoaringBitmap)> {
-        let held = self
-            .of_job(job)
-            .map(|queue| (queue.stage.id, &queue.stealable | &queue.elected | &queue.claimed));
-        held.filter(|(_, tasks)| !tasks.is_empty()).collect()
-    }
-
-    pub fn backlog(&self, mesh: &Mesh, runner: &Runner) -> Vec<Backlog> {
-        let own = mesh.profiles.own();
-        let backlog = self.queues.iter().filter_map(|(&(job, stage), queue)| {
-            let lanes = self.lanes(own, job, mesh.catalog.active().get(&job)?);
-            let tasks = queue.spare(own, lanes) + runner.waiting(job, stage, lanes).count() as u64;
-            (tasks > 0).then(|| Backlog { job, tasks, cost: tasks.saturating_mul(queue.mean_cost) })
-        });
-        backlog.collect()
-    }
-
-    /// Splits what is spare in proportion to the two nodes' speeds.
-    pub fn grant(
-        &mut self,
-        cx: &mut Context,
-        mesh: &Mesh,
-        runner: &mut Runner,
-        job: JobId,
-        thief: &Profile,
-    ) -> Option<Assignment> {
-        let (spec, own) = (mesh.catalog.active().get(&job)?, mesh.profiles.own());
-        let (lanes, thief_lanes) = (self.lanes(own, job, spec), thief.lanes(spec, StageKind::Map));
-        let stages = (job, StageId([0; 16]))..=(job, StageId([u8::MAX; 16]));
-        let queues = self.queues.range_mut(stages).map(|(_, queue)| queue);
-        let queue = queues.max_by_key(|queue| (queue.stealable.len(), queue.claimed.len()))?;
-        // The last tasks move only to a node that can start them now.
-        let idle = thief_lanes.saturating_sub(thief.busy.into());
-        let lacking = idle.saturating_sub(queue.stealable.len()) as usize;
-        for index in runner.take_back(job, queue.stage.id, lanes, lacking) {
-            cx.reach(Rare::TaskTakenBack);
-            queue.claimed.remove(index);
-            queue.stealable.insert(index);
-        }
-        let (theirs, ours) = match (thief.speed(spec), own.speed(spec)) {
-            (Some(theirs), Some(ours)) if lanes > 0 => (theirs, ours),
-            _ => (thief_lanes as f64, lanes as f64),
-        };
-        let spare = queue.spare(own, lanes);
-        let count = ((spare as f64 * (theirs / (theirs + ours))) as u64).max(idle).min(spare);
-        if count == 0 {
-            return None;
-        }
-        let tasks = queue.choose_for(mesh, spec, thief.node, count);
-        queue.stealable -= &tasks;
-        let (stage, round) = (queue.stage.clone(), queue.round);
-        Some(Assignment { job, stage, round, tasks, elected: false, pasts: BTreeMap::new() })
-    }
-
-    fn lanes(&self, own: &Profile, job: JobId, spec: &JobSpec) -> u64 {
-        if self.is_paused(job) { 0 } else { own.lanes(spec, StageKind::Map) }
+        let held =
+            |queue: &Queue| (queue.stage.id, queue.stock.common() | queue.stock.elected() | &queue.claimed);
+        self.of_job(job).map(held).filter(|(_, tasks)| !tasks.is_empty()).collect()
     }
 
     fn of_job(&self, job: JobId) -> impl Iterator<Item = &Queue> {
-        self.queues.range((job, StageId([0; 16]))..=(job, StageId([u8::MAX; 16]))).map(|(_, queue)| queue)
+        self.queues.range(stages_of(job)).map(|(_, queue)| queue)
     }
+}
+
+pub(super) fn stages_of(job: JobId) -> std::ops::RangeInclusive<(JobId, StageId)> {
+    (job, StageId([0; 16]))..=(job, StageId([u8::MAX; 16]))
 }
 
 impl Queue {
     fn new(stage: Stage) -> Self {
-        Self {
-            stage,
-            round: 0,
-            stealable: RoaringBitmap::new(),
-            elected: RoaringBitmap::new(),
-            claimed: RoaringBitmap::new(),
-            pasts: BTreeMap::new(),
-            page: (0, Vec::new()),
-            is_loading: false,
-            mean_cost: 0,
-        }
+        let (stock, claimed, pasts, recipe, is_mixed) = Default::default();
+        Self { stage, round: 0, stock, claimed, pasts, is_loading: false, recipe, is_mixed }
     }
 
-    fn next_index(&self) -> Option<u32> {
-        self.elected.min().or(self.stealable.min())
+    pub fn recipe(&self, spec: &JobSpec) -> u64 {
+        *self.recipe.get_or_init(|| self.stage.recipe(&spec.computation))
     }
 
-    fn task(&self, index: u32) -> Option<&Task> {
-        self.page.1.get(index.checked_sub(self.page.0)? as usize)
+    /// Otherwise its tasks run in the order of the input.
+    pub fn goes_by_cost(&self, mesh: &Mesh, spec: &JobSpec) -> bool {
+        self.stage.kind == StageKind::Map
+            && (spec.is_dealt() || *self.is_mixed.get_or_init(|| mesh.profiles.are_mixed(spec)))
     }
 
-    /// Returns whether the task can be claimed now, and fetches its page if not.
-    fn load(&mut self, cx: &mut Context, job: JobId, index: u32) -> bool {
-        if self.stage.kind == StageKind::Plan || self.task(index).is_some() {
-            return true;
-        }
-        if let Some(page) = self.stage.table.page_of(index).filter(|_| !self.is_loading) {
+    /// Whether the GPUs of the two nodes gain more over their CPUs on costly tasks than on cheap ones.
+    pub fn gpu_takes_costly(&self, spec: &JobSpec, nodes: [&Profile; 2]) -> bool {
+        let time = |kind, cost| nodes.iter().find_map(|node| node.time(spec, self.recipe(spec), kind, cost));
+        let advantage = |end: Option<(u64, u32)>| {
+            Some(time(DeviceKind::Cpu, end?.0)?.div_duration_f64(time(DeviceKind::Gpu, end?.0)?))
+        };
+        let mut order = self.stock.by_cost(DeviceKind::Cpu);
+        let ends = advantage(order.next()).zip(advantage(order.next_back()));
+        ends.is_none_or(|(cheap, costly)| cheap < costly * CLEAR_ADVANTAGE)
+    }
+
+    /// A task that can be claimed now, and the kind of device that it is for.
+    fn choose(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        runner: &Runner,
+        job: JobId,
+        spec: &JobSpec,
+        lanes: u64,
+    ) -> Option<(u32, Option<DeviceKind>)> {
+        let by_cost = self.stock.elected().is_empty() && self.goes_by_cost(mesh, spec);
+        let unknown = if by_cost { self.stock.next_unread() } else { self.next_unknown() };
+        if let Some(page) =
+            unknown.and_then(|index| self.stage.table.page_of(index)).filter(|_| !self.is_loading)
+        {
             self.is_loading = true;
             cx.signal(Signal::Fetch(Asker::Queue(job, self.stage.id), page.chunk.id));
         }
-        false
+        if !by_cost {
+            let index =
+                self.stock.next_index().filter(|_| unknown.is_none() && runner.has_room(job, None, lanes));
+            return Some((index?, None));
+        }
+        let (own, stock) = (mesh.profiles.own(), &self.stock);
+        let lanes = own.map_lanes(spec);
+        let wanting = [DeviceKind::Gpu, DeviceKind::Cpu].into_iter();
+        wanting.filter(|&kind| runner.has_room(job, Some(kind), lanes[kind])).find_map(|kind| {
+            let (_, index) = if spec.is_dealt() {
+                let orphans = stock.by_cost(kind.other()).next_back();
+                stock.by_cost(kind).next_back().or(orphans.filter(|_| lanes[kind.other()] == 0))
+            } else if (kind == DeviceKind::Gpu) == self.gpu_takes_costly(spec, [own, own]) {
+                stock.by_cost(DeviceKind::Cpu).next_back()
+            } else {
+                stock.by_cost(DeviceKind::Cpu).next()
+            }?;
+            Some((index, Some(kind)))
+        })
     }
 
-    /// The stealable tasks, less those that this node's free lanes are about to take.
-    fn spare(&self, own: &Profile, lanes: u64) -> u64 {
-        self.stealable.len().saturating_sub(lanes.saturating_sub(own.busy.into()))
-    }
-
-    /// First the tasks whose input lies at the thief and not here, then the far end of the range.
-    fn choose_for(&self, mesh: &Mesh, spec: &JobSpec, thief: NodeId, count: u64) -> RoaringBitmap {
-        let bytes_at = |node, task: &Task| -> u64 {
-            let at_home =
-                task.inputs.iter().filter(|input| mesh.members.is_home(node, input.id, spec.replicas));
-            at_home.map(|input| u64::from(input.size)).sum()
-        };
-        let me = mesh.profiles.own().node;
-        let known =
-            (self.page.0..u32::MAX).zip(&self.page.1).filter(|(index, _)| self.stealable.contains(*index));
-        let nearer = known.filter(|(_, task)| bytes_at(thief, task) > bytes_at(me, task));
-        let chosen: RoaringBitmap = nearer.map(|(index, _)| index).take(count as usize).collect();
-        let mut rest = &self.stealable - &chosen;
-        rest.remove_smallest(rest.len() - (count - chosen.len()));
-        chosen | rest
+    /// The next task in the input's order, if its page has yet to be read.
+    fn next_unknown(&self) -> Option<u32> {
+        self.stock
+            .next_index()
+            .filter(|&index| self.stage.kind != StageKind::Plan && self.stock.task(index).is_none())
     }
 }

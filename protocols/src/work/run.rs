@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::queue::Claim;
 use crate::job::{Needs, Output, StageKind, Task};
 use crate::message::{Cached, Completion, Draft, Fact, News};
-use crate::worker::{Device, Trial, Work};
+use crate::worker::{Device, DeviceKind, Trial, Work};
 use crate::{Blob, ChunkId, Digest, NodeId, Time};
 
 const MAX_WRITES_LISTED: usize = 1024;
@@ -26,13 +26,16 @@ pub(super) enum Phase {
     /// The worker has moved on, while the last writes reach their nodes.
     Storing {
         output: Output,
-        on_gpu: bool,
+        kind: DeviceKind,
     },
 }
 
 pub(super) struct Running {
     pub device: Device,
     pub since: Time,
+    /// The device's clock at that time.
+    pub clock_at_start: Duration,
+    pub host_time: Duration,
     /// When it last entered a record, read or wrote.
     pub moved_at: Time,
     pub record: Option<u32>,
@@ -70,8 +73,16 @@ pub(super) struct Run {
     /// It needs the node's memory to itself.
     pub runs_alone: bool,
     pub has_crashed: bool,
+    /// It has been started a second time, here or elsewhere, on a faster device.
+    pub is_rescued: bool,
     pub took: Duration,
+    /// The part of a device's time that it had.
+    pub busy: Duration,
     pub trial: Option<Trial>,
+}
+
+pub(super) fn kind_of(device: Device, gpus: &[u16]) -> DeviceKind {
+    if device == Device::Cpu && gpus.is_empty() { DeviceKind::Cpu } else { DeviceKind::Gpu }
 }
 
 impl Writes {
@@ -82,6 +93,7 @@ impl Writes {
             ..Self::default()
         }
     }
+
     pub fn add(&mut self, id: ChunkId) {
         self.unanswered += 1;
         if self.are_all_listed() {
@@ -103,10 +115,12 @@ impl Writes {
 }
 
 impl Running {
-    pub fn new(device: Device, gpus: Vec<u16>, now: Time) -> Self {
+    pub fn new(device: Device, gpus: Vec<u16>, now: Time, clock_at_start: Duration) -> Self {
         Self {
             device,
             since: now,
+            clock_at_start,
+            host_time: Duration::ZERO,
             moved_at: now,
             record: None,
             awaits_chunk: false,
@@ -115,6 +129,10 @@ impl Running {
             gpus,
             killed_for: None,
         }
+    }
+
+    pub fn kind(&self) -> DeviceKind {
+        kind_of(self.device, &self.gpus)
     }
 }
 
@@ -128,7 +146,9 @@ impl Run {
             cpu_only: false,
             runs_alone: false,
             has_crashed: false,
+            is_rescued: false,
             took: Duration::ZERO,
+            busy: Duration::ZERO,
             trial: None,
         }
     }
@@ -154,6 +174,11 @@ impl Run {
         matches!(self.claim.work, Work::Map(_)).then_some(of_job)
     }
 
+    /// Only then could any node or device run it as well.
+    pub fn is_first_try(&self) -> bool {
+        !(self.claim.elected || self.has_crashed || self.runs_alone || self.cpu_only)
+    }
+
     pub fn failed_records(&self) -> u32 {
         self.trial.as_ref().map_or(0, |trial| trial.given_up)
     }
@@ -172,23 +197,23 @@ impl Run {
         working.map_or(Duration::ZERO, |running| now - running.moved_at)
     }
 
-    /// `by` says too whether it had a GPU.
     pub fn completed(
         &self,
         output: Output,
-        by: Option<(NodeId, bool)>,
+        by: Option<(NodeId, DeviceKind)>,
         copies: u8,
         wrote: Vec<ChunkId>,
     ) -> News {
         let completion = Completion {
             output,
             computed_by: by.map(|(node, _)| node),
-            on_gpu: by.is_some_and(|(_, on_gpu)| on_gpu),
+            device: by.map_or(DeviceKind::Cpu, |(_, kind)| kind),
             records: self.task().map_or(0, |task| task.records),
             failed: self.failed_records(),
             copies,
             wrote,
             took_ms: self.took.as_millis().try_into().unwrap_or(u32::MAX),
+            busy_us: self.busy.as_micros().try_into().unwrap_or(u64::MAX),
         };
         News::Fact(Fact::Task {
             task: self.claim.task,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rand::RngExt;
 use roaring::RoaringBitmap;
 
+use super::devices::Success;
 use super::mishaps::{clipped, note};
 use super::queue::Claim;
 use super::run::{Phase, Run};
@@ -14,11 +15,11 @@ use super::{Devices, Results};
 use crate::canvass::Tally;
 use crate::data::Shelf;
 use crate::data::replication::{self, Copies};
-use crate::job::Output;
+use crate::job::{Output, Task};
 use crate::message::{Answer, Cached, Draft, Fact, News, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, TableSize};
-use crate::worker::{Device, FromWorker, TaskError, ToWorker, Trial, Work};
+use crate::worker::{Device, DeviceKind, FromWorker, TaskError, ToWorker, Trial, Work};
 use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
 
 const MAX_JOBS_LISTED: usize = 8;
@@ -77,17 +78,22 @@ impl Runner {
         self.unfinished().count() as u64
     }
 
-    pub fn wants_more_of(&self, job: JobId, lanes: u64) -> bool {
-        (self.unfinished().filter(|run| run.claim.job == job).count() as u64) < with_lookahead(lanes)
+    /// With a kind, only the tasks picked for it count.
+    pub fn wants_more_of(&self, job: JobId, kind: Option<DeviceKind>, lanes: u64) -> bool {
+        let counts = |run: &&Run| {
+            let run_kind = run.running().map(|running| running.kind()).or(run.claim.earmark);
+            run.claim.job == job && kind.is_none_or(|kind| kind == run_kind.unwrap_or(DeviceKind::Cpu))
+        };
+        (self.unfinished().filter(counts).count() as u64) < with_lookahead(lanes)
     }
 
-    pub fn has_room(&self, job: JobId, lanes: u64) -> bool {
+    pub fn has_room(&self, job: JobId, kind: Option<DeviceKind>, lanes: u64) -> bool {
         let (all_lanes, busy) = (self.devices.total_lanes(), self.busy());
         let storing = self.runs.len() as u64 - busy;
         // One job fills half of this, so a second has its tasks ready when a lane comes free.
         busy < 2 * with_lookahead(all_lanes)
             && storing <= STORING_PER_LANE * all_lanes
-            && self.wants_more_of(job, lanes)
+            && self.wants_more_of(job, kind, lanes)
     }
 
     pub fn admit(&mut self, cx: &mut Context, mesh: &Mesh, shelf: &Shelf, claim: Claim) {
@@ -208,15 +214,25 @@ impl Runner {
             }
             FromWorker::Memory(bytes) => running.program_bytes = bytes,
             FromWorker::Tried(trial) => run.trial = Some(Trial { error: clipped(trial.error), ..trial }),
+            FromWorker::HostTime(time) => running.host_time = time,
             FromWorker::Finished(Ok(output)) => {
-                let (device, on_gpu) =
-                    (running.device, running.device != Device::Cpu || !running.gpus.is_empty());
+                let (device, kind, host_time) = (running.device, running.kind(), running.host_time);
                 run.took = cx.now - running.since;
+                run.busy = self.devices.clock(device, cx.now).saturating_sub(running.clock_at_start);
                 self.shares.charge(run.claim.job, run.took);
-                if let Work::Map(task) = &run.claim.work {
-                    self.devices.record_success(device, &spec.computation.workload, task.cost, run.took);
+                if let Work::Map(Task { cost, .. }) = run.claim.work {
+                    let (workload, recipe, busy) = (&spec.computation.workload, run.claim.recipe, run.busy);
+                    self.devices.record_success(&Success {
+                        device,
+                        kind,
+                        workload,
+                        recipe,
+                        cost,
+                        busy,
+                        host_time,
+                    });
                 }
-                run.phase = Phase::Storing { output, on_gpu };
+                run.phase = Phase::Storing { output, kind };
                 self.end_if_stored(cx, mesh, id);
             }
             FromWorker::Finished(Err(error)) => self.handle_error(cx, id, error),
@@ -272,7 +288,7 @@ impl Runner {
         }
     }
 
-    fn unfinished(&self) -> impl Iterator<Item = &Run> {
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Run> {
         self.runs.values().filter(|run| !matches!(run.phase, Phase::Storing { .. }))
     }
 
@@ -302,7 +318,7 @@ impl Runner {
 
     fn end_if_stored(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId) {
         let Some(run) = self.runs.get(&id).filter(|run| run.writes.unanswered == 0) else { return };
-        let Phase::Storing { output, on_gpu } = &run.phase else { return };
+        let Phase::Storing { output, kind } = &run.phase else { return };
         if let Some(cause) = run.writes.failure.clone() {
             return self.give_up(cx, id, Setback::Storage(cause));
         }
@@ -333,7 +349,7 @@ impl Runner {
                 &Cached { output: output.clone(), copies, wrote: wrote.clone() },
             );
         }
-        let news = run.completed(output.clone(), Some((cx.me, *on_gpu)), copies, wrote);
+        let news = run.completed(output.clone(), Some((cx.me, *kind)), copies, wrote);
         self.end(cx, id, news);
     }
 

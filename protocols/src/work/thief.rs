@@ -6,7 +6,8 @@ use std::time::Duration;
 use rand::seq::IteratorRandom;
 
 use super::{Queues, Runner};
-use crate::job::StageKind;
+use crate::job::{JobSpec, StageKind};
+use crate::membership::Profile;
 use crate::message::Message;
 use crate::node::{Context, Mesh};
 use crate::testing::TableSize;
@@ -79,7 +80,9 @@ impl Thief {
 
     pub fn hunt(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues, runner: &Runner) {
         let (own, now) = (mesh.profiles.own(), cx.now);
-        let is_runnable = |job, spec| own.lanes(spec, StageKind::Map) > 0 && !queues.is_paused(job);
+        let is_runnable = |job, spec: &JobSpec| {
+            !spec.is_dealt() && own.lanes(spec, StageKind::Map) > 0 && !queues.is_paused(job)
+        };
         let runnable = mesh.catalog.active().iter().filter(|&(&job, spec)| is_runnable(job, spec));
         let queued = runnable.clone().filter(|&(&job, _)| queues.has_unclaimed(job));
         let most_urgent_queued = queued.map(|(_, spec)| spec.priority).max();
@@ -87,7 +90,7 @@ impl Thief {
         for (&job, spec) in runnable {
             let wants_more = !queues.has_unclaimed(job)
                 && Some(spec.priority) >= most_urgent_queued
-                && runner.wants_more_of(job, own.lanes(spec, StageKind::Map));
+                && runner.wants_more_of(job, None, own.lanes(spec, StageKind::Map));
             if !wants_more || asking >= MAX_STEALS_AT_ONCE {
                 continue;
             }
@@ -123,7 +126,14 @@ impl Hunt {
                 self.tried.insert(victim.node, victim.version);
                 Some(victim.node)
             }
-            None if cx.due(&mut self.blind_at, BLIND_PERIOD) => mesh.members.sample(cx, 1).pop(),
+            None if cx.due(&mut self.blind_at, BLIND_PERIOD) => {
+                // A node that still runs the job may have a task to be rescued.
+                let is_working = |other: &&Profile| {
+                    other.running.contains(&job) && other.node != me && mesh.members.is_responsive(other.node)
+                };
+                let working = mesh.profiles.all().filter(is_working).map(|other| other.node);
+                working.chain(mesh.members.sample(cx, 1)).choose(&mut cx.rng)
+            }
             None => None,
         }
     }

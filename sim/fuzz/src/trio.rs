@@ -115,6 +115,7 @@ impl Trio {
             priority: 0,
             limits: Limits { time_ms: 2000, memory_bytes: None },
             needs: Default::default(),
+            scheduling: Default::default(),
             speculates: true,
             label: "input".into(),
             submitted_unix_ms: 0,

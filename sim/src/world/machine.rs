@@ -18,7 +18,9 @@ use crate::workload::{self, Attempt};
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
     pub slots: u16,
-    pub has_gpu: bool,
+    pub gpus: u16,
+    /// How many times longer its last GPU takes.
+    pub gpu_slowness: u32,
     /// Every record of a user's program fails on it.
     pub lacks_program: bool,
     pub storage_bytes: u64,
@@ -31,7 +33,8 @@ impl Default for Shape {
     fn default() -> Self {
         Self {
             slots: 1,
-            has_gpu: false,
+            gpus: 0,
+            gpu_slowness: 1,
             lacks_program: false,
             storage_bytes: 1 << 30,
             versions: Versions::SUPPORTED,
@@ -62,6 +65,8 @@ pub(super) struct Process {
     pub dialling: BTreeSet<usize>,
     /// Chunks and rows each keep their order.
     pub disk_free_at: [Duration; 2],
+    /// A GPU works through its runs one at a time.
+    pub gpu_free_at: BTreeMap<Device, Duration>,
     /// The nodes that it knows to have left.
     pub departed: BTreeSet<NodeId>,
 }
@@ -148,7 +153,7 @@ impl World {
             return;
         }
         (machine.boot, machine.upsets) = (machine.boot + 1, machine.upsets + 1);
-        let Shape { slots, has_gpu, storage_bytes, versions, .. } = machine.shape;
+        let Shape { slots, gpus, storage_bytes, versions, .. } = machine.shape;
         let (id, boot, name, addresses) = (machine.id, machine.boot, format!("m{index}"), Vec::new());
         let me =
             Member { id, public_key: [0; 32], boot, revival: 0, name, addresses, storage_bytes, versions };
@@ -158,7 +163,7 @@ impl World {
             secret,
             is_joining: !machine.has_joined,
             slots,
-            gpus: Some(has_gpu.into()),
+            gpus: Some(gpus),
             memory_bytes,
             cache_bytes: 16 << 10,
             labels,
@@ -172,7 +177,7 @@ impl World {
             }
         };
         (self.prepare)(&mut node);
-        let (frozen, attempts, clients, versions, dialling, disk_free_at) = Default::default();
+        let (frozen, attempts, clients, versions, dialling, disk_free_at, gpu_free_at) = Default::default();
         let departed = machine.disk.items().filter_map(|item| departed_node(&item)).collect();
         machine.process = Some(Process {
             node,
@@ -183,11 +188,11 @@ impl World {
             versions,
             dialling,
             disk_free_at,
+            gpu_free_at,
             departed,
         });
         self.tell(format_args!("m{index} starts"));
-        for device in [Device::Cpu].into_iter().chain(has_gpu.then_some(Device::Gpu(0))).filter(|_| slots > 0)
-        {
+        for device in [Device::Cpu].into_iter().chain((0..gpus).map(Device::Gpu)).filter(|_| slots > 0) {
             let greeting = Greeting { capabilities: vec![workload::capability()], ..Greeting::default() };
             self.feed(index, Event::Greeted { device, greeting });
         }

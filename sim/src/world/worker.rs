@@ -1,16 +1,15 @@
 //! The virtual workers: how long a task takes, and how it goes wrong.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use mesh_protocols::worker::{Device, FromWorker, Order, TaskError, ToWorker};
+use mesh_protocols::worker::{ByKind, Device, FromWorker, Order, TaskError, ToWorker};
 use mesh_protocols::{ChunkSink, Event, RunId, TICK};
 use rand::RngExt;
 
-use super::{Action, World};
+use super::{Action, Machine, World};
 use crate::checks::Invariant;
 use crate::workload::{Attempt, Mishap, Step};
-
-const GPU_GAIN: u32 = 2;
 
 impl World {
     pub(super) fn tell_worker(&mut self, index: usize, device: Device, run: RunId, message: ToWorker) {
@@ -49,8 +48,7 @@ impl World {
                     self.facts.jobs.note_injected(input, record.as_ref().map(|(_, key)| key));
                     return self.stumble(index, device, run, record.map(|(position, _)| position), mishap);
                 }
-                let takes = finish.takes * self.machines[index].slowness
-                    / if device == Device::Cpu { 1 } else { GPU_GAIN };
+                let takes = self.occupy(index, device, finish.takes);
                 if let Some(bytes) = finish.memory_bytes.filter(|_| device == Device::Cpu) {
                     self.schedule(index, takes / 2, Action::FromRun(run, Event::WorkerMemory { run, bytes }));
                 }
@@ -69,15 +67,29 @@ impl World {
         }
     }
 
+    /// Returns how long it is until the device has done the work.
+    fn occupy(&mut self, index: usize, device: Device, work: ByKind<Duration>) -> Duration {
+        let Machine { shape, slowness, process, .. } = &mut self.machines[index];
+        let (Device::Gpu(ordinal), Some(process)) = (device, process) else { return work.cpu * *slowness };
+        let free_at = process.gpu_free_at.entry(device).or_default();
+        let gpu_slowness = if ordinal + 1 == shape.gpus { shape.gpu_slowness } else { 1 };
+        *free_at = (*free_at).max(self.now) + work.gpu * *slowness * gpu_slowness;
+        *free_at - self.now
+    }
+
+    /// A GPU that has runs takes a core.
     fn check_room(&mut self, index: usize, device: Device, order: &Order) {
         let machine = &self.machines[index];
         let attempts = machine.process.iter().flat_map(|process| process.attempts.values());
-        let others: Vec<_> =
-            attempts.filter(|other| other.device == Device::Cpu).map(|other| &other.order.attempt).collect();
-        let cores = order.attempt.cores + others.iter().map(|other| other.cores).sum::<u16>();
+        let others = attempts.map(|other| (other.device, &other.order.attempt));
         let shares_gpu =
-            others.iter().any(|other| other.gpus.iter().any(|gpu| order.attempt.gpus.contains(gpu)));
-        if device == Device::Cpu && (cores > machine.shape.slots || shares_gpu) {
+            others.clone().any(|(_, other)| other.gpus.iter().any(|gpu| order.attempt.gpus.contains(gpu)));
+        let (on_cpu, on_gpus): (Vec<_>, Vec<_>) =
+            others.chain([(device, &order.attempt)]).partition(|(device, _)| *device == Device::Cpu);
+        let fed = BTreeSet::from_iter(on_gpus.iter().map(|(device, _)| device)).len() as u16;
+        if on_cpu.iter().map(|(_, attempt)| attempt.cores).sum::<u16>() + fed > machine.shape.slots
+            || shares_gpu
+        {
             self.violate(
                 Invariant::Bounded,
                 format!("m{index} has handed out more slots or GPUs than it has"),
@@ -95,6 +107,7 @@ impl World {
             other == run || (device != Device::Cpu && attempt.device == device)
         };
         let runs: Vec<_> = process.attempts.extract_if(.., shares).map(|(run, _)| run).collect();
+        process.gpu_free_at.remove(&device);
         for run in runs {
             self.schedule(
                 index,

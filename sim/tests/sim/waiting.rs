@@ -27,8 +27,8 @@ fn no_node_has_a_gpu() {
     run(&plain(2), async |sim| {
         let job = submit(sim, 10, 50, |spec| spec.device = DeviceChoice::Gpu).await;
         expect_reason(sim, job, &["GPU", "--device auto"]).await;
-        sim.world().add_machine(Shape { has_gpu: true, ..Shape::default() }, Some(0));
-        assert!(finish(sim, 0, job).await.progress.gpu_tasks > 0);
+        sim.world().add_machine(Shape { gpus: 1, ..Shape::default() }, Some(0));
+        assert!(finish(sim, 0, job).await.progress.devices.gpu.tasks > 0);
     });
 }
 

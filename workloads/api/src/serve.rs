@@ -17,6 +17,7 @@ use mesh_protocols::worker::{
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, RunId};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpid, kill_process, set_child_subreaper, setsid};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::workload::{Host, Lane, Workload};
 
@@ -147,15 +148,20 @@ fn serve_lane(workloads: &[Box<dyn Workload>], device: Device, occupant: &Occupa
         };
         (host.run, host.unanswered_writes) = (run, 0);
         (host.condemned, host.attempt) = (order.condemned.clone(), order.attempt.clone());
-        let name = &order.computation.workload;
+        let (name, began) = (&order.computation.workload, (device != Device::Cpu).then(thread_time));
         let result = match workloads.iter().find(|workload| workload.capability().workload == *name) {
             Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
             None => Err(TaskError::Node(format!("this mesh-worker has no workload {name:?}"))),
         };
         *lock(occupant) = None;
+        began.inspect(|&began| host.send(FromWorker::HostTime(thread_time().saturating_sub(began))));
         host.send(FromWorker::Finished(result));
         host.released.drain(..).for_each(|job| lane.release(job));
     }
+}
+
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {

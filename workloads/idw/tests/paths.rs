@@ -1,6 +1,6 @@
 //! Every path against the definition, and against the others.
 
-use mesh_idw::check::{compare_with_portable, generate, self_test, verified_isa};
+use mesh_idw::check::{compare_with_portable, generate, self_test};
 use mesh_idw::{CELL_UNITS, Gridder, Point, Rect, Sum, Weighting, shim_stream};
 use mesh_isa::Isa;
 
@@ -61,7 +61,7 @@ fn every_path_gives_the_same_bytes() {
         }
     }
     assert!(self_test(Isa::Portable, Some(&stream)).unwrap() > 500);
-    assert_eq!(verified_isa(Isa::Avx512), Isa::best());
+    self_test(Isa::best(), None).unwrap();
 }
 
 #[test]

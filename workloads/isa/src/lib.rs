@@ -97,7 +97,8 @@ impl Verified {
     /// The wanted path if the processor has it and it `passes`, or else the fastest slower one, with a `note`.
     pub fn get(&self, passes: impl Fn(Isa) -> bool, note: impl FnOnce(&str)) -> Result<Isa, String> {
         let wanted = Isa::wanted()?;
-        let find = || wanted.and_slower().find(|&isa| isa.is_available() && passes(isa)).unwrap_or(Isa::Portable);
+        let find =
+            || wanted.and_slower().find(|&isa| isa.is_available() && passes(isa)).unwrap_or(Isa::Portable);
         let verified = *self.0.get_or_init(find);
         if verified != wanted {
             note(&wanted.fallback_note(verified));

@@ -27,7 +27,10 @@ pub fn folder() -> Option<PathBuf> {
 
 pub fn compile(source: &Source, options: Options, folder: Option<&Path>) -> Result<Compiled, GrammarError> {
     let contents = Vec::from_iter(source.files.iter().map(|(_, bytes)| Digest::of(bytes)));
-    let key = Digest::of_value("grammar", &(Grammar::VERSION, format!("{:?} {options:?}", source.format), contents));
+    let key = Digest::of_value(
+        "grammar",
+        &(Grammar::VERSION, format!("{:?} {options:?}", source.format), contents),
+    );
     let is_big = source.files.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() >= MIN_SOURCE_BYTES;
     let path = folder.filter(|_| is_big).map(|folder| folder.join(key.to_string()));
     if let Some(found) = path.as_deref().and_then(load) {
@@ -76,7 +79,9 @@ mod tests {
         let compiled = |name: &str, word: usize| {
             let text = format!("S -> 'w{word}' [1.0]{}", "\n".repeat(MIN_SOURCE_BYTES));
             let source = Source { format: Format::Nltk, files: vec![(name.into(), text.into())] };
-            compile(&source, Options { unary: UnaryMode::One, prunes: false }, Some(folder.path())).unwrap().bytes
+            compile(&source, Options { unary: UnaryMode::One, prunes: false }, Some(folder.path()))
+                .unwrap()
+                .bytes
         };
         let kept = || Vec::from_iter(fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()));
         let first = compiled("a", 0);

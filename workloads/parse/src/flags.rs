@@ -52,7 +52,8 @@ impl Params {
 }
 
 fn unary_mode() -> impl TypedValueParser<Value = UnaryMode> {
-    let mode = |name: String| if name.eq_ignore_ascii_case("one") { UnaryMode::One } else { UnaryMode::Chain };
+    let mode =
+        |name: String| if name.eq_ignore_ascii_case("one") { UnaryMode::One } else { UnaryMode::Chain };
     PossibleValuesParser::new(["one", "chain"]).map(mode)
 }
 
@@ -63,9 +64,11 @@ fn describe(command: clap::Command) -> clap::Command {
 fn prepare(matches: &ArgMatches) -> Result<Prepared, FrontError> {
     let flags = Flags::from_arg_matches(matches).map_err(|error| FrontError::Usage(error.to_string()))?;
     let source = Source::open(&flags.grammar).map_err(|error| FrontError::File(error.0))?;
-    let options = Options { unary: flags.unary.unwrap_or(source.format.usual_unary_mode()), prunes: flags.prune };
+    let options =
+        Options { unary: flags.unary.unwrap_or(source.format.usual_unary_mode()), prunes: flags.prune };
     let cache::Compiled { grammar, bytes, mut remarks } =
-        cache::compile(&source, options, cache::folder().as_deref()).map_err(|error| FrontError::File(error.0))?;
+        cache::compile(&source, options, cache::folder().as_deref())
+            .map_err(|error| FrontError::File(error.0))?;
     if flags.prune && grammar.pruning.is_none() {
         remarks.push("this grammar has too few rules between its substates to gain by --prune, so it is parsed exactly".into());
     }

@@ -63,15 +63,21 @@ impl ParseMapper {
         let text = str::from_utf8(line).map_err(|_| "the line is not UTF-8 text: save the file as that")?;
         let text = text.trim_start_matches(BYTE_ORDER_MARK).trim_ascii();
         if text.contains('\r') {
-            return Err("the line has a carriage return within it: save the file with LF or CRLF line ends".into());
+            return Err(
+                "the line has a carriage return within it: save the file with LF or CRLF line ends".into()
+            );
         }
         let count = text.split_ascii_whitespace().count();
         if count > self.max_words {
-            return Err(format!("it has {count} words, and --max-words is {}: raise that, or split it", self.max_words));
+            return Err(format!(
+                "it has {count} words, and --max-words is {}: raise that, or split it",
+                self.max_words
+            ));
         }
         let tokens = Vec::from_iter(text.split_ascii_whitespace());
         let look_up = |(position, token): (usize, &&str)| {
-            let lacking = || format!("the grammar has neither the word {} nor a signature for it", quoted(token));
+            let lacking =
+                || format!("the grammar has neither the word {} nor a signature for it", quoted(token));
             self.grammar.look_up(token, position == 0).ok_or_else(lacking)
         };
         let words = tokens.iter().enumerate().map(look_up).collect::<Result<_, _>>()?;

@@ -78,7 +78,9 @@ impl Planner {
                 end += part.len() as u64;
                 if line.len() > MAX_LINE_BYTES {
                     let place = format!("line {} of {:?}", lines + 1, record.key);
-                    return Err(TaskError::Job(format!("{place} is over 64 MiB long: give each sentence a line")));
+                    return Err(TaskError::Job(format!(
+                        "{place} is over 64 MiB long: give each sentence a line"
+                    )));
                 } else if part.ends_with(b"\n") {
                     lines += 1;
                     if self.add_line(&take(&mut line)) {
@@ -129,15 +131,24 @@ impl Planner {
 
 fn check_start(key: &Key, bytes: &[u8]) -> Result<(), TaskError> {
     match bytes.first_chunk() {
-        Some(&GZIP_MAGIC) => Err(TaskError::Job(format!("{key:?} is gzipped: unpack it, so that many nodes can read it"))),
-        Some(mark) if UTF_16_MARKS.contains(mark) => Err(TaskError::Job(format!("{key:?} is UTF-16 text: save it as UTF-8"))),
+        Some(&GZIP_MAGIC) => {
+            Err(TaskError::Job(format!("{key:?} is gzipped: unpack it, so that many nodes can read it")))
+        }
+        Some(mark) if UTF_16_MARKS.contains(mark) => {
+            Err(TaskError::Job(format!("{key:?} is UTF-16 text: save it as UTF-8")))
+        }
         _ => Ok(()),
     }
 }
 
 fn piece(record: &Record, bytes: std::ops::Range<u64>, first_line: u64, ends_file: bool) -> Piece {
-    let placed = record.spans.iter().scan(0, |end, span| Some((std::mem::replace(end, *end + u64::from(span.len)), span)));
-    let touched = placed.skip_while(|(at, span)| at + u64::from(span.len) <= bytes.start).take_while(|(at, _)| *at < bytes.end);
+    let placed = record
+        .spans
+        .iter()
+        .scan(0, |end, span| Some((std::mem::replace(end, *end + u64::from(span.len)), span)));
+    let touched = placed
+        .skip_while(|(at, span)| at + u64::from(span.len) <= bytes.start)
+        .take_while(|(at, _)| *at < bytes.end);
     let (offsets, spans): (Vec<u64>, Vec<Span>) = touched.map(|(at, span)| (at, span.clone())).unzip();
     let first = offsets.first().copied().unwrap_or(bytes.start);
     let record = Record { key: record.key.clone(), spans };

@@ -11,12 +11,16 @@ use mesh_protocols::pack::{Key, PackBuilder};
 use mesh_protocols::worker::Capability;
 use mesh_treebank::{Counts, Markov, Trained, Tree, read_trees};
 use mesh_workload::records::{self, BatchRecord, Batching, ERRORS_FILE, Fragment, MergedParts};
-use mesh_workload::{Computation, Device, Front, FrontError, Host, Mapper, Prepared, TaskError, Workload, read_params};
+use mesh_workload::{
+    Computation, Device, Front, FrontError, Host, Mapper, Prepared, TaskError, Workload, read_params,
+};
 use serde::{Deserialize, Serialize};
 
-pub const FRONT: Front = Front { name: "train-grammar", version: 1, respell: |words| words, describe, prepare };
+pub const FRONT: Front =
+    Front { name: "train-grammar", version: 1, respell: |words| words, describe, prepare };
 
-const BATCHING: Batching = Batching { records: 64, bytes_per_record: 64 << 10, max_record_bytes: text::MAX_TEXT_BYTES };
+const BATCHING: Batching =
+    Batching { records: 64, bytes_per_record: 64 << 10, max_record_bytes: text::MAX_TEXT_BYTES };
 /// In fragments alone: a line of JSON for each event and its count.
 const COUNTS_FILE: &str = "counts";
 
@@ -55,11 +59,22 @@ impl Workload for Train {
         Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
     }
 
-    fn plan(&self, job: &Computation, carry: &[u8], outputs: &Table, host: &mut dyn Host) -> Result<Output, TaskError> {
+    fn plan(
+        &self,
+        job: &Computation,
+        carry: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
         records::plan(job, BATCHING, carry, outputs, host)
     }
 
-    fn mapper(&self, job: &Computation, _device: Device, _host: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {
+    fn mapper(
+        &self,
+        job: &Computation,
+        _device: Device,
+        _host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError> {
         Ok(Box::new(read_params::<Flags>(job)?))
     }
 
@@ -74,7 +89,9 @@ impl Mapper for Flags {
         let (mut fragment, mut counts) = (Fragment::default(), Counts::default());
         for (position, record) in (0..).zip(records::batch(task)?) {
             let (key, bytes) = match (record, host.enter_record(position)) {
-                (BatchRecord::TooLarge { key, .. }, _) => (key, Err("the file is over the limit of 1 GiB: split it".into())),
+                (BatchRecord::TooLarge { key, .. }, _) => {
+                    (key, Err("the file is over the limit of 1 GiB: split it".into()))
+                }
                 (BatchRecord::Readable(record), Err(cause)) => (record.key, Err(cause)),
                 (BatchRecord::Readable(record), Ok(())) => (record.key.clone(), Ok(record.read(host)?)),
             };
@@ -89,12 +106,21 @@ impl Mapper for Flags {
 }
 
 impl Flags {
-    fn count(self, key: &Key, file: &[u8], counts: &mut Counts, fragment: &mut Fragment) -> Result<(), String> {
+    fn count(
+        self,
+        key: &Key,
+        file: &[u8],
+        counts: &mut Counts,
+        fragment: &mut Fragment,
+    ) -> Result<(), String> {
         let text = text::decode(file).map_err(|cause| format!("the file {cause}"))?;
-        let (markov, mut has_trees) = (Markov { vertical: self.vertical, horizontal: self.horizontal }, false);
+        let (markov, mut has_trees) =
+            (Markov { vertical: self.vertical, horizontal: self.horizontal }, false);
         read_trees(&text, |line, tree| {
             has_trees = true;
-            let added = tree.and_then(|tree| Tree::normalised(tree).map(|tree| counts.add_tree(&tree, markov)).transpose());
+            let added = tree.and_then(|tree| {
+                Tree::normalised(tree).map(|tree| counts.add_tree(&tree, markov)).transpose()
+            });
             match added {
                 Ok(words) => {
                     fragment.tally("trees", words.is_some().into());
@@ -122,7 +148,8 @@ fn finish(rare: u32, fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, 
         unread.extend(bytes);
         let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         for entry in serde_json::Deserializer::from_slice(unread.drain(..whole).as_slice()).into_iter() {
-            let (event, count) = entry.map_err(|error| TaskError::Job(format!("a task's counts are damaged: {error}")))?;
+            let (event, count) =
+                entry.map_err(|error| TaskError::Job(format!("a task's counts are damaged: {error}")))?;
             counts.add(event, count);
         }
     }
@@ -134,7 +161,9 @@ fn finish(rare: u32, fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, 
     });
     if failure.is_none() {
         let Trained { rules, lexicon, states } = mesh_treebank::train(&counts, rare);
-        for (name, text) in [("grammar.lexicon", lexicon), ("grammar.rules", rules), ("grammar.states", states)] {
+        for (name, text) in
+            [("grammar.lexicon", lexicon), ("grammar.rules", rules), ("grammar.states", states)]
+        {
             pack.append(host, &name.into(), text.as_bytes())?;
         }
     }

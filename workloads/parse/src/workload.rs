@@ -45,19 +45,35 @@ impl Workload for Parse {
         Some(test().map(drop).map_err(|error| error.to_string()))
     }
 
-    fn plan(&self, job: &Computation, carry: &[u8], outputs: &Table, host: &mut dyn Host) -> Result<Output, TaskError> {
+    fn plan(
+        &self,
+        job: &Computation,
+        carry: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
         if carry.is_empty() {
             return Ok(Output::Next(Box::new(plan::cut(job, read_params(job)?, host)?)));
         }
         records::plan_after_maps(carry, outputs, host)
     }
 
-    fn mapper(&self, job: &Computation, device: Device, host: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {
+    fn mapper(
+        &self,
+        job: &Computation,
+        device: Device,
+        host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError> {
         let (params, grammar): (Params, _) = (read_params(job)?, map_grammar(job, host)?);
-        let isa = self.isa.get(|isa| check::self_test(isa, None).is_ok(), |note| host.note(note)).map_err(TaskError::Node)?;
+        let isa = self
+            .isa
+            .get(|isa| check::self_test(isa, None).is_ok(), |note| host.note(note))
+            .map_err(TaskError::Node)?;
         let parser = match device {
             Device::Cpu => Parser::new(&grammar, isa, None),
-            Device::Gpu(ordinal) => (self.open_stream)(ordinal).and_then(|stream| Parser::new(&grammar, isa, Some(&stream))),
+            Device::Gpu(ordinal) => {
+                (self.open_stream)(ordinal).and_then(|stream| Parser::new(&grammar, isa, Some(&stream)))
+            }
         };
         let max_words = Parser::longest_sentence(&grammar, params.max_words.min(MAX_WORDS).into());
         let parser = parser.map_err(|error| TaskError::Gpu(error.to_string()))?;
@@ -74,6 +90,7 @@ fn map_grammar(job: &Computation, host: &mut dyn Host) -> Result<Grammar, TaskEr
     let pack = job.files.ok_or_else(|| TaskError::Job("the job came without its grammar".into()))?;
     let file = Shipped::with(pack, host, |folder| File::open(folder.join(GRAMMAR_FILE)))?;
     // SAFETY: a shipped file is read-only, and is only ever unlinked, which a mapping outlives.
-    let mapping = file.and_then(|file| unsafe { memmap2::Mmap::map(&file) }).map_err(node_fault("map the grammar"))?;
+    let mapping =
+        file.and_then(|file| unsafe { memmap2::Mmap::map(&file) }).map_err(node_fault("map the grammar"))?;
     Grammar::from_bytes(Bytes::from_owner(mapping)).map_err(|error| TaskError::Job(error.to_string()))
 }

@@ -55,13 +55,19 @@ struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     fn visit(&mut self, tree: &Tree<'a>) -> Result<State, String> {
-        let remembered = self.ancestors.iter().rev().take(usize::from(self.markov.vertical).saturating_sub(1));
+        let remembered =
+            self.ancestors.iter().rev().take(usize::from(self.markov.vertical).saturating_sub(1));
         let state = State(tree.label.into(), remembered.flat_map(|label| ["^", label]).collect());
         match &tree.body {
-            Body::Word(word) if tree.label.is_empty() => return Err(format!("the word {} has no tag", quoted(word))),
+            Body::Word(word) if tree.label.is_empty() => {
+                return Err(format!("the word {} has no tag", quoted(word)));
+            }
             _ if tree.label.is_empty() => return Err("a bracket within the tree has no label".into()),
             _ if tree.label.len() > 1 && tree.label.starts_with('@') => {
-                return Err(format!("the label {} starts with @, which marks binarisation", quoted(tree.label)));
+                return Err(format!(
+                    "the label {} starts with @, which marks binarisation",
+                    quoted(tree.label)
+                ));
             }
             Body::Word(word) => {
                 self.events.push(Event::Word(state.clone(), (*word).into(), self.words == 0));
@@ -81,10 +87,14 @@ impl<'a> Walk<'a> {
         let mut parent = whole.clone();
         for (position, child) in children.iter().enumerate() {
             let rest = match &children[position + 1..] {
-                last @ ([] | [_]) => return self.events.push(Event::Rule(parent, child.clone(), last.first().cloned())),
+                last @ ([] | [_]) => {
+                    return self.events.push(Event::Rule(parent, child.clone(), last.first().cloned()));
+                }
                 _ => {
-                    let before = &children[(position + 1).saturating_sub(self.markov.horizontal.into())..=position];
-                    let memory = before.iter().fold(whole.1.clone(), |memory, sibling| memory + "<" + &sibling.0);
+                    let before =
+                        &children[(position + 1).saturating_sub(self.markov.horizontal.into())..=position];
+                    let memory =
+                        before.iter().fold(whole.1.clone(), |memory, sibling| memory + "<" + &sibling.0);
                     State(format!("@{}", whole.0), memory)
                 }
             };

@@ -75,7 +75,11 @@ impl<'a> Flat<'a> {
                 let (start, label) = (self.words.len(), category(tree.label));
                 children.iter().for_each(|child| self.add(child));
                 if self.words.len() > start && !TOP_LABELS.contains(&label) {
-                    self.brackets.push((start, self.words.len(), if label == "PRT" { "ADVP" } else { label }));
+                    self.brackets.push((
+                        start,
+                        self.words.len(),
+                        if label == "PRT" { "ADVP" } else { label },
+                    ));
                 }
             }
         }
@@ -92,9 +96,13 @@ impl Scores {
             (ours, theirs, _) if ours != theirs => {
                 Some(format!("it has {theirs} words beside punctuation, and the gold tree {ours}"))
             }
-            (.., differing) => differing.map(|(one, other)| format!("it has {} for {}", quoted(other.0), quoted(one.0))),
+            (.., differing) => {
+                differing.map(|(one, other)| format!("it has {} for {}", quoted(other.0), quoted(one.0)))
+            }
         };
-        for tally in [&mut self.all].into_iter().chain((gold.length <= SHORT_WORDS).then_some(&mut self.short)) {
+        for tally in
+            [&mut self.all].into_iter().chain((gold.length <= SHORT_WORDS).then_some(&mut self.short))
+        {
             tally.sentences += 1;
             match &error {
                 Some(_) => tally.errors += 1,
@@ -109,11 +117,15 @@ impl Scores {
 impl Tally {
     fn compare(&mut self, gold: &Flat<'_>, test: &Flat<'_>) {
         let copies = |bracket| {
-            test.brackets.partition_point(|other| other <= bracket) - test.brackets.partition_point(|other| other < bracket)
+            test.brackets.partition_point(|other| other <= bracket)
+                - test.brackets.partition_point(|other| other < bracket)
         };
-        let matched: usize = gold.brackets.chunk_by(PartialEq::eq).map(|same| same.len().min(copies(&same[0]))).sum();
+        let matched: usize =
+            gold.brackets.chunk_by(PartialEq::eq).map(|same| same.len().min(copies(&same[0]))).sum();
         let crosses = |&&(start, end, _): &&(usize, usize, &str)| {
-            gold.brackets.iter().any(|&(from, to, _)| (from < start && start < to && to < end) || (start < from && from < end && end < to))
+            gold.brackets.iter().any(|&(from, to, _)| {
+                (from < start && start < to && to < end) || (start < from && from < end && end < to)
+            })
         };
         self.gold += gold.brackets.len() as u64;
         self.test += test.brackets.len() as u64;
@@ -121,12 +133,14 @@ impl Tally {
         self.complete += u64::from(gold.brackets == test.brackets);
         self.crossing += test.brackets.iter().filter(crosses).count() as u64;
         self.words += gold.words.len() as u64;
-        self.right_tags += gold.words.iter().zip(&test.words).filter(|(one, other)| one == other).count() as u64;
+        self.right_tags +=
+            gold.words.iter().zip(&test.words).filter(|(one, other)| one == other).count() as u64;
     }
 
     pub fn summary(&self) -> Summary {
         let Self { sentences, errors, skipped, .. } = *self;
-        let (valid, share) = (sentences - errors - skipped, |part: u64, whole: u64| part as f64 / whole.max(1) as f64);
+        let (valid, share) =
+            (sentences - errors - skipped, |part: u64, whole: u64| part as f64 / whole.max(1) as f64);
         Summary {
             sentences,
             errors,
@@ -143,14 +157,23 @@ impl Tally {
 }
 
 /// Pairs the trees of two texts in order, and gives `note` the line and cause of each error. A text comes with its name.
-pub fn score(gold: (&str, &str), test: (&str, &str), mut note: impl FnMut(usize, String)) -> Result<Scores, String> {
+pub fn score(
+    gold: (&str, &str),
+    test: (&str, &str),
+    mut note: impl FnMut(usize, String),
+) -> Result<Scores, String> {
     let read = |(name, text)| {
         let mut trees = Vec::new();
         crate::read_trees(text, |line, tree| {
-            trees.push(tree.map(|tree| (line, tree)).map_err(|cause| format!("{name}, line {line}: {cause}")));
+            trees
+                .push(tree.map(|tree| (line, tree)).map_err(|cause| format!("{name}, line {line}: {cause}")));
         });
         let trees = trees.into_iter().collect::<Result<Vec<_>, _>>()?;
-        if trees.is_empty() { Err(format!("{name} has no trees: give a file of Penn brackets")) } else { Ok(trees) }
+        if trees.is_empty() {
+            Err(format!("{name} has no trees: give a file of Penn brackets"))
+        } else {
+            Ok(trees)
+        }
     };
     let (golds, tests, mut scores) = (read(gold)?, read(test)?, Scores::default());
     if golds.len() != tests.len() {

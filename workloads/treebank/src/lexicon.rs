@@ -54,7 +54,10 @@ pub fn estimate(counts: &Counts, usages: &BTreeMap<&State, Usage>, rare: u32) ->
     let (mut unknown, mut signatures) = (Sightings::default(), BTreeMap::<String, Sightings<'_>>::new());
     for &(state, word, is_first, count) in tagged.iter().filter(|(_, word, ..)| words[word].total <= rare) {
         unknown.add(state, count);
-        signatures.entry(signature(word, is_first, |word| words.contains_key(word))).or_default().add(state, count);
+        signatures
+            .entry(signature(word, is_first, |word| words.contains_key(word)))
+            .or_default()
+            .add(state, count);
     }
     let of_unknown = unknown.tag_chances(&Chances::new(), 0.0);
     signatures.entry(UNKNOWN.into()).or_insert(unknown);
@@ -73,7 +76,8 @@ pub fn estimate(counts: &Counts, usages: &BTreeMap<&State, Usage>, rare: u32) ->
                     / (seen.tags.get(tag).unwrap_or(&0.0) + STATE_WEIGHT);
                 format!("{:.4e}", (chance * share * seen.total / usage.total).min(1.0))
             };
-            text += &format!("{tag} {word} [{}]\n", Vec::from_iter(states[tag].iter().map(of_state)).join(", "));
+            text +=
+                &format!("{tag} {word} [{}]\n", Vec::from_iter(states[tag].iter().map(of_state)).join(", "));
         }
     };
     for (word, seen) in &words {

@@ -40,7 +40,8 @@ pub fn read_trees<'a>(text: &'a str, mut visit: impl FnMut(usize, Result<Tree<'a
         for token in tokens(line) {
             if reader.depth == 0 {
                 if token != "(" {
-                    let fault = || Err(format!("{} follows the tree's end: check its brackets", quoted(token)));
+                    let fault =
+                        || Err(format!("{} follows the tree's end: check its brackets", quoted(token)));
                     ended = ended.map(|_| fault());
                     break;
                 }
@@ -116,7 +117,9 @@ impl Tree<'_> {
             && TOP_LABELS.contains(&self.label)
         {
             match children[..] {
-                [Tree { label, body: Body::Children(_) }] if TOP_LABELS.contains(&label) => self = children.pop()?,
+                [Tree { label, body: Body::Children(_) }] if TOP_LABELS.contains(&label) => {
+                    self = children.pop()?
+                }
                 _ => return Self { label: ROOT, ..self }.stripped(),
             }
         }
@@ -124,8 +127,11 @@ impl Tree<'_> {
     }
 
     fn stripped(self) -> Option<Self> {
-        let Body::Children(children) = self.body else { return (self.label != EMPTY_ELEMENT).then_some(self) };
-        let (label, mut children) = (category(self.label), Vec::from_iter(children.into_iter().filter_map(Self::stripped)));
+        let Body::Children(children) = self.body else {
+            return (self.label != EMPTY_ELEMENT).then_some(self);
+        };
+        let (label, mut children) =
+            (category(self.label), Vec::from_iter(children.into_iter().filter_map(Self::stripped)));
         match &children[..] {
             [] => None,
             [Tree { label: below, body: Body::Children(_) }] if *below == label => children.pop(),

@@ -88,6 +88,7 @@ pub fn submit(
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let mut submission = submission(options, &front, prepared, &inputs);
+    submission.scheduling().map_err(FrontError::Usage)?;
 
     let (local, client) = if options.local {
         LocalNode::start(options.slots).map(|(node, client)| (Some(node), client))?
@@ -190,6 +191,9 @@ fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs
             .map(|size| size.as_u64())
             .or((requested > 0).then_some(requested)),
         no_speculate: options.no_speculate || prepared.no_speculate,
+        policy: options.policy,
+        gpu_gain: options.gpu_gain,
+        threshold: options.threshold,
         needs: prepared.needs,
     }
 }

@@ -301,6 +301,7 @@ async fn submit(
     within: Within,
     Json(submission): Json<Submission>,
 ) -> Result<Json<Submitted>, Failure> {
+    let scheduling = submission.scheduling().map_err(invalid)?;
     let time_ms = submission.timeout_ms.unwrap_or(Limits::default().time_ms);
     let (limits, speculates) =
         (Limits { time_ms, memory_bytes: submission.task_memory_bytes }, !submission.no_speculate);
@@ -327,6 +328,7 @@ async fn submit(
         priority,
         limits,
         needs,
+        scheduling,
         speculates,
         label,
         submitted_unix_ms: 0,

@@ -46,7 +46,7 @@ fn a_task_takes_a_gpu_if_one_is_free_and_a_cpu_if_not() -> Result {
     let script = |device| format!("{}; echo {device}$CUDA_VISIBLE_DEVICES", meeting(&marks, 3));
     let ran = shell(&node, &["--range", "1..3", "--gpu-command", &script("gpu")], &script("cpu"))?.ends(0);
     assert_eq!(BTreeSet::from_iter(ran.file("stdout").lines()), ["cpu", "gpu5", "gpu7"].into());
-    assert_eq!(ran.status()["gpu_tasks"], 2);
+    assert_eq!(ran.status()["devices"]["gpu"]["tasks"], 2);
     Ok(())
 }
 
