@@ -15,7 +15,7 @@ use super::arguments::Format;
 use super::client::Client;
 use super::follow::summary;
 use super::text::{bytes, counted, print_json, print_line, print_table, printable, tell};
-use crate::api::JobStatus;
+use crate::api::{DeviceCounts, JobStatus};
 
 const WHY_LOOKS: usize = 8;
 const WHY_PAUSE: Duration = Duration::from_millis(500);
