@@ -1,6 +1,7 @@
 //! `mesh-gpu-check`: checks every CUDA kernel against its CPU path and times it, on each GPU of the machine.
 //! It needs only the NVIDIA driver.
 
+mod cky;
 mod haar;
 mod idw;
 mod pgm;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use clap::{Parser, value_parser};
 
+use crate::cky::CkyCheck;
 use crate::haar::{HaarCheck, Timing};
 
 const EXIT_FAILED: u8 = 1;
@@ -30,6 +32,9 @@ struct Options {
     /// A Haar cascade to check and time with [default: a generated one]
     #[arg(long, value_name = "FILE")]
     cascade: Option<PathBuf>,
+    /// A grammar to check and time parsing with [default: a generated one]
+    #[arg(long, value_name = "PATH")]
+    grammar: Option<PathBuf>,
     /// How many threads feed a GPU while it is timed, each on its own stream
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..=64))]
     streams: u16,
@@ -44,8 +49,9 @@ fn main() -> ExitCode {
         eprintln!("mesh-gpu-check: {line}");
         ExitCode::from(status)
     };
-    let check = match HaarCheck::load(options.cascade.as_deref(), &options.photos) {
-        Ok(check) => check,
+    let haar = HaarCheck::load(options.cascade.as_deref(), &options.photos);
+    let checks = match haar.and_then(|haar| Ok((haar, CkyCheck::load(options.grammar.as_deref())?))) {
+        Ok(checks) => checks,
         Err(error) => return stop(EXIT_USAGE, format!("{error:#}")),
     };
     let gpus = match mesh_cuda::devices() {
@@ -56,7 +62,7 @@ fn main() -> ExitCode {
         Err(error) => return stop(EXIT_NO_GPU, format!("nothing was checked: {error}")),
     };
     let timing = Timing { streams: options.streams, duration: Duration::from_secs(options.seconds) };
-    match check_gpus(&gpus, &check, timing, &mut io::stdout()) {
+    match check_gpus(&gpus, &checks, timing, &mut io::stdout()) {
         Ok(0) => ExitCode::SUCCESS,
         Ok(failures) => stop(EXIT_FAILED, format!("{failures} of {} GPUs failed", gpus.len())),
         Err(error) => stop(EXIT_FAILED, format!("cannot write the report: {error}")),
@@ -64,15 +70,21 @@ fn main() -> ExitCode {
 }
 
 /// Returns how many GPUs failed.
-fn check_gpus(gpus: &[String], check: &HaarCheck, timing: Timing, out: &mut dyn Write) -> io::Result<usize> {
+fn check_gpus(
+    gpus: &[String],
+    (haar, cky): &(HaarCheck, CkyCheck),
+    timing: Timing,
+    out: &mut dyn Write,
+) -> io::Result<usize> {
     let mut failures = 0;
     for (ordinal, name) in (0..).zip(gpus) {
         writeln!(out, "GPU {ordinal}: {name}")?;
-        let haar = check.run(&|| mesh_haar_cuda::gpu_stream(ordinal), timing, out);
+        let haar = haar.run(&|| mesh_haar_cuda::gpu_stream(ordinal), timing, out);
         let stream = mesh_idw::gpu_stream(ordinal).map_err(anyhow::Error::from);
         let idw = stream.and_then(|stream| idw::run(&stream, mesh_idw::Rect::TILE, timing.duration, out));
-        failures += usize::from(haar.is_err() || idw.is_err());
-        for error in [haar, idw].into_iter().filter_map(Result::err) {
+        let cky = cky.run(&|| mesh_cky::gpu_stream(ordinal), timing, out);
+        failures += usize::from(haar.is_err() || idw.is_err() || cky.is_err());
+        for error in [haar, idw, cky].into_iter().filter_map(Result::err) {
             writeln!(out, "  FAILED: {error:#}")?;
         }
     }

@@ -4,7 +4,9 @@ mod bare;
 mod clock;
 mod commands;
 mod faces;
+mod naive_cky;
 mod opencv_peer;
+mod parse;
 mod put;
 mod terrain;
 mod variants;
@@ -40,6 +42,8 @@ enum Comparison {
     Pdal,
     /// terrain on each survey, by the clock
     Surveys,
+    /// parse beside a naive loop, and pruned beside exact
+    Parse,
 }
 
 /// Times the mesh beside its peers.
@@ -54,18 +58,22 @@ struct Arguments {
     /// A LAS file in metres, for the comparisons that need one; may be repeated
     #[arg(long = "survey", value_name = "FILE")]
     surveys: Vec<PathBuf>,
+    /// A folder with the CRAFT sentences and grammars, for parse
+    #[arg(long, value_name = "DIR")]
+    craft: Option<PathBuf>,
     /// The comparisons to run [default: all that have their input]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Comparison>,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { photos, variants, surveys, mut only } = Arguments::parse();
+    let Arguments { photos, variants, surveys, craft, mut only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
     if only.is_empty() {
         only.extend(Comparison::value_variants().iter().filter(|comparison| match comparison {
             Comparison::Photos | Comparison::Mesh | Comparison::Variants => photos.is_some(),
             Comparison::Pdal | Comparison::Surveys => !surveys.is_empty(),
+            Comparison::Parse => craft.is_some(),
             _ => true,
         }));
     }
@@ -87,6 +95,7 @@ fn main() -> anyhow::Result<()> {
         Comparison::Pdal | Comparison::Surveys if surveys.is_empty() => bail!("name a --survey"),
         Comparison::Pdal => terrain::beside_pdal(&surveys[0]),
         Comparison::Surveys => terrain::at_scale(&surveys),
+        Comparison::Parse => parse::beside_naive_loop(craft.as_deref().context("name a --craft folder")?),
     })
 }
 

@@ -1,0 +1,5 @@
+//! Whole jobs, on one thread.
+
+mod lines;
+mod support;
+mod training;
