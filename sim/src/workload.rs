@@ -187,7 +187,7 @@ impl Attempt {
             }
             Work::Map(task) => match host.map(task, &self.order) {
                 Ok(Err((position, mishap))) => return Step::Stumble { position, mishap },
-                Ok(Ok(output)) => (Ok(Output::Data(Blob::Stored(output))), record_time * task.records),
+                Ok(Ok(output)) => (Ok(Output::Data(output)), record_time * task.records),
                 Err(error) => (Err(error), OTHER_TIME),
             },
         };
@@ -271,7 +271,7 @@ impl Host {
         Ok(records.split_inclusive(|record| cutter.cuts_after(&record.identity(), 1)).map(task).collect())
     }
 
-    fn map(&mut self, task: &Task, order: &Order) -> Result<Result<ChunkRef, (u32, Mishap)>, DataError> {
+    fn map(&mut self, task: &Task, order: &Order) -> Result<Result<Blob, (u32, Mishap)>, DataError> {
         let mut lines = String::new();
         for (position, record) in (0..).zip(codec::decode::<Batch>(&task.payload)?.0) {
             if order.condemned.contains_key(&position) {
@@ -286,7 +286,8 @@ impl Host {
             lines += &format!("{} {:.16}\n", record.key, Digest::of(&bytes));
             self.keys.push(record.key);
         }
-        write_bytes(self, lines).map(Ok)
+        let max_inline = if self.is_study { Blob::MAX_INLINE_OUTPUT } else { 0 };
+        Blob::write(self, lines.into(), max_inline).map(Ok)
     }
 
     fn run_program(&mut self, task: &Task, order: &Order) -> Result<Blob, DataError> {

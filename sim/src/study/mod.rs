@@ -16,8 +16,8 @@ use crate::world::{Shape, World};
 use crate::{Sim, workload};
 
 pub(crate) const PARAMS: &str = "study";
-const LOOK_PERIOD: Duration = Duration::from_secs(60);
-const MAX_LOOKS: u32 = 1000;
+const LOOK_PERIOD: Duration = Duration::from_secs(5);
+const MAX_LOOKS: u32 = 10_000;
 
 #[derive(Clone, Debug)]
 pub struct Study {

@@ -1,9 +1,10 @@
-//! The CPU's kernel: one source, which the compiler vectorises for each instruction set.
+//! The CPU's kernel: one source for every instruction set. `N` of its vectors make a row.
 
 use mesh_grammar::{Pair, Rules, TILE_PAIRS};
 use mesh_isa::Isa;
 
 use crate::chart::{LANES, Layout, Origin, Row};
+use crate::simd::{self, Best, Simd};
 
 /// Children are copied this many lanes at a time. What is copied beyond a piece's end is overwritten by the next.
 const PIECE: usize = 8;
@@ -59,7 +60,7 @@ impl CpuKernel {
             // SAFETY: the processor has this feature.
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 if isa.is_available() => unsafe { self.fill_avx2(batch) },
-            _ => self.fill_layers(batch),
+            _ => self.fill_layers::<_, 8>(simd::Portable, batch),
         }
         bytemuck::cast_slice(&self.chart[..rows])
     }
@@ -67,17 +68,21 @@ impl CpuKernel {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f")]
     fn fill_avx512(&mut self, batch: Batch<'_>) {
-        self.fill_layers(batch);
+        self.fill_layers::<_, 2>(simd::Avx512::new(), batch);
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     fn fill_avx2(&mut self, batch: Batch<'_>) {
-        self.fill_layers(batch);
+        self.fill_layers::<_, 4>(simd::Avx2::new(), batch);
     }
 
     #[inline(always)]
-    fn fill_layers(&mut self, Batch { rules, layout, sentences, layers }: Batch<'_>) {
+    fn fill_layers<S: Simd, const N: usize>(
+        &mut self,
+        simd: S,
+        Batch { rules, layout, sentences, layers }: Batch<'_>,
+    ) {
         let (words, mut origins) = (sentences.concat(), std::mem::take(&mut self.origins));
         grow(&mut self.pairs, TILE_PAIRS);
         for width in 1..=layers {
@@ -91,10 +96,10 @@ impl CpuKernel {
                     self.tag(rules, &words[block * LANES..][..origins.len()]);
                 } else {
                     self.gather(rules, layout, origins, width);
-                    self.apply_binary(rules, width);
+                    self.apply_binary::<S, N>(simd, rules, width);
                 }
                 let top = &mut self.chart[layer.first_row + block * layer.symbols..][..layer.symbols];
-                apply_unary(rules, &self.bottom, top);
+                apply_unary::<S, N>(simd, rules, &self.bottom, top);
             }
         }
         self.origins = origins;
@@ -137,7 +142,7 @@ impl CpuKernel {
 
     /// Takes the best split once for each pair of children, and then applies each rule once.
     #[inline(always)]
-    fn apply_binary(&mut self, rules: &Rules, width: usize) {
+    fn apply_binary<S: Simd, const N: usize>(&mut self, simd: S, rules: &Rules, width: usize) {
         let Some(best) = self.pairs.first_chunk_mut::<TILE_PAIRS>() else { return };
         let (parents, starts, terms) = (&*rules.parents.items, &*rules.terms.starts, &*rules.terms.items);
         for tile in 0..rules.pairs.count() {
@@ -146,16 +151,15 @@ impl CpuKernel {
                 continue;
             }
             for (best, &pair) in best.iter_mut().zip(pairs) {
-                *best = best_split(rules, &self.children, pair, width);
+                *best = best_split::<S, N>(simd, rules, &self.children, pair, width);
             }
             for entry in rules.parents.range(tile) {
                 let parent = &mut self.bottom[parents[entry] as usize];
-                let mut scores = *parent;
+                let mut scores = Best::<S, N>::new(simd, *parent);
                 for term in &terms[starts[entry] as usize..starts[entry + 1] as usize] {
-                    scores =
-                        raised(scores, &best[term.pair as usize % TILE_PAIRS], &Row([term.score; LANES]));
+                    scores.raise_to(&best[term.pair as usize % TILE_PAIRS], term.score);
                 }
-                *parent = scores;
+                *parent = scores.scores();
             }
         }
     }
@@ -195,33 +199,31 @@ fn copy_rows(source: &[i32], pieces: &[(usize, usize)], target: &mut [Row], coun
 }
 
 #[inline(always)]
-fn best_split(rules: &Rules, [left, right]: &[Side; 2], pair: Pair, width: usize) -> Row {
-    let (splits, stride, mut best) = (rules.splits(pair, width), stride(rules), Row::IMPOSSIBLE);
+fn best_split<S: Simd, const N: usize>(
+    simd: S,
+    rules: &Rules,
+    [left, right]: &[Side; 2],
+    pair: Pair,
+    width: usize,
+) -> Row {
+    let (splits, stride, mut best) =
+        (rules.splits(pair, width), stride(rules), Best::<S, N>::new(simd, Row::IMPOSSIBLE));
     let (lefts, rights) =
         (left.rows(rules, pair.left, splits.start), right.rows(rules, pair.right, splits.start));
     for step in 0..splits.len() {
-        best = raised(best, &lefts[step * stride], &rights[step * stride]);
+        best.raise_to_sum(&lefts[step * stride], &rights[step * stride]);
     }
-    best
+    best.scores()
 }
 
 #[inline(always)]
-fn apply_unary(rules: &Rules, bottom: &[Row], top: &mut [Row]) {
+fn apply_unary<S: Simd, const N: usize>(simd: S, rules: &Rules, bottom: &[Row], top: &mut [Row]) {
     for (parent, top) in top.iter_mut().enumerate() {
-        let mut scores = bottom[parent];
+        let mut scores = Best::<S, N>::new(simd, bottom[parent]);
         for rule in rules.unary.list(parent) {
             let Some(child) = bottom.get(rule.symbol as usize) else { break };
-            scores = raised(scores, child, &Row([rule.score; LANES]));
+            scores.raise_to(child, rule.score);
         }
-        *top = scores;
+        *top = scores.scores();
     }
-}
-
-/// The greater of `best` and the sum of the others, in each lane.
-#[inline(always)]
-fn raised(mut best: Row, one: &Row, other: &Row) -> Row {
-    for lane in 0..LANES {
-        best.0[lane] = best.0[lane].max(one.0[lane].wrapping_add(other.0[lane]));
-    }
-    best
 }

@@ -11,6 +11,7 @@ mod gpu;
 mod inside;
 mod parser;
 mod pruned;
+mod simd;
 mod tree;
 
 use mesh_cuda::Stream;

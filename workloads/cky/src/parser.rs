@@ -53,9 +53,9 @@ pub struct Cost {
 }
 
 impl Cost {
-    const TERM: u64 = 30;
-    const PAIR: u64 = 60;
-    const COPY: u64 = 250;
+    const TERM: u64 = 60;
+    const PAIR: u64 = 150;
+    const COPY: u64 = 600;
     /// Of the exact time, what the fine pass takes after pruning.
     const PRUNED_SHARE: u64 = 8;
 

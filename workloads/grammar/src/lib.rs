@@ -18,7 +18,9 @@ pub use compile::{Options, UnaryMode, compile};
 pub use read::{Format, Source};
 pub use rule_set::{RuleSet, SymbolName};
 pub use stored::Damaged;
-pub use tables::{Binary, Grammar, Link, OCTET, Octet, Pair, Pruning, Rules, Symbol, TILE_PAIRS, Term};
+pub use tables::{
+    Binary, Blocks, Grammar, Link, OCTET, Octet, Pair, Pruning, Rules, Strip, Symbol, TILE_PAIRS, Term,
+};
 
 /// One line that names the file, the place, the cause and what to do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

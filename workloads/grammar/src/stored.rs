@@ -6,11 +6,13 @@ use bytemuck::Pod;
 use bytes::{Buf, Bytes};
 
 use crate::score::is_sound;
-use crate::{Array, Grammar, Link, Lists, OCTET, Pair, Pruning, Rules, TILE_PAIRS};
+use crate::{Array, Blocks, Grammar, Link, Lists, OCTET, Pair, Pruning, Rules, TILE_PAIRS};
 
 const MAGIC: [u8; 4] = *b"mgrm";
 /// The pruned parser keeps a table of all pairs of labels.
 pub(crate) const MAX_PRUNED_LABELS: usize = 512;
+/// And one of all pairs of two labels' substates.
+pub(crate) const MAX_PRUNED_SUBSTATES: usize = 256;
 pub(crate) const MAX_SYMBOLS: usize = 1 << 20;
 
 const _: () = assert!(cfg!(target_endian = "little"));
@@ -89,6 +91,7 @@ macro_rules! stored_fields {
 stored_fields!(Grammar: labels, symbols, words, word_scores, rules, chains, pruning);
 stored_fields!(Rules: start, wide, tags, unary, binary, pairs, parents, terms);
 stored_fields!(Pruning: coarse, binary_blocks, unary_blocks);
+stored_fields!(Blocks: firsts, strips);
 
 impl Grammar {
     /// Raised whenever the same files would compile to other bytes.
@@ -154,22 +157,33 @@ impl Pruning {
         let states = |label: u32| fine.symbols.range(label as usize).len();
         let octets = |label: u32| states(label).div_ceil(OCTET);
         let binary = (0..).zip(coarse.binary.iter()).flat_map(|(parent, rules)| {
-            rules
-                .iter()
-                .map(move |rule| octets(parent) * states(rule.children.left) * states(rule.children.right))
+            let children = |Pair { left, right }| states(left) * octets(right) * OCTET;
+            rules.iter().map(move |rule| (octets(parent), children(rule.children)))
         });
         let unary = (0..)
             .zip(coarse.unary.iter())
-            .flat_map(|(parent, rules)| rules.iter().map(move |rule| octets(parent) * states(rule.symbol)));
+            .flat_map(|(parent, rules)| rules.iter().map(move |rule| (octets(parent), states(rule.symbol))));
         labels <= MAX_PRUNED_LABELS
+            && fine.symbols.iter().all(|own| own.len() <= MAX_PRUNED_SUBSTATES)
             && coarse.is_sound(labels, fine.words.count())
             && fine.symbols.starts[coarse.wide as usize] == fine.rules.wide
-            && binary.eq(binary_blocks.iter().map(<[_]>::len))
-            && unary.eq(unary_blocks.iter().map(<[_]>::len))
-            && [binary_blocks, unary_blocks]
-                .iter()
-                .flat_map(|blocks| blocks.items.as_flattened())
-                .copied()
-                .all(is_sound)
+            && binary_blocks.is_sound(binary.collect())
+            && unary_blocks.is_sound(unary.collect())
+    }
+}
+
+impl Blocks {
+    /// Takes each rule's number of lists, and of children.
+    fn is_sound(&self, sizes: Vec<(usize, usize)>) -> bool {
+        let mut end = 0;
+        let fits = |(&first, (lists, children)): (&u32, (usize, usize))| {
+            let (start, is_next) = (end, first as usize == end);
+            end += lists;
+            let mut strips = (start..end).flat_map(|list| self.strips.list(list));
+            is_next && end <= self.strips.count() && strips.all(|strip| (strip.children as usize) < children)
+        };
+        self.firsts.len() == sizes.len()
+            && self.firsts.iter().zip(sizes).all(fits)
+            && self.strips.items.iter().flat_map(|strip| strip.scores).all(is_sound)
     }
 }

@@ -51,10 +51,25 @@ pub struct Rules {
 #[derive(Clone, Debug)]
 pub struct Pruning {
     pub coarse: Rules,
-    /// By left substate, then right, then the parent's.
-    pub binary_blocks: Lists<Octet>,
-    /// By the child's substate, then the parent's.
-    pub unary_blocks: Lists<Octet>,
+    pub binary_blocks: Blocks,
+    pub unary_blocks: Blocks,
+}
+
+/// A coarse rule has a list for each octet of its parent's substates. Most would be empty if they were tables.
+#[derive(Clone, Debug)]
+pub struct Blocks {
+    /// Each rule's first list.
+    pub firsts: Array<u32>,
+    pub strips: Lists<Strip>,
+}
+
+/// The rules from an octet of parents to the same children.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Strip {
+    /// By the left substate and then the right, whose number is rounded up to whole octets.
+    pub children: u32,
+    pub scores: Octet,
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

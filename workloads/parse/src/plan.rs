@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::flags::{MAX_WORDS, Params};
 
-/// Costs are rough microseconds on a core.
-const TASKS: Cutter = Cutter::new(125_000, 125_000, 500_000);
+/// Costs are rough microseconds on a core. With a large grammar, smaller tasks would leave many lanes empty.
+const TASKS: Cutter = Cutter::new(500_000, 300_000, 2_000_000);
 const FILE_COST: u64 = 1000;
 const LINE_COST: u64 = 10;
 const BYTES_PER_COST: u64 = 16;

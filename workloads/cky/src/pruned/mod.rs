@@ -17,8 +17,8 @@ use crate::backtrace::backtrace;
 use crate::inside::Inside;
 use crate::tree::Parse;
 
-/// How many nats below the best coarse tree is kept, at the first try and the second.
-const MARGINS: [i32; 2] = [10, 16];
+/// How many nats below the best coarse tree is kept, at each try.
+const MARGINS: [i32; 3] = [8, 12, 16];
 
 pub struct Pruner {
     pruning: Pruning,

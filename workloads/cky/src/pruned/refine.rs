@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use mesh_grammar::score::{IMPOSSIBLE, PER_NAT};
-use mesh_grammar::{Grammar, OCTET, Octet, Pruning};
+use mesh_grammar::score::IMPOSSIBLE;
+use mesh_grammar::{Blocks, Grammar, OCTET, Octet, Pruning};
 use mesh_isa::Isa;
 
-use super::forest::{Cell, Forest, Join};
+use super::forest::{Cell, Forest, Join, Use};
 use super::span_number;
 use crate::chart::Scores;
+use crate::simd::{self, Best, Simd};
 
-/// Pairs of substates that are this far below their labels' best pair are left out.
-const BEAM: i32 = 10 * PER_NAT;
 const NOTHING: Octet = [IMPOSSIBLE; OCTET];
 const ABSENT: u32 = u32::MAX;
 
@@ -28,8 +27,6 @@ pub struct FineChart {
     scores: Vec<Octet>,
     /// The best sums of a join's children, by left substate and then right.
     sums: Vec<Octet>,
-    /// Rows of a block, each with the score of its children.
-    rows: Vec<(u32, i32)>,
     /// The present span's scores before its unary rules.
     bottom: Vec<Octet>,
 }
@@ -61,7 +58,7 @@ impl FineChart {
             // SAFETY: the processor has this feature.
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 | Isa::Avx2 if Isa::Avx2.is_available() => unsafe { self.fill_avx2(sentence) },
-            _ => self.fill_cells(sentence),
+            _ => self.fill_cells::<_, 2>(simd::Portable, sentence),
         }
     }
 
@@ -72,11 +69,11 @@ impl FineChart {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     fn fill_avx2(&mut self, sentence: Sentence<'_>) {
-        self.fill_cells(sentence);
+        self.fill_cells::<_, 1>(simd::Avx2::new(), sentence);
     }
 
     #[inline(always)]
-    fn fill_cells(&mut self, sentence: Sentence<'_>) {
+    fn fill_cells<S: Simd, const N: usize>(&mut self, simd: S, sentence: Sentence<'_>) {
         (self.words, self.labels) = (sentence.words.len(), sentence.grammar.labels.count());
         self.cells.clear();
         self.cells.resize(span_number(self.words, 1, self.words), 0..0);
@@ -91,17 +88,16 @@ impl FineChart {
                 self.tag(sentence, span);
             }
             for join in &sentence.forest.joins[cell.joins.clone()] {
-                self.sum_children(sentence, cell, join);
-                for rule in &sentence.forest.binary[join.rules.clone()] {
-                    self.apply(
-                        sentence,
-                        span,
-                        rule.parent,
-                        sentence.pruning.binary_blocks.list(rule.rule as usize),
-                    );
+                if self.sum_children::<S, N>(simd, sentence, cell, join) {
+                    for &rule in &sentence.forest.binary[join.rules.clone()] {
+                        let (place, blocks) =
+                            (self.entry(sentence, span, rule.parent), &sentence.pruning.binary_blocks);
+                        let parents = &mut self.scores[place..][..sentence.octets(rule.parent)];
+                        apply::<S, N>(simd, blocks, rule, &self.sums, parents);
+                    }
                 }
             }
-            self.apply_unary(sentence, cell, first_score);
+            self.apply_unary::<S, N>(simd, sentence, cell, first_score);
             self.cells[span] = first_item..self.items.len();
         }
     }
@@ -134,14 +130,19 @@ impl FineChart {
         }
     }
 
-    /// Leaves in `rows` the pairs of substates that are worth a rule.
+    /// Returns whether any split has both children.
     #[inline(always)]
-    fn sum_children(&mut self, sentence: Sentence<'_>, cell: &Cell, join: &Join) {
+    fn sum_children<S: Simd, const N: usize>(
+        &mut self,
+        simd: S,
+        sentence: Sentence<'_>,
+        cell: &Cell,
+        join: &Join,
+    ) -> bool {
         let (left, right) = (join.children.left, join.children.right);
-        let (left_states, right_states, octets) =
-            (sentence.states(left), sentence.states(right), sentence.octets(right));
+        let (states, octets, mut has_any) = (sentence.states(left), sentence.octets(right), false);
         self.sums.clear();
-        self.sums.resize(left_states * octets, NOTHING);
+        self.sums.resize(states * octets, NOTHING);
         for &split in &sentence.forest.splits[join.splits.clone()] {
             let split = split as usize;
             let places = (
@@ -150,50 +151,37 @@ impl FineChart {
             );
             let (Some(lefts), Some(rights)) = places else { continue };
             let (lefts, rights) =
-                (&self.scores[lefts..].as_flattened()[..left_states], &self.scores[rights..][..octets]);
+                (&self.scores[lefts..].as_flattened()[..states], &self.scores[rights..][..octets]);
             for (sums, &score) in self.sums.chunks_exact_mut(octets).zip(lefts) {
                 for (sum, right) in sums.iter_mut().zip(rights) {
-                    *sum = raised(*sum, right, score);
+                    let mut best = Best::<S, N>::new(simd, *sum);
+                    best.raise_to(right, score);
+                    *sum = best.scores();
                 }
             }
+            has_any = true;
         }
-        choose_rows(&self.sums, octets, right_states, &mut self.rows);
-    }
-
-    /// Raises the parent's substates by the chosen rows of a block.
-    #[inline(always)]
-    fn apply(&mut self, sentence: Sentence<'_>, span: usize, parent: u32, block: &[Octet]) {
-        if self.rows.is_empty() {
-            return;
-        }
-        let (place, octets) = (self.entry(sentence, span, parent), sentence.octets(parent));
-        for (octet, scores) in self.scores[place..][..octets].iter_mut().enumerate() {
-            let mut best = *scores;
-            for &(row, score) in &self.rows {
-                best = raised(best, &block[row as usize * octets + octet], score);
-            }
-            *scores = best;
-        }
+        has_any
     }
 
     #[inline(always)]
-    fn apply_unary(&mut self, sentence: Sentence<'_>, cell: &Cell, first_score: usize) {
+    fn apply_unary<S: Simd, const N: usize>(
+        &mut self,
+        simd: S,
+        sentence: Sentence<'_>,
+        cell: &Cell,
+        first_score: usize,
+    ) {
+        let span = span_number(self.words, cell.start, cell.width);
         self.bottom.clear();
         self.bottom.extend(&self.scores[first_score..]);
-        for rule in &sentence.forest.unary[cell.unary.clone()] {
+        for &rule in &sentence.forest.unary[cell.unary.clone()] {
             let child = sentence.pruning.coarse.unary.items[rule.rule as usize].symbol;
-            let (place, octets) = (self.place(cell.start, cell.width, child), sentence.octets(child));
-            if let Some(scores) =
-                place.and_then(|place| self.bottom.get(place - first_score..)?.get(..octets))
-            {
-                choose_rows(scores, octets, sentence.states(child), &mut self.rows);
-                let span = span_number(self.words, cell.start, cell.width);
-                self.apply(
-                    sentence,
-                    span,
-                    rule.parent,
-                    sentence.pruning.unary_blocks.list(rule.rule as usize),
-                );
+            let from = self.place(cell.start, cell.width, child).map(|place| place - first_score);
+            if let Some(from) = from.filter(|&from| from < self.bottom.len()) {
+                let place = self.entry(sentence, span, rule.parent);
+                let parents = &mut self.scores[place..][..sentence.octets(rule.parent)];
+                apply::<S, N>(simd, &sentence.pruning.unary_blocks, rule, &self.bottom[from..], parents);
             }
         }
     }
@@ -212,35 +200,21 @@ impl Scores for (&FineChart, &Grammar) {
     }
 }
 
-/// `scores` has lines of `octets`, each with `states` scores. The rows are numbered without the padding.
+/// Raises the parent's substates by all the rules that a coarse one stands for.
 #[inline(always)]
-fn choose_rows(scores: &[Octet], octets: usize, states: usize, rows: &mut Vec<(u32, i32)>) {
-    let mut best = NOTHING;
-    for octet in scores {
-        best = raised(best, octet, 0);
-    }
-    let floor = (best.into_iter().fold(IMPOSSIBLE, i32::max) - BEAM).max(IMPOSSIBLE);
-    rows.clear();
-    for (line, scores) in scores.chunks_exact(octets).enumerate() {
-        for (index, octet) in scores.iter().enumerate() {
-            let mut chosen = 0_u32;
-            for (lane, &score) in octet.iter().enumerate() {
-                chosen |= u32::from(score > floor) << lane;
-            }
-            while chosen != 0 {
-                let lane = chosen.trailing_zeros() as usize % OCTET;
-                rows.push(((line * states + index * OCTET + lane) as u32, octet[lane]));
-                chosen &= chosen - 1;
-            }
+fn apply<S: Simd, const N: usize>(
+    simd: S,
+    blocks: &Blocks,
+    rule: Use,
+    children: &[Octet],
+    parents: &mut [Octet],
+) {
+    let (first, children) = (blocks.firsts[rule.rule as usize] as usize, children.as_flattened());
+    for (list, scores) in (first..).zip(parents) {
+        let mut best = Best::<S, N>::new(simd, *scores);
+        for strip in blocks.strips.list(list) {
+            best.raise_to(&strip.scores, children[strip.children as usize]);
         }
+        *scores = best.scores();
     }
-}
-
-/// The greater of `best` and the sum of the others, in each lane.
-#[inline(always)]
-fn raised(mut best: Octet, scores: &Octet, score: i32) -> Octet {
-    for lane in 0..OCTET {
-        best[lane] = best[lane].max(scores[lane].wrapping_add(score));
-    }
-    best
 }

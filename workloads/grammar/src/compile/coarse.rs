@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Scored, take_best};
 use crate::score::{self, IMPOSSIBLE};
-use crate::stored::MAX_PRUNED_LABELS;
-use crate::{Grammar, Link, Lists, OCTET, Octet, Pruning};
+use crate::stored::{MAX_PRUNED_LABELS, MAX_PRUNED_SUBSTATES};
+use crate::{Blocks, Grammar, Link, Lists, OCTET, Pruning, Strip};
 
 /// How deep the trees are over which uses are expected.
 const DEPTH: usize = 24;
@@ -13,12 +13,11 @@ const DEPTH: usize = 24;
 const LEAST_SHARE: f64 = 1e-9;
 /// With fewer rules to a coarse one, the coarse pass costs more than it saves.
 const MIN_RULES_PER_BLOCK: usize = 4;
-/// Blocks with more scores than this to a rule are mostly empty.
-const MAX_SCORES_PER_RULE: usize = 16;
 
 /// `None` if pruning would not pay.
 pub fn project(grammar: &Grammar, fine: &Scored) -> Option<Pruning> {
     let labels = Some(grammar.labels.count()).filter(|&labels| labels <= MAX_PRUNED_LABELS)?;
+    grammar.symbols.iter().all(|own| own.len() <= MAX_PRUNED_SUBSTATES).then_some(())?;
     let (label, shares) = (|symbol: u32| grammar.symbols.items[symbol as usize].label, shares(grammar, fine));
     let project_tags = |tags: &Vec<Link>| {
         let summed = sum_up(tags.iter().map(|tag| ([tag.symbol], tag.score)), label, &shares);
@@ -41,10 +40,9 @@ pub fn project(grammar: &Grammar, fine: &Scored) -> Option<Pruning> {
     let unary = (0..)
         .zip(coarse.unary.iter())
         .flat_map(|(parent, rules)| rules.iter().map(move |rule| [parent, rule.symbol]));
-    let max_octets = (fine.binary.len() + fine.unary.len()) * MAX_SCORES_PER_RULE / OCTET;
-    let binary_blocks = blocks(grammar, binary.collect(), &fine.binary, max_octets)?;
-    let unary_blocks = blocks(grammar, unary.collect(), &fine.unary, max_octets)?;
-    let pays = fine.binary.len() >= MIN_RULES_PER_BLOCK * binary_blocks.count().max(1);
+    let (binary_blocks, unary_blocks) =
+        (blocks(grammar, binary, &fine.binary), blocks(grammar, unary, &fine.unary));
+    let pays = fine.binary.len() >= MIN_RULES_PER_BLOCK * binary_blocks.firsts.len().max(1);
     pays.then_some(Pruning { coarse, binary_blocks, unary_blocks })
 }
 
@@ -85,27 +83,27 @@ fn sum_up<const N: usize>(
     sums.into_iter().map(|(rule, sum)| (rule, score::of(sum.max(f64::MIN_POSITIVE)))).collect()
 }
 
-/// A block for each coarse rule, unless they would be too big.
 fn blocks<const N: usize>(
     grammar: &Grammar,
-    coarse: Vec<[u32; N]>,
+    coarse: impl Iterator<Item = [u32; N]>,
     fine: &[([u32; N], i32)],
-    max_octets: usize,
-) -> Option<Lists<Octet>> {
+) -> Blocks {
     let own = |label: u32| grammar.symbols.range(label as usize);
     let octets = |label: u32| own(label).len().div_ceil(OCTET);
-    let (mut starts, mut found, mut total) = (vec![0], BTreeMap::new(), 0_usize);
+    let (mut firsts, mut found, mut lists) = (Vec::new(), BTreeMap::new(), 0);
     for rule in coarse {
-        found.insert(rule, total);
-        total += octets(rule[0]) * rule[1..].iter().map(|&child| own(child).len()).product::<usize>();
-        starts.push(u32::try_from(total).ok().filter(|_| total <= max_octets)?);
+        firsts.push(lists as u32);
+        found.insert(rule, lists);
+        lists += octets(rule[0]);
     }
-    let mut items = vec![[IMPOSSIBLE; OCTET]; total];
+    let mut strips = BTreeMap::new();
     for (rule, score) in fine {
         let labels = rule.map(|symbol| grammar.symbols.items[symbol as usize].label);
         let substate = |at: usize| rule[at] as usize - own(labels[at]).start;
-        let row = (1..N).fold(0, |row, at| row * own(labels[at]).len() + substate(at));
-        items[found[&labels] + row * octets(labels[0])..].as_flattened_mut()[substate(0)] = *score;
+        let children = (1..N).fold(0, |place, at| place * octets(labels[at]) * OCTET + substate(at));
+        let key = ((found[&labels] + substate(0) / OCTET) as u32, children as u32);
+        strips.entry(key).or_insert([IMPOSSIBLE; OCTET])[substate(0) % OCTET] = *score;
     }
-    Some(Lists { starts: starts.into(), items: items.into() })
+    let strips = strips.into_iter().map(|((list, children), scores)| (list, Strip { children, scores }));
+    Blocks { firsts: firsts.into(), strips: Lists::grouped(lists, strips) }
 }
