@@ -59,22 +59,6 @@ fn policy(name: &str) -> Result<Policy, serde_json::Error> {
     serde_json::from_value(name.into())
 }
 
-fn compare_policies(seed: u64, policies: &[Policy], threads: usize) -> Result<(), String> {
-    let all = [Policy::Steal, Policy::Static, Policy::Interleave, Policy::Threshold];
-    let _ =
-        writeln!(std::io::stdout(), "| Mesh | `--policy` | Time | Bound | Over it |\n|---|---|---|---|---|");
-    for (name, mesh) in table::MESHES {
-        for &policy in if policies.is_empty() { &all } else { policies } {
-            let _ = writeln!(
-                std::io::stdout(),
-                "{}",
-                table::row(name, &table::best(&mesh(seed), policy, threads)?)
-            );
-        }
-    }
-    Ok(())
-}
-
 /// Takes histories as they end, and reports them in the order of their seeds.
 #[derive(Default)]
 struct Report {
@@ -133,8 +117,11 @@ fn main() -> ExitCode {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = arguments.threads.map_or(cores, usize::from);
     if let Some(policies) = &arguments.study {
+        let all = [Policy::Steal, Policy::Static, Policy::Interleave, Policy::Threshold];
+        let print = |line: &str| drop(writeln!(std::io::stdout(), "{line}"));
         let compared =
-            compare_policies(first, policies, threads).inspect_err(|journal| eprintln!("{journal}"));
+            table::compare(first, if policies.is_empty() { &all } else { policies }, threads, print);
+        let compared = compared.inspect_err(|journal| eprintln!("{journal}"));
         return if compared.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     let (taken, report) = (AtomicU64::new(0), Mutex::new(Report::default()));

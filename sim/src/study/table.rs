@@ -7,17 +7,35 @@ use super::{Outcome, Study};
 const GAIN_PERCENTS: [u32; 8] = [2400, 2800, 3000, 3200, 3400, 3600, 4000, 4400];
 /// Under `threshold` the CPUs pass work on, so they are to be dealt more.
 const THRESHOLD_GAIN_PERCENTS: [u32; 6] = [1, 200, 400, 800, 1600, 2400];
-const THRESHOLD_PERCENTS: [u32; 10] = [100, 110, 120, 130, 145, 160, 200, 250, 300, 400];
+const THRESHOLD_PERCENTS: [u32; 10] = [90, 100, 110, 120, 130, 145, 160, 200, 250, 300];
 
-pub type Mesh = fn(u64) -> Study;
+/// Gives `print` the lines of a Markdown table. A policy keeps its settings when the mesh changes.
+pub fn compare(
+    seed: u64,
+    policies: &[Policy],
+    threads: usize,
+    mut print: impl FnMut(&str),
+) -> Result<(), String> {
+    print("| Mesh | `--policy` | Time | Bound | Over it |\n| --- | --- | ---: | ---: | ---: |");
+    let mut tuned = Vec::new();
+    for &policy in policies {
+        let (scheduling, outcome) = best(&Study::new(seed), policy, threads)?;
+        print(&row("As in the study", scheduling, &outcome));
+        tuned.push(scheduling);
+    }
+    let changed = [
+        ("One GPU at half speed", Study::new(seed).with_slow_gpu()),
+        ("One node joins after 100 s", Study::new(seed).with_latecomer()),
+    ];
+    for (name, study) in changed {
+        for &scheduling in &tuned {
+            print(&row(name, scheduling, &Study { scheduling, ..study.clone() }.run()?));
+        }
+    }
+    Ok(())
+}
 
-pub const MESHES: [(&str, Mesh); 3] = [
-    ("as in the study", Study::new),
-    ("one GPU at half speed", |seed| Study::new(seed).with_slow_gpu()),
-    ("one node joins after 100 s", |seed| Study::new(seed).with_latecomer()),
-];
-
-pub fn settings(policy: Policy) -> Vec<Scheduling> {
+fn settings(policy: Policy) -> Vec<Scheduling> {
     let with =
         |gain, threshold_percent| Scheduling { policy, gpu_gain_percent: Some(gain), threshold_percent };
     match policy {
@@ -31,7 +49,7 @@ pub fn settings(policy: Policy) -> Vec<Scheduling> {
 }
 
 /// Runs every setting of the policy, several at once.
-pub fn best(study: &Study, policy: Policy, threads: usize) -> Result<(Scheduling, Outcome), String> {
+fn best(study: &Study, policy: Policy, threads: usize) -> Result<(Scheduling, Outcome), String> {
     let settings = settings(policy);
     let run = |&scheduling: &Scheduling| Ok((scheduling, Study { scheduling, ..study.clone() }.run()?));
     let outcomes = std::thread::scope(|scope| {
@@ -45,8 +63,7 @@ pub fn best(study: &Study, policy: Policy, threads: usize) -> Result<(Scheduling
     Ok(outcomes.into_iter().min_by_key(|(_, outcome)| outcome.took).expect("each policy has a setting"))
 }
 
-/// A row of a Markdown table.
-pub fn row(mesh: &str, (scheduling, outcome): &(Scheduling, Outcome)) -> String {
+fn row(mesh: &str, scheduling: Scheduling, outcome: &Outcome) -> String {
     let factor = |percent| f64::from(percent) / 100.0;
     let mut flags = format!("{:?}", scheduling.policy).to_lowercase();
     flags.extend(scheduling.gpu_gain_percent.map(|gain| format!(" --gpu-gain {}", factor(gain))));

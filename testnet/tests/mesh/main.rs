@@ -13,6 +13,7 @@ mod manual;
 mod members;
 mod midway;
 mod packs;
+mod parse;
 mod refusals;
 mod seqfiles;
 mod strangers;

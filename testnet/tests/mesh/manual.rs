@@ -51,3 +51,8 @@ fn for_workers() -> Result {
 fn for_terrain() -> Result {
     check("terrain.md")
 }
+
+#[test]
+fn for_parsing() -> Result {
+    check("parse.md")
+}

@@ -61,6 +61,8 @@ pub struct Forest {
     is_reached: Vec<bool>,
     /// The outside scores of the present span, below its unary rules.
     bottom: Vec<i32>,
+    /// For each label as its left child and as its right, the best sum with any sibling.
+    bounds: [Vec<i32>; 2],
     pairs: Vec<PairScores>,
     visit: u64,
     /// The present span's binary rules, each with its children's outside score.
@@ -159,11 +161,31 @@ impl Forest {
         }
     }
 
+    /// Returns the best sum of any two children.
+    fn bound_children(&mut self, rules: &Rules, start: usize, width: usize) -> i32 {
+        let mut bound = IMPOSSIBLE;
+        for bounds in &mut self.bounds {
+            bounds.clear();
+            bounds.resize(self.labels, IMPOSSIBLE);
+        }
+        for split in 1..width {
+            let children = [(start, split), (start + split, width - split)];
+            let spans = children.map(|(start, width)| span_number(self.words, start, width));
+            for (side, bounds) in self.bounds.iter_mut().enumerate() {
+                let scores = &self.inside[spans[side] * self.labels..][..rules.symbols_at(children[side].1)];
+                let sibling = self.best[spans[1 - side]];
+                bounds
+                    .iter_mut()
+                    .zip(scores)
+                    .for_each(|(bound, score)| *bound = (*bound).max(score + sibling));
+            }
+            bound = bound.max(self.best[spans[0]] + self.best[spans[1]]);
+        }
+        bound
+    }
+
     fn keep_binary(&mut self, rules: &Rules, start: usize, width: usize, floor: i32) {
-        let best = |start, width| self.best[span_number(self.words, start, width)];
-        let bound = (1..width).fold(IMPOSSIBLE, |bound, split| {
-            bound.max(best(start, split) + best(start + split, width - split))
-        });
+        let bound = self.bound_children(rules, start, width);
         self.visit += 1;
         self.kept.clear();
         for parent in 0..rules.wide {
@@ -175,6 +197,11 @@ impl Forest {
                 let (pair, outside) = (rule.children, above + rule.score);
                 if outside + bound < floor {
                     break;
+                } else if outside
+                    + self.bounds[0][pair.left as usize].min(self.bounds[1][pair.right as usize])
+                    < floor
+                {
+                    continue;
                 }
                 let known = pair.left as usize * self.labels + pair.right as usize;
                 if self.pairs[known].visit != self.visit {

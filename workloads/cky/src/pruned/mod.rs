@@ -18,7 +18,7 @@ use crate::inside::Inside;
 use crate::tree::Parse;
 
 /// How many nats below the best coarse tree is kept, at each try.
-const MARGINS: [i32; 3] = [8, 12, 16];
+const MARGINS: [i32; 2] = [12, 16];
 
 pub struct Pruner {
     pruning: Pruning,

@@ -13,6 +13,8 @@ const DEPTH: usize = 24;
 const LEAST_SHARE: f64 = 1e-9;
 /// With fewer rules to a coarse one, the coarse pass costs more than it saves.
 const MIN_RULES_PER_BLOCK: usize = 4;
+/// The fine pass does without rules below this, about one in ten million, which halves its time.
+const LEAST_SCORE: i32 = -16 * score::PER_NAT;
 
 /// `None` if pruning would not pay.
 pub fn project(grammar: &Grammar, fine: &Scored) -> Option<Pruning> {
@@ -104,6 +106,7 @@ fn blocks<const N: usize>(
         let key = ((found[&labels] + substate(0) / OCTET) as u32, children as u32);
         strips.entry(key).or_insert([IMPOSSIBLE; OCTET])[substate(0) % OCTET] = *score;
     }
+    strips.retain(|_, scores| scores.iter().any(|&score| score > LEAST_SCORE));
     let strips = strips.into_iter().map(|((list, children), scores)| (list, Strip { children, scores }));
     Blocks { firsts: firsts.into(), strips: Lists::grouped(lists, strips) }
 }
