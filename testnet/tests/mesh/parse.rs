@@ -32,7 +32,7 @@ fn one_node_and_three_give_one_result_under_every_policy() -> Result {
     let status = |node: &Node, flags: &[&str]| {
         let output = node.ctl(submit.iter().chain(flags))?;
         assert_eq!(output.code, Some(3), "{output:?}");
-        anyhow::Ok(serde_json::from_str::<serde_json::Value>(&output.stdout)?)
+        anyhow::Ok(serde_json::from_slice::<serde_json::Value>(&output.stdout)?)
     };
     let alone = status(&Node::start(ONE_SLOT)?, &["--out", out.path()])?;
     assert_eq!(
