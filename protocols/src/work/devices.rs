@@ -12,7 +12,7 @@ use crate::worker::{Device, DeviceKind, Greeting};
 /// A GPU has a lane for each core that feeds it, and one more, which waits for it.
 const MAX_FEEDERS: u16 = 11;
 /// The part of a core that is not worth a slot.
-const FEEDING_SLACK: f64 = 0.2;
+const FEEDING_SLACK: f64 = 0.1;
 const FEEDING_MEMORY: f64 = 0.8;
 /// For each device and workload. Every node hears them.
 const MAX_TIMINGS: usize = 4;

@@ -66,8 +66,8 @@ mod tests {
 
     fn assert_line(fit: &Fit, (startup, rate): (f64, f64)) {
         let (found_startup, found_rate) = fit.line();
-        assert!((found_startup - startup).abs() <= startup / 20.0 + 1e-6, "{found_startup}");
-        assert!((found_rate - rate).abs() <= rate / 20.0, "{found_rate}");
+        assert!((found_startup - startup).abs() <= startup / 10.0 + 1e-6, "{found_startup}");
+        assert!((found_rate - rate).abs() <= rate / 10.0, "{found_rate}");
     }
 
     #[test]

@@ -27,7 +27,9 @@ fn time_left(
     let is_movable = spec.restarts_slow_tasks() && run.is_first_try() && !run.is_rescued;
     let running = run.running().filter(|_| is_movable && run.kind() == StageKind::Map)?;
     let (cost, recipe, spent) = (run.task()?.cost, run.claim.recipe, now - running.since);
-    let afresh = rescuer.0.time(spec, recipe, rescuer.1, cost)?;
+    // Another node's GPU may have had no task to be timed on, and a second copy loses nothing.
+    let is_worth_a_try = running.kind() < rescuer.1 && rescuer.0.node != own.node;
+    let afresh = rescuer.0.time(spec, recipe, rescuer.1, cost).or(is_worth_a_try.then_some(Duration::ZERO))?;
     let left = match own.time(spec, recipe, running.kind(), cost) {
         Some(whole) => whole.saturating_sub(spent),
         // A CPU that has yet to finish a task is taken to be halfway.

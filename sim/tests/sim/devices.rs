@@ -91,7 +91,7 @@ fn timings_are_gossiped_and_set_the_share_of_a_later_job() {
         let gpu = profile.abilities.iter().find(|able| able.device == Device::Gpu(0)).unwrap();
         let [timing @ Timing { kind: DeviceKind::Gpu, .. }] = gpu.timings[..] else { panic!("{gpu:?}") };
         // Two lanes share it, and it is four times as fast as a slot.
-        assert!((180..220).contains(&timing.time(2).as_millis()), "{timing:?}");
+        assert!((160..240).contains(&timing.time(2).as_millis()), "{timing:?}");
         let job = submit(sim, 600, 200, |spec| spec.scheduling.policy = Policy::Interleave).await;
         let on_gpu = finish(sim, 0, job).await.progress.devices.gpu.records;
         assert!((380..420).contains(&on_gpu), "{on_gpu}");

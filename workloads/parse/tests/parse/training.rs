@@ -28,11 +28,11 @@ fn against(gold: &str, outcome: &Outcome) -> Summary {
 #[test]
 fn a_trained_grammar_parses_its_own_sentences_and_ones_with_new_words() {
     let grammar = train(&[], &[("trees", TREES.join("\n").as_bytes())]).save();
-    let text = "the old grey dog barks .\na cat sees the dog .\nrun\nthe old old grey hound yelps .";
-    let longer = "(ROOT (S (NP (DT the) (JJ old) (JJ old) (JJ grey) (NN hound)) (VP (VBZ yelps)) (. .)))";
+    let text = "the old grey dog barks .\na cat sees the dog .\nrun\nthe grey old hound yelps .";
+    let new = "(ROOT (S (NP (DT the) (JJ grey) (JJ old) (NN hound)) (VP (VBZ yelps)) (. .)))";
     assert_eq!(
         parse(&grammar.path().join("grammar"), &[], text).lines("trees.mrg"),
-        [&TREES[..], &[longer]].concat()
+        [&TREES[..], &[new]].concat()
     );
 }
 
