@@ -42,7 +42,7 @@ pub enum Message {
         cached: Cached,
     },
     /// From a job's lead.
-    Assign(Assignment),
+    Assign(Box<Assignment>),
     Steal {
         job: JobId,
         thief: Box<Profile>,
@@ -50,7 +50,7 @@ pub enum Message {
     /// Answers `Steal`.
     Grant {
         job: JobId,
-        work: Option<Assignment>,
+        work: Option<Box<Assignment>>,
     },
     /// To a job's lead, from each node that holds tasks of it.
     Report(Report),

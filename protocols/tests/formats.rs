@@ -365,9 +365,9 @@ fn messages_between_nodes() {
     messages.extend([
         Message::Profiles { profiles: vec![profile()], wants_reply: true },
         Message::Remember { key: DIGEST, cached: cached() },
-        Message::Assign(work.clone()),
+        Message::Assign(work.clone().into()),
         Message::Steal { job: JOB, thief: profile().into() },
-        Message::Grant { job: JOB, work: Some(work) },
+        Message::Grant { job: JOB, work: Some(work.into()) },
         Message::Report(Report {
             job: JOB,
             holding: vec![(TASK.stage, tasks.clone())],

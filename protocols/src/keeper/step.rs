@@ -215,6 +215,9 @@ impl Step {
         };
         let pasts = self.tried_among(&tasks).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
-        cx.send(node, Message::Assign(Assignment { job, stage, round, tasks, elected, for_gpu, pasts }));
+        cx.send(
+            node,
+            Message::Assign(Assignment { job, stage, round, tasks, elected, for_gpu, pasts }.into()),
+        );
     }
 }

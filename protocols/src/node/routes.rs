@@ -90,18 +90,18 @@ impl Node {
             Message::Ask { id, question } => self.route_question(Caller { node: from, id }, question),
             Message::Answer { id, answer } => self.canvasser.handle_answer(cx, from, id, answer),
             Message::Remember { key, cached } => Results::handle_remember(cx, key, &cached),
-            Message::Assign(assignment) => self.accept(assignment),
+            Message::Assign(assignment) => self.accept(*assignment),
             Message::Steal { job, thief } => {
                 let work = self.queues.grant(cx, mesh, &mut self.runner, job, &thief);
                 if work.is_some() {
                     self.reporter.touch(cx, job);
                 }
                 mesh.profiles.learn(&mesh.members, *thief);
-                cx.send(from, Message::Grant { job, work });
+                cx.send(from, Message::Grant { job, work: work.map(Box::new) });
             }
             Message::Grant { job, work } => {
                 self.thief.handle_grant(cx, from, job, work.is_some());
-                work.into_iter().for_each(|assignment| self.accept(assignment));
+                work.into_iter().for_each(|assignment| self.accept(*assignment));
             }
             Message::Report(report) => self.keeper.handle_report(cx, mesh, from, report),
             Message::Receipt { job, up_to, done, pauses } => {

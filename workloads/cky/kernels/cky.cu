@@ -47,7 +47,9 @@ MESH_DEVICE int child_score(const Pass& pass, Origin origin, u32 offset, u32 wid
     return pass.chart[(row + symbol) * WARP_SIZE + span % WARP_SIZE];
 }
 
-MESH_DEVICE u32 first_split(const Pass& pass, Pair pair) { return pair.right < pass.wide ? 1 : pass.width - 1; }
+MESH_DEVICE u32 first_split(const Pass& pass, Pair pair) {
+    return pair.right < pass.wide ? 1 : pass.width - 1;
+}
 MESH_DEVICE u32 end_split(const Pass& pass, Pair pair) { return pair.left < pass.wide ? pass.width : 2; }
 
 MESH_DEVICE int best_split(const Pass& pass, Origin origin, Pair pair) {

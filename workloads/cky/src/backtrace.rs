@@ -123,10 +123,8 @@ impl<S: Scores> Search<'_, S> {
                 let first = self.children.len();
                 self.children.resize(first + self.grammar.rules.symbols_at(width), IMPOSSIBLE);
                 let scores = &mut self.children[first..];
-                let has_any = self.chart.read(start, width, scores);
-                bound += has_any
-                    .then(|| scores.iter().fold(IMPOSSIBLE, |best, &next| best.max(next)))
-                    .unwrap_or(IMPOSSIBLE);
+                let len = if self.chart.read(start, width, scores) { scores.len() } else { 0 };
+                bound += scores[..len].iter().fold(IMPOSSIBLE, |best, &next| best.max(next));
             }
             self.splits.push((bound, at));
         }

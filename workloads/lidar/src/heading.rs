@@ -32,7 +32,8 @@ impl Heading {
         let names = fields(text, separator).filter(|field| separator != b' ' || !is_unit(field));
         let names = Vec::from_iter(names.map(words));
         // A whole name goes before a first word, as in `z_ft`, and that before a last, as in `POINT_Z`.
-        let parts: [fn(&[String]) -> Option<&String>; 3] =
+        type Part = fn(&[String]) -> Option<&String>;
+        let parts: [Part; 3] =
             [|words| words.first().filter(|_| words.len() == 1), <[_]>::first, <[_]>::last];
         let find = |known: &[&str]| {
             let mut tries = parts.iter().flat_map(|part| known.iter().map(move |wanted| (part, wanted)));

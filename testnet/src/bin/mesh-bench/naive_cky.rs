@@ -37,8 +37,8 @@ impl<'a> NaiveParser<'a> {
             for &(tag, score) in self.lexicon.get(words[start]).filter(|_| width == 1).into_iter().flatten() {
                 bottom[tag as usize] = score;
             }
-            for split in start + 1..start + width {
-                self.apply_binary(&chart[start][split], &chart[split][start + width], &mut bottom);
+            for (lefts, from_split) in chart[start].iter().zip(&chart).take(start + width).skip(start + 1) {
+                self.apply_binary(lefts, &from_split[start + width], &mut bottom);
             }
             let mut top = bottom.clone();
             for &([parent, child], score) in &self.unary {
