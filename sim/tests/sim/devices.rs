@@ -22,7 +22,7 @@ fn stealing_is_near_the_bound_and_ahead_of_the_studys_policies() {
     let stealing = outcome(Study::new(0));
     assert!((1.0..1.05).contains(&stealing.ratio()), "{}", stealing.ratio());
     for (policy, gain, threshold_percent) in
-        [(Policy::Static, 3400, 100), (Policy::Interleave, 3200, 100), (Policy::Threshold, 1, 110)]
+        [(Policy::Static, 3600, 100), (Policy::Interleave, 3200, 100), (Policy::Threshold, 1, 110)]
     {
         let scheduling = Scheduling { policy, gpu_gain_percent: Some(gain), threshold_percent };
         let dealt = outcome(Study { scheduling, ..Study::new(0) });
