@@ -34,8 +34,9 @@ pub fn evalb(gold: &Path, test: &Path, format: Format) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Its name and its text.
+/// Its name and its text. A folder is taken for a result of `parse`.
 fn read(path: &Path) -> anyhow::Result<(String, String)> {
+    let path = &if path.is_dir() { path.join("trees.mrg") } else { path.into() };
     let (name, mut bytes) = (path.display().to_string(), Vec::new());
     let outcome = File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes));
     outcome.with_context(|| format!("cannot read {name}"))?;

@@ -24,6 +24,8 @@ struct Taken {
     gpus: BTreeSet<u16>,
     /// A run waits for several slots or for memory. Smaller ones must not take each as it comes free.
     is_cpu_reserved: bool,
+    /// Likewise for one that waits for several GPUs.
+    are_gpus_reserved: bool,
     /// A run waits for cores that all feed GPUs.
     is_gpu_held_back: bool,
 }
@@ -65,7 +67,7 @@ impl Taken {
         self.lanes.values().map(|&(runs, most)| runs.min(most)).sum()
     }
 
-    fn has_lane(&self, own: &Profile, able: &Ability, request: &Request<'_>) -> bool {
+    fn has_lane(&self, own: &Profile, able: &Ability, request: &Request<'_>, gpus: &[u16]) -> bool {
         let (slots, runs) = (u32::from(own.slots), self.runs_on(able.device));
         if able.device != Device::Cpu {
             let has_core = runs >= able.feeders.into() || self.cores + self.feeders() < slots;
@@ -74,7 +76,13 @@ impl Taken {
         let spared = own.serving(request.spec, StageKind::Map).filter(|_| request.spares_feeders);
         let feeders = self.feeders().max(spared.map(|able| u32::from(able.feeders)).sum());
         let cores = u32::from(cores(request.run.needs(&request.spec.needs)));
-        self.cores + cores + feeders <= slots && !self.is_cpu_reserved
+        let free_gpus = usize::from(own.gpu_count).saturating_sub(self.gpus.len()) as u32;
+        let on_gpus = free_gpus
+            .checked_div(request.spec.needs.gpus.into())
+            .filter(|_| request.spares_feeders && gpus.is_empty());
+        self.cores.saturating_add(cores.saturating_mul(1 + on_gpus.unwrap_or(0))).saturating_add(feeders)
+            <= slots
+            && !self.is_cpu_reserved
     }
 
     /// The quickest device that is free, and the GPUs to hand to the task.
@@ -83,11 +91,14 @@ impl Taken {
         let needs = run.needs(&spec.needs);
         let does_without = spec.needs.gpus_are_optional && bound_to == Some(DeviceKind::Cpu);
         let wanted = needs.filter(|_| !does_without).map_or(0, |needs| usize::from(needs.gpus));
-        let mut gpus: Vec<_> =
-            (0..own.gpu_count).filter(|gpu| !self.gpus.contains(gpu)).take(wanted).collect();
+        let mut gpus: Vec<_> = (0..own.gpu_count)
+            .filter(|gpu| !self.gpus.contains(gpu) && !self.are_gpus_reserved)
+            .take(wanted)
+            .collect();
         if gpus.len() < wanted {
             gpus.clear();
             if !spec.needs.gpus_are_optional || bound_to == Some(DeviceKind::Gpu) {
+                self.are_gpus_reserved |= wanted > 1;
                 return None;
             }
         }
@@ -96,8 +107,8 @@ impl Taken {
             own.serving(spec, run.kind())
                 .filter(|able| bound_to.is_none_or(|kind| kind == kind_of(able.device, &gpus)))
         };
-        let free =
-            suited().filter(|able| memory_bytes <= own.memory_bytes && self.has_lane(own, able, request));
+        let free = suited()
+            .filter(|able| memory_bytes <= own.memory_bytes && self.has_lane(own, able, request, &gpus));
         // A GPU that has yet to be timed is tried first, and a CPU last.
         let time = |able: &Ability| {
             let timing = able.timings.iter().find(|timing| timing.recipe == run.claim.recipe);

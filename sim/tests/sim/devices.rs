@@ -1,8 +1,9 @@
 //! CPUs and GPUs together. The checkers see to it that no core is handed out twice.
 
-use mesh_protocols::job::{Policy, Scheduling};
+use mesh_protocols::job::{DeviceChoice, JobSpec, Policy, Scheduling};
 use mesh_protocols::membership::Timing;
 use mesh_protocols::worker::{Device, DeviceKind};
+use mesh_sim::program;
 use mesh_sim::study::{Outcome, Study};
 use mesh_sim::world::Shape;
 
@@ -103,8 +104,35 @@ fn a_job_for_cpus_gets_the_core_that_feeds_a_gpu() {
     run(&[node(1, 1)], async |sim| {
         submit(sim, 4000, 250, |_| {}).await;
         sim.sleep(seconds(2)).await;
-        let short = submit(sim, 10, 100, |spec| spec.device = mesh_protocols::job::DeviceChoice::Cpu).await;
+        let short = submit(sim, 10, 100, |spec| spec.device = DeviceChoice::Cpu).await;
         let took = time_left(sim, short).await;
         assert!(took < seconds(5), "{took:?}");
+    });
+}
+
+fn program_with(gpus: u16, are_optional: bool) -> impl Fn(&mut JobSpec) {
+    move |spec| {
+        program::adapt(spec);
+        (spec.needs.gpus, spec.needs.gpus_are_optional, spec.priority) = (gpus, are_optional, gpus.into());
+    }
+}
+
+#[test]
+fn an_urgent_program_that_needs_two_gpus_keeps_those_that_come_free() {
+    run(&[node(2, 2)], async |sim| {
+        submit(sim, 400, 250, program_with(1, false)).await;
+        sim.sleep(seconds(2)).await;
+        let took = time_left(sim, submit(sim, 1, 100, program_with(2, false)).await).await;
+        assert!(took < seconds(3), "{took:?}");
+    });
+}
+
+#[test]
+fn a_program_on_the_cpu_leaves_a_slot_to_its_gpu() {
+    run(&[node(2, 1)], async |sim| {
+        let (job, began) = (submit(sim, 200, 100, program_with(1, true)).await, sim.now());
+        let gpu = finish(sim, 0, job).await.progress.devices.gpu;
+        let share = gpu.busy_us as f64 / (sim.now() - began).as_micros() as f64;
+        assert!(share > 0.85, "{share}");
     });
 }

@@ -42,7 +42,7 @@ fn the_latent_formats_give_one_grammar_however_they_are_saved_or_named() {
     let berkeley = [("g.grammar", RULES.as_bytes()), ("g.lexicon.gz", &gzipped(LEXICON))];
     let (format, clean) = compiled(&berkeley, "g").unwrap();
     assert_eq!(format, Format::Berkeley);
-    for named in ["g.grammar", "g.lexicon.gz", "g."] {
+    for named in ["g.grammar", "g.lexicon.gz", "g.", ""] {
         assert_eq!(compiled(&berkeley, named).unwrap().1, clean, "{named}");
     }
     for (rules, lexicon) in as_saved(RULES).iter().zip(&as_saved(LEXICON)) {
@@ -61,7 +61,7 @@ fn the_latent_formats_give_one_grammar_however_they_are_saved_or_named() {
 fn an_nltk_file_gives_one_grammar_however_it_is_saved() {
     let clean = compiled(&[("toy", NLTK.as_bytes())], "toy").unwrap();
     assert_eq!(clean.0, Format::Nltk);
-    for saved in as_saved(NLTK) {
+    for saved in as_saved(NLTK).into_iter().chain([NLTK.replace(' ', "\u{a0}").into()]) {
         assert_eq!(compiled(&[("toy.grammar", &saved)], "toy.grammar").as_ref(), Ok(&clean));
     }
 }
@@ -70,6 +70,7 @@ fn an_nltk_file_gives_one_grammar_however_it_is_saved() {
 fn a_bad_grammar_is_refused_with_its_file_and_line() {
     let nltk = [
         ("S -> 'a' [1.0]\n\nS NP [0.5]", "g, line 3: \"S NP [0.5]\" is no rule"),
+        ("S -> 'a' [0.5]\n | 'b' [0.5]", "g, line 2: a rule goes on from the line before"),
         ("S -> NP VP", "g, line 1: a rule lacks its probability"),
         ("S -> 'a [1.0]", "lacks its closing '"),
         ("S -> 'a' [-2.3]", "not logarithms"),
@@ -97,6 +98,7 @@ fn a_bad_grammar_is_refused_with_its_file_and_line() {
         ),
         (compiled(&[("g", b"S -> 'a' [0.5]\nS -> '\xe9' [0.5]")], "g"), "g is not UTF-8 text at line 2"),
         (compiled(&[("eng.gr", b"\xac\xed\0\x05")], "eng.gr"), "WriteGrammarToTextFile"),
+        (compiled(&[("a.lexicon", b""), ("b.lexicon.gz", b"")], ""), "name one, such as a or b"),
         (compiled(&[], "g"), "there is no grammar at g"),
     ];
     let nltk = nltk.map(|(text, said)| (compiled(&[("g", text.as_bytes())], "g"), said));
@@ -148,4 +150,11 @@ fn unknown_words_get_the_berkeley_parsers_signatures() {
     ] {
         assert_eq!(signature(word, is_first, |known| known == "cells"), expected);
     }
+}
+
+#[test]
+fn a_symbol_without_rules_is_remarked_on() {
+    let text = "S -> NP Vp [1.0]\nNP -> 'it' [1.0]\nVP -> 'is' [1.0]";
+    let set = Source { format: Format::Nltk, files: vec![("g".into(), text.into())] }.read().unwrap();
+    assert_eq!(set.remarks, ["the grammar has no rule for \"Vp\"; if that is a word, put it in quotes"]);
 }

@@ -3,6 +3,7 @@
 mod latent;
 mod nltk;
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -52,9 +53,9 @@ pub struct Source {
 }
 
 impl Source {
-    /// Takes an NLTK file, or a set's prefix, or any one of its files, or the folder of a trained grammar.
+    /// Takes an NLTK file, or a set's prefix, or any one of its files, or a folder that has one set.
     pub fn open(path: &Path) -> Result<Self, GrammarError> {
-        let prefixes = [Some(path.to_owned()), prefix_of(path), Some(path.join("grammar"))];
+        let prefixes = [Some(path.to_owned()), prefix_of(path), only_set_in(path)?];
         let mut lacking = None;
         for (prefix, format) in
             prefixes.iter().flatten().flat_map(|prefix| Format::SETS.map(|set| (prefix, set)))
@@ -130,6 +131,19 @@ type LineError = (usize, String);
 fn member(prefix: &Path, suffix: &str) -> Option<PathBuf> {
     let plain = prefix.with_added_extension(suffix);
     [plain.clone(), plain.with_added_extension("gz")].into_iter().find(|path| path.is_file())
+}
+
+fn only_set_in(folder: &Path) -> Result<Option<PathBuf>, GrammarError> {
+    let files = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let prefixes = BTreeSet::from_iter(files.filter_map(|file| prefix_of(&file.path())));
+    let sets = Vec::from_iter(prefixes.into_iter().filter(|prefix| member(prefix, LEXICON).is_some()));
+    if let [one, other, ..] = &sets[..] {
+        let (folder, one, other) = (folder.display(), one.display(), other.display());
+        return Err(GrammarError(format!(
+            "{folder} has several grammars: name one, such as {one} or {other}"
+        )));
+    }
+    Ok(sets.into_iter().next())
 }
 
 fn prefix_of(path: &Path) -> Option<PathBuf> {

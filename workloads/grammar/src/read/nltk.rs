@@ -28,7 +28,7 @@ pub fn read(text: &str, rules: &mut RuleSet) -> Result<(), LineError> {
     let mut reader = Reader { rules, start: None, prefixes: HashMap::new(), sums: BTreeMap::new() };
     let (mut statement, mut first_line) = (String::new(), 0);
     for (number, line) in numbered_lines(text).chain([(0, "")]) {
-        let line = line.trim_ascii();
+        let line = line.trim();
         if statement.is_empty() && (line.is_empty() || line.starts_with('#')) {
             continue;
         } else if statement.is_empty() {
@@ -37,7 +37,7 @@ pub fn read(text: &str, rules: &mut RuleSet) -> Result<(), LineError> {
         statement += line.trim_end_matches('\\');
         statement += " ";
         if !line.ends_with('\\') {
-            reader.read(first_line, statement.trim_ascii()).map_err(|cause| (first_line, cause))?;
+            reader.read(first_line, statement.trim()).map_err(|cause| (first_line, cause))?;
             statement.clear();
         }
     }
@@ -46,22 +46,23 @@ pub fn read(text: &str, rules: &mut RuleSet) -> Result<(), LineError> {
 
 impl Reader<'_> {
     fn read(&mut self, line: usize, statement: &str) -> Result<(), String> {
-        if let Some(start) =
-            statement.strip_prefix('%').and_then(|rest| rest.trim_ascii().strip_prefix("start"))
-        {
-            self.start = Some((line, self.symbol(start.trim_ascii())?));
+        if let Some(start) = statement.strip_prefix('%').and_then(|rest| rest.trim().strip_prefix("start")) {
+            self.start = Some((line, self.symbol(start.trim())?));
             return Ok(());
         }
-        let sides = statement.split_once("->").filter(|(left, _)| left.split_ascii_whitespace().count() == 1);
+        if statement.starts_with('|') {
+            return Err("a rule goes on from the line before: end that line with `\\`".into());
+        }
+        let sides = statement.split_once("->").filter(|(left, _)| left.split_whitespace().count() == 1);
         let (left, mut rest) =
             sides.ok_or_else(|| format!("{} is no rule: write one as {EXAMPLE}", quoted(statement)))?;
-        let parent = self.symbol(left.trim_ascii())?;
+        let parent = self.symbol(left.trim())?;
         self.start.get_or_insert((line, parent));
         loop {
             let (children, chance) = take_alternative(&mut rest)?;
             *self.sums.entry(parent).or_default() += chance.unwrap_or(0.0);
             chance.map(|chance| self.add(parent, &children, chance)).transpose()?;
-            rest = match rest.trim_ascii_start() {
+            rest = match rest.trim_start() {
                 end if end.is_empty() || end.starts_with('#') => return Ok(()),
                 more => more
                     .strip_prefix('|')
@@ -139,7 +140,7 @@ impl Reader<'_> {
 fn take_alternative<'a>(rest: &mut &'a str) -> Result<(Vec<Child<'a>>, Option<f64>), String> {
     let mut children = Vec::new();
     loop {
-        let text = rest.trim_ascii_start();
+        let text = rest.trim_start();
         let mut enclosed = |end: char| {
             let parts = text[1..]
                 .split_once(end)
@@ -152,7 +153,7 @@ fn take_alternative<'a>(rest: &mut &'a str) -> Result<(Vec<Child<'a>>, Option<f6
             Some('[') => return Ok((children, probability(enclosed(']')?)?)),
             Some(quote @ ('\'' | '"')) => children.push(Child::Word(enclosed(quote)?)),
             Some(_) => {
-                let end = text.find(|next: char| next.is_ascii_whitespace() || "[|".contains(next));
+                let end = text.find(|next: char| next.is_whitespace() || "[|".contains(next));
                 let (label, after) = text.split_at(end.unwrap_or(text.len()));
                 children.push(Child::Symbol(label));
                 *rest = after;
