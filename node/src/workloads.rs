@@ -8,6 +8,7 @@
 macro_rules! workloads {
     ($list:ident) => {
         $list! {
+            mesh_drone_front::FRONT, "gdal", mesh_drone::workload;
             mesh_exec::FRONT, mesh_exec::workload;
             mesh_faces_front::FRONT, "opencv", mesh_faces::workload;
             mesh_parse::FRONT, mesh_parse::workload;

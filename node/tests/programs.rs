@@ -27,7 +27,10 @@ fn the_manual_names_every_command_and_flag() {
     };
     let meshctl = env!("CARGO_BIN_EXE_meshctl");
     let mut helps = vec![help(env!("CARGO_BIN_EXE_meshd"), &[])];
-    helps.extend(["exec", "faces", "stream", "terrain"].map(|workload| help(meshctl, &["submit", workload])));
+    helps.extend(
+        ["drone", "exec", "faces", "parse", "stream", "terrain", "train-grammar"]
+            .map(|workload| help(meshctl, &["submit", workload])),
+    );
     let overview = help(meshctl, &[]);
     let listed =
         overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());

@@ -2,6 +2,7 @@
 
 mod as_root;
 mod disks;
+mod drone;
 mod exec;
 mod faults;
 mod frames;

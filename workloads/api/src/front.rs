@@ -41,6 +41,8 @@ pub struct Prepared {
     pub runs_programs: bool,
     /// It reads files as lines, as Hadoop does: so several may have one name, and none may be a SequenceFile.
     pub reads_text_files: bool,
+    /// What to do if no node runs the workload, for one that needs a program of its own.
+    pub needs_installed: Option<&'static str>,
     /// Lines for the user.
     pub remarks: Vec<String>,
 }

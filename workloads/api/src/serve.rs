@@ -103,7 +103,7 @@ fn die_with_daemon() {
 
 fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> Greeting {
     let mut greeting = Greeting::default();
-    for workload in workloads {
+    for workload in workloads.iter().filter(|workload| workload.is_installed()) {
         let (capability, gpus) =
             (workload.capability(), if finds_gpus { workload.gpus() } else { Vec::new() });
         let tested = match device {

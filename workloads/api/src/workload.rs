@@ -48,6 +48,11 @@ pub trait Host: ChunkSource + ChunkSink {
 pub trait Workload: Send + Sync {
     fn capability(&self) -> Capability;
 
+    /// Whether the machine has the programs that it runs.
+    fn is_installed(&self) -> bool {
+        true
+    }
+
     /// The names of the GPUs that the workload could use, by ordinal.
     fn gpus(&self) -> Vec<String> {
         Vec::new()

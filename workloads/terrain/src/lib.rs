@@ -5,6 +5,7 @@
 
 mod crs;
 mod duty;
+pub mod files;
 mod frame;
 mod gdal_setup;
 mod parcel;

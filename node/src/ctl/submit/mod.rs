@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgMatches, value_parser};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::{JobId, PackId};
@@ -87,6 +87,7 @@ pub fn submit(
     let files = gather(&paths, out.as_deref())?;
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
+    let needs_installed = prepared.needs_installed;
     let mut submission = submission(options, &front, prepared, &inputs);
     submission.scheduling().map_err(FrontError::Usage)?;
 
@@ -95,6 +96,7 @@ pub fn submit(
     } else {
         (None, connect()?)
     };
+    needs_installed.map(|advice| check_installed(&client, name, advice)).transpose()?;
     if let Some(node) = &local {
         node.check_able(&client, &submission)?;
     }
@@ -141,6 +143,12 @@ pub fn hand_over(
         print_line(job)?
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn check_installed(client: &Client, workload: &str, advice: &str) -> anyhow::Result<()> {
+    let mut workloads = client.nodes()?.into_iter().flat_map(|node| node.workloads);
+    ensure!(workloads.any(|able| able.name == workload), "no node can run {workload}: {advice}");
+    Ok(())
 }
 
 fn cargo(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<Cargo> {

@@ -1,0 +1,64 @@
+//! Runs COLMAP, confined as a user's program is.
+
+pub mod database;
+pub mod sparse;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use mesh_command::{Ending, Event, Input, Launcher, Setup};
+use mesh_workload::{Computation, Host, TaskError};
+
+const PROGRAM: &str = "colmap";
+const KEPT_OUTPUT_BYTES: usize = 400;
+
+/// Tells builds apart by their size, if one is installed. Asking for its version would slow every worker's start.
+pub fn build() -> Option<String> {
+    let folders = std::env::var_os("PATH")?;
+    let mut programs =
+        std::env::split_paths(&folders).filter_map(|folder| folder.join(PROGRAM).metadata().ok());
+    Some(format!("COLMAP of {} bytes", programs.find(|program| program.is_file())?.len()))
+}
+
+/// With an empty folder to work in.
+pub struct Colmap(Launcher);
+
+impl Colmap {
+    pub fn new(job: &Computation, host: &mut dyn Host) -> Result<Self, TaskError> {
+        let mut launcher =
+            Launcher::new(&Computation { files: None, ..job.clone() }, &Setup::default(), host)?;
+        launcher.clean()?;
+        Ok(Self(launcher))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.folder.current.join(name)
+    }
+
+    /// `command` is words between spaces, none of them a user's. The inner error is COLMAP's own failure.
+    pub fn run(&self, command: &str, host: &mut dyn Host) -> Result<Result<(), String>, TaskError> {
+        let words =
+            Vec::from_iter([PROGRAM].into_iter().chain(command.split_whitespace()).map(OsString::from));
+        let (mut process, mut said) =
+            (self.0.start(&words, &[], Input::Nothing).map_err(TaskError::Node)?, Vec::new());
+        loop {
+            match process.next(host)? {
+                Event::Output(bytes) | Event::Errors(bytes) => {
+                    said.extend(bytes);
+                    said.drain(..said.len().saturating_sub(KEPT_OUTPUT_BYTES));
+                }
+                Event::Ended(ending) if ending.is_success() => return Ok(Ok(())),
+                // Neither follows from the photos, so it must not be cached as their fault.
+                Event::Ended(ending @ (Ending::OverMemory(_) | Ending::Signalled(9 | 15))) => {
+                    return Err(TaskError::Node(format!("COLMAP was stopped: {ending}; lower --split")));
+                }
+                Event::Ended(ending) => {
+                    let said = String::from_utf8_lossy(&said);
+                    let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default().trim();
+                    return Ok(Err(format!("COLMAP failed with {ending}: {last}")));
+                }
+                Event::Hungry | Event::Tick => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads a photo's pixels, and what its EXIF and XMP say.
+
+use std::io::Cursor;
+
+use exif::{Exif, In, Tag, Value};
+use image::{ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+
+use crate::lens::Lens;
+
+pub const MAX_PHOTO_BYTES: u64 = 512 << 20;
+const MAX_PIXEL_BYTES: u64 = 1 << 30;
+const MIN_SIDE: u32 = 64;
+const FILM_DIAGONAL_MM: f64 = 43.27;
+const JPEG_END: [u8; 2] = [0xff, 0xd9];
+const JPEG_SCAN: u8 = 0xda;
+
+pub struct Details {
+    pub lens: Lens,
+    /// Longitude and latitude.
+    pub place: Option<[f64; 2]>,
+    pub altitude: Option<f64>,
+}
+
+fn reader(bytes: &[u8]) -> Result<ImageReader<Cursor<&[u8]>>, String> {
+    let format = image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled);
+    let mut reader =
+        ImageReader::with_format(Cursor::new(bytes), format.ok_or("it is no JPEG, PNG or TIFF image")?);
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_PIXEL_BYTES);
+    reader.limits(limits);
+    Ok(reader)
+}
+
+/// As the sensor saw them, whichever way up the photo is to be shown.
+pub fn decode(bytes: &[u8]) -> Result<RgbImage, String> {
+    let reader = reader(bytes)?;
+    // The decoder would paint the missing part grey.
+    if reader.format() == Some(ImageFormat::Jpeg) && !has_whole_scan(bytes) {
+        return Err("the photo is cut short: copy it again".into());
+    }
+    let pixels = reader
+        .decode()
+        .map_err(|error| format!("the photo cannot be read ({error}): copy it again"))?
+        .into_rgb8();
+    (pixels.width().min(pixels.height()) >= MIN_SIDE)
+        .then_some(pixels)
+        .ok_or("the photo is too small to map".into())
+}
+
+/// Whether the main image ends. A thumbnail before it has an end of its own.
+fn has_whole_scan(bytes: &[u8]) -> bool {
+    let mut rest = bytes.get(2..).unwrap_or_default();
+    while let [0xff, kind, high, low, ..] = *rest
+        && kind != JPEG_SCAN
+    {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).any(|pair| pair == JPEG_END)
+}
+
+pub fn details(bytes: &[u8], size: [u32; 2]) -> Details {
+    let mut exif_reader = exif::Reader::new();
+    let exif = exif_reader.continue_on_error(true).read_from_container(&mut Cursor::new(bytes));
+    let tags = Tags(exif.or_else(|error| error.distill_partial_result(|_| {})).ok());
+    let packet = reader(bytes)
+        .ok()
+        .and_then(|reader| reader.into_decoder().ok()?.xmp_metadata().ok()?)
+        .unwrap_or_default();
+    let packet = String::from_utf8_lossy(&packet);
+    let xmp = roxmltree::Document::parse(packet.trim_matches('\0')).ok();
+    let noted = |names: &[&str]| names.iter().find_map(|name| xmp_number(xmp.as_ref()?, name));
+    let degrees = [(Tag::GPSLongitude, Tag::GPSLongitudeRef), (Tag::GPSLatitude, Tag::GPSLatitudeRef)]
+        .map(|tags_of| tags.degrees(tags_of));
+    // DJI misspells one of them.
+    let of_xmp =
+        [noted(&["GpsLongitude", "GpsLongtitude", "Longitude"]), noted(&["GpsLatitude", "Latitude"])];
+    let mut places = [degrees, of_xmp].into_iter().filter_map(|[east, north]| Some([east?, north?]));
+    let sign = if tags.number(Tag::GPSAltitudeRef, 0) == Some(1.0) { -1.0 } else { 1.0 };
+    Details {
+        lens: Lens::new(
+            &format!("{} {}", tags.text(Tag::Make), tags.text(Tag::Model)),
+            size,
+            tags.focal_length(size),
+        ),
+        // Zero is what a receiver gives before it has a fix.
+        place: places
+            .find(|&[east, north]| east.abs() <= 180.0 && north.abs() <= 90.0 && [east, north] != [0.0; 2]),
+        altitude: noted(&["AbsoluteAltitude"])
+            .or(tags.number(Tag::GPSAltitude, 0).map(|altitude| sign * altitude)),
+    }
+}
+
+fn xmp_number(xmp: &roxmltree::Document<'_>, name: &str) -> Option<f64> {
+    let text = xmp.descendants().find_map(|node| {
+        let attribute =
+            node.attributes().find(|attribute| attribute.name() == name).map(|attribute| attribute.value());
+        attribute.or(node.text().filter(|_| node.tag_name().name() == name))
+    });
+    text?.trim().parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+struct Tags(Option<Exif>);
+
+impl Tags {
+    fn value(&self, tag: Tag) -> Option<&Value> {
+        Some(&self.0.as_ref()?.get_field(tag, In::PRIMARY)?.value)
+    }
+
+    fn number(&self, tag: Tag, index: usize) -> Option<f64> {
+        let number = match self.value(tag)? {
+            Value::Rational(numbers) => numbers.get(index)?.to_f64(),
+            Value::SRational(numbers) => numbers.get(index)?.to_f64(),
+            other => other.get_uint(index)?.into(),
+        };
+        number.is_finite().then_some(number)
+    }
+
+    fn text(&self, tag: Tag) -> String {
+        let Some(Value::Ascii(texts)) = self.value(tag) else { return String::new() };
+        String::from_utf8_lossy(&texts.concat()).trim().chars().take(64).collect()
+    }
+
+    fn degrees(&self, (tag, side): (Tag, Tag)) -> Option<f64> {
+        let part = |index| self.number(tag, index).unwrap_or(0.0);
+        let degrees = self.number(tag, 0)? + part(1) / 60.0 + part(2) / 3600.0;
+        Some(if self.text(side).starts_with(['S', 'W', 's', 'w']) { -degrees } else { degrees })
+    }
+
+    /// In pixels of the photo as it is, which may have been shrunk.
+    fn focal_length(&self, size: [u32; 2]) -> Option<f64> {
+        let (long, short) = (f64::from(size[0].max(size[1])), f64::from(size[0].min(size[1])));
+        let by_sensor = || {
+            let unit_mm = match self.number(Tag::FocalPlaneResolutionUnit, 0).unwrap_or(2.0) as u8 {
+                2 => 25.4,
+                3 => 10.0,
+                4 => 1.0,
+                _ => return None,
+            };
+            let full = self.number(Tag::PixelXDimension, 0)?.max(self.number(Tag::PixelYDimension, 0)?);
+            Some(
+                self.number(Tag::FocalLength, 0)? * self.number(Tag::FocalPlaneXResolution, 0)? / unit_mm
+                    * long
+                    / full,
+            )
+        };
+        // A photo that is wider than film has been cut from a sensor of 4 by 3.
+        let diagonal = long.hypot(if long / short > 1.6 { 0.75 * long } else { short });
+        let by_film =
+            self.number(Tag::FocalLengthIn35mmFilm, 0).map(|length| length * diagonal / FILM_DIAGONAL_MM);
+        [by_sensor(), by_film].into_iter().flatten().find(|length| (0.2..20.0).contains(&(length / long)))
+    }
+}

@@ -1,0 +1,131 @@
+//! A job's stages, each planned from the outputs of the one before.
+
+mod mosaic;
+mod notes;
+mod places;
+mod report;
+mod split;
+mod submodels;
+mod survey;
+
+use std::collections::BTreeSet;
+
+use mesh_drone_front::Params;
+use mesh_protocols::codec::{self, Format};
+use mesh_protocols::job::{Output, Stage, StageKind, Table, Task};
+use mesh_protocols::pack::{Key, PackInfo};
+use mesh_protocols::{Blob, ChunkRef, DataError, Digest};
+use mesh_workload::{Computation, Host, TaskError};
+use serde::{Deserialize, Serialize};
+
+use crate::duty::{Aligned, Duty};
+use crate::model::{Frame, Omission};
+
+/// A task fetches any further chunks as it reads them.
+const MAX_PREFETCHED_CHUNKS: usize = 128;
+
+#[derive(Default, Serialize, Deserialize)]
+enum Step {
+    #[default]
+    Start,
+    Examine,
+    Match,
+    Reconstruct,
+    Adjust,
+    Align,
+    Paint,
+    Write,
+    /// With that job's own carry.
+    Terrain(Computation, Vec<u8>),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Carry {
+    finished: Step,
+    omissions: Table,
+    facts: Facts,
+}
+
+impl Format for Carry {
+    const NAME: &'static str = "the state of a drone job";
+}
+
+/// What the stages so far have found.
+#[derive(Default, Serialize, Deserialize)]
+struct Facts {
+    photos: u64,
+    frame: Frame,
+    /// A table of `Shot`s.
+    shots: Table,
+    submodels: u32,
+    aligned: Option<Aligned>,
+    pixel_side: f64,
+    /// The usual distance between points.
+    spacing: f64,
+    painted_pixels: u64,
+    cameras_over_orthophoto: u64,
+    points: u64,
+    files: Vec<PackInfo>,
+}
+
+struct Planner<'a> {
+    job: &'a Computation,
+    params: Params,
+    host: &'a mut dyn Host,
+    omissions: Vec<Omission>,
+    facts: Facts,
+}
+
+pub fn plan(
+    job: &Computation,
+    params: Params,
+    carry: &[u8],
+    outputs: &Table,
+    host: &mut dyn Host,
+) -> Result<Output, TaskError> {
+    let Carry { finished, omissions, facts } =
+        if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
+    let (omissions, blobs) = (omissions.read(host)?, outputs.read::<Blob>(host)?);
+    let planner = Planner { job, params, host, omissions, facts };
+    match finished {
+        Step::Start => planner.plan_examining(),
+        Step::Examine => planner.plan_matching(&blobs),
+        Step::Match => planner.plan_submodels(&blobs),
+        Step::Reconstruct => planner.plan_adjusting(&blobs),
+        Step::Adjust => planner.plan_aligning(&blobs),
+        Step::Align => planner.plan_painting(&blobs),
+        Step::Paint => planner.plan_writing(&blobs),
+        Step::Write => planner.start_terrain(&blobs),
+        Step::Terrain(job, carry) => planner.plan_terrain(job, &carry, outputs),
+    }
+}
+
+impl Planner<'_> {
+    fn next(self, step: Step, kind: StageKind, tasks: Vec<Task>) -> Result<Output, TaskError> {
+        let records = tasks.iter().map(|task| u64::from(task.records)).sum();
+        let carry =
+            Carry { finished: step, omissions: Table::write(self.host, self.omissions)?, facts: self.facts };
+        Ok(Output::Next(Box::new(Stage::new(
+            kind,
+            Table::write(self.host, tasks)?,
+            records,
+            codec::encode(&carry).into(),
+        ))))
+    }
+
+    fn omit(&mut self, key: Key, cause: impl Into<String>) {
+        self.omissions.push(Omission(key, cause.into()));
+    }
+}
+
+/// For a duty that names all its data by content.
+fn task(duty: &Duty, inputs: impl IntoIterator<Item = ChunkRef>, cost: usize) -> Task {
+    let inputs = BTreeSet::from_iter(inputs).into_iter().take(MAX_PREFETCHED_CHUNKS).collect();
+    Task {
+        identity: Digest::of_value("drone", duty),
+        inputs,
+        payload: codec::encode(duty).into(),
+        cost: cost.max(1) as u64,
+        records: 0,
+    }
+}

@@ -1,0 +1,155 @@
+//! Joins the files, the report and the errors into the result.
+
+use std::collections::BTreeMap;
+
+use mesh_protocols::job::{Finish, Output};
+use mesh_protocols::pack::{Key, PackBuilder, PackCursor, Span};
+use mesh_workload::TaskError;
+use mesh_workload::records::{ERRORS_FILE, error_line};
+use serde_json::{Value, json};
+
+use super::Planner;
+use super::places::Projector;
+use crate::duty::Aligned;
+use crate::geometry::median;
+use crate::model::{Camera, Omission, Shot};
+
+const REPORT_FILE: &str = "odm_report/report.json";
+const SHOTS_FILE: &str = "odm_report/shots.geojson";
+const DEM_FOLDER: &str = "odm_dem/";
+
+enum Content {
+    Text(Vec<u8>),
+    Stored(Vec<Span>),
+}
+
+fn rounded(value: f64) -> f64 {
+    (value * 1000.0).round() / 1000.0
+}
+
+impl Planner<'_> {
+    /// The result then holds only the errors.
+    pub(super) fn fail(self, cause: &str) -> Result<Output, TaskError> {
+        let example = self
+            .omissions
+            .last()
+            .map(|Omission(key, cause)| format!("; {key:?}: {cause}"))
+            .unwrap_or_default();
+        self.store(BTreeMap::new(), Some(format!("{cause}{example}")))
+    }
+
+    pub(super) fn finish(mut self, terrain: Finish) -> Result<Output, TaskError> {
+        terrain.failure.into_iter().for_each(|cause| self.omit(DEM_FOLDER.into(), cause));
+        let mut files = BTreeMap::new();
+        for (pack, folder) in
+            self.facts.files.iter().map(|pack| (pack.id, "")).chain([(terrain.result.id, DEM_FOLDER)])
+        {
+            let mut cursor = PackCursor::open(self.host, pack)?;
+            while let Some(record) = cursor.next(self.host)? {
+                if folder.is_empty() || record.key.to_string().ends_with(".tif") {
+                    files.insert(record.key.wrapped(folder, ""), Content::Stored(record.spans));
+                }
+            }
+        }
+        let aligned = self.facts.aligned.clone().ok_or(TaskError::Job("the alignment is missing".into()))?;
+        let (shots, cameras) =
+            (self.facts.shots.read::<Shot>(self.host)?, aligned.cameras.read::<Camera>(self.host)?);
+        let placed = Vec::from_iter(
+            cameras.iter().filter_map(|camera| Some((shots.get(camera.photo as usize)?, camera))),
+        );
+        for (name, value) in
+            [(REPORT_FILE, self.report(&aligned, &placed)), (SHOTS_FILE, self.shots(&placed)?)]
+        {
+            files.insert(name.into(), Content::Text(format!("{value:#}\n").into()));
+        }
+        self.store(files, None)
+    }
+
+    fn store(
+        mut self,
+        mut files: BTreeMap<Key, Content>,
+        failure: Option<String>,
+    ) -> Result<Output, TaskError> {
+        self.omissions.sort_by(|one, other| one.0.cmp(&other.0));
+        let errors = self.omissions.iter().flat_map(|Omission(key, cause)| error_line(key, cause));
+        files.insert(ERRORS_FILE.into(), Content::Text(errors.collect()));
+        let mut pack = PackBuilder::default();
+        for (key, content) in files {
+            match content {
+                Content::Text(text) => pack.append(self.host, &key, &text)?,
+                Content::Stored(spans) => spans.iter().try_for_each(|span| {
+                    let bytes = span.read(self.host)?;
+                    self.host.leave_records();
+                    pack.append(self.host, &key, &bytes)
+                })?,
+            }
+        }
+        let mapped = self.facts.aligned.as_ref().map_or(0, |aligned| aligned.cameras.len);
+        let tallies = [
+            ("photos", mapped.into()),
+            ("points", self.facts.points),
+            ("submodels", self.facts.submodels.into()),
+        ];
+        let (result, tallies) =
+            (pack.finish(self.host)?, tallies.map(|(name, count)| (name.into(), count)).into());
+        Ok(Output::Finish(Box::new(Finish {
+            result,
+            failed_records: self.omissions.len() as u64,
+            tallies,
+            failure,
+        })))
+    }
+
+    fn report(&self, aligned: &Aligned, placed: &[(&Shot, &Camera)]) -> Value {
+        let (facts, usual) =
+            (&self.facts, |of: fn(&(&Shot, &Camera)) -> f64| median(placed.iter().map(of)).map(rounded));
+        let lenses =
+            BTreeMap::from_iter(placed.iter().map(|(_, camera)| (&camera.lens.name, camera.lens.terms)));
+        json!({
+            "area_m2": (facts.painted_pixels as f64 * facts.pixel_side * facts.pixel_side).round(),
+            "cameras_over_orthophoto": facts.cameras_over_orthophoto,
+            "crs": format!("EPSG:{}", facts.frame.epsg),
+            "engine": "colmap",
+            "flying_height_m": usual(|(_, camera)| camera.height()),
+            "gps_residual_m": usual(|(shot, camera)| (camera.centre() - shot.gps).norm()),
+            "left_out": Vec::from_iter(self.omissions.iter().map(|Omission(key, cause)| json!({"key": key, "error": cause}))),
+            "lenses": lenses,
+            "photos": facts.photos,
+            "photos_mapped": placed.len(),
+            "pixel_m": facts.pixel_side,
+            "point_spacing_m": rounded(facts.spacing),
+            "points": facts.points,
+            "reprojection_error_px": usual(|(_, camera)| camera.error),
+            "seams": aligned.seams,
+            "submodels": facts.submodels,
+        })
+    }
+
+    fn shots(&self, placed: &[(&Shot, &Camera)]) -> Result<Value, TaskError> {
+        let (projector, [east, north]) =
+            (Projector::to_degrees(&self.facts.frame).map_err(TaskError::Node)?, self.facts.frame.origin);
+        let feature = |(shot, camera): &(&Shot, &Camera)| {
+            let ([x, y, z], [width, height]) = (camera.centre().into(), camera.lens.size);
+            let [longitude, latitude] = projector.project([east + x, north + y])?;
+            let properties = json!({
+                "camera": camera.lens.name,
+                "filename": shot.record.key,
+                "focal": camera.lens.focal_length() / f64::from(width.max(height)),
+                "gps_residual_m": rounded((camera.centre() - shot.gps).norm()),
+                "height": height,
+                "points": camera.points,
+                "reprojection_error_px": rounded(camera.error),
+                "rotation": <[f64; 3]>::from(camera.pose.rotation.inverse().scaled_axis()),
+                "submodel": camera.submodel,
+                "translation": ([east + x, north + y, z].map(rounded)),
+                "width": width,
+            });
+            Some(
+                json!({"type": "Feature", "properties": properties, "geometry": {"type": "Point", "coordinates": [longitude, latitude, rounded(z)]}}),
+            )
+        };
+        Ok(
+            json!({"type": "FeatureCollection", "features": Vec::from_iter(placed.iter().filter_map(feature))}),
+        )
+    }
+}

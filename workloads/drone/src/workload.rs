@@ -1,0 +1,91 @@
+//! The half of `drone` that runs in `mesh-worker`.
+
+use mesh_drone_front::Params;
+use mesh_protocols::job::{Output, Table, Task};
+use mesh_protocols::worker::Capability;
+use mesh_protocols::{Blob, DataError, codec};
+use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
+
+use crate::colmap::{self, Colmap};
+use crate::duty::Duty;
+use crate::{FRONT, plan, tasks};
+
+pub fn workload() -> Box<dyn Workload> {
+    Box::new(Drone)
+}
+
+struct Drone;
+
+impl Workload for Drone {
+    fn capability(&self) -> Capability {
+        let versions = [colmap::build(), Some(mesh_terrain::files::gdal_versions())];
+        let libraries = Vec::from_iter(versions.into_iter().flatten()).join(", ");
+        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries }
+    }
+
+    fn is_installed(&self) -> bool {
+        colmap::build().is_some()
+    }
+
+    fn plan(
+        &self,
+        job: &Computation,
+        carry: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
+        plan::plan(job, params(job)?, carry, outputs, host)
+    }
+
+    fn mapper(
+        &self,
+        job: &Computation,
+        _device: Device,
+        _host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError> {
+        Ok(Box::new(Runner { job: job.clone(), params: params(job)?, terrain: None }))
+    }
+
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        self.mapper(job, Device::Cpu, host)?.map(task, host)
+    }
+}
+
+fn params(job: &Computation) -> Result<Params, TaskError> {
+    let params: Params = read_params(job)?;
+    params.check().map(|()| params).map_err(TaskError::Job)
+}
+
+struct Runner {
+    job: Computation,
+    params: Params,
+    terrain: Option<(Computation, Box<dyn Mapper>)>,
+}
+
+impl Mapper for Runner {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        let colmap = |host: &mut dyn Host| Colmap::new(&self.job, host);
+        let output = match codec::decode(&task.payload).map_err(DataError::from)? {
+            Duty::Examine(record) => {
+                codec::encode(&tasks::examine(record, self.params, &colmap(host)?, host)?)
+            }
+            Duty::Match(matching) => codec::encode(&tasks::match_pairs(&matching, &colmap(host)?, host)?),
+            Duty::Reconstruct(submodel) => {
+                codec::encode(&tasks::reconstruct(&submodel, &colmap(host)?, host)?)
+            }
+            Duty::Adjust(adjusting) => codec::encode(&tasks::adjust(&adjusting, &colmap(host)?, host)?),
+            Duty::Align(aligning) => codec::encode(&tasks::align(&aligning, host)?),
+            Duty::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
+            Duty::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),
+            Duty::WriteCloud(frame, patches) => codec::encode(&tasks::write_cloud(&frame, &patches, host)?),
+            Duty::Terrain(job, inner) => {
+                let mapper = match self.terrain.take().filter(|(known, _)| *known == job) {
+                    Some((_, mapper)) => mapper,
+                    None => mesh_terrain::workload().mapper(&job, Device::Cpu, host)?,
+                };
+                return self.terrain.insert((job, mapper)).1.map(&inner, host);
+            }
+        };
+        Ok(Blob::write(host, output, Blob::MAX_INLINE_OUTPUT)?)
+    }
+}
