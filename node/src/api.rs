@@ -10,6 +10,7 @@ use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::message::Miss;
 use mesh_protocols::worker::ByKind;
 use mesh_protocols::{JobId, NodeId, PackId, UploadId};
+use mesh_workload::Machine;
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_REPLICAS: u8 = 2;
@@ -21,6 +22,18 @@ pub const UPLOAD_HEADER: &str = "mesh-upload";
 pub struct Access {
     pub url: String,
     pub token: String,
+    /// Where the NodeODM API listens, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodeodm: Option<String>,
+}
+
+/// It opens only the NodeODM API.
+#[derive(Serialize, Deserialize)]
+pub struct Token {
+    pub name: String,
+    /// Given once, when it is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -177,6 +190,9 @@ pub struct JobStatus {
     pub inputs: Vec<PackId>,
     pub priority: i32,
     pub records: RecordCounts,
+    /// The steps so far, and about how much of the job is done, for a workload whose steps differ in kind.
+    pub steps: Vec<String>,
+    pub percent: Option<u8>,
     pub tallies: BTreeMap<String, u64>,
     pub policy: Policy,
     pub devices: ByKind<DeviceCounts>,
@@ -284,6 +300,15 @@ impl NodeInfo {
         }
     }
 
+    /// `None` unless it takes work.
+    pub(crate) fn machine(&self) -> Option<Machine> {
+        let workloads =
+            self.workloads.iter().map(|able| (able.name.clone(), able.libraries.clone())).collect();
+        let machine =
+            Machine { slots: self.slots, memory_bytes: self.memory_bytes, gpus: self.gpu_count, workloads };
+        matches!(self.state, MemberState::Alive | MemberState::Suspect).then_some(machine)
+    }
+
     /// Whether it counts towards `--replicas`.
     pub fn stores(&self) -> bool {
         self.storage_bytes > 0 && !self.leaving && self.state != MemberState::Left
@@ -310,7 +335,7 @@ impl From<NameView> for PackEntry {
 }
 
 impl From<JobView> for JobStatus {
-    fn from(JobView { id, spec, course }: JobView) -> Self {
+    fn from(JobView { id, spec, course, .. }: JobView) -> Self {
         let state = course.state();
         let (progress, finish, ending) = match course {
             Course::Underway(progress) => (progress, None, None),
@@ -335,6 +360,8 @@ impl From<JobView> for JobStatus {
             inputs: spec.computation.inputs,
             priority: spec.priority,
             records,
+            steps: progress.steps,
+            percent: progress.percent.map(|percent| if state == JobState::Done { 100 } else { percent }),
             result_copies: finish.is_some().then_some(progress.copies),
             tallies: finish.map(|finish| finish.tallies).unwrap_or_default(),
             policy: spec.scheduling.policy,

@@ -3,12 +3,12 @@
 //! It is a macro because a program links every crate that it names. Only `mesh-worker` expands the right-hand
 //! column, so only it loads OpenCV and GDAL.
 
-/// Calls `$list!` with each workload's front, the feature that builds it if any, and its constructor.
+/// Calls `$list!` with each workload's front, the feature that builds it if any, and a constructor for each of its engines.
 #[macro_export]
 macro_rules! workloads {
     ($list:ident) => {
         $list! {
-            mesh_drone_front::FRONT, "gdal", mesh_drone::workload;
+            mesh_drone_front::FRONT, "gdal", mesh_drone::sparse | mesh_drone::dense | mesh_drone::odm;
             mesh_exec::FRONT, mesh_exec::workload;
             mesh_faces_front::FRONT, "opencv", mesh_faces::workload;
             mesh_parse::FRONT, mesh_parse::workload;
@@ -21,7 +21,7 @@ macro_rules! workloads {
 
 pub(crate) fn fronts() -> Vec<mesh_workload::Front> {
     macro_rules! fronts {
-        ($($front:path, $($feature:literal,)? $workload:path;)*) => { vec![$($front),*] };
+        ($($front:path, $($feature:literal,)? $($workload:path)|+;)*) => { vec![$($front),*] };
     }
     workloads!(fronts)
 }

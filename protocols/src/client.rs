@@ -1,13 +1,13 @@
 //! What a client asks of its node, and gets back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::job::{JobSpec, JobState, Progress, Verdict};
+use crate::job::{JobSpec, JobState, Progress, Sequel, Verdict};
 use crate::membership::{Member, MemberState, Profile, Standing};
 use crate::message::Miss;
 use crate::pack::PackInfo;
-use crate::{Chunk, ChunkId, JobId, NodeId, PackId, Secret, UploadId};
+use crate::{Chunk, ChunkId, Digest, JobId, NodeId, PackId, Secret, UploadId};
 
 #[derive(Clone, Debug)]
 pub enum Request {
@@ -55,6 +55,19 @@ pub enum Request {
         key: [u8; 32],
         forced: bool,
     },
+    /// The jobs whose dockets have this key, or all that have one; by key and then by turn.
+    Docketed(Option<String>),
+    /// The ended jobs that this node is to report.
+    Unreported,
+    AddSequel(JobId, Sequel),
+    Grant {
+        name: String,
+        hash: Digest,
+    },
+    /// Refused as `NotFound` unless a grant has the hash.
+    CheckGrant(Digest),
+    Revoke(String),
+    Grants,
     Nodes,
     Names,
     Jobs,
@@ -77,6 +90,8 @@ pub enum Reply {
     /// Every pack that a name or a job pins, with the most replicas that any of them asks.
     Pins(BTreeMap<PackId, u8>),
     Rekeyed(RekeyView),
+    /// Their names.
+    Grants(BTreeSet<String>),
 }
 
 /// The text is one line that names the cause and what to do.
@@ -127,6 +142,9 @@ pub struct JobView {
     pub id: JobId,
     pub spec: JobSpec,
     pub course: Course,
+    /// It waits for its docket's turn.
+    pub is_queued: bool,
+    pub sequels: BTreeSet<Sequel>,
 }
 
 #[derive(Clone, Debug)]

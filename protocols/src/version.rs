@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Adds what lets a mesh forget: expired jobs, and the erasing of tombstones.
+/// Adds what lets a mesh forget: expired jobs, tokens that can be revoked, and the erasing of tombstones.
 pub const FORGETTING: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
-use mesh_protocols::catalog::{CatalogMessage, Item, JobRecord, NameRecord, Pin, StoredItem, Writer};
+use mesh_protocols::catalog::{CatalogMessage, Grant, Item, JobRecord, NameRecord, Pin, StoredItem, Writer};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::codec::{self, CodecError, Format};
 use mesh_protocols::job::*;
@@ -110,12 +110,9 @@ fn capability() -> Capability {
 }
 
 fn stage() -> Stage {
-    Stage::new(
-        StageKind::Map,
-        Table { len: 16, pages: vec![Page { first_row: 0, chunk: CHUNK }] },
-        17,
-        "carry".into(),
-    )
+    let table = Table { len: 16, pages: vec![Page { first_row: 0, chunk: CHUNK }] };
+    let heading = Some(Heading { title: "title".into(), percents: [92, 93] });
+    Stage { heading, ..Stage::new(StageKind::Map, table, 17, "carry".into()) }
 }
 
 fn task() -> Task {
@@ -138,6 +135,8 @@ fn progress() -> Progress {
         records_done: 27,
         records_cached: 28,
         records_failed: 70,
+        steps: vec!["title".into()],
+        percent: Some(94),
         nodes: BTreeMap::from([(NODE, 29)]),
         devices: ByKind {
             cpu: DeviceWork { tasks: 30, records: 88, busy_us: 89 },
@@ -164,6 +163,7 @@ fn items() -> Vec<Item> {
         limits: Limits { time_ms: 57, memory_bytes: Some(58) },
         needs: Needs {
             cores: 73,
+            max_cores: Some(95),
             memory_bytes: 74,
             gpus: 75,
             gpus_are_optional: true,
@@ -177,10 +177,21 @@ fn items() -> Vec<Item> {
         speculates: true,
         label,
         submitted_unix_ms: 32,
+        docket: Some(Docket {
+            key: "key".into(),
+            note: "note".into(),
+            width: 96,
+            is_reported: true,
+            turn: 97,
+            taker: NODE,
+        }),
     };
     let verdicts = [Ending::Failed("cause".into()), Ending::Done, Ending::Cancelled]
         .map(|ending| Some(Verdict { ending, finish: Some(finish()), progress: progress() }));
-    let job = |verdict| Item::Job(Box::new(JobRecord { id: JOB, spec: spec.clone(), verdict }));
+    let sequels = [Sequel::Reported, Sequel::Withdrawn];
+    let job = |verdict| {
+        Item::Job(Box::new(JobRecord { id: JOB, spec: spec.clone(), verdict, sequels: sequels.into() }))
+    };
     verdicts
         .into_iter()
         .chain([None])
@@ -190,6 +201,10 @@ fn items() -> Vec<Item> {
                 .map(|standing| Item::Standing { node: NODE, counter: 59, standing }),
         )
         .chain([Item::Expired(JOB), Item::Floor(60)])
+        .chain([
+            Item::Grant(Grant { hash: DIGEST, name: "name".into(), generation: 98 }),
+            Item::Revoked(DIGEST),
+        ])
         .chain([Item::Name(
             NameRecord::new("name")
                 .write(Writer { node: NODE, boot: 61, floor: 62 }, Some(Pin { pack: PACK, replicas: 3 })),

@@ -152,7 +152,7 @@ impl User {
             self.sim.with(|world| {
                 catalog::check_synced(
                     world,
-                    &Item::Job(Box::new(JobRecord { id, spec: spec.clone(), verdict: None })),
+                    &Item::Job(Box::new(JobRecord::new(id, spec.clone(), None))),
                     replicas,
                 );
                 jobs::note_taken(world, id, debt);

@@ -102,6 +102,7 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
         needs: Needs::default(),
         scheduling: Scheduling::default(),
         speculates: true,
+        docket: None,
         label: String::new(),
         submitted_unix_ms: 0,
     }

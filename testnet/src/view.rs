@@ -18,6 +18,10 @@ impl Node {
         Ok((text(&access, "url")?, text(&access, "token")?))
     }
 
+    pub fn nodeodm_url(&self) -> anyhow::Result<String> {
+        text(&serde_json::from_slice(&fs::read(self.data_dir().join("api.json"))?)?, "nodeodm")
+    }
+
     pub fn ticket(&self) -> anyhow::Result<String> {
         self.ctl(["invite"])?.text()
     }

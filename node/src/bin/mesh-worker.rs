@@ -22,7 +22,9 @@ struct Arguments {
 }
 
 macro_rules! built {
-    ($($front:path, $($feature:literal,)? $workload:path;)*) => { vec![$($(#[cfg(feature = $feature)])? $workload()),*] };
+    ($($front:path, $($feature:literal,)? $($workload:path)|+;)*) => {
+        [$($(#[cfg(feature = $feature)])? vec![$($workload()),+]),*].into_iter().flatten().collect()
+    };
 }
 
 fn main() -> ExitCode {

@@ -179,11 +179,29 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Makes, lists and revokes tokens that open only the NodeODM API
+    Token {
+        #[command(subcommand)]
+        action: TokenAction,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Prints the ticket with which another machine joins
     Invite {
         #[command(flatten)]
         format: Format,
     },
+}
+
+#[derive(Subcommand)]
+pub enum TokenAction {
+    /// Makes a token and prints it, this once
+    Add { name: String },
+    /// Lists the tokens' names
+    Ls,
+    /// Revokes a token, on every node
+    #[command(visible_alias = "revoke")]
+    Rm { name: String },
 }
 
 #[derive(Args, Clone, Copy)]

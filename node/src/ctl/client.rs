@@ -15,7 +15,7 @@ use ureq::{Agent, Body, RequestBuilder};
 
 use crate::api::{
     Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, PinnedPack, Rekeyed,
-    Submission, Submitted, UPLOAD_HEADER, Upload,
+    Submission, Submitted, Token, UPLOAD_HEADER, Upload,
 };
 use crate::places;
 
@@ -59,6 +59,7 @@ impl Client {
             return Ok(Self::new(Access {
                 url: url.to_string_lossy().into(),
                 token: token.to_string_lossy().into(),
+                nodeodm: None,
             }));
         }
         let folders = match data_dir.map(PathBuf::from).or(variable("MESH_DIR").map(PathBuf::from)) {
@@ -95,7 +96,7 @@ impl Client {
         Ok(Some(Self::new(access)))
     }
 
-    fn new(Access { url, token }: Access) -> Self {
+    fn new(Access { url, token, nodeodm }: Access) -> Self {
         // A proxy from the environment would be handed the token.
         let config = Agent::config_builder()
             .proxy(None)
@@ -104,7 +105,8 @@ impl Client {
             .timeout_connect(Some(CONNECT_TIME))
             .timeout_global(Some(CALL_TIME))
             .max_idle_connections_per_host(PARALLEL_TRANSFERS + 1);
-        let access = Access { url: url.trim().trim_end_matches('/').into(), token: token.trim().into() };
+        let access =
+            Access { url: url.trim().trim_end_matches('/').into(), token: token.trim().into(), nodeodm };
         Self { agent: config.build().into(), access, upload: None }
     }
 
@@ -128,6 +130,18 @@ impl Client {
 
     pub fn rekey(&self, force: bool) -> Result<Rekeyed, CallError> {
         self.parse(&self.post(&format!("rekey?force={force}"), &())?)
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>, CallError> {
+        self.get("tokens")
+    }
+
+    pub fn add_token(&self, name: String) -> Result<Token, CallError> {
+        self.parse(&self.post("tokens", &Token { name, token: None })?)
+    }
+
+    pub fn revoke_token(&self, name: &str) -> Result<(), CallError> {
+        self.finish(self.signed(self.agent.delete(self.url("tokens"))).query("name", name).call()).map(drop)
     }
 
     pub fn pins(&self) -> Result<Vec<PinnedPack>, CallError> {

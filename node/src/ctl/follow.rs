@@ -18,7 +18,7 @@ use walkdir::WalkDir;
 use super::arguments::Format;
 use super::client::{CallError, Client};
 use super::get;
-use super::text::{counted, print_json, print_line, record_bar, tell};
+use super::text::{counted, print_json, print_line, printable, record_bar, step_style, tell};
 use crate::api::JobStatus;
 
 const MAX_FILES_COMPARED: usize = 64;
@@ -122,6 +122,17 @@ fn follow(client: &Client, job: JobId) -> anyhow::Result<JobStatus> {
         }
         if status.has_ended() {
             return Ok(status);
+        }
+        if let (Some(step), Some(percent)) = (status.steps.last(), status.percent) {
+            if bar.is_hidden() && bar.message() != printable(step) {
+                tell(format_args!("{percent}%: {step}"));
+            }
+            bar.set_style(step_style());
+            bar.set_length(100);
+            bar.set_position(percent.into());
+            bar.set_message(printable(step));
+            is_first = false;
+            continue;
         }
         let records = status.records;
         bar.set_length(records.total);

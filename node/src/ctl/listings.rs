@@ -163,6 +163,10 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
     let fields = [
         ("job", Some(format!("{job}: {} {}, submitted {}", status.workload, status.label, age(&status)))),
         ("state", Some(if status.state == JobState::Done { summary(&status) } else { word(status.state) })),
+        (
+            "step",
+            status.steps.last().zip(status.percent).map(|(step, percent)| format!("{percent}%: {step}")),
+        ),
         ("waiting", status.waiting_for.clone()),
         ("error", status.error.clone()),
         ("records", Some(format!("{} of {} done, {} failed", records.done, records.total, records.failed))),

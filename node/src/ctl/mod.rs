@@ -21,6 +21,7 @@ mod sorter;
 mod sources;
 mod submit;
 mod text;
+mod tokens;
 mod verify;
 
 use std::io;
@@ -67,6 +68,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
             return submit::hand_over(&client, client.retry(job)?, detach, out.as_deref(), format);
         }
         Command::Invite { format } => listings::invite(&connect()?, format)?,
+        Command::Token { action, format } => tokens::token(&connect()?, action, format)?,
         Command::Nodes { format } => listings::nodes(&connect()?, format)?,
         Command::Drain { node } => members::drain(&connect()?, &node)?,
         Command::Resume { node } => members::resume(&connect()?, &node)?,

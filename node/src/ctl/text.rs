@@ -60,10 +60,21 @@ pub fn record_bar(verb: &'static str) -> ProgressBar {
     bar(verb, 0, "{prefix} {wide_bar} {human_pos}/{human_len}, {per_sec:0}, {eta} left {msg}")
 }
 
+/// For a bar of 100.
+pub fn step_style() -> ProgressStyle {
+    style("{prefix} {wide_bar} {pos}%, {elapsed}: {msg}")
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are fixed")
+}
+
 /// It is drawn only on a terminal.
 fn bar(verb: &'static str, total: u64, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the templates are fixed");
-    ProgressBar::new(total).with_style(style).with_prefix(verb).with_finish(ProgressFinish::AndClear)
+    ProgressBar::new(total)
+        .with_style(style(template))
+        .with_prefix(verb)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 /// Unlike `println!`, this does not panic when the reader has gone.

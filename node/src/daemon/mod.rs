@@ -1,9 +1,12 @@
 //! `meshd`: from flags to a running node with its HTTP API.
 
 mod addresses;
+mod ask;
 mod folder;
 mod http;
+mod nodeodm;
 mod options;
+mod ports;
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
@@ -24,7 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::folder::{DataFolder, Identity, random};
 use self::options::{Arguments, Options};
-use crate::api::Access;
+use self::ports::HttpPorts;
 use crate::places;
 
 const MAX_DEFAULT_CACHE: u64 = 20 << 30;
@@ -124,8 +127,7 @@ async fn serve(
         options.listen.unwrap_or(addresses::DEFAULT_LISTEN),
         identity.last_port,
     )?;
-    let api_port = addresses::bind(options.api.unwrap_or(addresses::DEFAULT_API), "--api")?;
-    let (listen, api) = (mesh_port.local_addr()?, addresses::from_this_machine(api_port.local_addr()?));
+    let (listen, ports) = (mesh_port.local_addr()?, HttpPorts::bind(options)?);
     let is_new = identity.secret.is_none();
     let secret = identity
         .secret
@@ -160,16 +162,15 @@ async fn serve(
         folder.save_identity(&identity, !temporary)?;
     }
 
-    api_port.set_nonblocking(true)?;
-    let router = http::router(daemon.client(), Ticket { secret, addresses: me.addresses.clone() });
-    tokio::spawn(http::serve(tokio::net::TcpListener::from_std(api_port)?, router));
+    let access = ports.serve(&daemon.client(), Ticket { secret, addresses: me.addresses.clone() }, folder)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    folder.publish_access(&Access { url: format!("http://{api}"), token: secret.api_token() })?;
-    let (addresses, path) = (me.addresses.join(", "), folder.path.display());
+    folder.publish_access(&access)?;
+    let (addresses, api, path) = (me.addresses.join(", "), &access.url, folder.path.display());
     tracing::info!(
-        "node {} is ready at {addresses}, with {slots} slots, its API at http://{api} and its data in {path}",
+        "node {} is ready at {addresses}, with {slots} slots, its API at {api} and its data in {path}",
         me.id
     );
+    access.nodeodm.inspect(|url| tracing::info!("the NodeODM API is at {url}"));
     if is_new && ticket.is_none() && std::io::stderr().is_terminal() {
         tracing::info!("this is a new mesh: `meshctl invite` prints the ticket for other machines");
     }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use clap::Parser;
+use mesh_drone_front::EngineChoice;
 use mesh_protocols::Pace;
 use mesh_protocols::version::Versions;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -112,6 +114,37 @@ pub struct Options {
     /// Speak no newer version of the protocol, so that an upgrade can be undone [default: the newest]
     #[arg(long, value_name = "N", help_heading = "Upkeep")]
     pub protocol: Option<u8>,
+    /// Where to serve the NodeODM API, for WebODM and pyodm; or off [default: off]
+    #[arg(long, value_name = "IP:PORT", help_heading = "NodeODM")]
+    pub nodeodm: Option<String>,
+    /// What maps its tasks [default: auto]
+    #[arg(long, value_name = "ENGINE", ignore_case = true, help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_engine")]
+    pub nodeodm_engine: Option<EngineChoice>,
+    /// How many of its tasks run at once in the whole mesh [default: the number of nodes with the engine]
+    #[arg(long, value_name = "N", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_parallel")]
+    pub nodeodm_parallel: Option<NonZeroU16>,
+    /// The most of any one node's slots that one of its tasks takes
+    #[arg(long, value_name = "N", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_cores")]
+    pub nodeodm_cores: Option<NonZeroU16>,
+    /// The memory that a task needs for each photo of a submodel [default: by the engine]
+    #[arg(long, value_name = "SIZE", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_photo_memory", serialize_with = "exact_bytes")]
+    pub nodeodm_photo_memory: Option<ByteSize>,
+    /// Told of every task's end, beside the task's own webhook; or off
+    #[arg(long, value_name = "URL", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_webhook")]
+    pub nodeodm_webhook: Option<String>,
+    /// A network that webhooks and zipurl may reach; may repeat [default: all but link-local ones]
+    #[arg(long, value_name = "CIDR", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_allow", deserialize_with = "texts")]
+    pub nodeodm_allow: Vec<String>,
+    /// The most that a zip archive may hold, packed or unpacked [default: 64GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_max_archive", serialize_with = "exact_bytes")]
+    pub nodeodm_max_archive: Option<ByteSize>,
 }
 
 /// `ByteSize` would round.
@@ -180,6 +213,14 @@ impl Options {
             grace: self.grace.or(fallback.grace),
             retention: self.retention.or(fallback.retention),
             protocol: self.protocol.or(fallback.protocol),
+            nodeodm: self.nodeodm.or(fallback.nodeodm),
+            nodeodm_engine: self.nodeodm_engine.or(fallback.nodeodm_engine),
+            nodeodm_parallel: self.nodeodm_parallel.or(fallback.nodeodm_parallel),
+            nodeodm_cores: self.nodeodm_cores.or(fallback.nodeodm_cores),
+            nodeodm_photo_memory: self.nodeodm_photo_memory.or(fallback.nodeodm_photo_memory),
+            nodeodm_webhook: self.nodeodm_webhook.or(fallback.nodeodm_webhook),
+            nodeodm_max_archive: self.nodeodm_max_archive.or(fallback.nodeodm_max_archive),
+            nodeodm_allow: either(self.nodeodm_allow, fallback.nodeodm_allow),
         }
     }
 
@@ -209,6 +250,7 @@ impl Options {
         if let Some(size) = self.memory.filter(|&size| size < units::MIN_MEMORY) {
             bail!("--memory is only {size}: add a unit, as in 16GB");
         }
+        super::nodeodm::Settings::of(self)?;
         self.check_upkeep()
     }
 

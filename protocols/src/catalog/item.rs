@@ -1,12 +1,13 @@
 //! The entries of the catalog, and how two copies of one merge.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::NameRecord;
 use crate::codec::Format;
-use crate::job::{JobSpec, Verdict};
+use crate::job::{JobSpec, Sequel, Verdict};
 use crate::membership::{Placed, Standing};
 use crate::{Digest, JobId, NodeId, PackId, version};
 
@@ -25,6 +26,19 @@ pub enum Item {
     /// The greatest counter of any name that has been erased. New writes count from here, so that they outrank
     /// a tombstone that some node still has.
     Floor(u64),
+    Grant(Grant),
+    /// A grant's tombstone.
+    Revoked(Digest),
+}
+
+/// A token that opens less than the mesh's own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Grant {
+    /// The token's. The token itself is kept nowhere.
+    pub hash: Digest,
+    pub name: String,
+    /// Of the mesh's secret. A new secret ends every grant.
+    pub generation: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +57,13 @@ pub struct JobRecord {
     pub id: JobId,
     pub spec: JobSpec,
     pub verdict: Option<Verdict>,
+    pub sequels: BTreeSet<Sequel>,
+}
+
+impl JobRecord {
+    pub fn new(id: JobId, spec: JobSpec, verdict: Option<Verdict>) -> Self {
+        Self { id, spec, verdict, sequels: BTreeSet::new() }
+    }
 }
 
 impl Item {
@@ -58,6 +79,10 @@ impl Item {
         Digest::of_value("standing", &node)
     }
 
+    pub(super) fn grant_key(hash: Digest) -> Digest {
+        Digest::of_value("grant", &hash)
+    }
+
     pub fn key(&self) -> Digest {
         match self {
             Self::Name(record) => Self::name_key(&record.name),
@@ -65,18 +90,23 @@ impl Item {
             Self::Expired(job) => Self::job_key(*job),
             Self::Standing { node, .. } => Self::standing_key(*node),
             Self::Floor(_) => Digest::default(),
+            Self::Grant(Grant { hash, .. }) | Self::Revoked(hash) => Self::grant_key(*hash),
         }
     }
 
     /// The first version of the protocol that reads it.
     pub fn version(&self) -> u8 {
-        if matches!(self, Self::Expired(_) | Self::Floor(_)) { version::FORGETTING } else { 1 }
+        if matches!(self, Self::Name(_) | Self::Job(_) | Self::Standing { .. }) {
+            1
+        } else {
+            version::FORGETTING
+        }
     }
 
     pub fn is_tombstone(&self) -> bool {
         match self {
             Self::Name(record) => record.pins().next().is_none(),
-            other => matches!(other, Self::Expired(_)),
+            other => matches!(other, Self::Expired(_) | Self::Revoked(_)),
         }
     }
 
@@ -106,14 +136,16 @@ impl Item {
         let rank = |item: &Self| match *item {
             Self::Standing { counter, standing, .. } => (standing == Standing::Left, counter, standing),
             Self::Floor(counter) => (false, counter, Standing::default()),
-            _ => (matches!(item, Self::Expired(_)), 0, Standing::default()),
+            _ => (item.is_tombstone(), 0, Standing::default()),
         };
         match (self, other) {
             (Self::Name(left), Self::Name(right)) => Self::Name(left.join(right)),
             (Self::Job(left), Self::Job(right)) => {
                 let verdict = left.verdict.into_iter().chain(right.verdict).reduce(Verdict::join);
-                Self::Job(Box::new(JobRecord { id: left.id, spec: left.spec.max(right.spec), verdict }))
+                let (spec, sequels) = (left.spec.max(right.spec), &left.sequels | &right.sequels);
+                Self::Job(Box::new(JobRecord { id: left.id, spec, verdict, sequels }))
             }
+            (Self::Grant(left), Self::Grant(right)) => Self::Grant(left.max(right)),
             (left, right) => std::cmp::max_by_key(left, right, rank),
         }
     }

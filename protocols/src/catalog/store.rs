@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Item, JobRecord, NameRecord, StoredItem, Writer};
+use super::dockets::Dockets;
+use super::{Grant, Item, JobRecord, NameRecord, StoredItem, Writer};
 use crate::job::{Ending, JobSpec};
 use crate::membership::Standing;
 use crate::node::{Context, Signal};
@@ -19,6 +20,7 @@ pub(crate) struct Catalog {
     items: BTreeMap<Digest, StoredItem>,
     pub(super) checksums: [u64; BUCKETS],
     active: BTreeMap<JobId, JobSpec>,
+    pub(super) dockets: Dockets,
     /// Erased tombstones, which are not taken back from nodes that have yet to erase theirs.
     ghosts: BTreeMap<Digest, StoredItem>,
 }
@@ -33,8 +35,8 @@ pub(super) enum Merged {
 
 impl Catalog {
     pub fn new(stored: Vec<StoredItem>) -> Self {
-        let (items, active, ghosts) = Default::default();
-        let mut catalog = Self { items, checksums: [0; BUCKETS], active, ghosts };
+        let (items, active, dockets, ghosts) = Default::default();
+        let mut catalog = Self { items, checksums: [0; BUCKETS], active, dockets, ghosts };
         for entry in stored {
             catalog.replace(entry.item.key(), Some(entry));
         }
@@ -49,6 +51,13 @@ impl Catalog {
     pub fn job(&self, id: JobId) -> Option<&JobRecord> {
         match self.get(Item::job_key(id))? {
             Item::Job(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    pub fn grant(&self, hash: Digest) -> Option<&Grant> {
+        match self.get(Item::grant_key(hash))? {
+            Item::Grant(grant) => Some(grant),
             _ => None,
         }
     }
@@ -160,7 +169,7 @@ impl Catalog {
             Item::Job(ref record) => cx.signal(Signal::JobChanged { job: record.id, fresh }),
             Item::Expired(job) => cx.signal(Signal::JobChanged { job, fresh }),
             Item::Standing { node, standing, .. } => cx.signal(Signal::Stands(node, standing)),
-            Item::Name(_) | Item::Floor(_) => {}
+            Item::Name(_) | Item::Floor(_) | Item::Grant(_) | Item::Revoked(_) => {}
         }
         if known.is_some() && joined.is_tombstone() {
             cx.signal(Signal::Unpinned);
@@ -187,14 +196,16 @@ impl Catalog {
             self.checksums[usize::from(key.0[0])] ^= checksum(&old);
             if let Item::Job(record) = old.item {
                 self.active.remove(&record.id);
+                self.dockets.remove(&record);
             }
         }
         let Some(entry) = entry else { return };
         self.checksums[usize::from(key.0[0])] ^= checksum(&entry);
-        if let Item::Job(record) = &entry.item
-            && record.verdict.is_none()
-        {
-            self.active.insert(record.id, record.spec.clone());
+        if let Item::Job(record) = &entry.item {
+            self.dockets.add(record);
+            if record.verdict.is_none() {
+                self.active.insert(record.id, record.spec.clone());
+            }
         }
         self.items.insert(key, entry);
     }

@@ -1,5 +1,6 @@
 //! What a job is, how it is cut into stages and tasks, and what is reported of it.
 
+mod docket;
 mod needs;
 mod policy;
 mod spec;
@@ -8,10 +9,11 @@ mod status;
 mod table;
 mod tail;
 
+pub use docket::{Docket, Sequel};
 pub use needs::Needs;
 pub use policy::{Policy, Scheduling};
 pub use spec::{Computation, DeviceChoice, JobSpec, Limits, MAX_REPLICAS};
-pub use stage::{Finish, Output, Stage, StageKind, Task};
+pub use stage::{Finish, Heading, Output, Stage, StageKind, Task};
 pub use status::{DeviceWork, Ending, JobState, Progress, TaskCounts, Verdict};
 pub use table::{Page, Row, Table, TableWriter};
 pub use tail::Tail;

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Needs {
     /// How many of the node's slots a task takes.
     pub cores: u16,
+    /// The most of any one node's slots that the job's tasks take together.
+    pub max_cores: Option<u16>,
     pub memory_bytes: u64,
     /// GPUs that the task has to itself, while it runs on the CPU's worker.
     pub gpus: u16,
@@ -20,7 +22,14 @@ pub struct Needs {
 
 impl Default for Needs {
     fn default() -> Self {
-        Self { cores: 1, memory_bytes: 0, gpus: 0, gpus_are_optional: false, labels: BTreeMap::new() }
+        Self {
+            cores: 1,
+            max_cores: None,
+            memory_bytes: 0,
+            gpus: 0,
+            gpus_are_optional: false,
+            labels: BTreeMap::new(),
+        }
     }
 }
 
@@ -33,6 +42,7 @@ impl Needs {
     pub fn fit(&self, slots: u64, memory_bytes: u64, gpus: u16) -> u64 {
         let shares = [
             (slots, u64::from(self.cores.max(1))),
+            (self.max_cores.map_or(u64::MAX, u64::from), u64::from(self.cores.max(1))),
             (memory_bytes, self.memory_bytes),
             (gpus.into(), self.required_gpus().into()),
         ];

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Needs, Policy, Scheduling};
+use super::{Docket, Needs, Policy, Scheduling};
 use crate::{PackId, codec};
 
 pub const MAX_REPLICAS: u8 = 16;
@@ -55,6 +55,7 @@ pub struct JobSpec {
     pub label: String,
     /// By the clock of the node that took the job. Only listings use it.
     pub submitted_unix_ms: u64,
+    pub docket: Option<Docket>,
 }
 
 /// What a task may use before its worker is killed.
@@ -95,6 +96,7 @@ impl JobSpec {
             ("bytes of workload name", self.computation.workload.len(), MAX_LABEL_BYTES),
             ("bytes of label", self.label.len(), MAX_LABEL_BYTES),
             ("bytes of requests", codec::encoded_len(&self.needs), MAX_NEEDS_BYTES),
+            ("bytes of notes", codec::encoded_len(&self.docket), MAX_PARAMS_BYTES),
         ];
         match limits.into_iter().find(|(_, actual, limit)| actual > limit) {
             Some((what, actual, limit)) => Err(format!("the job has {actual} {what}; the limit is {limit}")),

@@ -28,19 +28,28 @@ pub struct Stage {
     pub records: u64,
     /// What the workload wants its next plan step to know. Empty before the first.
     pub carry: Bytes,
+    pub heading: Option<Heading>,
+}
+
+/// For a job whose stages differ in kind, so that no count of records shows how far it is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Heading {
+    pub title: String,
+    /// About how much of the job is done before the stage, and after it.
+    pub percents: [u8; 2],
 }
 
 impl Stage {
     pub fn new(kind: StageKind, table: Table, records: u64, carry: Bytes) -> Self {
         let id = StageId(Digest::of_value("stage", &(kind, &table, &carry)).prefix());
-        Self { id, kind, table, records, carry }
+        Self { id, kind, table, records, carry, heading: None }
     }
 
     /// The plan step that follows `previous`, or that starts the job.
     pub fn plan(previous: Option<&Stage>, outputs: Table) -> Self {
         let carry = previous.map(|stage| stage.carry.clone()).unwrap_or_default();
         let id = Self::plan_id(previous.map(|stage| stage.id));
-        Self { id, kind: StageKind::Plan, table: outputs, records: 0, carry }
+        Self { id, kind: StageKind::Plan, table: outputs, records: 0, carry, heading: None }
     }
 
     pub fn plan_id(previous: Option<StageId>) -> StageId {

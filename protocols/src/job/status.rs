@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finish, Tail};
+use super::{Finish, Heading, Tail};
 use crate::NodeId;
 use crate::worker::ByKind;
+
+/// Every node keeps every verdict.
+const MAX_STEPS: usize = 32;
+const MAX_TITLE_BYTES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -44,6 +48,9 @@ pub struct Progress {
     pub records_cached: u64,
     /// Those that their tasks have given up. The result may list more.
     pub records_failed: u64,
+    /// The titles of the stages so far, and how far the job is, if its stages have headings.
+    pub steps: Vec<String>,
+    pub percent: Option<u8>,
     /// How many tasks each node computed.
     pub nodes: BTreeMap<NodeId, u64>,
     pub devices: ByKind<DeviceWork>,
@@ -57,8 +64,24 @@ pub struct Progress {
     pub waiting_for: Option<String>,
     pub notes: Vec<String>,
     pub stderr: Tail,
-    /// Since the first of its surviving keepers heard of the job.
+    /// Since the first of its surviving keepers heard of the job, or since its turn came.
     pub elapsed_ms: u64,
+}
+
+impl Progress {
+    pub(crate) fn add_step(
+        &mut self,
+        Heading { title, percents: [from, to] }: &Heading,
+        done: u64,
+        tasks: u32,
+    ) {
+        let title = &title[..title.floor_char_boundary(MAX_TITLE_BYTES)];
+        if self.steps.len() < MAX_STEPS && self.steps.last().is_none_or(|last| last != title) {
+            self.steps.push(title.into());
+        }
+        let gained = u64::from(to.saturating_sub(*from)) * done.min(tasks.into()) / u64::from(tasks.max(1));
+        self.percent = self.percent.max(Some((from + gained as u8).min(100)));
+    }
 }
 
 /// Of two rival endings the later variant wins.

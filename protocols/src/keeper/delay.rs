@@ -13,6 +13,11 @@ use crate::{ChunkId, JobId};
 const OVERTAKEN_AFTER: Duration = Duration::from_secs(2);
 const SLOW_AFTER: Duration = Duration::from_secs(10);
 
+pub(super) fn queue(mesh: &Mesh, job: JobId) -> Option<String> {
+    let first = mesh.catalog.ahead_of(job).next().filter(|_| mesh.catalog.is_queued(job))?;
+    Some(format!("it waits for its turn in the queue, where job {first} is first"))
+}
+
 pub(super) fn no_able_node(mesh: &Mesh, spec: &JobSpec, kind: StageKind) -> Option<String> {
     let has_node = |kind| Election::new(mesh, spec, kind).candidates().next().is_some();
     if !spec.needs.flags().is_empty()

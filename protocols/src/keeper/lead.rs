@@ -90,6 +90,7 @@ impl Lead {
             }
             Frontier::Broken(cause) => return conclude(cx, state, Ending::Failed(cause.into()), None),
             _ if cx.now < self.act_at => return,
+            Frontier::Plan { previous: None } if state.mesh.catalog.is_queued(state.job) => return,
             Frontier::Plan { previous } => Stage::plan_id(previous.map(|stage| stage.id)),
             Frontier::Run(stage) => stage.id,
         };
@@ -311,10 +312,6 @@ pub(super) fn conclude(cx: &mut Context, state: &Led<'_>, ending: Ending, finish
             .notes
             .push(format!("the nodes' libraries differ ({libraries}), so a rerun may give other bytes"));
     }
-    let record = JobRecord {
-        id: state.job,
-        spec: state.spec.clone(),
-        verdict: Some(Verdict { ending, finish, progress }),
-    };
+    let record = JobRecord::new(state.job, state.spec.clone(), Some(Verdict { ending, finish, progress }));
     cx.signal(Signal::Announce { item: Item::Job(Box::new(record)), replicas: state.spec.replicas });
 }

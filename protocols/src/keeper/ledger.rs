@@ -203,6 +203,10 @@ impl Ledger {
         self.completions(stage).any(|(_, completion)| completion.records > completion.failed)
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.plan_after(None).is_some()
+    }
+
     pub fn frontier(&self) -> Frontier<'_> {
         let mut previous = None;
         for _ in 0..MAX_STAGES {
@@ -260,6 +264,7 @@ impl Ledger {
         let mut progress = Progress { notes: self.notes.clone(), elapsed_ms, ..Progress::default() };
         let planned = std::iter::successors(self.stage_after(None), |stage| self.stage_after(Some(stage)));
         for stage in planned.take(MAX_STAGES) {
+            let done_before = progress.tasks.done;
             progress.tasks.total += u64::from(stage.table.len);
             progress.records_total = progress.records_total.saturating_add(stage.records);
             progress.copies =
@@ -280,6 +285,9 @@ impl Ledger {
                 if stage.kind == StageKind::Merge && !progress.merges.contains(&node) {
                     progress.merges.push(node);
                 }
+            }
+            if let Some(heading) = &stage.heading {
+                progress.add_step(heading, progress.tasks.done - done_before, stage.table.len);
             }
         }
         progress

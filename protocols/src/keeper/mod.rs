@@ -172,7 +172,9 @@ impl Keeper {
         } else {
             StageKind::Plan
         };
-        let blocked = delay::no_able_node(mesh, spec, kind).or_else(|| kept.lead.as_ref()?.obstacle(now));
+        let blocked = delay::queue(mesh, job).filter(|_| !kept.replica.ledger().has_begun());
+        let blocked = blocked.or_else(|| delay::no_able_node(mesh, spec, kind));
+        let blocked = blocked.or_else(|| kept.lead.as_ref()?.obstacle(now));
         let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for));
         let is_running = blocked.is_none() && progress.tasks.total > 0;
         let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &kept.leases, still_for));
@@ -185,6 +187,9 @@ impl Keeper {
             return;
         }
         let kept = self.kept(cx, job);
+        if mesh.catalog.is_queued(job) && !kept.replica.ledger().has_begun() {
+            kept.replica.stay_young(cx.now);
+        }
         if keepers.first() == Some(&cx.me) {
             if kept.lead.is_none() && !takeover.is_zero() {
                 cx.reach(Rare::LeadTakenOver);

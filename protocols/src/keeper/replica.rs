@@ -53,6 +53,11 @@ impl Replica {
         self.age.0.saturating_add(now - self.age.1)
     }
 
+    /// Time in the queue does not count.
+    pub fn stay_young(&mut self, now: Time) {
+        (self.age, self.grew_at) = ((Duration::ZERO, now), now);
+    }
+
     pub fn still_for(&self, now: Time) -> Duration {
         now - self.grew_at
     }

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use super::manifest::{Block, Child, Manifest, PackInfo, Piece};
 use super::{Key, MAX_CUT_BYTES, MAX_KEY_BYTES, next_cut};
 use crate::chunk::{write_bytes, write_value};
-use crate::{ChunkSink, Cutter, DataError, Digest, PackId, codec};
+use crate::{ChunkRef, ChunkSink, Cutter, DataError, Digest, PackId, codec};
 
 const KIB: u64 = 1 << 10;
 /// Bigger records get chunks of their own.
@@ -63,15 +63,7 @@ impl PackBuilder {
     /// Adds bytes to the record `key`. A key may repeat, to continue its record, but never go back.
     pub fn append(&mut self, sink: &mut dyn ChunkSink, key: &Key, bytes: &[u8]) -> Result<(), DataError> {
         if self.last_key.as_ref() != Some(key) {
-            if key.as_bytes().len() > MAX_KEY_BYTES {
-                return Err(DataError::Invalid(format!(
-                    "key {key:?} is over the limit of {MAX_KEY_BYTES} bytes"
-                )));
-            }
-            if self.last_key.as_ref().is_some_and(|last| last > key) {
-                return Err(DataError::Invalid(format!("key {key:?} is out of order")));
-            }
-            self.end_record(sink)?;
+            self.begin_record(sink, key)?;
             self.last_key = Some(key.clone());
         }
         for part in bytes.chunks(MAX_CUT_BYTES) {
@@ -83,6 +75,23 @@ impl PackBuilder {
                 self.cut_big_record(sink, key)?;
             }
         }
+        Ok(())
+    }
+
+    /// Adds a whole record that lies in chunks of its own, unread. Records under a mebibyte then share none, so the
+    /// pack's id is not the one that [`Self::append`] gives. Keys must rise, and there must be a chunk.
+    pub fn adopt(
+        &mut self,
+        sink: &mut dyn ChunkSink,
+        key: &Key,
+        chunks: &[ChunkRef],
+    ) -> Result<(), DataError> {
+        self.begin_record(sink, key)?;
+        self.end_shared_chunk(sink)?;
+        for (index, &chunk) in chunks.iter().enumerate() {
+            self.add_own_chunk(sink, key, chunk, index + 1 == chunks.len())?;
+        }
+        self.offset = 0;
         Ok(())
     }
 
@@ -104,6 +113,18 @@ impl PackBuilder {
                 self.add_node(sink, &Manifest::Branch(children), level)?;
             }
         }
+    }
+
+    fn begin_record(&mut self, sink: &mut dyn ChunkSink, key: &Key) -> Result<(), DataError> {
+        if key.as_bytes().len() > MAX_KEY_BYTES {
+            return Err(DataError::Invalid(format!(
+                "key {key:?} is over the limit of {MAX_KEY_BYTES} bytes"
+            )));
+        }
+        if self.last_key.as_ref().is_some_and(|last| last > key) {
+            return Err(DataError::Invalid(format!("key {key:?} is out of order")));
+        }
+        self.end_record(sink)
     }
 
     fn end_record(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
@@ -130,14 +151,24 @@ impl PackBuilder {
         self.end_shared_chunk(sink)?;
         let len = next_cut(&self.unwritten);
         let chunk = write_bytes(sink, self.unwritten.split_to(len))?;
+        self.add_own_chunk(sink, key, chunk, self.unwritten.is_empty())
+    }
+
+    fn add_own_chunk(
+        &mut self,
+        sink: &mut dyn ChunkSink,
+        key: &Key,
+        chunk: ChunkRef,
+        ends_record: bool,
+    ) -> Result<(), DataError> {
         let piece = Piece {
             key: key.clone(),
             offset: self.offset,
             len: chunk.size,
             digest: Digest(chunk.id.0),
-            ends_record: self.unwritten.is_empty(),
+            ends_record,
         };
-        self.offset += len as u64;
+        self.offset += u64::from(chunk.size);
         self.add_block(sink, Block { chunk, pieces: vec![piece] })
     }
 

@@ -18,6 +18,8 @@ use crate::{Effect, JobId, RunId, StageId};
 struct Taken {
     /// By runs on the CPU's worker.
     cores: u32,
+    /// Those of them that each job's map tasks have.
+    cores_by_job: BTreeMap<JobId, u32>,
     /// For each GPU, its runs, and the most cores that they keep busy.
     lanes: BTreeMap<Device, (u32, u32)>,
     memory_bytes: u64,
@@ -49,6 +51,7 @@ impl Taken {
         let needs = spec.and_then(|spec| run.needs(&spec.needs));
         if running.device == Device::Cpu {
             self.cores += u32::from(cores(needs));
+            *self.cores_by_job.entry(run.claim.job).or_default() += needs.map_or(0, |_| cores(needs).into());
         } else {
             let mut abilities = spec.into_iter().flat_map(|spec| own.serving(spec, StageKind::Map));
             let feeders = abilities.find(|able| able.device == running.device).map_or(1, |able| able.feeders);
@@ -89,6 +92,10 @@ impl Taken {
     fn find_room(&mut self, own: &Profile, request: &Request<'_>) -> Option<(Device, Vec<u16>)> {
         let Request { spec, run, bound_to, .. } = *request;
         let needs = run.needs(&spec.needs);
+        let together = self.cores_by_job.get(&run.claim.job).unwrap_or(&0) + u32::from(cores(needs));
+        if needs.and_then(|needs| needs.max_cores).is_some_and(|most| together > most.into()) {
+            return None;
+        }
         let does_without = spec.needs.gpus_are_optional && bound_to == Some(DeviceKind::Cpu);
         let wanted = needs.filter(|_| !does_without).map_or(0, |needs| usize::from(needs.gpus));
         let mut gpus: Vec<_> = (0..own.gpu_count)

@@ -108,6 +108,7 @@ impl Trio {
 
     pub fn submit(&mut self, index: usize, input: PackInfo) {
         let spec = JobSpec {
+            docket: None,
             computation: copier::computation(input.id),
             device: DeviceChoice::Auto,
             use_cache: true,

@@ -1,6 +1,7 @@
 //! Fixed seeds, deliberate faults, and scripts that each pin one behaviour. All their times are virtual.
 
 mod devices;
+mod dockets;
 mod healing;
 mod histories;
 mod membership;

@@ -41,10 +41,31 @@ pub struct Prepared {
     pub runs_programs: bool,
     /// It reads files as lines, as Hadoop does: so several may have one name, and none may be a SequenceFile.
     pub reads_text_files: bool,
-    /// What to do if no node runs the workload, for one that needs a program of its own.
-    pub needs_installed: Option<&'static str>,
+    /// For a workload that has several engines, and picks one by what the nodes have installed.
+    pub fit: Option<Fit>,
     /// Lines for the user.
     pub remarks: Vec<String>,
+}
+
+/// Takes the flags again, and the live nodes. The error says what to install.
+pub type Fit = fn(&clap::ArgMatches, &[Machine]) -> Result<Fitted, FrontError>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    pub slots: u16,
+    pub memory_bytes: u64,
+    pub gpus: u16,
+    /// Each with its libraries.
+    pub workloads: BTreeMap<String, String>,
+}
+
+/// These replace what was prepared.
+#[derive(Clone, Debug)]
+pub struct Fitted {
+    pub workload: &'static str,
+    pub params: serde_json::Value,
+    pub needs: Needs,
+    pub no_speculate: bool,
 }
 
 /// One line that names the cause and what to do.

@@ -11,7 +11,7 @@ mod serve;
 mod workload;
 
 pub use alone::run_alone;
-pub use front::{Front, FrontError, Prepared, parse_memory};
+pub use front::{Fit, Fitted, Front, FrontError, Machine, Prepared, parse_memory};
 pub use mesh_protocols::job::Computation;
 pub use mesh_protocols::worker::{Attempt, Device, TaskError, Trial};
 pub use serve::serve;

@@ -52,6 +52,7 @@ pub fn prepare(flags: &ArgMatches, retries: u32) -> Result<(Setup, Prepared), Fr
     let timeout = flags.try_get_one::<Duration>("timeout").ok().flatten();
     let wants_gpu = flags.try_get_one::<DeviceChoice>("device").ok().flatten() == Some(&DeviceChoice::Gpu);
     let needs = Needs {
+        max_cores: None,
         cores: flags.get_one("cores").copied().unwrap_or(1),
         memory_bytes: flags.get_one::<ByteSize>("memory").map_or(0, ByteSize::as_u64),
         gpus: flags.get_one("gpus").copied().unwrap_or(wants_gpu.into()),

@@ -82,6 +82,11 @@ impl Launcher {
         })
     }
 
+    /// The task's own, as `CUDA_VISIBLE_DEVICES` lists them.
+    pub fn gpus(&self) -> String {
+        self.env.get(OsStr::new(GPU_LIST)).map(|list| list.to_string_lossy().into()).unwrap_or_default()
+    }
+
     /// Call before each command, or each set of commands that share the folder.
     pub fn clean(&mut self) -> Result<(), TaskError> {
         self.sandbox.refresh().map_err(node_fault("confine the task"))?;

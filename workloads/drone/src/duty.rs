@@ -3,14 +3,14 @@
 use mesh_idw::Rect;
 use mesh_protocols::codec::Format;
 use mesh_protocols::job::{Row, Table, Task};
-use mesh_protocols::pack::{Key, PackInfo, Record};
+use mesh_protocols::pack::{Key, PackInfo, Record, Span};
 use mesh_protocols::{Blob, ChunkRef, PackId};
-use mesh_workload::Computation;
+use mesh_workload::{Computation, Host, TaskError};
 use nalgebra::{Point3, Similarity3};
 use serde::{Deserialize, Serialize};
 
 use crate::lens::Lens;
-use crate::model::{Camera, Frame, Patch, Photo, Shot};
+use crate::model::{Camera, Frame, Omission, Patch, Photo, Shot, Spot};
 
 /// A task's payload.
 #[derive(Serialize, Deserialize)]
@@ -26,7 +26,47 @@ pub enum Duty {
     WriteCloud(Frame, Table),
     /// A task of the `terrain` job that grids the cloud.
     Terrain(Computation, Task),
+    Locate(Record),
+    Odm(OdmRun),
 }
+
+#[derive(Serialize, Deserialize)]
+pub struct Located(pub Result<Spot, Omission>);
+
+#[derive(Serialize, Deserialize)]
+pub struct OdmRun {
+    /// Starts its lines in the job's log.
+    pub label: String,
+    /// A table of [`ProjectFile`]s.
+    pub files: Table,
+    /// An archive to unpack over them, and the most that it may hold.
+    pub seed: Option<(Record, u64)>,
+    pub step: OdmStep,
+    /// The files and folders that it gives back.
+    pub outputs: Vec<String>,
+    /// Otherwise its failure only leaves a hole.
+    pub is_essential: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum OdmStep {
+    /// With these arguments.
+    Pipeline(Vec<String>),
+    Align,
+}
+
+/// By its path within the project.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ProjectFile(pub Key, pub Content);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Content {
+    Text(Vec<u8>),
+    Stored(Vec<Span>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OdmOutputs(pub Result<PackId, String>);
 
 #[derive(Serialize, Deserialize)]
 pub enum Examined {
@@ -89,6 +129,7 @@ pub struct Adjusting {
     pub shots: Vec<(u32, Shot)>,
     /// The calibration to take, if it is not the reconstruction's own.
     pub lenses: Option<Vec<Lens>>,
+    pub is_dense: bool,
 }
 
 /// A reconstruction, fitted to its photos' GPS.
@@ -181,6 +222,30 @@ pub struct Written {
     pub cameras_over_it: u64,
 }
 
+impl Content {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Text(text) => text.len() as u64,
+            Self::Stored(spans) => spans.iter().map(|span| u64::from(span.len)).sum(),
+        }
+    }
+
+    /// `take` is called at least once.
+    pub fn for_each_piece(
+        &self,
+        host: &mut dyn Host,
+        mut take: impl FnMut(&[u8], &mut dyn Host) -> Result<(), TaskError>,
+    ) -> Result<(), TaskError> {
+        match self {
+            Self::Text(text) => take(text, host),
+            Self::Stored(spans) => spans.iter().try_for_each(|span| {
+                host.leave_records();
+                take(&span.read(host)?, host)
+            }),
+        }
+    }
+}
+
 /// Only this moves a part's points.
 pub type Placing = Similarity3<f64>;
 
@@ -195,6 +260,8 @@ macro_rules! named {
 named!(Format, NAME:
     Duty = "a task of drone",
     Examined = "an examined photo",
+    Located = "a photo's position",
+    OdmOutputs = "the files of a run of ODM",
     Links = "the matches of photos",
     Reconstructed = "a submodel",
     Adjusted = "an adjusted submodel",
@@ -204,6 +271,8 @@ named!(Format, NAME:
 );
 
 named!(Row, PAGE_NAME:
+    ProjectFile = "a page of a project's files",
+    crate::plan::OdmSubmodel = "a page of ODM's submodels",
     Tie = "a page of shared points",
     Tone = "a page of exposures",
     Sheet = "a page of an orthophoto's sheets",
@@ -211,5 +280,5 @@ named!(Row, PAGE_NAME:
     Camera = "a page of cameras",
     Patch = "a page of a cloud's patches",
     crate::model::Point = "a patch of a cloud",
-    crate::model::Omission = "a page of omissions",
+    Omission = "a page of omissions",
 );

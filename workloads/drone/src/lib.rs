@@ -1,7 +1,8 @@
-//! The `drone` workload: maps from a survey's photos, by COLMAP in submodels.
+//! The `drone` workload: maps from a survey's photos, in submodels.
 //!
-//! Its stages find each photo's features, match neighbours, reconstruct submodels, adjust them to one calibration, align
-//! them, paint the orthophoto by tiles, and hand the points to `terrain`. `docs/drone.md` has the design.
+//! With COLMAP, its stages find each photo's features, match neighbours, reconstruct submodels, adjust them to one
+//! calibration, align them, paint the orthophoto by tiles, and hand the points to `terrain`. With ODM, each stage is runs
+//! of that program. `docs/drone.md` has the design.
 
 mod colmap;
 mod duty;
@@ -9,10 +10,11 @@ mod geometry;
 mod lens;
 mod matcher;
 mod model;
+mod odm;
 mod photo;
 mod plan;
 mod tasks;
 mod workload;
 
 pub use mesh_drone_front::FRONT;
-pub use workload::workload;
+pub use workload::{dense, odm, sparse};

@@ -22,8 +22,14 @@ pub struct Frame {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Photo {
-    pub record: Record,
+    pub spot: Spot,
     pub view: View,
+}
+
+/// Where a photo says that it was taken.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spot {
+    pub record: Record,
     /// Longitude and latitude.
     pub place: Option<[f64; 2]>,
     pub altitude: Option<f64>,
@@ -80,6 +86,8 @@ pub struct Patch {
     pub radius: f64,
     /// The anchors of the points to keep, in order.
     pub anchors: Vec<u32>,
+    /// Dense points make the cloud where there are any. The orthophoto always lies on the sparse ones.
+    pub is_dense: bool,
 }
 
 impl Camera {

@@ -1,6 +1,6 @@
 //! The half of `drone` that runs in `mesh-worker`.
 
-use mesh_drone_front::Params;
+use mesh_drone_front::{Engine, Params};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, DataError, codec};
@@ -8,23 +8,39 @@ use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read
 
 use crate::colmap::{self, Colmap};
 use crate::duty::Duty;
+use crate::odm::Installation;
 use crate::{FRONT, plan, tasks};
 
-pub fn workload() -> Box<dyn Workload> {
-    Box::new(Drone)
+pub fn sparse() -> Box<dyn Workload> {
+    Box::new(Drone(Engine::Sparse))
 }
 
-struct Drone;
+pub fn dense() -> Box<dyn Workload> {
+    Box::new(Drone(Engine::Dense))
+}
+
+pub fn odm() -> Box<dyn Workload> {
+    Box::new(Drone(Engine::Odm))
+}
+
+struct Drone(Engine);
 
 impl Workload for Drone {
     fn capability(&self) -> Capability {
-        let versions = [colmap::build(), Some(mesh_terrain::files::gdal_versions())];
+        let versions = match self.0 {
+            Engine::Odm => [Installation::find().map(|odm| odm.version()), None],
+            Engine::Sparse | Engine::Dense => [colmap::build(), Some(mesh_terrain::files::gdal_versions())],
+        };
         let libraries = Vec::from_iter(versions.into_iter().flatten()).join(", ");
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries }
+        Capability { workload: self.0.workload().into(), version: FRONT.version, libraries }
     }
 
     fn is_installed(&self) -> bool {
-        colmap::build().is_some()
+        match self.0 {
+            Engine::Sparse => colmap::build().is_some(),
+            Engine::Dense => colmap::has_cuda(),
+            Engine::Odm => Installation::find().is_some(),
+        }
     }
 
     fn plan(
@@ -34,7 +50,7 @@ impl Workload for Drone {
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        plan::plan(job, params(job)?, carry, outputs, host)
+        plan::plan(job, self.0, params(job)?, carry, outputs, host)
     }
 
     fn mapper(
@@ -67,7 +83,7 @@ impl Mapper for Runner {
         let colmap = |host: &mut dyn Host| Colmap::new(&self.job, host);
         let output = match codec::decode(&task.payload).map_err(DataError::from)? {
             Duty::Examine(record) => {
-                codec::encode(&tasks::examine(record, self.params, &colmap(host)?, host)?)
+                codec::encode(&tasks::examine(record, &self.params, &colmap(host)?, host)?)
             }
             Duty::Match(matching) => codec::encode(&tasks::match_pairs(&matching, &colmap(host)?, host)?),
             Duty::Reconstruct(submodel) => {
@@ -78,6 +94,8 @@ impl Mapper for Runner {
             Duty::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
             Duty::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),
             Duty::WriteCloud(frame, patches) => codec::encode(&tasks::write_cloud(&frame, &patches, host)?),
+            Duty::Locate(record) => codec::encode(&tasks::locate(record, host)?),
+            Duty::Odm(run) => codec::encode(&tasks::run_odm(&self.job, &run, host)?),
             Duty::Terrain(job, inner) => {
                 let mapper = match self.terrain.take().filter(|(known, _)| *known == job) {
                     Some((_, mapper)) => mapper,

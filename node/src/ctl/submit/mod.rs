@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use clap::{Arg, ArgMatches, value_parser};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
-use mesh_workload::{Front, FrontError, Prepared};
+use mesh_workload::{Fit, Fitted, Front, FrontError, Prepared};
 
 use self::shipping::Cargo;
 use super::arguments::{Format, SubmitOptions};
@@ -20,7 +20,7 @@ use super::client::Client;
 use super::local::LocalNode;
 use super::text::{print_json, print_line, tell};
 use super::{follow, get, put, sources};
-use crate::api::{Submission, Submitted};
+use crate::api::{NodeInfo, Submission, Submitted};
 use crate::workloads::fronts;
 
 const INPUT: &str = "input";
@@ -87,7 +87,7 @@ pub fn submit(
     let files = gather(&paths, out.as_deref())?;
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
-    let needs_installed = prepared.needs_installed;
+    let fit = prepared.fit;
     let mut submission = submission(options, &front, prepared, &inputs);
     submission.scheduling().map_err(FrontError::Usage)?;
 
@@ -96,7 +96,7 @@ pub fn submit(
     } else {
         (None, connect()?)
     };
-    needs_installed.map(|advice| check_installed(&client, name, advice)).transpose()?;
+    fit.map(|fit| choose_engine(&client, fit, flags, &mut submission)).transpose()?;
     if let Some(node) = &local {
         node.check_able(&client, &submission)?;
     }
@@ -145,9 +145,16 @@ pub fn hand_over(
     Ok(ExitCode::SUCCESS)
 }
 
-fn check_installed(client: &Client, workload: &str, advice: &str) -> anyhow::Result<()> {
-    let mut workloads = client.nodes()?.into_iter().flat_map(|node| node.workloads);
-    ensure!(workloads.any(|able| able.name == workload), "no node can run {workload}: {advice}");
+fn choose_engine(
+    client: &Client,
+    fit: Fit,
+    flags: &ArgMatches,
+    submission: &mut Submission,
+) -> anyhow::Result<()> {
+    let machines = Vec::from_iter(client.nodes()?.iter().filter_map(NodeInfo::machine));
+    let Fitted { workload, params, needs, no_speculate } = fit(flags, &machines)?;
+    (submission.workload, submission.params, submission.needs) = (workload.into(), params, needs);
+    submission.no_speculate |= no_speculate;
     Ok(())
 }
 

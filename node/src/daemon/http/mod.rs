@@ -4,4 +4,4 @@ mod routes;
 mod server;
 
 pub use routes::router;
-pub use server::serve;
+pub use server::{HangUp, Trusted, serve};

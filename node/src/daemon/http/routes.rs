@@ -1,7 +1,7 @@
 //! Each route is one request of the node, in JSON.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, Query, Request as HttpRequest, State};
@@ -13,11 +13,11 @@ use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use mesh_actors::Client;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
-use mesh_protocols::client::{Course, JobView, Refusal, Reply, Request};
+use mesh_protocols::client::{Course, JobView, Refusal, Request};
 use mesh_protocols::job::{Computation, JobSpec, Limits};
 use mesh_protocols::membership::Standing;
 use mesh_protocols::pack::{Manifest, PackInfo};
-use mesh_protocols::{Chunk, ChunkId, JobId, NodeId, PackId, Ticket, UploadId, codec};
+use mesh_protocols::{Chunk, ChunkId, Digest, JobId, NodeId, PackId, Ticket, UploadId, codec};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -25,8 +25,9 @@ use tokio::task::JoinSet;
 use super::server::Trusted;
 use crate::api::{
     ChunkCopies, DEFAULT_REPLICAS, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, PinnedPack,
-    Rekeyed, Submission, Submitted, UPLOAD_HEADER, Upload,
+    Rekeyed, Submission, Submitted, Token, UPLOAD_HEADER, Upload,
 };
+use crate::daemon::ask::{ask, unix_ms};
 
 /// Bounds the memory of the chunks that clients send and receive.
 const MAX_TRANSFERS: usize = 12;
@@ -68,16 +69,6 @@ fn invalid(cause: impl ToString) -> Failure {
     Failure(StatusCode::BAD_REQUEST, cause.to_string())
 }
 
-/// Makes a request whose reply is known to be the variant named.
-macro_rules! ask {
-    ($api:expr, $request:expr, $variant:ident) => {
-        match $api.node.request($request).await? {
-            Reply::$variant(value) => value,
-            other => unreachable!("the node gave {other:?} for a {}", stringify!($variant)),
-        }
-    };
-}
-
 /// The upload that a request says it belongs to.
 struct Within(Option<UploadId>);
 
@@ -106,6 +97,7 @@ pub fn router(node: Client, ticket: Ticket) -> Router {
     Router::new()
         .route("/v1/invite", get(invite))
         .route("/v1/rekey", post(rekey))
+        .route("/v1/tokens", get(tokens).post(add_token).delete(revoke_token))
         .route("/v1/nodes", get(nodes))
         .route(
             "/v1/nodes/{id}/drain",
@@ -181,7 +173,7 @@ async fn invite(State(api): Shared) -> Json<Invitation> {
 }
 
 async fn nodes(State(api): Shared) -> Result<Json<Vec<NodeInfo>>, Failure> {
-    let views = ask!(api, Request::Nodes, Nodes).into_iter().enumerate();
+    let views = ask!(api.node, Request::Nodes, Nodes).into_iter().enumerate();
     Ok(Json(views.map(|(position, view)| NodeInfo::new(view, position == 0)).collect()))
 }
 
@@ -201,18 +193,37 @@ async fn leave(
 
 async fn rekey(State(api): Shared, Query(Force { force }): Query<Force>) -> Result<Json<Rekeyed>, Failure> {
     let key = crate::daemon::folder::random().map_err(|error| Refusal::Unavailable(error.to_string()))?;
-    let view = ask!(api, Request::Rekey { key, forced: force }, Rekeyed);
+    let view = ask!(api.node, Request::Rekey { key, forced: force }, Rekeyed);
     let ticket = Ticket { secret: view.secret, addresses: api.ticket.addresses.clone() }.to_string();
     Ok(Json(Rekeyed { ticket, token: view.secret.api_token(), missed: view.missed }))
 }
 
+async fn tokens(State(api): Shared) -> Result<Json<Vec<Token>>, Failure> {
+    let names = ask!(api.node, Request::Grants, Grants).into_iter();
+    Ok(Json(names.map(|name| Token { name, token: None }).collect()))
+}
+
+async fn add_token(State(api): Shared, Json(Named { name }): Json<Named>) -> Result<Json<Token>, Failure> {
+    let key = crate::daemon::folder::random().map_err(|error| Refusal::Unavailable(error.to_string()))?;
+    let token = Digest(key).to_string();
+    api.act(Request::Grant { name: name.clone(), hash: Digest::of(token.as_bytes()) }).await?;
+    Ok(Json(Token { name, token: Some(token) }))
+}
+
+async fn revoke_token(
+    State(api): Shared,
+    Query(Named { name }): Query<Named>,
+) -> Result<StatusCode, Failure> {
+    api.act(Request::Revoke(name)).await
+}
+
 async fn open_upload(State(api): Shared) -> Result<Json<Upload>, Failure> {
-    Ok(Json(Upload { id: ask!(api, Request::OpenUpload, Opened) }))
+    Ok(Json(Upload { id: ask!(api.node, Request::OpenUpload, Opened) }))
 }
 
 async fn pins(State(api): Shared) -> Result<Json<Vec<PinnedPack>>, Failure> {
     Ok(Json(
-        ask!(api, Request::Pins, Pins)
+        ask!(api.node, Request::Pins, Pins)
             .into_iter()
             .map(|(id, replicas)| PinnedPack { id, replicas })
             .collect(),
@@ -226,7 +237,7 @@ async fn copies(
 ) -> Result<Json<ChunkCopies>, Failure> {
     let _turn = api.transfers.acquire().await;
     Ok(Json(
-        ask!(api, Request::Copies { id, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }, Copies)
+        ask!(api.node, Request::Copies { id, replicas: query.replicas.unwrap_or(DEFAULT_REPLICAS) }, Copies)
             .into(),
     ))
 }
@@ -238,7 +249,7 @@ struct Replicas {
 
 async fn get_chunk(State(api): Shared, Path(id): Path<ChunkId>) -> Result<Bytes, Failure> {
     let _turn = api.transfers.acquire().await;
-    Ok(ask!(api, Request::Get(id), Chunk).bytes().clone())
+    Ok(ask!(api.node, Request::Get(id), Chunk).bytes().clone())
 }
 
 #[derive(Deserialize)]
@@ -273,7 +284,8 @@ async fn put_chunk(
 }
 
 async fn packs(State(api): Shared) -> Result<Json<Vec<PackEntry>>, Failure> {
-    let mut packs: Vec<PackEntry> = ask!(api, Request::Names, Names).into_iter().map(Into::into).collect();
+    let mut packs: Vec<PackEntry> =
+        ask!(api.node, Request::Names, Names).into_iter().map(Into::into).collect();
     packs.sort_by(|left, right| (&left.name, left.id).cmp(&(&right.name, right.id)));
     Ok(Json(packs))
 }
@@ -332,6 +344,7 @@ async fn submit(
         speculates,
         label,
         submitted_unix_ms: 0,
+        docket: None,
     };
     api.submit(within, spec).await
 }
@@ -341,7 +354,8 @@ async fn retry(
     within: Within,
     Path(job): Path<JobId>,
 ) -> Result<Json<Submitted>, Failure> {
-    let JobView { mut spec, course, .. } = *ask!(api, Request::Status { job, wait: Duration::ZERO }, Status);
+    let JobView { mut spec, course, .. } =
+        *ask!(api.node, Request::Status { job, wait: Duration::ZERO }, Status);
     let Course::Ended(verdict) = course else {
         return Err(invalid(format!("job {job} has not ended: wait for it, or cancel it")));
     };
@@ -369,7 +383,7 @@ async fn cancel(State(api): Shared, Path(job): Path<JobId>) -> Result<StatusCode
 }
 
 async fn jobs(State(api): Shared) -> Result<Json<Vec<JobStatus>>, Failure> {
-    let views = ask!(api, Request::Jobs, Jobs).into_iter();
+    let views = ask!(api.node, Request::Jobs, Jobs).into_iter();
     let (underway, ended): (Vec<_>, Vec<_>) =
         views.partition(|view| matches!(view.course, Course::Underway(_)));
     let mut jobs: Vec<JobStatus> = ended.into_iter().map(Into::into).collect();
@@ -395,21 +409,20 @@ impl Api {
     }
 
     async fn submit(&self, within: Within, spec: JobSpec) -> Result<Json<Submitted>, Failure> {
-        let submitted_unix_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
-        let spec = JobSpec { submitted_unix_ms, ..spec };
+        let spec = JobSpec { submitted_unix_ms: unix_ms(), docket: None, ..spec };
         spec.check().map_err(invalid)?;
         for pack in spec.packs() {
             self.pack_info(pack).await?;
         }
-        Ok(Json(Submitted { id: ask!(self, within.wrap(Request::Submit(spec.into())), Submitted) }))
+        Ok(Json(Submitted { id: ask!(self.node, within.wrap(Request::Submit(spec.into())), Submitted) }))
     }
 
     async fn status(&self, job: JobId, wait: Duration) -> Result<JobStatus, Failure> {
-        Ok((*ask!(self, Request::Status { job, wait }, Status)).into())
+        Ok((*ask!(self.node, Request::Status { job, wait }, Status)).into())
     }
 
     async fn pack_info(&self, id: PackId) -> Result<PackInfo, Failure> {
-        let root = ask!(self, Request::Get(id.root()), Chunk);
+        let root = ask!(self.node, Request::Get(id.root()), Chunk);
         let manifest: Manifest =
             codec::decode(root.bytes()).map_err(|_| invalid(format!("{id} is not a pack")))?;
         Ok(manifest.info(id))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use futures::TryFutureExt;
+use futures::FutureExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
@@ -26,7 +26,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Set once a request on the connection has shown the token.
 #[derive(Clone, Default)]
-pub(super) struct Trusted(Arc<AtomicBool>);
+pub struct Trusted(Arc<AtomicBool>);
+
+/// As an extension of a response, it closes the connection in the response's place.
+#[derive(Clone)]
+pub struct HangUp;
 
 impl Trusted {
     pub fn set(&self) {
@@ -60,12 +64,15 @@ pub async fn serve(listener: TcpListener, router: Router) {
         let service = service_fn(move |mut request: hyper::Request<Incoming>| {
             request.extensions_mut().insert(mark.clone());
             let (has_body, mark) = (!request.body().is_end_stream(), mark.clone());
-            routes.call(request).map_ok(move |mut response| {
+            routes.call(request).map(move |Ok(mut response)| {
                 // hyper closes a connection whose body was left unread, and a client that is not told would reuse it.
                 if has_body && !(mark.is_set() && response.status().is_success()) {
                     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
-                response
+                match response.extensions().get::<HangUp>() {
+                    Some(HangUp) => Err("the node cannot answer"),
+                    None => Ok(response),
+                }
             })
         });
         let connection = http1::Builder::new()

@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use super::{Desk, NOTICE_COPIES, Next, Open, check_room, checked, views};
+use super::{Desk, NOTICE_COPIES, Next, Open, check_forgetting, check_room, checked, views};
 use crate::canvass::{Poll, Tally};
 use crate::catalog::{Item, JobRecord};
 use crate::client::{Refusal, Reply};
 use crate::data::replication::Copies;
-use crate::job::{Ending, JobSpec, Progress, Verdict};
+use crate::job::{Ending, JobSpec, Progress, Sequel, Verdict};
 use crate::message::{Answer, Question};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::Sabotage;
-use crate::{Effect, JobId, Time, version};
+use crate::{Effect, JobId, Time};
 
 /// A job taken by another node a moment ago is given this long to be heard of.
 const HEARSAY_TIME: Duration = Duration::from_millis(1500);
@@ -72,7 +72,7 @@ impl Watch {
         };
         let record = mesh.catalog.job(job).ok_or_else(unknown)?;
         match &record.verdict {
-            _ if !self.cancels => Ok(Reply::Status(Box::new(views::job(record, progress)))),
+            _ if !self.cancels => Ok(Reply::Status(Box::new(views::job(mesh, record, progress)))),
             Some(Verdict { ending: Ending::Cancelled, .. }) => Ok(Reply::Done),
             _ => Err(Refusal::Invalid(format!("job {job} has already ended, so there is nothing to cancel"))),
         }
@@ -104,7 +104,7 @@ impl Desk {
     }
 }
 
-pub(super) fn submit(cx: &mut Context, mesh: &Mesh, spec: JobSpec) -> Result<Next, Refusal> {
+pub(super) fn submit(cx: &mut Context, mesh: &Mesh, mut spec: JobSpec) -> Result<Next, Refusal> {
     spec.check().map_err(Refusal::Invalid)?;
     check_room(mesh)?;
     if mesh.catalog.active().len() >= MAX_ACTIVE_JOBS {
@@ -112,8 +112,18 @@ pub(super) fn submit(cx: &mut Context, mesh: &Mesh, spec: JobSpec) -> Result<Nex
             "{MAX_ACTIVE_JOBS} jobs are unfinished: wait for some, or cancel them"
         )));
     }
+    if let Some(docket) = &mut spec.docket {
+        (docket.turn, docket.taker) = (mesh.catalog.next_turn(&docket.key), cx.me);
+    }
     let (id, copies) = (JobId(cx.rng.random()), Copies::Required(checked(spec.replicas)?));
-    Ok(Next::Publish(Open::Submitted(id), Item::Job(Box::new(JobRecord { id, spec, verdict: None })), copies))
+    Ok(Next::Publish(Open::Submitted(id), Item::Job(Box::new(JobRecord::new(id, spec, None))), copies))
+}
+
+pub(super) fn add_sequel(mesh: &Mesh, job: JobId, sequel: Sequel) -> Result<Next, Refusal> {
+    let ended = mesh.catalog.job(job).filter(|record| record.verdict.is_some());
+    let mut record = ended.ok_or_else(|| Refusal::NotFound(format!("no job {job} has ended")))?.clone();
+    record.sequels.insert(sequel);
+    Ok(Next::Publish(Open::Stored, Item::Job(Box::new(record)), NOTICE_COPIES))
 }
 
 /// The client is told that the job was not taken, so it must not go on.
@@ -136,16 +146,11 @@ pub(super) fn expire(mesh: &Mesh, name: &str) -> Result<Item, Refusal> {
     if record.verdict.is_none() {
         return Err(Refusal::Invalid(format!("job {name} has not ended: cancel it first")));
     }
-    if mesh.members.mesh_version() < version::FORGETTING {
-        let needed = version::FORGETTING;
-        return Err(Refusal::Unavailable(format!(
-            "a job can be removed only once every member speaks protocol version {needed}"
-        )));
-    }
+    check_forgetting(mesh, "a job can be removed")?;
     Ok(Item::Expired(record.id))
 }
 
 fn ended(job: JobId, spec: &JobSpec, ending: Ending, progress: Progress) -> Item {
     let verdict = Some(Verdict { ending, finish: None, progress });
-    Item::Job(Box::new(JobRecord { id: job, spec: spec.clone(), verdict }))
+    Item::Job(Box::new(JobRecord::new(job, spec.clone(), verdict)))
 }

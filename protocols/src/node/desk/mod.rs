@@ -1,5 +1,6 @@
 //! Serves this node's clients. The driver bounds how many requests are open.
 
+mod grants;
 mod jobs;
 mod members;
 mod uploads;
@@ -16,7 +17,7 @@ use crate::client::{Refusal, Reply, Request};
 use crate::data::replication::{self, Copies};
 use crate::job::MAX_REPLICAS;
 use crate::testing::{Sabotage, TableSize};
-use crate::{Chunk, ChunkId, DataError, JobId, RequestId, Secret};
+use crate::{Chunk, ChunkId, DataError, JobId, RequestId, Secret, version};
 
 /// Removals and cancellations have no `--replicas`, and must work while nodes are down.
 const NOTICE_COPIES: Copies = Copies::Wished(3);
@@ -151,6 +152,13 @@ impl Desk {
             Request::Status { job, wait } => Next::Watch(Watch::to_report(cx, job, wait)),
             Request::Stand(node, standing) => members::stand(cx, mesh, node, standing)?,
             Request::Rekey { key, forced } => members::rekey(mesh, secret.replaced(key), forced)?,
+            Request::Docketed(key) => Next::Reply(views::listed(mesh, mesh.catalog.docketed(key.as_deref()))),
+            Request::Unreported => Next::Reply(views::unreported(mesh, cx.me)),
+            Request::AddSequel(job, sequel) => jobs::add_sequel(mesh, job, sequel)?,
+            Request::Grant { name, hash } => grants::add(mesh, secret, name, hash)?,
+            Request::CheckGrant(hash) => Next::Reply(grants::check(mesh, secret, hash)?),
+            Request::Revoke(name) => grants::revoke(cx, mesh, secret, &name)?,
+            Request::Grants => Next::Reply(grants::list(mesh, secret)),
             Request::Nodes => Next::Reply(views::nodes(mesh)),
             Request::Names => Next::Reply(views::names(mesh)),
             Request::Jobs => Next::Reply(views::jobs(mesh)),
@@ -190,4 +198,11 @@ fn check_room(mesh: &Mesh) -> Result<(), Refusal> {
     (mesh.catalog.items().len() < MAX_CATALOG_ITEMS)
         .then_some(())
         .ok_or_else(|| Refusal::Unavailable(refusal()))
+}
+
+/// `action` is what an older member could not follow.
+fn check_forgetting(mesh: &Mesh, action: &str) -> Result<(), Refusal> {
+    let needed = version::FORGETTING;
+    let refusal = || format!("{action} only once every member speaks protocol version {needed}");
+    (mesh.members.mesh_version() >= needed).then_some(()).ok_or_else(|| Refusal::Unavailable(refusal()))
 }

@@ -7,19 +7,37 @@ use crate::job::Progress;
 use crate::membership::Member;
 use crate::message::Miss;
 use crate::node::Mesh;
-use crate::{ChunkId, PackId};
+use crate::{ChunkId, NodeId, PackId};
 
-pub(super) fn job(record: &JobRecord, progress: Progress) -> JobView {
+/// The rest are given once these have been reported.
+const MAX_UNREPORTED: usize = 64;
+
+pub(super) fn job(mesh: &Mesh, record: &JobRecord, progress: Progress) -> JobView {
+    let is_queued = progress.tasks.total == 0 && mesh.catalog.is_queued(record.id);
     let course = record.verdict.clone().map_or(Course::Underway(progress), Course::Ended);
-    JobView { id: record.id, spec: record.spec.clone(), course }
+    JobView { id: record.id, spec: record.spec.clone(), course, is_queued, sequels: record.sequels.clone() }
+}
+
+pub(super) fn listed<'a>(mesh: &Mesh, records: impl Iterator<Item = &'a JobRecord>) -> Reply {
+    Reply::Jobs(records.map(|record| job(mesh, record, Progress::default())).collect())
 }
 
 pub(super) fn jobs(mesh: &Mesh) -> Reply {
     let records = mesh
         .catalog
         .items()
-        .filter_map(|item| if let Item::Job(record) = item { Some(record) } else { None });
-    Reply::Jobs(records.map(|record| job(record, Progress::default())).collect())
+        .filter_map(|item| if let Item::Job(record) = item { Some(&**record) } else { None });
+    listed(mesh, records)
+}
+
+/// The node that took a job is the likeliest to reach its client. While that is away, the job's lead stands in.
+pub(super) fn unreported(mesh: &Mesh, me: NodeId) -> Reply {
+    let is_own = |record: &&JobRecord| {
+        let taker = record.spec.docket.as_ref().map(|docket| docket.taker);
+        let present = taker.filter(|&taker| taker == me || mesh.members.is_present(taker));
+        present.or_else(|| mesh.members.keepers(record.id).first().copied()) == Some(me)
+    };
+    listed(mesh, mesh.catalog.unreported().filter(is_own).take(MAX_UNREPORTED))
 }
 
 pub(super) fn nodes(mesh: &Mesh) -> Reply {

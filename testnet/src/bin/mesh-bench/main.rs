@@ -3,6 +3,7 @@
 mod bare;
 mod clock;
 mod commands;
+mod drone;
 mod faces;
 mod naive_cky;
 mod opencv_peer;
@@ -44,6 +45,10 @@ enum Comparison {
     Surveys,
     /// parse beside a naive loop, and pruned beside exact
     Parse,
+    /// drone beside plain COLMAP, and with a node killed
+    Colmap,
+    /// The memory of drone on ten times the area
+    Area,
 }
 
 /// Times the mesh beside its peers.
@@ -61,23 +66,28 @@ struct Arguments {
     /// A folder with the CRAFT sentences and grammars, for parse
     #[arg(long, value_name = "DIR")]
     craft: Option<PathBuf>,
+    /// A folder that holds only the photos of a drone survey
+    #[arg(long, value_name = "DIR")]
+    flight: Option<PathBuf>,
     /// The comparisons to run [default: all that have their input]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Comparison>,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { photos, variants, surveys, craft, mut only } = Arguments::parse();
+    let Arguments { photos, variants, surveys, craft, flight, mut only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
     if only.is_empty() {
         only.extend(Comparison::value_variants().iter().filter(|comparison| match comparison {
             Comparison::Photos | Comparison::Mesh | Comparison::Variants => photos.is_some(),
             Comparison::Pdal | Comparison::Surveys => !surveys.is_empty(),
             Comparison::Parse => craft.is_some(),
+            Comparison::Colmap | Comparison::Area => flight.is_some(),
             _ => true,
         }));
     }
     let photos = || photos.as_deref().context("name a folder of photos");
+    let flight = || flight.as_deref().context("name a --flight folder");
     let folder = tempfile::TempDir::with_prefix("mesh-bench-")?;
     if only.contains(&Comparison::Mesh) || only.contains(&Comparison::Variants) {
         variants::write(&faces::files_of(photos()?)?, variants, folder.path())?;
@@ -95,6 +105,8 @@ fn main() -> anyhow::Result<()> {
         Comparison::Pdal | Comparison::Surveys if surveys.is_empty() => bail!("name a --survey"),
         Comparison::Pdal => terrain::beside_pdal(&surveys[0]),
         Comparison::Surveys => terrain::at_scale(&surveys),
+        Comparison::Colmap => drone::beside_colmap(flight()?),
+        Comparison::Area => drone::ten_times_the_area(flight()?),
         Comparison::Parse => parse::beside_naive_loop(craft.as_deref().context("name a --craft folder")?),
     })
 }

@@ -1,65 +1,69 @@
-//! The half of the `drone` workload that runs in `meshctl`, which must not load GDAL.
+//! The half of the `drone` workload that runs in `meshctl` and `meshd`, which must not load GDAL.
 
-use std::ops::RangeInclusive;
+mod engine;
+pub mod odm_options;
+mod params;
 
-use clap::{ArgMatches, Args, FromArgMatches, value_parser};
-use mesh_workload::{Front, FrontError, Prepared};
-use serde::{Deserialize, Serialize};
+use clap::{ArgMatches, Args, FromArgMatches};
+use mesh_workload::{Fitted, Front, FrontError, Machine, Prepared};
+
+pub use self::engine::{Engine, EngineChoice, Wishes};
+pub use self::params::{Delivery, MAX_FEATURES, MIN_FEATURES, Params};
 
 pub const FRONT: Front = Front { name: "drone", version: 1, respell: |words| words, describe, prepare };
-
-const OVERLAPS: RangeInclusive<f64> = 0.0..=10_000.0;
-const RESOLUTIONS: RangeInclusive<f64> = 0.1..=1000.0;
-pub const MAX_FEATURES: u32 = 16_000;
+pub const MAX_PHOTOS: usize = 50_000;
+/// Files of the input that are not photos, as ODM names them.
+pub const GEO_FILE: &str = "geo.txt";
+pub const GROUPS_FILE: &str = "image_groups.txt";
+pub const GCP_FILE: &str = "gcp_list.txt";
+pub const SEED_FILE: &str = "seed.zip";
+/// The result of a job with a [`Delivery`] has this, in place of the files that it holds.
+pub const ARCHIVE_FILE: &str = "all.zip";
+/// ODM's list of the photos, which stays beside the archive.
+pub const IMAGES_FILE: &str = "images.json";
 
 /// Makes an orthophoto, a point cloud and surface models from a drone's photos
-#[derive(Args, Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Params {
-    /// About how many photos a submodel has, before its overlap
-    #[arg(long, value_name = "N", default_value_t = 400, value_parser = value_parser!(u32).range(3..))]
-    pub split: u32,
-    /// A submodel also takes the photos that are this near to its own
-    #[arg(long, value_name = "METRES", default_value_t = 150.0)]
-    pub split_overlap: f64,
-    /// The side of a pixel; it is never finer than the photos'
-    #[arg(long, value_name = "CM", default_value_t = 5.0)]
-    pub orthophoto_resolution: f64,
-    /// The side of a cell of dsm.tif and dtm.tif [default: a quarter of the points' spacing]
-    #[arg(long, value_name = "CM")]
-    pub dem_resolution: Option<f64>,
-    /// About how many features are kept of each photo
-    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = value_parser!(u32).range(500..=i64::from(MAX_FEATURES)))]
-    pub features: u32,
-    /// With how many of its nearest photos each is matched
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u8).range(2..=100))]
-    pub matcher_neighbors: u8,
+#[derive(Args)]
+struct Flags {
+    #[command(flatten)]
+    params: Params,
+    #[command(flatten)]
+    wishes: Wishes,
 }
 
-impl Params {
-    pub fn check(&self) -> Result<(), String> {
-        let lengths = [
-            ("--split-overlap", Some(self.split_overlap), OVERLAPS),
-            ("--orthophoto-resolution", Some(self.orthophoto_resolution), RESOLUTIONS),
-            ("--dem-resolution", self.dem_resolution, RESOLUTIONS),
-        ];
-        match lengths.into_iter().find(|(_, value, range)| value.is_some_and(|value| !range.contains(&value)))
-        {
-            Some((flag, _, range)) => {
-                Err(format!("{flag} must be from {} to {}", range.start(), range.end()))
+impl Flags {
+    fn read(matches: &ArgMatches) -> Result<Self, FrontError> {
+        let mut flags =
+            Self::from_arg_matches(matches).map_err(|error| FrontError::Usage(error.to_string()))?;
+        flags.params.check().map_err(FrontError::Usage)?;
+        if !flags.params.odm_options.is_empty() {
+            if flags.wishes.engine == EngineChoice::Colmap {
+                return Err(FrontError::Usage("--odm-option needs --engine odm".into()));
             }
-            None => Ok(()),
+            flags.wishes.engine = EngineChoice::Odm;
         }
+        Ok(flags)
     }
 }
 
 fn describe(command: clap::Command) -> clap::Command {
-    Params::augment_args(command)
+    Flags::augment_args(command)
 }
 
 fn prepare(matches: &ArgMatches) -> Result<Prepared, FrontError> {
-    let params = Params::from_arg_matches(matches).map_err(|error| FrontError::Usage(error.to_string()))?;
-    params.check().map_err(FrontError::Usage)?;
-    let needs_installed = Some("install COLMAP, as with `apt install colmap`, and restart meshd");
-    Ok(Prepared { params: serde_json::json!(params), needs_installed, ..Prepared::default() })
+    Ok(Prepared {
+        params: serde_json::json!(Flags::read(matches)?.params),
+        fit: Some(fit),
+        ..Prepared::default()
+    })
+}
+
+fn fit(matches: &ArgMatches, machines: &[Machine]) -> Result<Fitted, FrontError> {
+    let Flags { mut params, wishes } = Flags::read(matches)?;
+    let engine = wishes.choose(machines).map_err(FrontError::File)?;
+    if engine == Engine::Odm {
+        // Every engine gives the same files. A later option overrides an earlier one.
+        params.odm_options.splice(..0, ["dsm", "dtm"].map(|name| (name.into(), "true".into())));
+    }
+    wishes.fit(engine, &params, machines).map_err(FrontError::File)
 }

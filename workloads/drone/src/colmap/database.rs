@@ -15,6 +15,9 @@ const OPENCV_MODEL: i64 = 4;
 const MAX_IMAGES: i64 = i32::MAX as i64;
 const MATCH_BYTES: usize = 8;
 
+/// Their places, and their descriptors end to end.
+type Features = (Vec<[f32; 2]>, Vec<u8>);
+
 pub struct Database(Connection);
 
 fn fault(error: rusqlite::Error) -> TaskError {
@@ -65,7 +68,7 @@ impl Database {
     }
 
     /// The places and the descriptors of the one image's features, if COLMAP could read it.
-    pub fn features(&self) -> Result<Option<(Vec<[f32; 2]>, Vec<u8>)>, TaskError> {
+    pub fn features(&self) -> Result<Option<Features>, TaskError> {
         let query = "SELECT keypoints.cols, keypoints.data, descriptors.data FROM keypoints, descriptors";
         let read = |row: &rusqlite::Row<'_>| {
             let [places, descriptors] = [1, 2].map(|column| row.get::<_, Option<Vec<u8>>>(column));

@@ -1,10 +1,12 @@
 //! Runs COLMAP, confined as a user's program is.
 
 pub mod database;
+pub mod dense;
 pub mod sparse;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use mesh_command::{Ending, Event, Input, Launcher, Setup};
 use mesh_workload::{Computation, Host, TaskError};
@@ -18,6 +20,16 @@ pub fn build() -> Option<String> {
     let mut programs =
         std::env::split_paths(&folders).filter_map(|folder| folder.join(PROGRAM).metadata().ok());
     Some(format!("COLMAP of {} bytes", programs.find(|program| program.is_file())?.len()))
+}
+
+/// It is asked only where there may be a GPU.
+pub fn has_cuda() -> bool {
+    let has_driver = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists());
+    let says_so = || {
+        let help = Command::new(PROGRAM).arg("help").stdin(Stdio::null()).output();
+        help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("with CUDA"))
+    };
+    (has_driver || std::env::var_os("CUDA_VISIBLE_DEVICES").is_some()) && says_so()
 }
 
 /// With an empty folder to work in.

@@ -2,22 +2,26 @@
 
 mod mosaic;
 mod notes;
+mod odm;
 mod places;
 mod report;
+mod result;
+mod siting;
 mod split;
 mod submodels;
 mod survey;
 
 use std::collections::BTreeSet;
 
-use mesh_drone_front::Params;
+use mesh_drone_front::{Engine, Params};
 use mesh_protocols::codec::{self, Format};
-use mesh_protocols::job::{Output, Stage, StageKind, Table, Task};
+use mesh_protocols::job::{Heading, Output, Stage, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, PackInfo};
 use mesh_protocols::{Blob, ChunkRef, DataError, Digest};
 use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
+pub use self::odm::Submodel as OdmSubmodel;
 use crate::duty::{Aligned, Duty};
 use crate::model::{Frame, Omission};
 
@@ -37,6 +41,25 @@ enum Step {
     Write,
     /// With that job's own carry.
     Terrain(Computation, Vec<u8>),
+    Odm(odm::Round),
+}
+
+impl Step {
+    /// The shares are those of Seneca's time.
+    fn heading(&self) -> Heading {
+        let (title, percents) = match self {
+            Self::Start | Self::Examine => ("finding features", [0, 25]),
+            Self::Match => ("matching photos", [25, 45]),
+            Self::Reconstruct => ("reconstructing submodels", [45, 80]),
+            Self::Adjust => ("adjusting submodels", [80, 87]),
+            Self::Align => ("aligning submodels", [87, 88]),
+            Self::Paint => ("painting the orthophoto", [88, 95]),
+            Self::Write => ("writing the orthophoto and the cloud", [95, 98]),
+            Self::Terrain(..) => ("gridding the surface and the ground", [98, 98]),
+            Self::Odm(round) => round.heading(),
+        };
+        Heading { title: title.into(), percents }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -54,6 +77,7 @@ impl Format for Carry {
 #[derive(Default, Serialize, Deserialize)]
 struct Facts {
     photos: u64,
+    mapped: u64,
     frame: Frame,
     /// A table of `Shot`s.
     shots: Table,
@@ -70,6 +94,7 @@ struct Facts {
 
 struct Planner<'a> {
     job: &'a Computation,
+    engine: Engine,
     params: Params,
     host: &'a mut dyn Host,
     omissions: Vec<Omission>,
@@ -78,6 +103,7 @@ struct Planner<'a> {
 
 pub fn plan(
     job: &Computation,
+    engine: Engine,
     params: Params,
     carry: &[u8],
     outputs: &Table,
@@ -86,8 +112,10 @@ pub fn plan(
     let Carry { finished, omissions, facts } =
         if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
     let (omissions, blobs) = (omissions.read(host)?, outputs.read::<Blob>(host)?);
-    let planner = Planner { job, params, host, omissions, facts };
+    let planner = Planner { job, engine, params, host, omissions, facts };
     match finished {
+        Step::Start if engine == Engine::Odm => planner.start_odm(),
+        Step::Odm(round) => planner.plan_odm(round, &blobs),
         Step::Start => planner.plan_examining(),
         Step::Examine => planner.plan_matching(&blobs),
         Step::Match => planner.plan_submodels(&blobs),
@@ -103,14 +131,10 @@ pub fn plan(
 impl Planner<'_> {
     fn next(self, step: Step, kind: StageKind, tasks: Vec<Task>) -> Result<Output, TaskError> {
         let records = tasks.iter().map(|task| u64::from(task.records)).sum();
-        let carry =
-            Carry { finished: step, omissions: Table::write(self.host, self.omissions)?, facts: self.facts };
-        Ok(Output::Next(Box::new(Stage::new(
-            kind,
-            Table::write(self.host, tasks)?,
-            records,
-            codec::encode(&carry).into(),
-        ))))
+        let (heading, omissions) = (Some(step.heading()), Table::write(self.host, self.omissions)?);
+        let carry = codec::encode(&Carry { finished: step, omissions, facts: self.facts });
+        let stage = Stage::new(kind, Table::write(self.host, tasks)?, records, carry.into());
+        Ok(Output::Next(Box::new(Stage { heading, ..stage })))
     }
 
     fn omit(&mut self, key: Key, cause: impl Into<String>) {

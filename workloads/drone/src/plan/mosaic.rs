@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mesh_drone_front::Engine;
 use mesh_idw::Rect;
 use mesh_protocols::job::{Output, StageKind, Table, Task};
 use mesh_protocols::{Blob, Digest};
@@ -20,6 +21,8 @@ const MAX_SIDE_PIXELS: f64 = (1 << 19) as f64;
 const MAX_HEIGHT_RATIO: f64 = 5.0;
 /// How many spacings a point reaches, in the surface under the orthophoto and in the surface models.
 const REACH_SPACINGS: f64 = 8.0;
+/// Finer cells would show no more, and would cost by the square.
+const MAX_CELLS_TO_A_SPACING: f64 = 16.0;
 const GROUND_WINDOW_METRES: f64 = 30.0;
 
 impl Planner<'_> {
@@ -39,8 +42,7 @@ impl Planner<'_> {
         }
         let ground_pixel = |camera: &Camera| camera.height() / camera.lens.focal_length();
         let pixel_side =
-            (usual(ground_pixel, &cameras) * 1000.0).round().max(self.params.orthophoto_resolution * 10.0)
-                / 1000.0;
+            (usual(ground_pixel, &cameras) * 1000.0).round().max(self.params.pixel_cm() * 10.0) / 1000.0;
         let pixels_to_a_point = |camera: &Camera| {
             f64::from(camera.lens.size[0]) * f64::from(camera.lens.size[1]) / f64::from(camera.points)
         };
@@ -79,7 +81,7 @@ impl Planner<'_> {
                     .push((shots[camera.photo as usize].record.clone(), camera.clone()));
             }
         }
-        for patch in &patches {
+        for patch in patches.iter().filter(|patch| !patch.is_dense) {
             for tile in tiles_within(patch.middle(), patch.radius + reach) {
                 tiles.entry((-tile.1, tile.0)).and_modify(|painting| painting.patches.push(patch.clone()));
             }
@@ -109,6 +111,9 @@ impl Planner<'_> {
         let (frame, pixel_side, chunks) =
             (self.facts.frame, self.facts.pixel_side, Vec::from_iter(sheets.iter().map(|sheet| sheet.chunk)));
         let mosaic = Mosaic { frame, pixel_side, extent, sheets: Table::write(self.host, sheets)?, cameras };
+        let mut patches = patches.read::<Patch>(self.host)?;
+        patches.retain(|patch| patch.is_dense == (self.engine == Engine::Dense));
+        let patches = Table::write(self.host, patches)?;
         let tasks = vec![
             task(&Duty::WriteOrthophoto(mosaic), chunks, extent.area()),
             task(&Duty::WriteCloud(frame, patches), [], 1),
@@ -126,7 +131,13 @@ impl Planner<'_> {
         (facts.painted_pixels, facts.cameras_over_orthophoto, facts.points) =
             (orthophoto.count, orthophoto.cameras_over_it, cloud.count);
         facts.files = [orthophoto.packs, cloud.packs].concat();
-        let cell = self.params.dem_resolution.unwrap_or((facts.spacing * 100.0 / 4.0).ceil()) / 100.0;
+        if self.engine == Engine::Dense {
+            facts.spacing =
+                facts.pixel_side * (facts.painted_pixels as f64 / facts.points.max(1) as f64).sqrt();
+        }
+        let usual = (facts.spacing * 100.0 / if self.engine == Engine::Dense { 1.0 } else { 4.0 }).ceil();
+        let finest = (facts.spacing * 100.0 / MAX_CELLS_TO_A_SPACING).ceil();
+        let cell = self.params.dem_resolution.map_or(usual, |wanted| wanted.max(finest)) / 100.0;
         let params = mesh_terrain_front::Params {
             cell,
             radius: (REACH_SPACINGS / 2.0 * facts.spacing)

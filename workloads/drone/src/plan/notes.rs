@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use mesh_drone_front::{GCP_FILE, GEO_FILE, GROUPS_FILE, SEED_FILE};
 use mesh_protocols::pack::Key;
 
-pub const GEO_FILE: &str = "geo.txt";
-pub const GROUPS_FILE: &str = "image_groups.txt";
 pub const MAX_NOTE_BYTES: u64 = 16 << 20;
 
 /// By photo, in lower case: the line's number and its other fields.
@@ -38,6 +37,20 @@ pub fn by_photo<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> Lines<'a> 
 
 pub fn is_photo(file_name: &str) -> bool {
     [".jpg", ".jpeg", ".png", ".tif", ".tiff"].iter().any(|ending| file_name.ends_with(ending))
+        && !is_odm_note(file_name)
+}
+
+/// Notes, a cloud to align to, a seed, videos, and pictures that only ODM reads.
+pub fn serves_odm(file_name: &str) -> bool {
+    let endings = [".bmp", ".dng", ".jxl", ".nef", ".raw", ".lrv", ".mov", ".mp4", ".srt", ".ts"];
+    is_odm_note(file_name)
+        || file_name == SEED_FILE
+        || endings.iter().any(|ending| file_name.ends_with(ending))
+}
+
+/// ODM finds these beside its `images` folder.
+pub fn is_odm_note(file_name: &str) -> bool {
+    [GEO_FILE, GROUPS_FILE, GCP_FILE, "align.las", "align.laz", "align.tif"].contains(&file_name)
 }
 
 #[cfg(test)]

@@ -1,16 +1,20 @@
 //! Puts photos on one map, in the UTM zone of the middle one.
 
 use gdal::spatial_ref::{AxisMappingStrategy, CoordTransform, SpatialRef};
+use mesh_drone_front::GEO_FILE;
 use nalgebra::Point3;
 
-use super::notes::{self, GEO_FILE};
+use super::notes;
 use crate::geometry::median;
-use crate::model::{Frame, Photo};
+use crate::model::{Frame, Spot};
 
 const WGS_84: u32 = 4326;
 /// A photo is a stray beyond this many times the distance from the middle that three quarters are within, and the metres.
 const STRAY: (f64, f64) = (5.0, 200.0);
 const MAX_ALTITUDE: f64 = 20_000.0;
+
+/// Or why the photo has none.
+type Position = Result<Point3<f64>, String>;
 
 pub struct Projector(CoordTransform);
 
@@ -40,7 +44,7 @@ impl Projector {
 }
 
 /// Gives photos the places that `geo.txt` has for them.
-pub fn override_places(text: &str, photos: &mut [Photo]) -> Result<(), String> {
+pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
     let mut lines = notes::filled_lines(text);
     let (number, heading) = lines.next().unwrap_or((1, ""));
     let projector = read_system(heading)
@@ -82,24 +86,23 @@ fn read_system(heading: &str) -> Option<SpatialRef> {
     names_no_file.then(|| SpatialRef::from_proj4(heading).ok())?
 }
 
-/// Each photo's position, or why it has none.
-pub fn locate(photos: &[Photo]) -> Result<(Frame, Vec<Result<Point3<f64>, String>>), String> {
+pub fn locate(photos: &[Spot]) -> Result<(Frame, Vec<Position>), String> {
     let middle =
         |axis: usize| median(photos.iter().filter_map(|photo| Some(photo.place?[axis]))).unwrap_or(0.0);
     let zone = (((middle(0) + 180.0) / 6.0) as u32).min(59) + 1;
     let epsg = zone + if middle(1) >= 0.0 { 32600 } else { 32700 };
     let projector = Projector::of_codes(WGS_84, epsg)?;
     let origin = projector.project([middle(0), middle(1)]).unwrap_or_default().map(f64::round);
-    let offset = |photo: &Photo| {
+    let offset = |photo: &Spot| {
         Some(projector.project(photo.place?).map_or([f64::MAX; 2], |[x, y]| [x - origin[0], y - origin[1]]))
     };
     let offsets = Vec::from_iter(photos.iter().map(offset));
     let mut distances = Vec::from_iter(offsets.iter().flatten().map(|[x, y]| x.hypot(*y)));
     distances.sort_by(f64::total_cmp);
     let limit = STRAY.0 * distances.get(distances.len().saturating_sub(1) * 3 / 4).unwrap_or(&0.0) + STRAY.1;
-    let altitude = |photo: &Photo| photo.altitude.filter(|altitude| altitude.abs() < MAX_ALTITUDE);
+    let altitude = |photo: &Spot| photo.altitude.filter(|altitude| altitude.abs() < MAX_ALTITUDE);
     let usual_altitude = median(photos.iter().filter_map(altitude)).unwrap_or(0.0);
-    let position = |(photo, offset): (&Photo, Option<[f64; 2]>)| match offset {
+    let position = |(photo, offset): (&Spot, Option<[f64; 2]>)| match offset {
         None => Err(format!("the photo has no GPS position: give it one in {GEO_FILE}")),
         Some([x, y]) if x.hypot(y) > limit.min(1e6) => {
             Err(format!("its GPS position is far from the others: mend it in {GEO_FILE}"))

@@ -1,16 +1,15 @@
-//! Joins the files, the report and the errors into the result.
+//! Gathers the files of a map by COLMAP, and reports on it.
 
 use std::collections::BTreeMap;
 
+use mesh_drone_front::Engine;
 use mesh_protocols::job::{Finish, Output};
-use mesh_protocols::pack::{Key, PackBuilder, PackCursor, Span};
 use mesh_workload::TaskError;
-use mesh_workload::records::{ERRORS_FILE, error_line};
 use serde_json::{Value, json};
 
 use super::Planner;
 use super::places::Projector;
-use crate::duty::Aligned;
+use crate::duty::{Aligned, Content};
 use crate::geometry::median;
 use crate::model::{Camera, Omission, Shot};
 
@@ -18,38 +17,21 @@ const REPORT_FILE: &str = "odm_report/report.json";
 const SHOTS_FILE: &str = "odm_report/shots.geojson";
 const DEM_FOLDER: &str = "odm_dem/";
 
-enum Content {
-    Text(Vec<u8>),
-    Stored(Vec<Span>),
-}
-
 fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
 }
 
 impl Planner<'_> {
-    /// The result then holds only the errors.
-    pub(super) fn fail(self, cause: &str) -> Result<Output, TaskError> {
-        let example = self
-            .omissions
-            .last()
-            .map(|Omission(key, cause)| format!("; {key:?}: {cause}"))
-            .unwrap_or_default();
-        self.store(BTreeMap::new(), Some(format!("{cause}{example}")))
-    }
-
     pub(super) fn finish(mut self, terrain: Finish) -> Result<Output, TaskError> {
         terrain.failure.into_iter().for_each(|cause| self.omit(DEM_FOLDER.into(), cause));
-        let mut files = BTreeMap::new();
-        for (pack, folder) in
-            self.facts.files.iter().map(|pack| (pack.id, "")).chain([(terrain.result.id, DEM_FOLDER)])
-        {
-            let mut cursor = PackCursor::open(self.host, pack)?;
-            while let Some(record) = cursor.next(self.host)? {
-                if folder.is_empty() || record.key.to_string().ends_with(".tif") {
-                    files.insert(record.key.wrapped(folder, ""), Content::Stored(record.spans));
-                }
-            }
+        let rasters = self
+            .files_of(terrain.result.id)?
+            .into_iter()
+            .filter(|(key, _)| key.as_bytes().ends_with(b".tif"));
+        let mut files =
+            BTreeMap::from_iter(rasters.map(|(key, content)| (key.wrapped(DEM_FOLDER, ""), content)));
+        for pack in self.facts.files.clone() {
+            files.extend(self.files_of(pack.id)?);
         }
         let aligned = self.facts.aligned.clone().ok_or(TaskError::Job("the alignment is missing".into()))?;
         let (shots, cameras) =
@@ -62,42 +44,8 @@ impl Planner<'_> {
         {
             files.insert(name.into(), Content::Text(format!("{value:#}\n").into()));
         }
+        self.facts.mapped = placed.len() as u64;
         self.store(files, None)
-    }
-
-    fn store(
-        mut self,
-        mut files: BTreeMap<Key, Content>,
-        failure: Option<String>,
-    ) -> Result<Output, TaskError> {
-        self.omissions.sort_by(|one, other| one.0.cmp(&other.0));
-        let errors = self.omissions.iter().flat_map(|Omission(key, cause)| error_line(key, cause));
-        files.insert(ERRORS_FILE.into(), Content::Text(errors.collect()));
-        let mut pack = PackBuilder::default();
-        for (key, content) in files {
-            match content {
-                Content::Text(text) => pack.append(self.host, &key, &text)?,
-                Content::Stored(spans) => spans.iter().try_for_each(|span| {
-                    let bytes = span.read(self.host)?;
-                    self.host.leave_records();
-                    pack.append(self.host, &key, &bytes)
-                })?,
-            }
-        }
-        let mapped = self.facts.aligned.as_ref().map_or(0, |aligned| aligned.cameras.len);
-        let tallies = [
-            ("photos", mapped.into()),
-            ("points", self.facts.points),
-            ("submodels", self.facts.submodels.into()),
-        ];
-        let (result, tallies) =
-            (pack.finish(self.host)?, tallies.map(|(name, count)| (name.into(), count)).into());
-        Ok(Output::Finish(Box::new(Finish {
-            result,
-            failed_records: self.omissions.len() as u64,
-            tallies,
-            failure,
-        })))
     }
 
     fn report(&self, aligned: &Aligned, placed: &[(&Shot, &Camera)]) -> Value {
@@ -109,6 +57,7 @@ impl Planner<'_> {
             "area_m2": (facts.painted_pixels as f64 * facts.pixel_side * facts.pixel_side).round(),
             "cameras_over_orthophoto": facts.cameras_over_orthophoto,
             "crs": format!("EPSG:{}", facts.frame.epsg),
+            "dense": self.engine == Engine::Dense,
             "engine": "colmap",
             "flying_height_m": usual(|(_, camera)| camera.height()),
             "gps_residual_m": usual(|(shot, camera)| (camera.centre() - shot.gps).norm()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use mesh_drone_front::Engine;
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind};
 use mesh_protocols::pack::Key;
@@ -15,7 +16,7 @@ use crate::model::Shot;
 
 /// COLMAP's time grows faster than the number of photos, and the task must fit in a chunk.
 const MAX_SUBMODEL_PHOTOS: usize = 5000;
-const NO_MAP: &str = "no part of the survey could be reconstructed; photos should overlap by about 70%";
+pub const NO_MAP: &str = "no part of the survey could be reconstructed; photos should overlap by about 70%";
 
 impl Planner<'_> {
     pub(super) fn plan_submodels(mut self, links: &[Blob]) -> Result<Output, TaskError> {
@@ -24,7 +25,7 @@ impl Planner<'_> {
             let cause = format!("a submodel has {photos} photos, and the limit is {MAX_SUBMODEL_PHOTOS}");
             return Err(TaskError::Job(format!("{cause}: lower --split or --split-overlap")));
         }
-        let batches = pair_batches(&shots, self.params.matcher_neighbors);
+        let batches = pair_batches(&shots, self.params.colmap_neighbours());
         let reconstruct = |photos: &Vec<u32>| {
             let view_of = |photo: u32| photos.binary_search(&photo).ok().map(|view| view as u32);
             let among = |pairs: &Vec<[u32; 2]>| {
@@ -62,10 +63,17 @@ impl Planner<'_> {
         }
         let lenses =
             (found.len() > 1).then(|| shared_lenses(found.iter().map(|(.., reconstruction)| reconstruction)));
+        let is_dense = self.engine == Engine::Dense;
         let adjust = |(submodel, photos, reconstruction): (u32, &Vec<u32>, Reconstruction)| {
             let shots = photos.iter().map(|&photo| (photo, shots[photo as usize].clone())).collect();
             task(
-                &Duty::Adjust(Adjusting { submodel, reconstruction, shots, lenses: lenses.clone() }),
+                &Duty::Adjust(Adjusting {
+                    submodel,
+                    reconstruction,
+                    shots,
+                    lenses: lenses.clone(),
+                    is_dense,
+                }),
                 [],
                 photos.len(),
             )
@@ -103,12 +111,12 @@ impl Planner<'_> {
     fn submodels(&mut self) -> Result<(Vec<Shot>, Vec<Vec<u32>>), TaskError> {
         let shots = self.facts.shots.read::<Shot>(self.host)?;
         let homes = Vec::from_iter(shots.iter().map(|shot| shot.home));
-        let submodels = split::grown(&plan_view(&shots), &homes, self.params.split_overlap);
+        let submodels = split::grown(&plan_view(&shots), &homes, self.params.overlap());
         Ok((shots, submodels))
     }
 }
 
-fn submodel_key(submodel: u32) -> Key {
+pub fn submodel_key(submodel: u32) -> Key {
     Key::new(format!("submodel_{submodel:04}"))
 }
 

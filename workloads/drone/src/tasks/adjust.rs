@@ -14,9 +14,9 @@ use rstar::RTree;
 use rstar::primitives::GeomWithData;
 
 use super::exposure;
-use crate::colmap::Colmap;
 use crate::colmap::database::distinct_lenses;
 use crate::colmap::sparse::{self, Track};
+use crate::colmap::{Colmap, dense};
 use crate::duty::{Adjusted, Adjusting, Part, Placing, Tie};
 use crate::geometry::{Target, fit, median};
 use crate::model::{Camera, Keypoints, Patch, Point};
@@ -34,11 +34,42 @@ const TIE_STRIDE: u32 = 16;
 const PATCH_POINTS: usize = 16_384;
 
 pub fn adjust(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> Result<Adjusted, TaskError> {
-    let part = match recalibrate(adjusting, colmap, host)? {
+    let sparse = match recalibrate(adjusting, colmap, host)? {
         Ok(()) => make_part(adjusting, colmap, host)?,
         Err(cause) => Err(cause),
     };
+    let part = match sparse {
+        Ok((part, placing)) if adjusting.is_dense => {
+            add_dense_points(adjusting, part, &placing, colmap, host)?
+        }
+        other => other.map(|(part, _)| part),
+    };
     Ok(Adjusted(part.map_err(|cause| (adjusting.submodel, cause))))
+}
+
+fn add_dense_points(
+    adjusting: &Adjusting,
+    mut part: Part,
+    placing: &Placing,
+    colmap: &Colmap,
+    host: &mut dyn Host,
+) -> Result<Result<Part, String>, TaskError> {
+    let photos = (0..).zip(adjusting.shots.iter().map(|(_, shot)| &shot.record));
+    let points = match dense::densify(photos, colmap, host)? {
+        Ok(points) => points,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    // Parts agree on which camera is nearest, so each place keeps the points of just one.
+    let over = |camera: &Camera| GeomWithData::new([camera.centre().x, camera.centre().y], camera.photo);
+    let cameras = RTree::bulk_load(part.cameras.iter().map(over).collect());
+    let anchored = |(position, colour): dense::Coloured| {
+        let position = Some(placing * position).filter(|position| position.coords.norm().is_finite())?;
+        Some((position, colour, cameras.nearest_neighbor([position.x, position.y])?.data))
+    };
+    let mut patches = Vec::new();
+    cut_patches(&mut Vec::from_iter(points.into_iter().filter_map(anchored)), &mut patches, host)?;
+    part.patches.extend(patches.into_iter().map(|patch| Patch { is_dense: true, ..patch }));
+    Ok(Ok(part))
 }
 
 fn recalibrate(
@@ -72,7 +103,7 @@ fn make_part(
     adjusting: &Adjusting,
     colmap: &Colmap,
     host: &mut dyn Host,
-) -> Result<Result<Part, String>, TaskError> {
+) -> Result<Result<(Part, Placing), String>, TaskError> {
     let (shots, folder) = (&adjusting.shots, colmap.path(""));
     let (mut images, mut tracks) = (sparse::read_images(&folder)?, sparse::read_tracks(&folder)?);
     images.retain(|image| (image.view as usize) < shots.len());
@@ -139,7 +170,7 @@ fn make_part(
     if cameras.is_empty() {
         return Ok(Err("its photos share too few points".into()));
     }
-    Ok(Ok(store(adjusting.submodel, cameras, &tracks, &colours, host)?))
+    Ok(Ok((store(adjusting.submodel, cameras, &tracks, &colours, host)?, placing)))
 }
 
 fn drop_strays(tracks: &mut Vec<Track>, tolerance: f64) {
@@ -203,6 +234,7 @@ fn cut_patches(
         let (near, far) = points.split_at_mut(points.len() / 2);
         return [near, far].into_iter().try_for_each(|half| cut_patches(half, patches, host));
     }
+    host.leave_records();
     let middle = nalgebra::center(&low, &high);
     let stored = points.iter().map(|&(position, colour, anchor)| Point {
         position: (position - middle).cast().into(),
@@ -220,6 +252,7 @@ fn cut_patches(
         placing,
         radius: (high - middle).norm(),
         anchors,
+        is_dense: false,
     });
     Ok(())
 }

@@ -11,9 +11,9 @@ use mesh_workload::{Host, TaskError};
 
 use crate::colmap::Colmap;
 use crate::colmap::database::{Database, FILE};
-use crate::duty::{Examined, Links, Matching, View};
+use crate::duty::{Examined, Links, Located, Matching, View};
 use crate::matcher::{DESCRIPTOR_BYTES, mutual_matches};
-use crate::model::{Keypoints, Photo};
+use crate::model::{Keypoints, Omission, Photo, Spot};
 use crate::photo;
 
 const MIN_FEATURES: usize = 30;
@@ -22,7 +22,7 @@ const MAX_SIDE: u32 = 2400;
 
 pub fn examine(
     record: Record,
-    params: Params,
+    params: &Params,
     colmap: &Colmap,
     host: &mut dyn Host,
 ) -> Result<Examined, TaskError> {
@@ -37,7 +37,7 @@ pub fn examine(
 
 fn examine_photo(
     record: Record,
-    params: Params,
+    params: &Params,
     colmap: &Colmap,
     host: &mut dyn Host,
 ) -> Result<Result<Photo, String>, TaskError> {
@@ -56,7 +56,7 @@ fn examine_photo(
     let command = format!(
         "feature_extractor --database_path {FILE} --image_path images --SiftExtraction.use_gpu 0 --SiftExtraction.num_threads 1
          --SiftExtraction.first_octave 0 --SiftExtraction.max_image_size {MAX_SIDE} --SiftExtraction.max_num_features {}",
-        params.features
+        params.colmap_features()
     );
     colmap.run(&command, host)?.map_err(TaskError::Node)?;
     let (mut places, mut descriptors) = Database::open(colmap)?.features()?.unwrap_or_default();
@@ -74,7 +74,23 @@ fn examine_photo(
         descriptors: write_bytes(host, descriptors)?,
         lens,
     };
-    Ok(Ok(Photo { record, view, place, altitude }))
+    Ok(Ok(Photo { spot: Spot { record, place, altitude }, view }))
+}
+
+/// For an engine that finds its own features.
+pub fn locate(record: Record, host: &mut dyn Host) -> Result<Located, TaskError> {
+    let found = match host.enter_record(0) {
+        Ok(()) => {
+            let bytes = record.read(host)?;
+            photo::decode(&bytes).map(|pixels| photo::details(&bytes, pixels.dimensions().into()))
+        }
+        Err(cause) => Err(cause),
+    };
+    host.leave_records();
+    Ok(Located(match found {
+        Ok(photo::Details { place, altitude, .. }) => Ok(Spot { record, place, altitude }),
+        Err(cause) => Err(Omission(record.key, cause)),
+    }))
 }
 
 fn colour_around(pixels: &RgbImage, [x, y]: [f32; 2]) -> [u8; 3] {

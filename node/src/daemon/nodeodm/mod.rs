@@ -1,0 +1,182 @@
+//! The NodeODM API. A task is a `drone` job whose docket has its UUID as key, so any node answers for any task.
+//!
+//! Only an upload that has not been committed belongs to one node. `docs/nodeodm.md` has the routes.
+
+mod download;
+mod failure;
+mod intake;
+mod note;
+mod options;
+mod outbound;
+mod settings;
+mod store;
+mod submission;
+mod tasks;
+mod uploads;
+mod webhooks;
+mod zipurl;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request as HttpRequest, State};
+use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use mesh_actors::Client;
+use mesh_drone_front::{Engine, MAX_PHOTOS};
+use mesh_protocols::Digest;
+use mesh_protocols::client::{Course, Refusal, Request};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, Semaphore};
+
+use self::failure::{Failure, Outcome};
+pub use self::settings::Settings;
+use self::uploads::Uploads;
+pub use self::webhooks::send_webhooks;
+use super::ask::ask;
+use super::http::Trusted;
+use crate::api::NodeInfo;
+
+/// Of NodeODM's API. Clients choose their routes by it.
+const VERSION: &str = "2.2.4";
+/// Each holds a few chunks in memory.
+const MAX_UPLOADS_AT_ONCE: usize = 48;
+const MAX_DOWNLOADS_AT_ONCE: usize = 256;
+
+struct Service {
+    node: Client,
+    settings: Settings,
+    token_hash: blake3::Hash,
+    /// For archives that are being fetched. Their files have no names, so none is left behind.
+    spool: PathBuf,
+    uploads: Uploads,
+    uploading: Semaphore,
+    downloading: Arc<Semaphore>,
+    /// Makes a check and the submission that follows it one step.
+    restarting: Mutex<()>,
+}
+
+type Shared = State<Arc<Service>>;
+
+pub fn router(node: Client, settings: Settings, token: &str, data_dir: &Path) -> Router {
+    let service = Arc::new(Service {
+        node,
+        settings,
+        token_hash: blake3::hash(token.as_bytes()),
+        spool: data_dir.into(),
+        uploads: Uploads::default(),
+        uploading: Semaphore::new(MAX_UPLOADS_AT_ONCE),
+        downloading: Semaphore::new(MAX_DOWNLOADS_AT_ONCE).into(),
+        restarting: Mutex::default(),
+    });
+    let no_accounts =
+        async || Failure::from("there are no accounts: ask for a token from `meshctl token add`");
+    let how_to_sign_in =
+        json!({"message": "Use a token from `meshctl token add`.", "loginUrl": null, "registerUrl": null});
+    Router::new()
+        .route("/task/new", post(intake::whole))
+        .route("/task/new/init", post(intake::init))
+        .route("/task/new/upload/{uuid}", post(intake::upload))
+        .layer(DefaultBodyLimit::disable())
+        .route("/task/new/commit/{uuid}", post(intake::commit))
+        .route("/info", get(info))
+        .route("/options", get(async |State(service): Shared| service.options().await))
+        .route("/task/list", get(tasks::list))
+        .route("/task/{uuid}/info", get(tasks::info))
+        .route("/task/{uuid}/output", get(tasks::output))
+        .route("/task/{uuid}/download/{*asset}", get(download::download))
+        .route("/task/cancel", post(tasks::cancel))
+        .route("/task/remove", post(tasks::remove))
+        .route("/task/restart", post(tasks::restart))
+        .route_layer(middleware::from_fn_with_state(service.clone(), authorise))
+        .route("/auth/info", get(Json(how_to_sign_in)))
+        .route("/auth/login", post(no_accounts))
+        .route("/auth/register", post(no_accounts))
+        .route("/", get(Html(include_str!("page.html"))))
+        .route(
+            "/swagger.json",
+            get(([(header::CONTENT_TYPE, "application/json")], include_str!("swagger.json"))),
+        )
+        .fallback((
+            StatusCode::NOT_FOUND,
+            Html("<!doctype html><title>Not found</title>There is no such route."),
+        ))
+        .layer(middleware::from_fn(open_to_all_origins))
+        .with_state(service)
+}
+
+async fn authorise(State(service): Shared, request: HttpRequest, next: Next) -> Outcome<Response> {
+    let mut pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    let token = pairs.find(|(name, _)| name == "token").unwrap_or_default().1;
+    let hash = blake3::hash(token.trim().as_bytes());
+    // Hashes compare in constant time.
+    if hash != service.token_hash {
+        service.node.request(Request::CheckGrant(Digest(hash.into()))).await.map_err(
+            |refusal| match refusal {
+                Refusal::NotFound(_) => {
+                    "Invalid authentication token: make one with `meshctl token add NAME`".into()
+                }
+                other => Failure::unsure(other),
+            },
+        )?;
+    }
+    request.extensions().get::<Trusted>().inspect(|trusted| trusted.set());
+    Ok(next.run(request).await)
+}
+
+/// No cookie is ever honoured, so another site's page gains nothing without a token.
+async fn open_to_all_origins(request: HttpRequest, next: Next) -> Response {
+    let mut response = match *request.method() {
+        Method::OPTIONS => {
+            ([(header::ACCESS_CONTROL_ALLOW_HEADERS, "*")], StatusCode::NO_CONTENT).into_response()
+        }
+        _ => next.run(request).await,
+    };
+    response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    response
+}
+
+async fn info(State(service): Shared) -> Outcome<Json<Value>> {
+    let (nodes, jobs) = (service.nodes().await?, ask!(service.node, Request::Docketed(None), Jobs));
+    let machines = Vec::from_iter(nodes.iter().filter_map(NodeInfo::machine));
+    let engine = service.settings.wishes().choose(&machines).unwrap_or(Engine::Sparse);
+    let hosts = || nodes.iter().filter(|node| engine.hosts(node.machine().as_slice()).next().is_some());
+    let total = |amount: fn(&NodeInfo) -> u64| hosts().map(amount).fold(0, u64::saturating_add);
+    let unfinished = jobs.iter().filter(|job| matches!(job.course, Course::Underway(_)));
+    let libraries = engine
+        .hosts(&machines)
+        .find_map(|machine| machine.workloads.get(engine.workload())?.strip_prefix("ODM "));
+    Ok(Json(json!({
+        "version": VERSION,
+        "taskQueueCount": BTreeSet::from_iter(unfinished.filter_map(|job| Some(&job.spec.docket.as_ref()?.key))).len(),
+        "totalMemory": total(|node| node.memory_bytes),
+        "availableMemory": total(|node| node.free_memory_bytes.unwrap_or(0)),
+        "cpuCores": total(|node| node.slots.into()),
+        "maxImages": MAX_PHOTOS,
+        "maxParallelTasks": service.settings.width(engine, &machines),
+        "engine": engine.name(),
+        "engineVersion": libraries.unwrap_or("?"),
+    })))
+}
+
+impl Service {
+    async fn nodes(&self) -> Outcome<Vec<NodeInfo>> {
+        Ok(ask!(self.node, Request::Nodes, Nodes)
+            .into_iter()
+            .map(|view| NodeInfo::new(view, false))
+            .collect())
+    }
+
+    async fn machines(&self) -> Outcome<Vec<mesh_workload::Machine>> {
+        Ok(self.nodes().await?.iter().filter_map(NodeInfo::machine).collect())
+    }
+
+    async fn options(&self) -> Outcome<Json<Vec<Value>>> {
+        let engine = self.settings.wishes().choose(&self.machines().await?).unwrap_or(Engine::Sparse);
+        Ok(Json(options::described(engine)))
+    }
+}

@@ -1,0 +1,106 @@
+//! What a task is beside its job. It travels in the job's docket.
+
+use mesh_protocols::client::{Course, JobView};
+use mesh_protocols::job::{Ending, Sequel, Verdict};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::options::TaskOptions;
+use super::outbound::Reach;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    pub name: String,
+    pub created_unix_ms: u64,
+    pub options: TaskOptions,
+    pub outputs: Vec<String>,
+    pub skips_post_processing: bool,
+    pub images: u64,
+    /// It is a submodel that ODM's own split-merge has sent.
+    pub has_seed: bool,
+    pub webhook: Option<String>,
+    /// Those of the node that took it, for whichever node sends its webhooks.
+    pub node_webhook: Option<String>,
+    pub reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    Queued = 10,
+    Running = 20,
+    Failed = 30,
+    Completed = 40,
+    Cancelled = 50,
+}
+
+pub struct Task {
+    pub uuid: String,
+    pub note: Note,
+    pub job: JobView,
+}
+
+impl Task {
+    pub fn of(job: JobView) -> Self {
+        let docket = job.spec.docket.clone().unwrap_or_default();
+        Self { uuid: docket.key, note: serde_json::from_str(&docket.note).unwrap_or_default(), job }
+    }
+
+    pub fn code(&self) -> Code {
+        match &self.job.course {
+            // ODM's primary takes a queued submodel for a sign that the cluster is full, and stops using more of it.
+            Course::Underway(_) if self.job.is_queued && !self.note.has_seed => Code::Queued,
+            Course::Underway(_) => Code::Running,
+            Course::Ended(_) if self.job.sequels.contains(&Sequel::Withdrawn) => Code::Cancelled,
+            Course::Ended(Verdict { ending: Ending::Cancelled, .. }) => Code::Cancelled,
+            Course::Ended(Verdict { ending: Ending::Done, .. }) => Code::Completed,
+            Course::Ended(Verdict { ending: Ending::Failed(_), .. }) => Code::Failed,
+        }
+    }
+
+    pub fn description(&self) -> Value {
+        let (code, progress) = (self.code(), self.job.course.progress());
+        let mut status = json!({"code": code as u8});
+        if let (Code::Failed, Course::Ended(Verdict { ending: Ending::Failed(cause), .. })) =
+            (code, &self.job.course)
+        {
+            status["errorMessage"] = json!(cause);
+        }
+        json!({
+            "uuid": self.uuid,
+            "name": self.note.name,
+            "dateCreated": self.note.created_unix_ms,
+            "processingTime": if matches!(code, Code::Queued | Code::Cancelled) { json!(-1) } else { json!(progress.elapsed_ms) },
+            "status": status,
+            "options": self.note.options,
+            "imagesCount": self.note.images,
+            "progress": if matches!(code, Code::Completed | Code::Failed) { 100 } else { progress.percent.unwrap_or(0) },
+        })
+    }
+
+    /// Clients ask from the line that they have reached, so until the end it has only what every node puts in one order.
+    pub fn log(&self) -> Vec<String> {
+        let (JobView { id, spec, course, .. }, Note { images, options, .. }) = (&self.job, &self.note);
+        let mut lines = vec![
+            format!("Task {} has {images} images, and the options {}", self.uuid, json!(options)),
+            format!("It is job {id} of the workload {}", spec.computation.workload),
+            format!(
+                "On any node, `meshctl logs {id} --follow` shows more, and `meshctl why {id}` says what it waits for"
+            ),
+        ];
+        lines.extend(course.progress().steps.iter().map(|step| format!("Step: {step}")));
+        if let Course::Ended(Verdict { ending, finish, progress }) = course {
+            lines.extend(progress.notes.iter().chain(&progress.stderr.lines).cloned());
+            let left_out = finish.iter().map(|finish| finish.failed_records).filter(|&count| count > 0);
+            lines.extend(
+                left_out.map(|count| format!("Photos or submodels left out: {count}; errors.jsonl says why")),
+            );
+            lines.push(match ending {
+                Ending::Done => "Done".into(),
+                Ending::Failed(cause) => format!("Failed: {cause}"),
+                Ending::Cancelled => "Cancelled".into(),
+            });
+        }
+        lines
+    }
+}

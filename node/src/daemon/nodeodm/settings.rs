@@ -1,0 +1,70 @@
+//! The daemon's `--nodeodm` flags, checked.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+
+use anyhow::{Context, anyhow};
+use mesh_drone_front::{Engine, EngineChoice, Wishes};
+use mesh_workload::Machine;
+
+use super::outbound::Reach;
+use crate::daemon::options::Options;
+
+const MAX_ARCHIVE_BYTES: u64 = 64 << 30;
+const MEBIBYTE: u64 = 1 << 20;
+
+pub struct Settings {
+    pub address: Option<SocketAddr>,
+    engine: EngineChoice,
+    parallel: Option<NonZeroU16>,
+    cores: Option<NonZeroU16>,
+    photo_memory: Option<u64>,
+    pub(super) webhook: Option<String>,
+    pub(super) reach: Reach,
+    pub(super) max_archive_bytes: u64,
+}
+
+/// Flags are remembered, so there has to be a way to take one back.
+fn unless_off(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.is_empty() && !text.eq_ignore_ascii_case("off"))
+}
+
+impl Settings {
+    pub fn of(options: &Options) -> anyhow::Result<Self> {
+        let address = |text: &str| {
+            text.parse().ok().with_context(|| format!("--nodeodm takes IP:PORT or off, not {text:?}"))
+        };
+        let reach =
+            Reach::parse(&options.nodeodm_allow).map_err(|cause| anyhow!("--nodeodm-allow {cause}"))?;
+        let webhook = |text| reach.check(text).map_err(|cause| anyhow!("--nodeodm-webhook {cause}"));
+        Ok(Self {
+            address: unless_off(&options.nodeodm).map(address).transpose()?,
+            engine: options.nodeodm_engine.unwrap_or_default(),
+            parallel: options.nodeodm_parallel,
+            cores: options.nodeodm_cores,
+            photo_memory: options.nodeodm_photo_memory.map(|size| size.as_u64()),
+            webhook: unless_off(&options.nodeodm_webhook).map(webhook).transpose()?,
+            max_archive_bytes: options.nodeodm_max_archive.map_or(MAX_ARCHIVE_BYTES, |size| size.as_u64()),
+            reach,
+        })
+    }
+
+    pub(super) fn wishes(&self) -> Wishes {
+        Wishes { engine: self.engine, cores: self.cores.map(u16::from), ..Wishes::default() }
+    }
+
+    pub(super) fn width(&self, engine: Engine, machines: &[Machine]) -> u16 {
+        self.parallel
+            .map_or_else(|| engine.hosts(machines).count().clamp(1, u16::MAX.into()) as u16, u16::from)
+    }
+
+    /// For a submodel of this many photos. ODM's figure follows the table in its manual.
+    pub(super) fn memory_bytes(&self, engine: Engine, photos: u64) -> u64 {
+        let (least, each) = match engine {
+            Engine::Sparse => (256, 2),
+            Engine::Dense => (4096, 16),
+            Engine::Odm => (2048, 48),
+        };
+        self.photo_memory.map_or((least + each * photos) * MEBIBYTE, |each| each.saturating_mul(photos))
+    }
+}

@@ -1,0 +1,102 @@
+//! Turns a task into a job.
+
+use bytesize::ByteSize;
+use mesh_drone_front::{Delivery, Engine, EngineChoice, FRONT, Params, SEED_FILE};
+use mesh_protocols::chunk::MemoryChunks;
+use mesh_protocols::client::Request;
+use mesh_protocols::job::{Computation, DeviceChoice, Docket, JobSpec, Limits, Scheduling};
+use mesh_protocols::pack::PackBuilder;
+use mesh_protocols::{PackId, UploadId};
+use mesh_workload::{Fitted, Machine};
+
+use super::failure::Outcome;
+use super::note::Note;
+use super::uploads::Draft;
+use super::{Service, store};
+use crate::api::DEFAULT_REPLICAS;
+
+/// What NodeODM turns on, unless the task skips post-processing.
+const POST_PROCESSING: [&str; 3] = ["cog", "gltf", "pc-ept"];
+/// With its overlap, a submodel is taken to have this many times its own photos.
+const GROWTH: u64 = 2;
+const LABEL_BYTES: usize = 150;
+
+impl Service {
+    pub async fn submit_draft(&self, uuid: &str, draft: &Draft) -> Outcome<()> {
+        if draft.files.is_empty() {
+            return Err("Need at least 1 file.".into());
+        }
+        let (mut pack, mut manifest) = (PackBuilder::default(), MemoryChunks::default());
+        for (name, chunks) in &draft.files {
+            pack.adopt(&mut manifest, &name[..].into(), chunks)?;
+        }
+        let input = pack.finish(&mut manifest)?.id;
+        for chunk in manifest.0.into_values() {
+            store::put(&self.node, draft.upload, chunk).await?;
+        }
+        self.submit(uuid, draft.note.clone(), input, draft.upload).await?;
+        drop(self.node.request(Request::CloseUpload(draft.upload)).await);
+        Ok(())
+    }
+
+    pub async fn submit(&self, uuid: &str, note: Note, input: PackId, upload: UploadId) -> Outcome<()> {
+        let note =
+            Note { node_webhook: self.settings.webhook.clone(), reach: self.settings.reach.clone(), ..note };
+        let machines = self.machines().await?;
+        let (engine, Fitted { workload, params, needs, no_speculate }) = self.fit(&note, &machines)?;
+        let docket = Docket {
+            key: uuid.into(),
+            note: serde_json::json!(note).to_string(),
+            width: self.settings.width(engine, &machines),
+            is_reported: note.webhook.is_some() || note.node_webhook.is_some(),
+            ..Docket::default()
+        };
+        let (workload, version, params) = (workload.into(), FRONT.version, params.to_string());
+        let spec = JobSpec {
+            computation: Computation {
+                workload,
+                version,
+                params,
+                files: None,
+                inputs: vec![input],
+                earlier: None,
+            },
+            device: DeviceChoice::Cpu,
+            use_cache: !note.options.is_set("rerun-from"),
+            replicas: DEFAULT_REPLICAS,
+            priority: 0,
+            limits: Limits::default(),
+            needs,
+            scheduling: Scheduling::default(),
+            speculates: !no_speculate,
+            label: format!("{} ({uuid})", &note.name[..note.name.floor_char_boundary(LABEL_BYTES)]),
+            submitted_unix_ms: crate::daemon::ask::unix_ms(),
+            docket: Some(docket),
+        };
+        self.node.request(Request::Within(upload, Box::new(Request::Submit(spec.into())))).await?;
+        Ok(())
+    }
+
+    fn fit(&self, note: &Note, machines: &[Machine]) -> Result<(Engine, Fitted), String> {
+        let mut wishes = self.settings.wishes();
+        let own_cores = note.options.count("max-concurrency").map(|cores| cores.min(u16::MAX.into()) as u16);
+        (wishes.cores, wishes.sparse) =
+            (wishes.cores.into_iter().chain(own_cores).min(), note.options.is_set("fast-orthophoto"));
+        if note.has_seed {
+            wishes.engine = EngineChoice::Odm;
+        }
+        let why =
+            if note.has_seed { format!("{SEED_FILE} holds ODM's own files, but ") } else { String::new() };
+        let engine = wishes.choose(machines).map_err(|cause| why + &cause)?;
+        let delivery =
+            Delivery { outputs: note.outputs.clone(), max_seed_bytes: self.settings.max_archive_bytes };
+        let mut params = Params { delivery: Some(delivery), ..note.options.params(engine) };
+        if engine == Engine::Odm && !note.skips_post_processing {
+            params.odm_options.extend(POST_PROCESSING.map(|name| (name.into(), "true".into())));
+        }
+        let split = if engine == Engine::Odm { params.split } else { Some(params.colmap_split()) };
+        let photos = split.map_or(note.images, |size| note.images.min(GROWTH * u64::from(size)));
+        wishes.memory = Some(ByteSize(self.settings.memory_bytes(engine, photos)));
+        Ok((engine, wishes.fit(engine, &params, machines)?))
+    }
+}

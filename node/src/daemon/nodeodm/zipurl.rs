@@ -1,0 +1,77 @@
+//! Fetches a task's files as one archive.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::executor::block_on;
+use zip::ZipArchive;
+
+use super::Service;
+use super::failure::{Failure, Outcome};
+use super::store::FileWriter;
+use super::uploads::{MAX_FILES, plain_name};
+
+const FETCH_TIME: Duration = Duration::from_secs(4 * 3600);
+const READ_BYTES: usize = 256 << 10;
+
+pub async fn fetch(service: Arc<Service>, uuid: String, url: &str) -> Outcome<()> {
+    let url = service.settings.reach.check(url).map_err(|cause| format!("zipurl {cause}"))?;
+    tokio::task::spawn_blocking(move || {
+        let _turn =
+            service.uploading.try_acquire().map_err(|_| "this node is busy with uploads: try later")?;
+        unpack(&service, &uuid, download(&service, &url)?)
+    })
+    .await?
+}
+
+fn too_large(service: &Service) -> Failure {
+    format!(
+        "the archive is over the limit of {} bytes that --nodeodm-max-archive sets",
+        service.settings.max_archive_bytes
+    )
+    .into()
+}
+
+fn download(service: &Service, url: &str) -> Outcome<File> {
+    let (failed, limit) = (
+        |cause: &dyn std::fmt::Display| format!("zipurl cannot be fetched: {cause}"),
+        service.settings.max_archive_bytes,
+    );
+    let body =
+        service.settings.reach.agent(FETCH_TIME).get(url).call().map_err(|error| failed(&error))?.into_body();
+    if body.content_length() > Some(limit) {
+        return Err(too_large(service));
+    }
+    let mut file = tempfile::tempfile_in(&service.spool).map_err(|error| failed(&error))?;
+    let size = io::copy(&mut body.into_reader().take(limit.saturating_add(1)), &mut file)
+        .map_err(|error| failed(&error))?;
+    if size > limit { Err(too_large(service)) } else { Ok(file) }
+}
+
+/// Entries lose their folders. Sizes are counted as they come, since an archive may lie about them.
+fn unpack(service: &Service, uuid: &str, file: File) -> Outcome<()> {
+    let bad = |cause: &dyn std::fmt::Display| format!("zipurl gives no sound zip archive: {cause}");
+    let mut archive = ZipArchive::new(io::BufReader::new(file)).map_err(|error| bad(&error))?;
+    if archive.len() > 2 * MAX_FILES {
+        return Err(bad(&"it has too many entries").into());
+    } else if archive.decompressed_size() > Some(service.settings.max_archive_bytes.into()) {
+        return Err(too_large(service));
+    }
+    let (mut room, mut bytes) = (service.settings.max_archive_bytes, vec![0; READ_BYTES]);
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(|error| bad(&error))?;
+        if !entry.is_file() {
+            continue;
+        }
+        let name = plain_name(&entry.name().map_err(|error| bad(&error))?)?;
+        let mut writer = FileWriter::new(&service.node, service.uploads.with(uuid, |draft| draft.upload)?);
+        while let len @ 1.. = entry.read(&mut bytes).map_err(|error| bad(&error))? {
+            room = room.checked_sub(len as u64).ok_or_else(|| too_large(service))?;
+            block_on(writer.write(&bytes[..len]))?;
+        }
+        service.uploads.add(uuid, name, block_on(writer.finish())?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+"""In ODM, importing this puts OpenSfM on the path."""

@@ -1,0 +1,141 @@
+//! With the real COLMAP.
+
+use mesh_testnet::{Node, mesh, program_path, run_unlimited, until};
+use serde_json::{Value, json};
+
+use super::client::SERVING;
+use super::path_with;
+use super::survey::*;
+use crate::support::*;
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn two_submodels_give_the_reference_map_despite_bad_photos_and_a_dead_node() -> Result {
+    let (input, out, mut nodes) = (Folder::new(), Folder::new(), mesh(3, ONE_SLOT)?);
+    (18..=35).for_each(|number| input.add(format!("{number}.JPG"), photo(number)));
+    let untagged =
+        photo(20).split_off(photo(20).windows(2).rposition(|marker| marker == [0xff, 0xe1]).unwrap());
+    let untagged = [&[0xff, 0xd8][..], &untagged].concat();
+    [("cut.jpg", &photo(18)[..90_000]), ("far.jpg", &photo(19)), ("untagged.jpg", &untagged)]
+        .into_iter()
+        .for_each(|(name, bytes)| input.add(name, bytes));
+    input.add("geo.txt", b"EPSG:4326\r\nFAR.JPG -91.9 46.8 200\r\n");
+    let submit = [
+        "submit",
+        "drone",
+        input.path(),
+        "--split",
+        "9",
+        "--split-overlap",
+        "30",
+        "--features",
+        "2000",
+        "--detach",
+    ];
+    let job = nodes[0].ctl(submit)?.text()?;
+    until("some photos have been examined", || Ok(nodes[1].status(&job)?["records"]["done"] != 0))?;
+    nodes[0].kill();
+    let output = run_unlimited(nodes[1].ctl_command().args(["wait", &job, "--out", out.path()]))?;
+    assert_eq!(output.code, Some(3), "{output:?}");
+    let errors = Vec::from_iter(
+        out.lines("errors.jsonl").iter().map(|line| format!("{} {}", line["key"], line["error"])),
+    );
+    let causes = [
+        "cut.jpg\" \"the photo is cut short",
+        "far.jpg\" \"its GPS position is far",
+        "untagged.jpg\" \"the photo has no GPS",
+    ];
+    assert!(
+        errors.len() == 3 && errors.iter().zip(causes).all(|(error, cause)| error.contains(cause)),
+        "{errors:?}"
+    );
+    let report: Value = serde_json::from_slice(&std::fs::read(out.join("odm_report/report.json"))?)?;
+    assert!(report["submodels"] == 2 && report["cameras_over_orthophoto"] == 18, "{report}");
+    assert!(
+        report["seams"][0]["median_distance_m"].as_f64().is_some_and(|distance| distance < 0.2),
+        "{report}"
+    );
+    let (correlation, difference) = against_reference(&out)?;
+    println!("correlation {correlation:.3}, median difference {difference:.3} m");
+    assert!(correlation >= 0.7 && difference < 0.5);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn too_few_photos_and_no_overlap_are_said_plainly() -> Result {
+    let (node, input) = (Node::start(ONE_SLOT)?, Folder::new());
+    input.add("alone.jpg", photo(18));
+    assert_refused(&node.ctl(["submit", "drone", input.path()])?, 1, &["at least 3", "has 1"]);
+    let others = std::fs::read_dir(test_data().with_file_name("drone").join("seneca/images"))?
+        .map(|entry| entry.unwrap().path());
+    [("other.jpg", std::fs::read(others.min().unwrap())?), ("third.jpg", photo(35))]
+        .iter()
+        .for_each(|(name, bytes)| input.add(name, bytes));
+    input.add("geo.txt", b"WGS84 UTM 15N\nalone.jpg 5e5 5e6\nother.jpg 500010 5e6\nthird.jpg 500020 5e6\n");
+    assert_refused(&node.ctl(["submit", "drone", input.path()])?, 1, &["should overlap"]);
+    Ok(())
+}
+
+#[test]
+fn without_an_engine_the_job_says_what_to_install() -> Result {
+    let (node, input) = (Node::start_with(|daemon| daemon.env("PATH", ""))?, Folder::new());
+    input.add("photo.jpg", b"");
+    let submit = |engine| node.ctl(["submit", "drone", input.path(), "--engine", engine]);
+    assert_refused(&submit("auto")?, 1, &["no node can run drone", "apt install colmap"]);
+    assert_refused(&submit("odm")?, 1, &["no node can run drone", "MESH_ODM"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn pyodm_starts_a_survey_on_one_node_and_fetches_it_from_another() -> Result {
+    let (nodes, out) = (mesh(2, &[ONE_SLOT, SERVING].concat())?, Folder::new());
+    let mut python = std::process::Command::new(program_path("../peers/bin/python"));
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/peers/pyodm_client.py")).env("no_proxy", "*");
+    for node in &nodes {
+        python.arg(format!("{}/?token={}", node.nodeodm_url()?, node.access()?.1));
+    }
+    let said = run_unlimited(python.arg(brighton().join("images")).arg(out.path()))?.json()?;
+    assert_eq!(
+        said,
+        json!({"engine": "colmap", "images": 18, "log_only_grew": true, "offers_split": true, "removed": true})
+    );
+    let (correlation, difference) = against_reference(&out)?;
+    println!("correlation {correlation:.3}, median difference {difference:.3} m");
+    assert!(correlation >= 0.7 && difference < 0.5);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn a_colmap_with_cuda_makes_the_cloud_dense() -> Result {
+    let environment = [("PATH", path_with("cuda")?), ("CUDA_VISIBLE_DEVICES", "0".into())];
+    let node = Node::start_with(|daemon| daemon.args(ONE_SLOT).args(["--gpus", "1"]).envs(environment))?;
+    let (input, out) = (Folder::new(), Folder::new());
+    [20, 21, 26, 27].into_iter().for_each(|number| input.add(format!("{number}.jpg"), photo(number)));
+    node.ctl([
+        "submit",
+        "drone",
+        input.path(),
+        "--features",
+        "1000",
+        "--orthophoto-resolution",
+        "20",
+        "--out",
+        out.path(),
+    ])?
+    .text()?;
+    let report: Value = serde_json::from_slice(&std::fs::read(out.join("odm_report/report.json"))?)?;
+    assert!(report["dense"] == true && report["points"].as_u64() > Some(50_000), "{report}");
+    // The stand-in's ground is as far below the cameras as the sparse points are.
+    let shots: Value = serde_json::from_slice(&std::fs::read(out.join("odm_report/shots.geojson"))?)?;
+    let (camera, surface) = (
+        &shots["features"][0]["properties"]["translation"],
+        gdal::Dataset::open(out.join("odm_dem/dsm.tif"))?,
+    );
+    let ground = surface.rasterband(1)?.get_statistics(true, false)?.unwrap().mean;
+    let height = camera[2].as_f64().unwrap() - ground;
+    assert!((height - report["flying_height_m"].as_f64().unwrap()).abs() < 2.0, "{height} {report}");
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! The `odm` engine, with stand-ins for ODM and Docker.
+
+use mesh_testnet::{Node, process, until};
+use serde_json::{Value, json};
+
+use super::{Gate, odm_mesh, path_with};
+use crate::support::*;
+
+fn orthophoto(out: &Folder) -> Result<Value> {
+    Ok(serde_json::from_slice(&std::fs::read(out.join("odm_orthophoto/odm_orthophoto.tif"))?)?)
+}
+
+/// Photos in a row, 10 m apart.
+fn row(names: &[&str]) -> Result<Folder> {
+    let (input, mut geo, mut photo) =
+        (Folder::new(), String::from("WGS84 UTM 15N\n"), opencv::core::Vector::new());
+    let blank = opencv::core::Mat::new_rows_cols_with_default(64, 64, opencv::core::CV_8UC1, 0.into())?;
+    opencv::imgcodecs::imencode_def(".png", &blank, &mut photo)?;
+    for (step, name) in names.iter().enumerate() {
+        input.add(format!("{name}.png"), &photo);
+        geo += &format!("{name}.png {} 5000000\n", 500_000 + 10 * step);
+    }
+    input.add("geo.txt", geo);
+    Ok(input)
+}
+
+#[test]
+fn submodels_share_an_origin_and_are_aligned_and_merged_around_one_that_fails() -> Result {
+    let (nodes, input, out) = (
+        odm_mesh([ONE_SLOT, ONE_SLOT])?,
+        row(&["a", "b", "c", "d", "bad", "f", "g", "h", "i"])?,
+        Folder::new(),
+    );
+    input.add("cut.png", "");
+    let flags = "--split 3 --split-overlap 11 --odm-option pc-ept --odm-option pc-quality=low --orthophoto-resolution 2";
+    let output = nodes[0]
+        .ctl(["submit", "drone", input.path(), "--out", out.path()].into_iter().chain(flags.split(' ')))?;
+    assert_eq!(output.code, Some(3), "{output:?}");
+    assert_eq!(
+        Vec::from_iter(out.lines("errors.jsonl").iter().map(|line| &line["key"])),
+        ["cut.png", "submodel_0001"]
+    );
+    let (merged, origin) = (orthophoto(&out)?, "WGS84 UTM 15N\n500040 5000000\n");
+    let model = |names: [&str; 4]| json!({"images": names.map(|name| format!("{name}.png")), "origin": origin, "aligned": true});
+    assert_eq!(
+        [&merged[0]["model"], &merged[1]["model"]],
+        [&model(["a", "b", "c", "d"]), &model(["f", "g", "h", "i"])]
+    );
+    let arguments = "--max-concurrency=1 --dem-euclidean-map --dsm --dtm --orthophoto-cutline --orthophoto-resolution=2 --pc-quality=low --skip-3dmodel --skip-report";
+    assert_eq!(merged[0]["arguments"], json!(Vec::from_iter(arguments.split(' '))));
+    Ok(())
+}
+
+#[test]
+fn a_container_runs_the_survey_and_is_ended_with_its_job() -> Result {
+    let environment = [("PATH", path_with("docker")?), ("MESH_ODM", "docker:stand-in/odm".into())];
+    let (node, gate) = (Node::start_with(|daemon| daemon.args(ONE_SLOT).envs(environment))?, Gate::new());
+    let (input, out) = (row(&["a", "b", "c", "d", "e", "f"])?, Folder::new());
+    node.ctl(["submit", "drone", input.path(), "--split", "3", "--out", out.path()])?.text()?;
+    assert_eq!(orthophoto(&out)?[1]["model"]["aligned"], true);
+    let job = node
+        .ctl([
+            "submit",
+            "drone",
+            input.path(),
+            "--detach",
+            "--odm-option",
+            &format!("primary-band={}", gate.path()),
+        ])?
+        .text()?;
+    let running = gate.await_visitor()?;
+    node.ctl(["cancel", &job])?.text()?;
+    until("ODM has been ended", || Ok(!process::is_running(running)))
+}
+
+#[test]
+fn control_points_leave_the_split_to_odm_and_no_name_reaches_its_shell() -> Result {
+    let ([node], input, out) =
+        (odm_mesh([ONE_SLOT])?, row(&["a", "b", "c", "$(id)", "more/a"])?, Folder::new());
+    input.add("gcp_list.txt", "");
+    assert_eq!(
+        node.ctl(["submit", "drone", input.path(), "--split", "3", "--out", out.path()])?.code,
+        Some(3)
+    );
+    let made = orthophoto(&out)?;
+    assert_eq!(made["model"]["images"], json!(["a.png", "b.png", "c.png", "more_a.png"]));
+    assert!(made["arguments"][3] == "--split=3" && made["notes"][0] == "gcp_list.txt", "{made}");
+    assert_refused(
+        &node.ctl(["submit", "drone", input.path(), "--engine", "colmap", "--odm-option", "dsm"])?,
+        2,
+        &["--engine odm"],
+    );
+    Ok(())
+}

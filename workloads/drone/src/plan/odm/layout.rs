@@ -1,0 +1,104 @@
+//! Where things lie in a project of ODM 3.6.
+
+use std::collections::BTreeMap;
+
+use mesh_drone_front::IMAGES_FILE;
+use mesh_drone_front::odm_options::SHELL_MARKS;
+use mesh_protocols::pack::{Key, Record};
+
+use crate::duty::{Content, ProjectFile};
+use crate::model::{Frame, Omission};
+use crate::plan::notes;
+
+pub const RECONSTRUCTION: &str = "opensfm/reconstruction.json";
+pub const ALIGNED: &str = "opensfm/reconstruction.aligned.json";
+/// The aligner wants it. It has the paths of another folder, so the next run must make its own.
+pub const IMAGE_LIST: &str = "opensfm/image_list.txt";
+pub const STOP_AT_RECONSTRUCTION: &str = "opensfm/split_merge_stop_at_reconstruction.txt";
+pub const SPLIT_DONE: &str = "opensfm/split_done.txt";
+/// ODM skips a step whose folder exists.
+pub const DONE_ALREADY: [&str; 3] = ["opensfm/exif/empty", "opensfm/features/empty", "opensfm/matches/empty"];
+pub const RECONSTRUCTED: [&str; 4] =
+    ["opensfm/camera_models.json", IMAGE_LIST, RECONSTRUCTION, "opensfm/tracks.csv"];
+pub const BUILT: [&str; 7] = [
+    "cameras.json",
+    "odm_dem",
+    "odm_georeferencing",
+    "odm_orthophoto/cutline.gpkg",
+    "odm_orthophoto/odm_orthophoto_cut.tif",
+    "odm_orthophoto/odm_orthophoto_feathered.tif",
+    "odm_report",
+];
+pub const USUAL_OUTPUTS: [&str; 25] = [
+    "3d_tiles",
+    "cameras.json",
+    "dsm_tiles",
+    "dtm_tiles",
+    "entwine_pointcloud",
+    IMAGES_FILE,
+    "log.json",
+    "odm_dem/dsm.euclideand.tif",
+    "odm_dem/dsm.tif",
+    "odm_dem/dtm.euclideand.tif",
+    "odm_dem/dtm.tif",
+    "odm_georeferencing",
+    "odm_orthophoto/cutline.gpkg",
+    "odm_orthophoto/odm_orthophoto.kmz",
+    "odm_orthophoto/odm_orthophoto.mbtiles",
+    "odm_orthophoto/odm_orthophoto.png",
+    "odm_orthophoto/odm_orthophoto.tfw",
+    "odm_orthophoto/odm_orthophoto.tif",
+    "odm_orthophoto/odm_orthophoto.wld",
+    "odm_orthophoto/odm_orthophoto_extent.dxf",
+    "odm_report",
+    "odm_texturing",
+    "orthophoto_tiles",
+    "potree_pointcloud",
+    "task_output.txt",
+];
+
+pub fn marker(path: &str) -> ProjectFile {
+    ProjectFile(path.into(), Content::Text(Vec::new()))
+}
+
+pub fn submodel_folder(position: usize) -> String {
+    format!("submodels/submodel_{position:04}/")
+}
+
+/// Tells OpenSfM where the submodels are.
+pub fn submodel_paths() -> ProjectFile {
+    let text = "submodels_relpath: ../submodels/opensfm\nsubmodel_relpath_template: ../submodels/submodel_%04d/opensfm\n";
+    ProjectFile("opensfm/config.yaml".into(), Content::Text(text.into()))
+}
+
+/// Gives every submodel one origin. Each would otherwise take its own photos' middle, and could not be aligned.
+pub fn origin(&Frame { epsg, origin: [east, north] }: &Frame) -> ProjectFile {
+    let text = format!("WGS84 UTM {}{}\n{east} {north}\n", epsg % 100, if epsg < 32700 { 'N' } else { 'S' });
+    ProjectFile("odm_georeferencing/coords.txt".into(), Content::Text(text.into()))
+}
+
+/// By key. ODM reads one flat folder, so a photo whose name is taken keeps its folders in its name.
+pub fn lay_out(
+    records: impl Iterator<Item = Record>,
+    omissions: &mut Vec<Omission>,
+) -> BTreeMap<Key, ProjectFile> {
+    let (mut files, mut taken) = (BTreeMap::new(), std::collections::BTreeSet::new());
+    for Record { key, spans } in records {
+        let (text, lower) = (key.to_string(), notes::file_name(&key));
+        let names = [text.rsplit('/').next().unwrap_or_default().into(), text.replace('/', "_")];
+        let paths = if notes::is_odm_note(&lower) {
+            vec![lower]
+        } else {
+            names.map(|name| format!("images/{name}")).into()
+        };
+        let is_plain = |path: &String| !path.contains(SHELL_MARKS) && !path.contains(['"', '\n', '\r']);
+        match paths.into_iter().find(|path| is_plain(path) && taken.insert(path.clone())) {
+            Some(path) => drop(files.insert(key, ProjectFile(path[..].into(), Content::Stored(spans)))),
+            None => omissions.push(Omission(
+                key,
+                "its name is taken, or has a mark that ODM would hand to a shell: rename it".into(),
+            )),
+        }
+    }
+    files
+}

@@ -1,0 +1,254 @@
+//! Plans runs of ODM: one for a whole survey, or the rounds of its split-merge with no primary.
+//!
+//! A submodel's two runs get and give the files that ODM's own primary exchanges with a cluster.
+
+mod arguments;
+mod layout;
+
+use std::collections::BTreeMap;
+
+use mesh_drone_front::{GEO_FILE, GROUPS_FILE, SEED_FILE};
+use mesh_protocols::job::{Output, StageKind, Table, Task};
+use mesh_protocols::{Blob, PackId};
+use mesh_workload::TaskError;
+use serde::{Deserialize, Serialize};
+
+use self::arguments::Arguments;
+use self::layout::*;
+use super::siting::MIN_PHOTOS;
+use super::submodels::{NO_MAP, submodel_key};
+use super::{Planner, Step, notes, split, task};
+use crate::duty::{Duty, Located, OdmOutputs, OdmRun, OdmStep, ProjectFile};
+use crate::model::Omission;
+
+const MAX_SEED_BYTES: u64 = 64 << 30;
+
+/// What the stage that has just finished did. Tables are of [`Submodel`]s.
+#[derive(Serialize, Deserialize)]
+pub enum Round {
+    Locate,
+    Reconstruct(Table),
+    Align(Table),
+    Build(Table),
+    Whole,
+    Merge,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Submodel {
+    number: u32,
+    /// A table of [`ProjectFile`]s: its photos and notes.
+    files: Table,
+    /// What its last run gave.
+    made: PackId,
+}
+
+impl Round {
+    pub fn heading(&self) -> (&'static str, [u8; 2]) {
+        match self {
+            Self::Locate => ("reading positions", [0, 2]),
+            Self::Reconstruct(_) => ("reconstructing submodels with ODM", [2, 30]),
+            Self::Align(_) => ("aligning submodels with ODM", [30, 32]),
+            Self::Build(_) => ("mapping submodels with ODM", [32, 85]),
+            Self::Merge => ("merging submodels with ODM", [85, 98]),
+            Self::Whole => ("running ODM", [2, 98]),
+        }
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn start_odm(mut self) -> Result<Output, TaskError> {
+        let [photos, others] = self.read_input()?;
+        let names = Vec::from_iter(others.iter().map(|record| notes::file_name(&record.key)));
+        let is_large = self.params.split.is_some_and(|size| photos.len() > size as usize);
+        // Only ODM can tell which submodels need a mask, a video's frames or a control point.
+        let is_plain = names.iter().all(|name| [GEO_FILE, GROUPS_FILE].contains(&&name[..]))
+            && !photos.iter().any(|record| notes::file_name(&record.key).contains("_mask."));
+        let arguments = Arguments::of(&self.params);
+        if (is_large || names.iter().any(|name| name == GROUPS_FILE)) && is_plain && !arguments.ends_early() {
+            let tasks = self.task_for_each(photos, Duty::Locate);
+            return match tasks.len() {
+                usable @ ..MIN_PHOTOS => self.fail_for_too_few(usable),
+                _ => self.next(Step::Odm(Round::Locate), StageKind::Map, tasks),
+            };
+        } else if is_plain && photos.len() < MIN_PHOTOS {
+            return self.fail_for_too_few(photos.len());
+        }
+        let (seeds, others): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|record| notes::file_name(&record.key) == SEED_FILE);
+        let max_seed_bytes =
+            self.params.delivery.as_ref().map_or(MAX_SEED_BYTES, |delivery| delivery.max_seed_bytes);
+        let (files, seed) =
+            (lay_out(photos.into_iter().chain(others), &mut self.omissions), seeds.into_iter().next());
+        (self.facts.mapped, self.facts.submodels) =
+            (self.facts.photos.saturating_sub(self.omissions.len() as u64), 0);
+        let (step, outputs) = (OdmStep::Pipeline(arguments.whole(&self.params)), self.final_outputs());
+        let run = OdmRun {
+            seed: seed.map(|seed| (seed, max_seed_bytes)),
+            ..self.run(None, files.into_values(), step, &outputs)?
+        };
+        self.next(Step::Odm(Round::Whole), StageKind::Map, vec![odm_task(run)])
+    }
+
+    pub(super) fn plan_odm(mut self, round: Round, outputs: &[Blob]) -> Result<Output, TaskError> {
+        let submodels = match &round {
+            Round::Locate => return self.plan_odm_reconstructing(outputs),
+            Round::Whole | Round::Merge => {
+                let pack = self.only_output(outputs)?;
+                let files = self.files_of(pack)?;
+                return self.store(files, None);
+            }
+            Round::Align(submodels) => {
+                let (submodels, aligned) = (submodels.read(self.host)?, self.only_output(outputs)?);
+                return self.plan_odm_building(submodels, Some(aligned));
+            }
+            Round::Reconstruct(submodels) | Round::Build(submodels) => self.survivors(submodels, outputs)?,
+        };
+        match round {
+            _ if submodels.is_empty() => self.fail(NO_MAP),
+            Round::Build(_) => self.plan_odm_merging(&submodels),
+            _ if Arguments::of(&self.params).is_on("sm-no-align") => self.plan_odm_building(submodels, None),
+            _ => self.plan_odm_aligning(submodels),
+        }
+    }
+
+    fn plan_odm_reconstructing(mut self, located: &[Blob]) -> Result<Output, TaskError> {
+        let mut spots = Vec::new();
+        for blob in located {
+            match blob.decode::<Located>(self.host)?.0 {
+                Ok(spot) => spots.push((spot, ())),
+                Err(omission) => self.omissions.push(omission),
+            }
+        }
+        let sites = self.site(spots, self.params.split.unwrap_or(u32::MAX))?;
+        if sites.len() < MIN_PHOTOS {
+            return self.fail_for_too_few(sites.len());
+        }
+        let [_, others] = self.read_input()?;
+        let geo = others.into_iter().filter(|record| notes::file_name(&record.key) == GEO_FILE);
+        let mut shared = Vec::from_iter(lay_out(geo, &mut self.omissions).into_values());
+        shared.push(origin(&self.facts.frame));
+        let photos = lay_out(sites.iter().map(|site| site.record.clone()), &mut self.omissions);
+        let (places, homes): (Vec<[f64; 2]>, Vec<_>) =
+            sites.iter().map(|site| ([site.gps.x, site.gps.y], site.home)).unzip();
+        let (mut submodels, mut tasks) = (Vec::new(), Vec::new());
+        for (number, members) in (0..).zip(split::grown(&places, &homes, self.params.overlap())) {
+            let own = members.iter().filter_map(|&photo| photos.get(&sites[photo as usize].record.key));
+            let files = Vec::from_iter(own.chain(&shared).cloned());
+            submodels.push(Submodel {
+                number,
+                files: Table::write(self.host, files.clone())?,
+                made: PackId::default(),
+            });
+            let (files, step) = (
+                files.into_iter().chain([marker(STOP_AT_RECONSTRUCTION)]),
+                Arguments::of(&self.params).submodel(),
+            );
+            tasks.push(odm_task(self.run(Some(number), files, OdmStep::Pipeline(step), &RECONSTRUCTED)?));
+        }
+        (self.facts.mapped, self.facts.submodels) = (photos.len() as u64, submodels.len() as u32);
+        let submodels = Table::write(self.host, submodels)?;
+        self.next(Step::Odm(Round::Reconstruct(submodels)), StageKind::Map, tasks)
+    }
+
+    fn plan_odm_aligning(mut self, submodels: Vec<Submodel>) -> Result<Output, TaskError> {
+        let mut files = self.side_by_side(&submodels)?;
+        files.push(submodel_paths());
+        let outputs =
+            Vec::from_iter((0..submodels.len()).map(|position| submodel_folder(position) + ALIGNED));
+        let (run, submodels) =
+            (self.run(None, files, OdmStep::Align, &outputs)?, Table::write(self.host, submodels)?);
+        self.next(Step::Odm(Round::Align(submodels)), StageKind::Merge, vec![odm_task(run)])
+    }
+
+    fn plan_odm_building(
+        mut self,
+        submodels: Vec<Submodel>,
+        aligned: Option<PackId>,
+    ) -> Result<Output, TaskError> {
+        let (mut aligned, mut tasks) =
+            (aligned.map(|pack| self.files_of(pack)).transpose()?.unwrap_or_default(), Vec::new());
+        for (position, submodel) in submodels.iter().enumerate() {
+            let mut made = self.files_of(submodel.made)?;
+            made.remove(&IMAGE_LIST.into());
+            let own = aligned.remove(&(submodel_folder(position) + ALIGNED)[..].into());
+            made.extend(own.map(|content| (RECONSTRUCTION.into(), content)));
+            let made = made.into_iter().map(|(key, content)| ProjectFile(key, content));
+            let files =
+                submodel.files.read(self.host)?.into_iter().chain(made).chain(DONE_ALREADY.map(marker));
+            let step = OdmStep::Pipeline(Arguments::of(&self.params).submodel());
+            tasks.push(odm_task(self.run(Some(submodel.number), files, step, &BUILT)?));
+        }
+        let submodels = Table::write(self.host, submodels)?;
+        self.next(Step::Odm(Round::Build(submodels)), StageKind::Map, tasks)
+    }
+
+    /// It is a map task, as only those are given the job's cores and memory.
+    fn plan_odm_merging(mut self, submodels: &[Submodel]) -> Result<Output, TaskError> {
+        let mut shared = BTreeMap::new();
+        for submodel in submodels {
+            shared.extend(
+                submodel.files.read(self.host)?.into_iter().map(|file: ProjectFile| (file.0.clone(), file)),
+            );
+        }
+        let files = shared.into_values().chain(self.side_by_side(submodels)?).chain([marker(SPLIT_DONE)]);
+        let (step, outputs) = (OdmStep::Pipeline(Arguments::of(&self.params).merge()), self.final_outputs());
+        let run = self.run(None, files, step, &outputs)?;
+        self.next(Step::Odm(Round::Merge), StageKind::Map, vec![odm_task(run)])
+    }
+
+    /// What the submodels' last runs gave. OpenSfM stops at a gap in their numbers, so they are numbered anew.
+    fn side_by_side(&mut self, submodels: &[Submodel]) -> Result<Vec<ProjectFile>, TaskError> {
+        let mut files = Vec::new();
+        for (position, submodel) in submodels.iter().enumerate() {
+            let moved = |(key, content): (mesh_protocols::pack::Key, _)| {
+                ProjectFile(key.wrapped(&submodel_folder(position), ""), content)
+            };
+            files.extend(self.files_of(submodel.made)?.into_iter().map(moved));
+        }
+        Ok(files)
+    }
+
+    fn survivors(&mut self, submodels: &Table, outputs: &[Blob]) -> Result<Vec<Submodel>, TaskError> {
+        let mut survivors = Vec::new();
+        for (submodel, blob) in submodels.read::<Submodel>(self.host)?.into_iter().zip(outputs) {
+            match blob.decode::<OdmOutputs>(self.host)?.0 {
+                Ok(made) => survivors.push(Submodel { made, ..submodel }),
+                Err(cause) => self.omissions.push(Omission(submodel_key(submodel.number), cause)),
+            }
+        }
+        Ok(survivors)
+    }
+
+    fn only_output(&mut self, outputs: &[Blob]) -> Result<PackId, TaskError> {
+        let blob = outputs.first().ok_or(TaskError::Job("ODM's run has no output".into()))?;
+        blob.decode::<OdmOutputs>(self.host)?.0.map_err(TaskError::Job)
+    }
+
+    fn final_outputs(&self) -> Vec<String> {
+        let chosen = self.params.delivery.as_ref().map(|delivery| delivery.outputs.clone());
+        chosen.filter(|outputs| !outputs.is_empty()).unwrap_or_else(|| USUAL_OUTPUTS.map(Into::into).into())
+    }
+
+    fn run(
+        &mut self,
+        submodel: Option<u32>,
+        files: impl IntoIterator<Item = ProjectFile>,
+        step: OdmStep,
+        outputs: &[impl AsRef<str>],
+    ) -> Result<OdmRun, TaskError> {
+        Ok(OdmRun {
+            label: submodel.map_or("odm".into(), |number| submodel_key(number).to_string()),
+            files: Table::write(self.host, files)?,
+            seed: None,
+            step,
+            outputs: outputs.iter().map(|output| output.as_ref().into()).collect(),
+            is_essential: submodel.is_none(),
+        })
+    }
+}
+
+fn odm_task(run: OdmRun) -> Task {
+    let (pages, cost) = (Vec::from_iter(run.files.pages.iter().map(|page| page.chunk)), run.files.len);
+    task(&Duty::Odm(run), pages, cost as usize)
+}

@@ -1,0 +1,103 @@
+//! Stores the result's files with its errors, or an archive of them.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use mesh_drone_front::{ARCHIVE_FILE, IMAGES_FILE};
+use mesh_protocols::PackId;
+use mesh_protocols::job::{Finish, Output};
+use mesh_protocols::pack::{Key, PackBuilder, PackCursor};
+use mesh_workload::records::{ERRORS_FILE, error_line};
+use mesh_workload::{Host, TaskError};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use super::Planner;
+use crate::duty::Content;
+use crate::model::Omission;
+
+pub type Files = BTreeMap<Key, Content>;
+
+impl Planner<'_> {
+    pub(super) fn files_of(&mut self, pack: PackId) -> Result<Files, TaskError> {
+        let (mut cursor, mut files) = (PackCursor::open(self.host, pack)?, Files::new());
+        while let Some(record) = cursor.next(self.host)? {
+            files.insert(record.key, Content::Stored(record.spans));
+        }
+        Ok(files)
+    }
+
+    /// The result then holds only the errors.
+    pub(super) fn fail(self, cause: &str) -> Result<Output, TaskError> {
+        let example = self
+            .omissions
+            .last()
+            .map(|Omission(key, cause)| format!("; {key:?}: {cause}"))
+            .unwrap_or_default();
+        self.store(BTreeMap::new(), Some(format!("{cause}{example}")))
+    }
+
+    pub(super) fn store(mut self, mut files: Files, failure: Option<String>) -> Result<Output, TaskError> {
+        self.omissions.sort_by(|one, other| one.0.cmp(&other.0));
+        let errors = self.omissions.iter().flat_map(|Omission(key, cause)| error_line(key, cause));
+        files.insert(ERRORS_FILE.into(), Content::Text(errors.collect()));
+        let mut pack = PackBuilder::default();
+        if let Some(delivery) = self.params.delivery.as_ref().filter(|_| failure.is_none()) {
+            let is_wanted = |key: &Key| {
+                let path = Path::new(OsStr::from_bytes(key.as_bytes()));
+                delivery.outputs.is_empty() || delivery.outputs.iter().any(|output| path.starts_with(output))
+            };
+            archive(files.iter().filter(|(key, _)| is_wanted(key)), &mut pack, self.host)?;
+            files.retain(|key, _| [ERRORS_FILE, IMAGES_FILE].map(Key::from).contains(key));
+        }
+        for (key, content) in files {
+            content.for_each_piece(self.host, |bytes, host| Ok(pack.append(host, &key, bytes)?))?;
+        }
+        let facts = &self.facts;
+        let tallies =
+            [("photos", facts.mapped), ("points", facts.points), ("submodels", facts.submodels.into())];
+        let tallies =
+            tallies.into_iter().filter(|&(_, count)| count > 0).map(|(name, count)| (name.into(), count));
+        let (result, failed_records) = (pack.finish(self.host)?, self.omissions.len() as u64);
+        Ok(Output::Finish(Box::new(Finish { result, failed_records, tallies: tallies.collect(), failure })))
+    }
+}
+
+/// Holds what the archive's writer has written, until the pack takes it.
+struct Outlet<'a>(&'a RefCell<Vec<u8>>);
+
+impl Write for Outlet<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.borrow_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Uncompressed, as most of a map is compressed already, and it then shares its chunks with the files that tasks stored.
+fn archive<'a>(
+    files: impl Iterator<Item = (&'a Key, &'a Content)>,
+    pack: &mut PackBuilder,
+    host: &mut dyn Host,
+) -> Result<(), TaskError> {
+    let (written, name) = (RefCell::default(), Key::from(ARCHIVE_FILE));
+    let fault = |error: io::Error| TaskError::Job(format!("cannot write {ARCHIVE_FILE}: {error}"));
+    let mut zip = ZipWriter::new_stream(Outlet(&written));
+    for (key, content) in files {
+        let options = SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored);
+        zip.start_file(key, options.large_file(content.size() >= u32::MAX.into()))
+            .map_err(|error| fault(error.into()))?;
+        content.for_each_piece(host, |bytes, host| {
+            zip.write_all(bytes).map_err(fault)?;
+            Ok(pack.append(host, &name, &written.take())?)
+        })?;
+    }
+    zip.finish().map_err(|error| fault(error.into()))?;
+    Ok(pack.append(host, &name, &written.take())?)
+}

@@ -1,0 +1,164 @@
+//! One run of ODM: lays out its project, runs it, and stores what it made.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Setup, is_plain, node_fault};
+use mesh_drone_front::SEED_FILE;
+use mesh_protocols::PackId;
+use mesh_protocols::pack::{Key, PackBuilder};
+use mesh_workload::{Computation, Host, TaskError};
+use walkdir::WalkDir;
+use zip::ZipArchive;
+
+use crate::duty::{Content, OdmOutputs, OdmRun, ProjectFile};
+use crate::odm::{Installation, PROJECT};
+
+const LOG_FILE: &str = "task_output.txt";
+const MAX_LOG_BYTES: u64 = 64 << 20;
+const MAX_SEED_ENTRIES: usize = 200_000;
+const COPY_BYTES: u64 = 4 << 20;
+const LAY_OUT: &str = "lay out ODM's project";
+
+pub fn run_odm(job: &Computation, run: &OdmRun, host: &mut dyn Host) -> Result<OdmOutputs, TaskError> {
+    let odm = Installation::find().ok_or(TaskError::Node("ODM is no longer where MESH_ODM says".into()))?;
+    let mut launcher = Launcher::new(&Computation { files: None, ..job.clone() }, &Setup::default(), host)?;
+    launcher.clean()?;
+    let project = launcher.folder.current.join(PROJECT);
+    fs::create_dir(&project).map_err(node_fault(LAY_OUT))?;
+    for page in &run.files.pages {
+        for ProjectFile(key, content) in page.read(host)? {
+            write(&project, Path::new(OsStr::from_bytes(key.as_bytes())), &content, host)?;
+        }
+    }
+    if let Some((record, max_bytes)) = &run.seed {
+        write(&launcher.folder.spool, Path::new(SEED_FILE), &Content::Stored(record.spans.clone()), host)?;
+        unpack(&launcher.folder.spool.join(SEED_FILE), &project, *max_bytes, host)?;
+    }
+    match follow(&odm, run, &launcher, host)? {
+        Ok(()) => Ok(OdmOutputs(Ok(store(&project, &run.outputs, host)?))),
+        Err(cause) if run.is_essential => Err(TaskError::Job(cause)),
+        Err(cause) => Ok(OdmOutputs(Err(cause))),
+    }
+}
+
+fn create(folder: &Path, path: &Path) -> Result<File, TaskError> {
+    if !is_plain(path) {
+        return Err(TaskError::Job(format!("{path:?} would lie outside the project")));
+    }
+    let path = folder.join(path);
+    fs::create_dir_all(path.parent().unwrap_or(folder))
+        .and_then(|()| File::create(path))
+        .map_err(node_fault(LAY_OUT))
+}
+
+fn write(folder: &Path, path: &Path, content: &Content, host: &mut dyn Host) -> Result<(), TaskError> {
+    let mut file = create(folder, path)?;
+    content.for_each_piece(host, |bytes, _| file.write_all(bytes).map_err(node_fault(LAY_OUT)))
+}
+
+/// Links are not made, and sizes are counted as they come, since an archive may lie about them.
+fn unpack(seed: &Path, project: &Path, max_bytes: u64, host: &mut dyn Host) -> Result<(), TaskError> {
+    let bad =
+        |cause: &dyn std::fmt::Display| TaskError::Job(format!("{SEED_FILE} cannot be unpacked: {cause}"));
+    let mut archive =
+        ZipArchive::new(File::open(seed).map_err(node_fault(LAY_OUT))?).map_err(|error| bad(&error))?;
+    if archive.len() > MAX_SEED_ENTRIES {
+        return Err(bad(&format!("it has over {MAX_SEED_ENTRIES} entries")));
+    }
+    let (mut room, mut bytes) = (max_bytes, Vec::new());
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(|error| bad(&error))?;
+        if entry.is_dir() {
+            continue;
+        }
+        let name = PathBuf::from(OsStr::from_bytes(entry.name_raw()));
+        if entry.is_symlink() || !is_plain(&name) {
+            return Err(bad(&format!("{name:?} is a link, or would lie outside the project")));
+        }
+        let mut file = create(project, &name)?;
+        while refill(&mut entry, &mut bytes).map_err(|error| bad(&error))? {
+            let over =
+                || bad(&format!("it holds over {max_bytes} bytes, the limit of --nodeodm-max-archive"));
+            room = room.checked_sub(bytes.len() as u64).ok_or_else(over)?;
+            file.write_all(&bytes).map_err(node_fault(LAY_OUT))?;
+            host.leave_records();
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether there was more.
+fn refill(source: impl Read, bytes: &mut Vec<u8>) -> io::Result<bool> {
+    bytes.clear();
+    Ok(source.take(COPY_BYTES).read_to_end(bytes)? > 0)
+}
+
+/// The inner error is ODM's verdict on the photos.
+fn follow(
+    odm: &Installation,
+    run: &OdmRun,
+    launcher: &Launcher,
+    host: &mut dyn Host,
+) -> Result<Result<(), String>, TaskError> {
+    let (folder, fault) = (&launcher.folder.current, node_fault("keep ODM's log"));
+    let (words, env) = odm.invocation(&run.step, folder, host.attempt().cores.max(1), &launcher.gpus());
+    let input = if matches!(odm, Installation::Image(_)) { Input::Fed } else { Input::Nothing };
+    let mut process = launcher.start(&words, &env, input).map_err(TaskError::Node)?;
+    let (mut file, mut log) =
+        (create(&folder.join(PROJECT), Path::new(LOG_FILE))?, ErrorLog::new(run.label.clone()));
+    let (mut room, mut colours) = (MAX_LOG_BYTES, anstream::adapter::StripBytes::new());
+    let ending = loop {
+        match process.next(host)? {
+            Event::Output(bytes) | Event::Errors(bytes) => {
+                let plain = Vec::from_iter(colours.strip_next(bytes)).concat();
+                file.write_all(&plain[..plain.len().min(room as usize)]).map_err(&fault)?;
+                room = room.saturating_sub(plain.len() as u64);
+                log.add(&plain, host);
+            }
+            Event::Ended(ending) => break ending,
+            Event::Hungry | Event::Tick => {}
+        }
+    };
+    let said = log.finish(host);
+    let last = said.lines().next_back().unwrap_or_default().trim();
+    match ending {
+        Ending::Exited(0) => Ok(Ok(())),
+        Ending::OverMemory(_) | Ending::Signalled(9 | 15) | Ending::Exited(137 | 143) => {
+            Err(TaskError::Node(format!(
+                "ODM was stopped, most likely for lack of memory ({ending}): lower split"
+            )))
+        }
+        // A faulty installation, Docker's own failures, and an instruction that the CPU lacks.
+        Ending::Exited(3 | 125..=127 | 132) => {
+            Err(TaskError::Node(format!("ODM cannot run here ({ending}): {last}")))
+        }
+        _ => Ok(Err(format!("ODM failed with {ending}: {last}"))),
+    }
+}
+
+/// Links are left out, as the worker can read what ODM cannot.
+fn store(project: &Path, outputs: &[String], host: &mut dyn Host) -> Result<PackId, TaskError> {
+    let (action, mut files) = ("read ODM's results", BTreeMap::new());
+    for entry in WalkDir::new(project).follow_root_links(false) {
+        let entry = entry.map_err(node_fault(action))?;
+        let path = entry.path().strip_prefix(project).unwrap_or(entry.path());
+        if entry.file_type().is_file() && outputs.iter().any(|output| path.starts_with(output)) {
+            files.insert(Key::new(path.as_os_str().as_bytes().to_vec()), entry.into_path());
+        }
+    }
+    let (mut pack, mut bytes) = (PackBuilder::default(), Vec::new());
+    for (key, path) in files {
+        let file = File::open(path).map_err(node_fault(action))?;
+        pack.append(host, &key, &[])?;
+        while refill(&file, &mut bytes).map_err(node_fault(action))? {
+            pack.append(host, &key, &bytes)?;
+            host.leave_records();
+        }
+    }
+    Ok(pack.finish(host)?.id)
+}
