@@ -141,3 +141,23 @@ fn pack_ids_are_fixed() {
     let ids = [Records::new(), records].map(|records| format!("{}\n", build(&records, usize::MAX).0.id));
     expect_test::expect_file!["golden/pack-ids.txt"].assert_eq(&ids.concat());
 }
+
+#[test]
+fn adopted_records_read_back_and_big_ones_give_the_usual_id() {
+    let adopted = |records: &Records| {
+        let (mut pack, mut chunks) = (PackBuilder::default(), MemoryChunks::default());
+        for (key, bytes) in records {
+            let (alone, mut own) = build(&[(key.clone(), bytes.clone())].into(), 1 << 20);
+            let spans = PackCursor::find(&mut own, alone.id, key).unwrap().unwrap().spans;
+            pack.adopt(&mut chunks, key, &Vec::from_iter(spans.iter().map(|span| span.chunk))).unwrap();
+            chunks.0.extend(own.0);
+        }
+        let id = pack.finish(&mut chunks).unwrap().id;
+        assert!(read(&mut chunks, id).unwrap() == *records);
+        id
+    };
+    let mut records = Records::from([("a".into(), noise(1, 5 << 20)), ("c".into(), noise(2, 2 << 20))]);
+    assert_eq!(adopted(&records), build(&records, 1 << 20).0.id);
+    records.extend([("b".into(), Vec::new()), ("d".into(), noise(3, 100))]);
+    adopted(&records);
+}

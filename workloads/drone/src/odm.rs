@@ -99,3 +99,29 @@ fn container(image: &str, folder: &Path, gpus: &str) -> Vec<OsString> {
     words.extend([image, "-c", WHILE_INPUT_IS_OPEN, "sh"].map(OsString::from));
     words
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn within_a_container_odm_gives_its_status_and_ends_when_the_input_closes() {
+        let status = |words: &[&str], closes: bool| {
+            let mut shell = Command::new("sh");
+            let mut child = shell
+                .args(["-c", WHILE_INPUT_IS_OPEN, "sh"])
+                .args(words)
+                .stdin(Stdio::piped())
+                .spawn()
+                .unwrap();
+            let _input = child.stdin.take().filter(|_| !closes);
+            child.wait().unwrap().code()
+        };
+        assert_eq!(
+            [status(&["sh", "-c", "exit 7"], false), status(&["sleep", "100"], true)],
+            [Some(7), Some(137)]
+        );
+    }
+}
