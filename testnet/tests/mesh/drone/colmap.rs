@@ -113,13 +113,13 @@ fn a_colmap_with_cuda_makes_the_cloud_dense() -> Result {
     let environment = [("PATH", path_with("cuda")?), ("CUDA_VISIBLE_DEVICES", "0".into())];
     let node = Node::start_with(|daemon| daemon.args(ONE_SLOT).args(["--gpus", "1"]).envs(environment))?;
     let (input, out) = (Folder::new(), Folder::new());
-    [20, 21, 26, 27].into_iter().for_each(|number| input.add(format!("{number}.jpg"), photo(number)));
+    (24..=31).for_each(|number| input.add(format!("{number}.jpg"), photo(number)));
     node.ctl([
         "submit",
         "drone",
         input.path(),
         "--features",
-        "1000",
+        "2000",
         "--orthophoto-resolution",
         "20",
         "--out",

@@ -120,7 +120,10 @@ fn tasks_queue_and_are_cancelled_restarted_and_removed_from_any_node() -> Result
     assert_eq!(
         other.post(
             "/task/restart",
-            &[("uuid", &first), ("options", &options(json!({"max-concurrency": 1})))]
+            &[
+                ("uuid", &first),
+                ("options", &options(json!({"max-concurrency": 1, "rerun-from": "dataset"})))
+            ]
         )?,
         done
     );
