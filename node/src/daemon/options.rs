@@ -133,6 +133,10 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_photo_memory", serialize_with = "exact_bytes")]
     pub nodeodm_photo_memory: Option<ByteSize>,
+    /// How many nodes keep a copy of each task [default: 2, or 1 while only one storing node is up]
+    #[arg(long, value_name = "N", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_replicas")]
+    pub nodeodm_replicas: Option<u8>,
     /// Told of every task's end, beside the task's own webhook; or off
     #[arg(long, value_name = "URL", help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_webhook")]
@@ -216,6 +220,7 @@ impl Options {
             nodeodm: self.nodeodm.or(fallback.nodeodm),
             nodeodm_engine: self.nodeodm_engine.or(fallback.nodeodm_engine),
             nodeodm_parallel: self.nodeodm_parallel.or(fallback.nodeodm_parallel),
+            nodeodm_replicas: self.nodeodm_replicas.or(fallback.nodeodm_replicas),
             nodeodm_cores: self.nodeodm_cores.or(fallback.nodeodm_cores),
             nodeodm_photo_memory: self.nodeodm_photo_memory.or(fallback.nodeodm_photo_memory),
             nodeodm_webhook: self.nodeodm_webhook.or(fallback.nodeodm_webhook),

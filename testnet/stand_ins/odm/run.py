@@ -1,7 +1,7 @@
 """Stands in for ODM 3.6. It reads and writes the same paths, and its "maps" are JSON that says how they were made.
 
-A photo named bad* fails the run. With --primary-band PATH, the run writes its process id to PATH.started and waits
-until PATH exists.
+A photo named bad* fails the run, and one named huge* ends it as a lack of memory would.
+With --primary-band PATH, the run writes its process id to PATH.started and waits until PATH exists.
 """
 
 import argparse
@@ -50,7 +50,10 @@ def wait_for(path: str) -> None:
 
 def reconstruct() -> None:
     if any(name.startswith("bad") for name in images):
-        sys.exit("The program could not process this dataset")
+        print("[ERROR]   The program could not process this dataset\n[INFO]    Ending")
+        sys.exit(1)
+    if any(name.startswith("huge") for name in images):
+        sys.exit(137)
     coords = Path("odm_georeferencing/coords.txt")
     write(MODEL, {"images": images, "origin": coords.read_text() if coords.exists() else None})
     for name in ["camera_models.json", "image_list.txt", "tracks.csv"]:
@@ -59,6 +62,8 @@ def reconstruct() -> None:
 
 def build() -> None:
     made = {"model": read(MODEL), "arguments": sys.argv[1:-3], "notes": sorted(map(str, Path().glob("*.txt")))}
+    if os.path.exists("geo.txt"):
+        made["geo"] = Path("geo.txt").read_text()
     for ending in ["", "_cut", "_feathered"][: 3 if options.orthophoto_cutline else 1]:
         write(f"{ORTHOPHOTO}{ending}.tif", made)
     if options.dsm:
@@ -71,6 +76,7 @@ def build() -> None:
 
 
 print(f"\033[39m[INFO]    Found {len(images)} usable images\033[0m", flush=True)
+print("[INFO]    Running opensfm stage", flush=True)
 if options.primary_band:
     wait_for(options.primary_band)
 write("images.json", [{"filename": name} for name in images])

@@ -58,6 +58,9 @@ pub async fn upload(
 /// It goes on if the client hangs up, so that the task is either taken or still there to commit.
 pub async fn commit(State(service): Shared, Path(uuid): Path<String>) -> Outcome<Json<Value>> {
     let uuid = uuid.to_lowercase();
+    if !ask!(service.node, Request::Docketed(Some(uuid.clone())), Jobs).is_empty() {
+        return Err(Failure::for_good(format!("{uuid} has been committed already")));
+    }
     let mut draft = service.uploads.take(&uuid)?;
     let submit = async move {
         draft.sort_out();
@@ -124,7 +127,7 @@ async fn receive_parts(service: &Service, uuid: &str, parts: &mut Multipart) -> 
             (name, Some(file)) if name == "images" && !file.is_empty() => {
                 let (name, upload) = (plain_name(file)?, service.uploads.with(uuid, |draft| draft.upload)?);
                 let (_turn, mut writer) =
-                    (service.uploading.acquire().await, FileWriter::new(&service.node, upload));
+                    (service.uploading.acquire().await, FileWriter::new(service.store(upload).await?));
                 while let Some(bytes) = heard(part.chunk()).await? {
                     writer.write(&bytes).await?;
                 }

@@ -28,18 +28,20 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use mesh_actors::Client;
 use mesh_drone_front::{Engine, MAX_PHOTOS};
-use mesh_protocols::Digest;
 use mesh_protocols::client::{Course, Refusal, Request};
+use mesh_protocols::membership::MemberState;
+use mesh_protocols::{Digest, UploadId};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 
 use self::failure::{Failure, Outcome};
 pub use self::settings::Settings;
+use self::store::Store;
 use self::uploads::Uploads;
 pub use self::webhooks::send_webhooks;
 use super::ask::ask;
 use super::http::Trusted;
-use crate::api::NodeInfo;
+use crate::api::{DEFAULT_REPLICAS, NodeInfo};
 
 /// Of NodeODM's API. Clients choose their routes by it.
 const VERSION: &str = "2.2.4";
@@ -173,6 +175,18 @@ impl Service {
 
     async fn machines(&self) -> Outcome<Vec<mesh_workload::Machine>> {
         Ok(self.nodes().await?.iter().filter_map(NodeInfo::machine).collect())
+    }
+
+    /// A client of this API cannot ask for fewer copies, so by default a node that is down does not stop it.
+    async fn store(&self, upload: UploadId) -> Outcome<Store<'_>> {
+        let live = self
+            .nodes()
+            .await?
+            .iter()
+            .filter(|node| node.stores() && node.state != MemberState::Dead)
+            .count();
+        let replicas = self.settings.replicas.unwrap_or(live.clamp(1, DEFAULT_REPLICAS.into()) as u8);
+        Ok(Store { node: &self.node, upload, replicas })
     }
 
     async fn options(&self) -> Outcome<Json<Vec<Value>>> {

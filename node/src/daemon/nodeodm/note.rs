@@ -1,5 +1,6 @@
 //! What a task is beside its job. It travels in the job's docket.
 
+use mesh_drone_front::{ODM_STAGE_NOTE, ODM_STAGES};
 use mesh_protocols::client::{Course, JobView};
 use mesh_protocols::job::{Ending, Sequel, Verdict};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ pub struct Note {
     pub outputs: Vec<String>,
     pub skips_post_processing: bool,
     pub images: u64,
+    pub largest_group: Option<u32>,
     /// It is a submodel that ODM's own split-merge has sent.
     pub has_seed: bool,
     pub webhook: Option<String>,
@@ -60,6 +62,10 @@ impl Task {
 
     pub fn description(&self) -> Value {
         let (code, progress) = (self.code(), self.job.course.progress());
+        let reached = ODM_STAGES
+            .iter()
+            .filter(|(stage, _)| progress.notes.contains(&format!("{ODM_STAGE_NOTE}{stage}")));
+        let percent = reached.map(|&(_, percent)| percent).chain(progress.percent).max().unwrap_or(0);
         let mut status = json!({"code": code as u8});
         if let (Code::Failed, Course::Ended(Verdict { ending: Ending::Failed(cause), .. })) =
             (code, &self.job.course)
@@ -74,7 +80,8 @@ impl Task {
             "status": status,
             "options": self.note.options,
             "imagesCount": self.note.images,
-            "progress": if matches!(code, Code::Completed | Code::Failed) { 100 } else { progress.percent.unwrap_or(0) },
+            "progress": if matches!(code, Code::Completed | Code::Failed) { 100 } else { percent },
+        "waitingFor": progress.waiting_for.as_ref().filter(|_| !progress.is_running),
         })
     }
 
@@ -89,8 +96,11 @@ impl Task {
             ),
         ];
         lines.extend(course.progress().steps.iter().map(|step| format!("Step: {step}")));
+        let (stages, notes): (Vec<_>, Vec<_>) =
+            course.progress().notes.iter().partition(|note| note.starts_with(ODM_STAGE_NOTE));
+        lines.extend(stages.into_iter().cloned());
         if let Course::Ended(Verdict { ending, finish, progress }) = course {
-            lines.extend(progress.notes.iter().chain(&progress.stderr.lines).cloned());
+            lines.extend(notes.into_iter().chain(&progress.stderr.lines).cloned());
             let left_out = finish.iter().map(|finish| finish.failed_records).filter(|&count| count > 0);
             lines.extend(
                 left_out.map(|count| format!("Photos or submodels left out: {count}; errors.jsonl says why")),

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::num::NonZeroU16;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use mesh_drone_front::{Engine, EngineChoice, Wishes};
+use mesh_protocols::job::MAX_REPLICAS;
 use mesh_workload::Machine;
 
 use super::outbound::Reach;
@@ -19,6 +20,7 @@ pub struct Settings {
     parallel: Option<NonZeroU16>,
     cores: Option<NonZeroU16>,
     photo_memory: Option<u64>,
+    pub(super) replicas: Option<u8>,
     pub(super) webhook: Option<String>,
     pub(super) reach: Reach,
     pub(super) max_archive_bytes: u64,
@@ -37,10 +39,15 @@ impl Settings {
         let reach =
             Reach::parse(&options.nodeodm_allow).map_err(|cause| anyhow!("--nodeodm-allow {cause}"))?;
         let webhook = |text| reach.check(text).map_err(|cause| anyhow!("--nodeodm-webhook {cause}"));
+        ensure!(
+            options.nodeodm_replicas.is_none_or(|count| (1..=MAX_REPLICAS).contains(&count)),
+            "--nodeodm-replicas must be from 1 to {MAX_REPLICAS}"
+        );
         Ok(Self {
             address: unless_off(&options.nodeodm).map(address).transpose()?,
             engine: options.nodeodm_engine.unwrap_or_default(),
             parallel: options.nodeodm_parallel,
+            replicas: options.nodeodm_replicas,
             cores: options.nodeodm_cores,
             photo_memory: options.nodeodm_photo_memory.map(|size| size.as_u64()),
             webhook: unless_off(&options.nodeodm_webhook).map(webhook).transpose()?,

@@ -3,36 +3,51 @@
 use bytes::{Bytes, BytesMut};
 use mesh_actors::Client;
 use mesh_protocols::chunk::MemoryChunks;
-use mesh_protocols::client::Request;
-use mesh_protocols::pack::{MAX_CUT_BYTES, PackCursor, Record, next_cut};
+use mesh_protocols::client::{Refusal, Request};
+use mesh_protocols::pack::{MAX_CUT_BYTES, PackCursor, Record, Span, next_cut};
 use mesh_protocols::{Chunk, ChunkRef, DataError, PackId, UploadId};
 
 use super::failure::{Failure, Outcome};
-use crate::api::DEFAULT_REPLICAS;
 use crate::daemon::ask::ask;
 
 const MAX_FILE_BYTES: u64 = 256 << 30;
 
-pub async fn put(node: &Client, upload: UploadId, chunk: Chunk) -> Outcome<()> {
-    let within = |request| node.request(Request::Within(upload, Box::new(request)));
-    if within(Request::Holds { id: chunk.id(), replicas: DEFAULT_REPLICAS, verify: true }).await.is_err() {
-        within(Request::Put { chunk, replicas: DEFAULT_REPLICAS }).await?;
+#[derive(Clone, Copy)]
+pub struct Store<'a> {
+    pub node: &'a Client,
+    pub upload: UploadId,
+    pub replicas: u8,
+}
+
+impl Store<'_> {
+    pub async fn request(&self, request: Request) -> Result<(), Refusal> {
+        self.node.request(Request::Within(self.upload, Box::new(request))).await.map(drop)
     }
-    Ok(())
+
+    pub async fn put(&self, chunk: Chunk) -> Outcome<()> {
+        if self
+            .request(Request::Holds { id: chunk.id(), replicas: self.replicas, verify: true })
+            .await
+            .is_err()
+        {
+            let put = self.request(Request::Put { chunk, replicas: self.replicas }).await;
+            put.map_err(|refusal| refusal.to_string().replace("--replicas", "--nodeodm-replicas"))?;
+        }
+        Ok(())
+    }
 }
 
 /// Gives a file chunks of its own, so that a pack can take it later without reading it.
 pub struct FileWriter<'a> {
-    node: &'a Client,
-    upload: UploadId,
+    store: Store<'a>,
     unwritten: BytesMut,
     chunks: Vec<ChunkRef>,
     size: u64,
 }
 
 impl<'a> FileWriter<'a> {
-    pub fn new(node: &'a Client, upload: UploadId) -> Self {
-        Self { node, upload, unwritten: BytesMut::new(), chunks: Vec::new(), size: 0 }
+    pub fn new(store: Store<'a>) -> Self {
+        Self { store, unwritten: BytesMut::new(), chunks: Vec::new(), size: 0 }
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Outcome<()> {
@@ -57,7 +72,7 @@ impl<'a> FileWriter<'a> {
     async fn cut(&mut self) -> Outcome<()> {
         let chunk = Chunk::new(self.unwritten.split_to(next_cut(&self.unwritten)))?;
         self.chunks.push(chunk.reference());
-        put(self.node, self.upload, chunk).await
+        self.store.put(chunk).await
     }
 }
 
@@ -72,7 +87,7 @@ pub async fn find(node: &Client, pack: PackId, key: &str) -> Outcome<Option<Reco
     }
 }
 
-pub async fn read(node: &Client, span: &mesh_protocols::pack::Span) -> Outcome<Bytes> {
+pub async fn read(node: &Client, span: &Span) -> Outcome<Bytes> {
     let chunk = ask!(node, Request::Get(span.chunk.id), Chunk);
     Ok(span.read(&mut MemoryChunks([(chunk.id(), chunk)].into()))?)
 }

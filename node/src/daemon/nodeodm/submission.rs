@@ -1,7 +1,9 @@
 //! Turns a task into a job.
 
+use std::collections::BTreeMap;
+
 use bytesize::ByteSize;
-use mesh_drone_front::{Delivery, Engine, EngineChoice, FRONT, Params, SEED_FILE};
+use mesh_drone_front::{Delivery, Engine, EngineChoice, FRONT, GROUPS_FILE, Params, SEED_FILE};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::Request;
 use mesh_protocols::job::{Computation, DeviceChoice, Docket, JobSpec, Limits, Scheduling};
@@ -9,32 +11,38 @@ use mesh_protocols::pack::PackBuilder;
 use mesh_protocols::{PackId, UploadId};
 use mesh_workload::{Fitted, Machine};
 
+use super::Service;
 use super::failure::Outcome;
 use super::note::Note;
 use super::uploads::Draft;
-use super::{Service, store};
-use crate::api::DEFAULT_REPLICAS;
+use crate::daemon::ask::{ask, unix_ms};
 
 /// What NodeODM turns on, unless the task skips post-processing.
 const POST_PROCESSING: [&str; 3] = ["cog", "gltf", "pc-ept"];
 /// With its overlap, a submodel is taken to have this many times its own photos.
 const GROWTH: u64 = 2;
+const MAX_GROUP_CHUNKS: usize = 8;
 const LABEL_BYTES: usize = 150;
 
 impl Service {
     pub async fn submit_draft(&self, uuid: &str, draft: &Draft) -> Outcome<()> {
         if draft.files.is_empty() {
-            return Err("Need at least 1 file.".into());
+            return Err(
+                "Need at least 1 file. Upload photos one by one: an archive is taken only by its zipurl."
+                    .into(),
+            );
         }
         let (mut pack, mut manifest) = (PackBuilder::default(), MemoryChunks::default());
         for (name, chunks) in &draft.files {
             pack.adopt(&mut manifest, &name[..].into(), chunks)?;
         }
         let input = pack.finish(&mut manifest)?.id;
+        let store = self.store(draft.upload).await?;
         for chunk in manifest.0.into_values() {
-            store::put(&self.node, draft.upload, chunk).await?;
+            store.put(chunk).await?;
         }
-        self.submit(uuid, draft.note.clone(), input, draft.upload).await?;
+        let note = Note { largest_group: self.largest_group(draft).await?, ..draft.note.clone() };
+        self.submit(uuid, note, input, draft.upload).await?;
         drop(self.node.request(Request::CloseUpload(draft.upload)).await);
         Ok(())
     }
@@ -42,7 +50,7 @@ impl Service {
     pub async fn submit(&self, uuid: &str, note: Note, input: PackId, upload: UploadId) -> Outcome<()> {
         let note =
             Note { node_webhook: self.settings.webhook.clone(), reach: self.settings.reach.clone(), ..note };
-        let machines = self.machines().await?;
+        let (machines, store) = (self.machines().await?, self.store(upload).await?);
         let (engine, Fitted { workload, params, needs, no_speculate }) = self.fit(&note, &machines)?;
         let docket = Docket {
             key: uuid.into(),
@@ -63,18 +71,34 @@ impl Service {
             },
             device: DeviceChoice::Cpu,
             use_cache: !note.options.is_set("rerun-from"),
-            replicas: DEFAULT_REPLICAS,
+            replicas: store.replicas,
             priority: 0,
             limits: Limits::default(),
             needs,
             scheduling: Scheduling::default(),
             speculates: !no_speculate,
             label: format!("{} ({uuid})", &note.name[..note.name.floor_char_boundary(LABEL_BYTES)]),
-            submitted_unix_ms: crate::daemon::ask::unix_ms(),
+            submitted_unix_ms: unix_ms(),
             docket: Some(docket),
         };
-        self.node.request(Request::Within(upload, Box::new(Request::Submit(spec.into())))).await?;
-        Ok(())
+        Ok(store.request(Request::Submit(spec.into())).await?)
+    }
+
+    /// Roughly, since only the memory that is asked for depends on it.
+    async fn largest_group(&self, draft: &Draft) -> Outcome<Option<u32>> {
+        let (file, mut sizes) =
+            (draft.files.iter().find(|(name, _)| name.eq_ignore_ascii_case(GROUPS_FILE)), BTreeMap::new());
+        for chunk in file.into_iter().flat_map(|(_, chunks)| chunks).take(MAX_GROUP_CHUNKS) {
+            let text = String::from_utf8_lossy(ask!(self.node, Request::Get(chunk.id), Chunk).bytes())
+                .to_lowercase();
+            for group in text
+                .lines()
+                .filter_map(|line| line.rsplit([' ', '\t', ',', ';']).find(|field| !field.is_empty()))
+            {
+                *sizes.entry(group.to_owned()).or_insert(0) += 1;
+            }
+        }
+        Ok(sizes.into_values().max())
     }
 
     fn fit(&self, note: &Note, machines: &[Machine]) -> Result<(Engine, Fitted), String> {
@@ -95,7 +119,10 @@ impl Service {
             params.odm_options.extend(POST_PROCESSING.map(|name| (name.into(), "true".into())));
         }
         let split = if engine == Engine::Odm { params.split } else { Some(params.colmap_split()) };
-        let photos = split.map_or(note.images, |size| note.images.min(GROWTH * u64::from(size)));
+        let photos = note
+            .largest_group
+            .or(split)
+            .map_or(note.images, |size| note.images.min(GROWTH * u64::from(size)));
         wishes.memory = Some(ByteSize(self.settings.memory_bytes(engine, photos)));
         Ok((engine, wishes.fit(engine, &params, machines)?))
     }

@@ -15,6 +15,8 @@ const MAX_DRAFTS: usize = 256;
 pub const MAX_FILES: usize = MAX_PHOTOS + 100;
 const MAX_FILES_IN_ALL: usize = 10 * MAX_FILES;
 const MAX_NAME_BYTES: usize = 240;
+const IMAGE_ENDINGS: [&str; 14] =
+    ["bmp", "dng", "jpeg", "jpg", "jxl", "lrv", "mov", "mp4", "nef", "png", "raw", "tif", "tiff", "ts"];
 const IDLE_TIME: Duration = Duration::from_secs(3600);
 
 pub struct Draft {
@@ -38,6 +40,11 @@ pub fn plain_name(given: &str) -> Outcome<String> {
         .ok_or_else(|| Failure::for_good(format!("{given:.300?} is no name for a file: rename it")))
 }
 
+fn is_image(name: &str) -> bool {
+    let (stem, ending) = name.rsplit_once('.').unwrap_or_default();
+    stem != "align" && IMAGE_ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending))
+}
+
 fn unknown(uuid: &str) -> Failure {
     Failure::for_good(format!(
         "{uuid:.40} not found: an upload is made to one node, and lapses if that restarts; begin it again"
@@ -49,9 +56,10 @@ impl Draft {
         Self { note, upload, files: BTreeMap::new(), used_at: Instant::now() }
     }
 
-    /// The same bytes under the same name are a retry. Other bytes are another photo, as cameras reuse their names.
+    /// The same bytes under the same name are a retry. Other bytes are another image, as cameras reuse their names, or
+    /// else a correction.
     fn add(&mut self, mut name: String, chunks: Vec<ChunkRef>) -> Outcome<()> {
-        while self.files.get(&name).is_some_and(|known| *known != chunks) {
+        while is_image(&name) && self.files.get(&name).is_some_and(|known| *known != chunks) {
             name.insert(name.rfind('.').unwrap_or(name.len()), '_');
             plain_name(&name)?;
         }
@@ -75,10 +83,10 @@ impl Draft {
         let points = self.files.keys().find(is_free).filter(|_| !self.files.contains_key(GCP_FILE)).cloned();
         let points = points.and_then(|name| self.files.remove(&name));
         self.files.extend(points.map(|chunks| (GCP_FILE.into(), chunks)));
-        let is_image =
-            |name: &&String| !has_ending(name, ".txt") && *name != SEED_FILE && !name.starts_with("align.");
-        (self.note.images, self.note.has_seed) =
-            (self.files.keys().filter(is_image).count() as u64, self.files.contains_key(SEED_FILE));
+        (self.note.images, self.note.has_seed) = (
+            self.files.keys().filter(|name| is_image(name)).count() as u64,
+            self.files.contains_key(SEED_FILE),
+        );
     }
 }
 

@@ -66,7 +66,8 @@ fn unpack(service: &Service, uuid: &str, file: File) -> Outcome<()> {
             continue;
         }
         let name = plain_name(&entry.name().map_err(|error| bad(&error))?)?;
-        let mut writer = FileWriter::new(&service.node, service.uploads.with(uuid, |draft| draft.upload)?);
+        let mut writer =
+            FileWriter::new(block_on(service.store(service.uploads.with(uuid, |draft| draft.upload)?))?);
         while let len @ 1.. = entry.read(&mut bytes).map_err(|error| bad(&error))? {
             room = room.checked_sub(len as u64).ok_or_else(|| too_large(service))?;
             block_on(writer.write(&bytes[..len]))?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read, Write};
+use std::sync::LazyLock;
 
 use mesh_testnet::{Node, eventually};
 use serde_json::{Value, json};
@@ -12,7 +13,11 @@ use zip::write::SimpleFileOptions;
 use crate::support::*;
 
 pub const SERVING: &[&str] = &["--nodeodm", "127.0.0.1:0"];
-pub const PHOTOS: [File<'_>; 3] = [("a.jpg", b"a"), ("b.jpg", b"b"), ("c.jpg", b"c")];
+pub static BLANK: LazyLock<Vec<u8>> = LazyLock::new(|| super::blank_photo(b""));
+
+pub fn photos() -> [File<'static>; 3] {
+    ["a.jpg", "b.jpg", "c.jpg"].map(|name| (name, &BLANK[..]))
+}
 
 pub type File<'a> = (&'a str, &'a [u8]);
 

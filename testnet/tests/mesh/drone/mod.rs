@@ -15,6 +15,15 @@ fn stand_in(name: &str) -> String {
     format!("{}/stand_ins/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A blank PNG, with `tail` after its end.
+fn blank_photo(tail: &[u8]) -> Vec<u8> {
+    let (mut photo, size) = (opencv::core::Vector::new(), 64);
+    let blank =
+        opencv::core::Mat::new_rows_cols_with_default(size, size, opencv::core::CV_8UC1, 0.into()).unwrap();
+    opencv::imgcodecs::imencode_def(".png", &blank, &mut photo).unwrap();
+    [photo.as_slice(), tail].concat()
+}
+
 fn path_with(name: &str) -> Result<String> {
     Ok(format!("{}:{}", stand_in(name), std::env::var("PATH")?))
 }

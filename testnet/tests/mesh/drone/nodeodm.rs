@@ -4,7 +4,7 @@ use mesh_testnet::{process, until};
 use serde_json::{Value, json};
 
 use super::client::*;
-use super::{Gate, odm_mesh};
+use super::{Gate, blank_photo, odm_mesh};
 use crate::support::*;
 
 const UUID: &str = "0f8fad5b-d9cb-469f-a165-70867728950e";
@@ -16,7 +16,7 @@ fn held_by(gate: &Gate) -> String {
 #[test]
 fn a_task_is_uploaded_to_one_node_and_outlives_it() -> Result {
     let [mut taker, other] = odm_mesh([&[SERVING, NO_SLOTS].concat(), &[SERVING, ONE_SLOT].concat()])?;
-    let (first, second, large) = (Api::of(&taker)?, Api::of(&other)?, noise(1, 5 << 20));
+    let (first, second, large) = (Api::of(&taker)?, Api::of(&other)?, blank_photo(&noise(1, 5 << 20)));
     let chosen =
         options(json!({"dsm": "true", "cog": false, "pc-quality": "low", "unknown": 1, "copy-to": "/tmp"}));
     assert_eq!(
@@ -34,11 +34,13 @@ fn a_task_is_uploaded_to_one_node_and_outlives_it() -> Result {
         ("b.jpg", b""),
         ("points.txt", b"x"),
         ("x.zip", b"x"),
+        ("points.txt", b"corrected"),
+        ("Thumbs.db", b"x"),
     ] {
         assert_eq!(first.send(&upload, &[], &[file])?, json!({"success": true}));
     }
     assert_eq!(first.post(&commit, &[])?, json!({"uuid": UUID}));
-    assert_error(first.post(&commit, &[])?, "not found");
+    assert_error(first.post(&commit, &[])?, "already");
     taker.kill();
 
     let (made, info) = (second.made(UUID)?, second.info(UUID)?);
@@ -51,12 +53,14 @@ fn a_task_is_uploaded_to_one_node_and_outlives_it() -> Result {
     assert!(info["name"] == "<b>" && info["imagesCount"] == 3 && info["progress"] == 100, "{info}");
     assert_eq!(info["options"].to_string(), options(json!({"dsm": true, "cog": false, "pc-quality": "low"})));
     assert_eq!(
-        second.get(&format!("/task/{UUID}/output?line=-2"))?,
-        json!(["odm: [INFO]    Found 3 usable images", "Done"])
+        second.get(&format!("/task/{UUID}/output?line=-3"))?,
+        json!(["odm: [INFO]    Found 3 usable images", "odm: [INFO]    Running opensfm stage", "Done"])
     );
     assert_eq!(second.get("/task/list")?, json!([{"uuid": UUID}]));
     assert_error(second.send("/task/new/init", &[("set-uuid", UUID)], &[])?, "already");
     assert!(!second.results(UUID)?.contains_key("odm_report/link"));
+    until("the dead node is known to be", || Ok(other.members()?[1]["state"] == "dead"))?;
+    second.await_code(&second.start(&[], &photos())?, 40)?;
     Ok(())
 }
 
@@ -64,7 +68,7 @@ fn a_task_is_uploaded_to_one_node_and_outlives_it() -> Result {
 fn downloads_honour_ranges() -> Result {
     let [node] = odm_mesh([&[SERVING, ONE_SLOT].concat()])?;
     let api = Api::of(&node)?;
-    let uuid = api.start(&[], &PHOTOS)?;
+    let uuid = api.start(&[], &photos())?;
     api.await_code(&uuid, 40)?;
     let route = format!("/task/{uuid}/download/all.zip");
     let whole = bytes_of(api.fetch(&route, &[])?)?;
@@ -99,11 +103,12 @@ fn tasks_queue_and_are_cancelled_restarted_and_removed_from_any_node() -> Result
     .concat();
     let (nodes, gate, done) = (odm_mesh([&flags, &flags])?, Gate::new(), json!({"success": true}));
     let (one, other) = (Api::of(&nodes[0])?, Api::of(&nodes[1])?);
-    let first = one.start(&[("options", &held_by(&gate))], &PHOTOS)?;
-    let (running, second) = (gate.await_visitor()?, other.start(&[], &PHOTOS)?);
+    let first = one.start(&[("options", &held_by(&gate))], &photos())?;
+    let (running, second) = (gate.await_visitor()?, other.start(&[], &photos())?);
     let waiting = one.info(&second)?;
     assert!(waiting["status"]["code"] == 10 && waiting["processingTime"] == -1, "{waiting}");
     assert!(one.get("/info")?["taskQueueCount"] == 2 && other.info(&first)?["status"]["code"] == 20);
+    until("its stage shows", || Ok(other.info(&first)?["progress"] == 5))?;
     assert_error(one.get(&format!("/task/{second}/download/all.zip"))?, "not ready");
     assert_eq!(other.post("/task/restart", &[("uuid", &first)])?["success"], false);
 
@@ -142,10 +147,10 @@ fn a_task_starts_only_where_its_memory_fits() -> Result {
     let small = [SERVING, ONE_SLOT, &["--memory", "1GB", "--nodeodm-photo-memory", "500MB"]].concat();
     let nodes = odm_mesh([&small, &["--slots", "1", "--memory", "2GB"]])?;
     let api = Api::of(&nodes[0])?;
-    api.await_code(&api.start(&[], &PHOTOS)?, 40)?;
-    assert_eq!(nodes[0].ctl(["jobs", "--json"])?.json()?[0]["nodes"], json!({nodes[1].id()?: 1}));
+    api.await_code(&api.start(&[], &photos())?, 40)?;
+    assert_eq!(nodes[0].ctl(["jobs", "--json"])?.json()?[0]["nodes"], json!({nodes[1].id()?: 4}));
     assert_error(
-        api.send("/task/new", &[], &[&PHOTOS[..], &[("d.jpg", b"d"), ("e.jpg", b"e")]].concat())?,
+        api.send("/task/new", &[], &[&photos()[..], &[("d.jpg", b"d"), ("e.jpg", b"e")]].concat())?,
         "of memory",
     );
     Ok(())
@@ -159,9 +164,9 @@ fn a_submodel_of_odms_own_split_merge_is_run_from_its_seed() -> Result {
     let seeded = |entries: &[File<'_>]| {
         let fields =
             [("skipPostProcessing", "true"), ("outputs", r#"["opensfm/reconstruction.json", "missing"]"#)];
-        api.start(&fields, &[&PHOTOS[..], &[("seed.zip", &zipped(entries)?)]].concat())
+        api.start(&fields, &[&photos()[..], &[("seed.zip", &zipped(entries)?)]].concat())
     };
-    api.start(&[("options", &held_by(&gate))], &PHOTOS)?;
+    api.start(&[("options", &held_by(&gate))], &photos())?;
     let uuid = seeded(&[
         ("opensfm/split_merge_stop_at_reconstruction.txt", b""),
         ("odm_georeferencing/coords.txt", b"seeded"),
@@ -208,7 +213,7 @@ fn bad_fields_are_refused_at_the_start_and_a_failed_run_says_why() -> Result {
         assert_error(api.send("/task/new/init", &[field], &[])?, words);
     }
     assert_error(api.send("/task/new", &[], &[])?, "at least 1 file");
-    let failed = api.await_code(&api.start(&[], &[&PHOTOS[..], &[("bad.jpg", b"")]].concat())?, 30)?;
+    let failed = api.await_code(&api.start(&[], &[&photos()[..], &[("bad.jpg", &BLANK)]].concat())?, 30)?;
     assert!(failed["status"]["errorMessage"].as_str().unwrap().contains("could not process"), "{failed}");
     let described = api.get("/options")?;
     assert!(

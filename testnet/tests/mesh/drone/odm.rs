@@ -3,6 +3,7 @@
 use mesh_testnet::{Node, process, until};
 use serde_json::{Value, json};
 
+use super::client::BLANK;
 use super::{Gate, odm_mesh, path_with};
 use crate::support::*;
 
@@ -12,13 +13,10 @@ fn orthophoto(out: &Folder) -> Result<Value> {
 
 /// Photos in a row, 10 m apart.
 fn row(names: &[&str]) -> Result<Folder> {
-    let (input, mut geo, mut photo) =
-        (Folder::new(), String::from("WGS84 UTM 15N\n"), opencv::core::Vector::new());
-    let blank = opencv::core::Mat::new_rows_cols_with_default(64, 64, opencv::core::CV_8UC1, 0.into())?;
-    opencv::imgcodecs::imencode_def(".png", &blank, &mut photo)?;
+    let (input, mut geo) = (Folder::new(), String::from("wgs84 utm 15n;;\r\n"));
     for (step, name) in names.iter().enumerate() {
-        input.add(format!("{name}.png"), &photo);
-        geo += &format!("{name}.png {} 5000000\n", 500_000 + 10 * step);
+        input.add(format!("{name}.png"), &*BLANK);
+        geo += &format!("{name}.PNG;{},0;5000000\r\n", 500_000 + 10 * step);
     }
     input.add("geo.txt", geo);
     Ok(input)
@@ -90,5 +88,35 @@ fn control_points_leave_the_split_to_odm_and_no_name_reaches_its_shell() -> Resu
         2,
         &["--engine odm"],
     );
+    Ok(())
+}
+
+#[test]
+fn a_submodel_that_lacks_memory_leaves_a_hole_that_a_rerun_tries_again() -> Result {
+    let ([node], input) = (odm_mesh([ONE_SLOT])?, row(&["a", "b", "c", "d", "huge", "f"])?);
+    let submit =
+        || node.ctl(["submit", "drone", input.path(), "--split", "3", "--split-overlap", "0", "--json"]);
+    let (first, second) = (submit()?, submit()?);
+    assert!(first.code == Some(3) && first.stderr.contains("lack of memory"), "{first:?}");
+    let tasks = &serde_json::from_slice::<Value>(&second.stdout)?["tasks"];
+    assert_eq!(tasks["done"].as_u64(), tasks["cached"].as_u64().map(|cached| cached + 1));
+    Ok(())
+}
+
+#[test]
+fn one_run_is_spared_bad_photos_and_is_given_a_plain_geo_file() -> Result {
+    let ([node], input, out) = (odm_mesh([ONE_SLOT])?, row(&["a", "b", "c"])?, Folder::new());
+    [("cut.png", &b""[..]), ("untagged.png", &BLANK), ("flight.SRT", b"")]
+        .iter()
+        .for_each(|(name, bytes)| input.add(name, bytes));
+    assert_eq!(node.ctl(["submit", "drone", input.path(), "--out", out.path()])?.code, Some(3));
+    let made = orthophoto(&out)?;
+    assert_eq!(made["model"]["images"], json!(["a.png", "b.png", "c.png"]));
+    assert_eq!(
+        made["geo"],
+        "WGS84 UTM 15N\na.png 500000.0 5000000\nb.png 500010.0 5000000\nc.png 500020.0 5000000"
+    );
+    input.add("geo.txt", "EPSG:4326\na 1 2\n");
+    assert_refused(&node.ctl(["submit", "drone", input.path()])?, 1, &["names none of the photos"]);
     Ok(())
 }

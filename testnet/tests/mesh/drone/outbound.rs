@@ -51,7 +51,7 @@ fn webhooks_are_retried_and_sent_though_the_node_that_took_the_task_is_dead() ->
         ("webhook", &format!("http://{own}/")[..]),
         ("options", &options(json!({"primary-band": gate.path()}))),
     ];
-    let uuid = Api::of(&taker)?.start(&fields, &PHOTOS)?;
+    let uuid = Api::of(&taker)?.start(&fields, &photos())?;
     taker.kill();
     gate.open();
     for calls in [&own_calls, &own_calls, &common_calls] {
@@ -69,8 +69,12 @@ fn webhooks_are_retried_and_sent_though_the_node_that_took_the_task_is_dead() ->
 fn an_archive_is_fetched_flat_within_its_limit_and_only_from_allowed_addresses() -> Result {
     let flags =
         [SERVING, ONE_SLOT, &["--nodeodm-allow", "127.0.0.2", "--nodeodm-max-archive", "1MB"]].concat();
-    let sound =
-        zipped(&[("../../a.jpg", b"a"), ("/b.jpg", b"b"), ("deep/c.jpg", b"c"), ("__MACOSX/._c.jpg", b"")])?;
+    let sound = zipped(&[
+        ("../../a.jpg", &BLANK),
+        ("/b.jpg", &BLANK),
+        ("deep/c.jpg", &BLANK),
+        ("__MACOSX/._c.jpg", b""),
+    ])?;
     let (forbidden, visits) = server("127.0.0.1", vec![reply("200 OK", sound.clone())])?;
     let redirect = reply(&format!("302 Found\r\nLocation: http://{forbidden}/"), vec![]);
     let bodies = [sound, zipped(&[("zeros.jpg", &[0; 1_000_001])])?, noise(1, 1_000_001), b"<html>".into()];
@@ -87,7 +91,7 @@ fn an_archive_is_fetched_flat_within_its_limit_and_only_from_allowed_addresses()
     }
     for field in ["zipurl", "webhook"] {
         assert_error(
-            api.send("/task/new", &[(field, &format!("http://{forbidden}/"))], &PHOTOS)?,
+            api.send("/task/new", &[(field, &format!("http://{forbidden}/"))], &photos())?,
             "--nodeodm-allow",
         );
     }

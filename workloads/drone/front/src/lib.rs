@@ -21,6 +21,21 @@ pub const SEED_FILE: &str = "seed.zip";
 pub const ARCHIVE_FILE: &str = "all.zip";
 /// ODM's list of the photos, which stays beside the archive.
 pub const IMAGES_FILE: &str = "images.json";
+/// A run of the whole of ODM notes each stage after these words, as it begins.
+pub const ODM_STAGE_NOTE: &str = "ODM is at its stage ";
+/// Each with the percentage that ODM itself gives at its start.
+pub const ODM_STAGES: [(&str, u8); 10] = [
+    ("opensfm", 5),
+    ("openmvs", 25),
+    ("odm_filterpoints", 50),
+    ("odm_meshing", 52),
+    ("mvs_texturing", 60),
+    ("odm_georeferencing", 70),
+    ("odm_dem", 80),
+    ("odm_orthophoto", 90),
+    ("odm_report", 98),
+    ("odm_postprocess", 99),
+];
 
 /// Makes an orthophoto, a point cloud and surface models from a drone's photos
 #[derive(Args)]

@@ -53,6 +53,14 @@ pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
         "{GEO_FILE}, line {number}: start with a CRS, as `EPSG:4326`, `WGS84 UTM 17N` or `+proj=...`"
     ))?;
     let lines = notes::by_photo(lines);
+    if !photos.is_empty()
+        && !photos.iter().any(|photo| lines.contains_key(&notes::file_name(&photo.record.key)))
+    {
+        let example = notes::file_name(&photos[0].record.key);
+        return Err(format!(
+            "{GEO_FILE} names none of the photos: start each line with a whole name, such as {example:?}"
+        ));
+    }
     for photo in photos {
         let Some((number, fields)) = lines.get(&notes::file_name(&photo.record.key)) else { continue };
         let field = |at: usize| fields.get(at)?.parse().ok().filter(|value: &f64| value.is_finite());

@@ -16,6 +16,7 @@ use crate::model::Spot;
 use crate::photo::MAX_PHOTO_BYTES;
 
 pub const MIN_PHOTOS: usize = 3;
+const MAX_USUAL_GROWTH: usize = 3;
 
 /// A photo that is to be mapped, with what else the engine knows of it.
 pub struct Site<T> {
@@ -44,6 +45,10 @@ impl Planner<'_> {
                 )));
             }
         }
+        // They give a video's positions, and cameras leave them beside photos too.
+        if !others.iter().any(|record| notes::is_video(&notes::file_name(&record.key))) {
+            others.retain(|record| !notes::file_name(&record.key).ends_with(".srt"));
+        }
         self.facts.photos = photos.len() as u64;
         Ok([photos, others])
     }
@@ -57,6 +62,17 @@ impl Planner<'_> {
             Task { records: 1, ..task(&duty(record), chunks, size as usize) }
         };
         photos.into_iter().map(read).collect()
+    }
+
+    /// Each submodel's photos, with its overlap.
+    pub(super) fn grow(&mut self, places: &split::Places, homes: &[u32]) -> Vec<Vec<u32>> {
+        let submodels = split::grown(places, homes, self.params.overlap());
+        let (together, photos) = (submodels.iter().map(Vec::len).sum::<usize>(), places.len());
+        if together > MAX_USUAL_GROWTH * photos {
+            let times = together / photos;
+            self.host.note(&format!("warning: the overlap puts each photo in about {times} submodels: a lower --split-overlap takes less time and memory"));
+        }
+        submodels
     }
 
     /// Leaves out the photos that have no sound position or no group.
@@ -82,7 +98,7 @@ impl Planner<'_> {
         Ok(sites)
     }
 
-    fn read_notes(&mut self) -> Result<[Option<String>; 2], TaskError> {
+    pub(super) fn read_notes(&mut self) -> Result<[Option<String>; 2], TaskError> {
         let (mut inputs, mut texts) = (Inputs::open(self.job, self.host)?, [None, None]);
         while let Some(record) = inputs.next(self.host)? {
             let Some(at) =

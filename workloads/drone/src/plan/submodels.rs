@@ -9,7 +9,7 @@ use mesh_protocols::pack::Key;
 use mesh_workload::TaskError;
 
 use super::survey::{pair_batches, plan_view};
-use super::{Planner, Step, split, task};
+use super::{Planner, Step, task};
 use crate::duty::{Adjusted, Adjusting, Aligning, Duty, Reconstructed, Reconstruction, Submodel};
 use crate::lens::Lens;
 use crate::model::Shot;
@@ -111,7 +111,7 @@ impl Planner<'_> {
     fn submodels(&mut self) -> Result<(Vec<Shot>, Vec<Vec<u32>>), TaskError> {
         let shots = self.facts.shots.read::<Shot>(self.host)?;
         let homes = Vec::from_iter(shots.iter().map(|shot| shot.home));
-        let submodels = split::grown(&plan_view(&shots), &homes, self.params.overlap());
+        let submodels = self.grow(&plan_view(&shots), &homes);
         Ok((shots, submodels))
     }
 }

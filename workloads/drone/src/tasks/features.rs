@@ -82,7 +82,10 @@ pub fn locate(record: Record, host: &mut dyn Host) -> Result<Located, TaskError>
     let found = match host.enter_record(0) {
         Ok(()) => {
             let bytes = record.read(host)?;
-            photo::decode(&bytes).map(|pixels| photo::details(&bytes, pixels.dimensions().into()))
+            // ODM reads kinds of TIFF that this decoder does not.
+            let is_tiff = image::guess_format(&bytes).is_ok_and(|format| format == image::ImageFormat::Tiff);
+            let decoded = if is_tiff { Ok(()) } else { photo::decode(&bytes).map(drop) };
+            decoded.map(|()| photo::details(&bytes, [1, 1]))
         }
         Err(cause) => Err(cause),
     };

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Setup, is_plain, node_fault};
-use mesh_drone_front::SEED_FILE;
+use mesh_drone_front::{ODM_STAGE_NOTE, ODM_STAGES, SEED_FILE};
 use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, PackBuilder};
 use mesh_workload::{Computation, Host, TaskError};
@@ -25,6 +25,10 @@ const COPY_BYTES: u64 = 4 << 20;
 const LAY_OUT: &str = "lay out ODM's project";
 
 pub fn run_odm(job: &Computation, run: &OdmRun, host: &mut dyn Host) -> Result<OdmOutputs, TaskError> {
+    if let Err(cause) = host.enter_record(0) {
+        return Ok(OdmOutputs(Err(cause)));
+    }
+    host.leave_records();
     let odm = Installation::find().ok_or(TaskError::Node("ODM is no longer where MESH_ODM says".into()))?;
     let mut launcher = Launcher::new(&Computation { files: None, ..job.clone() }, &Setup::default(), host)?;
     launcher.clean()?;
@@ -39,10 +43,28 @@ pub fn run_odm(job: &Computation, run: &OdmRun, host: &mut dyn Host) -> Result<O
         write(&launcher.folder.spool, Path::new(SEED_FILE), &Content::Stored(record.spans.clone()), host)?;
         unpack(&launcher.folder.spool.join(SEED_FILE), &project, *max_bytes, host)?;
     }
-    match follow(&odm, run, &launcher, host)? {
-        Ok(()) => Ok(OdmOutputs(Ok(store(&project, &run.outputs, host)?))),
-        Err(cause) if run.is_essential => Err(TaskError::Job(cause)),
-        Err(cause) => Ok(OdmOutputs(Err(cause))),
+    // A submodel is a record: if it fails it is tried on another node, and then left out without being cached.
+    if !run.is_essential {
+        host.enter_record(0).map_err(TaskError::Node)?;
+    }
+    let (ending, last) = follow(&odm, run, &launcher, host)?;
+    match ending {
+        Ending::Exited(0) => {
+            host.leave_records();
+            Ok(OdmOutputs(Ok(store(&project, &run.outputs, host)?)))
+        }
+        Ending::OverMemory(_) | Ending::Signalled(9 | 15) | Ending::Exited(137 | 143) => {
+            Err(TaskError::Node(format!(
+                "ODM was stopped, most likely for lack of memory ({ending}): lower split"
+            )))
+        }
+        // A faulty installation, Docker's own failures, and an instruction that the CPU lacks.
+        Ending::Exited(3 | 125..=127 | 132) => {
+            host.leave_records();
+            Err(TaskError::Node(format!("ODM cannot run here ({ending}): {last}")))
+        }
+        _ if run.is_essential => Err(TaskError::Job(format!("ODM failed with {ending}: {last}"))),
+        _ => Err(TaskError::Node(format!("ODM failed with {ending}: {last}"))),
     }
 }
 
@@ -98,13 +120,13 @@ fn refill(source: impl Read, bytes: &mut Vec<u8>) -> io::Result<bool> {
     Ok(source.take(COPY_BYTES).read_to_end(bytes)? > 0)
 }
 
-/// The inner error is ODM's verdict on the photos.
+/// Returns its last error too, or else its last line.
 fn follow(
     odm: &Installation,
     run: &OdmRun,
     launcher: &Launcher,
     host: &mut dyn Host,
-) -> Result<Result<(), String>, TaskError> {
+) -> Result<(Ending, String), TaskError> {
     let (folder, fault) = (&launcher.folder.current, node_fault("keep ODM's log"));
     let (words, env) = odm.invocation(&run.step, folder, host.attempt().cores.max(1), &launcher.gpus());
     let input = if matches!(odm, Installation::Image(_)) { Input::Fed } else { Input::Nothing };
@@ -119,26 +141,18 @@ fn follow(
                 file.write_all(&plain[..plain.len().min(room as usize)]).map_err(&fault)?;
                 room = room.saturating_sub(plain.len() as u64);
                 log.add(&plain, host);
+                let text = String::from_utf8_lossy(if run.is_essential { &plain } else { &[] });
+                let begun =
+                    ODM_STAGES.iter().filter(|(stage, _)| text.contains(&format!("Running {stage} stage")));
+                begun.for_each(|(stage, _)| host.note(&format!("{ODM_STAGE_NOTE}{stage}")));
             }
             Event::Ended(ending) => break ending,
             Event::Hungry | Event::Tick => {}
         }
     };
     let said = log.finish(host);
-    let last = said.lines().next_back().unwrap_or_default().trim();
-    match ending {
-        Ending::Exited(0) => Ok(Ok(())),
-        Ending::OverMemory(_) | Ending::Signalled(9 | 15) | Ending::Exited(137 | 143) => {
-            Err(TaskError::Node(format!(
-                "ODM was stopped, most likely for lack of memory ({ending}): lower split"
-            )))
-        }
-        // A faulty installation, Docker's own failures, and an instruction that the CPU lacks.
-        Ending::Exited(3 | 125..=127 | 132) => {
-            Err(TaskError::Node(format!("ODM cannot run here ({ending}): {last}")))
-        }
-        _ => Ok(Err(format!("ODM failed with {ending}: {last}"))),
-    }
+    let last = said.lines().rfind(|line| line.starts_with("[ERROR]")).or(said.lines().next_back());
+    Ok((ending, last.unwrap_or_default().trim().into()))
 }
 
 /// Links are left out, as the worker can read what ODM cannot.

@@ -21,6 +21,10 @@ pub fn reconstruct(
     colmap: &Colmap,
     host: &mut dyn Host,
 ) -> Result<Reconstructed, TaskError> {
+    // One that keeps failing, as for lack of memory, then leaves a hole and is not cached.
+    if let Err(cause) = host.enter_record(0) {
+        return Ok(Reconstructed(Err(cause)));
+    }
     let (database, mut linked) = (Database::create(colmap, &submodel.views, host)?, 0);
     for (blob, pairs) in &submodel.links {
         for (pair, link) in

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::IMAGES_FILE;
 use mesh_drone_front::odm_options::SHELL_MARKS;
+use mesh_drone_front::{GEO_FILE, IMAGES_FILE};
 use mesh_protocols::pack::{Key, Record};
 
 use crate::duty::{Content, ProjectFile};
@@ -18,8 +18,9 @@ pub const STOP_AT_RECONSTRUCTION: &str = "opensfm/split_merge_stop_at_reconstruc
 pub const SPLIT_DONE: &str = "opensfm/split_done.txt";
 /// ODM skips a step whose folder exists.
 pub const DONE_ALREADY: [&str; 3] = ["opensfm/exif/empty", "opensfm/features/empty", "opensfm/matches/empty"];
-pub const RECONSTRUCTED: [&str; 4] =
-    ["opensfm/camera_models.json", IMAGE_LIST, RECONSTRUCTION, "opensfm/tracks.csv"];
+/// Without its mark, ODM would correct for a rolling shutter again, and reconstruct anew.
+pub const RECONSTRUCTED: [&str; 5] =
+    ["opensfm/camera_models.json", IMAGE_LIST, RECONSTRUCTION, "opensfm/rs_done.txt", "opensfm/tracks.csv"];
 pub const BUILT: [&str; 7] = [
     "cameras.json",
     "odm_dem",
@@ -75,6 +76,21 @@ pub fn submodel_paths() -> ProjectFile {
 pub fn origin(&Frame { epsg, origin: [east, north] }: &Frame) -> ProjectFile {
     let text = format!("WGS84 UTM {}{}\n{east} {north}\n", epsg % 100, if epsg < 32700 { 'N' } else { 'S' });
     ProjectFile("odm_georeferencing/coords.txt".into(), Content::Text(text.into()))
+}
+
+/// ODM reads only spaces between fields, and only the names that the photos have in its folder.
+pub fn plain_geo(text: &str, photos: &BTreeMap<Key, ProjectFile>) -> ProjectFile {
+    let mut lines = notes::filled_lines(text);
+    let heading = lines.next().unwrap_or_default().1.trim_matches([',', ';', '"']);
+    let mut plain = if heading.starts_with('+') { heading.into() } else { heading.to_uppercase() };
+    let lines = notes::by_photo(lines);
+    for (key, ProjectFile(path, _)) in photos {
+        let name = path.to_string().replace("images/", "");
+        plain.extend(
+            lines.get(&notes::file_name(key)).map(|(_, fields)| format!("\n{name} {}", fields.join(" "))),
+        );
+    }
+    ProjectFile(GEO_FILE.into(), Content::Text(plain.into()))
 }
 
 /// By key. ODM reads one flat folder, so a photo whose name is taken keeps its folders in its name.

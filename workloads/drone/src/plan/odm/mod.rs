@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use mesh_drone_front::{GEO_FILE, GROUPS_FILE, SEED_FILE};
 use mesh_protocols::job::{Output, StageKind, Table, Task};
+use mesh_protocols::pack::{Key, Record};
 use mesh_protocols::{Blob, PackId};
 use mesh_workload::TaskError;
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ use self::arguments::Arguments;
 use self::layout::*;
 use super::siting::MIN_PHOTOS;
 use super::submodels::{NO_MAP, submodel_key};
-use super::{Planner, Step, notes, split, task};
+use super::{Planner, Step, notes, task};
 use crate::duty::{Duty, Located, OdmOutputs, OdmRun, OdmStep, ProjectFile};
 use crate::model::Omission;
 
@@ -59,40 +60,47 @@ impl Round {
 impl Planner<'_> {
     pub(super) fn start_odm(mut self) -> Result<Output, TaskError> {
         let [photos, others] = self.read_input()?;
-        let names = Vec::from_iter(others.iter().map(|record| notes::file_name(&record.key)));
-        let is_large = self.params.split.is_some_and(|size| photos.len() > size as usize);
-        // Only ODM can tell which submodels need a mask, a video's frames or a control point.
-        let is_plain = names.iter().all(|name| [GEO_FILE, GROUPS_FILE].contains(&&name[..]))
-            && !photos.iter().any(|record| notes::file_name(&record.key).contains("_mask."));
-        let arguments = Arguments::of(&self.params);
-        if (is_large || names.iter().any(|name| name == GROUPS_FILE)) && is_plain && !arguments.ends_early() {
+        // Only ODM can tell which photos are of use with a mask, a video's frames or a control point.
+        let mut special = others
+            .iter()
+            .filter(|record| ![GEO_FILE, GROUPS_FILE].contains(&&notes::file_name(&record.key)[..]));
+        let special =
+            special.next().or(photos.iter().find(|record| notes::file_name(&record.key).contains("_mask.")));
+        let Some(special) = special else {
             let tasks = self.task_for_each(photos, Duty::Locate);
             return match tasks.len() {
                 usable @ ..MIN_PHOTOS => self.fail_for_too_few(usable),
                 _ => self.next(Step::Odm(Round::Locate), StageKind::Map, tasks),
             };
-        } else if is_plain && photos.len() < MIN_PHOTOS {
-            return self.fail_for_too_few(photos.len());
+        };
+        if self.params.split.is_some_and(|size| photos.len() > size as usize) {
+            self.host.note(&format!(
+                "warning: because of {:?}, ODM splits this survey by itself, on one node",
+                special.key
+            ));
         }
         let (seeds, others): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|record| notes::file_name(&record.key) == SEED_FILE);
+        let files = lay_out(photos.into_iter().chain(others), &mut self.omissions);
+        self.plan_whole_odm(files.into_values().collect(), seeds.into_iter().next())
+    }
+
+    fn plan_whole_odm(mut self, files: Vec<ProjectFile>, seed: Option<Record>) -> Result<Output, TaskError> {
         let max_seed_bytes =
             self.params.delivery.as_ref().map_or(MAX_SEED_BYTES, |delivery| delivery.max_seed_bytes);
-        let (files, seed) =
-            (lay_out(photos.into_iter().chain(others), &mut self.omissions), seeds.into_iter().next());
-        (self.facts.mapped, self.facts.submodels) =
-            (self.facts.photos.saturating_sub(self.omissions.len() as u64), 0);
-        let (step, outputs) = (OdmStep::Pipeline(arguments.whole(&self.params)), self.final_outputs());
+        self.facts.mapped = self.facts.photos.saturating_sub(self.omissions.len() as u64);
+        let (step, outputs) =
+            (OdmStep::Pipeline(Arguments::of(&self.params).whole(&self.params)), self.final_outputs());
         let run = OdmRun {
             seed: seed.map(|seed| (seed, max_seed_bytes)),
-            ..self.run(None, files.into_values(), step, &outputs)?
+            ..self.run(None, files, step, &outputs)?
         };
         self.next(Step::Odm(Round::Whole), StageKind::Map, vec![odm_task(run)])
     }
 
     pub(super) fn plan_odm(mut self, round: Round, outputs: &[Blob]) -> Result<Output, TaskError> {
         let submodels = match &round {
-            Round::Locate => return self.plan_odm_reconstructing(outputs),
+            Round::Locate => return self.plan_odm_after_locating(outputs),
             Round::Whole | Round::Merge => {
                 let pack = self.only_output(outputs)?;
                 let files = self.files_of(pack)?;
@@ -112,7 +120,7 @@ impl Planner<'_> {
         }
     }
 
-    fn plan_odm_reconstructing(mut self, located: &[Blob]) -> Result<Output, TaskError> {
+    fn plan_odm_after_locating(mut self, located: &[Blob]) -> Result<Output, TaskError> {
         let mut spots = Vec::new();
         for blob in located {
             match blob.decode::<Located>(self.host)?.0 {
@@ -120,19 +128,26 @@ impl Planner<'_> {
                 Err(omission) => self.omissions.push(omission),
             }
         }
+        let [geo, _] = self.read_notes()?;
+        // ODM can model a scene that has no positions at all.
+        if geo.is_none() && spots.len() >= MIN_PHOTOS && spots.iter().all(|(spot, ())| spot.place.is_none()) {
+            let photos = lay_out(spots.into_iter().map(|(spot, ())| spot.record), &mut self.omissions);
+            return self.plan_whole_odm(photos.into_values().collect(), None);
+        }
         let sites = self.site(spots, self.params.split.unwrap_or(u32::MAX))?;
         if sites.len() < MIN_PHOTOS {
             return self.fail_for_too_few(sites.len());
         }
-        let [_, others] = self.read_input()?;
-        let geo = others.into_iter().filter(|record| notes::file_name(&record.key) == GEO_FILE);
-        let mut shared = Vec::from_iter(lay_out(geo, &mut self.omissions).into_values());
-        shared.push(origin(&self.facts.frame));
         let photos = lay_out(sites.iter().map(|site| site.record.clone()), &mut self.omissions);
+        let mut shared = Vec::from_iter(geo.map(|text| plain_geo(&text, &photos)));
+        if sites.iter().all(|site| site.home == 0) || Arguments::of(&self.params).ends_early() {
+            return self.plan_whole_odm(photos.into_values().chain(shared).collect(), None);
+        }
+        shared.push(origin(&self.facts.frame));
         let (places, homes): (Vec<[f64; 2]>, Vec<_>) =
             sites.iter().map(|site| ([site.gps.x, site.gps.y], site.home)).unzip();
         let (mut submodels, mut tasks) = (Vec::new(), Vec::new());
-        for (number, members) in (0..).zip(split::grown(&places, &homes, self.params.overlap())) {
+        for (number, members) in (0..).zip(self.grow(&places, &homes)) {
             let own = members.iter().filter_map(|&photo| photos.get(&sites[photo as usize].record.key));
             let files = Vec::from_iter(own.chain(&shared).cloned());
             submodels.push(Submodel {
@@ -201,9 +216,8 @@ impl Planner<'_> {
     fn side_by_side(&mut self, submodels: &[Submodel]) -> Result<Vec<ProjectFile>, TaskError> {
         let mut files = Vec::new();
         for (position, submodel) in submodels.iter().enumerate() {
-            let moved = |(key, content): (mesh_protocols::pack::Key, _)| {
-                ProjectFile(key.wrapped(&submodel_folder(position), ""), content)
-            };
+            let moved =
+                |(key, content): (Key, _)| ProjectFile(key.wrapped(&submodel_folder(position), ""), content);
             files.extend(self.files_of(submodel.made)?.into_iter().map(moved));
         }
         Ok(files)
