@@ -6,9 +6,12 @@ use std::sync::Once;
 use gdal::config::{set_config_option, set_error_handler};
 use gdal::errors::CplErrType;
 
-const SETTINGS: [(&str, &str); 5] = [
+const SETTINGS: [(&str, &str); 7] = [
     // In megabytes. The default grows with the machine.
-    ("GDAL_CACHEMAX", "64"),
+    ("GDAL_CACHEMAX", "8"),
+    // In bytes. Rasters are written and copied in order, so more would not be faster.
+    ("GDAL_OVR_CHUNK_MAX_SIZE", "1000000"),
+    ("GDAL_SWATH_SIZE", "2000000"),
     ("GDAL_NUM_THREADS", "1"),
     ("GDAL_PAM_ENABLED", "NO"),
     ("GTIFF_REPORT_COMPD_CS", "YES"),

@@ -116,18 +116,25 @@ pub fn ten_times_the_area(photos: &Path) -> anyhow::Result<()> {
         input.add("geo.txt", geo);
         input.add("image_groups.txt", groups);
         let (node, out) = (Node::start(&["--slots", "2"])?, Folder::new());
-        wait(&node, &submit(&node, input.path().as_ref(), &["--split-overlap", "0"])?, &out)?;
-        let peak = node
-            .workers()?
-            .into_iter()
-            .filter_map(|id| process::peak_memory_bytes(id).ok())
-            .max()
-            .context("no worker")?;
+        let (job, mut merging) = (submit(&node, input.path().as_ref(), &["--split-overlap", "0"])?, 0.0);
+        // Gridding is the last step, and its percentage is the highest.
+        while node
+            .status(&job)
+            .map(|status| status["percent"].as_u64() < Some(98) && status["error"].is_null())?
+        {
+            merging = peak_mebibytes(&node)?;
+            pause(Duration::from_millis(50))?;
+        }
+        wait(&node, &job, &out)?;
+        let (area, whole) = (&read(&out, "report.json")?["area_m2"], peak_mebibytes(&node)?);
         println!(
-            "{} square metres: the largest worker's peak is {:.0} MiB",
-            read(&out, "report.json")?["area_m2"],
-            peak as f64 / MIB
+            "{area} square metres: a worker's peak is {merging:.0} MiB up to the merged orthophoto, and {whole:.0} MiB with the gridding"
         );
     }
     Ok(())
+}
+
+fn peak_mebibytes(node: &Node) -> anyhow::Result<f64> {
+    let peaks = node.workers()?.into_iter().filter_map(|id| process::peak_memory_bytes(id).ok());
+    Ok(peaks.max().context("the node has no worker")? as f64 / MIB)
 }
