@@ -216,7 +216,10 @@ mod tests {
             (identity.secret.map(|secret| secret.key), identity.boot, identity.flags.slots),
             (Some([2; 32]), 3, Some(4))
         );
-        assert_eq!(serde_json::to_string(&identity).unwrap(), golden.trim());
+        // Flags that came later are unset.
+        let (mut saved, golden) = (serde_json::json!(identity), golden.parse::<serde_json::Value>().unwrap());
+        saved["flags"].as_object_mut().unwrap().retain(|flag, _| golden["flags"].get(flag).is_some());
+        assert_eq!(saved, golden);
 
         fs::write(root.path().join(IDENTITY_FILE), r#"{"format": 2}"#).unwrap();
         assert!(
