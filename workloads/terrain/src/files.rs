@@ -16,7 +16,7 @@ use mesh_protocols::worker::WORK_FOLDER;
 use mesh_workload::{Host, TaskError};
 
 use crate::gdal_setup;
-pub use crate::gdal_setup::versions as gdal_versions;
+pub use crate::gdal_setup::{raster_turn, versions as gdal_versions};
 
 const PLAIN_OPTIONS: [&str; 3] = ["TILED=YES", "SPARSE_OK=TRUE", "BIGTIFF=YES"];
 const COG_OPTIONS: [&str; 5] =
@@ -66,6 +66,7 @@ pub fn store_cog(
 ) -> Result<PackInfo, TaskError> {
     let checked = || gdal_setup::take_failure().map_or(Ok(()), |failure| Err(Fault::from(failure)));
     store_made(key, host, |folder, host| {
+        let _turn = raster_turn();
         let (plain_path, path) = (folder.join("plain.tif"), folder.join("cog.tif"));
         gdal_setup::take_failure();
         let plain = fill(&plain_path, host)?;

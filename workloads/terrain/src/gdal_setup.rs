@@ -1,7 +1,7 @@
 //! GDAL's settings, and its complaints.
 
 use std::cell::RefCell;
-use std::sync::Once;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use gdal::config::{set_config_option, set_error_handler};
 use gdal::errors::CplErrType;
@@ -9,7 +9,7 @@ use gdal::errors::CplErrType;
 const SETTINGS: [(&str, &str); 7] = [
     // In megabytes. The default grows with the machine.
     ("GDAL_CACHEMAX", "8"),
-    // In bytes. Rasters are written and copied in order, so more would not be faster.
+    // In bytes. Rasters are written and copied in order, so more would not be faster. The overviews' cells depend on these.
     ("GDAL_OVR_CHUNK_MAX_SIZE", "1000000"),
     ("GDAL_SWATH_SIZE", "2000000"),
     ("GDAL_NUM_THREADS", "1"),
@@ -34,6 +34,14 @@ pub fn set_up() {
             }
         });
     });
+}
+
+/// Hold it while a raster is open. All threads share GDAL's cache, and one that pushes out another's blocks can change
+/// the file that the other writes.
+pub fn raster_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    set_up();
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// This thread's first failure since the last call. Closing a file reports one in no other way.

@@ -65,6 +65,7 @@ impl Outcome {
 
 impl Grid {
     pub fn read(path: &Path) -> Self {
+        let _turn = mesh_terrain::files::raster_turn();
         let dataset = Dataset::open(path).unwrap();
         let band = dataset.rasterband(1).unwrap();
         let (no_data, values) = (band.no_data_value(), band.read_band_as::<f64>().unwrap());
