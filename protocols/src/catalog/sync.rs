@@ -144,9 +144,13 @@ fn take_items(cx: &mut Context, mesh: &mut Mesh, from: NodeId, items: Vec<Item>,
 fn collect(mesh: &Mesh, reader: NodeId, buckets: Vec<u8>) -> (Vec<Item>, Vec<u8>) {
     let (mut items, mut taken, mut bytes) = (Vec::new(), BTreeSet::new(), 0);
     let version = mesh.members.version_for(reader);
+    // A node that has left hears of no more removals, and a newcomer may not know to refuse it.
+    let has_left = mesh.members.standing(mesh.members.me().id) == Standing::Left;
+    let is_given =
+        |item: &&Item| item.version() <= version && (!has_left || matches!(item, Item::Standing { .. }));
     for bucket in buckets {
         if bytes < EXCHANGE_BYTES && taken.insert(bucket) {
-            for item in mesh.catalog.bucket(bucket).filter(|item| item.version() <= version) {
+            for item in mesh.catalog.bucket(bucket).filter(is_given) {
                 bytes += codec::encoded_len(item);
                 items.push(item.clone());
             }

@@ -1,7 +1,9 @@
 //! How soon a mesh learns of deaths and reunions, and what a frozen node or an upgrade costs a job.
 
+use std::time::Duration;
+
 use mesh_protocols::catalog::Item;
-use mesh_protocols::membership::MemberState;
+use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::version::Versions;
 use mesh_sim::users::{Input, User};
 use mesh_sim::world::{Cut, PACE, Shape, World};
@@ -113,5 +115,22 @@ fn an_old_newcomer_is_refused_once_the_newest_format_is_stored() {
         assert_eq!(sim.with(|world| views(world, 0).len()), 2);
         let complaint = "speaks protocol version 2 and this node version 1";
         assert!(sim.world().journal.iter().any(|line| line.contains("m2 logs") && line.contains(complaint)));
+    });
+}
+
+#[test]
+fn a_node_that_has_left_gives_a_newcomer_no_names() {
+    run(&plain(2), async |sim| {
+        User::at(sim, 0).put(&sim.with(|world| Input::plain(world, 1)), "stale", 2).await.unwrap();
+        stand(sim, 0, 1, Standing::Left).await;
+        sim.sleep(Duration::from_millis(200)).await;
+        sim.world().stop(0);
+        sim.world().add_machine(Shape::default(), Some(1));
+        sim.sleep(seconds(3)).await;
+        let heard = Vec::from_iter(sim.world().machines[2].disk.items());
+        assert!(
+            !heard.is_empty() && heard.iter().all(|item| matches!(item, Item::Standing { .. })),
+            "{heard:?}"
+        );
     });
 }
