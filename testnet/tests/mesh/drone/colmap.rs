@@ -55,10 +55,7 @@ fn two_submodels_give_the_reference_map_despite_bad_photos_and_a_dead_node() -> 
         report["seams"][0]["median_distance_m"].as_f64().is_some_and(|distance| distance < 0.2),
         "{report}"
     );
-    let (correlation, difference) = against_reference(&out)?;
-    println!("correlation {correlation:.3}, median difference {difference:.3} m");
-    assert!(correlation >= 0.7 && difference < 0.5);
-    Ok(())
+    assert_near_reference(&out)
 }
 
 #[test]
@@ -101,10 +98,7 @@ fn pyodm_starts_a_survey_on_one_node_and_fetches_it_from_another() -> Result {
         said,
         json!({"engine": "colmap", "images": 18, "log_only_grew": true, "offers_split": true, "removed": true})
     );
-    let (correlation, difference) = against_reference(&out)?;
-    println!("correlation {correlation:.3}, median difference {difference:.3} m");
-    assert!(correlation >= 0.7 && difference < 0.5);
-    Ok(())
+    assert_near_reference(&out)
 }
 
 #[test]

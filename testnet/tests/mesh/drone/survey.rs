@@ -61,7 +61,7 @@ fn correlation(pairs: &[[f64; 2]]) -> f64 {
 }
 
 /// The orthophoto's best correlation with the reference within 2 m, and the surface's median difference beside an offset.
-pub fn against_reference(out: &Folder) -> Result<(f64, f64)> {
+fn against_reference(out: &Folder) -> Result<(f64, f64)> {
     let (reference, ours) = (brighton().join("reference"), out.join("odm_orthophoto/odm_orthophoto.tif"));
     let (green, alpha, surface) =
         (Band::read(&ours, 2)?, Band::read(&ours, 4)?, Band::read(out.join("odm_dem/dsm.tif"), 1)?);
@@ -87,4 +87,11 @@ pub fn against_reference(out: &Folder) -> Result<(f64, f64)> {
     let offset = median(excess.clone());
     assert!(excess.len() > known.len() * 9 / 10);
     Ok((best, median(excess.iter().map(|excess| (excess - offset).abs()).collect())))
+}
+
+pub fn assert_near_reference(out: &Folder) -> Result {
+    let (correlation, difference) = against_reference(out)?;
+    println!("correlation {correlation:.3}, median difference {difference:.3} m");
+    assert!(correlation >= 0.7 && difference < 0.5);
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! Picks an engine by what the nodes have installed, and asks for the room that it needs.
 
+use std::collections::BTreeSet;
+
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum, value_parser};
 use mesh_protocols::job::Needs;
@@ -84,7 +86,8 @@ impl Wishes {
     pub fn fit(&self, engine: Engine, params: &Params, machines: &[Machine]) -> Result<Fitted, String> {
         let memory_bytes = self.memory.map_or(0, |size| size.as_u64());
         let roomy = engine.hosts(machines).filter(|machine| machine.memory_bytes >= memory_bytes);
-        let Some(fewest_slots) = roomy.map(|machine| machine.slots).min() else {
+        let slots = BTreeSet::from_iter(roomy.map(|machine| machine.slots));
+        let Some((&fewest_slots, &most_slots)) = slots.first().zip(slots.last()) else {
             let most =
                 ByteSize(engine.hosts(machines).map(|machine| machine.memory_bytes).max().unwrap_or(0));
             let (name, wanted) = (engine.name(), ByteSize(memory_bytes));
@@ -97,9 +100,6 @@ impl Wishes {
             Engine::Sparse => Needs { max_cores: self.cores, ..needs },
             Engine::Dense => Needs { max_cores: self.cores, gpus: 1, ..needs },
             Engine::Odm => {
-                let most_slots =
-                    engine.hosts(machines).filter(|machine| machine.memory_bytes >= memory_bytes);
-                let most_slots = most_slots.map(|machine| machine.slots).max().unwrap_or(1);
                 let cores = self.cores.unwrap_or(fewest_slots).min(most_slots);
                 Needs { cores, gpus: 1, gpus_are_optional: true, ..needs }
             }
