@@ -16,9 +16,11 @@ use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
 use crate::chunk_store::ChunkStore;
+use crate::counters::Counters;
 use crate::driver::{Client, Driver, DriverMessage, Drivers, Inbox};
 use crate::executor::{self, ExecutorMessage, WorkerProgram};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
+use crate::provider::Provider;
 use crate::reserve::restore_reserve;
 use crate::row_store::{ROWS_FILE, RowMessage, RowStore, Rows};
 
@@ -37,6 +39,7 @@ pub struct DaemonConfig {
     pub listen: TcpListener,
     pub private_key: [u8; 32],
     pub worker_program: PathBuf,
+    pub provider: Option<Provider>,
     /// The folder will be thrown away, so nothing is synced.
     pub temporary: bool,
 }
@@ -70,7 +73,8 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once the node listens and knows what its workers can run.
     pub async fn start(config: DaemonConfig) -> Result<Self, StartError> {
-        let DaemonConfig { settings, data_dir, listen, private_key, worker_program, temporary } = config;
+        let DaemonConfig { settings, data_dir, listen, private_key, worker_program, provider, temporary } =
+            config;
         let disk_error = |cause: String| StartError::Disk { path: data_dir.clone(), cause };
         let store = ChunkStore::new(&data_dir, !temporary);
         let rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
@@ -81,8 +85,9 @@ impl Daemon {
         };
         let Settings { slots, secret, memory_bytes, .. } = settings;
         let (own_addresses, versions) = (settings.me.addresses.clone(), settings.me.versions);
-        let (stops, stopped) = oneshot::channel();
-        let (driver, _) = Actor::spawn(None, Driver, (Node::new(settings, stored)?, stops)).await?;
+        let ((stops, stopped), counters) = (oneshot::channel(), Arc::<Counters>::default());
+        let (driver, _) =
+            Actor::spawn(None, Driver, (Node::new(settings, stored)?, counters.clone(), stops)).await?;
         let inbox = Inbox(driver.clone());
 
         let program =
@@ -102,7 +107,14 @@ impl Daemon {
             inbox: inbox.clone(),
         };
         let network = spawn(&inbox, Network, network).await?;
-        let drivers = Drivers { network: network.clone(), chunk_stores, rows: rows.clone(), executors };
+        let drivers = Drivers {
+            network: network.clone(),
+            chunk_stores,
+            rows: rows.clone(),
+            executors,
+            provider,
+            inbox: inbox.clone(),
+        };
         let _ = driver.cast(DriverMessage::Attach(Box::new(drivers)));
 
         let mut clocks = JoinSet::new();
@@ -112,7 +124,7 @@ impl Daemon {
         clocks.spawn(repeat(inbox.clone(), GAUGE_PERIOD, gauges));
         clocks.spawn(repeat(inbox.clone(), TICK, || Event::Tick));
         Ok(Self {
-            client: Client::new(driver),
+            client: Client::new(driver, counters),
             inbox,
             network,
             rows,
@@ -198,7 +210,11 @@ fn read_gauges(
     if keeps_reserve {
         restore_reserve(data_dir, free_disk);
     }
-    Event::Gauges { free_disk, free_memory: system.available_memory().min(memory_bytes) }
+    Event::Gauges { free_disk, free_memory: system.available_memory().min(memory_bytes), unix_ms: unix_ms() }
+}
+
+pub fn unix_ms() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
 /// The machine's memory, or its control group's limit if that is less.

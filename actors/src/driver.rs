@@ -6,13 +6,15 @@ use std::time::Instant;
 
 use mesh_protocols::client::{Refusal, Reply, Request};
 use mesh_protocols::worker::Device;
-use mesh_protocols::{DiskOp, Effect, Event, Node, RequestId};
+use mesh_protocols::{DiskOp, Effect, Event, LogLine, Node, RequestId};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
+use crate::counters::Counters;
 use crate::daemon::Stopped;
 use crate::executor::ExecutorMessage;
 use crate::network::NetworkMessage;
+use crate::provider::{self, Provider};
 use crate::row_store::RowMessage;
 
 const MAX_OPEN_REQUESTS: usize = 1024;
@@ -35,6 +37,8 @@ pub(crate) struct Drivers {
     pub chunk_stores: Vec<ActorRef<DiskOp>>,
     pub rows: ActorRef<RowMessage>,
     pub executors: BTreeMap<Device, ActorRef<ExecutorMessage>>,
+    pub provider: Option<Provider>,
+    pub inbox: Inbox,
 }
 
 /// How an actor reports to the node.
@@ -57,11 +61,12 @@ impl Inbox {
 pub struct Client {
     driver: ActorRef<DriverMessage>,
     permits: Arc<Semaphore>,
+    pub counters: Arc<Counters>,
 }
 
 impl Client {
-    pub(crate) fn new(driver: ActorRef<DriverMessage>) -> Self {
-        Self { driver, permits: Arc::new(Semaphore::new(MAX_OPEN_REQUESTS)) }
+    pub(crate) fn new(driver: ActorRef<DriverMessage>, counters: Arc<Counters>) -> Self {
+        Self { driver, permits: Arc::new(Semaphore::new(MAX_OPEN_REQUESTS)), counters }
     }
 
     pub async fn request(&self, request: Request) -> Result<Reply, Refusal> {
@@ -82,6 +87,7 @@ pub(crate) struct Driver;
 
 pub(crate) struct DriverState {
     node: Node,
+    counters: Arc<Counters>,
     started: Instant,
     drivers: Option<Box<Drivers>>,
     /// Effects of the events that came before `Attach`.
@@ -94,16 +100,17 @@ pub(crate) struct DriverState {
 impl Actor for Driver {
     type Msg = DriverMessage;
     type State = DriverState;
-    type Arguments = (Node, oneshot::Sender<Stopped>);
+    type Arguments = (Node, Arc<Counters>, oneshot::Sender<Stopped>);
 
     async fn pre_start(
         &self,
         _: ActorRef<Self::Msg>,
-        (node, stopped): Self::Arguments,
+        (node, counters, stopped): Self::Arguments,
     ) -> Result<DriverState, ActorProcessingErr> {
         let (early, replies) = Default::default();
         Ok(DriverState {
             node,
+            counters,
             started: Instant::now(),
             drivers: None,
             early,
@@ -160,7 +167,9 @@ impl Actor for Driver {
 
 impl DriverState {
     fn feed(&mut self, event: Event) {
+        self.counters.count_event(&event);
         for effect in self.node.handle(self.started.elapsed(), event) {
+            self.counters.count_effect(&effect);
             self.carry_out(effect);
         }
     }
@@ -176,6 +185,9 @@ impl DriverState {
             }
             Effect::Route { member, version } => {
                 drop(drivers.network.cast(NetworkMessage::Route(member, version)))
+            }
+            Effect::Relays { node, relays } => {
+                drop(drivers.network.cast(NetworkMessage::Relays(node, relays)))
             }
             Effect::Send { to, message } => drop(drivers.network.cast(NetworkMessage::Send(to, message))),
             Effect::Disk(op) => {
@@ -194,9 +206,23 @@ impl DriverState {
                 .executors
                 .keys()
                 .for_each(|&device| to_executor(device, ExecutorMessage::Release(job))),
-            Effect::Log(line) => tracing::info!("{line}"),
+            Effect::Provide(errand) => {
+                if let Some(provider) = &drivers.provider {
+                    provider::send(provider, errand, drivers.inbox.clone());
+                }
+            }
+            Effect::Log(line) => log(line),
             Effect::Reached(branch) => tracing::debug!("{branch:?}"),
             Effect::Exit(exit) => drop(self.stopped.take().map(|stopped| stopped.send(Stopped::Asked(exit)))),
         }
+    }
+}
+
+fn log(LogLine { event, text, is_warning, peer, job }: LogLine) {
+    let (peer, job) = (peer.map(tracing::field::display), job.map(tracing::field::display));
+    if is_warning {
+        tracing::warn!(event, peer, job, "{text}")
+    } else {
+        tracing::info!(event, peer, job, "{text}")
     }
 }

@@ -5,5 +5,8 @@ pub mod ctl;
 pub mod daemon;
 pub mod heap;
 mod places;
+mod recent;
+mod text;
+mod tls;
 mod units;
 mod workloads;

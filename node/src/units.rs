@@ -7,6 +7,8 @@ pub use mesh_workload::parse_memory as memory;
 use serde::{Deserialize, Deserializer};
 
 pub const MIN_MEMORY: ByteSize = ByteSize::mib(1);
+const SPANS: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Letter case does not matter, so `10M`, which could be minutes or months, is refused.
 pub fn time(text: &str) -> Result<Duration, String> {
@@ -16,6 +18,11 @@ pub fn time(text: &str) -> Result<Duration, String> {
     }
     humantime::parse_duration(&text.to_lowercase())
         .map_err(|_| format!("{text:?} is no time: write it like 90s, 10min, 12h or 30d"))
+}
+
+pub fn check_span(name: &str, span: Option<Duration>) -> anyhow::Result<()> {
+    anyhow::ensure!(span.is_none_or(|span| SPANS.contains(&span)), "{name} must be from 1s to 100y");
+    Ok(())
 }
 
 pub fn optional_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec::{self, CodecError, Format};
+use crate::pack::Link;
 use crate::{ChunkId, Digest};
 
 pub const MAX_CHUNK_BYTES: usize = 4 << 20;
@@ -132,6 +133,17 @@ impl<'de> Deserialize<'de> for Chunk {
 /// Somewhere to read chunks from. It returns only bytes that match the id.
 pub trait ChunkSource {
     fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError>;
+
+    /// Returns all of the link's bytes, and only if its original is unchanged.
+    fn read_link(&mut self, _link: &Link) -> Result<Bytes, DataError> {
+        Err(DataError::Invalid(
+            "the pack only lists files in S3 or on a shared disk: read them there, or `meshctl put` them"
+                .into(),
+        ))
+    }
+
+    /// A hint that these are read next, in this order.
+    fn foresee(&mut self, _links: Vec<Link>) {}
 }
 
 /// Somewhere to write chunks to.

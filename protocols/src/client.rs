@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::job::{JobSpec, JobState, Progress, Sequel, Verdict};
 use crate::membership::{Member, MemberState, Profile, Standing};
-use crate::message::Miss;
+use crate::message::{Checkup, Miss};
 use crate::pack::PackInfo;
 use crate::{Chunk, ChunkId, Digest, JobId, NodeId, PackId, Secret, UploadId};
 
@@ -72,6 +72,8 @@ pub enum Request {
     Names,
     Jobs,
     Pins,
+    /// Asks each member that is up.
+    Checkup,
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +94,8 @@ pub enum Reply {
     Rekeyed(RekeyView),
     /// Their names.
     Grants(BTreeSet<String>),
+    /// Of the members that answered.
+    Checkups(BTreeMap<NodeId, Checkup>),
 }
 
 /// The text is one line that names the cause and what to do.

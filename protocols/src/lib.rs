@@ -10,6 +10,7 @@ pub mod client;
 pub mod codec;
 mod cutter;
 mod data;
+pub mod fleet;
 mod ids;
 pub mod job;
 mod keeper;
@@ -29,6 +30,7 @@ pub use cutter::Cutter;
 pub use data::CachedOutput;
 pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};
 pub use node::{
-    DiskOp, Effect, Event, Exit, Node, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK, Time,
+    DiskOp, Effect, Event, Exit, LogLine, Node, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK,
+    Time,
 };
 pub use ticket::{BadTicket, Secret, Ticket};

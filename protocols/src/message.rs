@@ -13,7 +13,7 @@ pub use crate::keeper::ledger::{Completion, Draft, Fact, TaskId};
 use crate::membership::{Introduction, Profile};
 use crate::version::{self, Versions};
 use crate::worker::Trial;
-use crate::{Blob, Chunk, ChunkId, Digest, JobId, Secret, StageId, UploadId};
+use crate::{Blob, Chunk, ChunkId, Digest, JobId, NodeId, Secret, StageId, UploadId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
@@ -147,6 +147,10 @@ pub enum Question {
     Census,
     /// Sync the mesh's new secret, and change to it shortly.
     Rekey(Secret),
+    /// Describe your health. It gives the asker's time of day.
+    Checkup {
+        unix_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -159,6 +163,7 @@ pub enum Answer {
     No(Miss),
     /// Ask again shortly.
     Busy,
+    Checkup(Box<Checkup>),
 }
 
 /// Why a node did not say yes, worded to follow its name.
@@ -198,6 +203,7 @@ impl Answer {
             Question::Progress(_) => matches!(self, Self::Progress(_)),
             Question::Cached(_) => matches!(self, Self::Cached(_)),
             Question::Census => matches!(self, Self::Census(_)),
+            Question::Checkup { .. } => matches!(self, Self::Checkup(_)),
             Question::Holds(_)
             | Question::Verify(_)
             | Question::Keep { .. }
@@ -216,6 +222,18 @@ pub struct CensusReturn {
     /// Its uploads before this one have ended.
     pub oldest_upload: UploadId,
     pub next_upload: UploadId,
+}
+
+/// What a member can say of its own health. It is for people, and decides nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkup {
+    /// Over the asker's. It includes the time that the question took.
+    pub clock_ahead_ms: i64,
+    pub free_disk: u64,
+    /// The members that it cannot reach.
+    pub out_of_reach: Vec<NodeId>,
+    /// What its workers and GPUs have complained of.
+    pub warnings: Vec<String>,
 }
 
 /// An entry of the result cache.
@@ -264,6 +282,8 @@ pub struct Assignment {
     pub for_gpu: RoaringBitmap,
     /// Of the tasks that have one.
     pub pasts: BTreeMap<u32, Past>,
+    /// The job's, so that tasks are timed on one scale though no clocks are compared.
+    pub age_ms: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use mesh_protocols::codec::{self, CodecError, Format};
 use mesh_protocols::job::*;
 use mesh_protocols::membership::{Ability, Backlog, Member, Profile, Standing, Timing};
 use mesh_protocols::message::*;
-use mesh_protocols::pack::{Manifest, PackBuilder, PackInfo};
+use mesh_protocols::pack::{Link, LinkBuilder, Links, Manifest, Original, PackBuilder, PackInfo};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::*;
 use mesh_protocols::*;
@@ -65,6 +65,8 @@ fn start(id: NodeId, versions: Versions, stored: Stored) -> Result<Node, CodecEr
             cache_bytes: 0,
             labels,
             seed: 1,
+            growth: None,
+            idle_limit: Time::ZERO,
             pace,
         },
         stored,
@@ -91,6 +93,7 @@ fn member() -> Member {
         addresses,
         storage_bytes: 1 << 40,
         versions: Versions::SUPPORTED,
+        rented: Some(99),
     }
 }
 
@@ -136,6 +139,10 @@ fn progress() -> Progress {
         records_cached: 28,
         records_failed: 70,
         steps: vec!["title".into()],
+        timeline: Timeline::of(&[(
+            (NODE, Device::Gpu(1)),
+            Bar { kind: BarKind::Stolen, start_ms: 100, end_ms: 101, tasks: 1 },
+        )]),
         percent: Some(94),
         nodes: BTreeMap::from([(NODE, 29)]),
         devices: ByKind {
@@ -223,6 +230,9 @@ fn facts() -> Vec<Fact> {
         wrote: vec![CHUNK.id],
         took_ms: 63,
         busy_us: 92,
+        start_ms: 102,
+        gpu: 103,
+        is_stolen: true,
     };
     let outputs = [
         Output::Data(Blob::Stored(CHUNK)),
@@ -285,6 +295,9 @@ fn profile() -> Profile {
         busy: 45,
         running: vec![JOB],
         upkeep_waits_for: Some("cause".into()),
+        relays: vec![NODE],
+        grows_mesh: true,
+        growth: Some("growth".into()),
         backlog: vec![Backlog { job: JOB, tasks: 46, cost: 47 }],
     }
 }
@@ -317,6 +330,7 @@ fn questions_and_answers() -> Vec<Message> {
         Question::Cached(DIGEST),
         Question::Census,
         Question::Rekey(SECRET),
+        Question::Checkup { unix_ms: 104 },
     ];
     let census =
         CensusReturn { checksum: 64, oldest_upload: UploadId([65; 12]), next_upload: UploadId([66; 12]) };
@@ -327,6 +341,12 @@ fn questions_and_answers() -> Vec<Message> {
         Answer::Cached(cached()),
         Answer::Census(census),
         Answer::Busy,
+        Answer::Checkup(Box::new(Checkup {
+            clock_ahead_ms: -105,
+            free_disk: 106,
+            out_of_reach: vec![NODE],
+            warnings: vec!["warning".into()],
+        })),
     ];
     let misses = [
         Miss::Lacks,
@@ -355,6 +375,7 @@ fn messages_between_nodes() {
         elected: true,
         for_gpu: [2].into(),
         pasts,
+        age_ms: 107,
     };
     let setbacks = [
         Setback::Job("cause".into()),
@@ -478,7 +499,20 @@ fn stored_rows_and_chunks() {
     let (mut pack, mut chunks) = (PackBuilder::default(), MemoryChunks::default());
     pack.append(&mut chunks, &"key".into(), b"bytes").unwrap();
     let root = pack.finish(&mut chunks).unwrap().id.root();
-    check("manifest", [chunk::read_value::<Manifest>(&mut chunks, root).unwrap()]);
+    let originals = [
+        Original::File { path: "/path".into(), size: 108, modified_us: -109 },
+        Original::Object {
+            bucket: "bucket".into(),
+            name: "name".into(),
+            size: 110,
+            etag: Some("tag".into()),
+        },
+    ];
+    let mut linked = LinkBuilder::default();
+    linked.add(&mut chunks, &"key".into(), &originals[0]).unwrap();
+    let roots = [root, linked.finish(&mut chunks).unwrap().id.root()];
+    check("manifest", roots.map(|root| chunk::read_value::<Manifest>(&mut chunks, root).unwrap()));
+    check("links", [Links(originals.map(|original| Link { original, offset: 111, len: 112 }).into())]);
 }
 
 #[test]
@@ -513,7 +547,7 @@ fn nodes_with_no_common_version_refuse_each_other_and_name_both() {
     for effects in [refusal, heard] {
         let names_both = |line: &str| line.contains("version 1") && line.contains("versions 2 to 3");
         assert!(
-            effects.iter().any(|effect| matches!(effect, Effect::Log(line) if names_both(line))),
+            effects.iter().any(|effect| matches!(effect, Effect::Log(line) if names_both(&line.text))),
             "{effects:?}"
         );
         assert!(!effects.iter().any(|effect| matches!(effect, Effect::Route { .. })));

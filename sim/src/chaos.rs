@@ -67,6 +67,7 @@ pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
             Versions::SUPPORTED
         },
         clock_rate: world.rng.random_range(900..=1100),
+        rented: None,
     }
 }
 

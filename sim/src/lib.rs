@@ -3,6 +3,7 @@
 //! [`world`] carries out what nodes ask for and decides nothing for them. Users, faults and the [`scenario`] are
 //! scripts that await it, and [`checks`] watch all that happens.
 
+mod bursts;
 mod chaos;
 pub mod checks;
 pub mod program;

@@ -30,6 +30,9 @@ struct Arguments {
     /// How many nodes found the mesh [default: the seed chooses 1 to 7]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=2000))]
     nodes: Option<u16>,
+    /// Play a burst of jobs on a mesh that starts and stops machines, whose leader is killed midway
+    #[arg(long, conflicts_with = "study")]
+    fleet: bool,
     /// Print each history as a line of JSON
     #[arg(long)]
     json: bool,
@@ -101,8 +104,9 @@ fn print(arguments: &Arguments, history: &History) {
     }
     if let Some(violation) = history.violations.first() {
         let nodes = arguments.nodes.map(|nodes| format!(" --nodes {nodes}")).unwrap_or_default();
+        let fleet = if arguments.fleet { " --fleet" } else { "" };
         eprintln!(
-            "seed {seed} breaks {:?}: {}; replay it with `mesh-sim --seed {seed}{nodes} --trace`",
+            "seed {seed} breaks {:?}: {}; replay it with `mesh-sim --seed {seed}{nodes}{fleet} --trace`",
             violation.invariant, violation.what
         );
     }
@@ -133,7 +137,12 @@ fn main() -> ExitCode {
         {
             let (began, options) = (
                 Instant::now(),
-                Options { nodes: arguments.nodes, prints_trace: arguments.trace, prepare: None },
+                Options {
+                    nodes: arguments.nodes,
+                    grows: arguments.fleet,
+                    prints_trace: arguments.trace,
+                    prepare: None,
+                },
             );
             let history = mesh_sim::run(first + position, options);
             report_now().add(&arguments, position, (history, began.elapsed().as_secs_f64()));

@@ -86,7 +86,7 @@ pub(crate) async fn clear_out(sim: &Sim) {
     .await;
 }
 
-async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
+pub(crate) async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
     let limit = limit + Duration::from_millis(200) * sim.world().machines.len() as u32;
     if let Err((invariant, what)) = sim.within(limit, LOOK_PERIOD, probe).await {
         sim.with(tell_waits);

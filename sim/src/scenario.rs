@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::chaos::{self, Fault};
 use crate::checks::{Invariant, Violation};
 use crate::world::{Preparation, Shape, Weather, World};
-use crate::{Sim, recovery, users};
+use crate::{Sim, bursts, recovery, users};
 
 const FORMING_TIME: Duration = Duration::from_secs(60);
 
@@ -21,6 +21,8 @@ const FORMING_TIME: Duration = Duration::from_secs(60);
 pub struct Options {
     /// How many machines found the mesh, if not as the seed picks.
     pub nodes: Option<u16>,
+    /// The history is one of [`bursts`].
+    pub grows: bool,
     pub prints_trace: bool,
     pub prepare: Option<Preparation>,
 }
@@ -47,8 +49,13 @@ pub fn run(seed: u64, options: Options) -> History {
     world.prints_trace = options.prints_trace;
     world.prepare = options.prepare.unwrap_or(world.prepare);
     let (sim, mut faults) = (Sim::new(world), BTreeMap::new());
-    let played =
-        catch_unwind(AssertUnwindSafe(|| sim.run(play(&sim, options.nodes.unwrap_or(drawn), &mut faults))));
+    let history = async {
+        match options.grows {
+            true => bursts::play(&sim, options.nodes.unwrap_or(2).max(2), &mut faults).await,
+            false => play(&sim, options.nodes.unwrap_or(drawn), &mut faults).await,
+        }
+    };
+    let played = catch_unwind(AssertUnwindSafe(|| sim.run(history)));
     let mut world = sim.world();
     if played.is_err() {
         world.violate(Invariant::NoPanic, "a node or the simulator panicked".into());

@@ -1,5 +1,6 @@
 //! Where the mesh's programs run.
 
+use std::ffi::OsStr;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -7,7 +8,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 #[derive(Clone)]
 pub struct Host {
-    pub(crate) address: Ipv4Addr,
+    pub address: Ipv4Addr,
     pub(crate) namespace: Option<String>,
 }
 
@@ -21,20 +22,29 @@ impl Host {
         Self { address: Ipv4Addr::new(127, 1 + (std::process::id() % 254) as u8, high, low), namespace: None }
     }
 
-    /// A command for one of the mesh's programs, cut off from the user's own mesh.
+    /// A command for one of the mesh's programs, cut off from the user's own mesh and S3.
     pub fn program(&self, name: &str) -> Command {
+        self.command(program_path(name))
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = match &self.namespace {
-            None => Command::new(program_path(name)),
+            None => Command::new(program),
             Some(namespace) => {
                 let mut ip = Command::new("ip");
-                ip.args(["netns", "exec", namespace]).arg(program_path(name));
+                ip.args(["netns", "exec", namespace]).arg(program);
                 ip
             }
         };
         for variable in ["MESH_DIR", "MESH_URL", "MESH_TOKEN", "MESH_JOIN"] {
             command.env_remove(variable);
         }
-        command.stdin(Stdio::null());
+        for (variable, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_"))
+        {
+            command.env_remove(variable);
+        }
+        command.env_remove("MESH_S3_INSTANCE_ROLE").stdin(Stdio::null());
         command
     }
 }

@@ -12,6 +12,8 @@ use crate::{Host, run};
 pub struct Lan {
     /// The bridge's, and then each host's.
     namespaces: Vec<String>,
+    /// Those behind routers.
+    hidden: Vec<String>,
 }
 
 fn ip(namespace: &str, arguments: &str) -> anyhow::Result<()> {
@@ -24,7 +26,7 @@ fn address(host: usize) -> Ipv4Addr {
 
 impl Lan {
     pub fn new(hosts: u8) -> anyhow::Result<Self> {
-        let mut lan = Self { namespaces: Vec::new() };
+        let mut lan = Self { namespaces: Vec::new(), hidden: Vec::new() };
         lan.build(hosts).context("network namespaces need root, iproute2 and nftables")?;
         Ok(lan)
     }
@@ -48,6 +50,29 @@ impl Lan {
     /// The host can connect to others, but they cannot connect to it.
     pub fn firewall(&self, host: usize) -> anyhow::Result<()> {
         self.drop_at(host, "tcp flags & (syn | ack) == syn")
+    }
+
+    /// Makes the host a router, and returns a new one whose connections out it translates. None can be made in.
+    pub fn behind_nat(&mut self, router: usize) -> anyhow::Result<Host> {
+        let (own, outer) = (self.add_namespace()?, self.namespaces[1 + router].clone());
+        self.hidden.extend(self.namespaces.pop());
+        let [gateway, address] = [1, 2].map(|last| Ipv4Addr::new(192, 168, router as u8, last));
+        ip(&outer, &format!("link add name inside up type veth peer name lan netns {own}"))?;
+        ip(&outer, &format!("address add {gateway}/24 dev inside"))?;
+        let steps = [
+            format!("address add {address}/24 dev lan"),
+            "link set dev lan up".into(),
+            "link set dev lo up".into(),
+        ];
+        steps
+            .iter()
+            .chain([&format!("route add default via {gateway}")])
+            .try_for_each(|step| ip(&own, step))?;
+        let forward = ["netns", "exec", &outer, "sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward"];
+        run(Command::new("ip").args(forward))?.text()?;
+        let rule = "add chain ip faults out { type nat hook postrouting priority 100; }; add rule ip faults out oifname lan masquerade";
+        self.nft(router, rule)?;
+        Ok(Host { address, namespace: Some(own) })
     }
 
     pub fn lose(&self, percent: u8) -> anyhow::Result<()> {
@@ -103,7 +128,7 @@ impl Lan {
 
 impl Drop for Lan {
     fn drop(&mut self) {
-        for namespace in &self.namespaces {
+        for namespace in self.namespaces.iter().chain(&self.hidden) {
             let _ = Command::new("ip").args(["netns", "delete", namespace]).status();
         }
     }

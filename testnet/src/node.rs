@@ -2,15 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use anyhow::{Context, bail};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Host, Output, eventually, process, run, until};
+use crate::server::spawn_tied;
+use crate::{Host, Output, eventually, process, program_path, run, until};
 
 /// Dropping it kills the daemon, as does the end of the thread that started it. A test prints its log, which is
 /// shown if the test fails.
@@ -26,10 +26,17 @@ pub fn mesh(count: usize, flags: &[&str]) -> anyhow::Result<Vec<Node>> {
 }
 
 pub fn mesh_on(hosts: impl IntoIterator<Item = Host>, flags: &[&str]) -> anyhow::Result<Vec<Node>> {
+    mesh_with(hosts, |daemon| daemon.args(flags))
+}
+
+pub fn mesh_with(
+    hosts: impl IntoIterator<Item = Host>,
+    set_up: impl Fn(&mut Command) -> &mut Command,
+) -> anyhow::Result<Vec<Node>> {
     let mut nodes = Vec::<Node>::new();
     for host in hosts {
         let (mut node, ticket) = (Node::on(host)?, nodes.first().map(Node::ticket).transpose()?);
-        node.start_again(|daemon| daemon.args(flags).envs(ticket.map(|ticket| ("MESH_JOIN", ticket))))?;
+        node.start_again(|daemon| set_up(daemon).envs(ticket.map(|ticket| ("MESH_JOIN", ticket))))?;
         nodes.push(node);
     }
     nodes.iter().try_for_each(|node| node.await_alive(nodes.len()))?;
@@ -79,9 +86,7 @@ impl Node {
         // A killed daemon leaves it behind, and it would look like readiness.
         let _ = fs::remove_file(self.data_dir().join("api.json"));
         let log = File::options().create(true).append(true).open(self.log_path())?;
-        // SAFETY: the closure makes one system call, and allocates nothing.
-        unsafe { daemon.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        let process = daemon.stderr(log).spawn();
+        let process = spawn_tied(daemon.stderr(log));
         self.process = Some(process.context("cannot start meshd: build the whole workspace first")?);
         Ok(())
     }
@@ -163,6 +168,18 @@ impl Node {
     pub fn ctl_command(&self) -> Command {
         let mut command = self.host.program("meshctl");
         command.env("MESH_DIR", self.data_dir());
+        command
+    }
+
+    /// Another program, which finds `meshctl` on its `PATH`, and through that this node.
+    pub fn with_tools(&self, program: impl AsRef<OsStr>) -> Command {
+        let (mut command, mut path) = (Command::new(program), program_path("").into_os_string());
+        path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
+        command
+            .env("PATH", path)
+            .env("MESH_DIR", self.data_dir())
+            .env_remove("MESH_URL")
+            .stdin(Stdio::null());
         command
     }
 

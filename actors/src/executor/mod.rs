@@ -21,6 +21,7 @@ const GREETING_TIME: Duration = Duration::from_secs(120);
 /// An idle worker then gives its memory back.
 const IDLE_TIME: Duration = Duration::from_secs(120);
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
+const NO_DRIVER: &str = "the machine has an NVIDIA card, but CUDA finds none: install the driver, see that `nvidia-smi` works for this user, and restart meshd";
 
 pub(crate) enum ExecutorMessage {
     Tell(RunId, ToWorker),
@@ -77,13 +78,26 @@ pub(crate) async fn start(
     let executor =
         crate::daemon::spawn(inbox, Executor, (inbox.clone(), program.clone(), device, sender)).await?;
     let greeting = tokio::time::timeout(GREETING_TIME, greeting).await.ok().and_then(Result::ok);
-    let greeting = greeting.unwrap_or_else(|| Err("it did not answer".into())).unwrap_or_else(|cause| {
+    let mut greeting = greeting.unwrap_or_else(|| Err("it did not answer".into())).unwrap_or_else(|cause| {
         let warning = format!("no task will run here, as {} does not start: {cause}", program.path.display());
         Greeting { warnings: vec![warning], ..Greeting::default() }
     });
     let gpus = greeting.gpus.len();
+    if device == Device::Cpu && gpus == 0 && !greeting.capabilities.is_empty() && has_nvidia_card() {
+        greeting.warnings.push(NO_DRIVER.into());
+    }
     inbox.post(Event::Greeted { device, greeting });
     Ok((executor, gpus))
+}
+
+/// By PCI's codes for the vendor, and for the class of display controllers.
+fn has_nvidia_card() -> bool {
+    std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten().any(|device| {
+        let has = |name, code| {
+            std::fs::read_to_string(device.path().join(name)).is_ok_and(|text| text.starts_with(code))
+        };
+        has("vendor", "0x10de") && has("class", "0x03")
+    })
 }
 
 impl Actor for Executor {

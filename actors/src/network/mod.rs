@@ -2,6 +2,7 @@
 
 mod lane;
 mod porch;
+mod relays;
 mod ticket;
 mod wire;
 
@@ -14,9 +15,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use futures::StreamExt;
 use libp2p::core::ConnectedPoint;
 use libp2p::request_response::{self, OutboundFailure, OutboundRequestId};
-use libp2p::swarm::dial_opts::DialOpts;
+use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
 use libp2p::swarm::{ConnectionId, SwarmEvent};
-use libp2p::{PeerId, Swarm};
+use libp2p::{Multiaddr, PeerId, Swarm, relay};
 use mesh_protocols::membership::Member;
 use mesh_protocols::message::{Envelope, Message};
 use mesh_protocols::version::Versions;
@@ -26,6 +27,7 @@ use tokio::sync::oneshot;
 
 use self::lane::{Kind, Lane};
 use self::porch::Porch;
+use self::relays::Relays;
 pub use self::ticket::JoinError;
 pub(crate) use self::ticket::join;
 pub use self::wire::public_key;
@@ -34,6 +36,7 @@ use crate::driver::Inbox;
 
 /// Of bulk messages waiting for all peers together.
 const MAX_BULK_BYTES: usize = 64 << 20;
+const MAX_RELAYS: usize = 4;
 
 pub(crate) struct NetworkConfig {
     pub listen: TcpListener,
@@ -47,6 +50,7 @@ pub(crate) struct NetworkConfig {
 pub(crate) enum NetworkMessage {
     /// With the version of the protocol to speak to it.
     Route(Member, u8),
+    Relays(NodeId, Vec<NodeId>),
     Send(NodeId, Message),
     /// Answered once no control message waits or is on its way.
     Flush(oneshot::Sender<()>),
@@ -63,6 +67,9 @@ struct Peer {
     advertised: Vec<String>,
     resolved: Vec<SocketAddr>,
     is_resolving: bool,
+    relays: Vec<NodeId>,
+    /// The last direct dial failed, so its relays are tried too.
+    is_hidden: bool,
     control: Lane<OutboundRequestId>,
     bulk: Lane<OutboundRequestId>,
 }
@@ -78,6 +85,9 @@ pub(crate) struct NetworkState {
     peers: HashMap<NodeId, Peer>,
     probes: HashMap<ConnectionId, oneshot::Sender<NodeId>>,
     porch: Porch,
+    relays: Relays,
+    /// As the node was last told.
+    own_relays: Vec<NodeId>,
     flushed: Option<oneshot::Sender<()>>,
 }
 
@@ -118,6 +128,8 @@ impl Actor for Network {
         swarm
             .listen_on(wire::multiaddr(listen))
             .map_err(|error| format!("cannot listen on {listen}: {error:?}"))?;
+        // A relay refuses reservations until it has one. Nobody dials it from there.
+        swarm.add_external_address(wire::multiaddr(listen));
         let alarm = Arc::new(Alarm { actor: myself.clone(), is_ringing: AtomicBool::new(false) });
         alarm.ring();
         let own_addresses = literal(&config.own_addresses);
@@ -127,6 +139,8 @@ impl Actor for Network {
             swarm,
             alarm,
             inbox: config.inbox,
+            relays: Relays::new(&own_addresses),
+            own_relays: Vec::new(),
             own_addresses,
             peers,
             probes,
@@ -143,6 +157,9 @@ impl Actor for Network {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             NetworkMessage::Route(member, version) => state.route(member, version),
+            NetworkMessage::Relays(node, relays) => {
+                state.peers.entry(node).and_modify(|peer| peer.relays = relays);
+            }
             NetworkMessage::Flush(flushed) => state.flushed = Some(flushed),
             NetworkMessage::Send(to, message) => state.send(to, message),
             NetworkMessage::Probe(address, reply) => state.probe(address, reply),
@@ -171,7 +188,18 @@ impl Peer {
     fn new(id: PeerId) -> Self {
         let (control, bulk) = (Lane::new(Kind::Control), Lane::new(Kind::Bulk));
         let version = Versions::SUPPORTED.oldest;
-        Self { id, version, advertised: Vec::new(), resolved: Vec::new(), is_resolving: false, control, bulk }
+        let (advertised, resolved, relays) = Default::default();
+        Self {
+            id,
+            version,
+            advertised,
+            resolved,
+            is_resolving: false,
+            relays,
+            is_hidden: false,
+            control,
+            bulk,
+        }
     }
 
     fn lane(&mut self, kind: Kind) -> &mut Lane<OutboundRequestId> {
@@ -219,23 +247,38 @@ impl NetworkState {
     }
 
     fn flush(&mut self, node: NodeId, kind: Kind) {
-        let Some(Peer { id, version, resolved, control, bulk, .. }) = self.peers.get_mut(&node) else {
-            return;
-        };
-        let lane = if kind == Kind::Control { control } else { bulk };
-        lane.flush(|messages| {
-            if !self.swarm.is_connected(id) {
-                // Machines share addresses such as Docker's, and this node would be the first to answer there.
-                let addresses = resolved.iter().filter(|address| !self.own_addresses.contains(address));
-                let addresses = addresses.copied().map(wire::multiaddr).collect();
-                // Dialling from the listening port, the default, breaks when both sides dial at once.
-                let dial = DialOpts::peer_id(*id).addresses(addresses).allocate_new_port();
-                // If the dial cannot start, the request below fails in its turn.
-                drop(self.swarm.dial(dial.build()));
-            }
-            let envelope = Envelope { version: *version, messages };
-            self.swarm.behaviour_mut().of(kind).send_request(id, Parcel { envelope, permit: None })
+        let Some(peer) = self.peers.get_mut(&node) else { return };
+        if peer.lane(kind).queued_bytes() > 0 && !self.swarm.is_connected(&peer.id) {
+            let circuits = self.circuits_to(node);
+            // If the dial cannot start, the request below fails in its turn.
+            self.dial(node, circuits, PeerCondition::DisconnectedAndNotDialing);
+        }
+        let Some(peer) = self.peers.get_mut(&node) else { return };
+        let (id, version) = (peer.id, peer.version);
+        peer.lane(kind).flush(|messages| {
+            let envelope = Envelope { version, messages };
+            self.swarm.behaviour_mut().of(kind).send_request(&id, Parcel { envelope, permit: None })
         });
+    }
+
+    /// A relay that is not connected is dialled, for the next try.
+    fn circuits_to(&mut self, node: NodeId) -> Vec<Multiaddr> {
+        let relays = self.peers.get(&node).filter(|peer| peer.is_hidden).map(|peer| peer.relays.clone());
+        let circuit = |relay| {
+            self.dial(relay, Vec::new(), PeerCondition::DisconnectedAndNotDialing);
+            self.relays.circuit_through(self.peers.get(&relay)?.id)
+        };
+        relays.into_iter().flatten().take(MAX_RELAYS).filter_map(circuit).collect()
+    }
+
+    fn dial(&mut self, node: NodeId, mut addresses: Vec<Multiaddr>, condition: PeerCondition) {
+        let Some(peer) = self.peers.get(&node) else { return };
+        // Machines share addresses such as Docker's, and this node would be the first to answer there.
+        let direct = peer.resolved.iter().filter(|address| !self.own_addresses.contains(address));
+        addresses.extend(direct.copied().map(wire::multiaddr));
+        // Dialling from the listening port, the default, breaks when both sides dial at once.
+        let dial = DialOpts::peer_id(peer.id).condition(condition).addresses(addresses).allocate_new_port();
+        drop(self.swarm.dial(dial.build()));
     }
 
     fn probe(&mut self, address: SocketAddr, reply: oneshot::Sender<NodeId>) {
@@ -259,22 +302,46 @@ impl NetworkState {
                     self.porch.leave(&send_back_addr)
                 }
                 SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
-                    if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
-                        self.porch.leave(&send_back_addr);
-                    }
-                    if let (reply, Some(node)) = (self.probes.remove(&connection_id), wire::node_id(&peer_id))
-                    {
-                        self.peers.entry(node).or_insert_with(|| Peer::new(peer_id));
-                        reply.map(|reply| reply.send(node));
-                    }
+                    self.handle_connected(connection_id, peer_id, endpoint)
+                }
+                SwarmEvent::ConnectionClosed { connection_id, .. } => {
+                    self.relays.handle_closed(&mut self.swarm, connection_id)
                 }
                 SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
                     tracing::debug!("a dial failed: {error}");
                     self.probes.remove(&connection_id);
                 }
+                SwarmEvent::Behaviour(BehaviourEvent::Circuits(
+                    relay::client::Event::ReservationReqAccepted { relay_peer_id, .. },
+                )) => self.relays.handle_accepted(relay_peer_id),
+                SwarmEvent::ListenerClosed { listener_id, .. } => {
+                    self.relays.handle_listener_closed(listener_id)
+                }
                 _ => {}
             }
         }
+        self.relays.retry_refused(&mut self.swarm);
+        let accepted = self.relays.accepted();
+        if accepted != self.own_relays {
+            self.inbox.post(Event::Relayed(accepted.clone()));
+            self.own_relays = accepted;
+        }
+    }
+
+    fn handle_connected(&mut self, connection: ConnectionId, id: PeerId, endpoint: ConnectedPoint) {
+        if let ConnectedPoint::Listener { send_back_addr, .. } = &endpoint {
+            self.porch.leave(send_back_addr);
+        }
+        let Some(node) = wire::node_id(&id) else { return };
+        let peer = self.peers.entry(node).or_insert_with(|| Peer::new(id));
+        if endpoint.is_dialer() {
+            peer.is_hidden = endpoint.is_relayed();
+        } else if endpoint.is_relayed() {
+            // The other side may be open, although this one is not.
+            self.dial(node, Vec::new(), PeerCondition::NotDialing);
+        }
+        self.relays.handle_opened(&mut self.swarm, connection, id, endpoint);
+        self.probes.remove(&connection).map(|reply| reply.send(node));
     }
 
     fn handle_exchange(&mut self, kind: Kind, event: request_response::Event<Parcel, ()>) {
@@ -316,6 +383,7 @@ impl NetworkState {
         match failure {
             Some(OutboundFailure::DialFailure) if !self.swarm.is_connected(&id) => {
                 peer.lane(kind).clear();
+                peer.is_hidden = true;
                 self.inbox.post(Event::Unreachable(node));
                 self.resolve(node);
             }

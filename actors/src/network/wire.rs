@@ -13,12 +13,12 @@ use libp2p::identity::{Keypair, PublicKey, ed25519};
 use libp2p::multiaddr::Protocol;
 use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::{self, NetworkBehaviour};
-use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, tcp, yamux};
+use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, relay, tcp, yamux};
 use mesh_protocols::message::Envelope;
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::frame_len;
 use mesh_protocols::{NodeId, Secret};
-use rustix::net::sockopt::set_tcp_user_timeout;
+use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle, set_tcp_user_timeout};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::lane::Kind;
@@ -30,9 +30,13 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(5);
 /// A node talks to a few peers a second, so closing idle connections caps their number in any mesh.
 const IDLE_TIME: Duration = Duration::from_secs(30);
+/// NAT forgets a quiet connection, and that to a relay may be quiet for long.
+const KEEP_ALIVE_TIME: Duration = Duration::from_secs(25);
 /// The porch keeps their number lower. This only covers those that it has cut off and that have yet to notice.
 const MAX_HANDSHAKES: u32 = 1024;
 const MAX_CONNECTIONS: u32 = 768;
+const MAX_RESERVATIONS: usize = 512;
+const MAX_CIRCUITS: usize = 8192;
 /// For each kind of stream, the bytes being read or waiting for the node.
 const INBOUND_BYTES: usize = 32 << 20;
 
@@ -41,6 +45,8 @@ pub(super) struct Behaviour {
     limits: connection_limits::Behaviour,
     control: request_response::Behaviour<EnvelopeCodec>,
     bulk: request_response::Behaviour<EnvelopeCodec>,
+    relay: relay::Behaviour,
+    circuits: relay::client::Behaviour,
 }
 
 impl Behaviour {
@@ -59,14 +65,19 @@ pub(super) fn swarm(
     porch: Porch,
 ) -> Result<Swarm<Behaviour>, noise::Error> {
     let key = Keypair::from(keypair(private_key));
-    let transport = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true))
-        .map(move |stream: tcp::tokio::TcpStream, endpoint| {
-            let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
-            if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
-                porch.enter(&send_back_addr, &stream.0);
-            }
-            stream
-        })
+    let (me, direct) =
+        (key.public().to_peer_id(), tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)));
+    let direct = direct.map(move |stream: tcp::tokio::TcpStream, endpoint| {
+        let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
+        let _ = set_socket_keepalive(&stream.0, true).and(set_tcp_keepidle(&stream.0, KEEP_ALIVE_TIME));
+        if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
+            porch.enter(&send_back_addr, &stream.0);
+        }
+        stream
+    });
+    let (relayed, circuits) = relay::client::new(me);
+    let transport = relayed
+        .or_transport(direct)
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(&key)?.with_prologue(secret.handshake_key().to_vec()))
         .multiplex(yamux::Config::default())
@@ -89,11 +100,27 @@ pub(super) fn swarm(
         limits: connection_limits::Behaviour::new(limits),
         control: exchange("/meshd/control", 6),
         bulk: exchange("/meshd/bulk", 30),
+        relay: relay::Behaviour::new(me, relay_config()),
+        circuits,
     };
     let config = swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(IDLE_TIME)
         .with_substream_upgrade_protocol_override(Version::V1Lazy);
-    Ok(Swarm::new(transport, behaviour, key.public().to_peer_id(), config))
+    Ok(Swarm::new(transport, behaviour, me, config))
+}
+
+/// The library's limits are for strangers, who get no connection here.
+fn relay_config() -> relay::Config {
+    relay::Config {
+        max_reservations: MAX_RESERVATIONS,
+        reservation_rate_limiters: Vec::new(),
+        max_circuits: MAX_CIRCUITS,
+        max_circuits_per_peer: MAX_CONNECTIONS as usize,
+        max_circuit_duration: Duration::from_secs(u32::MAX.into()),
+        max_circuit_bytes: 0,
+        circuit_src_rate_limiters: Vec::new(),
+        ..relay::Config::default()
+    }
 }
 
 fn keypair(mut private_key: [u8; 32]) -> ed25519::Keypair {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use mesh_external::Reader;
 use mesh_workload::{Device, Workload};
 
 /// Runs tasks for meshd, which starts it. There is no need to run it by hand.
@@ -38,7 +39,9 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
     let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
-    match mesh_workload::serve(workloads, device, find_gpus, data_dir) {
+    match mesh_workload::serve(workloads, device, find_gpus, data_dir, |data_dir| {
+        Box::new(Reader::beside(data_dir))
+    }) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("mesh-worker: {error}");

@@ -45,7 +45,7 @@ pub enum Command {
     /// Follows a job to its end, and prints its result's id
     Wait {
         job: JobId,
-        /// Write the result into this folder
+        /// Write the result into this folder, or to s3://BUCKET/PREFIX
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         #[command(flatten)]
@@ -54,7 +54,7 @@ pub enum Command {
     /// Runs again the records that failed in a job, and gives the whole result
     Retry {
         job: JobId,
-        /// Write the result into this folder
+        /// Write the result into this folder, or to s3://BUCKET/PREFIX
         #[arg(long, value_name = "DIR")]
         out: Option<PathBuf>,
         /// Print the new job's id once it is safe, and leave it running
@@ -78,11 +78,18 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Prints a link that opens the dashboard, signed in
+    View {
+        /// Open at this job
+        job: Option<JobId>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Stops a job
     Cancel { job: JobId },
     /// Stores files, folders or the records of SequenceFiles as a pack, and prints its id
     Put {
-        /// Files and folders; or one pack:ID or pack:NAME, to keep a pack that is already stored
+        /// Files and folders; s3://BUCKET/PREFIX; or one pack:ID or pack:NAME, to keep a pack that is already stored
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         /// A name to use in place of the id
@@ -115,7 +122,7 @@ pub enum Command {
     Get {
         /// An id or a name
         pack: String,
-        /// The folder to write into; files that are already right are not fetched
+        /// A folder, whose files that are already right are not fetched; or s3://BUCKET/PREFIX
         #[arg(long, value_name = "DIR")]
         out: PathBuf,
     },
@@ -153,6 +160,11 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Checks ports, clocks, disks, drivers and engines across the mesh, and says how to mend them
+    Doctor {
+        #[command(flatten)]
+        format: Format,
+    },
     /// Stops giving a node work; its running tasks finish
     Drain {
         /// An id, the start of one, or a host name
@@ -179,7 +191,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Makes, lists and revokes tokens that open only the NodeODM API
+    /// Makes, lists and revokes tokens that open only the NodeODM API and /metrics
     Token {
         #[command(subcommand)]
         action: TokenAction,
@@ -191,6 +203,11 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Prints the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
+    /// Writes the man pages and completions of meshd and meshctl, as they lie below /usr/share
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -214,7 +231,7 @@ pub struct Format {
 #[derive(Args)]
 #[command(next_help_heading = "Job options")]
 pub struct SubmitOptions {
-    /// Write the result into this folder
+    /// Write the result into this folder, or to s3://BUCKET/PREFIX
     #[arg(long, value_name = "DIR", global = true)]
     pub out: Option<PathBuf>,
     /// Print the job's id once the job is safe, and leave it running
@@ -257,6 +274,9 @@ pub struct SubmitOptions {
     /// Take SequenceFiles as files, without opening them
     #[arg(long, global = true)]
     pub raw: bool,
+    /// Have the nodes read the paths in place, on a disk that they all mount at the same path
+    #[arg(long, global = true)]
+    pub shared: bool,
     /// Never run a second copy of a slow task
     #[arg(long, global = true)]
     pub no_speculate: bool,

@@ -14,8 +14,8 @@ use ureq::http::Response;
 use ureq::{Agent, Body, RequestBuilder};
 
 use crate::api::{
-    Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeInfo, PackEntry, Pin, PinnedPack, Rekeyed,
-    Submission, Submitted, Token, UPLOAD_HEADER, Upload,
+    Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeHealth, NodeInfo, PackEntry, Pass, Pin,
+    PinnedPack, Rekeyed, Submission, Submitted, Token, UPLOAD_HEADER, Upload,
 };
 use crate::places;
 
@@ -59,7 +59,7 @@ impl Client {
             return Ok(Self::new(Access {
                 url: url.to_string_lossy().into(),
                 token: token.to_string_lossy().into(),
-                nodeodm: None,
+                ..Access::default()
             }));
         }
         let folders = match data_dir.map(PathBuf::from).or(variable("MESH_DIR").map(PathBuf::from)) {
@@ -88,7 +88,7 @@ impl Client {
         let bytes = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other.with_context(|| {
-                format!("cannot read {} (run meshctl as the node's user)", path.display())
+                format!("cannot read {} (run meshctl as the node's user, or join the group meshd and log in again)", path.display())
             })?,
         };
         let access = serde_json::from_slice(&bytes)
@@ -96,17 +96,21 @@ impl Client {
         Ok(Some(Self::new(access)))
     }
 
-    fn new(Access { url, token, nodeodm }: Access) -> Self {
+    fn new(access: Access) -> Self {
         // A proxy from the environment would be handed the token.
         let config = Agent::config_builder()
             .proxy(None)
+            .tls_config(crate::tls::for_calls())
             .max_redirects(0)
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECT_TIME))
             .timeout_global(Some(CALL_TIME))
             .max_idle_connections_per_host(PARALLEL_TRANSFERS + 1);
-        let access =
-            Access { url: url.trim().trim_end_matches('/').into(), token: token.trim().into(), nodeodm };
+        let access = Access {
+            url: access.url.trim().trim_end_matches('/').into(),
+            token: access.token.trim().into(),
+            ..access
+        };
         Self { agent: config.build().into(), access, upload: None }
     }
 
@@ -154,6 +158,18 @@ impl Client {
 
     pub fn token(&self) -> &str {
         &self.access.token
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub fn pass(&self) -> Result<String, CallError> {
+        Ok(self.parse::<Pass>(&self.post("passes", &())?)?.pass)
+    }
+
+    pub fn checkup(&self) -> Result<Vec<NodeHealth>, CallError> {
+        self.get("checkup")
     }
 
     pub fn invite(&self) -> Result<Invitation, CallError> {

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use anyhow::Context;
 use indicatif::ProgressBar;
+use mesh_external::Reader;
 use mesh_protocols::ChunkSink;
-use mesh_protocols::pack::{Key, PackBuilder, PackInfo};
+use mesh_protocols::pack::{Key, LinkReader, Original, PackBuilder, PackInfo};
 
 use super::seqfiles::SortedRecords;
 use super::sources::Source;
@@ -15,11 +16,13 @@ use super::text::byte_bar;
 
 /// Small enough to stay in a core's cache.
 const READ_BYTES: usize = 128 << 10;
+const OBJECTS_FORESEEN: usize = 1024;
 
 pub enum Contents<'a> {
     Files(&'a [Source]),
     /// Some of the sources are SequenceFiles.
     Records(SortedRecords<'a>),
+    Objects(&'a [(Key, Original)]),
 }
 
 impl<'a> Contents<'a> {
@@ -35,6 +38,7 @@ impl<'a> Contents<'a> {
         match self {
             Self::Files(_) => "files",
             Self::Records(_) => "records",
+            Self::Objects(_) => "objects",
         }
     }
 
@@ -43,6 +47,7 @@ impl<'a> Contents<'a> {
         match self {
             Self::Files(files) => files.iter().map(|file| file.size).sum(),
             Self::Records(records) => records.size(),
+            Self::Objects(objects) => objects.iter().map(|(_, original)| original.size()).sum(),
         }
     }
 
@@ -52,6 +57,7 @@ impl<'a> Contents<'a> {
         match self {
             Self::Files(files) => files.iter().try_for_each(|file| pack.add_file(&file.key, &file.path))?,
             Self::Records(records) => records.write(&mut pack)?,
+            Self::Objects(objects) => pack.add_objects(objects)?,
         }
         Ok(pack.builder.finish(pack.sink)?)
     }
@@ -68,6 +74,20 @@ impl PackWriter<'_> {
     pub fn add_file(&mut self, key: &Key, path: &Path) -> anyhow::Result<()> {
         let unreadable = || unreadable(path);
         self.add(key, File::open(path).with_context(unreadable)?, unreadable)
+    }
+
+    fn add_objects(&mut self, objects: &[(Key, Original)]) -> anyhow::Result<()> {
+        let mut reader = Reader::default();
+        for batch in objects.chunks(OBJECTS_FORESEEN) {
+            reader.foresee(batch.iter().flat_map(|(_, original)| original.links()).collect());
+            for (key, link) in
+                batch.iter().flat_map(|(key, original)| original.links().map(move |link| (key, link)))
+            {
+                self.builder.append(self.sink, key, &reader.read(&link)?)?;
+                self.bar.inc(link.len.into());
+            }
+        }
+        Ok(())
     }
 
     pub fn add(

@@ -8,17 +8,21 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use mesh_external::Bucket;
 use mesh_protocols::chunk::read_value;
 use mesh_protocols::pack::{Key, Manifest, PackCursor, Record, Span};
 use mesh_protocols::{Digest, PackId};
 
 use super::client::Client;
 use super::out_folder::OutFolder;
-use super::read_ahead::{ReadAhead, Recent, next_window};
+use super::read_ahead::{ReadAhead, next_window};
+use super::s3;
 use super::text::{byte_bar, counted, tell};
+use crate::recent::Recent;
 
 /// Stands for the nothing between two slashes.
 const EMPTY_PART: &[u8] = b"_";
+const RECENT_MANIFESTS: usize = 16;
 
 pub fn cat(mut client: &Client, pack: &str, key: OsString) -> anyhow::Result<()> {
     let id = client.resolve(pack)?;
@@ -38,15 +42,26 @@ pub fn cat(mut client: &Client, pack: &str, key: OsString) -> anyhow::Result<()>
     Ok(out.flush()?)
 }
 
-pub fn open_out(path: &Path) -> anyhow::Result<OutFolder> {
+/// Fails early if a result could not be written there.
+pub fn check_out(path: &Path) -> anyhow::Result<()> {
+    match s3::location(path)? {
+        Some(location) => Ok(Bucket::open(location)?.check()?),
+        None => open_out(path).map(drop),
+    }
+}
+
+fn open_out(path: &Path) -> anyhow::Result<OutFolder> {
     OutFolder::create(path)
         .with_context(|| format!("cannot write to {} (choose another --out)", path.display()))
 }
 
 pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> {
+    if let Some(location) = s3::location(out)? {
+        return s3::upload(client, pack, location);
+    }
     let bar = byte_bar("fetching", read_value::<Manifest>(&mut client, pack.root())?.info(pack).bytes);
     let (mut cursor, folder) = (PackCursor::open(&mut client, pack)?, open_out(out)?);
-    let (mut failures, mut manifests) = (0, Recent::new(client));
+    let (mut failures, mut manifests) = (0, Recent::new(client, RECENT_MANIFESTS));
     loop {
         let mut window = Vec::new();
         for mut record in next_window(client, &mut cursor)? {

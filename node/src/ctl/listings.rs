@@ -8,22 +8,17 @@ use std::time::{Duration, SystemTime};
 use indicatif::HumanDuration;
 use mesh_protocols::JobId;
 use mesh_protocols::job::JobState;
-use mesh_protocols::pack::{Key, PackCursor};
+use mesh_protocols::pack::PackCursor;
 use serde::Serialize;
 
 use super::arguments::Format;
 use super::client::Client;
 use super::follow::summary;
 use super::text::{bytes, counted, print_json, print_line, print_table, printable, tell};
-use crate::api::{DeviceCounts, JobStatus};
+use crate::api::{DeviceCounts, JobStatus, RecordEntry, word};
 
 const WHY_LOOKS: usize = 8;
 const WHY_PAUSE: Duration = Duration::from_millis(500);
-
-/// States are spelled as in JSON.
-pub fn word(state: impl Serialize) -> String {
-    serde_json::to_value(state).ok().and_then(|word| word.as_str().map(Into::into)).unwrap_or_default()
-}
 
 pub fn invite(client: &Client, format: Format) -> anyhow::Result<()> {
     let invitation = client.invite()?;
@@ -43,6 +38,30 @@ pub fn invite(client: &Client, format: Format) -> anyhow::Result<()> {
     Ok(print_line(invitation.ticket)?)
 }
 
+pub fn view(client: &Client, job: Option<JobId>, format: Format) -> anyhow::Result<()> {
+    job.map(|job| client.status(job, Duration::ZERO)).transpose()?;
+    let (access, page) = (client.access(), job.map(|job| format!("&job={job}")).unwrap_or_default());
+    let url = format!("{}/#pass={}{page}", access.url, client.pass()?);
+    if format.json {
+        return Ok(print_json(&serde_json::json!({"url": url}))?);
+    }
+    let port = |url: &str| url.rsplit(':').next().unwrap_or_default().to_owned();
+    if io::IsTerminal::is_terminal(&io::stdout()) {
+        let own_port = port(&access.url);
+        match &access.https {
+            Some(https) => {
+                tell(format_args!("from another machine, start it with https://HOST:{}/", port(https)))
+            }
+            None if access.url.starts_with("http://127.") => tell(format_args!(
+                "from another machine, first run `ssh -L {own_port}:127.0.0.1:{own_port} HOST`"
+            )),
+            None => {}
+        }
+        tell("open this link within ten minutes:");
+    }
+    Ok(print_line(url)?)
+}
+
 pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
     let nodes = client.nodes()?;
     if format.json {
@@ -54,6 +73,7 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
             .iter()
             .for_each(|cause| held_up.entry(cause.clone()).or_default().push(node.id.to_string()));
     }
+    let growth = nodes.iter().find_map(|node| node.growth.clone());
     let rows = nodes.into_iter().map(|node| {
         let mut workloads: Vec<_> = node.workloads.into_iter().map(|workload| workload.name).collect();
         workloads.sort();
@@ -83,6 +103,7 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
         };
         tell(format_args!("on {place}, {cause}"));
     }
+    growth.inspect(|growth| tell(growth));
     Ok(())
 }
 
@@ -109,11 +130,6 @@ pub fn packs(client: &Client, all: bool, format: Format) -> anyhow::Result<()> {
 
 /// Streams, as a pack may have millions.
 pub fn records(mut client: &Client, pack: &str, format: Format) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct Line {
-        key: Key,
-        size: u64,
-    }
     let id = client.resolve(pack)?;
     let mut cursor = PackCursor::open(&mut client, id)?;
     let mut out = BufWriter::new(io::stdout().lock());
@@ -121,7 +137,7 @@ pub fn records(mut client: &Client, pack: &str, format: Format) -> anyhow::Resul
     let mut separator = "";
     write!(out, "{opening}")?;
     while let Some(record) = cursor.next(&mut client)? {
-        let line = Line { size: record.size(), key: record.key };
+        let line = RecordEntry { size: record.size(), key: record.key };
         if format.json {
             write!(out, "{}{}", std::mem::replace(&mut separator, ",\n"), serde_json::to_string(&line)?)?;
         } else {

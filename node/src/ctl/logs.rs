@@ -9,9 +9,9 @@ use mesh_protocols::job::{JobState, Tail};
 use super::arguments::Format;
 use super::client::Client;
 use super::follow::summary;
-use super::listings::word;
 use super::text::{counted, print_json, print_line};
 use crate::api::JobStatus;
+use crate::api::word;
 
 const REFRESH: Duration = Duration::from_millis(250);
 

@@ -4,6 +4,7 @@ mod arguments;
 mod chunks;
 mod client;
 mod contents;
+mod doctor;
 mod evalb;
 mod export;
 mod follow;
@@ -11,11 +12,13 @@ mod get;
 mod listings;
 mod local;
 mod logs;
+mod manuals;
 mod members;
 mod out_folder;
 mod parallel;
 mod put;
 mod read_ahead;
+mod s3;
 mod seqfiles;
 mod sorter;
 mod sources;
@@ -37,9 +40,7 @@ use self::client::Client;
 const WRONG_USAGE: u8 = 2;
 
 pub fn main() -> ExitCode {
-    let matches = Arguments::command()
-        .mut_subcommand("submit", submit::add_workloads)
-        .get_matches_from(submit::respelled_arguments());
+    let matches = command().get_matches_from(submit::respelled_arguments());
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     run(arguments, &matches).unwrap_or_else(|error| {
         // As in `meshctl ls PACK | head`.
@@ -54,6 +55,10 @@ pub fn main() -> ExitCode {
     })
 }
 
+fn command() -> clap::Command {
+    Arguments::command().mut_subcommand("submit", submit::add_workloads)
+}
+
 fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let connect = || Client::find(data_dir.as_deref());
     match command {
@@ -64,10 +69,14 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Wait { job, out, format } => return follow::wait(&connect()?, job, out.as_deref(), format),
         Command::Retry { job, out, detach, format } => {
             let client = connect()?;
-            out.as_deref().map(get::open_out).transpose()?;
+            out.as_deref().map(get::check_out).transpose()?;
             return submit::hand_over(&client, client.retry(job)?, detach, out.as_deref(), format);
         }
         Command::Invite { format } => listings::invite(&connect()?, format)?,
+        Command::View { job, format } => listings::view(&connect()?, job, format)?,
+        Command::Doctor { format } => return doctor::doctor(&connect()?, format),
+        Command::Completions { shell } => manuals::completions(shell)?,
+        Command::Manuals { folder } => manuals::write(&folder)?,
         Command::Token { action, format } => tokens::token(&connect()?, action, format)?,
         Command::Nodes { format } => listings::nodes(&connect()?, format)?,
         Command::Drain { node } => members::drain(&connect()?, &node)?,

@@ -12,8 +12,8 @@ use super::chunks::for_each_chunk;
 use super::client::{CallError, Client, NoSpace};
 use super::contents::Contents;
 use super::parallel::{Feed, for_each_fed};
-use super::sources::{self, Source};
 use super::text::{bytes, counted, tell};
+use super::{s3, sources};
 use crate::api::{NodeInfo, Pin};
 
 /// Stores the files, or takes the one stored pack, and pins the pack.
@@ -27,20 +27,24 @@ pub fn put(
     let gather = if raw { sources::gather_raw } else { sources::gather };
     let stored =
         if let [path] = paths { path.to_str().filter(|text| text.starts_with("pack:")) } else { None };
-    let files = if stored.is_some() { Vec::new() } else { gather(paths, None)? };
+    let (locations, paths) = s3::split(if stored.is_some() { Vec::new() } else { paths.to_vec() })?;
+    if !locations.is_empty() && !paths.is_empty() {
+        bail!("one pack is made of either paths or S3 addresses: put them apart, and give a job both packs");
+    }
+    let (files, objects) = (gather(&paths, None)?, s3::list(&locations, None)?);
     connect()?.upload(|client| {
         let id = match stored.map(|pack| client.resolve(pack)).transpose()? {
             Some(id) => top_up(client, id, replicas, true).map(|()| id)?,
-            None => store_files(client, &files, replicas)?,
+            None if objects.is_empty() => store(client, &Contents::of(&files)?, replicas)?,
+            None => store(client, &Contents::Objects(&objects), replicas)?,
         };
         client.pin(&Pin { id, name, replicas: Some(replicas) })?;
         Ok(id)
     })
 }
 
-pub fn store_files(client: &Client, files: &[Source], replicas: u8) -> anyhow::Result<PackId> {
-    let contents = Contents::of(files)?;
-    check_space(client, &contents, replicas)?;
+pub fn store(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow::Result<PackId> {
+    check_space(client, contents, replicas)?;
     let (pack, sent) = for_missing_chunks(
         client,
         replicas,

@@ -10,7 +10,6 @@ use super::client::{Client, PARALLEL_TRANSFERS};
 
 const WINDOW_BYTES: u64 = 64 << 20;
 const WINDOW_RECORDS: usize = 4096;
-const RECENT_CHUNKS: usize = 16;
 
 /// As many records as are worth planning for at once. There are none at the pack's end.
 pub fn next_window(mut client: &Client, cursor: &mut PackCursor) -> Result<Vec<Record>, DataError> {
@@ -53,29 +52,5 @@ impl ChunkSource for ReadAhead<'_> {
             });
         }
         self.fetched[&id].clone()
-    }
-}
-
-/// Keeps the last few chunks, for look-ups that pass through the same manifest nodes.
-pub struct Recent<'a> {
-    client: &'a Client,
-    chunks: VecDeque<(ChunkId, Bytes)>,
-}
-
-impl<'a> Recent<'a> {
-    pub fn new(client: &'a Client) -> Self {
-        Self { client, chunks: VecDeque::new() }
-    }
-}
-
-impl ChunkSource for Recent<'_> {
-    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        if let Some((_, bytes)) = self.chunks.iter().find(|(kept, _)| *kept == id) {
-            return Ok(bytes.clone());
-        }
-        let bytes = self.client.chunk(id)?;
-        self.chunks.truncate(RECENT_CHUNKS - 1);
-        self.chunks.push_front((id, bytes.clone()));
-        Ok(bytes)
     }
 }

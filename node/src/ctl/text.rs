@@ -6,13 +6,7 @@ use std::io::{self, Write};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-/// File names and labels could otherwise steer the terminal, or fake a line.
-pub fn printable(text: impl Display) -> String {
-    let escape = |character: char| {
-        if character.is_control() { character.escape_default().collect() } else { vec![character] }
-    };
-    text.to_string().chars().flat_map(escape).collect()
-}
+pub use crate::text::printable;
 
 /// One line on standard error.
 pub fn tell(message: impl Display) {

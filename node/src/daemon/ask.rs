@@ -11,7 +11,3 @@ macro_rules! ask {
 }
 
 pub(super) use ask;
-
-pub fn unix_ms() -> u64 {
-    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
-}

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -17,6 +17,8 @@ use crate::places::{API_FILE, LOCK_FILE};
 const FORMAT: u32 = 1;
 
 const IDENTITY_FILE: &str = "node.json";
+const OWNER_ALONE: u32 = 0o600;
+const WITH_GROUP: u32 = 0o640;
 
 #[derive(Serialize, Deserialize)]
 pub struct Identity {
@@ -91,6 +93,22 @@ impl DataFolder {
 
     pub fn is_empty(&self) -> io::Result<bool> {
         Ok(fs::read_dir(&self.path)?.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK_FILE)))
+    }
+
+    /// Removes what an earlier rented node has left, as the mesh may have removed that node. Nothing else is touched.
+    pub fn clear_for_renting(&self) -> anyhow::Result<()> {
+        if !self.is_empty()? && self.identity()?.flags.rented.is_none() {
+            bail!("a rented node deletes its data folder, so {} must be empty", self.path.display());
+        }
+        let mut entries = Vec::from_iter(
+            fs::read_dir(&self.path)?.flatten().filter(|entry| entry.file_name() != LOCK_FILE),
+        );
+        // The mark goes last.
+        entries.sort_by_key(|entry| entry.file_name() == IDENTITY_FILE);
+        for path in entries.iter().map(fs::DirEntry::path) {
+            if path.is_dir() { mesh_sweep::remove(&path) } else { fs::remove_file(&path) }?;
+        }
+        Ok(())
     }
 
     /// Makes one if the folder is new.
@@ -174,11 +192,11 @@ impl DataFolder {
     }
 
     pub fn save_identity(&self, identity: &Identity, syncs: bool) -> anyhow::Result<()> {
-        self.write_private(IDENTITY_FILE, identity, syncs)
+        self.write(IDENTITY_FILE, identity, OWNER_ALONE, syncs)
     }
 
-    pub fn publish_access(&self, access: &Access) -> anyhow::Result<()> {
-        self.write_private(API_FILE, access, false)
+    pub fn publish_access(&self, access: &Access, to_group: bool) -> anyhow::Result<()> {
+        self.write(API_FILE, access, if to_group { WITH_GROUP } else { OWNER_ALONE }, false)
     }
 
     /// The file's presence says that the node is ready.
@@ -186,9 +204,10 @@ impl DataFolder {
         let _ = fs::remove_file(self.path.join(API_FILE));
     }
 
-    fn write_private(&self, name: &str, value: &impl Serialize, syncs: bool) -> anyhow::Result<()> {
+    fn write(&self, name: &str, value: &impl Serialize, mode: u32, syncs: bool) -> anyhow::Result<()> {
         let write = |path: &Path| -> io::Result<()> {
             let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+            file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
             file.write_all(&serde_json::to_vec(value)?)?;
             let sync = |file: &File| if syncs { file.sync_all() } else { Ok(()) };
             sync(file.as_file())?;

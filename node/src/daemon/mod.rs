@@ -2,10 +2,13 @@
 
 mod addresses;
 mod ask;
+mod fleet;
 mod folder;
 mod http;
+mod logging;
 mod nodeodm;
 mod options;
+mod packs;
 mod ports;
 
 use std::io::IsTerminal;
@@ -18,6 +21,7 @@ use anyhow::{Context, bail};
 use clap::Parser;
 use mesh_actors::{Client, Daemon, DaemonConfig, Stopped};
 use mesh_protocols::client::{NodeView, Reply, Request};
+use mesh_protocols::fleet::{name_prefix, number_in};
 use mesh_protocols::membership::{Member, MemberState};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::WORK_FOLDER;
@@ -26,8 +30,10 @@ use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait}
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::folder::{DataFolder, Identity, random};
-use self::options::{Arguments, Options};
+pub(crate) use self::options::Arguments;
+use self::options::Options;
 use self::ports::HttpPorts;
+use crate::api::Access;
 use crate::places;
 
 const MAX_DEFAULT_CACHE: u64 = 20 << 30;
@@ -55,12 +61,17 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     if arguments.temporary && !folder.is_empty()? {
         bail!("a temporary node deletes its data folder, so {} must be empty", folder.path.display());
     }
+    if options.rented.is_some() && arguments.settled.is_none() {
+        ticket.as_ref().context("a rented node needs a ticket, in MESH_JOIN")?;
+        folder.clear_for_renting()?;
+    }
     let mut identity = folder.identity()?;
     identity.take_ticket(ticket.as_ref(), &folder)?;
     folder.set_damaged_rows_aside(&mut identity, ticket.is_some())?;
     let options = options.or(identity.flags.clone());
-    identity.flags = arguments.options.clone().or(identity.flags);
-    start_logging();
+    identity.flags =
+        Options { rented: options.rented.clone(), ..arguments.options.clone().or(identity.flags) };
+    logging::start(options.log_format.unwrap_or_default());
     // The usual 1,024 is fewer than the connections that strangers and members may have open.
     let _ = setrlimit(
         Resource::Nofile,
@@ -79,7 +90,7 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     folder.withdraw_access();
     // The next start tries again.
     let _ = mesh_sweep::remove(&folder.path.join(WORK_FOLDER));
-    if arguments.temporary {
+    if arguments.temporary || (options.rented.is_some() && !matches!(result, Ok(Next::StartAgain))) {
         mesh_sweep::remove(&folder.path)?;
     }
     if result? == Next::StartAgain {
@@ -105,15 +116,6 @@ fn await_workers() {
 enum Next {
     Exit,
     StartAgain,
-}
-
-fn start_logging() {
-    use tracing_subscriber::filter::{LevelFilter, Targets};
-    use tracing_subscriber::prelude::*;
-    let own = Targets::new().with_target("mesh", LevelFilter::INFO);
-    let filter = std::env::var("MESH_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or(own);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines).with(filter).init();
 }
 
 async fn serve(
@@ -147,6 +149,11 @@ async fn serve(
         listen: mesh_port,
         private_key: identity.private_key,
         worker_program: places::sibling_program("mesh-worker")?,
+        provider: options
+            .fleet
+            .clone()
+            .zip(std::env::current_exe().ok())
+            .map(|(fleet, program)| fleet.provider(program, listen)),
         temporary,
     };
     let mut daemon = Daemon::start(config).await?;
@@ -162,15 +169,11 @@ async fn serve(
         folder.save_identity(&identity, !temporary)?;
     }
 
-    let access = ports.serve(&daemon.client(), Ticket { secret, addresses: me.addresses.clone() }, folder)?;
+    let access =
+        ports.serve(&daemon.client(), me.id, Ticket { secret, addresses: me.addresses.clone() }, folder)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    folder.publish_access(&access)?;
-    let (addresses, api, path) = (me.addresses.join(", "), &access.url, folder.path.display());
-    tracing::info!(
-        "node {} is ready at {addresses}, with {slots} slots, its API at {api} and its data in {path}",
-        me.id
-    );
-    access.nodeodm.inspect(|url| tracing::info!("the NodeODM API is at {url}"));
+    folder.publish_access(&access, options.group_access.unwrap_or(false))?;
+    announce(&me, slots, &access, folder);
     if is_new && ticket.is_none() && std::io::stderr().is_terminal() {
         tracing::info!("this is a new mesh: `meshctl invite` prints the ticket for other machines");
     }
@@ -185,10 +188,25 @@ async fn serve(
     conclude(stopped, folder, identity)
 }
 
+fn announce(me: &Member, slots: u16, access: &Access, folder: &DataFolder) {
+    let (node, addresses, path) = (me.id, me.addresses.join(", "), folder.path.display());
+    let api = access.https.as_ref().unwrap_or(&access.url);
+    tracing::info!(
+        event = "ready",
+        %node,
+        "node {node} is ready at {addresses}, with {slots} slots, its API at {api} and its data in {path}"
+    );
+    access.nodeodm.as_ref().inspect(|url| tracing::info!("the NodeODM API is at {url}"));
+}
+
 fn conclude(stopped: Option<Stopped>, folder: &DataFolder, mut identity: Identity) -> anyhow::Result<Next> {
     match stopped {
         None => {}
         Some(Stopped::Failed(cause)) => bail!("the node has failed, and is safe to start again: {cause}"),
+        Some(Stopped::Asked(Exit::CutOff)) => {
+            tracing::info!(event = "cut_off", "this rented node is cut off, and stops")
+        }
+        Some(Stopped::Asked(Exit::Left)) if identity.flags.rented.is_some() => {}
         Some(Stopped::Asked(Exit::Left)) => {
             tracing::info!(
                 "this node has left the mesh, and stops; to use the machine again, {}",
@@ -221,19 +239,29 @@ fn settings(
     let cores =
         std::thread::available_parallelism().map_or(1, |cores| cores.get().try_into().unwrap_or(u16::MAX));
     let public_key = mesh_actors::public_key(identity.private_key);
+    let number_of = |name: &String| {
+        number_in(name, &secret).with_context(|| format!("--rented must be {}NUMBER", name_prefix(&secret)))
+    };
+    let rented = options.rented.as_ref().map(number_of).transpose()?;
     let me = Member {
         id: NodeId::of_key(&public_key),
         public_key,
         boot: identity.boot,
         revival: 0,
-        name: rustix::system::uname().nodename().to_string_lossy().into(),
+        name: options
+            .rented
+            .clone()
+            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into()),
         addresses: if options.advertise.is_empty() {
             addresses::reachable_at(listen)
         } else {
             options.advertise.clone()
         },
-        storage_bytes: options.storage.map_or(disk / 5 * 4, |size| size.as_u64()),
+        storage_bytes: options
+            .storage
+            .map_or(if rented.is_some() { 0 } else { disk / 5 * 4 }, |size| size.as_u64()),
         versions: options.protocol.map_or(Versions::SUPPORTED, Versions::up_to),
+        rented,
     };
     Ok(Settings {
         me,
@@ -246,6 +274,8 @@ fn settings(
         cache_bytes: options.cache.map_or(MAX_DEFAULT_CACHE.min(disk / 20), |size| size.as_u64()),
         labels: options.labels(),
         seed: u64::from_le_bytes(random()?),
+        growth: options.fleet.as_ref().map(fleet::Fleet::growth),
+        idle_limit: options.idle.unwrap_or(fleet::DEFAULT_IDLE),
     })
 }
 

@@ -14,6 +14,8 @@ use mesh_protocols::Pace;
 use mesh_protocols::version::Versions;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::fleet::Fleet;
+use super::logging::LogFormat;
 use crate::units;
 
 const MAX_SLOTS: u16 = 4096;
@@ -21,8 +23,6 @@ const MAX_SLOTS: u16 = 4096;
 pub const MAX_ADDRESSES: usize = 8;
 const MAX_LABELS: usize = 32;
 const MAX_TEXT_BYTES: usize = 128;
-const SPANS: std::ops::RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Makes this machine a node of a compute mesh with no master.
 ///
@@ -87,6 +87,31 @@ pub struct Options {
     #[arg(long, value_name = "KEY=VALUE")]
     #[serde(alias = "labels", deserialize_with = "texts")]
     pub label: Vec<String>,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    #[serde(alias = "log_format")]
+    pub log_format: Option<LogFormat>,
+    /// A PEM certificate and its chain, with which --api and --nodeodm speak TLS; or off
+    #[arg(long, value_name = "FILE", value_parser = whole_path, help_heading = "Access")]
+    #[serde(alias = "tls_cert")]
+    pub tls_cert: Option<String>,
+    /// Its PEM private key
+    #[arg(long, value_name = "FILE", value_parser = whole_path, help_heading = "Access")]
+    #[serde(alias = "tls_key")]
+    pub tls_key: Option<String>,
+    /// Let the daemon's group read api.json, and so use the mesh [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Access")]
+    #[serde(alias = "group_access")]
+    pub group_access: Option<bool>,
+    /// The name under which the mesh started this machine; the node keeps no replicas, and ends itself
+    #[arg(long, value_name = "NAME", help_heading = "Rented machines")]
+    pub rented: Option<String>,
+    /// How long a rented node stays while it is idle or cut off [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Rented machines")]
+    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
+    pub idle: Option<Duration>,
+    #[arg(skip)]
+    pub fleet: Option<Fleet>,
     /// How long a node is dead before its copies are made again elsewhere [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
     #[serde(
@@ -141,6 +166,10 @@ pub struct Options {
     #[arg(long, value_name = "URL", help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_webhook")]
     pub nodeodm_webhook: Option<String>,
+    /// Copy each finished task's all.zip to UUID/all.zip there; or off
+    #[arg(long, value_name = "s3://BUCKET/PREFIX", help_heading = "NodeODM")]
+    #[serde(alias = "nodeodm_s3")]
+    pub nodeodm_s3: Option<String>,
     /// A network that webhooks and zipurl may reach; may repeat [default: all but link-local ones]
     #[arg(long, value_name = "CIDR", help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_allow", deserialize_with = "texts")]
@@ -151,8 +180,19 @@ pub struct Options {
     pub nodeodm_max_archive: Option<ByteSize>,
 }
 
+/// Flags are remembered, so there has to be a way to take one back.
+pub fn unless_off(text: Option<&str>) -> Option<&str> {
+    text.filter(|text| !text.is_empty() && !text.eq_ignore_ascii_case("off"))
+}
+
+/// The next start may be in another folder.
+fn whole_path(text: &str) -> std::io::Result<String> {
+    unless_off(Some(text))
+        .map_or(Ok(text.into()), |path| Ok(std::path::absolute(path)?.to_string_lossy().into()))
+}
+
 /// `ByteSize` would round.
-fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn exact_bytes<S: Serializer>(size: &Option<ByteSize>, serializer: S) -> Result<S::Ok, S::Error> {
     size.map(|size| size.as_u64()).serialize(serializer)
 }
 
@@ -211,6 +251,13 @@ impl Options {
             cache: self.cache.or(fallback.cache),
             memory: self.memory.or(fallback.memory),
             label: either(self.label, fallback.label),
+            log_format: self.log_format.or(fallback.log_format),
+            tls_cert: self.tls_cert.or(fallback.tls_cert),
+            tls_key: self.tls_key.or(fallback.tls_key),
+            group_access: self.group_access.or(fallback.group_access),
+            rented: self.rented.or(fallback.rented),
+            idle: self.idle.or(fallback.idle),
+            fleet: self.fleet.or(fallback.fleet),
             repair_delay: self.repair_delay.or(fallback.repair_delay),
             repair_rate: self.repair_rate.or(fallback.repair_rate),
             scrub_rate: self.scrub_rate.or(fallback.scrub_rate),
@@ -224,6 +271,7 @@ impl Options {
             nodeodm_cores: self.nodeodm_cores.or(fallback.nodeodm_cores),
             nodeodm_photo_memory: self.nodeodm_photo_memory.or(fallback.nodeodm_photo_memory),
             nodeodm_webhook: self.nodeodm_webhook.or(fallback.nodeodm_webhook),
+            nodeodm_s3: self.nodeodm_s3.or(fallback.nodeodm_s3),
             nodeodm_max_archive: self.nodeodm_max_archive.or(fallback.nodeodm_max_archive),
             nodeodm_allow: either(self.nodeodm_allow, fallback.nodeodm_allow),
         }
@@ -256,17 +304,27 @@ impl Options {
             bail!("--memory is only {size}: add a unit, as in 16GB");
         }
         super::nodeodm::Settings::of(self)?;
+        units::check_span("--idle", self.idle)?;
+        self.fleet.as_ref().map(Fleet::check).transpose()?;
+        if self.rented.is_some() && (self.fleet.is_some() || self.storage > Some(ByteSize(0))) {
+            bail!("a rented node keeps no replicas and starts no machines: leave out --storage and [fleet]");
+        }
         self.check_upkeep()
     }
 
-    fn check_upkeep(&self) -> anyhow::Result<()> {
-        let spans =
-            [("--repair-delay", self.repair_delay), ("--grace", self.grace), ("--retention", self.retention)];
-        if let Some((flag, _)) =
-            spans.iter().find(|(_, span)| span.is_some_and(|span| !SPANS.contains(&span)))
-        {
-            bail!("{flag} must be from 1s to 100y");
+    /// The certificate and the key.
+    pub fn tls_files(&self) -> anyhow::Result<Option<[PathBuf; 2]>> {
+        match [&self.tls_cert, &self.tls_key].map(|path| unless_off(path.as_deref())) {
+            [Some(certificate), Some(key)] => Ok(Some([certificate.into(), key.into()])),
+            [None, key] if key.is_none() || self.tls_cert.is_some() => Ok(None),
+            _ => bail!("give both --tls-cert and --tls-key"),
         }
+    }
+
+    fn check_upkeep(&self) -> anyhow::Result<()> {
+        units::check_span("--repair-delay", self.repair_delay)?;
+        units::check_span("--grace", self.grace)?;
+        units::check_span("--retention", self.retention)?;
         if self.repair_rate.is_some_and(|rate| rate < ByteSize::kib(64)) {
             bail!("--repair-rate must be at least 64KiB");
         }
@@ -310,10 +368,14 @@ mod tests {
 
     #[test]
     fn the_example_configuration_is_valid_and_is_remembered_exactly() {
-        let options = Options::read(Path::new("../configs/meshd.toml")).unwrap();
+        let example = include_str!("../../../configs/meshd.toml").lines();
+        let settings =
+            example.filter_map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')));
+        let options: Options = toml::from_str(&Vec::from_iter(settings).join("\n")).unwrap();
         options.check().unwrap();
         let remembered: Options = serde_json::from_str(&serde_json::to_string(&options).unwrap()).unwrap();
         assert_eq!((remembered.storage, remembered.slots), (Some(ByteSize::gb(500)), Some(8)));
         assert_eq!(remembered.labels(), BTreeMap::from([("room".into(), "basement".into())]));
+        assert_eq!(remembered.fleet.unwrap().growth().sizes[0].memory_bytes, 16 << 30);
     }
 }

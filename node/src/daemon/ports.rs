@@ -1,19 +1,23 @@
 //! The HTTP ports. They are bound before the node joins, so that a busy one stops it at once.
 
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 
 use axum::Router;
 use mesh_actors::Client;
-use mesh_protocols::Ticket;
+use mesh_protocols::{NodeId, Ticket};
+use tokio_rustls::TlsAcceptor;
 
 use super::folder::DataFolder;
 use super::options::Options;
+use super::packs::Packs;
 use super::{addresses, http, nodeodm};
 use crate::api::Access;
+use crate::tls;
 
 pub struct HttpPorts {
     api: TcpListener,
     nodeodm: Option<(TcpListener, nodeodm::Settings)>,
+    tls: Option<TlsAcceptor>,
 }
 
 impl HttpPorts {
@@ -23,24 +27,48 @@ impl HttpPorts {
             nodeodm::Settings::of(options)?,
         );
         let port = settings.address.map(|address| addresses::bind(address, "--nodeodm")).transpose()?;
-        Ok(Self { api, nodeodm: port.map(|port| (port, settings)) })
+        let tls =
+            options.tls_files()?.map(|[certificate, key]| tls::acceptor(certificate, key)).transpose()?;
+        Ok(Self { api, nodeodm: port.map(|port| (port, settings)), tls })
     }
 
-    pub fn serve(self, node: &Client, ticket: Ticket, folder: &DataFolder) -> anyhow::Result<Access> {
-        let token = ticket.secret.api_token();
-        // Any node may have to send the webhooks of one that has died.
-        tokio::spawn(nodeodm::send_webhooks(node.clone()));
-        let serve_nodeodm =
-            |(port, settings)| serve(port, nodeodm::router(node.clone(), settings, &token, &folder.path));
+    pub fn serve(
+        self,
+        node: &Client,
+        me: NodeId,
+        ticket: Ticket,
+        folder: &DataFolder,
+    ) -> anyhow::Result<Access> {
+        let (token, packs) = (ticket.secret.api_token(), Packs::new(node.clone(), folder.path.clone()));
+        // Any node may have to report the tasks of one that has died.
+        tokio::spawn(nodeodm::report_ends(node.clone(), packs.clone()));
+        let serve_nodeodm = |(port, settings)| {
+            serve(
+                port,
+                self.tls.clone(),
+                nodeodm::router(node.clone(), packs.clone(), settings, &token, &folder.path),
+            )
+        };
         let nodeodm = self.nodeodm.map(serve_nodeodm).transpose()?;
-        Ok(Access { url: serve(self.api, http::router(node.clone(), ticket))?, token, nodeodm })
+        let router = http::router(node.clone(), packs, me, ticket);
+        let url = serve(self.api, self.tls.clone(), router.clone())?;
+        if self.tls.is_none() {
+            return Ok(Access { url, token, nodeodm, https: None });
+        }
+        // A certificate does not name loopback, so this machine's own programs get a port of their own.
+        let own_url = serve(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, None, router)?;
+        Ok(Access { url: own_url, token, nodeodm, https: Some(url) })
     }
 }
 
 /// Returns its URL.
-fn serve(port: TcpListener, router: Router) -> std::io::Result<String> {
-    let address = addresses::from_this_machine(port.local_addr()?);
+fn serve(port: TcpListener, tls: Option<TlsAcceptor>, router: Router) -> std::io::Result<String> {
+    let url = format!(
+        "{}://{}",
+        if tls.is_some() { "https" } else { "http" },
+        addresses::from_this_machine(port.local_addr()?)
+    );
     port.set_nonblocking(true)?;
-    tokio::spawn(http::serve(tokio::net::TcpListener::from_std(port)?, router));
-    Ok(format!("http://{address}"))
+    tokio::spawn(http::serve(tokio::net::TcpListener::from_std(port)?, tls, router));
+    Ok(url)
 }

@@ -6,7 +6,7 @@ use super::Inventory;
 use crate::message::{Answer, Miss};
 use crate::node::{Caller, Context, Signal};
 use crate::testing::{Rare, Sabotage, TableSize};
-use crate::{Chunk, ChunkId, DiskOp, Effect, Role};
+use crate::{Chunk, ChunkId, DiskOp, Effect, LogLine, Role};
 
 /// Bounds the memory of writes that the disk has yet to take.
 const MAX_WRITING_BYTES: u64 = 32 << 20;
@@ -125,8 +125,9 @@ impl Shelf {
             Ok(_) => {
                 if self.delete(cx, id, role) && role == Role::Replica {
                     cx.reach(Rare::RotFound);
-                    cx.log(format!(
-                        "the copy of chunk {id} on this disk is damaged or gone; fetching another"
+                    cx.log(LogLine::warning(
+                        "chunk_damaged",
+                        format!("the copy of chunk {id} on this disk is damaged or gone; fetching another"),
                     ));
                     cx.signal(Signal::Damaged(id));
                 }

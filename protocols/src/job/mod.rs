@@ -8,6 +8,7 @@ mod stage;
 mod status;
 mod table;
 mod tail;
+mod timeline;
 
 pub use docket::{Docket, Sequel};
 pub use needs::Needs;
@@ -17,3 +18,4 @@ pub use stage::{Finish, Heading, Output, Stage, StageKind, Task};
 pub use status::{DeviceWork, Ending, JobState, Progress, TaskCounts, Verdict};
 pub use table::{Page, Row, Table, TableWriter};
 pub use tail::Tail;
+pub use timeline::{Bar, BarKind, Timeline, Track};

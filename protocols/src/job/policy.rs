@@ -1,9 +1,10 @@
 //! How a job's map tasks reach CPUs and GPUs.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// All but the first deal the tasks out once, and move none afterwards.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Policy {
     #[default]

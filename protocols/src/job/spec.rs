@@ -1,6 +1,7 @@
 //! A job as it was submitted.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Docket, Needs, Policy, Scheduling};
 use crate::{PackId, codec};
@@ -28,7 +29,7 @@ pub struct Computation {
     pub earlier: Option<PackId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DeviceChoice {
     /// CPUs and GPUs at once.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{Finish, Heading, Tail};
+use super::{Finish, Heading, Tail, Timeline};
 use crate::NodeId;
 use crate::worker::ByKind;
 
@@ -12,7 +13,7 @@ use crate::worker::ByKind;
 const MAX_STEPS: usize = 32;
 const MAX_TITLE_BYTES: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
     Waiting,
@@ -23,7 +24,7 @@ pub enum JobState {
 }
 
 /// Map and merge tasks of the stages planned so far. `done` includes `cached`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct TaskCounts {
     pub total: u64,
     pub done: u64,
@@ -66,6 +67,7 @@ pub struct Progress {
     pub stderr: Tail,
     /// Since the first of its surviving keepers heard of the job, or since its turn came.
     pub elapsed_ms: u64,
+    pub timeline: Timeline,
 }
 
 impl Progress {

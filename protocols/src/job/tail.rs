@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Tail {
     /// Numbering restarts when this changes, as it does with the job's lead.
     pub series: u32,
     /// The number of the first line, from 0.
     pub first: u64,
+    #[schema(value_type = Vec<String>)]
     pub lines: VecDeque<String>,
 }
 

@@ -22,7 +22,7 @@ use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, Tail, Task, Verdict}
 use crate::message::Setback;
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, Sabotage};
-use crate::{Chunk, ChunkId, JobId, NodeId, Time, codec};
+use crate::{Chunk, ChunkId, JobId, LogLine, NodeId, Time, codec};
 
 /// A task must be unheld at two sweeps running, as a stolen one is briefly in neither node's report.
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -312,6 +312,14 @@ pub(super) fn conclude(cx: &mut Context, state: &Led<'_>, ending: Ending, finish
             .notes
             .push(format!("the nodes' libraries differ ({libraries}), so a rerun may give other bytes"));
     }
+    let (job, workload) = (state.job, &state.spec.computation.workload);
+    let line = match &ending {
+        Ending::Failed(cause) => {
+            LogLine::warning("job_failed", format!("job {job} of {workload:?} has failed: {cause:?}"))
+        }
+        _ => LogLine::info("job_done", format!("job {job} of {workload:?} is done")),
+    };
+    cx.log(line.of_job(job));
     let record = JobRecord::new(state.job, state.spec.clone(), Some(Verdict { ending, finish, progress }));
     cx.signal(Signal::Announce { item: Item::Job(Box::new(record)), replicas: state.spec.replicas });
 }

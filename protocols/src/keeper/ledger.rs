@@ -10,8 +10,8 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::Format;
-use crate::job::{Finish, Output, Progress, Stage, StageKind};
-use crate::worker::DeviceKind;
+use crate::job::{Bar, BarKind, Finish, Output, Progress, Stage, StageKind, Timeline, Track};
+use crate::worker::{Device, DeviceKind};
 use crate::{Blob, ChunkId, JobId, NodeId, StageId};
 
 /// A plan that never ends is a fault of its workload.
@@ -42,6 +42,25 @@ pub struct Completion {
     pub took_ms: u32,
     /// Less than it took if it shared a GPU.
     pub busy_us: u64,
+    /// The job's age when it started.
+    pub start_ms: u64,
+    /// Which of the node's GPUs it had, if its device is one.
+    pub gpu: u16,
+    pub is_stolen: bool,
+}
+
+impl Completion {
+    fn bar(&self, stage: StageKind) -> Option<(Track, Bar)> {
+        let kind = match stage {
+            StageKind::Plan => BarKind::Plan,
+            StageKind::Map if self.is_stolen => BarKind::Stolen,
+            StageKind::Map => BarKind::Map,
+            StageKind::Merge => BarKind::Merge,
+        };
+        let device = if self.device == DeviceKind::Gpu { Device::Gpu(self.gpu) } else { Device::Cpu };
+        let end_ms = self.start_ms.saturating_add(self.took_ms.into());
+        Some(((self.computed_by?, device), Bar { kind, start_ms: self.start_ms, end_ms, tasks: 1 }))
+    }
 }
 
 /// The output of an attempt that left some records to try again.
@@ -262,8 +281,7 @@ impl Ledger {
     pub fn progress(&self, elapsed: Duration) -> Progress {
         let elapsed_ms = elapsed.as_millis() as u64;
         let mut progress = Progress { notes: self.notes.clone(), elapsed_ms, ..Progress::default() };
-        let planned = std::iter::successors(self.stage_after(None), |stage| self.stage_after(Some(stage)));
-        for stage in planned.take(MAX_STAGES) {
+        for stage in self.planned() {
             let done_before = progress.tasks.done;
             progress.tasks.total += u64::from(stage.table.len);
             progress.records_total = progress.records_total.saturating_add(stage.records);
@@ -290,7 +308,21 @@ impl Ledger {
                 progress.add_step(heading, progress.tasks.done - done_before, stage.table.len);
             }
         }
-        progress
+        Progress { timeline: self.timeline(), ..progress }
+    }
+
+    fn timeline(&self) -> Timeline {
+        let with_plan =
+            |stage: &Stage| [(stage.id, stage.kind), (Stage::plan_id(Some(stage.id)), StageKind::Plan)];
+        let stages =
+            [(Stage::plan_id(None), StageKind::Plan)].into_iter().chain(self.planned().flat_map(with_plan));
+        let bars =
+            stages.flat_map(|(id, kind)| self.completions(id).filter_map(move |(_, done)| done.bar(kind)));
+        Timeline::of(&Vec::from_iter(bars))
+    }
+
+    fn planned(&self) -> impl Iterator<Item = &Stage> {
+        std::iter::successors(self.stage_after(None), |stage| self.stage_after(Some(stage))).take(MAX_STAGES)
     }
 
     fn completions(&self, stage: StageId) -> impl Iterator<Item = (u32, &Completion)> {
@@ -335,6 +367,9 @@ mod tests {
             wrote: vec![],
             took_ms: 0,
             busy_us: 0,
+            start_ms: 0,
+            gpu: 0,
+            is_stolen: false,
         };
         Fact::Task { task: TaskId { stage, index }, round, completion: Some(completion) }
     }

@@ -27,7 +27,7 @@ use crate::job::{Progress, StageKind, Tail};
 use crate::message::{Answer, Append, Mark, Message, Miss, News, Report};
 use crate::node::{Caller, Context, Mesh};
 use crate::testing::{Rare, Sabotage, TableSize};
-use crate::{Chunk, ChunkId, Digest, Effect, JobId, NodeId, RowOp, RowTable, Time};
+use crate::{Chunk, ChunkId, Digest, Effect, JobId, NodeId, RowOp, RowTable, Time, fleet};
 
 /// A new lead listens this long for reports and ledger copies before it hands out work.
 const TAKEOVER: Duration = Duration::from_secs(2);
@@ -173,9 +173,13 @@ impl Keeper {
             StageKind::Plan
         };
         let blocked = delay::queue(mesh, job).filter(|_| !kept.replica.ledger().has_begun());
-        let blocked = blocked.or_else(|| delay::no_able_node(mesh, spec, kind));
+        let with_growth = |cause: String| match fleet::growth(mesh) {
+            Some(growth) => format!("{cause}; meanwhile {growth}"),
+            None => cause,
+        };
+        let blocked = blocked.or_else(|| delay::no_able_node(mesh, spec, kind).map(with_growth));
         let blocked = blocked.or_else(|| kept.lead.as_ref()?.obstacle(now));
-        let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for));
+        let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for).map(with_growth));
         let is_running = blocked.is_none() && progress.tasks.total > 0;
         let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &kept.leases, still_for));
         Some(Progress { is_running, waiting_for, stderr: kept.stderr.clone(), ..progress })

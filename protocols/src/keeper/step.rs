@@ -215,9 +215,8 @@ impl Step {
         };
         let pasts = self.tried_among(&tasks).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
-        cx.send(
-            node,
-            Message::Assign(Assignment { job, stage, round, tasks, elected, for_gpu, pasts }.into()),
-        );
+        let age_ms = state.replica.age(cx.now).as_millis() as u64;
+        let assignment = Assignment { job, stage, round, tasks, elected, for_gpu, pasts, age_ms };
+        cx.send(node, Message::Assign(assignment.into()));
     }
 }

@@ -10,7 +10,7 @@ use crate::catalog::{Catalog, Item};
 use crate::message::Message;
 use crate::node::{Context, Signal};
 use crate::version::Versions;
-use crate::{Effect, Exit, NodeId, Time};
+use crate::{Effect, Exit, LogLine, NodeId, Time};
 
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 const RETRY_FAN_OUT: usize = 3;
@@ -85,10 +85,16 @@ impl Membership {
 
     fn complain(&mut self, cx: &mut Context, node: NodeId, theirs: Versions, own: Versions) {
         if cx.due(&mut self.greeter.complain_at, COMPLAINT_PERIOD) {
-            let node = self.describe(node);
-            cx.log(format!(
-                "node {node} speaks protocol {theirs} and this node {own}: upgrade the older one"
-            ));
+            let name = self.describe(node);
+            cx.log(
+                LogLine::warning(
+                    "peer_incompatible",
+                    format!(
+                        "node {name} speaks protocol {theirs} and this node {own}: upgrade the older one"
+                    ),
+                )
+                .of_peer(node),
+            );
         }
     }
 

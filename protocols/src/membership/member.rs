@@ -1,6 +1,7 @@
 //! A member's identity, which travels in every SWIM packet.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::NodeId;
 use crate::codec::Format;
@@ -21,6 +22,8 @@ pub struct Member {
     /// The member's quota, and its weight in placement. With none it keeps no replicas or ledgers.
     pub storage_bytes: u64,
     pub versions: Versions,
+    /// The number of its machine, if the mesh started that.
+    pub rented: Option<u16>,
 }
 
 impl Format for Member {
@@ -43,7 +46,7 @@ impl foca::Identity for Member {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum MemberState {
     Alive,

@@ -11,7 +11,7 @@ use crate::job::{DeviceChoice, JobSpec, StageKind};
 use crate::message::Message;
 use crate::node::Context;
 use crate::worker::{ByKind, Capability, Device, DeviceKind};
-use crate::{JobId, NodeId, Time, codec};
+use crate::{Effect, JobId, NodeId, Time, codec};
 
 const GOSSIP_PERIOD: Duration = Duration::from_secs(1);
 const GOSSIP_BYTES: usize = 16 << 10;
@@ -40,6 +40,12 @@ pub struct Profile {
     pub backlog: Vec<Backlog>,
     /// What holds up its repairs, its collection or its leaving.
     pub upkeep_waits_for: Option<String>,
+    /// The members that pass connections on to it, for those that cannot dial it.
+    pub relays: Vec<NodeId>,
+    /// It can start and stop machines.
+    pub grows_mesh: bool,
+    /// What it is doing about waiting work, if it is the one elected to.
+    pub growth: Option<String>,
 }
 
 /// A workload that a device of the node can run.
@@ -181,11 +187,14 @@ impl Profiles {
         self.others.remove(&node);
     }
 
-    pub fn learn(&mut self, members: &Membership, profile: Profile) {
+    pub fn learn(&mut self, cx: &mut Context, members: &Membership, profile: Profile) {
         if profile.node != self.own.node
             && !members.has_left(profile.node)
             && self.get(profile.node).is_none_or(|known| known.version < profile.version)
         {
+            if self.get(profile.node).map_or(&[][..], |known| &known.relays) != profile.relays {
+                cx.emit(Effect::Relays { node: profile.node, relays: profile.relays.clone() });
+            }
             self.others.insert(profile.node, profile);
         }
     }
@@ -201,7 +210,7 @@ impl Profiles {
         if wants_reply {
             self.gossip(cx, from, false);
         }
-        profiles.into_iter().for_each(|profile| self.learn(members, profile));
+        profiles.into_iter().for_each(|profile| self.learn(cx, members, profile));
     }
 
     pub fn tick(&mut self, cx: &mut Context, members: &Membership) {

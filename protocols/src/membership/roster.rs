@@ -9,7 +9,7 @@ use rand::seq::IteratorRandom;
 use super::swim::Swim;
 use super::{Member, MemberState, Standing};
 use crate::node::{Context, Signal};
-use crate::{Digest, Effect, NodeId, RowOp, RowTable, Time};
+use crate::{Digest, Effect, LogLine, NodeId, RowOp, RowTable, Time};
 
 const NAMED_NODES: usize = 8;
 
@@ -53,7 +53,7 @@ impl Membership {
         };
         for member in remembered.into_iter().filter(|member| member.id != cx.me).collect::<Vec<_>>() {
             if roster.has_left(member.id) {
-                roster.departed.insert(member.id, member);
+                roster.remember_departed(cx, member);
             } else {
                 roster.route(cx, &member);
                 roster.peers.insert(member.id, Peer::new(member, foca::State::Down, cx.now));
@@ -77,6 +77,10 @@ impl Membership {
 
     pub fn departed(&self) -> impl Iterator<Item = &Member> {
         self.departed.values()
+    }
+
+    pub fn present(&self) -> impl Iterator<Item = NodeId> {
+        self.peers.keys().copied().filter(|&node| self.is_present(node))
     }
 
     pub fn absent(&self) -> impl Iterator<Item = NodeId> {
@@ -155,10 +159,21 @@ impl Membership {
             && node != cx.me
             && let Some(Peer { member, .. }) = self.peers.remove(&node)
         {
-            cx.log(format!("node {node} ({}) has left", member.name));
+            cx.log(
+                LogLine::info("peer_left", format!("node {node} ({}) has left", member.name)).of_peer(node),
+            );
             cx.signal(Signal::Lost(node));
             self.apply(cx, vec![foca::Member::new(member.clone(), 0, foca::State::Down)]);
-            self.departed.insert(node, member);
+            self.remember_departed(cx, member);
+        }
+    }
+
+    /// Rented nodes come and go all day, so only their standing is kept.
+    fn remember_departed(&mut self, cx: &mut Context, member: Member) {
+        if member.rented.is_some() {
+            cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Members, prefix: member.id.0.to_vec() }));
+        } else {
+            self.departed.insert(member.id, member);
         }
     }
 
@@ -231,10 +246,16 @@ impl Membership {
             }
         }
         match (was_dead, state == foca::State::Down) {
-            (true, false) => cx.log(format!("node {} ({}) is up", member.id, member.name)),
+            (true, false) => cx.log(
+                LogLine::info("peer_up", format!("node {} ({}) is up", member.id, member.name))
+                    .of_peer(member.id),
+            ),
             (false, true) => {
                 self.peers.entry(member.id).and_modify(|peer| peer.died_at = cx.now);
-                cx.log(format!("node {} ({}) is down", member.id, member.name));
+                cx.log(
+                    LogLine::warning("peer_down", format!("node {} ({}) is down", member.id, member.name))
+                        .of_peer(member.id),
+                );
                 cx.signal(Signal::Lost(member.id));
             }
             _ => {}

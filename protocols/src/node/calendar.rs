@@ -11,7 +11,7 @@ use super::{Context, Effect, Mesh, RowOp, RowTable, Time};
 use crate::catalog::{Gossip, Item};
 use crate::codec::Format;
 use crate::testing::{Rare, Sabotage};
-use crate::{Secret, version};
+use crate::{LogLine, Secret, version};
 
 const MAX_REVIEW_PERIOD: Duration = Duration::from_secs(600);
 const REVIEWS_PER_RETENTION: u32 = 8;
@@ -86,7 +86,10 @@ pub(super) fn tick(cx: &mut Context, mesh: &mut Mesh) {
         let old: Vec<_> =
             mesh.catalog.unchanged_since(uptime.saturating_sub(retention)).filter_map(ended).collect();
         if !old.is_empty() {
-            cx.log(format!("jobs past this node's --retention, which now go from every node: {}", old.len()));
+            cx.log(LogLine::info(
+                "jobs_expired",
+                format!("jobs past this node's --retention, which now go from every node: {}", old.len()),
+            ));
         }
         for job in old {
             cx.reach(Rare::JobExpired);

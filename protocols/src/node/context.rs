@@ -15,7 +15,7 @@ use crate::membership::{Membership, Profiles, Standing};
 use crate::message::{Answer, Message, News, TaskId};
 use crate::testing::{Rare, Sabotage};
 use crate::upkeep::Chore;
-use crate::{Chunk, ChunkId, JobId, NodeId, RequestId, RunId, StageId};
+use crate::{Chunk, ChunkId, JobId, LogLine, NodeId, RequestId, RunId, StageId};
 
 /// Named, unlike `SmallRng`, so that a seed gives the same run on every machine.
 pub(crate) type Rng = Xoshiro256PlusPlus;
@@ -89,6 +89,14 @@ pub(crate) struct Caller {
     pub id: u64,
 }
 
+/// The last readings, which are only ever shown to people.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Gauged {
+    pub at: Time,
+    pub unix_ms: u64,
+    pub free_disk: u64,
+}
+
 pub(crate) struct Context {
     pub me: NodeId,
     pub boot: u32,
@@ -96,6 +104,7 @@ pub(crate) struct Context {
     pub rng: Rng,
     pub pace: Pace,
     pub calendar: Calendar,
+    pub(super) gauged: Gauged,
     pub(super) sabotage: Option<Sabotage>,
     pub(super) effects: Vec<Effect>,
     pub(super) signals: VecDeque<Signal>,
@@ -110,6 +119,7 @@ impl Context {
             rng: Rng::seed_from_u64(seed),
             pace,
             calendar,
+            gauged: Gauged::default(),
             sabotage: None,
             effects: Vec::new(),
             signals: VecDeque::new(),
@@ -119,6 +129,10 @@ impl Context {
     /// Over all of the node's starts.
     pub fn uptime(&self) -> Duration {
         self.calendar.uptime_at_start + self.now
+    }
+
+    pub(super) fn unix_ms(&self) -> u64 {
+        self.gauged.unix_ms.saturating_add((self.now - self.gauged.at).as_millis() as u64)
     }
 
     pub fn reach(&mut self, branch: Rare) {
@@ -153,7 +167,7 @@ impl Context {
         self.emit(Effect::Rows(RowOp::Save { table, key: key.into(), value: codec::encode(value) }));
     }
 
-    pub fn log(&mut self, line: String) {
+    pub fn log(&mut self, line: LogLine) {
         self.emit(Effect::Log(line));
     }
 

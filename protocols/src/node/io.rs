@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::client::{Refusal, Reply, Request};
+use crate::fleet::{Errand, Growth, Provided};
 use crate::membership::Member;
 use crate::message::Message;
 use crate::testing::Rare;
 use crate::worker::{Device, FromWorker, Greeting, ToWorker};
-use crate::{Chunk, ChunkId, ChunkRef, JobId, NodeId, RequestId, RunId, Secret};
+use crate::{Chunk, ChunkId, ChunkRef, JobId, LogLine, NodeId, RequestId, RunId, Secret};
 
 /// Monotonic time since this node started. It is never sent to another node.
 pub type Time = Duration;
@@ -33,6 +34,10 @@ pub struct Settings {
     /// Of every random choice. It must differ between nodes and between starts.
     pub seed: u64,
     pub pace: Pace,
+    /// Set if it can start and stop machines.
+    pub growth: Option<Growth>,
+    /// How long a rented node stays while it is idle or cut off.
+    pub idle_limit: Duration,
 }
 
 /// How quickly a node repairs, and how long it keeps what nothing pins.
@@ -100,6 +105,7 @@ pub enum Event {
     Gauges {
         free_disk: u64,
         free_memory: u64,
+        unix_ms: u64,
     },
     Request {
         id: RequestId,
@@ -114,6 +120,10 @@ pub enum Event {
     },
     /// A connection to the node could not be made.
     Unreachable(NodeId),
+    /// These members now pass connections on to this node.
+    Relayed(Vec<NodeId>),
+    /// Answers one [`Effect::Provide`].
+    Provided(Provided),
 
     /// The bytes found under the id, whatever their hash, or why none were.
     ChunkRead {
@@ -167,6 +177,11 @@ pub enum Effect {
         member: Member,
         version: u8,
     },
+    /// Says through whom to reach a member that cannot be dialled.
+    Relays {
+        node: NodeId,
+        relays: Vec<NodeId>,
+    },
     Send {
         to: NodeId,
         message: Message,
@@ -185,8 +200,8 @@ pub enum Effect {
     },
     /// The job has ended. Workers that ran it get [`ToWorker::Release`].
     Release(JobId),
-    /// A line for the operator.
-    Log(String),
+    Provide(Errand),
+    Log(LogLine),
     Reached(Rare),
     /// The driver is to send [`Event::Stop`].
     Exit(Exit),
@@ -200,6 +215,8 @@ pub enum Exit {
     Outdated,
     /// It is to start again with this secret.
     Rekeyed(Secret),
+    /// It is rented, and could not reach the mesh to leave it.
+    CutOff,
 }
 
 /// Operations on one chunk happen in the order given.

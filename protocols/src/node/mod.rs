@@ -1,10 +1,12 @@
 //! A node: its machines, and the one routing of events and signals between them.
 
 mod calendar;
+mod checkup;
 mod context;
 mod desk;
 mod io;
 mod keyring;
+mod log;
 mod routes;
 mod syncs;
 
@@ -13,6 +15,7 @@ use std::time::Duration;
 pub use calendar::OwnRow;
 pub(crate) use context::{Asker, Caller, Context, Mesh, Rng, Signal};
 pub use io::{DiskOp, Effect, Event, Exit, Pace, Role, RowOp, RowTable, Settings, Stored, TICK, Time};
+pub use log::LogLine;
 
 use self::calendar::Calendar;
 use self::desk::Desk;
@@ -22,6 +25,7 @@ use crate::canvass::Canvasser;
 use crate::catalog::{Catalog, Gossip, StoredItem};
 use crate::codec::{self, CodecError, Format};
 use crate::data::{Fetcher, Inventory, Shelf};
+use crate::fleet::{Scaler, Tenant};
 use crate::keeper::Keeper;
 use crate::membership::{Membership, Profile, Profiles, Standing};
 use crate::testing::{Rare, TableSize};
@@ -49,6 +53,8 @@ pub struct Node {
     results: Results,
     desk: Desk,
     keyring: Keyring,
+    scaler: Option<Scaler>,
+    tenant: Option<Tenant>,
     /// The driver's time at the last event.
     last_event_at: Time,
     has_stopped: bool,
@@ -61,8 +67,19 @@ fn decode_table<T: Format>(stored: &Stored, table: RowTable) -> Result<Vec<T>, C
 impl Node {
     /// Starts at time zero. The first call to [`Self::handle`] returns the effects of starting too.
     pub fn new(settings: Settings, stored: Stored) -> Result<Self, CodecError> {
-        let Settings { me, secret, is_joining, slots, gpus, memory_bytes, cache_bytes, labels, seed, pace } =
-            settings;
+        let Settings {
+            me,
+            secret,
+            is_joining,
+            slots,
+            gpus,
+            memory_bytes,
+            cache_bytes,
+            labels,
+            seed,
+            pace,
+            ..
+        } = settings;
         let items: Vec<StoredItem> = decode_table(&stored, RowTable::Catalog)?;
         let known = me.versions.newest;
         if let Some(found) = items.iter().map(|entry| entry.item.version()).find(|&version| version > known) {
@@ -79,8 +96,10 @@ impl Node {
         let mut cx = Context::new(me.id, me.boot, seed, pace, calendar);
         let shelf =
             Shelf::new(Inventory::new(&mut cx, stored.chunks, outputs), me.storage_bytes, cache_bytes);
+        let (node, version, grows_mesh) = (me.id, (me.boot, 0), settings.growth.is_some());
         let profile =
-            Profile { node: me.id, version: (me.boot, 0), slots, memory_bytes, labels, ..Profile::default() };
+            Profile { node, version, slots, memory_bytes, labels, grows_mesh, ..Profile::default() };
+        let tenant = me.rented.map(|_| Tenant::new(settings.idle_limit));
         let catalog = Catalog::new(items);
         let members = Membership::new(&mut cx, me, members, catalog.standings());
         let mesh = Mesh { profiles: Profiles::new(profile), members, catalog };
@@ -98,6 +117,8 @@ impl Node {
             results: Results::default(),
             desk: Desk::default(),
             keyring: Keyring::new(secret, &own_rows),
+            scaler: settings.growth.map(|growth| Scaler::new(growth, &secret)),
+            tenant,
             last_event_at: Time::ZERO,
             has_stopped: false,
             shelf,

@@ -1,7 +1,8 @@
 //! Which machine gets each event, message and signal. Nothing is decided here.
 
+use super::context::Gauged;
 use super::desk::Desk;
-use super::{Asker, Caller, Event, Node, Signal, calendar};
+use super::{Asker, Caller, Event, Node, Signal, calendar, checkup};
 use crate::canvass::Tally;
 use crate::catalog::Gossip;
 use crate::data::replication::{self, Copies};
@@ -23,7 +24,8 @@ impl Node {
                 mesh.members.stop(cx);
                 self.has_stopped = true;
             }
-            Event::Gauges { free_disk, free_memory } => {
+            Event::Gauges { free_disk, free_memory, unix_ms } => {
+                cx.gauged = Gauged { at: cx.now, unix_ms, free_disk };
                 self.shelf.set_free_disk(free_disk);
                 mesh.profiles.edit_own().free_memory = free_memory;
             }
@@ -45,6 +47,12 @@ impl Node {
                 self.route_message(from, message);
             }
             Event::Unreachable(node) => mesh.members.handle_unreachable(cx, node),
+            Event::Relayed(relays) => mesh.profiles.edit_own().relays = relays,
+            Event::Provided(outcome) => {
+                if let Some(scaler) = &mut self.scaler {
+                    scaler.handle_provided(cx, mesh, self.keyring.newest(), outcome);
+                }
+            }
             Event::ChunkRead { id, result } => self.shelf.handle_read(cx, id, result),
             Event::ChunkWritten { id, role, result } => self.shelf.handle_written(cx, id, role, result),
             Event::RowsSynced { token, result } => self.syncs.handle_synced(cx, token, &result),
@@ -71,6 +79,8 @@ impl Node {
         self.desk.tick(cx, mesh);
         self.keyring.tick(cx, self.desk.is_rekeying());
         self.queues.tick();
+        self.scaler.iter_mut().for_each(|scaler| scaler.tick(cx, mesh));
+        self.tenant.iter_mut().for_each(|tenant| tenant.tick(cx, mesh, self.runner.is_idle()));
         for job in self.reporter.strays(cx, mesh) {
             self.drop_job(job);
         }
@@ -90,18 +100,18 @@ impl Node {
             Message::Ask { id, question } => self.route_question(Caller { node: from, id }, question),
             Message::Answer { id, answer } => self.canvasser.handle_answer(cx, from, id, answer),
             Message::Remember { key, cached } => Results::handle_remember(cx, key, &cached),
-            Message::Assign(assignment) => self.accept(*assignment),
+            Message::Assign(assignment) => self.accept(*assignment, false),
             Message::Steal { job, thief } => {
                 let work = self.queues.grant(cx, mesh, &mut self.runner, job, &thief);
                 if work.is_some() {
                     self.reporter.touch(cx, job);
                 }
-                mesh.profiles.learn(&mesh.members, *thief);
+                mesh.profiles.learn(cx, &mesh.members, *thief);
                 cx.send(from, Message::Grant { job, work: work.map(Box::new) });
             }
             Message::Grant { job, work } => {
                 self.thief.handle_grant(cx, from, job, work.is_some());
-                work.into_iter().for_each(|assignment| self.accept(*assignment));
+                work.into_iter().for_each(|assignment| self.accept(*assignment, true));
             }
             Message::Report(report) => self.keeper.handle_report(cx, mesh, from, report),
             Message::Receipt { job, up_to, done, pauses } => {
@@ -139,6 +149,9 @@ impl Node {
                 self.syncs.answer_after(cx, caller, Answer::Census(answer));
             }
             Question::Rekey(secret) => self.keyring.handle_rekey(cx, caller, secret),
+            Question::Checkup { unix_ms } => {
+                checkup::answer(cx, mesh, &self.runner.devices.warnings, caller, unix_ms)
+            }
             Question::Progress(job) => self.keeper.handle_progress(cx, mesh, caller, job),
             Question::Cached(key) => self.results.handle_question(cx, caller, key),
         }
@@ -242,11 +255,11 @@ impl Node {
         self.reporter.drop_job(job);
     }
 
-    fn accept(&mut self, assignment: Assignment) {
+    fn accept(&mut self, assignment: Assignment, is_stolen: bool) {
         if !self.mesh.catalog.has_ended(assignment.job) {
             self.thief.handle_gain(assignment.job);
             self.reporter.touch(&self.cx, assignment.job);
-            self.queues.accept(assignment);
+            self.queues.accept(self.cx.now, assignment, is_stolen);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::mem::take;
 use bytes::BytesMut;
 
 use super::manifest::{Block, Child, Manifest, PackInfo, Piece};
-use super::{Key, MAX_CUT_BYTES, MAX_KEY_BYTES, next_cut};
+use super::{Key, Link, Links, MAX_CUT_BYTES, MAX_KEY_BYTES, Original, next_cut};
 use crate::chunk::{write_bytes, write_value};
 use crate::{ChunkRef, ChunkSink, Cutter, DataError, Digest, PackId, codec};
 
@@ -19,6 +19,8 @@ const SHARED_CHUNKS: Cutter = Cutter::new(256 * KIB, 768 * KIB, 2048 * KIB);
 const RECORD_WEIGHT: u64 = 256;
 /// The minimum is over one child's size, so every level of the tree is narrower than the one below.
 const MANIFEST_NODES: Cutter = Cutter::new(16 * KIB, 48 * KIB, 256 * KIB);
+/// Each read of a link decodes its whole list.
+const LINK_LISTS: Cutter = Cutter::new(4 * KIB, 12 * KIB, 64 * KIB);
 
 /// Not part of the format. Several chunks are split off one buffer, so the rest is seldom copied.
 const BIG_RECORD_BUFFER_BYTES: usize = 3 * MAX_CUT_BYTES;
@@ -32,6 +34,7 @@ pub struct PackBuilder {
     shared_pieces: Vec<Piece>,
     shared_cutter: Cutter,
     leaf: Vec<Block>,
+    make_leaf: fn(Vec<Block>) -> Manifest,
     leaf_cutter: Cutter,
     branches: Vec<(Vec<Child>, Cutter)>,
     branch_cutter: Cutter,
@@ -54,6 +57,7 @@ impl PackBuilder {
             shared_pieces: Vec::new(),
             shared_cutter,
             leaf: Vec::new(),
+            make_leaf: Manifest::Leaf,
             leaf_cutter: node_cutter,
             branches: Vec::new(),
             branch_cutter: node_cutter,
@@ -99,7 +103,7 @@ impl PackBuilder {
         self.end_record(sink)?;
         self.end_shared_chunk(sink)?;
         if !self.leaf.is_empty() || self.branches.is_empty() {
-            let leaf = Manifest::Leaf(take(&mut self.leaf));
+            let leaf = (self.make_leaf)(take(&mut self.leaf));
             self.add_node(sink, &leaf, 0)?;
         }
         let mut level = 0;
@@ -188,7 +192,7 @@ impl PackBuilder {
         let cuts = self.leaf_cutter.cuts_after(&Digest::of_value("block", &block.pieces.last()), weight);
         self.leaf.push(block);
         if cuts {
-            let leaf = Manifest::Leaf(take(&mut self.leaf));
+            let leaf = (self.make_leaf)(take(&mut self.leaf));
             self.add_node(sink, &leaf, 0)?;
         }
         Ok(())
@@ -215,5 +219,51 @@ impl PackBuilder {
             self.add_node(sink, &branch, level + 1)?;
         }
         Ok(())
+    }
+}
+
+/// Writes a pack whose records stay where they are. Its id depends on their places and versions.
+pub struct LinkBuilder {
+    tree: PackBuilder,
+    links: Vec<Link>,
+    pieces: Vec<Piece>,
+    cutter: Cutter,
+}
+
+impl Default for LinkBuilder {
+    fn default() -> Self {
+        let tree = PackBuilder { make_leaf: Manifest::LinkLeaf, ..PackBuilder::default() };
+        Self { tree, links: Vec::new(), pieces: Vec::new(), cutter: LINK_LISTS }
+    }
+}
+
+impl LinkBuilder {
+    /// Keys must rise.
+    pub fn add(&mut self, sink: &mut dyn ChunkSink, key: &Key, original: &Original) -> Result<(), DataError> {
+        self.tree.begin_record(sink, key)?;
+        for link in original.links() {
+            let Link { offset, len, .. } = link;
+            let (digest, ends_record) =
+                (Digest::of_value("link", &link), link.range().end == original.size());
+            let cuts = self.cutter.cuts_after(&digest, codec::encoded_len(&(&link, key)) as u64);
+            self.pieces.push(Piece { key: key.clone(), offset, len, digest, ends_record });
+            self.links.push(link);
+            if cuts {
+                self.end_list(sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, sink: &mut dyn ChunkSink) -> Result<PackInfo, DataError> {
+        if !self.links.is_empty() {
+            self.end_list(sink)?;
+        }
+        self.tree.finish(sink)
+    }
+
+    fn end_list(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
+        let chunk = write_value(sink, &Links(take(&mut self.links)))?;
+        self.tree.add_block(sink, Block { chunk, pieces: take(&mut self.pieces) })
     }
 }

@@ -5,9 +5,9 @@ use std::vec;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Key;
 use super::manifest::{Block, Child, Manifest};
-use crate::chunk::{read_slice, read_value};
+use super::{Key, Link, Links};
+use crate::chunk::{MAX_CHUNK_BYTES, read_slice, read_value};
 use crate::{ChunkId, ChunkRef, ChunkSource, DataError, Digest, PackId};
 
 /// A tree at least halves at each level, so no real one comes near this.
@@ -20,11 +20,42 @@ pub struct Span {
     pub at: u32,
     pub len: u32,
     pub digest: Digest,
+    /// If set, the chunk is a list of links, and the bytes are those of the link with this index.
+    pub link: Option<u32>,
 }
 
 impl Span {
     pub fn read(&self, source: &mut dyn ChunkSource) -> Result<Bytes, DataError> {
-        read_slice(source, self.chunk.id, self.at, self.len)
+        let Some(link) = self.link(source)? else {
+            return read_slice(source, self.chunk.id, self.at, self.len);
+        };
+        source.read_link(&link)
+    }
+
+    /// Where the bytes are, if they lie outside the mesh.
+    pub fn link(&self, source: &mut dyn ChunkSource) -> Result<Option<Link>, DataError> {
+        let Some(index) = self.link else { return Ok(None) };
+        let Links(links) = read_value(source, self.chunk.id)?;
+        let end = u64::from(self.at) + u64::from(self.len);
+        match links.into_iter().nth(index as usize).filter(|link| end <= link.len.into()) {
+            Some(link) if self.len as usize <= MAX_CHUNK_BYTES => {
+                Ok(Some(Link { offset: link.offset.saturating_add(self.at.into()), len: self.len, ..link }))
+            }
+            _ => {
+                Err(DataError::Invalid(format!("chunk {} lacks a link that its index names", self.chunk.id)))
+            }
+        }
+    }
+
+    /// Lets the source start on the links among spans that are about to be read, in this order.
+    pub fn foresee<'a>(
+        spans: impl IntoIterator<Item = &'a Self>,
+        source: &mut dyn ChunkSource,
+    ) -> Result<(), DataError> {
+        let links = spans.into_iter().filter_map(|span| span.link(source).transpose());
+        let links = links.collect::<Result<_, _>>()?;
+        source.foresee(links);
+        Ok(())
     }
 }
 
@@ -134,9 +165,11 @@ impl PackCursor {
             if !self.path.is_empty() && manifest.first_position().is_none() {
                 return Err(self.malformed("its manifest has an empty node"));
             }
+            let is_linked = matches!(manifest, Manifest::LinkLeaf(_));
             match manifest {
-                Manifest::Leaf(blocks) => {
-                    let pieces = blocks.into_iter().flat_map(locate).filter(|piece| piece.key >= *from);
+                Manifest::Leaf(blocks) | Manifest::LinkLeaf(blocks) => {
+                    let pieces = blocks.into_iter().flat_map(|block| locate(block, is_linked));
+                    let pieces = pieces.filter(|piece| piece.key >= *from);
                     self.leaf = pieces.collect::<Vec<_>>().into_iter();
                     return Ok(());
                 }
@@ -158,11 +191,12 @@ impl PackCursor {
     }
 }
 
-fn locate(block: Block) -> impl Iterator<Item = Located> {
+fn locate(block: Block, is_linked: bool) -> impl Iterator<Item = Located> {
     let mut at = 0u32;
-    block.pieces.into_iter().map(move |piece| {
-        let span = Span { chunk: block.chunk, at, len: piece.len, digest: piece.digest };
-        at = at.saturating_add(piece.len);
+    block.pieces.into_iter().zip(0..).map(move |(piece, index)| {
+        let link = is_linked.then_some(index);
+        let span = Span { chunk: block.chunk, at, len: piece.len, digest: piece.digest, link };
+        at = if is_linked { 0 } else { at.saturating_add(piece.len) };
         Located { key: piece.key, offset: piece.offset, ends_record: piece.ends_record, span }
     })
 }

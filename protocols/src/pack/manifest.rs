@@ -17,6 +17,8 @@ pub struct PackInfo {
 pub enum Manifest {
     Leaf(Vec<Block>),
     Branch(Vec<Child>),
+    /// A leaf whose chunks hold [`super::Links`] in place of the bytes.
+    LinkLeaf(Vec<Block>),
 }
 
 impl Format for Manifest {
@@ -57,7 +59,7 @@ impl Manifest {
             (records.saturating_add(more_records), bytes.saturating_add(more_bytes))
         };
         let (records, bytes) = match self {
-            Self::Leaf(blocks) => {
+            Self::Leaf(blocks) | Self::LinkLeaf(blocks) => {
                 let pieces = blocks.iter().flat_map(|block| &block.pieces);
                 pieces.map(|piece| (piece.ends_record.into(), piece.len.into())).fold((0, 0), add)
             }
@@ -71,14 +73,16 @@ impl Manifest {
     /// The manifest nodes that this one names, and the data chunks.
     pub fn references(&self) -> (Vec<ChunkRef>, Vec<ChunkRef>) {
         match self {
-            Self::Leaf(blocks) => (Vec::new(), blocks.iter().map(|block| block.chunk).collect()),
+            Self::Leaf(blocks) | Self::LinkLeaf(blocks) => {
+                (Vec::new(), blocks.iter().map(|block| block.chunk).collect())
+            }
             Self::Branch(children) => (children.iter().map(|child| child.node).collect(), Vec::new()),
         }
     }
 
     pub(super) fn first_position(&self) -> Option<(Key, u64)> {
         match self {
-            Self::Leaf(blocks) => {
+            Self::Leaf(blocks) | Self::LinkLeaf(blocks) => {
                 blocks.first()?.pieces.first().map(|piece| (piece.key.clone(), piece.offset))
             }
             Self::Branch(children) => {

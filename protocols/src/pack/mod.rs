@@ -8,10 +8,12 @@ mod builder;
 mod cursor;
 mod cuts;
 mod key;
+mod link;
 mod manifest;
 
-pub use builder::PackBuilder;
+pub use builder::{LinkBuilder, PackBuilder};
 pub use cursor::{PackCursor, Record, Span};
 pub use cuts::{MAX_CUT_BYTES, next_cut};
 pub use key::{Key, MAX_KEY_BYTES};
+pub use link::{Link, LinkReader, Links, Original};
 pub use manifest::{Manifest, PackInfo};

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::fit::Fit;
+use super::mishaps::clipped;
+use crate::LogLine;
 use crate::Time;
 use crate::membership::{Ability, Profile, Timing};
 use crate::node::Context;
@@ -16,6 +18,8 @@ const FEEDING_SLACK: f64 = 0.1;
 const FEEDING_MEMORY: f64 = 0.8;
 /// For each device and workload. Every node hears them.
 const MAX_TIMINGS: usize = 4;
+
+const MAX_WARNINGS: usize = 32;
 
 /// A map task that has succeeded.
 pub(super) struct Success<'a> {
@@ -52,6 +56,7 @@ pub(crate) struct Devices {
     has_changed: bool,
     slots: u16,
     abilities: Vec<Ability>,
+    pub warnings: Vec<String>,
     gpus: Vec<String>,
     /// The operator's word on how many of them tasks can ask for.
     gpu_count: Option<u16>,
@@ -100,11 +105,16 @@ impl Devices {
             }
         };
         for warning in greeting.warnings {
-            cx.log(format!("{device}: {warning}"));
+            self.warn(cx, format!("{device}: {warning}"));
         }
         self.abilities.retain(|ability| ability.device != device);
         let able = |capability| Ability { capability, device, lanes, feeders, timings: Vec::new() };
         self.abilities.extend(greeting.capabilities.into_iter().map(able));
+    }
+
+    pub fn warn(&mut self, cx: &mut Context, line: String) {
+        self.warnings.extend((self.warnings.len() < MAX_WARNINGS).then(|| clipped(line.clone())));
+        cx.log(LogLine::warning("device_fault", line));
     }
 
     /// The difference of two readings is the device's time that a run has had between them.

@@ -67,6 +67,7 @@ impl Queues {
             elected: count == 0,
             for_gpu,
             pasts,
+            age_ms: queue.age.ms_at(cx.now),
         })
     }
 

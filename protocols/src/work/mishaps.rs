@@ -119,7 +119,7 @@ impl Runner {
             if let Some(run) = self.runs.get(&id) {
                 note(cx, run.claim.job, line.clone());
             }
-            cx.log(line);
+            self.devices.warn(cx, line);
         }
     }
 

@@ -15,7 +15,7 @@ use crate::message::{Assignment, News, Past, Setback, TaskId};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::TableSize;
 use crate::worker::{DeviceKind, Work};
-use crate::{Chunk, ChunkId, JobId, StageId, codec};
+use crate::{Chunk, ChunkId, JobId, StageId, Time, codec};
 
 /// GPUs take the costly tasks, unless their advantage on the cheap ones is this many times greater.
 const CLEAR_ADVANTAGE: f64 = 2.0;
@@ -31,6 +31,21 @@ pub(crate) struct Claim {
     pub earmark: Option<DeviceKind>,
     pub work: Work,
     pub past: Past,
+    pub age: Age,
+    pub is_stolen: bool,
+}
+
+/// A job's age at some time of this node's.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Age {
+    ms: u64,
+    at: Time,
+}
+
+impl Age {
+    pub fn ms_at(self, time: Time) -> u64 {
+        self.ms.saturating_add(time.saturating_sub(self.at).as_millis() as u64)
+    }
 }
 
 pub(super) struct Queue {
@@ -38,6 +53,8 @@ pub(super) struct Queue {
     pub round: u32,
     pub stock: Stock,
     pub claimed: RoaringBitmap,
+    pub age: Age,
+    stolen: RoaringBitmap,
     pasts: BTreeMap<u32, Past>,
     is_loading: bool,
     recipe: OnceCell<u64>,
@@ -53,8 +70,8 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    pub fn accept(&mut self, assignment: Assignment) {
-        let Assignment { job, stage, round, mut tasks, elected, for_gpu, pasts } = assignment;
+    pub fn accept(&mut self, now: Time, assignment: Assignment, is_stolen: bool) {
+        let Assignment { job, stage, round, mut tasks, elected, for_gpu, pasts, age_ms } = assignment;
         tasks.remove_range(stage.task_count()..);
         let queue = self.queues.entry((job, stage.id)).or_insert_with(|| Queue::new(stage.clone()));
         if round >= queue.round {
@@ -63,6 +80,12 @@ impl Queues {
         }
         queue.pasts.extend(pasts);
         tasks -= &queue.claimed;
+        queue.age = Age { ms: age_ms, at: now };
+        if is_stolen {
+            queue.stolen |= &tasks
+        } else {
+            queue.stolen -= &tasks
+        }
         if elected { queue.stock.add_elected(tasks) } else { queue.stock.add_common(tasks, &for_gpu) }
     }
 
@@ -132,7 +155,8 @@ impl Queues {
         };
         let (task, past) =
             (TaskId { stage: stage.id, index }, queue.pasts.remove(&index).unwrap_or_default());
-        Some(Claim { job, task, round: queue.round, recipe, elected, earmark, work, past })
+        let (round, age, is_stolen) = (queue.round, queue.age, queue.stolen.contains(index));
+        Some(Claim { job, task, round, recipe, elected, earmark, work, past, age, is_stolen })
     }
 
     pub fn release(&mut self, job: JobId, task: TaskId) {
@@ -205,8 +229,8 @@ pub(super) fn stages_of(job: JobId) -> std::ops::RangeInclusive<(JobId, StageId)
 
 impl Queue {
     fn new(stage: Stage) -> Self {
-        let (stock, claimed, pasts, recipe, is_mixed) = Default::default();
-        Self { stage, round: 0, stock, claimed, pasts, is_loading: false, recipe, is_mixed }
+        let (stock, claimed, age, stolen, pasts, recipe, is_mixed) = Default::default();
+        Self { stage, round: 0, stock, claimed, age, stolen, pasts, is_loading: false, recipe, is_mixed }
     }
 
     pub fn recipe(&self, spec: &JobSpec) -> u64 {

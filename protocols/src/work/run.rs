@@ -75,7 +75,9 @@ pub(super) struct Run {
     pub has_crashed: bool,
     /// It has been started a second time, here or elsewhere, on a faster device.
     pub is_rescued: bool,
+    pub started_at: Time,
     pub took: Duration,
+    pub gpu: u16,
     /// The part of a device's time that it had.
     pub busy: Duration,
     pub trial: Option<Trial>,
@@ -134,6 +136,10 @@ impl Running {
     pub fn kind(&self) -> DeviceKind {
         kind_of(self.device, &self.gpus)
     }
+
+    pub fn first_gpu(&self) -> Option<u16> {
+        if let Device::Gpu(ordinal) = self.device { Some(ordinal) } else { self.gpus.first().copied() }
+    }
 }
 
 impl Run {
@@ -147,7 +153,9 @@ impl Run {
             runs_alone: false,
             has_crashed: false,
             is_rescued: false,
+            started_at: Time::ZERO,
             took: Duration::ZERO,
+            gpu: 0,
             busy: Duration::ZERO,
             trial: None,
         }
@@ -214,6 +222,9 @@ impl Run {
             wrote,
             took_ms: self.took.as_millis().try_into().unwrap_or(u32::MAX),
             busy_us: self.busy.as_micros().try_into().unwrap_or(u64::MAX),
+            start_ms: self.claim.age.ms_at(self.started_at),
+            gpu: self.gpu,
+            is_stolen: self.claim.is_stolen,
         };
         News::Fact(Fact::Task {
             task: self.claim.task,

@@ -217,7 +217,8 @@ impl Runner {
             FromWorker::HostTime(time) => running.host_time = time,
             FromWorker::Finished(Ok(output)) => {
                 let (device, kind, host_time) = (running.device, running.kind(), running.host_time);
-                run.took = cx.now - running.since;
+                (run.started_at, run.took) = (running.since, cx.now - running.since);
+                run.gpu = running.first_gpu().unwrap_or(0);
                 run.busy = self.devices.clock(device, cx.now).saturating_sub(running.clock_at_start);
                 self.shares.charge(run.claim.job, run.took);
                 if let Work::Map(Task { cost, .. }) = run.claim.work {

@@ -79,7 +79,7 @@ impl Trio {
         machine.now = Time::ZERO;
         self.pending.retain(|(to, _)| *to != index);
         let greeting = Greeting { capabilities: vec![Copier.capability()], ..Greeting::default() };
-        self.send(index, Event::Gauges { free_disk: 1 << 40, free_memory: 1 << 30 });
+        self.send(index, Event::Gauges { free_disk: 1 << 40, free_memory: 1 << 30, unix_ms: 0 });
         self.send(index, Event::Greeted { device: Device::Cpu, greeting });
         Ok(())
     }
@@ -232,6 +232,7 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
         addresses: vec!["192.0.2.1:7400".into()],
         storage_bytes: 1 << 30,
         versions: Versions::SUPPORTED,
+        rented: None,
     };
     Settings {
         is_joining: false,
@@ -244,5 +245,7 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
         labels: BTreeMap::new(),
         seed: seed ^ (u64::from(boot) << 8 | index as u64),
         pace: PACE,
+        growth: None,
+        idle_limit: Time::ZERO,
     }
 }

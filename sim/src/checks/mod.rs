@@ -32,6 +32,8 @@ pub enum Invariant {
     Heals,
     /// No node is sent, and none stores, what a member cannot read.
     Versions,
+    /// The mesh grows for waiting work, keeps to its names, and in the end has no rented machine or member left.
+    Machines,
     NoPanic,
 }
 

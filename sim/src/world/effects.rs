@@ -31,7 +31,10 @@ impl World {
             Action::Gauge => {
                 let free_disk = machine.disk.free_bytes();
                 self.schedule(index, GAUGE_PERIOD, Action::Gauge);
-                self.feed(index, Event::Gauges { free_disk, free_memory: 0 });
+                self.feed(
+                    index,
+                    Event::Gauges { free_disk, free_memory: 0, unix_ms: self.now.as_millis() as u64 },
+                );
                 checks::bounds::check_sizes(self, index);
             }
             Action::Chunks(op) => {
@@ -84,6 +87,10 @@ impl World {
                 checks::chunks::note_departure(self, index);
                 self.machines[index].fate = Fate::Left;
             }
+            Some(Exit::CutOff) => {
+                self.stop(index);
+                self.machines[index].fate = Fate::Lost;
+            }
             Some(Exit::Outdated) => {
                 self.violate(Invariant::Heals, format!("m{index} takes its own disk for a backup"))
             }
@@ -118,9 +125,10 @@ impl World {
                 self.use_disk(index, 1, Action::Rows(op));
             }
             Effect::Worker { device, run, message } => self.tell_worker(index, device, run, message),
-            Effect::Release(_) => {}
+            Effect::Release(_) | Effect::Relays { .. } => {}
+            Effect::Provide(errand) => self.begin_errand(index, errand),
             Effect::Kill { device, run } => self.kill_worker(index, device, run, "killed"),
-            Effect::Log(line) => self.tell(format_args!("m{index} logs: {line}")),
+            Effect::Log(line) => self.tell(format_args!("m{index} logs: {}", line.text)),
             Effect::Reached(branch) => *self.reached.entry(branch).or_default() += 1,
             Effect::Exit(exit) => return Some(exit),
         }

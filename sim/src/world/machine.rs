@@ -27,6 +27,7 @@ pub struct Shape {
     pub versions: Versions,
     /// How many microseconds its clock counts in a millisecond.
     pub clock_rate: u32,
+    pub rented: Option<u16>,
 }
 
 impl Default for Shape {
@@ -39,6 +40,7 @@ impl Default for Shape {
             storage_bytes: 1 << 30,
             versions: Versions::SUPPORTED,
             clock_rate: 1000,
+            rented: None,
         }
     }
 }
@@ -153,10 +155,19 @@ impl World {
             return;
         }
         (machine.boot, machine.upsets) = (machine.boot + 1, machine.upsets + 1);
-        let Shape { slots, gpus, storage_bytes, versions, .. } = machine.shape;
+        let Shape { slots, gpus, storage_bytes, versions, rented, .. } = machine.shape;
         let (id, boot, name, addresses) = (machine.id, machine.boot, format!("m{index}"), Vec::new());
-        let me =
-            Member { id, public_key: [0; 32], boot, revival: 0, name, addresses, storage_bytes, versions };
+        let me = Member {
+            id,
+            public_key: [0; 32],
+            boot,
+            revival: 0,
+            name,
+            addresses,
+            storage_bytes,
+            versions,
+            rented,
+        };
         let (secret, memory_bytes, labels) = (machine.secret, workload::NODE_MEMORY, BTreeMap::new());
         let settings = Settings {
             me,
@@ -169,6 +180,8 @@ impl World {
             labels,
             seed,
             pace,
+            growth: self.provider.growth.clone().filter(|_| rented.is_none()),
+            idle_limit: self.provider.idle_limit,
         };
         let mut node = match Node::new(settings, machine.disk.stored()) {
             Ok(node) => node,

@@ -4,6 +4,7 @@ mod disk;
 mod effects;
 mod machine;
 mod network;
+mod provider;
 mod weather;
 mod worker;
 
@@ -21,6 +22,7 @@ use rand::{RngExt, SeedableRng};
 pub use self::disk::Disk;
 pub use self::machine::{Fate, Machine, Shape};
 pub use self::network::Cut;
+pub use self::provider::Provider;
 pub use self::weather::Weather;
 use crate::checks::{Facts, Invariant, Violation};
 
@@ -69,6 +71,7 @@ pub struct World {
     pub weather: Weather,
     pub cuts: BTreeMap<u64, Cut>,
     pub pace: Pace,
+    pub provider: Provider,
     pub prepare: Preparation,
     pub facts: Facts,
     pub violations: Vec<Violation>,
@@ -99,6 +102,7 @@ impl World {
             weather: Weather::CALM,
             cuts: BTreeMap::new(),
             pace: PACE,
+            provider: Provider::default(),
             prepare: Box::new(|_| {}),
             facts: Facts::default(),
             violations: Vec::new(),

@@ -2,6 +2,7 @@
 
 mod devices;
 mod dockets;
+mod growth;
 mod healing;
 mod histories;
 mod membership;

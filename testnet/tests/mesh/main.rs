@@ -1,11 +1,14 @@
 //! The product as users meet it: real daemons, `meshctl` and workers, on loopback or in network namespaces.
 
+mod access;
 mod as_root;
 mod disks;
+mod doctor;
 mod drone;
 mod exec;
 mod faults;
 mod frames;
+mod growth;
 mod healing;
 mod jobs;
 mod kills;
@@ -15,11 +18,14 @@ mod members;
 mod midway;
 mod packs;
 mod parse;
+mod records;
 mod refusals;
 mod seqfiles;
+mod shared;
 mod strangers;
 mod stream;
 mod support;
 mod terrain;
 mod up;
 mod why;
+mod with_tools;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::midway::Midway;
 use crate::support::*;
 
-const PUBLIC_ROUTES: [&str; 2] = ["/healthz", "/openapi.json"];
+const PUBLIC_ROUTES: [&str; 2] = ["get /healthz", "delete /v1/session"];
 const HALF_OPEN: usize = 3000;
 /// Half of what the flood leaves unfinished.
 const MAX_GROWTH_BYTES: u64 = 90 << 20;
@@ -33,31 +33,22 @@ fn the_api_takes_the_token_of_any_node() -> Result {
 fn every_route_but_the_public_ones_answers_401_without_the_token() -> Result {
     let node = Node::start(NO_SLOTS)?;
     let (url, token) = node.access()?;
-    let agent: ureq::Agent =
-        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
     let call = |method: &str, path: &str, credentials: Option<&str>| -> Result<(u16, String)> {
-        let mut request =
-            ureq::http::Request::builder().method(&method.to_uppercase()[..]).uri(format!("{url}{path}"));
-        if let Some(credentials) = credentials {
-            request = request.header("authorization", credentials);
-        }
-        let mut response = agent.run(request.body(())?)?;
-        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+        let headers = Vec::from_iter(credentials.map(|credentials| ("authorization", credentials)));
+        let response = request(&method.to_uppercase(), &format!("{url}{path}"), &headers)?;
+        Ok((response.status().as_u16(), String::from_utf8(response.into_body())?))
     };
     let description: Value = serde_json::from_str(&call("get", "/openapi.json", None)?.1)?;
     let paths = description["paths"].as_object().unwrap();
     assert!(paths.len() > PUBLIC_ROUTES.len());
     let wrong = [String::from("Bearer"), format!("Bearer {}", &token[1..]), format!("Basic {token}")];
     for (route, operations) in paths {
-        let (path, is_public) = (route.replace("{id}", "0"), PUBLIC_ROUTES.contains(&&route[..]));
-        for method in operations.as_object().unwrap().keys().filter(|key| *key != "parameters") {
-            assert_eq!(operations[method]["security"].is_array(), is_public, "{method} {route}");
+        let path = route.replace("{id}", "0");
+        for method in operations.as_object().unwrap().keys() {
+            let is_public = PUBLIC_ROUTES.contains(&&format!("{method} {route}")[..]);
+            assert_eq!(operations[method]["security"].is_null(), is_public, "{method} {route}");
             for credentials in wrong.iter().map(|text| Some(&text[..])).chain([None]) {
-                assert_eq!(
-                    call(method, &path, credentials)?.0,
-                    if is_public { 200 } else { 401 },
-                    "{method} {route}"
-                );
+                assert_eq!(call(method, &path, credentials)?.0 != 401, is_public, "{method} {route}");
             }
             // The list names no route that is not there. One of them would replace the token.
             if route != "/v1/rekey" {
@@ -67,6 +58,10 @@ fn every_route_but_the_public_ones_answers_401_without_the_token() -> Result {
         }
     }
     assert_eq!(call("get", "/unknown", None)?.0, 401);
+    let text = description.to_string();
+    for name in text.split("#/components/schemas/").skip(1).filter_map(|rest| rest.split('"').next()) {
+        assert!(description["components"]["schemas"][name].is_object(), "{name} is not described");
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 pub use mesh_testnet::{Folder, THOROUGH, files_below, noise, picture};
 use mesh_testnet::{Node, Output, run, until};
 use serde_json::Value;
+use ureq::http::{Request, Response};
 
 pub type Result<T = ()> = anyhow::Result<T>;
 
@@ -63,4 +64,29 @@ pub fn assert_refused(output: &Output, code: i32, words: &[&str]) {
 
 pub fn test_data() -> PathBuf {
     PathBuf::from(std::env::var_os("MESH_TEST_DATA").expect("MESH_TEST_DATA is set")).join("faces")
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+pub fn request(method: &str, url: &str, headers: &[(&str, &str)]) -> Result<Response<Vec<u8>>> {
+    let agent: ureq::Agent =
+        ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
+    let request =
+        headers.iter().fold(Request::builder().method(method).uri(url), |request, &(name, value)| {
+            request.header(name, value)
+        });
+    let (head, mut body) = agent.run(request.body(())?)?.into_parts();
+    Ok(Response::from_parts(head, body.read_to_vec()?))
+}
+
+/// With the token.
+pub fn fetch(node: &Node, path: &str) -> Result<Response<Vec<u8>>> {
+    let (url, token) = node.access()?;
+    request("GET", &format!("{url}{path}"), &[("authorization", &format!("Bearer {token}"))])
+}
+
+pub fn fetch_json(node: &Node, path: &str) -> Result<Value> {
+    Ok(serde_json::from_slice(fetch(node, path)?.body())?)
 }

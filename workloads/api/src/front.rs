@@ -14,6 +14,8 @@ pub struct Front {
     pub name: &'static str,
     /// Raised whenever the same job could give other bytes.
     pub version: u32,
+    /// What a node must have to run it, for `meshctl doctor`.
+    pub requires: &'static str,
     /// Rewrites the words after the workload's name, for spellings that clap cannot take.
     pub respell: fn(Vec<OsString>) -> Vec<OsString>,
     /// Adds the workload's description and flags to its `submit` subcommand. That has a required argument, `input`.

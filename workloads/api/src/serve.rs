@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::message::Condemned;
+use mesh_protocols::pack::{Link, LinkReader};
 use mesh_protocols::worker::{
     Attempt, Device, FromWorker, Greeting, TaskError, ToWorker, Trial, WRITE_WINDOW, frame, frame_len,
 };
@@ -30,6 +31,8 @@ const ORPHAN_TIME: Duration = Duration::from_millis(500);
 const RELEASE_WINDOW: usize = 8;
 
 type Workloads = Arc<[Box<dyn Workload>]>;
+/// Takes the node's data folder.
+pub type NewLinkReader = fn(Option<PathBuf>) -> Box<dyn LinkReader>;
 /// The run that a lane is busy with.
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
@@ -40,6 +43,7 @@ pub fn serve(
     device: Device,
     finds_gpus: bool,
     data_folder: Option<PathBuf>,
+    link_reader: NewLinkReader,
 ) -> io::Result<()> {
     // Each program gets a process group of its own, so it is by their session that all are found and ended. Started
     // by hand from a shell, a worker cannot have one.
@@ -49,7 +53,7 @@ pub fn serve(
     let outbox = Outbox::take_stdout()?;
     std::thread::Builder::new().spawn(die_with_daemon)?;
     outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
-    let served = serve_runs(workloads, device, data_folder, &outbox);
+    let served = serve_runs(workloads, device, data_folder, link_reader, &outbox);
     mesh_sweep::kill_offspring_for_good();
     served
 }
@@ -58,6 +62,7 @@ fn serve_runs(
     workloads: Vec<Box<dyn Workload>>,
     device: Device,
     data_folder: Option<PathBuf>,
+    link_reader: NewLinkReader,
     outbox: &Outbox,
 ) -> io::Result<()> {
     let workloads: Workloads = workloads.into();
@@ -75,7 +80,7 @@ fn serve_runs(
         if starts && found.is_none() {
             let (sender, inbox) = sync_channel(WRITE_WINDOW + 2 + RELEASE_WINDOW);
             let (occupant, workloads) = (Occupant::default(), workloads.clone());
-            let host = PipeHost::new(inbox, outbox.clone(), data_folder.clone());
+            let host = PipeHost::new(inbox, outbox.clone(), data_folder.clone(), link_reader);
             found = Some(lanes.len());
             lanes.push((occupant.clone(), sender));
             std::thread::Builder::new().spawn(move || serve_lane(&workloads, device, &occupant, host))?;
@@ -194,12 +199,18 @@ struct PipeHost {
     recent: VecDeque<(ChunkId, Bytes)>,
     attempt: Attempt,
     data_folder: Option<PathBuf>,
+    links: Box<dyn LinkReader>,
     /// The jobs that have ended during this run.
     released: Vec<JobId>,
 }
 
 impl PipeHost {
-    fn new(inbox: Receiver<(RunId, ToWorker)>, outbox: Outbox, data_folder: Option<PathBuf>) -> Self {
+    fn new(
+        inbox: Receiver<(RunId, ToWorker)>,
+        outbox: Outbox,
+        data_folder: Option<PathBuf>,
+        link_reader: NewLinkReader,
+    ) -> Self {
         let (condemned, recent, attempt, released) = Default::default();
         Self {
             run: RunId(0),
@@ -209,10 +220,12 @@ impl PipeHost {
             unanswered_writes: 0,
             recent,
             attempt,
+            links: link_reader(data_folder.clone()),
             data_folder,
             released,
         }
     }
+
     fn send(&self, message: FromWorker) {
         self.outbox.send(&(self.run, message));
     }
@@ -253,6 +266,19 @@ impl ChunkSource for PipeHost {
             }
             bytes = self.receive()?;
         }
+    }
+
+    fn read_link(&mut self, link: &Link) -> Result<Bytes, DataError> {
+        let read = self.links.read(link);
+        if let Err(DataError::Unavailable(_)) = read {
+            // No record is to blame for a missing mount or key.
+            self.leave_records();
+        }
+        read
+    }
+
+    fn foresee(&mut self, links: Vec<Link>) {
+        self.links.foresee(links);
     }
 }
 

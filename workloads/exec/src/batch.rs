@@ -54,6 +54,13 @@ pub enum Content {
 }
 
 impl Batch {
+    pub fn listed_spans(&self) -> impl Iterator<Item = &Span> {
+        self.0.iter().flat_map(|step| match step {
+            Step::Run(Item { content: Content::Listed(spans), .. }) => &spans[..],
+            _ => &[],
+        })
+    }
+
     /// With each `Numbers` spelled out.
     pub fn steps(self, digits: u8) -> impl Iterator<Item = Step> {
         self.0.into_iter().flat_map(move |step| match step {

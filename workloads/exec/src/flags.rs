@@ -16,8 +16,14 @@ use crate::params::{LIST_FILE, Params, Source};
 use crate::plan::{MAX_BATCH, MAX_NUMBERS};
 use crate::template::Template;
 
-pub const FRONT: Front =
-    Front { name: "exec", version: 1, respell: std::convert::identity, describe, prepare };
+pub const FRONT: Front = Front {
+    name: "exec",
+    version: 1,
+    requires: "mesh-worker",
+    respell: std::convert::identity,
+    describe,
+    prepare,
+};
 
 const DEFAULT_RETRIES: u32 = 2;
 

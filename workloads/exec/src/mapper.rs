@@ -202,6 +202,7 @@ impl Mapper for ExecMapper {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let batch: Batch = codec::decode(&task.payload).map_err(DataError::from)?;
         let (mut round, mut untried_from) = (self.begin(host)?, None);
+        Span::foresee(batch.listed_spans().filter(|_| round.untried_from == 0), host)?;
         for (position, step) in (0..).zip(batch.steps(self.params.digits)) {
             let is_new = position >= round.untried_from;
             if round.trial.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES {

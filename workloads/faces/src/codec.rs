@@ -2,12 +2,13 @@
 
 use std::sync::Once;
 
-use mesh_haar::{Detection, GreyImage, Size};
+use mesh_haar::{GreyImage, Size};
 use mesh_workload::TaskError;
 use opencv::core::{self, Mat, Rect, Scalar, Vector};
 use opencv::prelude::*;
 use opencv::{imgcodecs, imgproc};
 
+use crate::face::Face;
 use crate::header::{self, BadImage, Format};
 
 /// The most that a decoder allocates for a pixel: a 16-bit RGBA strip, or a progressive JPEG's coefficients,
@@ -16,6 +17,8 @@ const DECODER_BYTES_PER_PIXEL: usize = 12;
 const BOX_COLOUR: Scalar = Scalar::new(0.0, 255.0, 0.0, 0.0);
 /// Lines gain a pixel for each this many of the image's shorter side.
 const PIXELS_PER_LINE_WIDTH: u32 = 400;
+/// A blurred face keeps only the mean colours of this many cells each way, so no filter brings it back.
+const BLUR_CELLS: i32 = 4;
 const MAX_JPEG_SIDE: u32 = 65_500;
 const MAX_WEBP_SIDE: u32 = 16_383;
 /// Lossy WebP has a fixed room for its block headers, which far larger pictures can overflow.
@@ -93,6 +96,10 @@ impl Photo {
         Size::new(self.colour.cols() as u32, self.colour.rows() as u32)
     }
 
+    pub fn colour(&self) -> &Mat {
+        &self.colour
+    }
+
     /// Converts the photo into `buffer`, which is reused from photo to photo.
     pub fn grey<'a>(&self, buffer: &'a mut Mat) -> Result<GreyImage<'a>, TaskError> {
         imgproc::cvt_color_def(&self.colour, buffer, imgproc::COLOR_BGR2GRAY).map_err(node_error)?;
@@ -101,15 +108,34 @@ impl Photo {
             .map_err(|error| TaskError::Node(error.to_string()))
     }
 
-    /// Draws the boxes, and encodes the photo to suit the file name `key`.
-    pub fn annotate(mut self, faces: &[Detection], key: &[u8]) -> opencv::Result<Vector<u8>> {
+    /// Covers a quarter more on each side, for ears, chin and hair.
+    pub fn blur(&mut self, faces: &[Face]) -> opencv::Result<()> {
+        let whole = Rect::new(0, 0, self.colour.cols(), self.colour.rows());
+        let (mut cells, mut smooth) = (Mat::default(), Mat::default());
+        for face in faces {
+            let [x, y, w, h] = [face.x, face.y, face.w, face.h].map(|number| number as i32);
+            let area = Rect::new(x - w / 4, y - h / 4, w + w / 4 * 2, h + h / 4 * 2) & whole;
+            let (grid, mut region) = (core::Size::new(BLUR_CELLS, BLUR_CELLS), self.colour.roi_mut(area)?);
+            imgproc::resize(&region, &mut cells, grid, 0.0, 0.0, imgproc::INTER_AREA)?;
+            imgproc::resize(&cells, &mut smooth, area.size(), 0.0, 0.0, imgproc::INTER_LINEAR_EXACT)?;
+            smooth.copy_to(&mut region)?;
+        }
+        Ok(())
+    }
+
+    pub fn draw_boxes(&mut self, faces: &[Face]) -> opencv::Result<()> {
         let size = self.size();
         let line_width = 2 + (size.width.min(size.height) / PIXELS_PER_LINE_WIDTH) as i32;
         for face in faces {
             let outline = Rect::new(face.x as i32, face.y as i32, face.w as i32, face.h as i32);
             imgproc::rectangle(&mut self.colour, outline, BOX_COLOUR, line_width, imgproc::LINE_8, 0)?;
         }
-        let extension = output_extension(key, self.format, size);
+        Ok(())
+    }
+
+    /// In the format that suits the file name `key`.
+    pub fn encode(&self, key: &[u8]) -> opencv::Result<Vector<u8>> {
+        let extension = output_extension(key, self.format, self.size());
         let mut grey = Mat::default();
         let (picture, options) = match extension {
             ".pgm" | ".pbm" => {

@@ -4,6 +4,7 @@
 //! `docs/faces.md` describes the flags and the result.
 
 mod codec;
+mod face;
 mod finder;
 mod header;
 mod mapper;

@@ -1,23 +1,24 @@
 //! A map task: decodes a batch of records, finds the faces and writes its part of the result.
 
 use mesh_faces_front::Params;
-use mesh_haar::{Detection, Size};
+use mesh_haar::Size;
 use mesh_protocols::Blob;
 use mesh_protocols::job::Task;
-use mesh_protocols::pack::{Key, MAX_KEY_BYTES, Record};
+use mesh_protocols::pack::{Key, MAX_KEY_BYTES, Record, Span};
 use mesh_workload::records::{self, BatchRecord, Fragment};
 use mesh_workload::{Host, Mapper, TaskError};
-use opencv::core::Mat;
 use serde::Serialize;
 
 use crate::codec::{Failure, Photo, node_error};
-use crate::finder::Finder;
+use crate::face::Face;
+use crate::finder::FaceFinder;
 use crate::voc;
 
 /// An uncompressed colour image at the pixel limit fits.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const FACES_FILE: &str = "faces.jsonl";
 const ANNOTATED_FOLDER: &str = "annotated/";
+const BLURRED_FOLDER: &str = "blurred/";
 /// Photos wait for their boxes to be drawn until they add up to this.
 const MAX_HELD_PIXELS: u64 = 8_000_000;
 
@@ -29,28 +30,18 @@ struct Line<'a> {
     faces: Vec<Face>,
 }
 
-#[derive(Serialize)]
-struct Face {
-    x: u32,
-    y: u32,
-    w: u32,
-    h: u32,
-    score: u32,
-}
-
 /// An image that the finder has yet to answer for.
 struct Waiting {
     position: u32,
     key: Key,
     size: Size,
-    /// Kept only to be annotated.
+    /// Kept only to be annotated or blurred.
     photo: Option<Photo>,
 }
 
 pub struct FacesMapper {
     params: Params,
-    finder: Box<dyn Finder>,
-    grey: Mat,
+    finder: Box<dyn FaceFinder>,
 }
 
 impl Mapper for FacesMapper {
@@ -59,8 +50,9 @@ impl Mapper for FacesMapper {
         fragment.append(FACES_FILE.into(), &[]);
         fragment.tally("images", 0);
         fragment.tally("faces", 0);
-        let mut waiting = Vec::new();
-        for (position, record) in (0..).zip(records::batch(task)?) {
+        let (mut waiting, batch) = (Vec::new(), records::batch(task)?);
+        Span::foresee(batch.iter().flat_map(BatchRecord::spans), host)?;
+        for (position, record) in (0..).zip(batch) {
             match record {
                 BatchRecord::TooLarge { key, size } => {
                     let limit = MAX_FILE_BYTES >> 30;
@@ -82,8 +74,8 @@ impl Mapper for FacesMapper {
 }
 
 impl FacesMapper {
-    pub fn new(params: Params, finder: Box<dyn Finder>) -> Self {
-        Self { params, finder, grey: Mat::default() }
+    pub fn new(params: Params, finder: Box<dyn FaceFinder>) -> Self {
+        Self { params, finder }
     }
 
     fn submit(&mut self, position: u32, record: &Record, host: &mut dyn Host) -> Result<Waiting, Failure> {
@@ -94,10 +86,28 @@ impl FacesMapper {
             return Err(Failure::Record("the key is too long to name a file of the result".into()));
         }
         let photo = Photo::decode(&record.read(host).map_err(|error| Failure::Task(error.into()))?)?;
-        let (size, grey) = (photo.size(), photo.grey(&mut self.grey).map_err(Failure::Task)?);
-        let photo = self.params.annotate.then_some(photo);
-        self.finder.submit(grey).map_err(Failure::Task)?;
-        Ok(Waiting { position, key: record.key.clone(), size, photo })
+        self.finder.submit(&photo).map_err(Failure::Task)?;
+        let (size, is_drawn) = (photo.size(), self.params.annotate || self.params.blur);
+        Ok(Waiting { position, key: record.key.clone(), size, photo: is_drawn.then_some(photo) })
+    }
+
+    /// Blurring comes first, so that the result holds no clear face.
+    fn write_pictures(
+        &self,
+        mut photo: Photo,
+        key: &Key,
+        faces: &[Face],
+        fragment: &mut Fragment,
+    ) -> opencv::Result<()> {
+        if self.params.blur {
+            photo.blur(faces)?;
+            fragment.append(key.wrapped(BLURRED_FOLDER, ""), photo.encode(key.as_bytes())?.as_slice());
+        }
+        if self.params.annotate {
+            photo.draw_boxes(faces)?;
+            fragment.append(key.wrapped(ANNOTATED_FOLDER, ""), photo.encode(key.as_bytes())?.as_slice());
+        }
+        Ok(())
     }
 
     fn write_results(
@@ -107,21 +117,18 @@ impl FacesMapper {
         host: &mut dyn Host,
     ) -> Result<(), TaskError> {
         host.leave_records();
-        for (Waiting { position, key, size, photo }, found) in waiting.into_iter().zip(self.finder.collect()?)
+        for (Waiting { position, key, size, photo }, faces) in waiting.into_iter().zip(self.finder.collect()?)
         {
             if let Some(photo) = photo {
                 host.enter_record(position).map_err(TaskError::Node)?;
-                let file = photo.annotate(&found, key.as_bytes()).map_err(node_error)?;
+                self.write_pictures(photo, &key, &faces, fragment).map_err(node_error)?;
                 host.leave_records();
-                fragment.append(key.wrapped(ANNOTATED_FOLDER, ""), file.as_slice());
             }
             if self.params.xml {
-                fragment.append(key.wrapped("xml/", ".xml"), voc::document(&key, size, &found).as_bytes());
+                fragment.append(key.wrapped("xml/", ".xml"), voc::document(&key, size, &faces).as_bytes());
             }
             fragment.tally("images", 1);
-            fragment.tally("faces", found.len() as u64);
-            let face = |Detection { x, y, w, h, neighbors }| Face { x, y, w, h, score: neighbors };
-            let faces = found.into_iter().map(face).collect();
+            fragment.tally("faces", faces.len() as u64);
             fragment
                 .append_line(FACES_FILE, &Line { key: &key, width: size.width, height: size.height, faces });
         }

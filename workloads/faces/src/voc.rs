@@ -1,10 +1,12 @@
 //! Pascal VOC annotations.
 
-use mesh_haar::{Detection, Size};
+use mesh_haar::Size;
 use mesh_protocols::pack::Key;
 
+use crate::face::Face;
+
 /// One image's document. VOC counts pixels from 1, and a box includes its last row and column.
-pub fn document(key: &Key, size: Size, faces: &[Detection]) -> String {
+pub fn document(key: &Key, size: Size, faces: &[Face]) -> String {
     let path = escape(&key.to_string());
     let (folder, filename) = path.rsplit_once('/').unwrap_or(("", &path));
     let objects: String = faces.iter().map(|face| object(face, size)).collect();
@@ -29,7 +31,7 @@ pub fn document(key: &Key, size: Size, faces: &[Detection]) -> String {
     )
 }
 
-fn object(face: &Detection, size: Size) -> String {
+fn object(face: &Face, size: Size) -> String {
     let (left, top, right, bottom) = (face.x + 1, face.y + 1, face.x + face.w, face.y + face.h);
     let truncated = u8::from(left == 1 || top == 1 || right == size.width || bottom == size.height);
     format!(

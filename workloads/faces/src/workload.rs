@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use mesh_cuda::{GpuError, Stream};
-use mesh_faces_front::{CASCADE_FILE, Params};
+use mesh_faces_front::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params};
 use mesh_haar::{Cascade, CascadeError, Settings};
 use mesh_haar_cuda::{GpuDetector, Limits};
 use mesh_protocols::job::{Output, Table, Task};
@@ -13,7 +13,7 @@ use mesh_protocols::{Blob, PackId};
 use mesh_workload::records::{self, Batching};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_file, read_params};
 
-use crate::finder::{CpuFinder, Finder, OpenCvFinder, gpu_error};
+use crate::finder::{CascadeFinder, CpuFinder, Finder, OpenCvFinder, YuNet, gpu_error};
 use crate::mapper::{FacesMapper, MAX_FILE_BYTES};
 use crate::{FRONT, codec};
 
@@ -91,8 +91,10 @@ impl Workload for Faces {
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
         if carry.is_empty() {
-            let (_, settings) = read_settings(job)?;
-            if let Model::OpenCv { file, kind } = &*self.model(job, host)? {
+            let (params, settings) = read_settings(job)?;
+            if let Some(model) = params.model {
+                load_yunet(job, params, model, host)?;
+            } else if let Model::OpenCv { file, kind } = &*self.model(job, host)? {
                 codec::set_up_opencv();
                 OpenCvFinder::new(file, settings)?;
                 host.note(&format!(
@@ -110,6 +112,9 @@ impl Workload for Faces {
         host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError> {
         let (params, settings) = read_settings(job)?;
+        if let Some(model) = params.model {
+            return Ok(Box::new(FacesMapper::new(params, Box::new(load_yunet(job, params, model, host)?))));
+        }
         codec::set_up_opencv();
         let finder: Box<dyn Finder> = match (&*self.model(job, host)?, device) {
             (Model::BuiltIn(cascade), Device::Cpu) => Box::new(CpuFinder::new(cascade, settings, host)?),
@@ -119,12 +124,25 @@ impl Workload for Faces {
             }
             (Model::OpenCv { file, .. }, _) => Box::new(OpenCvFinder::new(file, settings)?),
         };
-        Ok(Box::new(FacesMapper::new(params, finder)))
+        Ok(Box::new(FacesMapper::new(params, Box::new(CascadeFinder::new(finder)))))
     }
 
     fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         records::merge(task, host)
     }
+}
+
+fn load_yunet(
+    job: &Computation,
+    params: Params,
+    model: ModelParams,
+    host: &mut dyn Host,
+) -> Result<YuNet, TaskError> {
+    if !model.is_sound() {
+        return Err(TaskError::Job("the model's lowest score or its size is out of range".into()));
+    }
+    codec::set_up_opencv();
+    YuNet::new(&read_file(job, MODEL_FILE, MAX_MODEL_BYTES, host)?, params, model)
 }
 
 fn read_settings(job: &Computation) -> Result<(Params, Settings), TaskError> {

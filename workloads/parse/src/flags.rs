@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache;
 
-pub const FRONT: Front = Front { name: "parse", version: 1, respell: |words| words, describe, prepare };
+pub const FRONT: Front =
+    Front { name: "parse", version: 1, requires: "mesh-worker", respell: |words| words, describe, prepare };
 
 /// Among the job's files. Workers write out those under `shipped/`.
 const GRAMMAR_KEY: &str = "shipped/grammar";

@@ -16,8 +16,14 @@ use mesh_workload::{
 };
 use serde::{Deserialize, Serialize};
 
-pub const FRONT: Front =
-    Front { name: "train-grammar", version: 1, respell: |words| words, describe, prepare };
+pub const FRONT: Front = Front {
+    name: "train-grammar",
+    version: 1,
+    requires: "mesh-worker",
+    respell: |words| words,
+    describe,
+    prepare,
+};
 
 const BATCHING: Batching =
     Batching { records: 64, bytes_per_record: 64 << 10, max_record_bytes: text::MAX_TEXT_BYTES };

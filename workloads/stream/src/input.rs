@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use mesh_hadoop::Codec;
-use mesh_protocols::pack::Key;
+use mesh_protocols::pack::{Key, Span};
 use mesh_workload::{Host, TaskError};
 
 use crate::contract::{Fields, LineEnds, Lines};
@@ -129,6 +129,7 @@ fn copy_to_disk(split: &Split, folder: &Path, host: &mut dyn Host) -> Result<Fil
     let disk_error =
         |error| TaskError::Node(format!("cannot copy {} to the node's disk: {error}", split.file));
     let mut file = tempfile::tempfile_in(folder).map_err(disk_error)?;
+    Span::foresee(&split.spans, host)?;
     for span in &split.spans {
         file.write_all(&span.read(host)?).map_err(disk_error)?;
     }

@@ -1,5 +1,6 @@
 //! Turns flags and paths into a stored input and a job.
 
+mod inputs;
 mod shipping;
 
 use std::ffi::OsString;
@@ -14,12 +15,13 @@ use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
 use mesh_workload::{Fit, Fitted, Front, FrontError, Prepared};
 
+use self::inputs::{Inputs, is_pack};
 use self::shipping::Cargo;
 use super::arguments::{Format, SubmitOptions};
 use super::client::Client;
 use super::local::LocalNode;
 use super::text::{print_json, print_line, tell};
-use super::{follow, get, put, sources};
+use super::{follow, get, put};
 use crate::api::{NodeInfo, Submission, Submitted};
 use crate::workloads::fronts;
 
@@ -43,7 +45,7 @@ pub fn respelled_arguments() -> Vec<OsString> {
 pub fn add_workloads(submit: clap::Command) -> clap::Command {
     let input = Arg::new(INPUT)
         .value_name("INPUT")
-        .help("Files, folders, pack:ID or pack:NAME")
+        .help("Files, folders, s3://BUCKET/PREFIX, pack:ID or pack:NAME")
         .required(true)
         .num_args(1..)
         .value_parser(value_parser!(PathBuf));
@@ -74,17 +76,10 @@ pub fn submit(
     let mut prepared = (front.prepare)(flags)?;
     let inputs: Vec<PathBuf> =
         flags.get_many(INPUT).into_iter().flatten().chain(&prepared.inputs).cloned().collect();
-    let is_pack = |input: &PathBuf| input.to_str().is_some_and(|text| text.starts_with("pack:"));
-    let (packs, paths): (Vec<_>, Vec<_>) = inputs.iter().cloned().partition(is_pack);
     let out = options.out.clone().or(prepared.out.take());
-    check_usage(options, !packs.is_empty(), out.is_some())?;
+    check_usage(options, inputs.iter().any(|input| is_pack(input)), out.is_some())?;
     let out = out.or_else(|| options.local.then(|| format!("{name}-result").into()));
-    let gather = match (options.raw, prepared.reads_text_files) {
-        (true, _) => sources::gather_raw,
-        (false, true) => sources::gather_text,
-        (false, false) => sources::gather,
-    };
-    let files = gather(&paths, out.as_deref())?;
+    let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let fit = prepared.fit;
@@ -100,29 +95,29 @@ pub fn submit(
     if let Some(node) = &local {
         node.check_able(&client, &submission)?;
     }
-    for pack in packs {
-        submission.inputs.push(client.resolve(&pack.to_string_lossy())?);
-    }
-    out.as_deref().map(get::open_out).transpose()?;
+    submission.inputs = found.resolve_packs(&client)?;
+    out.as_deref().map(get::check_out).transpose()?;
     let job = client.upload(|client| {
         let earlier = flags.get_one::<PathBuf>(EARLIER);
         submission.earlier =
             earlier.map(|source| earlier_result(client, source, options.replicas)).transpose()?;
         submission.inputs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
-        if !paths.is_empty() {
-            submission.inputs.push(put::store_files(client, &files, options.replicas)?);
-        }
+        submission.inputs.extend(found.store(client, options.replicas)?);
         submission.files = cargo.store(client, options.replicas)?;
         Ok(client.submit(&submission)?)
     })?;
-    if local.is_some() {
-        return follow::wait(&client, job, out.as_deref(), options.format);
-    }
     if options.detach && !submission.needs.flags().is_empty() {
         let waiting = client.status(job, Duration::ZERO)?.waiting_for;
         waiting.inspect(|cause| tell(format_args!("waiting: {cause}")));
     }
-    hand_over(&client, job, options.detach, out.as_deref(), options.format)
+    let outcome = match local {
+        Some(_) => follow::wait(&client, job, out.as_deref(), options.format),
+        None => hand_over(&client, job, options.detach, out.as_deref(), options.format),
+    };
+    if !options.detach {
+        found.tell_of_changes();
+    }
+    outcome
 }
 
 /// Prints the id of a job that the mesh has taken, or follows the job.

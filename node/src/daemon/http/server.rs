@@ -13,8 +13,9 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
+use tokio_rustls::TlsAcceptor;
 
 /// Of connections that have shown no token. Beyond it the oldest is cut off, so that a flood keeps no client out.
 const MAX_STRANGERS: usize = 256;
@@ -32,6 +33,10 @@ pub struct Trusted(Arc<AtomicBool>);
 #[derive(Clone)]
 pub struct HangUp;
 
+/// An extension of each request that came over TLS.
+#[derive(Clone)]
+pub struct Encrypted;
+
 impl Trusted {
     pub fn set(&self) {
         self.0.store(true, Ordering::Relaxed);
@@ -42,7 +47,7 @@ impl Trusted {
     }
 }
 
-pub async fn serve(listener: TcpListener, router: Router) {
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
     let mut open = VecDeque::<(Trusted, AbortHandle)>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -60,26 +65,34 @@ pub async fn serve(listener: TcpListener, router: Router) {
         }
         drop(stream.set_nodelay(true));
         let trusted = Trusted::default();
-        let (routes, mark) = (TowerToHyperService::new(router.clone()), trusted.clone());
-        let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-            request.extensions_mut().insert(mark.clone());
-            let (has_body, mark) = (!request.body().is_end_stream(), mark.clone());
-            routes.call(request).map(move |Ok(mut response)| {
-                // hyper closes a connection whose body was left unread, and a client that is not told would reuse it.
-                if has_body && !(mark.is_set() && response.status().is_success()) {
-                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                }
-                match response.extensions().get::<HangUp>() {
-                    Some(HangUp) => Err("the node cannot answer"),
-                    None => Ok(response),
-                }
-            })
-        });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIME)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
+        let connection = converse(stream, tls.clone(), router.clone(), trusted.clone());
         open.push_back((trusted, tokio::spawn(connection).abort_handle()));
+    }
+}
+
+async fn converse(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, mark: Trusted) {
+    let (routes, is_encrypted) = (TowerToHyperService::new(router), tls.is_some());
+    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+        request.extensions_mut().insert(mark.clone());
+        if is_encrypted {
+            request.extensions_mut().insert(Encrypted);
+        }
+        let (has_body, mark) = (!request.body().is_end_stream(), mark.clone());
+        routes.call(request).map(move |Ok(mut response)| {
+            // hyper closes a connection whose body was left unread, and a client that is not told would reuse it.
+            if has_body && !(mark.is_set() && response.status().is_success()) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            match response.extensions().get::<HangUp>() {
+                Some(HangUp) => Err("the node cannot answer"),
+                None => Ok(response),
+            }
+        })
+    });
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD_BYTES);
+    let Some(tls) = tls else { return drop(http.serve_connection(TokioIo::new(stream), service).await) };
+    if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIME, tls.accept(stream)).await {
+        drop(http.serve_connection(TokioIo::new(stream), service).await);
     }
 }

@@ -9,6 +9,7 @@ use axum::Json;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{FromRequest, Multipart, Path, Request as HttpRequest, State};
 use axum::http::{HeaderMap, header};
+use mesh_actors::unix_ms;
 use mesh_protocols::client::Request;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -20,7 +21,7 @@ use super::options::TaskOptions;
 use super::store::FileWriter;
 use super::uploads::{Draft, plain_name};
 use super::{Service, Shared, tasks, zipurl};
-use crate::daemon::ask::{ask, unix_ms};
+use crate::daemon::ask::ask;
 
 const FIELDS: [&str; 7] =
     ["dateCreated", "name", "options", "outputs", "skipPostProcessing", "webhook", "zipurl"];

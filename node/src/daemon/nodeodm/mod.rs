@@ -8,12 +8,12 @@ mod intake;
 mod note;
 mod options;
 mod outbound;
+mod reports;
 mod settings;
 mod store;
 mod submission;
 mod tasks;
 mod uploads;
-mod webhooks;
 mod zipurl;
 
 use std::collections::BTreeSet;
@@ -35,44 +35,44 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 
 use self::failure::{Failure, Outcome};
+pub use self::reports::report_ends;
 pub use self::settings::Settings;
 use self::store::Store;
 use self::uploads::Uploads;
-pub use self::webhooks::send_webhooks;
 use super::ask::ask;
 use super::http::Trusted;
+use super::packs::Packs;
 use crate::api::{DEFAULT_REPLICAS, NodeInfo};
 
 /// Of NodeODM's API. Clients choose their routes by it.
 const VERSION: &str = "2.2.4";
 /// Each holds a few chunks in memory.
 const MAX_UPLOADS_AT_ONCE: usize = 48;
-const MAX_DOWNLOADS_AT_ONCE: usize = 256;
 
 struct Service {
     node: Client,
+    packs: Packs,
     settings: Settings,
     token_hash: blake3::Hash,
     /// For archives that are being fetched. Their files have no names, so none is left behind.
     spool: PathBuf,
     uploads: Uploads,
     uploading: Semaphore,
-    downloading: Arc<Semaphore>,
     /// Makes a check and the submission that follows it one step.
     restarting: Mutex<()>,
 }
 
 type Shared = State<Arc<Service>>;
 
-pub fn router(node: Client, settings: Settings, token: &str, data_dir: &Path) -> Router {
+pub fn router(node: Client, packs: Packs, settings: Settings, token: &str, data_dir: &Path) -> Router {
     let service = Arc::new(Service {
         node,
+        packs,
         settings,
         token_hash: blake3::hash(token.as_bytes()),
         spool: data_dir.into(),
         uploads: Uploads::default(),
         uploading: Semaphore::new(MAX_UPLOADS_AT_ONCE),
-        downloading: Semaphore::new(MAX_DOWNLOADS_AT_ONCE).into(),
         restarting: Mutex::default(),
     });
     let no_accounts =

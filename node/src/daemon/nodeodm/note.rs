@@ -1,13 +1,16 @@
 //! What a task is beside its job. It travels in the job's docket.
 
 use mesh_drone_front::{ODM_STAGE_NOTE, ODM_STAGES};
+use mesh_protocols::DataError;
 use mesh_protocols::client::{Course, JobView};
 use mesh_protocols::job::{Ending, Sequel, Verdict};
+use mesh_protocols::pack::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::options::TaskOptions;
 use super::outbound::Reach;
+use crate::daemon::packs::Packs;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,9 +25,10 @@ pub struct Note {
     /// It is a submodel that ODM's own split-merge has sent.
     pub has_seed: bool,
     pub webhook: Option<String>,
-    /// Those of the node that took it, for whichever node sends its webhooks.
+    /// Those of the node that took it, for whichever node reports its end.
     pub node_webhook: Option<String>,
     pub reach: Reach,
+    pub s3: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +50,12 @@ impl Task {
     pub fn of(job: JobView) -> Self {
         let docket = job.spec.docket.clone().unwrap_or_default();
         Self { uuid: docket.key, note: serde_json::from_str(&docket.note).unwrap_or_default(), job }
+    }
+
+    /// One of its result's, if it has a result.
+    pub async fn file(&self, packs: &Packs, name: &str) -> Result<Option<Record>, DataError> {
+        let Course::Ended(Verdict { finish: Some(finish), .. }) = &self.job.course else { return Ok(None) };
+        packs.find(finish.result.id, name.into()).await
     }
 
     pub fn code(&self) -> Code {
@@ -81,7 +91,7 @@ impl Task {
             "options": self.note.options,
             "imagesCount": self.note.images,
             "progress": if matches!(code, Code::Completed | Code::Failed) { 100 } else { percent },
-        "waitingFor": progress.waiting_for.as_ref().filter(|_| !progress.is_running),
+            "waitingFor": progress.waiting_for.as_ref().filter(|_| !progress.is_running),
         })
     }
 

@@ -1,7 +1,7 @@
 //! Requests to addresses that a client chose: webhooks and `zipurl`.
 
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use ureq::Agent;
 use ureq::config::Config;
 use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use url::{Host, Url};
@@ -79,17 +78,10 @@ impl Reach {
     }
 
     /// Addresses are checked as each connection is made, so neither a name nor a redirect leads elsewhere.
-    #[expect(
-        deprecated,
-        reason = "the other provider is a large C library, and adds only post-quantum ciphers"
-    )]
     pub fn agent(&self, time_limit: Duration) -> Agent {
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = Agent::config_builder()
             .proxy(None)
-            .tls_config(tls.build())
+            .tls_config(crate::tls::for_calls())
             .timeout_connect(Some(ANSWER_TIME))
             .timeout_recv_response(Some(ANSWER_TIME))
             .timeout_recv_body(Some(time_limit))

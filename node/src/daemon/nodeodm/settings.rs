@@ -5,11 +5,12 @@ use std::num::NonZeroU16;
 
 use anyhow::{Context, anyhow, ensure};
 use mesh_drone_front::{Engine, EngineChoice, Wishes};
+use mesh_external::Location;
 use mesh_protocols::job::MAX_REPLICAS;
 use mesh_workload::Machine;
 
 use super::outbound::Reach;
-use crate::daemon::options::Options;
+use crate::daemon::options::{Options, unless_off};
 
 const MAX_ARCHIVE_BYTES: u64 = 64 << 30;
 const MEBIBYTE: u64 = 1 << 20;
@@ -22,13 +23,9 @@ pub struct Settings {
     photo_memory: Option<u64>,
     pub(super) replicas: Option<u8>,
     pub(super) webhook: Option<String>,
+    pub(super) s3: Option<String>,
     pub(super) reach: Reach,
     pub(super) max_archive_bytes: u64,
-}
-
-/// Flags are remembered, so there has to be a way to take one back.
-fn unless_off(text: &Option<String>) -> Option<&str> {
-    text.as_deref().filter(|text| !text.is_empty() && !text.eq_ignore_ascii_case("off"))
 }
 
 impl Settings {
@@ -39,18 +36,23 @@ impl Settings {
         let reach =
             Reach::parse(&options.nodeodm_allow).map_err(|cause| anyhow!("--nodeodm-allow {cause}"))?;
         let webhook = |text| reach.check(text).map_err(|cause| anyhow!("--nodeodm-webhook {cause}"));
+        let bucket = |text| {
+            let location = Location::parse(text).context("--nodeodm-s3 takes s3://BUCKET/PREFIX or off")?;
+            anyhow::Ok(location.context("--nodeodm-s3")?.to_string())
+        };
         ensure!(
             options.nodeodm_replicas.is_none_or(|count| (1..=MAX_REPLICAS).contains(&count)),
             "--nodeodm-replicas must be from 1 to {MAX_REPLICAS}"
         );
         Ok(Self {
-            address: unless_off(&options.nodeodm).map(address).transpose()?,
+            address: unless_off(options.nodeodm.as_deref()).map(address).transpose()?,
             engine: options.nodeodm_engine.unwrap_or_default(),
             parallel: options.nodeodm_parallel,
             replicas: options.nodeodm_replicas,
             cores: options.nodeodm_cores,
             photo_memory: options.nodeodm_photo_memory.map(|size| size.as_u64()),
-            webhook: unless_off(&options.nodeodm_webhook).map(webhook).transpose()?,
+            webhook: unless_off(options.nodeodm_webhook.as_deref()).map(webhook).transpose()?,
+            s3: unless_off(options.nodeodm_s3.as_deref()).map(bucket).transpose()?,
             max_archive_bytes: options.nodeodm_max_archive.map_or(MAX_ARCHIVE_BYTES, |size| size.as_u64()),
             reach,
         })

@@ -1,14 +1,12 @@
-//! Moves files into the mesh as they arrive, and finds them there.
+//! Moves files into the mesh as they arrive.
 
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use mesh_actors::Client;
-use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::{Refusal, Request};
-use mesh_protocols::pack::{MAX_CUT_BYTES, PackCursor, Record, Span, next_cut};
-use mesh_protocols::{Chunk, ChunkRef, DataError, PackId, UploadId};
+use mesh_protocols::pack::{MAX_CUT_BYTES, next_cut};
+use mesh_protocols::{Chunk, ChunkRef, UploadId};
 
 use super::failure::{Failure, Outcome};
-use crate::daemon::ask::ask;
 
 const MAX_FILE_BYTES: u64 = 256 << 30;
 
@@ -74,20 +72,4 @@ impl<'a> FileWriter<'a> {
         self.chunks.push(chunk.reference());
         self.store.put(chunk).await
     }
-}
-
-/// A cursor cannot wait for a chunk, so it starts again with each that it lacked. Results have few files.
-pub async fn find(node: &Client, pack: PackId, key: &str) -> Outcome<Option<Record>> {
-    let mut known = MemoryChunks::default();
-    loop {
-        match PackCursor::find(&mut known, pack, &key.into()) {
-            Err(DataError::Missing(id)) => drop(known.0.insert(id, ask!(node, Request::Get(id), Chunk))),
-            other => return Ok(other?),
-        }
-    }
-}
-
-pub async fn read(node: &Client, span: &Span) -> Outcome<Bytes> {
-    let chunk = ask!(node, Request::Get(span.chunk.id), Chunk);
-    Ok(span.read(&mut MemoryChunks([(chunk.id(), chunk)].into()))?)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
+use mesh_actors::unix_ms;
 use mesh_drone_front::{Delivery, Engine, EngineChoice, FRONT, GROUPS_FILE, Params, SEED_FILE};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::Request;
@@ -15,7 +16,7 @@ use super::Service;
 use super::failure::Outcome;
 use super::note::Note;
 use super::uploads::Draft;
-use crate::daemon::ask::{ask, unix_ms};
+use crate::daemon::ask::ask;
 
 /// What NodeODM turns on, unless the task skips post-processing.
 const POST_PROCESSING: [&str; 3] = ["cog", "gltf", "pc-ept"];
@@ -48,15 +49,19 @@ impl Service {
     }
 
     pub async fn submit(&self, uuid: &str, note: Note, input: PackId, upload: UploadId) -> Outcome<()> {
-        let note =
-            Note { node_webhook: self.settings.webhook.clone(), reach: self.settings.reach.clone(), ..note };
+        let note = Note {
+            node_webhook: self.settings.webhook.clone(),
+            reach: self.settings.reach.clone(),
+            s3: self.settings.s3.clone(),
+            ..note
+        };
         let (machines, store) = (self.machines().await?, self.store(upload).await?);
         let (engine, Fitted { workload, params, needs, no_speculate }) = self.fit(&note, &machines)?;
         let docket = Docket {
             key: uuid.into(),
             note: serde_json::json!(note).to_string(),
             width: self.settings.width(engine, &machines),
-            is_reported: note.webhook.is_some() || note.node_webhook.is_some(),
+            is_reported: note.webhook.is_some() || note.node_webhook.is_some() || note.s3.is_some(),
             ..Docket::default()
         };
         let (workload, version, params) = (workload.into(), FRONT.version, params.to_string());

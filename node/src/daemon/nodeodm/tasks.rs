@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, Request as HttpRequest, State};
 use mesh_actors::Client;
+use mesh_actors::unix_ms;
 use mesh_protocols::client::{Course, JobView, Refusal, Reply, Request};
 use mesh_protocols::job::Sequel;
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use super::intake::{Fields, MAX_FIELD_BYTES};
 use super::note::{Code, Note, Task};
 use super::options::TaskOptions;
 use super::{Service, Shared};
-use crate::daemon::ask::{ask, unix_ms};
+use crate::daemon::ask::ask;
 
 /// A task that another node has just taken is given this long to be heard of.
 const HEARSAY: (u32, Duration) = (20, Duration::from_millis(100));

@@ -1,4 +1,4 @@
-//! Requests about members: draining, leaving, and replacing the secret.
+//! Requests about members: draining, leaving, checking up, and replacing the secret.
 
 use std::time::Duration;
 
@@ -6,11 +6,12 @@ use super::{NOTICE_COPIES, Next, Open};
 use crate::canvass::{Poll, Tally};
 use crate::client::{Refusal, RekeyView, Reply};
 use crate::membership::Standing;
-use crate::message::Question;
+use crate::message::{Answer, Question};
 use crate::node::{Context, Mesh};
 use crate::{NodeId, Secret};
 
 const REKEY_TIME: Duration = Duration::from_secs(10);
+const CHECKUP_TIME: Duration = Duration::from_secs(4);
 
 pub(super) fn stand(cx: &Context, mesh: &Mesh, node: NodeId, standing: Standing) -> Result<Next, Refusal> {
     let members = &mesh.members;
@@ -48,10 +49,9 @@ pub(super) fn rekey(mesh: &Mesh, secret: Secret, forced: bool) -> Result<Next, R
             "the new secret would not reach {absent}: start what is down and `meshctl leave` what is lost, or pass --force"
         )));
     }
-    let present = members.all().map(|member| member.id).filter(|&node| members.is_present(node));
     Ok(Next::Poll(
         Open::Rekeying(secret),
-        Poll::of_each(Question::Rekey(secret), present.collect(), REKEY_TIME),
+        Poll::of_each(Question::Rekey(secret), members.present().collect(), REKEY_TIME),
     ))
 }
 
@@ -62,4 +62,15 @@ pub(super) fn rekeyed(mesh: &Mesh, secret: Secret, tally: &Tally) -> Reply {
         .map(|member| member.id)
         .filter(|&node| tally.agreed().all(|reached| reached != node));
     Reply::Rekeyed(RekeyView { secret, missed: missed.collect() })
+}
+
+pub(super) fn check_up(cx: &Context, mesh: &Mesh) -> Next {
+    let question = Question::Checkup { unix_ms: cx.unix_ms() };
+    Next::Poll(Open::Checkups, Poll::of_each(question, mesh.members.present().collect(), CHECKUP_TIME))
+}
+
+pub(super) fn checkups(tally: Tally) -> Reply {
+    let checkup =
+        |(node, answer)| if let Answer::Checkup(checkup) = answer { Some((node, *checkup)) } else { None };
+    Reply::Checkups(tally.yes.into_iter().filter_map(checkup).collect())
 }

@@ -37,6 +37,7 @@ enum Open {
     Watching(Watch),
     Asking(Watch),
     Rekeying(Secret),
+    Checkups,
 }
 
 /// What becomes of a request.
@@ -99,6 +100,7 @@ impl Desk {
             Some(Open::Copies { id, replicas }) => Ok(Next::Reply(views::copies(mesh, id, replicas, tally))),
             Some(Open::Asking(watch)) => watch.conclude(mesh, tally),
             Some(Open::Rekeying(secret)) => Ok(Next::Reply(members::rekeyed(mesh, secret, &tally))),
+            Some(Open::Checkups) => Ok(Next::Reply(members::checkups(tally))),
         };
         self.proceed(cx, mesh, id, next);
     }
@@ -159,6 +161,7 @@ impl Desk {
             Request::CheckGrant(hash) => Next::Reply(grants::check(mesh, secret, hash)?),
             Request::Revoke(name) => grants::revoke(cx, mesh, secret, &name)?,
             Request::Grants => Next::Reply(grants::list(mesh, secret)),
+            Request::Checkup => members::check_up(cx, mesh),
             Request::Nodes => Next::Reply(views::nodes(mesh)),
             Request::Names => Next::Reply(views::names(mesh)),
             Request::Jobs => Next::Reply(views::jobs(mesh)),

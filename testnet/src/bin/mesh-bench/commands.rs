@@ -18,6 +18,7 @@ fn scripts() -> Folder {
     let folder = Folder::new();
     folder.add("dask_tasks.py", include_str!("../../../peers/dask_tasks.py"));
     folder.add("idle_worker.py", include_str!("../../../peers/idle_worker.py"));
+    folder.add("meshd_calls.py", include_str!("../../../peers/meshd_calls.py"));
     folder
 }
 
@@ -78,6 +79,29 @@ pub fn worker_beside_dask() -> anyhow::Result<()> {
         "{RECORDS} records through a Python worker that does nothing: {ours:.0} a second, {:.1} times Dask's {dask:.0}",
         ours / dask
     );
+    Ok(())
+}
+
+/// Both are timed on as many calls, and ours on a long run too.
+pub fn executor_beside_dask() -> anyhow::Result<()> {
+    let (nodes, scripts) = (mesh(2, ONE_SLOT)?, scripts());
+    let rate = |count: u32| -> anyhow::Result<f64> {
+        let mut python = nodes[0].with_tools("python3");
+        Ok(run_unlimited(python.args([scripts.join("meshd_calls.py"), count.to_string()]))?
+            .text()?
+            .parse()?)
+    };
+    let rates = [PEER_TASKS, RECORDS]
+        .map(|count| Ok((count, median((0..ROUNDS).map(|_| rate(count)).collect::<anyhow::Result<_>>()?))));
+    let rates = rates.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+    drop(nodes);
+    let dask = median((0..ROUNDS).map(|_| rate_of_dask("nothing")).collect::<anyhow::Result<_>>()?);
+    for (count, ours) in rates {
+        println!(
+            "{count} calls of a Python function that does nothing: {ours:.0} a second, {:.1} times Dask's {dask:.0}",
+            ours / dask
+        );
+    }
     Ok(())
 }
 

@@ -27,6 +27,8 @@ enum Comparison {
     Commands,
     /// A worker that does nothing beside Dask
     Worker,
+    /// The Python executor beside Dask
+    Executor,
     /// A million commands
     Million,
     /// stream beside sort
@@ -96,6 +98,7 @@ fn main() -> anyhow::Result<()> {
     only.into_iter().try_for_each(|comparison| match comparison {
         Comparison::Commands => commands::beside_xargs(),
         Comparison::Worker => commands::worker_beside_dask(),
+        Comparison::Executor => commands::executor_beside_dask(),
         Comparison::Million => commands::a_million(),
         Comparison::WordCount => word_count::beside_sort(),
         Comparison::Put => put::beside_tar(),

@@ -1,4 +1,6 @@
-//! Faults that only root can make. `scripts/test` runs them where it can.
+//! What only root can set up. `scripts/test` runs them where it can.
 
 mod full_disk;
+mod nat;
 mod partitions;
+mod slurm;

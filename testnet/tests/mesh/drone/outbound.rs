@@ -1,15 +1,16 @@
-//! Webhooks and `zipurl`, against servers that the tests run on loopback.
+//! Webhooks, S3 and `zipurl`, against servers that the tests run on loopback.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener};
 use std::sync::mpsc::{Receiver, channel};
 
-use mesh_testnet::eventually;
+use mesh_testnet::{Node, eventually};
 use serde_json::{Value, json};
 
 use super::client::*;
-use super::{Gate, odm_mesh};
+use super::{Gate, odm_mesh, stand_in};
 use crate::support::*;
+use crate::with_tools::seaweed::Seaweed;
 
 /// Gives its replies in turn, each a head and a body, and passes on the bodies that it was sent.
 fn server(host: &str, replies: Vec<(String, Vec<u8>)>) -> Result<(SocketAddr, Receiver<Vec<u8>>)> {
@@ -62,6 +63,22 @@ fn webhooks_are_retried_and_sent_though_the_node_that_took_the_task_is_dead() ->
             "{told}"
         );
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs SeaweedFS in target/seaweedfs"]
+fn the_archive_is_in_s3_by_the_time_of_the_webhook() -> Result {
+    let (store, (hook, calls)) = (Seaweed::start()?, server("127.0.0.1", vec![reply("200 OK", vec![])])?);
+    let flags = [SERVING, ONE_SLOT, &["--nodeodm-s3", "s3://lab/maps"]].concat();
+    let node = Node::start_with(|daemon| {
+        daemon.args(flags).envs(store.variables()).env("MESH_ODM", stand_in("odm"))
+    })?;
+    let api = Api::of(&node)?;
+    let uuid = api.start(&[("webhook", &format!("http://{hook}/"))], &photos())?;
+    eventually("the webhook is called", || Ok(calls.try_recv().ok()))?;
+    let archive = bytes_of(api.fetch(&format!("/task/{uuid}/download/all.zip"), &[])?)?;
+    assert!(archive.starts_with(b"PK") && store.call(&format!("maps/{uuid}/all.zip"), &[])? == archive);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::mem::take;
 use mesh_protocols::chunk::read_value;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Computation, Output, Stage, StageKind, Table, TableWriter, Task};
-use mesh_protocols::pack::{Key, Manifest, PackCursor, Record};
+use mesh_protocols::pack::{Key, Manifest, PackCursor, Record, Span};
 use mesh_protocols::worker::TaskError;
 use mesh_protocols::{Blob, Cutter, DataError, Digest};
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,12 @@ pub enum BatchRecord {
         key: Key,
         size: u64,
     },
+}
+
+impl BatchRecord {
+    pub fn spans(&self) -> &[Span] {
+        if let Self::Readable(record) = self { &record.spans } else { &[] }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -10,7 +10,14 @@ use mesh_workload::{Fitted, Front, FrontError, Machine, Prepared};
 pub use self::engine::{Engine, EngineChoice, Wishes};
 pub use self::params::{Delivery, MAX_FEATURES, MIN_FEATURES, Params};
 
-pub const FRONT: Front = Front { name: "drone", version: 1, respell: |words| words, describe, prepare };
+pub const FRONT: Front = Front {
+    name: "drone",
+    version: 1,
+    requires: "COLMAP (`apt install colmap`) or ODM, and a build with GDAL",
+    respell: |words| words,
+    describe,
+    prepare,
+};
 pub const MAX_PHOTOS: usize = 50_000;
 /// Files of the input that are not photos, as ODM names them.
 pub const GEO_FILE: &str = "geo.txt";

@@ -5,7 +5,8 @@
 
 mod cascade;
 mod flags;
+mod model;
 mod params;
 
 pub use flags::FRONT;
-pub use params::{CASCADE_FILE, Params};
+pub use params::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params};

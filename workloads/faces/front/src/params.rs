@@ -1,10 +1,14 @@
 //! What the front tells the tasks.
 
+use std::ops::RangeInclusive;
+
 use mesh_haar::{Settings, SettingsError, Size};
 use serde::{Deserialize, Serialize};
 
-/// The name under which the cascade travels with the job.
+/// The names under which the cascade or the model travels with the job.
 pub const CASCADE_FILE: &str = "cascade";
+pub const MODEL_FILE: &str = "model";
+pub const MAX_MODEL_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,6 +20,28 @@ pub struct Params {
     pub max_size: Option<[u32; 2]>,
     pub annotate: bool,
     pub xml: bool,
+    #[serde(default)]
+    pub blur: bool,
+    /// Set if a model takes the cascade's place.
+    #[serde(default)]
+    pub model: Option<ModelParams>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelParams {
+    pub min_score: f64,
+    /// A photo with a longer side is shrunk to this.
+    pub side: u32,
+}
+
+impl ModelParams {
+    pub const SCORES: RangeInclusive<f64> = 0.05..=1.0;
+    pub const SIDES: RangeInclusive<u32> = 64..=4096;
+
+    pub fn is_sound(&self) -> bool {
+        Self::SCORES.contains(&self.min_score) && Self::SIDES.contains(&self.side)
+    }
 }
 
 impl Params {

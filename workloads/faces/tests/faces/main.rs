@@ -4,6 +4,7 @@ mod bad_input;
 mod drawn;
 mod flags;
 mod gpu;
+mod model;
 mod process;
 mod recorded;
 mod results;

@@ -13,7 +13,8 @@ use self::respell::{REFUSAL, respell};
 use crate::archives::Archive;
 use crate::settings::{Params, Settings, names};
 
-pub const FRONT: Front = Front { name: "stream", version: 1, respell, describe, prepare };
+pub const FRONT: Front =
+    Front { name: "stream", version: 1, requires: "mesh-worker", respell, describe, prepare };
 
 /// Hadoop makes four attempts.
 const RETRIES: u32 = 3;

@@ -8,8 +8,14 @@ use mesh_workload::{Front, FrontError, Prepared};
 
 use crate::{Layer, Method, Params, Returns};
 
-pub const FRONT: Front =
-    Front { name: "terrain", version: 1, respell: std::convert::identity, describe, prepare };
+pub const FRONT: Front = Front {
+    name: "terrain",
+    version: 1,
+    requires: "a build with GDAL",
+    respell: std::convert::identity,
+    describe,
+    prepare,
+};
 
 /// The longer names come first.
 const UNITS: [(&str, f64); 6] = [

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use gdal::spatial_ref::CoordTransform;
 use mesh_idw::{CELL_UNITS, Gridder, Rect};
 use mesh_lidar::Point;
+use mesh_protocols::pack::Span;
 use mesh_terrain_front::{Params, Returns};
 use mesh_workload::{Host, TaskError};
 
@@ -118,6 +119,7 @@ impl<'a> Harvester<'a> {
             }
             Ok(())
         };
+        Span::foresee(&portion.spans, *host.borrow_mut())?;
         let outcome = portion.layout.read(
             &mut SpanFile::new(&host, &portion.spans, portion.offset),
             &portion.section,

@@ -1,0 +1,155 @@
+// A map of a result's rasters, in their own coordinates. It needs no base map from elsewhere.
+
+import { call, complain, get, packRoute } from "./api.js";
+import { el, section } from "./dom.js";
+import { shade, usualRange } from "./relief.js";
+
+/** These come first, in this order. */
+const FAVOURITES = ["odm_orthophoto/odm_orthophoto.tif", "odm_dem/dsm.tif", "dsm.tif", "dtm.tif"];
+const KEPT_TILES = 48;
+const CLOSEST_ZOOM = 5;
+
+/**
+ * @param {string} pack
+ * @param {string} key
+ * @param {AbortSignal} signal
+ */
+async function openRaster(pack, key, signal) {
+  /** @type {Raster} */
+  const raster = await get(packRoute(pack, "raster", { key }), signal);
+  /** @type {Map<string, Promise<ArrayBuffer>>} The oldest comes first. */
+  const tiles = new Map();
+  /** @type {(level: number, column: number, row: number) => Promise<ArrayBuffer>} */
+  const tile = (level, column, row) => {
+    const route = packRoute(pack, "raster/tile", { key, level: `${level}`, column: `${column}`, row: `${row}` });
+    const bytes = tiles.get(route) ?? call(route, { signal }).then((response) => response.arrayBuffer());
+    bytes.catch(() => tiles.delete(route));
+    tiles.set(route, bytes);
+    if (tiles.size > KEPT_TILES) tiles.delete([...tiles.keys()][0]);
+    return bytes;
+  };
+  const coarsest = raster.levels.length - 1;
+  const range = usualRange(raster.has_numbers ? new Float32Array(await tile(coarsest, 0, 0)) : new Float32Array());
+  return { ...raster, tile, coarsest, range };
+}
+
+/** @typedef {Awaited<ReturnType<typeof openRaster>>} OpenRaster */
+
+/**
+ * At zoom 0 a pixel of the map is one of the coarsest level.
+ * @param {OpenRaster} raster
+ * @param {L.LatLngBounds} bounds
+ */
+function tileLayer(raster, bounds) {
+  const side = raster.tile_side;
+  /** @type {(place: L.Coords, done: L.DoneCallback) => HTMLElement} */
+  const createTile = ({ x, y, z }, done) => {
+    const [canvas, level] = [el("canvas", { width: side, height: side }), raster.coarsest - z];
+    // An overview's size may have been rounded down.
+    const exists = x * side < raster.levels[level][0] && y * side < raster.levels[level][1];
+    (exists ? raster.tile(level, x, y) : Promise.resolve(null)).then((bytes) => {
+      const image =
+        bytes &&
+        (raster.has_numbers
+          ? shade(new Float32Array(bytes), raster.pixel[0] * 2 ** level, raster.range)
+          : new ImageData(new Uint8ClampedArray(bytes), side));
+      if (image) canvas.getContext("2d")?.putImageData(image, 0, 0);
+      done(undefined, canvas);
+    }, complain);
+    return canvas;
+  };
+  const options = {
+    tileSize: side,
+    bounds,
+    noWrap: true,
+    minZoom: -2,
+    minNativeZoom: 0,
+    maxNativeZoom: raster.coarsest,
+  };
+  return Object.assign(L.gridLayer(options), { createTile });
+}
+
+/**
+ * @param {OpenRaster} raster
+ * @param {L.Point} pixel
+ */
+async function describe(raster, { x, y }) {
+  const [[width, height], side] = [raster.levels[0], raster.tile_side];
+  if (x < 0 || y < 0 || x >= width || y >= height) return "Outside the raster";
+  const [east, north] = [raster.corner[0] + x * raster.pixel[0], raster.corner[1] - y * raster.pixel[1]];
+  const place = `x ${east.toFixed(2)}, y ${north.toFixed(2)}`;
+  if (!raster.has_numbers) return place;
+  const values = new Float32Array(await raster.tile(0, Math.floor(x / side), Math.floor(y / side)));
+  const value = values[(Math.floor(y) % side) * side + (Math.floor(x) % side)];
+  const reading = raster.height_unit
+    ? `Height ${value.toFixed(2)} ${raster.height_unit}`
+    : `Value ${Number(value.toFixed(2))}`;
+  return `${Number.isNaN(value) ? "No data" : reading} at ${place}`;
+}
+
+/**
+ * @param {HTMLElement} frame
+ * @param {OpenRaster} raster
+ * @param {HTMLOutputElement} readout
+ */
+function drawMap(frame, raster, readout) {
+  const limits = { minZoom: -2, maxZoom: raster.coarsest + CLOSEST_ZOOM, zoomSnap: 0.25, zoomAnimation: false };
+  const map = L.map(frame, { ...limits, crs: L.CRS.Simple, attributionControl: false });
+  const bounds = L.latLngBounds(
+    map.unproject([0, 0], raster.coarsest),
+    map.unproject(raster.levels[0], raster.coarsest),
+  );
+  let readings = 0;
+  /** @param {L.LatLng} place */
+  const read = (place) => {
+    const reading = (readings += 1);
+    describe(raster, map.project(place, raster.coarsest)).then(
+      (text) => reading === readings && (readout.value = text),
+      complain,
+    );
+  };
+  map.on("mousemove click", (event) => read(/** @type {L.LeafletMouseEvent} */ (event).latlng));
+  map.on("moveend", () => read(map.getCenter()));
+  return map.fitBounds(bounds).setMaxBounds(bounds.pad(1)).addLayer(tileLayer(raster, bounds));
+}
+
+/**
+ * @param {HTMLElement} panel
+ * @param {Job} job
+ * @param {Visit} visit
+ */
+export async function showMap(panel, job, { signal }) {
+  if (typeof L === "undefined") throw new Error("this meshd was built without Leaflet: the rasters are under Files");
+  const pack = job.result ?? "";
+  /** @type {RecordPage} */
+  const { records } = await get(packRoute(pack, "records", {}), signal);
+  const keys = records.map(({ key }) => key).filter((key) => key.endsWith(".tif"));
+  const names = new Set([...FAVOURITES.filter((key) => keys.includes(key)), ...keys]);
+  if (names.size === 0) throw new Error("the result has no raster of its own: see Files");
+  const [frame, readout] = [el("div", { class: "map", role: "application", "aria-label": "Map" }), el("output")];
+  /** @type {{map: L.Map, extent: string} | undefined} */
+  let shown;
+  const choose = async () => {
+    const key = choice.value;
+    const raster = await openRaster(pack, key, signal);
+    if (key !== choice.value) return;
+    const extent = JSON.stringify([raster.levels, raster.corner]);
+    const view = shown?.extent === extent && { centre: shown.map.getCenter(), zoom: shown.map.getZoom() };
+    shown?.map.remove();
+    shown = { map: drawMap(frame, raster, readout), extent };
+    if (view) shown.map.setView(view.centre, view.zoom, { animate: false });
+  };
+  const choice = el(
+    "select",
+    { onchange: () => choose().catch(complain) },
+    [...names].map((key) => el("option", { value: key }, key)),
+  );
+  const help = el(
+    "p",
+    { class: "faint" },
+    "Drag and scroll, or use the arrow keys, + and −. The keys read the map's centre.",
+  );
+  panel.append(section("Map", el("div", { class: "row" }, el("label", {}, "Layer ", choice), readout), frame, help));
+  signal.addEventListener("abort", () => shown?.map.remove());
+  await choose();
+}

@@ -1,0 +1,200 @@
+//! Jobs.
+
+use std::collections::BTreeMap;
+
+use mesh_protocols::client::{Course, JobView};
+use mesh_protocols::job::{
+    Bar, BarKind, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, Scheduling, Tail, TaskCounts,
+    Track,
+};
+use mesh_protocols::{JobId, NodeId, PackId};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Submission {
+    pub workload: String,
+    pub version: u32,
+    pub params: serde_json::Value,
+    pub files: Option<PackId>,
+    pub inputs: Vec<PackId>,
+    #[serde(default)]
+    pub device: DeviceChoice,
+    #[serde(default)]
+    pub no_cache: bool,
+    pub replicas: Option<u8>,
+    #[serde(default)]
+    pub priority: i32,
+    #[serde(default)]
+    pub label: String,
+    pub timeout_ms: Option<u64>,
+    pub task_memory_bytes: Option<u64>,
+    #[serde(default)]
+    pub no_speculate: bool,
+    #[serde(default)]
+    pub policy: Policy,
+    /// A GPU's speed over a CPU slot's, for the policies that deal.
+    pub gpu_gain: Option<f64>,
+    /// As a multiple of the mean cost of a task.
+    pub threshold: Option<f64>,
+    #[serde(default)]
+    pub needs: Needs,
+    /// The result of an earlier run, of which only the failed records are to be run.
+    pub earlier: Option<PackId>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Submitted {
+    pub id: JobId,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct JobStatus {
+    pub id: JobId,
+    pub state: JobState,
+    pub tasks: TaskCounts,
+    pub result: Option<PackId>,
+    pub nodes: BTreeMap<NodeId, u64>,
+    pub merges: Vec<NodeId>,
+    pub workload: String,
+    pub label: String,
+    pub params: serde_json::Value,
+    pub inputs: Vec<PackId>,
+    pub priority: i32,
+    pub records: RecordCounts,
+    /// The steps so far, and about how much of the job is done, for a workload whose steps differ in kind.
+    pub steps: Vec<String>,
+    pub percent: Option<u8>,
+    pub tallies: BTreeMap<String, u64>,
+    pub policy: Policy,
+    pub devices: Devices,
+    /// How many copies the result had when it was written.
+    pub result_copies: Option<u8>,
+    pub waiting_for: Option<String>,
+    pub error: Option<String>,
+    pub log: Vec<String>,
+    pub stderr: Tail,
+    pub submitted_unix_ms: u64,
+    pub elapsed_ms: u64,
+}
+
+/// `done` includes `cached` and `failed`, and `failed` may grow at the end.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+pub struct RecordCounts {
+    pub total: u64,
+    pub done: u64,
+    pub cached: u64,
+    pub failed: u64,
+}
+
+/// What one kind of device has computed. Its busy time is summed over CPU slots, or over GPUs.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+pub struct DeviceCounts {
+    pub tasks: u64,
+    pub records: u64,
+    pub busy_ms: u64,
+}
+
+impl From<DeviceWork> for DeviceCounts {
+    fn from(DeviceWork { tasks, records, busy_us }: DeviceWork) -> Self {
+        Self { tasks, records, busy_ms: busy_us.div_ceil(1000) }
+    }
+}
+
+impl Submission {
+    /// The error names the flags, whose fields have the same names.
+    pub fn scheduling(&self) -> Result<Scheduling, String> {
+        let percent = |flag: &str, factor: f64| match (0.01..=10_000.0).contains(&factor) {
+            true => Ok((factor * 100.0).round() as u32),
+            false => Err(format!("{flag} is {factor}, and must be from 0.01 to 10000")),
+        };
+        if self.gpu_gain.is_some() && self.policy == Policy::Steal {
+            return Err(
+                "--policy steal measures the devices itself: leave out --gpu-gain, or give another policy"
+                    .into(),
+            );
+        } else if self.threshold.is_some() && self.policy != Policy::Threshold {
+            return Err("--threshold needs --policy threshold".into());
+        }
+        let threshold = self.threshold.map(|factor| percent("--threshold", factor)).transpose()?;
+        Ok(Scheduling {
+            policy: self.policy,
+            gpu_gain_percent: self.gpu_gain.map(|factor| percent("--gpu-gain", factor)).transpose()?,
+            threshold_percent: threshold.unwrap_or(Scheduling::default().threshold_percent),
+        })
+    }
+}
+
+impl From<JobView> for JobStatus {
+    fn from(JobView { id, spec, course, .. }: JobView) -> Self {
+        let state = course.state();
+        let (progress, finish, ending) = match course {
+            Course::Underway(progress) => (progress, None, None),
+            Course::Ended(verdict) => (verdict.progress, verdict.finish, Some(verdict.ending)),
+        };
+        let records = RecordCounts {
+            total: progress.records_total,
+            done: progress.records_done,
+            cached: progress.records_cached,
+            failed: finish.as_ref().map_or(progress.records_failed, |finish| finish.failed_records),
+        };
+        Self {
+            id,
+            state,
+            tasks: progress.tasks,
+            result: finish.as_ref().map(|finish| finish.result.id),
+            nodes: progress.nodes,
+            merges: progress.merges,
+            workload: spec.computation.workload,
+            label: spec.label,
+            params: serde_json::from_str(&spec.computation.params).unwrap_or_default(),
+            inputs: spec.computation.inputs,
+            priority: spec.priority,
+            records,
+            steps: progress.steps,
+            percent: progress.percent.map(|percent| if state == JobState::Done { 100 } else { percent }),
+            result_copies: finish.is_some().then_some(progress.copies),
+            tallies: finish.map(|finish| finish.tallies).unwrap_or_default(),
+            policy: spec.scheduling.policy,
+            devices: Devices { cpu: progress.devices.cpu.into(), gpu: progress.devices.gpu.into() },
+            waiting_for: progress.waiting_for,
+            error: if let Some(Ending::Failed(cause)) = ending { Some(cause) } else { None },
+            log: progress.notes,
+            stderr: progress.stderr,
+            submitted_unix_ms: spec.submitted_unix_ms,
+            elapsed_ms: progress.elapsed_ms,
+        }
+    }
+}
+
+impl JobStatus {
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.state, JobState::Waiting | JobState::Running)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+pub struct Devices {
+    pub cpu: DeviceCounts,
+    pub gpu: DeviceCounts,
+}
+
+/// Finished tasks of one kind on one device. In a large job, those that start together share a bar.
+#[derive(Serialize, ToSchema)]
+pub struct TimelineBar {
+    pub node: NodeId,
+    /// `CPU`, or such as `GPU 0`.
+    pub device: String,
+    pub kind: BarKind,
+    /// From the job's start.
+    pub start_ms: u64,
+    pub end_ms: u64,
+    pub tasks: u64,
+}
+
+impl TimelineBar {
+    pub fn new((node, device): Track, Bar { kind, start_ms, end_ms, tasks }: Bar) -> Self {
+        Self { node, device: device.to_string(), kind, start_ms, end_ms, tasks }
+    }
+}

@@ -1,0 +1,343 @@
+//! Looks for what keeps a mesh from working well, and says how to mend it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use mesh_protocols::NodeId;
+use mesh_protocols::membership::MemberState;
+use serde::Serialize;
+
+use super::arguments::Format;
+use super::client::Client;
+use super::parallel::for_each_fed;
+use super::text::{bytes, counted, print_json, print_line};
+use crate::api::{NodeHealth, NodeInfo, word};
+use crate::workloads::fronts;
+
+const DIAL_TIME: Duration = Duration::from_secs(1);
+/// Over the time that the question may take.
+const MAX_SKEW_MS: u64 = 5000;
+const LOW_BYTES: u64 = 512 << 20;
+const NAMED_NODES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Level {
+    Ok,
+    /// The mesh works, and it may be meant so.
+    Note,
+    Problem,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    check: &'static str,
+    level: Level,
+    nodes: Vec<NodeId>,
+    what: String,
+    remedy: Option<String>,
+}
+
+#[derive(Default)]
+struct Examination {
+    /// Those that have not left.
+    nodes: Vec<NodeInfo>,
+    health: BTreeMap<NodeId, NodeHealth>,
+    /// Those that this machine cannot connect to.
+    closed: BTreeSet<NodeId>,
+    findings: Vec<Finding>,
+}
+
+pub fn doctor(client: &Client, format: Format) -> anyhow::Result<ExitCode> {
+    let health = BTreeMap::from_iter(client.checkup()?.into_iter().map(|health| (health.id, health)));
+    let nodes = Vec::from_iter(client.nodes()?.into_iter().filter(|node| node.state != MemberState::Left));
+    let closed = Mutex::new(BTreeSet::new());
+    let dial = |node: &NodeInfo| {
+        let mut addresses = node.addresses.iter().flat_map(|address| address.to_socket_addrs()).flatten();
+        if !addresses.any(|address| TcpStream::connect_timeout(&address, DIAL_TIME).is_ok()) {
+            drop(closed.lock().map(|mut closed| closed.insert(node.id)));
+        }
+        Ok(())
+    };
+    for_each_fed(dial, |feed| {
+        Ok(nodes.iter().filter(|node| health.contains_key(&node.id)).try_for_each(feed)?)
+    })?;
+    let examination = Examination { nodes, health, closed: closed.into_inner()?, findings: Vec::new() }.run();
+    if format.json {
+        print_json(&examination.findings)?;
+    } else {
+        examination.print()?;
+    }
+    let is_well = examination.findings.iter().all(|finding| finding.level != Level::Problem);
+    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The nodes that it is about, the level, what is wrong and how to mend it.
+type Complaint = (Option<NodeId>, Level, String, String);
+
+impl Examination {
+    fn run(mut self) -> Self {
+        let checks = [
+            (
+                "ports",
+                self.ports(),
+                format!("{} up, and each reaches the others", counted(self.nodes.len() as u64, "nodes")),
+            ),
+            ("clocks", self.clocks(), format!("all agree within {} s", MAX_SKEW_MS / 1000)),
+            ("disks", self.disks(), "all have room, and nothing holds up repairs".into()),
+            (
+                "drivers",
+                self.drivers(),
+                format!("no worker has complained; {} in use", counted(self.gpus(), "GPUs")),
+            ),
+            (
+                "engines",
+                self.engines(),
+                "every node with slots runs every workload, on the same libraries".into(),
+            ),
+        ];
+        for (check, complaints, praise) in checks {
+            if complaints.is_empty() {
+                self.findings.push(Finding {
+                    check,
+                    level: Level::Ok,
+                    nodes: Vec::new(),
+                    what: praise,
+                    remedy: None,
+                });
+            }
+            for (node, level, what, remedy) in complaints {
+                match self.findings.iter_mut().find(|finding| finding.what == what) {
+                    Some(same) => same.nodes.extend(node),
+                    None => self.findings.push(Finding {
+                        check,
+                        level,
+                        nodes: Vec::from_iter(node),
+                        what,
+                        remedy: Some(remedy),
+                    }),
+                }
+            }
+        }
+        self
+    }
+
+    fn print(&self) -> std::io::Result<()> {
+        for Finding { check, level, nodes, what, remedy } in &self.findings {
+            let place = if nodes.is_empty() { String::new() } else { format!("{}: ", self.name(nodes)) };
+            print_line(format_args!("{check:8} {:8} {place}{what}", word(level)))?;
+            remedy.as_ref().map(|remedy| print_line(format_args!("{:17} {remedy}", ""))).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn name(&self, ids: &[NodeId]) -> String {
+        let named = self.nodes.iter().filter(|node| ids.contains(&node.id)).take(NAMED_NODES);
+        let names = Vec::from_iter(named.map(|node| format!("{} ({})", node.id, node.name))).join(", ");
+        if ids.len() > NAMED_NODES { format!("{names} and {} more", ids.len() - NAMED_NODES) } else { names }
+    }
+
+    fn answering(&self) -> impl Iterator<Item = (&NodeInfo, &NodeHealth)> {
+        self.nodes.iter().filter_map(|node| Some((node, self.health.get(&node.id)?)))
+    }
+
+    fn gpus(&self) -> u64 {
+        self.answering().map(|(node, _)| node.gpus.len() as u64).sum()
+    }
+
+    fn ports(&self) -> Vec<Complaint> {
+        let mut found = Vec::new();
+        let is_local = |node: &NodeInfo| {
+            node.addresses
+                .iter()
+                .all(|address| address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback()))
+        };
+        for node in &self.nodes {
+            let addresses = node.addresses.join(" or ");
+            let mut add =
+                |level, what: String, remedy: &str| found.push((Some(node.id), level, what, remedy.into()));
+            let Some(health) = self.health.get(&node.id) else {
+                let remedy =
+                    "start meshd there and open its port; if it is gone for good, `meshctl leave` it";
+                add(
+                    if node.rented { Level::Note } else { Level::Problem },
+                    format!("it does not answer at {addresses}"),
+                    remedy,
+                );
+                continue;
+            };
+            if is_local(node) && !self.nodes.iter().all(is_local) {
+                add(
+                    Level::Note,
+                    "it listens on loopback alone".into(),
+                    "start it with --listen 0.0.0.0:7400",
+                );
+            } else if self.closed.contains(&node.id) {
+                let what =
+                    format!("this machine cannot connect to it at {addresses}, so it works through relays");
+                add(
+                    Level::Note,
+                    what,
+                    "for more speed open that TCP port, and set --advertise if the address is wrong",
+                );
+            }
+            let missed = Vec::from_iter(
+                health.out_of_reach.iter().copied().filter(|other| self.health.contains_key(other)),
+            );
+            if !missed.is_empty() {
+                let remedy = "open the TCP port of --listen between them, or on a node that both can reach";
+                add(Level::Problem, format!("it cannot reach {}", self.name(&missed)), remedy);
+            }
+        }
+        found
+    }
+
+    /// Against the median, as the node that was asked may be the wrong one.
+    fn clocks(&self) -> Vec<Complaint> {
+        let mut leads = Vec::from_iter(self.health.values().map(|health| health.clock_ahead_ms));
+        leads.sort();
+        let median = leads.get(leads.len() / 2).copied().unwrap_or(0);
+        let remedy =
+            "run `timedatectl set-ntp true` there; the mesh needs no clock, but S3, TLS and listings do";
+        let complaint = |NodeHealth { id, clock_ahead_ms: lead, .. }: &NodeHealth| {
+            let (skew, side) = (lead.abs_diff(median), if *lead > median { "ahead of" } else { "behind" });
+            let what = format!("its clock is {} s {side} the others'", (skew + 500) / 1000);
+            (skew > MAX_SKEW_MS).then(|| (Some(*id), Level::Problem, what, remedy.into()))
+        };
+        self.health.values().filter_map(complaint).collect()
+    }
+
+    fn disks(&self) -> Vec<Complaint> {
+        let mut found = Vec::new();
+        for (node, health) in self.answering() {
+            let mut add =
+                |level, what: String, remedy: &str| found.push((Some(node.id), level, what, remedy.into()));
+            if health.free_disk_bytes < LOW_BYTES {
+                let what = format!("its disk has only {} to spare", bytes(health.free_disk_bytes));
+                add(Level::Problem, what, "free some of it, or `meshctl rm` packs and jobs");
+            } else if node.stores() && node.stored_bytes >= node.storage_bytes / 10 * 9 {
+                let what =
+                    format!("it has used {} of its {}", bytes(node.stored_bytes), bytes(node.storage_bytes));
+                add(Level::Problem, what, "raise its --storage, add a node, or `meshctl rm` packs and jobs");
+            }
+            if let Some(cause) = &node.upkeep_waiting_for {
+                add(
+                    Level::Note,
+                    cause.clone(),
+                    "if this lasts, `meshctl verify` says whether copies are missing",
+                );
+            }
+        }
+        match self.nodes.iter().filter(|node| node.stores()).count() {
+            0 => found.push((
+                None,
+                Level::Problem,
+                "no node stores data".into(),
+                "give one a --storage above 0".into(),
+            )),
+            1 => found.push((
+                None,
+                Level::Note,
+                "only one node stores data, so nothing has a second copy".into(),
+                "join another with `meshctl invite`".into(),
+            )),
+            _ => {}
+        }
+        found
+    }
+
+    fn drivers(&self) -> Vec<Complaint> {
+        let remedy =
+            "mend that, and restart meshd there; for a library that is missing, install the package again";
+        let warnings = self
+            .health
+            .values()
+            .flat_map(|health| health.warnings.iter().map(|warning| (health.id, warning)));
+        warnings.map(|(id, warning)| (Some(id), Level::Problem, warning.clone(), remedy.into())).collect()
+    }
+
+    fn engines(&self) -> Vec<Complaint> {
+        let mut found = Vec::new();
+        let working = Vec::from_iter(
+            self.answering()
+                .map(|(node, _)| node)
+                .filter(|node| node.slots > 0 && node.state == MemberState::Alive),
+        );
+        if working.is_empty() {
+            found.push((
+                None,
+                Level::Problem,
+                "no node takes work".into(),
+                "start one with --slots above 0, or `meshctl resume` one".into(),
+            ));
+        }
+        for front in fronts() {
+            let (name, mut libraries) = (front.name, BTreeSet::new());
+            for node in &working {
+                let own = node.workloads.iter().find(|able| able.name.starts_with(name));
+                libraries.extend(own.filter(|own| own.name == name).map(|own| own.libraries.as_str()));
+                match own.map(|own| own.version) {
+                    None => found.push((
+                        Some(node.id),
+                        Level::Note,
+                        format!("it cannot run {name}"),
+                        format!("that needs {}; then restart meshd", front.requires),
+                    )),
+                    Some(version) if version != front.version => {
+                        let what = format!(
+                            "it runs version {version} of {name}, and this meshctl submits version {}",
+                            front.version
+                        );
+                        found.push((
+                            Some(node.id),
+                            Level::Problem,
+                            what,
+                            "install the same release everywhere".into(),
+                        ));
+                    }
+                    Some(_) => {}
+                }
+            }
+            if libraries.len() > 1 {
+                let what = format!(
+                    "the nodes run {name} on different libraries: {}",
+                    Vec::from_iter(libraries).join("; ")
+                );
+                found.push((
+                    None,
+                    Level::Note,
+                    what,
+                    "install the same versions, or results may differ by node".into(),
+                ));
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_that_is_blamed_is_the_odd_one_even_on_the_node_that_was_asked() {
+        let health = |(number, clock_ahead_ms)| {
+            let id = NodeId([number; 8]);
+            (
+                id,
+                NodeHealth { id, clock_ahead_ms, free_disk_bytes: 0, out_of_reach: vec![], warnings: vec![] },
+            )
+        };
+        let health = [(1, 0), (2, -90_010), (3, -89_700)].map(health).into();
+        let [(node, level, what, _)] = &Examination { health, ..Examination::default() }.clocks()[..] else {
+            panic!()
+        };
+        assert_eq!(
+            (*node, *level, &what[..]),
+            (Some(NodeId([1; 8])), Level::Problem, "its clock is 90 s ahead of the others'")
+        );
+    }
+}

@@ -1,0 +1,191 @@
+//! Who may use a route.
+//!
+//! A browser is never given the token. Its cookie goes to every port of the host, so it opens only what the
+//! dashboard needs, on one node, and for a day.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::{Request as HttpRequest, State};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use mesh_actors::unix_ms;
+use mesh_protocols::client::Request;
+use mesh_protocols::{Digest, NodeId, Secret};
+
+use super::failure::{Failure, Outcome, invalid};
+use super::server::{Encrypted, Trusted};
+use super::{Api, Shared};
+use crate::api::Pass;
+
+const MAX_JSON_BYTES: usize = 1 << 20;
+const BODY_TIME: Duration = Duration::from_secs(60);
+const LINK: Purpose = Purpose { name: "link", lifetime: Duration::from_secs(600) };
+const SESSION: Purpose = Purpose { name: "session", lifetime: Duration::from_secs(24 * 3600) };
+/// Another site's page can have the cookie sent, but cannot add a header.
+const PAGE_HEADER: &str = "mesh-page";
+
+/// Each has the token's holders beside those named.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Owners,
+    /// Browsers that have signed in.
+    Viewers,
+    /// The holders of lesser tokens.
+    Monitors,
+}
+
+struct Purpose {
+    name: &'static str,
+    lifetime: Duration,
+}
+
+pub struct Keys {
+    token_hash: blake3::Hash,
+    signing_key: [u8; 32],
+    /// Nodes on one host must not overwrite each other's.
+    cookie_name: String,
+}
+
+impl Keys {
+    pub fn new(secret: &Secret, me: NodeId) -> Self {
+        Self {
+            token_hash: blake3::hash(secret.api_token().as_bytes()),
+            signing_key: blake3::derive_key("meshd 1 dashboard", &[&secret.key[..], &me.0].concat()),
+            cookie_name: format!("mesh-{me}"),
+        }
+    }
+
+    /// Hashes compare in constant time.
+    fn is_token(&self, text: &str) -> bool {
+        blake3::hash(text.as_bytes()) == self.token_hash
+    }
+
+    fn signature(&self, purpose: &Purpose, ends_ms: u64) -> blake3::Hash {
+        blake3::keyed_hash(&self.signing_key, format!("{} {ends_ms}", purpose.name).as_bytes())
+    }
+
+    fn issue(&self, purpose: &Purpose, now_ms: u64) -> String {
+        let ends_ms = now_ms + purpose.lifetime.as_millis() as u64;
+        format!("{ends_ms}-{}", self.signature(purpose, ends_ms))
+    }
+
+    fn honours(&self, purpose: &Purpose, text: &str, now_ms: u64) -> bool {
+        let parts =
+            text.split_once('-').and_then(|(ends_ms, hash)| ends_ms.parse().ok().zip(hash.parse().ok()));
+        parts.is_some_and(|(ends_ms, hash): (_, blake3::Hash)| {
+            now_ms < ends_ms && hash == self.signature(purpose, ends_ms)
+        })
+    }
+
+    fn has_session(&self, request: &HttpRequest) -> bool {
+        let lists = request
+            .headers()
+            .get_all(header::COOKIE)
+            .into_iter()
+            .flat_map(|list| list.as_bytes().split(|&byte| byte == b';'));
+        let mut cookies = lists.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+        (request.method().is_safe() || request.headers().contains_key(PAGE_HEADER))
+            && cookies
+                .any(|(name, value)| name == self.cookie_name && self.honours(&SESSION, value, unix_ms()))
+    }
+
+    fn set_cookie(&self, value: &str, lifetime: Duration, request: &HttpRequest) -> Response {
+        let secure = if request.extensions().get::<Encrypted>().is_some() { "; Secure" } else { "" };
+        let cookie = format!(
+            "{}={value}; Max-Age={}; HttpOnly; SameSite=Strict{secure}",
+            self.cookie_name,
+            lifetime.as_secs()
+        );
+        (StatusCode::NO_CONTENT, [(header::SET_COOKIE, cookie)]).into_response()
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn refusal(cause: &str) -> Response {
+    ([(header::WWW_AUTHENTICATE, "Bearer")], Failure(StatusCode::UNAUTHORIZED, cause.into())).into_response()
+}
+
+pub async fn authorise(
+    State((api, audience)): State<(Arc<Api>, Audience)>,
+    request: HttpRequest,
+    next: Next,
+) -> Response {
+    let is_allowed = match (bearer(request.headers()), audience) {
+        (Some(token), _) if api.keys.is_token(token) => true,
+        (Some(token), Audience::Monitors) => {
+            api.node.request(Request::CheckGrant(Digest::of(token.as_bytes()))).await.is_ok()
+        }
+        (_, audience) => audience == Audience::Viewers && api.keys.has_session(&request),
+    };
+    if !is_allowed {
+        return refusal("the token is missing or wrong: use the one in a node's api.json");
+    }
+    request.extensions().get::<Trusted>().inspect(|trusted| trusted.set());
+    match with_body_read(request).await {
+        Ok(request) => next.run(request).await,
+        Err(failure) => failure.into_response(),
+    }
+}
+
+/// A route that ignored its body would cost the client its connection. A chunk's is read once it has its turn.
+async fn with_body_read(request: HttpRequest) -> Outcome<HttpRequest> {
+    if request.method() == Method::PUT {
+        return Ok(request);
+    }
+    let (parts, body) = request.into_parts();
+    Ok(HttpRequest::from_parts(parts, read_body(body, MAX_JSON_BYTES).await?.into()))
+}
+
+pub async fn read_body(body: Body, max_bytes: usize) -> Outcome<Bytes> {
+    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, max_bytes)).await;
+    let bytes = bytes.ok().and_then(Result::ok);
+    bytes.ok_or_else(|| invalid(format!("the body was cut short, or is over {max_bytes} bytes")))
+}
+
+/// Makes a pass for the dashboard, which opens at `/#pass=PASS`
+#[utoipa::path(post, path = "/v1/passes", responses((status = 200, body = Pass)))]
+pub async fn make_pass(State(api): Shared) -> Json<Pass> {
+    Json(Pass { pass: api.keys.issue(&LINK, unix_ms()) })
+}
+
+/// Signs a browser in, given a pass or the token as bearer
+#[utoipa::path(post, path = "/v1/session", security(("token" = [])), responses((status = 204, description = "The cookie is set")))]
+pub async fn sign_in(State(api): Shared, request: HttpRequest) -> Response {
+    let (keys, now_ms) = (&api.keys, unix_ms());
+    match bearer(request.headers())
+        .is_some_and(|text| keys.is_token(text) || keys.honours(&LINK, text, now_ms))
+    {
+        true => keys.set_cookie(&keys.issue(&SESSION, now_ms), SESSION.lifetime, &request),
+        false => refusal("the link has expired, or the token is wrong: run `meshctl view` for a new link"),
+    }
+}
+
+/// Has a browser forget its cookie
+#[utoipa::path(delete, path = "/v1/session", responses((status = 204, description = "The cookie is cleared")))]
+pub async fn sign_out(State(api): Shared, request: HttpRequest) -> Response {
+    api.keys.set_cookie("", Duration::ZERO, &request)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_holds_for_its_purpose_node_secret_and_time_alone() {
+        let keys = |key, node| Keys::new(&Secret::found([key; 32]), NodeId([node; 8]));
+        let pass = keys(1, 1).issue(&LINK, 1000);
+        assert!(keys(1, 1).honours(&LINK, &pass, 600_999) && !keys(1, 1).honours(&LINK, &pass, 601_000));
+        assert!(
+            !keys(1, 1).honours(&SESSION, &pass, 0) && !keys(1, 1).honours(&LINK, &format!("9{pass}"), 0)
+        );
+        assert!(!keys(2, 1).honours(&LINK, &pass, 0) && !keys(1, 2).honours(&LINK, &pass, 0));
+    }
+}

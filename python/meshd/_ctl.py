@@ -1,0 +1,63 @@
+"""Runs meshctl, which finds the node, checks flags and cuts packs."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import IO
+
+SOME_RECORDS_FAILED = 3
+
+
+class MeshError(Exception):
+    """The mesh has refused, or cannot be reached. The text says what to do."""
+
+
+def _cause(stderr: bytes) -> str:
+    lines = stderr.decode(errors="replace").strip().splitlines() or ["meshctl was ended"]
+    own = [line.split(": ", 1)[1] for line in lines if line.startswith(("meshctl: ", "error: "))]
+    return (own or lines)[-1]
+
+
+class Ctl:
+    def __init__(self, program: str, variables: Mapping[str, str]) -> None:
+        self._program = program
+        self._variables = variables
+
+    def _start(self, words: Sequence[str], stderr: IO[bytes] | int) -> "subprocess.Popen[bytes]":
+        try:
+            return subprocess.Popen(
+                [self._program, *words],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                env={**os.environ, **self._variables},
+            )
+        except OSError as error:
+            raise MeshError(f"cannot run {self._program} ({error.strerror}): install meshd, or give its path") from None
+
+    def run(self, words: Sequence[str], timeout: float | None = None) -> bytes:
+        with self._start(words, subprocess.PIPE) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=timeout)
+            except subprocess.TimeoutExpired:
+                raise TimeoutError(f"meshctl {words[0]} has not ended in {timeout} s") from None
+            finally:
+                process.kill()
+        if process.returncode not in (0, SOME_RECORDS_FAILED):
+            raise MeshError(_cause(stderr))
+        return stdout
+
+    @contextmanager
+    def stream(self, words: Sequence[str]) -> Iterator[IO[bytes]]:
+        """What it prints. A failure is raised at the end, if that is reached."""
+        with tempfile.TemporaryFile() as stderr, self._start(words, stderr) as process:
+            assert process.stdout
+            try:
+                yield process.stdout
+                if not process.stdout.read(1) and process.wait() != 0:
+                    stderr.seek(0)
+                    raise MeshError(_cause(stderr.read()))
+            finally:
+                process.kill()

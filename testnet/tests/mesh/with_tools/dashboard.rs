@@ -1,0 +1,51 @@
+//! The dashboard in headless Chromium. This makes the jobs, and `node/dashboard/tests` looks at them.
+
+use mesh_testnet::{mesh, run};
+use serde_json::json;
+
+use crate::support::*;
+
+/// It would run if it were ever taken for markup.
+const MARKUP: &str = "<img src=x onerror=alert(1)>";
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA, Chromium and npm"]
+fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
+    let (nodes, input) = (mesh(2, ONE_SLOT)?, Folder::new());
+    for photo in files_below(&test_data().join("photos")) {
+        input.add(format!("photos/{}", photo.file_name().unwrap().display()), std::fs::read(photo)?);
+    }
+    std::fs::rename(input.join("photos/coco-253955.jpg"), input.join(&format!("photos/{MARKUP}.jpg")))?;
+    input.add(format!("photos/{MARKUP}.html"), MARKUP);
+    let points =
+        (0..600 * 40).map(|index| format!("{}.5,{}.5,{}\n", index % 600, index / 600, 100 + index % 600));
+    input.add("slope.csv", points.collect::<String>());
+    input.add(
+        "toy.pcfg",
+        "S -> N V [1.0]\nN -> 'dogs' [0.5] | '<b>cats</b>' [0.5]\nV -> 'bark' [0.5] | 'chase' N [0.5]\n",
+    );
+    input.add("lines.txt", "dogs bark\ndogs chase <b>cats</b>\n");
+    let submit = |words: &[&str]| {
+        run(nodes[0].ctl_command().args(["submit", "--detach"]).args(words).current_dir(input.path()))?.text()
+    };
+    let script = format!("echo '{MARKUP}'; echo '{MARKUP}' >&2; echo '{MARKUP}' >$MESH_OUT/page.html");
+    let jobs = json!({
+        "faces": submit(&["faces", "photos"])?,
+        "terrain": submit(&["terrain", "slope.csv", "--crs=EPSG:32632", "--radius=1.5"])?,
+        "parse": submit(&["parse", "lines.txt", "--grammar=toy.pcfg"])?,
+        "exec": submit(&["exec", "--range=1..1", "--", &script])?,
+    });
+    for job in jobs.as_object().unwrap().values() {
+        nodes[0].ctl(["wait", job.as_str().unwrap()])?;
+    }
+    let waiting = submit(&["exec", "--range=1..1", "--label=room=attic", "--", "true"])?;
+    let given =
+        json!({"link": nodes[1].ctl(["view"])?.text()?, "jobs": jobs, "waiting": waiting, "markup": MARKUP});
+    let mut browser = nodes[1].with_tools("node");
+    let output = run(browser
+        .arg(repository("node/dashboard/tests/pages.js"))
+        .env("MESH_TEST_GIVEN", given.to_string()))?;
+    assert_eq!(output.code, Some(0), "{}{}", String::from_utf8_lossy(&output.stdout), output.stderr);
+    assert_eq!(nodes[0].status(&waiting)?["state"], "cancelled");
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! `--model` and `--blur`.
+
+use mesh_workload::{Device, TaskError};
+use opencv::core::{Mat, Rect, Size};
+use opencv::prelude::*;
+use serde_json::Value;
+
+use crate::drawn::{decode, encode, picture};
+use crate::support::*;
+
+fn model() -> String {
+    format!("--model={}", face_data().join("yunet/yunet_s_640_640.onnx").display())
+}
+
+fn holds(area: [f64; 4], point: [f64; 2]) -> bool {
+    (0..2).all(|axis| (area[axis]..=area[axis] + area[axis + 2]).contains(&point[axis]))
+}
+
+fn area(face: &Value) -> [f64; 4] {
+    ["x", "y", "w", "h"].map(|name| face[name].as_f64().unwrap())
+}
+
+fn numbers<const N: usize>(list: &Value) -> Option<[f64; N]> {
+    serde_json::from_value::<Vec<f64>>(list.clone()).ok()?.try_into().ok()
+}
+
+#[derive(Debug, Default)]
+struct Marks {
+    /// Heads whose nose is labelled, and those of them that lie in a box.
+    noses: [u32; 2],
+    /// The same for those with both eyes too, at least 8 pixels apart.
+    frontal: [u32; 2],
+    /// Boxes whose centre is on no labelled person.
+    false_boxes: u32,
+    /// Frontal heads found, with a landmark further from its label than the eyes are apart.
+    misplaced: u32,
+}
+
+fn mark(flags: &[&str]) -> Marks {
+    let labels: Value =
+        serde_json::from_slice(&std::fs::read(face_data().join("labels.json")).unwrap()).unwrap();
+    let (mut photos, mut marks) = (read_folder(face_data().join("photos")), Marks::default());
+    photos.retain(|key, _| labels["images"][key.to_string()].is_object());
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    for line in run(flags, &photos).lines("faces.jsonl") {
+        let (label, faces) = (&labels["images"][line["key"].as_str().unwrap()], list(&line["faces"]));
+        for head in list(&label["heads"]) {
+            let Some(nose) = numbers(&head["nose"]) else { continue };
+            let found = faces.iter().find(|face| holds(area(face), nose));
+            let distance = |from: &Value, to: &Value| {
+                numbers::<2>(from)
+                    .zip(numbers::<2>(to))
+                    .map(|(from, to)| (from[0] - to[0]).hypot(from[1] - to[1]))
+            };
+            let eyes = distance(&head["left_eye"], &head["right_eye"]).filter(|&apart| apart >= 8.0);
+            for counts in [&mut marks.noses].into_iter().chain(eyes.map(|_| &mut marks.frontal)) {
+                *counts = [counts[0] + 1, counts[1] + u32::from(found.is_some())];
+            }
+            let is_off = |name: &&str| {
+                found.is_some_and(|face| {
+                    eyes.is_some() && distance(&face["landmarks"][name], &head[name]) > eyes
+                })
+            };
+            marks.misplaced += u32::from(["nose", "left_eye", "right_eye"].iter().any(is_off));
+        }
+        let people = Vec::from_iter(list(&label["person_boxes"]).iter().filter_map(numbers));
+        let is_false =
+            |[x, y, w, h]: &[f64; 4]| !people.iter().any(|&person| holds(person, [x + w / 2.0, y + h / 2.0]));
+        marks.false_boxes += faces.iter().map(area).filter(is_false).count() as u32;
+    }
+    marks
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn yunet_finds_far_more_of_the_labelled_faces_than_the_cascade() {
+    let (yunet, cascade) = (mark(&[&model()]), mark(&[]));
+    println!("YuNet: {yunet:?}\ncascade: {cascade:?}");
+    assert!(yunet.frontal[1] * 10 >= yunet.frontal[0] * 9 && yunet.noses[1] > 2 * cascade.noses[1]);
+    assert!(yunet.false_boxes <= cascade.false_boxes && yunet.misplaced <= 1);
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn a_face_is_found_once_at_any_size() {
+    let portrait = decode(&std::fs::read(face_data().join("photos/coco-253955.jpg")).unwrap());
+    let face = &run(&[&model()], &[("a".into(), encode(&portrait, ".bmp"))].into()).lines("faces.jsonl")[0]["faces"]
+        [0];
+    let [x, y, w, h] = area(face).map(|number| number as i32);
+    let head = portrait.roi(Rect::new(x - w / 4, y - h / 4, w * 3 / 2, h * 3 / 2)).unwrap();
+    let scaled = |side: i32| {
+        let mut scaled = Mat::default();
+        opencv::imgproc::resize_def(&head, &mut scaled, Size::new(side, side * h / w)).unwrap();
+        (format!("{side}.bmp").as_str().into(), encode(&scaled, ".bmp"))
+    };
+    let photos: Files = [1, 40, 300, 2000].map(scaled).into();
+    let counts = |outcome: &Outcome| {
+        Vec::from_iter(
+            outcome.lines("faces.jsonl").iter().map(|line| line["faces"].as_array().unwrap().len()),
+        )
+    };
+    assert_eq!(counts(&run(&[&model(), "--blur"], &photos)), [0, 1, 1, 1]);
+    assert_eq!(counts(&run(&[&model(), "--max-size=100"], &photos)), [0, 0, 0, 1]);
+}
+
+#[test]
+fn blurring_wipes_out_the_faces_and_touches_nothing_else() {
+    let original = picture(0);
+    let outcome = run(&["--blur"], &[("a.png".into(), encode(&original, ".png"))].into());
+    let (faces, blurred) = (boxes(&outcome.lines("faces.jsonl")[0]), outcome.file("blurred/a.png"));
+    let again = run(&[], &[("a.png".into(), blurred.to_vec())].into());
+    assert!(!faces.is_empty() && boxes(&again.lines("faces.jsonl")[0]).is_empty());
+    let blurred = decode(blurred);
+    for (x, y) in (0..original.cols()).flat_map(|x| (0..original.rows()).map(move |y| (x, y))) {
+        let is_near = faces.iter().any(|&[left, top, w, h, _]| {
+            (left - w / 4..left + w + w / 4).contains(&x) && (top - h / 4..top + h + h / 4).contains(&y)
+        });
+        let pixel = |picture: &Mat| *picture.at_2d::<opencv::core::Vec3b>(y, x).unwrap();
+        assert!(is_near || pixel(&original) == pixel(&blurred));
+    }
+}
+
+#[test]
+fn a_file_that_is_no_model_is_refused_before_any_photo_is_read() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let prepared = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        prepare(&["--model", file.path().to_str().unwrap()])
+    };
+    for (bytes, cause) in [
+        (&b""[..], "empty"),
+        (b"<!DOCTYPE html>", "web page"),
+        (b"version https://git-lfs.github.com", "LFS"),
+    ] {
+        assert!(prepared(bytes).unwrap_err().to_string().contains(cause));
+    }
+    let outcome = try_run(prepared(b"\x08\x06 not a model").unwrap(), &Files::new(), Device::Cpu);
+    assert!(matches!(outcome, Err(TaskError::Job(cause)) if cause.contains("--model")));
+}
