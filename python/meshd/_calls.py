@@ -62,7 +62,8 @@ def submit(setup: Setup, calls: Sequence[Call]) -> Job:
         with records.open("wb") as file:
             _write_records(file, (runner.CALL.pack(functions[call.function]) + call.arguments for call in calls))
         files = [runner.__file__, Path(cloudpickle.__file__).parent, shared, *setup.files]
-        options: dict[str, Any] = {"timeout": "365d", **setup.options, "worker": True, "keep_going": True, "file": files}
+        options: dict[str, Any] = {"timeout": "365d", **setup.options}
+        options.update(worker=True, keep_going=True, file=files)
         return setup.mesh.submit("exec", records, command=["sh", "-c", LAUNCH, "sh", *setup.pythons], **options)
 
 

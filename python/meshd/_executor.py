@@ -18,8 +18,6 @@ from meshd._calls import Call, CallFailed, Setup
 from meshd._ctl import MeshError
 from meshd._mesh import Job, Mesh, Path
 
-__all__ = ["CallFailed", "Executor"]
-
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -41,6 +39,10 @@ class _Pickled:
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
+
+
+def _pickle(function: object) -> bytes:
+    return function.pickled if isinstance(function, _Pickled) else bytes(cloudpickle.dumps(function))
 
 
 class Executor(concurrent.futures.Executor):
@@ -70,8 +72,7 @@ class Executor(concurrent.futures.Executor):
         self._is_gathering = self._is_shut = self._is_abandoned = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
-        function = fn.pickled if isinstance(fn, _Pickled) else cloudpickle.dumps(fn)
-        call = Call(Future(), function, cloudpickle.dumps((args, kwargs)))
+        call = Call(Future(), _pickle(fn), cloudpickle.dumps((args, kwargs)))
         if len(call.arguments) > MAX_ARGUMENT_BYTES:
             raise ValueError("a call's arguments are over 1 GiB: pass the data as a file, through `files`")
         with self._lock:

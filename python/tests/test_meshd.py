@@ -35,8 +35,8 @@ class Jobs(unittest.TestCase):
             list(pack.lines("absent"))
 
     def test_a_result_has_its_lines_and_its_errors(self) -> None:
-        job = self.mesh.submit("exec", range="1..3", env={"WORD": "a b"}, retries=0, command="test {} != 2 && echo $WORD {}")
-        result = job.wait()
+        script = "test {} != 2 && echo $WORD {}"
+        result = self.mesh.submit("exec", range="1..3", env={"WORD": "a b"}, retries=0, command=script).wait()
         self.assertEqual(list(result.lines("stdout")), ["a b 1", "a b 3"])
         self.assertEqual([error["key"] for error in result.errors()], ["2"])
 
@@ -76,7 +76,8 @@ class Calls(unittest.TestCase):
     def test_a_module_travels_and_the_initializer_runs(self) -> None:
         module = Path(self.enterContext(tempfile.TemporaryDirectory()), "shipped.py")
         module.write_text("import os\nWORD = os.environ['WORD'] * 2\n")
-        with meshd.Executor(files=[module], initializer=lambda word: os.environ.update(WORD=word), initargs=["ab"]) as pool:
+        pool = meshd.Executor(files=[module], initializer=lambda word: os.environ.update(WORD=word), initargs=["ab"])
+        with pool:
             self.assertEqual(pool.submit(lambda: __import__("shipped").WORD).result(), "abab")
 
     def test_an_exception_in_the_block_cancels_its_jobs(self) -> None:

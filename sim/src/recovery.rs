@@ -125,8 +125,8 @@ async fn reunite(sim: &Sim, core: &BTreeSet<usize>) {
             world.machines[machine].slowness = 1;
             chaos::clear_disk(world, machine);
             world.thaw(machine);
-            // A mesh that has stored the newest format refuses an old newcomer.
-            let is_refused = !world.machines[machine].has_joined
+            // A mesh that has stored the newest format refuses an old newcomer, even one that has joined another side.
+            let is_refused = !world.machines[machine].is_founder
                 && world.machines[machine].shape.versions != Versions::SUPPORTED;
             if is_refused {
                 world.stop(machine);

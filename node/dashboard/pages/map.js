@@ -6,6 +6,8 @@ import { shade, usualRange } from "./relief.js";
 
 /** These come first, in this order. */
 const FAVOURITES = ["odm_orthophoto/odm_orthophoto.tif", "odm_dem/dsm.tif", "dsm.tif", "dtm.tif"];
+/** @type {Record<string, string>} */
+const UNITS = { metre: "m", foot: "ft", "US survey foot": "US ft" };
 const KEPT_TILES = 48;
 const CLOSEST_ZOOM = 5;
 
@@ -82,7 +84,7 @@ async function describe(raster, { x, y }) {
   const values = new Float32Array(await raster.tile(0, Math.floor(x / side), Math.floor(y / side)));
   const value = values[(Math.floor(y) % side) * side + (Math.floor(x) % side)];
   const reading = raster.height_unit
-    ? `Height ${value.toFixed(2)} ${raster.height_unit}`
+    ? `Height ${value.toFixed(2)} ${UNITS[raster.height_unit] ?? raster.height_unit}`
     : `Value ${Number(value.toFixed(2))}`;
   return `${Number.isNaN(value) ? "No data" : reading} at ${place}`;
 }

@@ -60,7 +60,7 @@ test("the gallery draws boxes, filters and picks", async () => {
   await visit(`job=${jobs.faces}`);
   await see("1 to 24 of 83 photos");
   assert.equal(await page.locator(".photos img").count(), 24);
-  await page.waitForFunction(() => [...document.images].slice(0, 12).every((image) => image.naturalWidth > 0));
+  await page.evaluate(() => Promise.all([...document.images].slice(0, 12).map((image) => image.decode())));
   await picture("gallery");
   await page.getByLabel("Show").selectOption("Without faces");
   assert.equal(await page.locator(".photos rect").count(), 0);
@@ -79,13 +79,13 @@ test("the gallery draws boxes, filters and picks", async () => {
 });
 
 test("the timeline counts every task, with its steals and its merge", async () => {
-  await visit(`job=${jobs.faces}&tab=timeline`);
+  await visit(`job=${jobs.exec}&tab=timeline`);
   await page.locator("tbody tr").first().waitFor();
   const rows = await page
     .locator("tbody tr")
     .evaluateAll((all) => all.map((row) => [...row.children].map((cell) => cell.textContent)));
   const [own, stolen, , merges] = [1, 2, 3, 4].map((column) => rows.reduce((sum, row) => sum + Number(row[column]), 0));
-  assert.ok(stolen > 0 && merges === 1, JSON.stringify(rows));
+  assert.ok(stolen > 0 && merges > 0, JSON.stringify(rows));
   await see(`of ${own + stolen + merges} tasks`);
   await picture("timeline");
 });
@@ -136,11 +136,11 @@ test("output and logs stay text, and a page among the files is only downloaded",
   await page.getByRole("link", { name: "files/" }).press("Enter");
   const [download] = await Promise.all([
     page.waitForEvent("download"),
-    page.getByRole("link", { name: "page.html" }).click(),
+    page.getByRole("link", { name: "1.html" }).click(),
   ]);
   assert.deepEqual(
     [download.suggestedFilename(), readFileSync(await download.path(), "utf8")],
-    ["page.html", `${markup}\n`],
+    ["1.html", `${markup}\n`],
   );
 });
 

@@ -42,14 +42,19 @@ fn stealing_needs_no_tuning_for_a_slow_gpu_or_a_latecomer() {
 #[test]
 fn unlike_nodes_and_several_gpus_are_all_kept_busy() {
     let nodes = vec![node(32, 0), node(1, 1), Shape { gpu_slowness: 3, ..node(8, 3) }, node(16, 0)];
-    for seed in 0..3 {
+    let ratios = [0, 1, 2, 3, 4, 5].map(|seed| {
         let ran = outcome(Study { sentences: 2500, nodes: nodes.clone(), ..Study::new(seed) });
         let (cpu, gpu) = (ran.progress.devices.cpu, ran.progress.devices.gpu);
         let [cpus, gpus] = [cpu, gpu].map(|work| work.busy_us as f64 / ran.took.as_micros() as f64);
-        assert!(ran.ratio() < 1.08, "{}", ran.ratio());
         assert!((47.0..=53.0).contains(&cpus) && (3.7..=4.0).contains(&gpus), "{cpus} and {gpus}");
         assert!(cpu.records + gpu.records == 2500 && cpu.records > gpu.records, "{cpu:?} and {gpu:?}");
-    }
+        ran.ratio()
+    });
+    // One run lies anywhere from 1.04 to 1.10, by its last tasks.
+    assert!(
+        ratios.iter().sum::<f64>() / 6.0 < 1.075 && ratios.iter().all(|&ratio| ratio < 1.11),
+        "{ratios:?}"
+    );
 }
 
 /// There is a slot for each sentence, and a long one takes a CPU half a minute.

@@ -13,7 +13,7 @@ fn the_result_is_that_of_a_stored_folder_and_nothing_is_copied() -> Result {
     texts.add("long", (0..1_300_000).map(|number| format!("{number}\n")).collect::<String>());
     let jobs: [&[&str]; 2] = [
         &["exec", texts.path(), "--", "sha256sum"],
-        &["stream", texts.path(), "--mapper=grep 77777", "--reducer=cat"],
+        &["stream", texts.path(), "--mapper=sed -n /77777/p", "--reducer=cat"],
     ];
     let results =
         |flag| jobs.map(|words| nodes[0].ctl(["submit", flag].iter().chain(words)).unwrap().text().unwrap());

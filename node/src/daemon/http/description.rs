@@ -1,5 +1,6 @@
 //! Adds to the routes' own descriptions what they all share.
 
+use mesh_protocols::ChunkId;
 use utoipa::openapi::path::{Operation, PathItem};
 use utoipa::openapi::security::{
     ApiKey, ApiKeyValue, Http, HttpAuthScheme, SecurityRequirement, SecurityScheme,
@@ -54,7 +55,9 @@ pub fn complete(mut description: OpenApi) -> String {
         "From `POST /v1/session`. A POST also needs a `mesh-page` header.",
     );
     let components = description.components.get_or_insert_default();
+    // No route's body names these.
     components.schemas.insert(ErrorBody::name().into(), ErrorBody::schema());
+    components.schemas.insert(ChunkId::name().into(), ChunkId::schema());
     components.add_security_scheme("token", bearer("From any node's api.json"));
     components.add_security_scheme("lesser_token", bearer("From `meshctl token add`"));
     components.add_security_scheme("session", SecurityScheme::ApiKey(ApiKey::Cookie(cookie)));

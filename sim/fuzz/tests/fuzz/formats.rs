@@ -10,7 +10,7 @@ use mesh_protocols::codec::{self, CodecError, Format, MAX_ENCODED_BYTES};
 use mesh_protocols::job::Task;
 use mesh_protocols::membership::Member;
 use mesh_protocols::message::{Cached, Envelope, Fact};
-use mesh_protocols::pack::{Key, Manifest};
+use mesh_protocols::pack::{Key, Links, Manifest};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{FromWorker, Greeting, ToWorker};
 use mesh_protocols::{Blob, CachedOutput, Digest, JobId, OwnRow, PackId, RunId, Ticket};
@@ -51,6 +51,7 @@ fn check_of(name: &str) -> Check {
         "from-worker" => check::<(RunId, FromWorker)>,
         "greeting" => check::<Greeting>,
         "ledger-fact" => check::<(JobId, Fact)>,
+        "links" => check::<Links>,
         "manifest" => check::<Manifest>,
         "member" => check::<Member>,
         "output-page" => check::<Vec<Blob>>,

@@ -33,6 +33,8 @@ fn a_burst_grows_the_mesh_by_three_batch_jobs_and_back_though_its_leader_is_kill
     let (lan, home) = (Lan::new(1)?, Folder::new());
     let (host, cluster) = (lan.hosts().remove(0), home.join("slurm.conf"));
     home.add("slurm.conf", CLUSTER.replace("HOME", home.path()));
+    // The namespace has no control groups mounted, which only this choice lets pass.
+    home.add("cgroup.conf", "CgroupPlugin=cgroup/v1");
     let slurm = |words: &[&str]| {
         let mut command = host.command(words[0]);
         command.args(&words[1..]).env("SLURM_CONF", &cluster);

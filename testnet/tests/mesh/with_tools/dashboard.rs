@@ -28,12 +28,14 @@ fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
     let submit = |words: &[&str]| {
         run(nodes[0].ctl_command().args(["submit", "--detach"]).args(words).current_dir(input.path()))?.text()
     };
-    let script = format!("echo '{MARKUP}'; echo '{MARKUP}' >&2; echo '{MARKUP}' >$MESH_OUT/page.html");
+    // Its two commands wait for each other, so one has to be stolen.
+    let meeting = format!("cd {}; touch {{}}; until [ -e 1 -a -e 2 ]; do sleep 0.1; done", input.path());
+    let script = format!("{meeting}; echo '{MARKUP}' | tee /dev/stderr $MESH_OUT/{{}}.html");
     let jobs = json!({
         "faces": submit(&["faces", "photos"])?,
         "terrain": submit(&["terrain", "slope.csv", "--crs=EPSG:32632", "--radius=1.5"])?,
         "parse": submit(&["parse", "lines.txt", "--grammar=toy.pcfg"])?,
-        "exec": submit(&["exec", "--range=1..1", "--", &script])?,
+        "exec": submit(&["exec", "--range=1..2", "--", &script])?,
     });
     for job in jobs.as_object().unwrap().values() {
         nodes[0].ctl(["wait", job.as_str().unwrap()])?;

@@ -84,9 +84,15 @@ fn yunet_finds_far_more_of_the_labelled_faces_than_the_cascade() {
 #[ignore = "needs MESH_TEST_DATA"]
 fn a_face_is_found_once_at_any_size() {
     let portrait = decode(&std::fs::read(face_data().join("photos/coco-253955.jpg")).unwrap());
-    let face = &run(&[&model()], &[("a".into(), encode(&portrait, ".bmp"))].into()).lines("faces.jsonl")[0]["faces"]
-        [0];
-    let [x, y, w, h] = area(face).map(|number| number as i32);
+    let faces =
+        &run(&[&model()], &[("a".into(), encode(&portrait, ".bmp"))].into()).lines("faces.jsonl")[0]["faces"];
+    let [x, y, w, h] = faces
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|face| area(face).map(|number| number as i32))
+        .max_by_key(|area| area[2])
+        .unwrap();
     let head = portrait.roi(Rect::new(x - w / 4, y - h / 4, w * 3 / 2, h * 3 / 2)).unwrap();
     let scaled = |side: i32| {
         let mut scaled = Mat::default();
