@@ -35,7 +35,8 @@ class _Pickled:
     """Spares `map` from pickling its function for each call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.pickled = function, cloudpickle.dumps(function)
+        self.function = function
+        self.pickled: bytes = cloudpickle.dumps(function)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)

@@ -313,7 +313,7 @@ impl NetworkState {
                 }
                 SwarmEvent::Behaviour(BehaviourEvent::Circuits(
                     relay::client::Event::ReservationReqAccepted { relay_peer_id, .. },
-                )) => self.relays.handle_accepted(relay_peer_id),
+                )) => self.relays.handle_accepted(&mut self.swarm, relay_peer_id),
                 SwarmEvent::ListenerClosed { listener_id, .. } => {
                     self.relays.handle_listener_closed(listener_id)
                 }

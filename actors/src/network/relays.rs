@@ -75,8 +75,9 @@ impl Relays {
         self.reserve(swarm);
     }
 
-    pub fn handle_accepted(&mut self, relay: PeerId) {
+    pub fn handle_accepted(&mut self, swarm: &mut Swarm<Behaviour>, relay: PeerId) {
         self.reservations.entry(relay).and_modify(|reservation| reservation.is_accepted = true);
+        self.reserve(swarm);
     }
 
     pub fn handle_listener_closed(&mut self, listener: ListenerId) {
@@ -109,7 +110,9 @@ impl Relays {
         ranked.sort();
         ranked.dedup_by_key(|(.., peer)| *peer);
         let wanted = Vec::from_iter(ranked.into_iter().take(RESERVATIONS).map(|(.., peer)| peer));
-        for (_, reservation) in self.reservations.extract_if(.., |relay, _| !wanted.contains(relay)) {
+        // libp2p-relay 0.22 panics if an acceptance arrives for a listener that was removed.
+        let is_spare = |relay: &PeerId, held: &mut Reservation| held.is_accepted && !wanted.contains(relay);
+        for (_, reservation) in self.reservations.extract_if(.., is_spare) {
             swarm.remove_listener(reservation.listener);
         }
         for relay in wanted {

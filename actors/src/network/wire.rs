@@ -113,6 +113,8 @@ pub(super) fn swarm(
 fn relay_config() -> relay::Config {
     relay::Config {
         max_reservations: MAX_RESERVATIONS,
+        // As long as the connection: libp2p-relay 0.22 can panic on one that lapses or is dropped during renewal.
+        reservation_duration: Duration::from_secs(u32::MAX.into()),
         reservation_rate_limiters: Vec::new(),
         max_circuits: MAX_CIRCUITS,
         max_circuits_per_peer: MAX_CONNECTIONS as usize,

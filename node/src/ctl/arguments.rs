@@ -160,7 +160,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Checks ports, clocks, disks, drivers and engines across the mesh, and says how to mend them
+    /// Checks every node's ports, clock, disk, drivers and engines, and gives advice
     Doctor {
         #[command(flatten)]
         format: Format,
