@@ -13,7 +13,7 @@ use libp2p::identity::{Keypair, PublicKey, ed25519};
 use libp2p::multiaddr::Protocol;
 use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::{self, NetworkBehaviour};
-use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, relay, tcp, yamux};
+use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, ping, relay, tcp, yamux};
 use mesh_protocols::message::Envelope;
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::frame_len;
@@ -29,7 +29,9 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// minutes, and libp2p can neither close a connection with a full buffer nor dial beside it.
 const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(5);
 /// A node talks to a few peers a second, so closing idle connections caps their number in any mesh.
-const IDLE_TIME: Duration = Duration::from_secs(30);
+const IDLE_TIME: Duration = Duration::from_secs(10);
+/// The relay holds each new connection open for 10 s and sets no timer, so a quiet one has to be woken after that.
+const PING_PERIOD: Duration = Duration::from_secs(11);
 /// NAT forgets a quiet connection, and that to a relay may be quiet for long.
 const KEEP_ALIVE_TIME: Duration = Duration::from_secs(25);
 /// The porch keeps their number lower. This only covers those that it has cut off and that have yet to notice.
@@ -47,6 +49,7 @@ pub(super) struct Behaviour {
     bulk: request_response::Behaviour<EnvelopeCodec>,
     relay: relay::Behaviour,
     circuits: relay::client::Behaviour,
+    ping: ping::Behaviour,
 }
 
 impl Behaviour {
@@ -102,6 +105,7 @@ pub(super) fn swarm(
         bulk: exchange("/meshd/bulk", 30),
         relay: relay::Behaviour::new(me, relay_config()),
         circuits,
+        ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD)),
     };
     let config = swarm::Config::with_tokio_executor()
         .with_idle_connection_timeout(IDLE_TIME)
@@ -213,7 +217,27 @@ impl request_response::Codec for EnvelopeCodec {
 
 #[cfg(test)]
 mod tests {
+    use futures::StreamExt;
+    use libp2p::swarm::{ConnectionError, SwarmEvent};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_connection_that_is_never_used_closes() {
+        let node = |byte| swarm([byte; 32], &Secret::found([0; 32]), Versions::SUPPORTED, Porch::default());
+        let (mut host, mut guest) = (node(1).unwrap(), node(2).unwrap());
+        host.listen_on(multiaddr(([127, 0, 0, 1], 0).into())).unwrap();
+        let SwarmEvent::NewListenAddr { address, .. } = host.select_next_some().await else { panic!() };
+        guest.dial(address).unwrap();
+        let mut events = futures::stream::select(host, guest);
+        let is_idle = async {
+            while !matches!(
+                events.select_next_some().await,
+                SwarmEvent::ConnectionClosed { cause: Some(ConnectionError::KeepAliveTimeout), .. }
+            ) {}
+        };
+        tokio::time::timeout(10 * IDLE_TIME, is_idle).await.expect("it closes");
+    }
 
     #[test]
     fn a_peer_id_leads_back_to_the_node_id() {
