@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use mesh_protocols::Event;
 use mesh_protocols::fleet::{Denial, Errand, Listed, Provided};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::driver::Inbox;
@@ -37,7 +37,7 @@ pub(crate) fn send(provider: &Provider, errand: Errand, inbox: Inbox) {
 
 async fn run(mut command: tokio::process::Command) -> io::Result<Ending> {
     // A pipe would stay open in whatever the command leaves running.
-    let file = || memfd_create("provider", MemfdFlags::CLOEXEC).map(File::from);
+    let file = || memfd_create("provider", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).map(File::from);
     let (stdout, stderr) = (file()?, file()?);
     command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
     let mut child = command.spawn()?;
@@ -52,6 +52,8 @@ async fn run(mut command: tokio::process::Command) -> io::Result<Ending> {
 }
 
 fn last_text(file: &File) -> io::Result<String> {
+    // What the command has left running must not fill memory with its log.
+    fcntl_add_seals(file, SealFlags::GROW)?;
     let size = file.metadata()?.len();
     let mut bytes = vec![0; size.min(MAX_LIST_BYTES) as usize];
     file.read_exact_at(&mut bytes, size.saturating_sub(MAX_LIST_BYTES))?;

@@ -298,6 +298,7 @@ fn profile() -> Profile {
         relays: vec![NODE],
         grows_mesh: true,
         growth: Some("growth".into()),
+        is_growth_failing: true,
         backlog: vec![Backlog { job: JOB, tasks: 46, cost: 47 }],
     }
 }

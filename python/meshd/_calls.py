@@ -17,7 +17,10 @@ from meshd._ctl import MeshError
 from meshd._mesh import Job, Mesh, Result
 
 # Runs the first of its arguments that the node has.
-LAUNCH = 'for python; do command -v "$python" >/dev/null && exec "$python" _meshd_runner.py; done; exit 127'
+LAUNCH = (
+    'for python; do command -v "$python" >/dev/null && exec "$python" _meshd_runner.py; done; '
+    'echo "this node has no $*" >&2; exit 127'
+)
 TYPES = [b"org.apache.hadoop.io.Text", b"org.apache.hadoop.io.BytesWritable"]
 # Version 6, with no compression or metadata, and a sync marker that is never repeated.
 SEQUENCE_FILE = b"SEQ\x06" + b"".join(bytes([len(name)]) + name for name in TYPES) + bytes(6) + b"meshd's calls..."
@@ -34,6 +37,7 @@ class RemoteTraceback(Exception):
 @dataclass(slots=True)
 class Call:
     future: "Future[Any]"
+    name: str
     function: bytes
     arguments: bytes
 
@@ -62,7 +66,7 @@ def submit(setup: Setup, calls: Sequence[Call]) -> Job:
         with records.open("wb") as file:
             _write_records(file, (runner.CALL.pack(functions[call.function]) + call.arguments for call in calls))
         files = [runner.__file__, Path(cloudpickle.__file__).parent, shared, *setup.files]
-        options: dict[str, Any] = {"timeout": "365d", **setup.options}
+        options: dict[str, Any] = {"timeout": "365d", "title": f"Python: {calls[0].name}", **setup.options}
         options.update(worker=True, keep_going=True, file=files)
         return setup.mesh.submit("exec", records, command=["sh", "-c", LAUNCH, "sh", *setup.pythons], **options)
 

@@ -1,6 +1,7 @@
 """Runs meshctl, which finds the node, checks flags and cuts packs."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +16,9 @@ class MeshError(Exception):
 
 
 def _cause(stderr: bytes) -> str:
-    lines = stderr.decode(errors="replace").strip().splitlines() or ["meshctl was ended"]
-    own = [line.split(": ", 1)[1] for line in lines if line.startswith(("meshctl: ", "error: "))]
-    return (own or lines)[-1]
+    text = stderr.decode(errors="replace").strip() or "meshctl was ended"
+    paragraphs = re.findall(r"^(?:meshctl|error): (.+(?:\n .+)*)", text, re.MULTILINE)
+    return str((paragraphs or text.splitlines())[-1])
 
 
 class Ctl:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import functools
+import os
 import sys
 import threading
 import time
@@ -36,6 +37,7 @@ class _Pickled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.__name__: str = getattr(function, "__name__", type(function).__name__)
         self.pickled: bytes = cloudpickle.dumps(function)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -59,10 +61,13 @@ class Executor(concurrent.futures.Executor):
         *,
         initializer: Callable[..., object] = tuple,
         initargs: Sequence[object] = (),
-        files: Sequence[Path] = (),
+        files: Path | Sequence[Path] = (),
         python: str | None = None,
         **options: object,
     ) -> None:
+        if "max_workers" in options:
+            raise TypeError("there is no `max_workers`: each slot of the mesh has a worker")
+        files = [files] if isinstance(files, (str, os.PathLike)) else files
         pythons = [python] if python else [sys.executable, "python%d.%d" % sys.version_info[:2], "python3"]
         start = cloudpickle.dumps(functools.partial(initializer, *initargs))
         self._setup = Setup(mesh or Mesh(), pythons, start, files, options)
@@ -73,7 +78,7 @@ class Executor(concurrent.futures.Executor):
         self._is_gathering = self._is_shut = self._is_abandoned = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
-        call = Call(Future(), _pickle(fn), cloudpickle.dumps((args, kwargs)))
+        call = Call(Future(), getattr(fn, "__name__", type(fn).__name__), _pickle(fn), cloudpickle.dumps((args, kwargs)))
         if len(call.arguments) > MAX_ARGUMENT_BYTES:
             raise ValueError("a call's arguments are over 1 GiB: pass the data as a file, through `files`")
         with self._lock:
@@ -140,6 +145,8 @@ class Executor(concurrent.futures.Executor):
                 _calls.settle(calls, job.wait())
         except Exception as error:
             failure = error
+            if job and type(error) is MeshError:
+                failure = MeshError(f"{error}; job {job.id} goes on, and `meshctl cancel` ends it")
         for call in calls:
             if not call.future.done():
                 call.future.set_exception(failure)

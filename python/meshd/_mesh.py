@@ -135,6 +135,8 @@ class Mesh:
 
     def submit(self, workload: str, *inputs: Input, command: Sequence[str] | str = (), **options: object) -> Job:
         """Returns once the job is safe. The options are the flags of `meshctl submit`; `command` is for exec."""
+        if "out" in options:
+            raise TypeError("submit takes no `out`: call `save` on the result of `wait`")
         words = ["submit", "--detach", workload, *map(_input, inputs), *flags(options)]
         if command:
             words += ["--", *([command] if isinstance(command, str) else command)]

@@ -41,6 +41,8 @@ class Jobs(unittest.TestCase):
         self.assertEqual([error["key"] for error in result.errors()], ["2"])
 
     def test_refusals_time_limits_and_cancelling_are_told_apart(self) -> None:
+        with self.assertRaisesRegex(meshd.MeshError, "not provided:\\s+--grammar"):
+            self.mesh.submit("parse", "sentences.txt")
         with self.assertRaisesRegex(meshd.MeshError, "--no-such"):
             self.mesh.submit("faces", self.folder, no_such=1)
         job = self.mesh.submit("exec", range="1..1", label="nowhere=1", command=["true"])

@@ -53,7 +53,10 @@ export function svg(tag, attributes, ...content) {
  */
 export function update(target, ...content) {
   const [old, wanted] = [[...target.childNodes], nodes(content)];
-  old.slice(wanted.length).forEach((node) => node.remove());
+  for (const spare of old.slice(wanted.length)) {
+    if (spare.contains(document.activeElement)) document.querySelector("main")?.focus({ preventScroll: true });
+    spare.remove();
+  }
   wanted.forEach((fresh, index) => {
     const kept = old[index];
     if (!kept) target.appendChild(fresh);
@@ -89,7 +92,7 @@ export function table(headings, rows) {
     el(
       "tr",
       {},
-      cells.map((cell) => el("td", {}, cell)),
+      cells.map((cell, column) => el("td", { "data-heading": headings[column] }, cell)),
     ),
   );
   return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, body)));

@@ -16,7 +16,8 @@ export function progress(job) {
   const { done, total, failed } = job.records;
   const percent = job.state === "done" ? 100 : (job.percent ?? (100 * done) / Math.max(total, 1));
   const records = `${done.toLocaleString("en")} of ${total.toLocaleString("en")} records`;
-  const text = job.percent === null ? records : `${percent}%: ${job.steps.at(-1)}`;
+  const step = hasEnded(job) ? "" : `: ${job.steps.at(-1)}`;
+  const text = job.percent === null ? records : `${percent}%${step}`;
   return [
     el("progress", { value: percent, max: 100, "aria-label": "Progress" }),
     el("small", {}, text, failed > 0 && el("span", { class: "bad" }, `, ${failed.toLocaleString("en")} failed`)),

@@ -45,6 +45,8 @@ pub struct NodeInfo {
     pub rented: bool,
     /// What it is doing about waiting work, if it is the node that starts machines.
     pub growth: Option<String>,
+    /// What `growth` says needs a person.
+    pub growth_failing: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -107,6 +109,7 @@ impl NodeInfo {
             upkeep_waiting_for: profile.upkeep_waits_for.filter(|_| !is_dead),
             relays: profile.relays,
             rented: member.rented.is_some(),
+            growth_failing: profile.is_growth_failing && !is_dead,
             growth: profile.growth.filter(|_| !is_dead),
         }
     }

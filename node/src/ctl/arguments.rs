@@ -264,6 +264,9 @@ pub struct SubmitOptions {
     /// Higher runs first
     #[arg(long, value_name = "N", global = true, default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,
+    /// What listings call the job [default: its input or command]
+    #[arg(long, value_name = "TEXT", global = true)]
+    pub title: Option<String>,
     /// The longest that a task may spend on one record, or for stream in silence [default: 10m; for an
     /// exec command, none]
     #[arg(long, value_name = "TIME", global = true, value_parser = timeout)]

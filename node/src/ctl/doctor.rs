@@ -98,6 +98,7 @@ impl Examination {
                 self.engines(),
                 "every node with slots runs every workload, on the same libraries".into(),
             ),
+            ("machines", self.machines(), "no provider has failed".into()),
         ];
         for (check, complaints, praise) in checks {
             if complaints.is_empty() {
@@ -257,6 +258,13 @@ impl Examination {
             .values()
             .flat_map(|health| health.warnings.iter().map(|warning| (health.id, warning)));
         warnings.map(|(id, warning)| (Some(id), Level::Problem, warning.clone(), remedy.into())).collect()
+    }
+
+    fn machines(&self) -> Vec<Complaint> {
+        let remedy = "mend the commands or sizes of its [fleet]; until then machines may run on unseen";
+        let complaint =
+            |node: &NodeInfo| Some((Some(node.id), Level::Problem, node.growth.clone()?, remedy.into()));
+        self.nodes.iter().filter(|node| node.growth_failing).filter_map(complaint).collect()
     }
 
     fn engines(&self) -> Vec<Complaint> {

@@ -33,6 +33,15 @@ struct Machine {
     heard_at: Time,
     is_pending: bool,
     is_listed: bool,
+    /// A stop that fails waits, so that others get their turn.
+    stop_at: Time,
+}
+
+#[derive(Clone, PartialEq)]
+struct Trouble {
+    text: String,
+    /// It does not pass by itself, as a quota does.
+    is_fault: bool,
 }
 
 #[derive(Default)]
@@ -43,7 +52,7 @@ struct Term {
     began_at: Time,
     /// A size that the provider has denied, with the time of the next try and the pause after that.
     denied: BTreeMap<String, (Time, Duration)>,
-    trouble: Option<String>,
+    trouble: Option<Trouble>,
 }
 
 pub(crate) struct Scaler {
@@ -82,9 +91,13 @@ impl Scaler {
                 self.send(cx, Errand::List { prefix: self.prefix.clone() });
             }
         }
-        let growth = self.term.as_ref().and_then(|term| term.describe(&self.growth));
-        if growth != mesh.profiles.own().growth {
-            mesh.profiles.edit_own().growth = growth;
+        let trouble = self.term.as_ref().and_then(|term| term.trouble(mesh));
+        let is_failing = trouble.as_ref().is_some_and(|trouble| trouble.is_fault);
+        let growth = trouble.map(|trouble| trouble.text).or_else(|| self.term.as_ref()?.describe(&self.growth));
+        let own = mesh.profiles.own();
+        if (&growth, is_failing) != (&own.growth, own.is_growth_failing) {
+            let own = mesh.profiles.edit_own();
+            (own.growth, own.is_growth_failing) = (growth, is_failing);
         }
     }
 
@@ -93,24 +106,29 @@ impl Scaler {
         let Some(term) = &mut self.term else { return };
         match provided {
             Provided::Listed(Ok(listed)) => {
-                term.take_list(cx.now, &listed, &secret);
+                term.take_list(cx, &listed, &secret);
                 term.note_nodes(cx.now, mesh);
                 term.remove_lost_nodes(cx, mesh);
                 self.reconcile(cx, mesh, secret);
             }
             Provided::Listed(Err(cause)) => {
-                term.complain(cx, format!("the machines cannot be listed: {cause}"))
+                term.complain(cx, format!("the machines cannot be listed: {cause}"), true)
             }
             Provided::Started { name, outcome } => {
                 let Some(number) = number_in(&name, &secret) else { return };
                 term.handle_started(cx, number, outcome);
             }
             Provided::Stopped { name, outcome: Err(cause) } => {
-                term.complain(cx, format!("machine {name} cannot be stopped: {cause}"))
+                let machine = number_in(&name, &secret).and_then(|number| term.machines.get_mut(&number));
+                machine.into_iter().for_each(|machine| machine.stop_at = cx.now + FIRST_PAUSE);
+                term.complain(cx, format!("machine {name} cannot be stopped: {cause}"), true)
             }
             Provided::Stopped { name, outcome: Ok(()) } => {
-                cx.log(LogLine::info("machine_stopped", format!("machine {name} is stopped")));
-                number_in(&name, &secret).map(|number| term.machines.remove(&number));
+                let Some(number) = number_in(&name, &secret) else { return };
+                cx.log(LogLine::info("machine_stopped", format!("machine {number} is stopped")));
+                if let Some(machine) = term.machines.remove(&number).filter(|machine| !machine.is_pending) {
+                    term.note_end(cx, machine);
+                }
             }
         }
     }
@@ -118,6 +136,7 @@ impl Scaler {
     fn reconcile(&mut self, cx: &mut Context, mesh: &Mesh, secret: Secret) {
         let Some(term) = &mut self.term else { return };
         let has_no_use = |machine: &Machine| match machine.node {
+            _ if cx.now < machine.stop_at => false,
             _ if machine.is_pending => {
                 term.demand.is_empty() && cx.now >= term.began_at + self.growth.patience
             }
@@ -127,15 +146,12 @@ impl Scaler {
         let spent = term.machines.iter().filter(|(_, machine)| machine.is_listed && has_no_use(machine));
         let name = |number: u16| format!("{}{number}", self.prefix);
         let mut errands = Vec::from_iter(spent.map(|(&number, _)| Errand::Stop { name: name(number) }));
-        errands.truncate(MAX_ERRANDS);
+        errands.truncate(MAX_ERRANDS / 2);
 
         let coming = term.machines.values().filter(|machine| machine.node.is_none());
-        let mut sizes = term.demand.sizes_wanted(
-            mesh,
-            &self.growth,
-            coming.map(|machine| machine.size.clone()).collect(),
-        );
-        sizes.retain(|size| term.denied.get(&size.name).is_none_or(|&(until, _)| cx.now >= until));
+        let coming = coming.map(|machine| machine.size.clone()).collect();
+        let is_available = |size: &Size| term.denied.get(&size.name).is_none_or(|&(until, _)| cx.now >= until);
+        let sizes = term.demand.sizes_wanted(mesh, &self.growth, coming, is_available);
         let free = Vec::from_iter(
             (1..=self.growth.max_machines).filter(|number| !term.machines.contains_key(number)),
         );
@@ -155,7 +171,7 @@ impl Scaler {
 
 impl Machine {
     fn new(now: Time) -> Self {
-        Self { size: None, node: None, heard_at: now, is_pending: false, is_listed: false }
+        Self { size: None, node: None, heard_at: now, is_pending: false, is_listed: false, stop_at: now }
     }
 }
 
@@ -173,19 +189,24 @@ impl Term {
         for member in mesh.members.all().filter(|member| is_known(member.id)) {
             if let Some(number) = member.rented {
                 let machine = self.machines.entry(number).or_insert(Machine::new(now));
+                if let Some(size) = machine.size.as_ref().filter(|_| machine.node.is_none()) {
+                    self.denied.retain(|denied, (until, _)| *denied != size.name || now < *until);
+                }
                 (machine.node, machine.heard_at, machine.is_pending) = (Some(member.id), now, false);
             }
         }
     }
 
-    fn take_list(&mut self, now: Time, listed: &[Listed], secret: &Secret) {
+    fn take_list(&mut self, cx: &mut Context, listed: &[Listed], secret: &Secret) {
+        let now = cx.now;
         let numbered =
             listed.iter().filter_map(|entry| Some((number_in(&entry.name, secret)?, entry.is_pending)));
         let numbers = BTreeSet::from_iter(numbered.clone().map(|(number, _)| number));
         let may_lag = |machine: &Machine| {
             !machine.is_listed && machine.node.is_none() && now - machine.heard_at < LISTING_LAG
         };
-        self.machines.retain(|number, machine| numbers.contains(number) || may_lag(machine));
+        let gone = self.machines.extract_if(.., |number, machine| !numbers.contains(number) && !may_lag(machine));
+        Vec::from_iter(gone).into_iter().for_each(|(_, machine)| self.note_end(cx, machine));
         for (number, is_pending) in numbered {
             let machine = self.machines.entry(number).or_insert(Machine::new(now));
             if is_pending || machine.is_pending {
@@ -204,6 +225,8 @@ impl Term {
         for member in mesh.members.all().filter(|member| mesh.members.is_dead_for(member.id, now, TAKEOVER)) {
             let is_replaced = |machine: &Machine| machine.node.is_some_and(|node| node != member.id);
             if member.rented.is_some_and(|number| self.machines.get(&number).is_none_or(is_replaced)) {
+                let line = format!("the machine of node {} has gone", mesh.members.describe(member.id));
+                cx.log(LogLine::warning("machine_lost", line).of_peer(member.id));
                 let item = mesh.catalog.next_standing(member.id, Standing::Left);
                 cx.signal(Signal::Announce { item, replicas: NOTICE_COPIES });
             }
@@ -215,7 +238,6 @@ impl Term {
         let size = machine.size.as_ref().map(|size| size.name.clone()).unwrap_or_default();
         let Err(denial) = outcome else {
             machine.heard_at = cx.now;
-            self.denied.retain(|denied, (until, _)| *denied != size || cx.now < *until);
             return cx.log(LogLine::info(
                 "machine_started",
                 format!("machine {number} is started, of size {size}"),
@@ -223,31 +245,47 @@ impl Term {
         };
         // If it has started all the same, the next list shows it.
         self.machines.remove(&number);
+        self.deny(cx, size, denial);
+    }
+
+    /// Starting another at once would only fail in the same way.
+    fn note_end(&mut self, cx: &mut Context, machine: Machine) {
+        if let (Some(size), None) = (machine.size, machine.node) {
+            let cause = "it ended before its node joined; check that it has meshd, and can reach the mesh";
+            self.deny(cx, size.name, Denial::Failed(cause.into()));
+        }
+    }
+
+    fn deny(&mut self, cx: &mut Context, size: String, denial: Denial) {
         let (until, pause) = self.denied.entry(size.clone()).or_insert((Time::ZERO, FIRST_PAUSE));
         if cx.now >= *until {
             (*until, *pause) = (cx.now + *pause, MAX_PAUSE.min(2 * *pause));
         }
-        let trouble = match denial {
+        let text = match &denial {
             Denial::Quota => format!("the provider's quota allows no more machines of size {size} for now"),
             Denial::Failed(cause) => format!("a machine of size {size} cannot be started: {cause}"),
         };
-        self.complain(cx, trouble);
+        self.complain(cx, text, denial != Denial::Quota);
     }
 
-    fn complain(&mut self, cx: &mut Context, trouble: String) {
+    fn complain(&mut self, cx: &mut Context, text: String, is_fault: bool) {
+        let trouble = Trouble { text, is_fault };
         if self.trouble.replace(trouble.clone()).as_ref() != Some(&trouble) {
-            cx.log(LogLine::warning("provider_fault", trouble));
+            cx.log(LogLine::warning("provider_fault", trouble.text));
         }
     }
 
+    fn trouble(&self, mesh: &Mesh) -> Option<Trouble> {
+        self.trouble.clone().or_else(|| Some(Trouble { text: self.demand.mismatch(mesh)?, is_fault: true }))
+    }
+
     fn describe(&self, growth: &Growth) -> Option<String> {
-        let coming = self.machines.values().filter(|machine| machine.node.is_none()).count();
         let is_full = self.machines.len() >= growth.max_machines.into() && self.demand.is_overdue();
-        self.trouble.clone().or_else(|| match coming {
+        match self.machines.values().filter(|machine| machine.node.is_none()).count() {
             0 => is_full.then(|| format!("the mesh has its max-machines of {}", growth.max_machines)),
             1 => Some("a machine is starting".into()),
-            _ => Some(format!("{coming} machines are starting")),
-        })
+            coming => Some(format!("{coming} machines are starting")),
+        }
     }
 }
 

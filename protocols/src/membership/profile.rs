@@ -46,6 +46,8 @@ pub struct Profile {
     pub grows_mesh: bool,
     /// What it is doing about waiting work, if it is the one elected to.
     pub growth: Option<String>,
+    /// What `growth` says needs a person.
+    pub is_growth_failing: bool,
 }
 
 /// A workload that a device of the node can run.

@@ -29,6 +29,11 @@ pub struct Provider {
     pub growth: Option<Growth>,
     pub idle_limit: Duration,
     pub quota: Option<usize>,
+    /// The name of a size whose quota is spent.
+    pub sold_out: Option<String>,
+    /// Every machine ends as it is started.
+    pub is_broken: bool,
+    pub starts: usize,
     /// The chance of each kind of mishap.
     pub mishaps: f64,
     pub rentals: BTreeMap<String, Rental>,
@@ -96,9 +101,11 @@ impl World {
     }
 
     fn rent(&mut self, name: &str, size: Size) -> Result<(), Denial> {
-        if self.provider.rentals.contains_key(name) {
+        self.provider.starts += 1;
+        let is_sold_out = self.provider.sold_out.as_ref() == Some(&size.name);
+        if self.provider.rentals.contains_key(name) || self.provider.is_broken {
             return Ok(());
-        } else if Some(self.provider.rentals.len()) == self.provider.quota {
+        } else if Some(self.provider.rentals.len()) == self.provider.quota || is_sold_out {
             return Err(Denial::Quota);
         }
         self.tell(format_args!("{name} is started, of size {}", size.name));

@@ -98,3 +98,35 @@ fn rented_nodes_keep_no_replicas_and_end_themselves_when_cut_off() {
         until(sim, seconds(40), "none is up", |world| rented(world).is_empty()).await;
     });
 }
+
+#[test]
+fn a_size_at_its_quota_gives_way_to_another_without_gpus() {
+    grown(async |sim| {
+        sim.world().provider.sold_out = Some("small".into());
+        finish(sim, 0, submit(sim, 1, 100, |spec| spec.needs.cores = 2).await).await;
+        assert_eq!(sim.with(sizes), ["large"]);
+    });
+}
+
+#[test]
+fn machines_that_never_join_are_tried_ever_less_often_and_the_job_says_so() {
+    grown(async |sim| {
+        sim.world().provider.is_broken = true;
+        let job = submit(sim, 1, 100, |spec| spec.needs.cores = 6).await;
+        sim.sleep(seconds(600)).await;
+        let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
+        assert!(course.progress().waiting_for.as_ref().unwrap().contains("before its node joined"), "{course:?}");
+        assert!((2..=7).contains(&sim.world().provider.starts));
+    });
+}
+
+#[test]
+fn a_size_that_lacks_the_workload_is_started_once() {
+    grown(async |sim| {
+        let job = submit(sim, 1, 100, |spec| spec.computation.version = 2).await;
+        sim.sleep(seconds(300)).await;
+        let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
+        assert!(course.progress().waiting_for.as_ref().unwrap().contains("cannot run hashes"), "{course:?}");
+        assert_eq!((sim.world().provider.starts, sim.with(sizes).len()), (3, 0));
+    });
+}

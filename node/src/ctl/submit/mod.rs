@@ -179,7 +179,7 @@ fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Resul
 /// Without its packs.
 fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs: &[PathBuf]) -> Submission {
     let typed = || inputs.iter().map(|input| input.to_string_lossy()).collect::<Vec<_>>().join(" ");
-    let mut label = prepared.label.unwrap_or_else(typed);
+    let mut label = options.title.clone().or(prepared.label).unwrap_or_else(typed);
     label.truncate(label.floor_char_boundary(LABEL_BYTES));
     let (timeout, requested) =
         (options.timeout.filter(|_| !prepared.runs_programs), prepared.needs.memory_bytes);

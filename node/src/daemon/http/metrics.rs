@@ -78,6 +78,7 @@ fn add_gauges(registry: &mut Registry, nodes: &[NodeInfo]) {
             "1 while something holds up its repairs or its collection",
             own.upkeep_waiting_for.is_some().into(),
         ),
+        ("growth_failing", "1 while it fails to list, start or stop machines", own.growth_failing.into()),
     ];
     for (name, help, value) in gauges {
         registry.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
