@@ -54,6 +54,7 @@ impl Fault {
 
 pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
     Shape {
+        cache_bytes: Shape::default().cache_bytes,
         slots: world.rng.random_range(0..=3),
         gpus: world.pick(vec![0, 0, 0, 0, 0, 1, 1, 2]).unwrap_or(0),
         gpu_slowness: 1,

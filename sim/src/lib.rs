@@ -8,6 +8,7 @@ mod chaos;
 pub mod checks;
 pub mod program;
 mod recovery;
+pub mod scale;
 mod scenario;
 mod script;
 pub mod study;

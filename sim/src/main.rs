@@ -11,6 +11,7 @@ use std::time::Instant;
 use clap::Parser;
 use mesh_protocols::job::Policy;
 use mesh_protocols::testing::Rare;
+use mesh_sim::scale::Scale;
 use mesh_sim::study::table;
 use mesh_sim::{History, Options};
 
@@ -22,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(name = "mesh-sim", version)]
 struct Arguments {
     /// Run one history
-    #[arg(long, value_name = "N", required_unless_present_any = ["seeds", "study"], conflicts_with = "seeds")]
+    #[arg(long, value_name = "N", required_unless_present_any = ["seeds", "study", "scale"], conflicts_with = "seeds")]
     seed: Option<u64>,
     /// Run seeds from A up to, but not including, B; stop at the first that breaks an invariant
     #[arg(long, value_name = "A..B", value_parser = seed_range)]
@@ -48,6 +49,15 @@ struct Arguments {
     /// Compare scheduling policies on a parsing job for CPUs and GPUs [default: all four]
     #[arg(long, value_name = "POLICY", num_args = 0.., value_parser = policy, conflicts_with_all = ["seeds", "nodes", "json", "history", "trace"])]
     study: Option<Vec<Policy>>,
+    /// Measure a mesh of --nodes one-slot nodes (1,000) as it runs this many one-second tasks
+    #[arg(long, value_name = "TASKS", value_parser = clap::value_parser!(u32).range(1..=1_000_000), conflicts_with_all = ["seeds", "study", "fleet", "json", "history", "trace"])]
+    scale: Option<u32>,
+    /// Meanwhile replace this percentage of the nodes each minute
+    #[arg(long, value_name = "PERCENT", requires = "scale", value_parser = clap::value_parser!(u8).range(..=50))]
+    churn: Option<u8>,
+    /// Have those tasks use the result cache
+    #[arg(long, requires = "scale")]
+    cache: bool,
     /// How many histories run at once [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
@@ -112,8 +122,27 @@ fn print(arguments: &Arguments, history: &History) {
     }
 }
 
+fn measure(arguments: &Arguments, tasks: u32) -> ExitCode {
+    let (seed, nodes) = (arguments.seed.unwrap_or(0), arguments.nodes.unwrap_or(1000).max(2));
+    let churn = f64::from(arguments.churn.unwrap_or(0)) / 100.0;
+    match (Scale { seed, nodes, tasks, churn, uses_cache: arguments.cache }).run() {
+        Ok(figures) => writeln!(std::io::stdout(), "{figures}").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS),
+        Err(journal) => {
+            eprintln!("{journal}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    match arguments.scale {
+        Some(tasks) => measure(&arguments, tasks),
+        None => play(arguments),
+    }
+}
+
+fn play(arguments: Arguments) -> ExitCode {
     let (first, count) = arguments
         .seeds
         .clone()

@@ -87,11 +87,17 @@ impl Sim {
         let mut unformed = self.with(|world| world.machines_where(|_| true));
         let formed = self.within(FORMING_TIME, Duration::from_millis(200), |world| {
             let count = world.machines.len();
-            unformed.retain(|&machine| {
-                let Some(Reply::Nodes(views)) = world.ask(machine, Request::Nodes) else { return true };
-                views.iter().filter(|view| view.state == MemberState::Alive).count() < count
-            });
-            unformed.first().map_or(Ok(()), |machine| Err(format!("m{machine} did not find the others")))
+            while let Some(&machine) = unformed.last() {
+                let views = match world.ask(machine, Request::Nodes) {
+                    Some(Reply::Nodes(views)) => views,
+                    _ => Vec::new(),
+                };
+                if views.iter().filter(|view| view.state == MemberState::Alive).count() < count {
+                    return Err(format!("m{machine} did not find the others"));
+                }
+                unformed.pop();
+            }
+            Ok(())
         });
         formed.await.unwrap_or_else(|what| self.world().violate(Invariant::Heals, what));
         // Time for their member lists to be synced.

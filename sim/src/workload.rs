@@ -31,6 +31,9 @@ const BATCHES: Cutter = Cutter::new(1, 2, 3);
 const FAN_IN: usize = 8;
 /// As the built-in jobs have it.
 const STUDY_FAN_IN: usize = 64;
+/// Keeps every merge's output but the last within one chunk.
+const RANGE_LAST_FAN_IN: usize = 256;
+const RANGE: &str = " range ";
 const GPU_GAIN: u32 = 4;
 const OTHER_TIME: Duration = Duration::from_millis(20);
 /// Over the time of the slowest task on the slowest node.
@@ -108,6 +111,15 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
     }
 }
 
+/// As `exec --range`: a task for each number, with no input.
+pub(crate) fn range_params(count: u32, task_time: Duration) -> String {
+    format!("{}{RANGE}{count}", task_time.as_millis())
+}
+
+pub(crate) fn range_key(number: u32) -> Key {
+    Key::new(format!("{number:07}"))
+}
+
 /// A worker cannot block here, so a run starts again from the top each time a chunk arrives.
 pub(crate) struct Attempt {
     pub device: Device,
@@ -124,6 +136,7 @@ struct Host {
     is_heavy: bool,
     lacks_program: bool,
     is_study: bool,
+    range: Option<u32>,
     trial: Option<(Trial, Vec<Key>)>,
 }
 
@@ -160,7 +173,8 @@ impl ChunkSink for Host {
 impl Attempt {
     pub fn new(order: Order, device: Device, lacks_program: bool) -> Self {
         let is_study = order.computation.params == study::PARAMS;
-        Self { device, order, host: Host { lacks_program, is_study, ..Host::default() }, awaited: None }
+        let range = order.computation.params.split_once(RANGE).and_then(|(_, count)| count.parse().ok());
+        Self { device, order, host: Host { lacks_program, is_study, range, ..Host::default() }, awaited: None }
     }
 
     pub fn input(&self) -> PackId {
@@ -215,11 +229,14 @@ impl Attempt {
 
 impl Host {
     fn plan(&mut self, input: PackId, carry: &[u8], outputs: &Table) -> Result<Output, DataError> {
-        let mut inputs: Vec<Blob> = Vec::new();
-        for page in &outputs.pages {
-            inputs.extend(page.read::<Blob>(self)?);
-        }
-        let fan_in = if self.is_study { STUDY_FAN_IN } else { FAN_IN };
+        // Spares decoding the first pages again for each one that arrives.
+        outputs.pages.iter().try_for_each(|page| self.read(page.chunk.id).map(drop))?;
+        let inputs: Vec<Blob> = outputs.read(self)?;
+        let fan_in = match self.range {
+            Some(_) if inputs.len() <= RANGE_LAST_FAN_IN => RANGE_LAST_FAN_IN,
+            None if !self.is_study => FAN_IN,
+            _ => STUDY_FAN_IN,
+        };
         let product: &[u8] = if inputs.len() <= fan_in && !carry.is_empty() { b"pack" } else { b"lines" };
         let merge = |inputs: &[Blob]| Task {
             identity: Digest::of_value("merge", &(product, inputs)),
@@ -250,6 +267,16 @@ impl Host {
     }
 
     fn batches(&mut self, input: PackId) -> Result<Vec<Task>, DataError> {
+        if let Some(count) = self.range {
+            let task = |number: u32| Task {
+                identity: Digest::of_value("number", &number),
+                inputs: Vec::new(),
+                payload: range_key(number).to_string().into(),
+                cost: 1,
+                records: 1,
+            };
+            return Ok((0..count).map(task).collect());
+        }
         let (mut cursor, mut records) = (PackCursor::open(self, input)?, Vec::new());
         while let Some(record) = cursor.next(self)? {
             records.push(record);
@@ -273,6 +300,10 @@ impl Host {
     }
 
     fn map(&mut self, task: &Task, order: &Order) -> Result<Result<Blob, (u32, Mishap)>, DataError> {
+        if self.range.is_some() {
+            let line = format!("{} {:.16}\n", String::from_utf8_lossy(&task.payload), Digest::of(&[]));
+            return Blob::write(self, line.into(), Blob::MAX_INLINE_OUTPUT).map(Ok);
+        }
         let mut lines = String::new();
         for (position, record) in (0..).zip(codec::decode::<Batch>(&task.payload)?.0) {
             if order.condemned.contains_key(&position) {

@@ -24,6 +24,7 @@ pub struct Shape {
     /// Every record of a user's program fails on it.
     pub lacks_program: bool,
     pub storage_bytes: u64,
+    pub cache_bytes: u64,
     pub versions: Versions,
     /// How many microseconds its clock counts in a millisecond.
     pub clock_rate: u32,
@@ -38,6 +39,7 @@ impl Default for Shape {
             gpu_slowness: 1,
             lacks_program: false,
             storage_bytes: 1 << 30,
+            cache_bytes: 16 << 10,
             versions: Versions::SUPPORTED,
             clock_rate: 1000,
             rented: None,
@@ -125,6 +127,7 @@ impl World {
     /// Starts it, and has it join through `sponsor`.
     pub fn add_machine(&mut self, shape: Shape, sponsor: Option<usize>) -> usize {
         let (id, index) = (NodeId(self.rng.random()), self.machines.len());
+        self.indexes.insert(id, index);
         self.machines.push(Machine {
             id,
             shape,
@@ -155,7 +158,7 @@ impl World {
             return;
         }
         (machine.boot, machine.upsets) = (machine.boot + 1, machine.upsets + 1);
-        let Shape { slots, gpus, storage_bytes, versions, rented, .. } = machine.shape;
+        let Shape { slots, gpus, storage_bytes, cache_bytes, versions, rented, .. } = machine.shape;
         let (id, boot, name, addresses) = (machine.id, machine.boot, format!("m{index}"), Vec::new());
         let me = Member {
             id,
@@ -176,7 +179,7 @@ impl World {
             slots,
             gpus: Some(gpus),
             memory_bytes,
-            cache_bytes: 16 << 10,
+            cache_bytes,
             labels,
             seed,
             pace,

@@ -5,6 +5,7 @@ mod effects;
 mod machine;
 mod network;
 mod provider;
+mod traffic;
 mod weather;
 mod worker;
 
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use mesh_protocols::client::{Refusal, Reply, Request};
 use mesh_protocols::testing::Rare;
-use mesh_protocols::{DiskOp, Event, Node, Pace, RequestId, RowOp, RunId};
+use mesh_protocols::{DiskOp, Event, Node, NodeId, Pace, RequestId, RowOp, RunId};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -23,6 +24,7 @@ pub use self::disk::Disk;
 pub use self::machine::{Fate, Machine, Shape};
 pub use self::network::Cut;
 pub use self::provider::Provider;
+pub use self::traffic::{Count, Traffic};
 pub use self::weather::Weather;
 use crate::checks::{Facts, Invariant, Violation};
 
@@ -82,6 +84,9 @@ pub struct World {
     /// How often a record has passed under a user's program.
     pub program_passes: u64,
     pub prints_trace: bool,
+    /// It is counted only if this is set.
+    pub traffic: Option<Traffic>,
+    indexes: BTreeMap<NodeId, usize>,
     /// The script that is running.
     pub(crate) script: usize,
     /// The time, the order of scheduling, and a place in `happenings`.
@@ -111,6 +116,8 @@ impl World {
             events: 0,
             program_passes: 0,
             prints_trace: false,
+            traffic: None,
+            indexes: BTreeMap::new(),
             script: 0,
             queue: BinaryHeap::new(),
             happenings: Vec::new(),

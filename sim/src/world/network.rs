@@ -44,7 +44,7 @@ enum Path {
 
 impl World {
     pub(super) fn send(&mut self, from: usize, to: NodeId, mut message: Message) {
-        let Some(target) = self.machines.iter().position(|machine| machine.id == to) else { return };
+        let Some(&target) = self.indexes.get(&to) else { return };
         checks::service::check_sent(self, from, target, &message);
         if let Message::Answer { answer: Answer::Chunk(chunk), .. } = &mut message
             && self.chance(self.weather.forgery)
@@ -53,12 +53,15 @@ impl World {
         }
         let sender = &self.machines[from];
         let known = sender.process.as_ref().and_then(|process| process.versions.get(&to).copied());
-        let bytes =
-            Envelope { version: known.unwrap_or(sender.shape.versions.oldest), messages: vec![message] }
-                .frame();
+        let envelope =
+            Envelope { version: known.unwrap_or(sender.shape.versions.oldest), messages: vec![message] };
+        let bytes = envelope.frame();
         self.trace.update(&(self.now.as_micros() as u64).to_le_bytes()).update(&to.0).update(&bytes);
         match self.path(from, target) {
             Path::Open => {
+                if let Some(traffic) = &mut self.traffic {
+                    traffic.note(self.now, [from, target], &envelope.messages[0], bytes.len());
+                }
                 if self.chance(self.weather.duplication) {
                     self.deliver(from, target, bytes.clone());
                 }
