@@ -10,7 +10,7 @@ use crate::catalog::{CatalogMessage, Item};
 use crate::codec::{self, CodecError, Format};
 use crate::job::{Progress, Stage};
 pub use crate::keeper::ledger::{Completion, Draft, Fact, TaskId};
-use crate::membership::{Introduction, Profile};
+use crate::membership::{Introduction, Profile, ProfileVersion};
 use crate::version::{self, Versions};
 use crate::worker::Trial;
 use crate::{Blob, Chunk, ChunkId, Digest, JobId, NodeId, Secret, StageId, UploadId};
@@ -21,11 +21,14 @@ pub enum Message {
     Swim(Bytes),
     Hello(Introduction),
     Welcome(Introduction),
+    /// Answers a `Welcome` whose list lacks something.
+    Members(Introduction),
     /// Answers a `Hello` from a node that speaks none of these.
     Incompatible(Versions),
     Profiles {
         profiles: Vec<Profile>,
-        wants_reply: bool,
+        /// The receiver is to send those that it has newer, and to ask for those that it has older.
+        known: Vec<(NodeId, ProfileVersion)>,
     },
     Catalog(CatalogMessage),
     Ask {
@@ -61,6 +64,8 @@ pub enum Message {
         done: Vec<(StageId, RoaringBitmap)>,
         /// The node is to start only the tasks that it is elected for.
         pauses: bool,
+        /// How long routine news is to wait for the next report.
+        rest_ms: u16,
     },
     /// Between a job's keepers.
     Append(Append),
@@ -124,6 +129,12 @@ impl Message {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
     Get(ChunkId),
+    /// As `Get`, but a node that has just sent the chunk to several may name one of those instead.
+    Share {
+        id: ChunkId,
+        /// The receiver was so named, and may still be fetching it.
+        is_referred: bool,
+    },
     /// Is there a synced replica of the chunk?
     Holds(ChunkId),
     /// As `Holds`, but the replica is read and hashed.
@@ -156,6 +167,7 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Answer {
     Chunk(Chunk),
+    Referred(NodeId),
     Kept,
     Progress(Box<Progress>),
     Cached(Cached),
@@ -199,7 +211,8 @@ impl Answer {
     /// Whether this is what `question` asks for. A chunk is believed only if it has the hash that was asked for.
     pub(crate) fn satisfies(&self, question: &Question) -> bool {
         match question {
-            Question::Get(id) => matches!(self, Self::Chunk(chunk) if chunk.id() == *id),
+            Question::Share { .. } if matches!(self, Self::Referred(_)) => true,
+            Question::Get(id) | Question::Share { id, .. } => matches!(self, Self::Chunk(chunk) if chunk.id() == *id),
             Question::Progress(_) => matches!(self, Self::Progress(_)),
             Question::Cached(_) => matches!(self, Self::Cached(_)),
             Question::Census => matches!(self, Self::Census(_)),

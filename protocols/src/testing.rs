@@ -26,6 +26,7 @@ listed! {
         DiskFull,
         DraftLost,
         DraftRetried,
+        FetchReferred,
         ForgeryRefused,
         GhostOffered,
         GpuRetired,

@@ -310,8 +310,10 @@ fn membership_messages() -> Vec<Message> {
     let hello = first_sent(&node(joiner).handle(Time::ZERO, Event::Introduced(NODE)));
     let welcome =
         first_sent(&sponsor.handle(Time::ZERO, Event::Received { from: joiner, message: hello.clone() }));
+    let Message::Welcome(introduction) = welcome.clone() else { panic!("{welcome:?}") };
     vec![
         hello,
+        Message::Members(introduction),
         welcome,
         first_sent(&sponsor.handle(5 * TICK, Event::Tick)),
         Message::Incompatible(Versions::SUPPORTED),
@@ -322,6 +324,7 @@ fn questions_and_answers() -> Vec<Message> {
     let chunk = Chunk::new("bytes").unwrap();
     let questions = [
         Question::Get(CHUNK.id),
+        Question::Share { id: CHUNK.id, is_referred: true },
         Question::Holds(CHUNK.id),
         Question::Verify(CHUNK.id),
         Question::Keep { id: CHUNK.id, reads: true, is_cached: false },
@@ -337,6 +340,7 @@ fn questions_and_answers() -> Vec<Message> {
         CensusReturn { checksum: 64, oldest_upload: UploadId([65; 12]), next_upload: UploadId([66; 12]) };
     let answers = [
         Answer::Chunk(chunk),
+        Answer::Referred(NODE),
         Answer::Kept,
         Answer::Progress(progress().into()),
         Answer::Cached(cached()),
@@ -400,7 +404,7 @@ fn messages_between_nodes() {
     messages.extend(questions_and_answers());
     messages.extend(catalog.map(Message::Catalog));
     messages.extend([
-        Message::Profiles { profiles: vec![profile()], wants_reply: true },
+        Message::Profiles { profiles: vec![profile()], known: vec![(NODE, (107, 108))] },
         Message::Remember { key: DIGEST, cached: cached() },
         Message::Assign(work.clone().into()),
         Message::Steal { job: JOB, thief: profile().into() },
@@ -412,7 +416,7 @@ fn messages_between_nodes() {
             news,
             up_to: MARK,
         }),
-        Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)], pauses: true },
+        Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)], pauses: true, rest_ms: 109 },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
     ]);

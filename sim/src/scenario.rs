@@ -16,6 +16,8 @@ use crate::world::{Preparation, Shape, Weather, World};
 use crate::{Sim, bursts, recovery, users};
 
 const FORMING_TIME: Duration = Duration::from_secs(60);
+const STARTED_AT_ONCE: usize = 32;
+const START_PERIOD: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Options {
@@ -77,7 +79,10 @@ pub fn run(seed: u64, options: Options) -> History {
 impl Sim {
     /// Starts the machines, each joining through an earlier one, and waits until all know each other.
     pub async fn form(&self, shapes: impl IntoIterator<Item = Shape>) {
-        for shape in shapes {
+        for (count, shape) in shapes.into_iter().enumerate() {
+            if count >= STARTED_AT_ONCE {
+                self.sleep(START_PERIOD).await;
+            }
             self.with(|world| {
                 let sponsor = world.pick((0..world.machines.len()).collect());
                 let index = world.add_machine(shape, sponsor);

@@ -49,7 +49,7 @@ impl Gossip {
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
         if cx.due(&mut self.compare_at, COMPARE_PERIOD) {
             for peer in mesh.members.sample(cx, 1) {
-                Self::compare(cx, mesh, peer);
+                cx.signal(Signal::Met(peer));
             }
         }
     }

@@ -4,24 +4,27 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::Shelf;
-use crate::ChunkId;
 use crate::canvass::{Poll, Tally};
 use crate::membership::Membership;
 use crate::message::{Answer, Question};
 use crate::node::{Asker, Context, Signal};
 use crate::testing::TableSize;
+use crate::{ChunkId, NodeId};
 
 const MAX_IN_FLIGHT: usize = 16;
 /// A full window takes seconds on a slow link. A holder that dies ends the wait sooner.
 const PATIENCE: Duration = Duration::from_secs(5);
 const TIME_LIMIT: Duration = Duration::from_secs(45);
+/// Enough for tens of thousands of nodes.
+const MAX_REFERRALS: u8 = 8;
 
 /// Its queue is bounded by its askers: admitted runs, client requests and a few chores.
 #[derive(Default)]
 pub(crate) struct Fetcher {
     askers: BTreeMap<ChunkId, Vec<Asker>>,
     queued: VecDeque<ChunkId>,
-    in_flight: usize,
+    /// With how often each has been referred to another node.
+    in_flight: BTreeMap<ChunkId, u8>,
 }
 
 impl Fetcher {
@@ -40,8 +43,12 @@ impl Fetcher {
         ("fetches", self.askers.values().map(Vec::len).sum())
     }
 
-    pub fn handle_polled(&mut self, cx: &mut Context, id: ChunkId, mut tally: Tally) {
-        self.in_flight -= 1;
+    pub fn is_fetching(&self, id: ChunkId) -> bool {
+        self.in_flight.contains_key(&id)
+    }
+
+    pub fn handle_polled(&mut self, cx: &mut Context, members: &Membership, id: ChunkId, mut tally: Tally) {
+        let Some(referrals) = self.in_flight.get_mut(&id) else { return };
         let chunk = match tally.yes.pop() {
             Some((from, Answer::Chunk(chunk))) => {
                 if from != cx.me {
@@ -49,36 +56,51 @@ impl Fetcher {
                 }
                 Some(chunk)
             }
+            Some((_, Answer::Referred(node)))
+                if *referrals < MAX_REFERRALS && node != cx.me && members.is_responsive(node) =>
+            {
+                *referrals += 1;
+                let poll = Poll::of_each(Question::Share { id, is_referred: true }, vec![node], PATIENCE);
+                return cx.signal(Signal::Poll(Asker::Fetcher(id), poll));
+            }
+            answer if answer.is_some() || *referrals > 0 => {
+                *referrals = 0;
+                return ask(cx, id, Question::Get(id), holders(members, id));
+            }
             _ => None,
         };
+        self.in_flight.remove(&id);
         for asker in self.askers.remove(&id).unwrap_or_default() {
             cx.signal(Signal::Fetched(asker, id, chunk.clone()));
         }
     }
 
     pub fn start_queued(&mut self, cx: &mut Context, members: &Membership, shelf: &Shelf) {
-        while self.in_flight < MAX_IN_FLIGHT
+        while self.in_flight.len() < MAX_IN_FLIGHT
             && let Some(id) = self.queued.pop_front()
         {
-            self.in_flight += 1;
-            let mut candidates = members.ranking_responsive_first(id);
-            let absent = candidates.partition_point(|&node| members.is_present(node));
-            candidates.splice(absent..absent, members.former_holders());
+            self.in_flight.insert(id, 0);
+            let mut candidates = holders(members, id);
             if shelf.has(id) {
                 candidates.retain(|&node| node != cx.me);
                 candidates.insert(0, cx.me);
+                ask(cx, id, Question::Get(id), candidates);
+            } else {
+                ask(cx, id, Question::Share { id, is_referred: false }, candidates);
             }
-            let question = Question::Get(id);
-            let poll = Poll {
-                question,
-                candidates,
-                wanted: 1,
-                enough: 1,
-                spare: 0,
-                patience: PATIENCE,
-                time_limit: TIME_LIMIT,
-            };
-            cx.signal(Signal::Poll(Asker::Fetcher(id), poll));
         }
     }
+}
+
+/// Every node that may have the chunk, the likeliest first.
+fn holders(members: &Membership, id: ChunkId) -> Vec<NodeId> {
+    let mut holders = members.ranking_responsive_first(id);
+    let absent = holders.partition_point(|&node| members.is_present(node));
+    holders.splice(absent..absent, members.former_holders());
+    holders
+}
+
+fn ask(cx: &mut Context, id: ChunkId, question: Question, candidates: Vec<NodeId>) {
+    let poll = Poll { question, candidates, wanted: 1, enough: 1, spare: 0, patience: PATIENCE, time_limit: TIME_LIMIT };
+    cx.signal(Signal::Poll(Asker::Fetcher(id), poll));
 }

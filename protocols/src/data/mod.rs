@@ -2,10 +2,12 @@
 
 mod fetcher;
 mod inventory;
+mod referrals;
 pub(crate) mod replication;
 mod shelf;
 
 pub(crate) use fetcher::Fetcher;
 pub use inventory::CachedOutput;
 pub(crate) use inventory::{Entry, Inventory};
+pub(crate) use referrals::Referrals;
 pub(crate) use shelf::Shelf;

@@ -17,6 +17,7 @@ struct Candidate<'a> {
     profile: &'a Profile,
     lanes: u64,
     won: u64,
+    is_responsive: bool,
     /// As [`Trust::doubt`] gives it.
     doubt: u8,
 }
@@ -32,8 +33,10 @@ impl<'a> Election<'a> {
     pub fn new(mesh: &'a Mesh, spec: &JobSpec, kind: StageKind) -> Self {
         let works = |node| mesh.members.is_present(node) && mesh.members.standing(node) == Standing::Working;
         let present = mesh.profiles.all().filter(|profile| works(profile.node));
-        let candidates =
-            present.map(|profile| Candidate { profile, lanes: profile.lanes(spec, kind), won: 0, doubt: 0 });
+        let candidates = present.map(|profile| {
+            let (lanes, is_responsive) = (profile.lanes(spec, kind), mesh.members.is_responsive(profile.node));
+            Candidate { profile, lanes, won: 0, is_responsive, doubt: 0 }
+        });
         Self {
             mesh,
             replicas: spec.replicas,
@@ -73,8 +76,7 @@ impl<'a> Election<'a> {
             1000 * (u64::from(candidate.profile.busy) + candidate.won) / candidate.lanes
         };
         let others = self.candidates.iter_mut().filter(|candidate| {
-            let node = candidate.profile.node;
-            load(candidate) < 1000 && !holders.contains(&node) && self.mesh.members.is_responsive(node)
+            load(candidate) < 1000 && !holders.contains(&candidate.profile.node) && candidate.is_responsive
         });
         let winner = others.min_by_key(|candidate| load(candidate))?;
         winner.won += 1;
@@ -91,11 +93,11 @@ impl<'a> Election<'a> {
             }
         }
         let lot = Placed::from(Digest::of_value("election", &task));
-        let winner = self.candidates.iter_mut().min_by_key(|Candidate { profile, lanes, won, doubt }| {
+        let winner = self.candidates.iter_mut().min_by_key(|Candidate { profile, lanes, won, is_responsive, doubt }| {
             let node = profile.node;
             let load = 1000 * (u64::from(profile.busy) + won) / lanes;
             let fitness =
-                (tried.contains(&node), !members.is_responsive(node), *doubt, won / (WINS_PER_LANE * lanes));
+                (tried.contains(&node), !*is_responsive, *doubt, won / (WINS_PER_LANE * lanes));
             (fitness, Reverse(held.get(&node).copied()), load, lot.draw(node))
         })?;
         winner.won += 1;

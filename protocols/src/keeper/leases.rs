@@ -9,12 +9,20 @@ use super::ledger::TaskId;
 use crate::membership::Membership;
 use crate::{NodeId, StageId, Time};
 
-/// Holders report every second.
+/// Beyond its rest, after which a holder reports every second until it is answered.
 const LEASE: Duration = Duration::from_secs(4);
+/// A lead gets about fifty routine reports a second, however many nodes hold tasks.
+const REST_PER_HOLDER: Duration = Duration::from_millis(20);
+const MAX_REST: Duration = Duration::from_secs(60);
+
+/// Between each holder's routine reports.
+pub(super) fn rest_for(holders: usize) -> Duration {
+    MAX_REST.min(REST_PER_HOLDER * holders as u32)
+}
 
 #[derive(Default)]
 struct Lease {
-    renewed_at: Time,
+    expires_at: Time,
     is_stalled: bool,
     tasks: BTreeMap<StageId, RoaringBitmap>,
 }
@@ -23,24 +31,27 @@ struct Lease {
 pub(super) struct Leases(BTreeMap<NodeId, Lease>);
 
 impl Leases {
+    /// Returns how long the holder is to rest.
     pub fn renew(
         &mut self,
         now: Time,
         holder: NodeId,
         holding: Vec<(StageId, RoaringBitmap)>,
         is_stalled: bool,
-    ) {
-        self.0.insert(holder, Lease { renewed_at: now, is_stalled, tasks: holding.into_iter().collect() });
+    ) -> Duration {
+        let (rest, tasks) = (rest_for(self.0.len()), holding.into_iter().collect());
+        self.0.insert(holder, Lease { expires_at: now + rest + LEASE, is_stalled, tasks });
+        rest
     }
 
     /// Stands until the holder's next report says whether the tasks reached it.
     pub fn grant(&mut self, now: Time, holder: NodeId, stage: StageId, tasks: &RoaringBitmap) {
-        let lease = self.0.entry(holder).or_insert(Lease { renewed_at: now, ..Lease::default() });
+        let lease = self.0.entry(holder).or_insert(Lease { expires_at: now + LEASE, ..Lease::default() });
         *lease.tasks.entry(stage).or_default() |= tasks;
     }
 
     pub fn expire(&mut self, now: Time, members: &Membership) {
-        self.0.retain(|&holder, lease| now < lease.renewed_at + LEASE && members.is_present(holder));
+        self.0.retain(|&holder, lease| now < lease.expires_at && members.is_present(holder));
     }
 
     pub fn holders(&self) -> impl Iterator<Item = NodeId> {

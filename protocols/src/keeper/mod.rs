@@ -31,7 +31,10 @@ use crate::{Chunk, ChunkId, Digest, Effect, JobId, NodeId, RowOp, RowTable, Time
 
 /// A new lead listens this long for reports and ledger copies before it hands out work.
 const TAKEOVER: Duration = Duration::from_secs(2);
-
+/// In a large mesh it also waits, at most this long, for resting holders to hear that it leads.
+const MAX_WAKING_TIME: Duration = Duration::from_secs(8);
+/// A summary reads the whole ledger, so it stands for some tens of times as long as that takes.
+const SUMMARY_LIFE_PER_TASK: Duration = Duration::from_micros(10);
 const TAIL_BYTES: usize = 64 << 10;
 
 struct Kept {
@@ -41,6 +44,8 @@ struct Kept {
     stderr: Tail,
     /// The last news taken from each node, as a repeated report must not repeat its lines.
     heard: BTreeMap<NodeId, Mark>,
+    /// With the time until which it stands.
+    summary: (Progress, Time),
 }
 
 #[derive(Default)]
@@ -49,6 +54,16 @@ pub(crate) struct Keeper {
 }
 
 impl Kept {
+    fn summary(&mut self, now: Time) -> Progress {
+        let age = self.replica.age(now);
+        if now >= self.summary.1 {
+            let progress = self.replica.ledger().progress(age);
+            let life = SUMMARY_LIFE_PER_TASK * progress.tasks.done as u32;
+            self.summary = (progress, now + life);
+        }
+        Progress { elapsed_ms: age.as_millis() as u64, ..self.summary.0.clone() }
+    }
+
     /// Returns a test of whether an item of the report, by position, has been heard before.
     fn hear(&mut self, from: NodeId, up_to: Mark, len: usize) -> impl Fn(usize) -> bool + use<> {
         let heard = self.heard.entry(from).or_insert(Mark { count: 0, ..up_to });
@@ -99,7 +114,7 @@ impl Keeper {
         kept.stderr.shorten(TAIL_BYTES);
         let ledger = kept.replica.ledger();
         let done = holding.iter().map(|(stage, tasks)| (*stage, ledger.done_among(*stage, tasks))).collect();
-        kept.leases.renew(cx.now, from, holding, is_stalled);
+        let rest_ms = kept.leases.renew(cx.now, from, holding, is_stalled).as_millis() as u16;
         let mut pauses = false;
         self.with_lead(cx, mesh, job, |cx, lead, state| {
             for news in for_lead {
@@ -115,7 +130,7 @@ impl Keeper {
             }
             pauses = lead.pauses(state, from);
         });
-        cx.send(from, Message::Receipt { job, up_to, done, pauses });
+        cx.send(from, Message::Receipt { job, up_to, done, pauses, rest_ms });
     }
 
     pub fn handle_append(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, append: Append) {
@@ -145,7 +160,7 @@ impl Keeper {
         self.with_lead(cx, mesh, job, |cx, lead, state| lead.handle_page_fetched(cx, state, serial, page));
     }
 
-    pub fn handle_progress(&self, cx: &mut Context, mesh: &Mesh, caller: Caller, job: JobId) {
+    pub fn handle_progress(&mut self, cx: &mut Context, mesh: &Mesh, caller: Caller, job: JobId) {
         let answer = match self.progress(cx.now, mesh, job) {
             Some(progress) => Answer::Progress(Box::new(progress)),
             None => Answer::No(Miss::Lacks),
@@ -163,9 +178,9 @@ impl Keeper {
         }
     }
 
-    fn progress(&self, now: Time, mesh: &Mesh, job: JobId) -> Option<Progress> {
-        let (kept, spec) = (self.jobs.get(&job)?, mesh.catalog.active().get(&job)?);
-        let progress = kept.replica.ledger().progress(kept.replica.age(now));
+    fn progress(&mut self, now: Time, mesh: &Mesh, job: JobId) -> Option<Progress> {
+        let (kept, spec) = (self.jobs.get_mut(&job)?, mesh.catalog.active().get(&job)?);
+        let progress = kept.summary(now);
         let still_for = kept.replica.still_for(now);
         let kind = if let Frontier::Run(stage) = kept.replica.ledger().frontier() {
             stage.kind
@@ -198,6 +213,8 @@ impl Keeper {
             if kept.lead.is_none() && !takeover.is_zero() {
                 cx.reach(Rare::LeadTakenOver);
             }
+            let waking = leases::rest_for(mesh.members.count()).min(MAX_WAKING_TIME);
+            let takeover = if takeover.is_zero() { takeover } else { takeover + waking };
             kept.lead.get_or_insert_with(|| Lead::new(cx.now, takeover));
         } else {
             kept.lead = None;
@@ -243,6 +260,7 @@ impl Keeper {
                 ..Tail::default()
             },
             heard: BTreeMap::new(),
+            summary: Default::default(),
         };
         self.jobs.entry(job).or_insert_with(new)
     }

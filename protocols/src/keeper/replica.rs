@@ -25,6 +25,8 @@ struct Cursor {
     boot: u32,
     acknowledged: usize,
     send_at: Time,
+    /// The last push could not hold the rest of the log.
+    is_behind: bool,
 }
 
 pub(super) struct Replica {
@@ -117,7 +119,7 @@ impl Replica {
         });
         let (me, age_ms) = (cx.me, self.age(cx.now).as_millis() as u64);
         for keeper in keepers.iter().filter(|&&node| node != me).filter_map(|&node| members.get(node)) {
-            let cursor = Cursor { boot: keeper.boot, acknowledged: 0, send_at: cx.now };
+            let cursor = Cursor { boot: keeper.boot, acknowledged: 0, send_at: cx.now, is_behind: false };
             let cursor = self.cursors.entry(keeper.id).or_insert(cursor);
             if cursor.acknowledged >= self.log.len() || !cx.due(&mut cursor.send_at, RESEND_AFTER) {
                 continue;
@@ -138,6 +140,7 @@ impl Replica {
                     break;
                 }
             }
+            cursor.is_behind = bytes >= PUSH_BYTES;
             let up_to = Mark { boot: cx.boot, count: (cursor.acknowledged + facts.len()) as u64 };
             cx.send(keeper.id, Message::Append(Append { job: self.job, facts, up_to, age_ms }));
         }
@@ -146,7 +149,7 @@ impl Replica {
     pub fn handle_appended(&mut self, cx: &Context, from: NodeId, up_to: Mark) {
         if let Some(cursor) = self.cursors.get_mut(&from).filter(|_| up_to.boot == cx.boot) {
             cursor.acknowledged = cursor.acknowledged.max(up_to.count as usize);
-            cursor.send_at = cursor.send_at.min(cx.now + PUSH_PERIOD);
+            cursor.send_at = cursor.send_at.min(if cursor.is_behind { cx.now } else { cx.now + PUSH_PERIOD });
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rand::RngExt;
-use rand::seq::IteratorRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 
-use super::{Introduction, Membership};
+use super::{Introduction, Member, Membership};
 use crate::catalog::{Catalog, Item};
 use crate::message::Message;
 use crate::node::{Context, Signal};
@@ -36,7 +36,7 @@ impl Default for Greeter {
 
 impl Membership {
     pub fn greet(&self, cx: &mut Context, node: NodeId) {
-        cx.send(node, Message::Hello(self.introduction(node)));
+        cx.send(node, Message::Hello(self.introduction(node, false)));
     }
 
     pub fn handle_introduced(&mut self, cx: &mut Context, sponsor: NodeId) {
@@ -61,14 +61,16 @@ impl Membership {
             cx.send(from, Message::Incompatible(own));
             return self.complain(cx, from, theirs, own);
         }
-        self.learn(cx, introduction);
-        cx.send(from, Message::Welcome(self.introduction(from)));
+        let differs = self.learn(cx, introduction);
+        cx.send(from, Message::Welcome(self.introduction(from, differs)));
     }
 
     pub fn handle_welcome(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
         let listed = introduction.states.iter().map(|state| state.id().id);
         let strangers: Vec<_> = listed.filter(|&node| node != from && !self.is_present(node)).collect();
-        self.learn(cx, introduction);
+        if self.learn(cx, introduction) {
+            cx.send(from, Message::Members(self.introduction(from, true)));
+        }
         for node in strangers.into_iter().sample(&mut cx.rng, GREETING_FAN_OUT) {
             // One that this node still holds dead is left to the retries, or greetings would never end.
             if self.is_present(node) {
@@ -116,43 +118,57 @@ impl Membership {
     }
 
     fn greet_absent(&self, cx: &mut Context, count: usize) {
-        let sponsor = self.greeter.sponsor.filter(|&sponsor| !self.has_left(sponsor));
-        for node in self.absent().sample(&mut cx.rng, count).into_iter().chain(sponsor) {
-            self.greet(cx, node);
+        let absent = &self.directory().absent;
+        for &node in Vec::from_iter(absent.sample(&mut cx.rng, count)) {
+            let is_dead = self.is_dead_for(node, cx.now, Duration::ZERO);
+            if !is_dead || self.is_among_few(cx, absent.len().div_ceil(count)) {
+                self.greet(cx, node);
+            }
         }
+        self.greeter.sponsor.filter(|&sponsor| !self.has_left(sponsor)).inspect(|&node| self.greet(cx, node));
     }
 
     /// Only a node that hears of a suspicion can refute it, and the gossip may have been spent during a partition.
     fn greet_suspect(&self, cx: &mut Context) {
-        let suspects = self.peers.values().filter(|peer| peer.state == foca::State::Suspect);
-        for peer in suspects.sample(&mut cx.rng, RETRY_FAN_OUT) {
-            // In a large mesh, a few of those that suspect it are enough.
-            if cx.rng.random_range(0..self.peers.len() as u32) < GREETING_FAN_OUT as u32 {
-                self.greet(cx, peer.member.id);
+        for &node in Vec::from_iter(self.directory().suspects.sample(&mut cx.rng, RETRY_FAN_OUT)) {
+            if self.is_among_few(cx, 1) {
+                self.greet(cx, node);
             }
         }
     }
 
-    fn introduction(&self, receiver: NodeId) -> Introduction {
-        let known = self.swim.detector.iter_membership_state();
-        let mut states = vec![foca::Member::alive(self.me().clone())];
-        states.extend(
-            known.filter(|state| state.state() != foca::State::Down || state.id().id == receiver).cloned(),
-        );
-        let dead = self.peers.values().filter(|peer| peer.state == foca::State::Down);
-        Introduction { states, absent: dead.map(|peer| peer.member.clone()).collect() }
+    /// For what a few nodes are enough to do, for each of some `subjects`, however large the mesh.
+    pub fn is_among_few(&self, cx: &mut Context, subjects: usize) -> bool {
+        let present = self.count() - self.directory().absent.len();
+        (cx.rng.random_range(0..present as u32) as usize) < GREETING_FAN_OUT * subjects
     }
 
-    fn learn(&mut self, cx: &mut Context, introduction: Introduction) {
+    fn introduction(&self, receiver: NodeId, is_full: bool) -> Introduction {
+        let is_listed = |state: &&foca::Member<Member>| {
+            state.id().id == receiver || (is_full && state.state() != foca::State::Down)
+        };
+        let mut states = vec![foca::Member::alive(self.me().clone())];
+        states.extend(self.swim.detector.iter_membership_state().filter(is_listed).cloned());
+        let absent = self.absent().filter(|&node| is_full || node == receiver).map(|node| &self.peers[&node]);
+        let absent = absent.filter(|peer| peer.state == foca::State::Down).map(|peer| peer.member.clone());
+        Introduction { states, absent: absent.collect(), view: self.directory().view }
+    }
+
+    /// Returns whether the two lists still differ.
+    pub fn learn(&mut self, cx: &mut Context, introduction: Introduction) -> bool {
         let mut listed = introduction.states.iter().map(foca::Member::id).chain(&introduction.absent);
         if listed.any(|member| member.id == cx.me && member.boot > cx.boot) {
-            return cx.emit(Effect::Exit(Exit::Outdated));
+            cx.emit(Effect::Exit(Exit::Outdated));
+            return false;
         }
-        self.apply(cx, introduction.states);
+        // A node that has just started has no news for anyone.
+        let spreads = introduction.states.len() <= GREETING_FAN_OUT || !self.directory().responsive.is_empty();
+        self.apply(cx, introduction.states, spreads);
         for member in introduction.absent {
             if !self.peers.contains_key(&member.id) {
                 self.record(cx, &member, foca::State::Down);
             }
         }
+        introduction.view != self.directory().view
     }
 }

@@ -73,8 +73,10 @@ pub enum Standing {
 /// A member list. Exchanging these on meeting is far quicker than waiting for SWIM's gossip.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Introduction {
-    /// The sender, those it holds alive, and the receiver even if it holds that dead.
+    /// The sender, and the receiver even if it holds that dead. A full list also has all that it holds alive.
     pub(super) states: Vec<foca::Member<Member>>,
     /// To be remembered, but not declared dead: after a partition the receiver may know better.
     pub(super) absent: Vec<Member>,
+    /// Stands for the full list, which is sent only to a node whose own differs.
+    pub(super) view: u64,
 }

@@ -4,6 +4,17 @@ use super::{Member, Membership, Standing};
 use crate::{ChunkId, Digest, JobId, NodeId};
 
 const KEEPERS: usize = 3;
+/// More than can be unfinished at once.
+const MAX_JOBS_REMEMBERED: usize = 4096;
+
+/// A storing member.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub id: NodeId,
+    pub weight: f64,
+    pub is_present: bool,
+    pub is_responsive: bool,
+}
 
 /// The uniform bits of a key that decide its place.
 #[derive(Clone, Copy, Debug)]
@@ -36,60 +47,109 @@ impl Placed {
         bits ^ (bits >> 31)
     }
 
+    fn uniform(self, place: &Place) -> f64 {
+        ((self.draw(place.id) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+    }
+
     /// The lowest of exponential draws falls to each member in proportion to its weight.
-    fn score(self, member: &Member) -> f64 {
-        let uniform = ((self.draw(member.id) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-        -libm::log(uniform) / member.storage_bytes as f64
+    fn score(self, place: &Place) -> f64 {
+        -libm::log(self.uniform(place)) / place.weight
+    }
+
+    /// Rules most places out without a logarithm, as -ln(u) > 1 - u. The margin is for rounding.
+    fn scores_below(self, place: &Place, score: f64) -> bool {
+        0.999 * (1.0 - self.uniform(place)) < score * place.weight && self.score(place) < score
+    }
+
+    fn rank(self, places: &[Place]) -> Vec<&Place> {
+        let mut scored = Vec::from_iter(places.iter().map(|place| (self.score(place).to_bits(), place)));
+        // The bits of positive numbers are in the same order as they are.
+        scored.sort_unstable_by_key(|&(score, place)| (score, place.id));
+        scored.into_iter().map(|(_, place)| place).collect()
+    }
+
+    fn best_present(self, places: &[Place], count: usize) -> Vec<NodeId> {
+        let (mut best, mut bar) = (Vec::<(f64, NodeId)>::with_capacity(count + 1), f64::INFINITY);
+        for place in places {
+            if self.scores_below(place, bar) && place.is_present {
+                let score = self.score(place);
+                best.insert(best.partition_point(|&(other, _)| other <= score), (score, place.id));
+                best.truncate(count);
+                bar = best.get(count.saturating_sub(1)).map_or(bar, |&(last, _)| last);
+            }
+        }
+        best.into_iter().map(|(_, node)| node).collect()
     }
 }
 
 impl Membership {
-    fn storing(&self) -> impl Iterator<Item = &Member> {
-        self.peers.values().map(|peer| &peer.member).filter(|member| self.is_storing(member))
-    }
-
     pub fn is_storing(&self, member: &Member) -> bool {
         member.storage_bytes > 0 && self.standing(member.id) < Standing::Leaving
     }
 
     /// Present members that take no replicas, but may still have some.
     pub fn former_holders(&self) -> impl Iterator<Item = NodeId> {
-        self.all()
-            .filter(|member| !self.is_storing(member) && self.is_present(member.id))
-            .map(|member| member.id)
+        self.directory().former_holders.iter().copied()
     }
 
     /// Every storing member, dead or alive, best first.
     pub fn ranking(&self, key: impl Into<Placed>) -> Vec<NodeId> {
-        let key = key.into();
-        let mut scored: Vec<_> = self.storing().map(|member| (key.score(member), member.id)).collect();
-        scored.sort_by(|left, right| left.0.total_cmp(&right.0));
-        scored.into_iter().map(|(_, node)| node).collect()
+        key.into().rank(&self.directory().places).into_iter().map(|place| place.id).collect()
     }
 
     /// As [`Self::ranking`], with the members that may not answer moved to the end.
     pub fn ranking_responsive_first(&self, key: impl Into<Placed>) -> Vec<NodeId> {
-        let mut ranking = self.ranking(key);
-        ranking.sort_by_key(|&node| (!self.is_present(node), !self.is_responsive(node)));
-        ranking
+        let mut ranking = key.into().rank(&self.directory().places);
+        ranking.sort_by_key(|place| (!place.is_present, !place.is_responsive));
+        ranking.into_iter().map(|place| place.id).collect()
     }
 
     pub fn best_present(&self, key: impl Into<Placed>, count: usize) -> Vec<NodeId> {
-        self.ranking(key).into_iter().filter(|&node| self.is_present(node)).take(count).collect()
+        key.into().best_present(&self.directory().places, count)
     }
 
     /// The nodes that keep a job's ledger. The first leads the job.
     pub fn keepers(&self, job: JobId) -> Vec<NodeId> {
-        self.best_present(job, KEEPERS)
+        let mut known = self.directory().keepers.borrow_mut();
+        if known.len() >= MAX_JOBS_REMEMBERED {
+            known.clear();
+        }
+        known.entry(job).or_insert_with(|| self.best_present(job, KEEPERS)).clone()
     }
 
     /// Whether `node` is among the first `replicas` for the chunk.
     pub fn is_home(&self, node: NodeId, chunk: ChunkId, replicas: u8) -> bool {
-        let key = Placed::from(chunk);
-        self.get(node).filter(|member| self.is_storing(member)).is_some_and(|member| {
-            let score = key.score(member);
-            let mut better = self.storing().filter(|other| key.score(other) < score);
+        let (key, places) = (Placed::from(chunk), &self.directory().places);
+        places.binary_search_by_key(&node, |place| place.id).is_ok_and(|index| {
+            let score = key.score(&places[index]);
+            let mut better = places.iter().filter(|other| key.scores_below(other, score));
             better.nth(usize::from(replicas.max(1)) - 1).is_none()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_best_few_are_the_start_of_the_whole_ranking(
+            members in prop::collection::btree_map(any::<[u8; 8]>(), (1..u64::MAX, 0..64u32, any::<bool>()), 0..200),
+            key: u64,
+            count in 0..20usize,
+        ) {
+            let place = |(id, (bytes, shift, is_present)): (_, (u64, u32, bool))| {
+                Place { id: NodeId(id), weight: (bytes >> shift).max(1) as f64, is_present, is_responsive: true }
+            };
+            let places = Vec::from_iter(members.into_iter().map(place));
+            let present = Placed(key).rank(&places).into_iter().filter(|place| place.is_present);
+            prop_assert_eq!(Placed(key).best_present(&places, count), Vec::from_iter(present.take(count).map(|place| place.id)));
+        }
     }
 }

@@ -1,26 +1,22 @@
-//! Load profiles. Each node alone writes its own, and gossip spreads them within a fixed byte budget.
+//! What a node can run, and how loaded it is.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::{Membership, Pool, Timing};
+use super::{Pool, Timing};
 use crate::job::{DeviceChoice, JobSpec, StageKind};
-use crate::message::Message;
-use crate::node::Context;
 use crate::worker::{ByKind, Capability, Device, DeviceKind};
-use crate::{Effect, JobId, NodeId, Time, codec};
+use crate::{JobId, NodeId};
 
-const GOSSIP_PERIOD: Duration = Duration::from_secs(1);
-const GOSSIP_BYTES: usize = 16 << 10;
+/// The node's boot, and a count of changes since.
+pub type ProfileVersion = (u32, u64);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     pub node: NodeId,
-    /// The node's boot, and a count of changes since.
-    pub version: (u32, u64),
+    pub version: ProfileVersion,
     pub slots: u16,
     pub gpus: Vec<String>,
     /// How many GPUs tasks can ask for.
@@ -147,91 +143,5 @@ impl Profile {
     pub(crate) fn backlog_of(&self, job: JobId) -> u64 {
         let backlog = self.backlog.iter().find(|backlog| backlog.job == job);
         backlog.map_or(0, |backlog| backlog.cost.max(backlog.tasks))
-    }
-}
-
-pub(crate) struct Profiles {
-    own: Profile,
-    others: BTreeMap<NodeId, Profile>,
-    gossip_at: Time,
-}
-
-impl Profiles {
-    pub fn new(own: Profile) -> Self {
-        Self { own, others: BTreeMap::new(), gossip_at: GOSSIP_PERIOD }
-    }
-
-    pub fn own(&self) -> &Profile {
-        &self.own
-    }
-
-    pub fn edit_own(&mut self) -> &mut Profile {
-        self.own.version.1 += 1;
-        &mut self.own
-    }
-
-    pub fn get(&self, node: NodeId) -> Option<&Profile> {
-        if node == self.own.node { Some(&self.own) } else { self.others.get(&node) }
-    }
-
-    /// This node's included.
-    pub fn all(&self) -> impl Iterator<Item = &Profile> {
-        std::iter::once(&self.own).chain(self.others.values())
-    }
-
-    /// Whether the job has both CPUs and GPUs to run on.
-    pub fn are_mixed(&self, spec: &JobSpec) -> bool {
-        let has = |kind| self.all().any(|profile| profile.map_lanes(spec)[kind] > 0);
-        has(DeviceKind::Gpu) && has(DeviceKind::Cpu)
-    }
-
-    pub fn forget(&mut self, node: NodeId) {
-        self.others.remove(&node);
-    }
-
-    pub fn learn(&mut self, cx: &mut Context, members: &Membership, profile: Profile) {
-        if profile.node != self.own.node
-            && !members.has_left(profile.node)
-            && self.get(profile.node).is_none_or(|known| known.version < profile.version)
-        {
-            if self.get(profile.node).map_or(&[][..], |known| &known.relays) != profile.relays {
-                cx.emit(Effect::Relays { node: profile.node, relays: profile.relays.clone() });
-            }
-            self.others.insert(profile.node, profile);
-        }
-    }
-
-    pub fn handle_gossip(
-        &mut self,
-        cx: &mut Context,
-        members: &Membership,
-        from: NodeId,
-        profiles: Vec<Profile>,
-        wants_reply: bool,
-    ) {
-        if wants_reply {
-            self.gossip(cx, from, false);
-        }
-        profiles.into_iter().for_each(|profile| self.learn(cx, members, profile));
-    }
-
-    pub fn tick(&mut self, cx: &mut Context, members: &Membership) {
-        if cx.due(&mut self.gossip_at, GOSSIP_PERIOD) {
-            for peer in members.sample(cx, 1) {
-                self.gossip(cx, peer, true);
-            }
-        }
-    }
-
-    pub fn gossip(&self, cx: &mut Context, to: NodeId, wants_reply: bool) {
-        let mut others: Vec<_> = self.others.values().filter(|profile| profile.node != to).collect();
-        others.shuffle(&mut cx.rng);
-        let mut bytes = 0;
-        let within_budget = others.into_iter().take_while(|profile| {
-            bytes += codec::encoded_len(profile);
-            bytes <= GOSSIP_BYTES
-        });
-        let profiles = std::iter::once(&self.own).chain(within_budget).cloned().collect();
-        cx.send(to, Message::Profiles { profiles, wants_reply });
     }
 }

@@ -1,11 +1,13 @@
 //! Every member, with what SWIM, the network and the operator say of it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foca::Identity;
-use rand::seq::IteratorRandom;
+use rand::seq::IndexedRandom;
 
+use super::directory::Directory;
 use super::swim::Swim;
 use super::{Member, MemberState, Standing};
 use crate::node::{Context, Signal};
@@ -29,11 +31,21 @@ pub(crate) struct Membership {
     departed: BTreeMap<NodeId, Member>,
     standings: BTreeMap<NodeId, Standing>,
     pub(super) greeter: super::greeter::Greeter,
+    /// To be taken whenever a peer or a standing changes.
+    directory: OnceCell<Directory>,
 }
 
 impl Peer {
     fn new(member: Member, state: foca::State, now: Time) -> Self {
         Self { member, state, unreachable: false, died_at: now }
+    }
+
+    pub fn is_present(&self) -> bool {
+        self.state != foca::State::Down && !self.unreachable
+    }
+
+    pub fn is_responsive(&self) -> bool {
+        self.state == foca::State::Alive && !self.unreachable
     }
 }
 
@@ -50,6 +62,7 @@ impl Membership {
             departed: BTreeMap::new(),
             standings,
             greeter: Default::default(),
+            directory: OnceCell::new(),
         };
         for member in remembered.into_iter().filter(|member| member.id != cx.me).collect::<Vec<_>>() {
             if roster.has_left(member.id) {
@@ -65,6 +78,14 @@ impl Membership {
 
     pub fn me(&self) -> &Member {
         self.swim.detector.identity()
+    }
+
+    pub(super) fn directory(&self) -> &Directory {
+        self.directory.get_or_init(|| Directory::of(self))
+    }
+
+    pub fn count(&self) -> usize {
+        self.peers.len()
     }
 
     pub fn get(&self, node: NodeId) -> Option<&Member> {
@@ -84,7 +105,7 @@ impl Membership {
     }
 
     pub fn absent(&self) -> impl Iterator<Item = NodeId> {
-        self.peers.keys().copied().filter(|&node| !self.is_present(node))
+        self.directory().absent.iter().copied()
     }
 
     pub fn state(&self, node: NodeId) -> MemberState {
@@ -108,12 +129,12 @@ impl Membership {
 
     /// Not known to be gone. Roles follow this, so that a passing suspicion moves nothing.
     pub fn is_present(&self, node: NodeId) -> bool {
-        self.peers.get(&node).is_some_and(|peer| peer.state != foca::State::Down && !peer.unreachable)
+        self.peers.get(&node).is_some_and(Peer::is_present)
     }
 
     /// Expected to answer at once.
     pub fn is_responsive(&self, node: NodeId) -> bool {
-        self.peers.get(&node).is_some_and(|peer| peer.state == foca::State::Alive && !peer.unreachable)
+        self.peers.get(&node).is_some_and(Peer::is_responsive)
     }
 
     pub fn is_dead_for(&self, node: NodeId, now: Time, span: Duration) -> bool {
@@ -122,14 +143,18 @@ impl Membership {
 
     /// Up to `count` other responsive members.
     pub fn sample(&self, cx: &mut Context, count: usize) -> Vec<NodeId> {
-        let me = cx.me;
-        let others = self.peers.keys().copied().filter(|&node| node != me && self.is_responsive(node));
-        others.sample(&mut cx.rng, count)
+        self.directory().responsive.sample(&mut cx.rng, count).copied().collect()
+    }
+
+    /// Changes when the places of chunks may have.
+    pub fn placement(&self) -> u64 {
+        self.directory().placement
     }
 
     /// Equal on nodes that know the same members.
     pub fn checksum(&self) -> u64 {
-        Digest::of_value("members", &Vec::from_iter(self.peers.keys())).draw()
+        let directory = self.directory();
+        *directory.checksum.get_or_init(|| Digest::of_value("members", &directory.ids).draw())
     }
 
     /// The version of the protocol to speak to a node.
@@ -139,7 +164,7 @@ impl Membership {
 
     /// The newest version that every member reads, the dead included.
     pub fn mesh_version(&self) -> u8 {
-        self.all().map(|member| member.versions.newest).min().unwrap_or_default()
+        self.directory().mesh_version
     }
 
     /// How messages name a node.
@@ -155,6 +180,7 @@ impl Membership {
 
     pub fn handle_standing(&mut self, cx: &mut Context, node: NodeId, standing: Standing) {
         self.standings.insert(node, standing);
+        self.directory.take();
         if standing == Standing::Left
             && node != cx.me
             && let Some(Peer { member, .. }) = self.peers.remove(&node)
@@ -163,7 +189,7 @@ impl Membership {
                 LogLine::info("peer_left", format!("node {node} ({}) has left", member.name)).of_peer(node),
             );
             cx.signal(Signal::Lost(node));
-            self.apply(cx, vec![foca::Member::new(member.clone(), 0, foca::State::Down)]);
+            self.apply(cx, vec![foca::Member::new(member.clone(), 0, foca::State::Down)], true);
             self.remember_departed(cx, member);
         }
     }
@@ -178,14 +204,16 @@ impl Membership {
     }
 
     pub fn handle_heard(&mut self, from: NodeId) {
-        if let Some(peer) = self.peers.get_mut(&from) {
+        if let Some(peer) = self.peers.get_mut(&from).filter(|peer| peer.unreachable) {
             peer.unreachable = false;
+            self.directory.take();
         }
     }
 
     pub fn handle_unreachable(&mut self, cx: &mut Context, node: NodeId) {
-        if let Some(peer) = self.peers.get_mut(&node).filter(|_| node != cx.me) {
+        if let Some(peer) = self.peers.get_mut(&node).filter(|peer| node != cx.me && !peer.unreachable) {
             peer.unreachable = true;
+            self.directory.take();
         }
         cx.signal(Signal::Lost(node));
     }
@@ -208,18 +236,32 @@ impl Membership {
         self.swim.flush(cx);
     }
 
-    pub(super) fn apply(&mut self, cx: &mut Context, states: Vec<foca::Member<Member>>) {
+    pub(super) fn apply(&mut self, cx: &mut Context, mut states: Vec<foca::Member<Member>>, spreads: bool) {
+        // foca searches its whole list for each.
+        states.retain(|told| {
+            let is_known = |peer: &Peer| peer.state == told.state() && !told.id().win_addr_conflict(&peer.member);
+            told.state() != foca::State::Alive || told.incarnation() > 0 || !self.peers.get(&told.id().id).is_some_and(is_known)
+        });
         // This fails only on encoding, and the next exchange repeats it.
-        let _ = self.swim.detector.apply_many(states.into_iter(), true, &mut self.swim.runtime);
+        let _ = self.swim.detector.apply_many(states.into_iter(), spreads, &mut self.swim.runtime);
         self.settle(cx, true);
     }
 
     fn settle(&mut self, cx: &mut Context, look_up_states: bool) {
-        if self.swim.take_news() || look_up_states {
+        let mut announced = self.swim.take_news();
+        if announced.contains(&cx.me) {
+            let me = self.me().clone();
+            self.peers.entry(cx.me).and_modify(|peer| peer.member = me);
+            self.directory.take();
+        }
+        if !announced.is_empty() || look_up_states {
+            announced.extend(&self.directory().suspects);
             let is_news = |known: &&foca::Member<Member>| {
-                let is_same =
-                    |peer: &Peer| peer.state == known.state() && !known.id().win_addr_conflict(&peer.member);
-                !self.peers.get(&known.id().id).is_some_and(is_same) && !self.has_left(known.id().id)
+                let (id, state) = (known.id().id, known.state());
+                let is_same = |peer: &Peer| peer.state == state && !known.id().win_addr_conflict(&peer.member);
+                (state != foca::State::Alive || announced.contains(&id))
+                    && !self.has_left(id)
+                    && !self.peers.get(&id).is_some_and(is_same)
             };
             let changes: Vec<_> =
                 self.swim.detector.iter_membership_state().filter(is_news).cloned().collect();
@@ -234,6 +276,7 @@ impl Membership {
         if member.id == cx.me || self.has_left(member.id) {
             return;
         }
+        self.directory.take();
         let was_dead = self.peers.get(&member.id).is_none_or(|peer| peer.state == foca::State::Down);
         match self.peers.get_mut(&member.id) {
             Some(peer) if !member.win_addr_conflict(&peer.member) => peer.state = state,

@@ -1,20 +1,19 @@
 //! Fits `foca`, the SWIM library, to this node's codec and timers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use foca::{AccumulatingRuntime, Config, Foca, NoCustomBroadcast, PeriodicParams, Timer};
+use foca::{AccumulatingRuntime, Config, Foca, NoCustomBroadcast, OwnedNotification as News, PeriodicParams, Timer};
 use rand::SeedableRng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Member;
-use crate::Time;
-use crate::codec;
 use crate::message::Message;
 use crate::node::{Context, Rng};
+use crate::{NodeId, Time, codec};
 
 const PACKET_BYTES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const GOSSIP_FAN_OUT: NonZeroUsize = NonZeroUsize::new(3).unwrap();
@@ -79,9 +78,15 @@ impl Swim {
         }
     }
 
-    /// Whether foca has announced a change since the last call.
-    pub fn take_news(&mut self) -> bool {
-        std::iter::from_fn(|| self.runtime.to_notify()).count() > 0
+    /// The members of which foca has announced a change since the last call.
+    pub fn take_news(&mut self) -> BTreeSet<NodeId> {
+        let subject = |news| match news {
+            News::MemberUp(member) | News::MemberDown(member) | News::Rename(_, member) | News::Rejoin(member) => {
+                Some(member)
+            }
+            _ => None,
+        };
+        std::iter::from_fn(|| self.runtime.to_notify()).filter_map(subject).map(|member| member.id).collect()
     }
 
     pub fn flush(&mut self, cx: &mut Context) {

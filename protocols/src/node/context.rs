@@ -47,7 +47,7 @@ pub(crate) enum Asker {
 pub(crate) enum Signal {
     /// A message from this node to itself.
     Loopback(Message),
-    /// The two nodes have just exchanged member lists.
+    /// The two nodes are to compare their profiles and catalogs.
     Met(NodeId),
     /// The node will not answer what it has been asked.
     Lost(NodeId),

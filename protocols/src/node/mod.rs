@@ -24,7 +24,7 @@ use self::syncs::Syncs;
 use crate::canvass::Canvasser;
 use crate::catalog::{Catalog, Gossip, StoredItem};
 use crate::codec::{self, CodecError, Format};
-use crate::data::{Fetcher, Inventory, Shelf};
+use crate::data::{Fetcher, Inventory, Referrals, Shelf};
 use crate::fleet::{Scaler, Tenant};
 use crate::keeper::Keeper;
 use crate::membership::{Membership, Profile, Profiles, Standing};
@@ -44,6 +44,7 @@ pub struct Node {
     syncs: Syncs,
     shelf: Shelf,
     fetcher: Fetcher,
+    referrals: Referrals,
     upkeep: Upkeep,
     keeper: Keeper,
     queues: Queues,
@@ -108,6 +109,7 @@ impl Node {
             canvasser: Canvasser::new(&mut cx),
             syncs: Syncs::default(),
             fetcher: Fetcher::default(),
+            referrals: Referrals::default(),
             upkeep: Upkeep::new(&mut cx, is_joining),
             keeper: Keeper::new(&mut cx, &mesh, facts),
             queues: Queues::default(),

@@ -27,7 +27,7 @@ impl Node {
             Event::Gauges { free_disk, free_memory, unix_ms } => {
                 cx.gauged = Gauged { at: cx.now, unix_ms, free_disk };
                 self.shelf.set_free_disk(free_disk);
-                mesh.profiles.edit_own().free_memory = free_memory;
+                mesh.profiles.set_free_memory(free_memory);
             }
             Event::Request { id, request } => {
                 self.desk.handle_request(cx, mesh, self.keyring.newest(), id, request)
@@ -69,7 +69,6 @@ impl Node {
     fn route_tick(&mut self) {
         let (cx, mesh) = (&mut self.cx, &mut self.mesh);
         mesh.members.tick(cx);
-        mesh.profiles.tick(cx, &mesh.members);
         calendar::tick(cx, mesh);
         self.gossip.tick(cx, mesh);
         self.canvasser.tick(cx);
@@ -92,9 +91,11 @@ impl Node {
             Message::Swim(packet) => mesh.members.handle_swim(cx, &packet),
             Message::Hello(introduction) => mesh.members.handle_hello(cx, &mesh.catalog, from, introduction),
             Message::Welcome(introduction) => mesh.members.handle_welcome(cx, from, introduction),
+            Message::Members(introduction) => drop(mesh.members.learn(cx, introduction)),
             Message::Incompatible(versions) => mesh.members.handle_incompatible(cx, from, versions),
-            Message::Profiles { profiles, wants_reply } => {
-                mesh.profiles.handle_gossip(cx, &mesh.members, from, profiles, wants_reply)
+            Message::Profiles { profiles, known } => {
+                profiles.first().filter(|own| own.node == from).inspect(|own| self.thief.handle_offer(own));
+                mesh.profiles.handle_gossip(cx, &mesh.members, from, profiles, &known)
             }
             Message::Catalog(message) => Gossip::handle_message(cx, mesh, from, message),
             Message::Ask { id, question } => self.route_question(Caller { node: from, id }, question),
@@ -114,13 +115,13 @@ impl Node {
                 work.into_iter().for_each(|assignment| self.accept(*assignment, true));
             }
             Message::Report(report) => self.keeper.handle_report(cx, mesh, from, report),
-            Message::Receipt { job, up_to, done, pauses } => {
+            Message::Receipt { job, up_to, done, pauses, rest_ms } => {
                 self.queues.set_paused(job, pauses && mesh.catalog.active().contains_key(&job));
                 for (stage, tasks) in &done {
                     self.queues.drop_done(job, *stage, tasks);
                     self.runner.drop_done(cx, job, *stage, tasks);
                 }
-                self.reporter.handle_receipt(cx, &self.queues, job, up_to);
+                self.reporter.handle_receipt(cx, &self.queues, job, up_to, rest_ms);
             }
             Message::Append(append) => self.keeper.handle_append(cx, mesh, from, append),
             Message::Appended { job, up_to } => self.keeper.handle_appended(cx, from, job, up_to),
@@ -131,6 +132,9 @@ impl Node {
         let (cx, mesh) = (&mut self.cx, &mut self.mesh);
         match question {
             Question::Get(id) => self.shelf.handle_get(cx, caller, id),
+            Question::Share { id, is_referred } => {
+                self.referrals.handle_share(cx, (&mut self.shelf, &self.fetcher), caller, id, is_referred)
+            }
             Question::Holds(id) => self.shelf.handle_holds(cx, caller, id, false),
             Question::Verify(id) => self.shelf.handle_holds(cx, caller, id, true),
             // A census would not wait for the uploads of a node that is not known yet.
@@ -165,7 +169,7 @@ impl Node {
                 self.route_message(me, message);
             }
             Signal::Met(node) => {
-                mesh.profiles.gossip(cx, node, true);
+                mesh.profiles.gossip(cx, &mesh.members, node);
                 Gossip::compare(cx, mesh, node);
             }
             Signal::Lost(node) => self.canvasser.handle_lost(cx, node),
@@ -219,7 +223,7 @@ impl Node {
             Asker::Preparing(run) => self.runner.handle_looked_up(cx, mesh, &self.shelf, run, tally),
             Asker::Worker(run) => self.runner.handle_written(cx, mesh, run, &tally),
             Asker::Lead(job, serial) => self.keeper.handle_polled(cx, mesh, job, serial, &tally),
-            Asker::Fetcher(id) => self.fetcher.handle_polled(cx, id, tally),
+            Asker::Fetcher(id) => self.fetcher.handle_polled(cx, &mesh.members, id, tally),
             Asker::Upkeep(chore) => self.upkeep.handle_polled(cx, mesh, &mut self.shelf, chore, tally),
             Asker::Queue(..) | Asker::Nobody => {}
         }

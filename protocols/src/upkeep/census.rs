@@ -13,6 +13,8 @@ use crate::node::{Asker, Context, Mesh, Signal};
 use crate::{NodeId, Time};
 
 const MAX_ASKED: usize = 8;
+/// Between two rounds of asking. A large mesh's census is slow, so that it opens few connections at a time.
+const REST_PER_MEMBER: Duration = Duration::from_millis(10);
 const ANSWER_TIME: Duration = Duration::from_secs(4);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const TRIES_BEFORE_TELLING: u32 = 5;
@@ -24,6 +26,7 @@ pub(super) struct Census {
     asked: BTreeMap<NodeId, u64>,
     /// How often each has failed to agree, and when it is asked again.
     retries: BTreeMap<NodeId, (u32, Time)>,
+    look_at: Time,
 }
 
 pub(crate) fn checksum(mesh: &Mesh) -> u64 {
@@ -39,6 +42,9 @@ impl Census {
         nodes: impl Iterator<Item = NodeId>,
         chore: fn(NodeId) -> Chore,
     ) -> bool {
+        if cx.now < self.look_at {
+            return false;
+        }
         let mut is_complete = true;
         for node in nodes.filter(|node| !self.returns.contains_key(node)) {
             is_complete = false;
@@ -52,6 +58,7 @@ impl Census {
                 cx.signal(Signal::Poll(Asker::Upkeep(chore(node)), poll));
             }
         }
+        self.look_at = cx.now + REST_PER_MEMBER * mesh.members.count() as u32;
         is_complete
     }
 

@@ -110,7 +110,7 @@ impl Collector {
 
     pub fn tick(&mut self, cx: &mut Context, mesh: &mut Mesh, shelf: &mut Shelf) {
         // One other member is enough, as a census compares member lists.
-        self.is_joining &= mesh.members.all().nth(1).is_none();
+        self.is_joining &= mesh.members.count() == 1;
         if self.is_joining {
             return;
         }

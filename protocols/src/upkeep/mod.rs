@@ -23,9 +23,10 @@ use self::pass::Pass;
 use self::scrubber::Scrubber;
 use crate::canvass::Tally;
 use crate::data::{Shelf, replication};
+use crate::membership::Standing;
 use crate::node::{Context, Mesh};
 use crate::testing::Sabotage;
-use crate::{Chunk, ChunkId, Digest, NodeId, Time};
+use crate::{Chunk, ChunkId, NodeId, Time};
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -55,8 +56,8 @@ pub(crate) struct Upkeep {
     retry_after: Duration,
     /// What the last pass could not do.
     shortfall: Option<String>,
-    /// A hash of all that decides where chunks belong.
-    placement: Digest,
+    /// All that decides where chunks belong: the members, how many are lost, and this node's standing.
+    placement: (u64, usize, Standing),
     look_at: Time,
 }
 
@@ -72,7 +73,7 @@ impl Upkeep {
             rest_until: FIRST_RETRY,
             retry_after: FIRST_RETRY,
             shortfall: None,
-            placement: Digest::default(),
+            placement: Default::default(),
             look_at: Time::ZERO,
         }
     }
@@ -142,11 +143,11 @@ impl Upkeep {
 
     fn look_around(&mut self, cx: &Context, mesh: &mut Mesh, shelf: &Shelf) {
         let members = &mesh.members;
-        let places = members.all().filter(|member| member.storage_bytes > 0).map(|member| {
-            let is_lost = members.is_dead_for(member.id, cx.now, cx.pace.repair_delay);
-            (member.id, member.boot, members.is_storing(member), members.is_present(member.id), is_lost)
-        });
-        let placement = Digest::of_value("placement", &(places.collect::<Vec<_>>(), members.standing(cx.me)));
+        let is_lost = |&node: &NodeId| {
+            let stores = members.get(node).is_some_and(|member| member.storage_bytes > 0);
+            stores && members.is_dead_for(node, cx.now, cx.pace.repair_delay)
+        };
+        let placement = (members.placement(), members.absent().filter(is_lost).count(), members.standing(cx.me));
         if std::mem::replace(&mut self.placement, placement) != placement {
             (self.pass_at, self.retry_after) = (cx.now, FIRST_RETRY);
             self.mender.hasten(cx);

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rand::seq::IteratorRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::{Queues, Runner};
 use crate::job::{JobSpec, StageKind};
-use crate::membership::Profile;
+use crate::membership::{Profile, ProfileVersion};
 use crate::message::Message;
 use crate::node::{Context, Mesh};
 use crate::testing::TableSize;
@@ -19,6 +19,9 @@ const BLIND_PERIOD: Duration = Duration::from_millis(700);
 const MAX_STEALS_AT_ONCE: usize = 4;
 const VICTIMS_COMPARED: usize = 3;
 const OFFER_FAN_OUT: usize = 4;
+/// In a large mesh hundreds of stale profiles may show a backlog. After this many refusals a thief slows down.
+const MAX_REFUSALS: u8 = 8;
+const TRIES_WHEN_SLOW: u8 = 2;
 
 #[derive(Default)]
 struct Hunt {
@@ -26,7 +29,12 @@ struct Hunt {
     asked: Option<(NodeId, Time)>,
     blind_at: Time,
     /// Nodes that were asked, with the version of the profile that made them look rich.
-    tried: BTreeMap<NodeId, (u32, u64)>,
+    tried: BTreeMap<NodeId, ProfileVersion>,
+    refusals: u8,
+    /// The last node that said itself that it has a backlog.
+    offerer: Option<NodeId>,
+    /// [`crate::membership::Profiles::backlogs_learnt`] when no profile was worth asking.
+    searched_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -41,12 +49,18 @@ impl Thief {
         self.gained.push(job);
     }
 
+    pub fn handle_offer(&mut self, offerer: &Profile) {
+        for backlog in &offerer.backlog {
+            self.hunts.entry(backlog.job).and_modify(|hunt| hunt.offerer = Some(offerer.node));
+        }
+    }
+
     pub fn handle_grant(&mut self, cx: &Context, from: NodeId, job: JobId, got_work: bool) {
         let Some(hunt) = self.hunts.get_mut(&job) else { return };
         hunt.asked.take_if(|(victim, _)| *victim == from);
         if got_work {
             hunt.tried.remove(&from);
-            hunt.blind_at = cx.now;
+            (hunt.blind_at, hunt.refusals, hunt.searched_at) = (cx.now, 0, None);
         }
     }
 
@@ -73,7 +87,7 @@ impl Thief {
             let mut takers = able.sample(&mut cx.rng, 4 * OFFER_FAN_OUT);
             takers.sort_by_key(|other| (other.backlog_of(job), other.busy));
             for taker in takers.into_iter().take(OFFER_FAN_OUT) {
-                cx.send(taker.node, Message::Profiles { profiles: vec![own.clone()], wants_reply: false });
+                cx.send(taker.node, Message::Profiles { profiles: vec![own.clone()], known: Vec::new() });
             }
         }
     }
@@ -113,6 +127,30 @@ impl Hunt {
     }
 
     fn choose_victim(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId) -> Option<NodeId> {
+        let victim = match self.offerer.take() {
+            _ if self.refusals < MAX_REFUSALS => self.choose_rich(cx, mesh, job),
+            offerer => offerer,
+        };
+        if victim.is_some() || !cx.due(&mut self.blind_at, BLIND_PERIOD) {
+            return victim;
+        }
+        (self.refusals, self.searched_at) = (self.refusals.min(MAX_REFUSALS - TRIES_WHEN_SLOW), None);
+        // A node that still runs the job may have a task to be rescued, but the whole mesh must not ask it.
+        let me = cx.me;
+        let is_working = |other: &&Profile| other.running.contains(&job) && other.node != me;
+        let mut working = Vec::from_iter(mesh.profiles.all().filter(is_working).map(|other| other.node));
+        if !mesh.members.is_among_few(cx, working.len()) {
+            working.clear();
+        }
+        working.extend(mesh.members.sample(cx, 1));
+        working.sample(&mut cx.rng, VICTIMS_COMPARED).copied().find(|&node| mesh.members.is_responsive(node))
+    }
+
+    fn choose_rich(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId) -> Option<NodeId> {
+        let learnt = mesh.profiles.backlogs_learnt();
+        if self.searched_at.replace(learnt) == Some(learnt) {
+            return None;
+        }
         let me = cx.me;
         let rich = mesh.profiles.all().filter(|other| {
             other.backlog_of(job) > 0
@@ -120,21 +158,10 @@ impl Hunt {
                 && mesh.members.is_responsive(other.node)
                 && self.tried.get(&other.node) != Some(&other.version)
         });
-        match rich.sample(&mut cx.rng, VICTIMS_COMPARED).into_iter().max_by_key(|other| other.backlog_of(job))
-        {
-            Some(victim) => {
-                self.tried.insert(victim.node, victim.version);
-                Some(victim.node)
-            }
-            None if cx.due(&mut self.blind_at, BLIND_PERIOD) => {
-                // A node that still runs the job may have a task to be rescued.
-                let is_working = |other: &&Profile| {
-                    other.running.contains(&job) && other.node != me && mesh.members.is_responsive(other.node)
-                };
-                let working = mesh.profiles.all().filter(is_working).map(|other| other.node);
-                working.chain(mesh.members.sample(cx, 1)).choose(&mut cx.rng)
-            }
-            None => None,
-        }
+        let victim = rich.sample(&mut cx.rng, VICTIMS_COMPARED).into_iter().max_by_key(|other| other.backlog_of(job))?;
+        self.tried.insert(victim.node, victim.version);
+        // It counts as a refusal until work comes.
+        (self.refusals, self.searched_at) = (self.refusals + 1, None);
+        Some(victim.node)
     }
 }

@@ -1,0 +1,52 @@
+//! What follows from the member list, worked out once after each change. No frequent event then walks the list.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+
+use super::placement::Place;
+use super::{Membership, Placed};
+use crate::{JobId, NodeId};
+
+#[derive(Default)]
+pub(super) struct Directory {
+    pub ids: Vec<NodeId>,
+    /// The storing members.
+    pub places: Vec<Place>,
+    /// Without this node.
+    pub responsive: Vec<NodeId>,
+    pub suspects: Vec<NodeId>,
+    pub absent: Vec<NodeId>,
+    pub former_holders: Vec<NodeId>,
+    pub mesh_version: u8,
+    /// Equal on nodes that have nothing to tell each other about members.
+    pub view: u64,
+    /// Changes when the places of chunks may have.
+    pub placement: u64,
+    pub checksum: OnceCell<u64>,
+    pub keepers: RefCell<BTreeMap<JobId, Vec<NodeId>>>,
+}
+
+impl Directory {
+    pub fn of(members: &Membership) -> Self {
+        let mut directory = Self { mesh_version: u8::MAX, ..Self::default() };
+        for (&id, peer) in &members.peers {
+            let (member, is_storing) = (&peer.member, members.is_storing(&peer.member));
+            let (is_present, is_responsive) = (peer.is_present(), peer.is_responsive());
+            directory.ids.push(id);
+            let weight = member.storage_bytes as f64;
+            directory.places.extend(is_storing.then_some(Place { id, weight, is_present, is_responsive }));
+            directory.responsive.extend((is_responsive && id != members.me().id).then_some(id));
+            directory.suspects.extend((peer.state == foca::State::Suspect).then_some(id));
+            directory.absent.extend((!is_present).then_some(id));
+            directory.former_holders.extend((is_present && !is_storing).then_some(id));
+            directory.mesh_version = directory.mesh_version.min(member.versions.newest);
+
+            let mark = |low: u64| Placed(u64::from(member.boot) << 32 ^ low).draw(id);
+            directory.view ^= mark(u64::from(member.revival) << 2 | peer.state as u64);
+            if member.storage_bytes > 0 {
+                directory.placement ^= mark(u64::from(is_storing) << 1 | u64::from(is_present));
+            }
+        }
+        directory
+    }
+}

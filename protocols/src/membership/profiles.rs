@@ -1,0 +1,127 @@
+//! Every node's profile. Each alone writes its own, and two nodes swap those of a few members that either has newer.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Membership, Profile, ProfileVersion};
+use crate::job::JobSpec;
+use crate::message::Message;
+use crate::node::Context;
+use crate::worker::Device;
+use crate::{Effect, NodeId, codec};
+
+/// So a node's gossip is the same in any larger mesh, and only its news is older.
+const COMPARED_MEMBERS: usize = 64;
+const GOSSIP_BYTES: usize = 16 << 10;
+/// Free memory is news once it has changed by this share.
+const MEMORY_STEPS: u64 = 32;
+
+pub(crate) struct Profiles {
+    own: Profile,
+    others: BTreeMap<NodeId, Profile>,
+    with_gpus: BTreeSet<NodeId>,
+    /// Counts the profiles learnt that had tasks to steal.
+    backlogs_learnt: u64,
+    /// The place in the member list where the next comparison starts.
+    cursor: usize,
+}
+
+impl Profiles {
+    pub fn new(own: Profile) -> Self {
+        let cursor = usize::from(u16::from_le_bytes([own.node.0[0], own.node.0[1]]));
+        Self { own, others: BTreeMap::new(), with_gpus: BTreeSet::new(), backlogs_learnt: 0, cursor }
+    }
+
+    pub fn own(&self) -> &Profile {
+        &self.own
+    }
+
+    pub fn edit_own(&mut self) -> &mut Profile {
+        self.own.version.1 += 1;
+        &mut self.own
+    }
+
+    pub fn set_free_memory(&mut self, bytes: u64) {
+        if bytes.abs_diff(self.own.free_memory) > self.own.free_memory / MEMORY_STEPS {
+            self.edit_own().free_memory = bytes;
+        }
+    }
+
+    pub fn get(&self, node: NodeId) -> Option<&Profile> {
+        if node == self.own.node { Some(&self.own) } else { self.others.get(&node) }
+    }
+
+    /// This node's included.
+    pub fn all(&self) -> impl Iterator<Item = &Profile> {
+        std::iter::once(&self.own).chain(self.others.values())
+    }
+
+    pub fn backlogs_learnt(&self) -> u64 {
+        self.backlogs_learnt
+    }
+
+    /// Whether the job has both CPUs and GPUs to run on.
+    pub fn are_mixed(&self, spec: &JobSpec) -> bool {
+        let mut with_gpus = self.with_gpus.iter().filter_map(|&node| self.get(node)).chain([&self.own]);
+        with_gpus.any(|node| node.map_lanes(spec).gpu > 0) && self.all().any(|node| node.map_lanes(spec).cpu > 0)
+    }
+
+    pub fn forget(&mut self, node: NodeId) {
+        self.others.remove(&node);
+        self.with_gpus.remove(&node);
+    }
+
+    pub fn learn(&mut self, cx: &mut Context, members: &Membership, profile: Profile) {
+        let (node, known) = (profile.node, self.others.get(&profile.node));
+        if node == self.own.node || members.has_left(node) || known.is_some_and(|known| known.version >= profile.version) {
+            return;
+        }
+        if known.map_or(&[][..], |known| &known.relays) != profile.relays {
+            cx.emit(Effect::Relays { node, relays: profile.relays.clone() });
+        }
+        if profile.gpu_count > 0 || profile.abilities.iter().any(|able| able.device != Device::Cpu) {
+            self.with_gpus.insert(node);
+        }
+        self.backlogs_learnt += u64::from(!profile.backlog.is_empty());
+        self.others.insert(node, profile);
+    }
+
+    pub fn gossip(&mut self, cx: &mut Context, members: &Membership, to: NodeId) {
+        let ids = &members.directory().ids;
+        let (before, after) = ids.split_at(self.cursor % ids.len());
+        self.cursor = before.len() + COMPARED_MEMBERS;
+        let others = after.iter().chain(before).copied().filter(|&node| node != to && node != self.own.node);
+        let compared = [to].into_iter().chain(others).take(COMPARED_MEMBERS);
+        let known = compared.map(|node| (node, self.version_of(node))).collect();
+        cx.send(to, Message::Profiles { profiles: vec![self.own.clone()], known });
+    }
+
+    pub fn handle_gossip(
+        &mut self,
+        cx: &mut Context,
+        members: &Membership,
+        from: NodeId,
+        profiles: Vec<Profile>,
+        theirs: &[(NodeId, ProfileVersion)],
+    ) {
+        profiles.into_iter().for_each(|profile| self.learn(cx, members, profile));
+        let (mut profiles, mut known, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for &(node, version) in theirs.iter().take(COMPARED_MEMBERS) {
+            match self.get(node) {
+                Some(own) if own.version > version && bytes < GOSSIP_BYTES => {
+                    bytes += codec::encoded_len(own);
+                    profiles.push(own.clone());
+                }
+                Some(own) if own.version >= version => {}
+                None if version == ProfileVersion::default() || members.has_left(node) => {}
+                own => known.push((node, own.map(|own| own.version).unwrap_or_default())),
+            }
+        }
+        if !profiles.is_empty() || !known.is_empty() {
+            cx.send(from, Message::Profiles { profiles, known });
+        }
+    }
+
+    fn version_of(&self, node: NodeId) -> ProfileVersion {
+        self.get(node).map(|profile| profile.version).unwrap_or_default()
+    }
+}
