@@ -212,7 +212,9 @@ impl Answer {
     pub(crate) fn satisfies(&self, question: &Question) -> bool {
         match question {
             Question::Share { .. } if matches!(self, Self::Referred(_)) => true,
-            Question::Get(id) | Question::Share { id, .. } => matches!(self, Self::Chunk(chunk) if chunk.id() == *id),
+            Question::Get(id) | Question::Share { id, .. } => {
+                matches!(self, Self::Chunk(chunk) if chunk.id() == *id)
+            }
             Question::Progress(_) => matches!(self, Self::Progress(_)),
             Question::Cached(_) => matches!(self, Self::Cached(_)),
             Question::Census => matches!(self, Self::Census(_)),

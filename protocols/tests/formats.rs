@@ -416,7 +416,13 @@ fn messages_between_nodes() {
             news,
             up_to: MARK,
         }),
-        Message::Receipt { job: JOB, up_to: MARK, done: vec![(TASK.stage, tasks)], pauses: true, rest_ms: 109 },
+        Message::Receipt {
+            job: JOB,
+            up_to: MARK,
+            done: vec![(TASK.stage, tasks)],
+            pauses: true,
+            rest_ms: 109,
+        },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
     ]);

@@ -56,7 +56,10 @@ pub struct Figures {
 impl fmt::Display for Figures {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { idle_bytes_a_second: bytes, idle_connections, model_copies, busy_connections, .. } = self;
-        writeln!(out, "idle: a node sends {bytes:.0} bytes a second and has {idle_connections:.0} connections")?;
+        writeln!(
+            out,
+            "idle: a node sends {bytes:.0} bytes a second and has {idle_connections:.0} connections"
+        )?;
         writeln!(out, "model: no node sent over {model_copies:.1} copies")?;
         write!(
             out,
@@ -140,7 +143,8 @@ impl Scale {
 
     /// Its pack is the model, and its records are what the checker expects in the result.
     fn input(&self, world: &mut World) -> Rc<Input> {
-        let (mut builder, mut chunks, mut model) = (PackBuilder::default(), MemoryChunks::default(), vec![0; MODEL_BYTES]);
+        let (mut builder, mut chunks, mut model) =
+            (PackBuilder::default(), MemoryChunks::default(), vec![0; MODEL_BYTES]);
         world.rng.fill_bytes(&mut model);
         builder.append(&mut chunks, &"model".into(), &model).expect("it has one key");
         let pack = builder.finish(&mut chunks).expect("memory takes any chunk");

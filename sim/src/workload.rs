@@ -174,7 +174,12 @@ impl Attempt {
     pub fn new(order: Order, device: Device, lacks_program: bool) -> Self {
         let is_study = order.computation.params == study::PARAMS;
         let range = order.computation.params.split_once(RANGE).and_then(|(_, count)| count.parse().ok());
-        Self { device, order, host: Host { lacks_program, is_study, range, ..Host::default() }, awaited: None }
+        Self {
+            device,
+            order,
+            host: Host { lacks_program, is_study, range, ..Host::default() },
+            awaited: None,
+        }
     }
 
     pub fn input(&self) -> PackId {

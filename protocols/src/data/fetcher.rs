@@ -101,6 +101,14 @@ fn holders(members: &Membership, id: ChunkId) -> Vec<NodeId> {
 }
 
 fn ask(cx: &mut Context, id: ChunkId, question: Question, candidates: Vec<NodeId>) {
-    let poll = Poll { question, candidates, wanted: 1, enough: 1, spare: 0, patience: PATIENCE, time_limit: TIME_LIMIT };
+    let poll = Poll {
+        question,
+        candidates,
+        wanted: 1,
+        enough: 1,
+        spare: 0,
+        patience: PATIENCE,
+        time_limit: TIME_LIMIT,
+    };
     cx.signal(Signal::Poll(Asker::Fetcher(id), poll));
 }

@@ -53,7 +53,9 @@ impl Demand {
     pub fn mismatch(&self, mesh: &Mesh) -> Option<String> {
         let (job, size) = self.unable.iter().find(|(job, _)| self.waits.contains_key(job))?;
         let workload = &mesh.catalog.active().get(job)?.computation.workload;
-        Some(format!("machines of size {size} cannot run {workload}: install it there, and submit job {job} again"))
+        Some(format!(
+            "machines of size {size} cannot run {workload}: install it there, and submit job {job} again"
+        ))
     }
 
     pub fn observe(&mut self, now: Time, mesh: &Mesh, growth: &Growth) {
@@ -96,7 +98,8 @@ impl Demand {
         let (already, mut rooms) = (coming.len(), coming);
         let mut chosen = Vec::new();
         for (job, spec, &Wait { mut tasks, .. }) in jobs {
-            let suits = |size: &&Size| size.lanes(spec) > 0 && !self.unable.contains(&(job, size.name.clone()));
+            let suits =
+                |size: &&Size| size.lanes(spec) > 0 && !self.unable.contains(&(job, size.name.clone()));
             let mut sizes = Vec::from_iter(growth.sizes.iter().filter(suits));
             // GPUs go only to jobs that need them, even at a quota.
             if sizes.iter().any(|size| size.gpus == 0) {
@@ -132,7 +135,8 @@ fn lacks_workload(node: &Profile, spec: &JobSpec) -> bool {
 /// None wait while a node that would suit them is idle: the job is then held up by something that no machine mends.
 fn waiting_tasks(mesh: &Mesh, nodes: &[&Profile], job: JobId, spec: &JobSpec) -> u64 {
     let suits = |node: &Profile| {
-        let may_be_able = is_rented(mesh, node) && node.abilities.is_empty() && Size::of(node).lanes(spec) > 0;
+        let may_be_able =
+            is_rented(mesh, node) && node.abilities.is_empty() && Size::of(node).lanes(spec) > 0;
         may_be_able || node.lanes(spec, StageKind::Map) > 0
     };
     if nodes.iter().any(|node| node.busy == 0 && suits(node)) {

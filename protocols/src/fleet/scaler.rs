@@ -93,7 +93,8 @@ impl Scaler {
         }
         let trouble = self.term.as_ref().and_then(|term| term.trouble(mesh));
         let is_failing = trouble.as_ref().is_some_and(|trouble| trouble.is_fault);
-        let growth = trouble.map(|trouble| trouble.text).or_else(|| self.term.as_ref()?.describe(&self.growth));
+        let growth =
+            trouble.map(|trouble| trouble.text).or_else(|| self.term.as_ref()?.describe(&self.growth));
         let own = mesh.profiles.own();
         if (&growth, is_failing) != (&own.growth, own.is_growth_failing) {
             let own = mesh.profiles.edit_own();
@@ -150,7 +151,8 @@ impl Scaler {
 
         let coming = term.machines.values().filter(|machine| machine.node.is_none());
         let coming = coming.map(|machine| machine.size.clone()).collect();
-        let is_available = |size: &Size| term.denied.get(&size.name).is_none_or(|&(until, _)| cx.now >= until);
+        let is_available =
+            |size: &Size| term.denied.get(&size.name).is_none_or(|&(until, _)| cx.now >= until);
         let sizes = term.demand.sizes_wanted(mesh, &self.growth, coming, is_available);
         let free = Vec::from_iter(
             (1..=self.growth.max_machines).filter(|number| !term.machines.contains_key(number)),
@@ -205,7 +207,8 @@ impl Term {
         let may_lag = |machine: &Machine| {
             !machine.is_listed && machine.node.is_none() && now - machine.heard_at < LISTING_LAG
         };
-        let gone = self.machines.extract_if(.., |number, machine| !numbers.contains(number) && !may_lag(machine));
+        let gone =
+            self.machines.extract_if(.., |number, machine| !numbers.contains(number) && !may_lag(machine));
         Vec::from_iter(gone).into_iter().for_each(|(_, machine)| self.note_end(cx, machine));
         for (number, is_pending) in numbered {
             let machine = self.machines.entry(number).or_insert(Machine::new(now));

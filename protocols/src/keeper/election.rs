@@ -34,7 +34,8 @@ impl<'a> Election<'a> {
         let works = |node| mesh.members.is_present(node) && mesh.members.standing(node) == Standing::Working;
         let present = mesh.profiles.all().filter(|profile| works(profile.node));
         let candidates = present.map(|profile| {
-            let (lanes, is_responsive) = (profile.lanes(spec, kind), mesh.members.is_responsive(profile.node));
+            let (lanes, is_responsive) =
+                (profile.lanes(spec, kind), mesh.members.is_responsive(profile.node));
             Candidate { profile, lanes, won: 0, is_responsive, doubt: 0 }
         });
         Self {
@@ -93,13 +94,14 @@ impl<'a> Election<'a> {
             }
         }
         let lot = Placed::from(Digest::of_value("election", &task));
-        let winner = self.candidates.iter_mut().min_by_key(|Candidate { profile, lanes, won, is_responsive, doubt }| {
-            let node = profile.node;
-            let load = 1000 * (u64::from(profile.busy) + won) / lanes;
-            let fitness =
-                (tried.contains(&node), !*is_responsive, *doubt, won / (WINS_PER_LANE * lanes));
-            (fitness, Reverse(held.get(&node).copied()), load, lot.draw(node))
-        })?;
+        let winner = self.candidates.iter_mut().min_by_key(
+            |Candidate { profile, lanes, won, is_responsive, doubt }| {
+                let node = profile.node;
+                let load = 1000 * (u64::from(profile.busy) + won) / lanes;
+                let fitness = (tried.contains(&node), !*is_responsive, *doubt, won / (WINS_PER_LANE * lanes));
+                (fitness, Reverse(held.get(&node).copied()), load, lot.draw(node))
+            },
+        )?;
         winner.won += 1;
         Some(winner.profile.node)
     }

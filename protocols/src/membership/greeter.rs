@@ -162,7 +162,8 @@ impl Membership {
             return false;
         }
         // A node that has just started has no news for anyone.
-        let spreads = introduction.states.len() <= GREETING_FAN_OUT || !self.directory().responsive.is_empty();
+        let spreads =
+            introduction.states.len() <= GREETING_FAN_OUT || !self.directory().responsive.is_empty();
         self.apply(cx, introduction.states, spreads);
         for member in introduction.absent {
             if !self.peers.contains_key(&member.id) {

@@ -12,8 +12,8 @@ mod timing;
 
 pub use member::{Introduction, Member, MemberState, Standing};
 pub(crate) use placement::Placed;
-pub(crate) use profiles::Profiles;
 pub use profile::{Ability, Backlog, Profile, ProfileVersion};
+pub(crate) use profiles::Profiles;
 pub(crate) use roster::Membership;
 pub(crate) use timing::Pool;
 pub use timing::Timing;

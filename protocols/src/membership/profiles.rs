@@ -62,7 +62,8 @@ impl Profiles {
     /// Whether the job has both CPUs and GPUs to run on.
     pub fn are_mixed(&self, spec: &JobSpec) -> bool {
         let mut with_gpus = self.with_gpus.iter().filter_map(|&node| self.get(node)).chain([&self.own]);
-        with_gpus.any(|node| node.map_lanes(spec).gpu > 0) && self.all().any(|node| node.map_lanes(spec).cpu > 0)
+        with_gpus.any(|node| node.map_lanes(spec).gpu > 0)
+            && self.all().any(|node| node.map_lanes(spec).cpu > 0)
     }
 
     pub fn forget(&mut self, node: NodeId) {
@@ -72,7 +73,10 @@ impl Profiles {
 
     pub fn learn(&mut self, cx: &mut Context, members: &Membership, profile: Profile) {
         let (node, known) = (profile.node, self.others.get(&profile.node));
-        if node == self.own.node || members.has_left(node) || known.is_some_and(|known| known.version >= profile.version) {
+        if node == self.own.node
+            || members.has_left(node)
+            || known.is_some_and(|known| known.version >= profile.version)
+        {
             return;
         }
         if known.map_or(&[][..], |known| &known.relays) != profile.relays {

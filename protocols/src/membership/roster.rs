@@ -239,8 +239,11 @@ impl Membership {
     pub(super) fn apply(&mut self, cx: &mut Context, mut states: Vec<foca::Member<Member>>, spreads: bool) {
         // foca searches its whole list for each.
         states.retain(|told| {
-            let is_known = |peer: &Peer| peer.state == told.state() && !told.id().win_addr_conflict(&peer.member);
-            told.state() != foca::State::Alive || told.incarnation() > 0 || !self.peers.get(&told.id().id).is_some_and(is_known)
+            let is_known =
+                |peer: &Peer| peer.state == told.state() && !told.id().win_addr_conflict(&peer.member);
+            told.state() != foca::State::Alive
+                || told.incarnation() > 0
+                || !self.peers.get(&told.id().id).is_some_and(is_known)
         });
         // This fails only on encoding, and the next exchange repeats it.
         let _ = self.swim.detector.apply_many(states.into_iter(), spreads, &mut self.swim.runtime);
@@ -258,7 +261,8 @@ impl Membership {
             announced.extend(&self.directory().suspects);
             let is_news = |known: &&foca::Member<Member>| {
                 let (id, state) = (known.id().id, known.state());
-                let is_same = |peer: &Peer| peer.state == state && !known.id().win_addr_conflict(&peer.member);
+                let is_same =
+                    |peer: &Peer| peer.state == state && !known.id().win_addr_conflict(&peer.member);
                 (state != foca::State::Alive || announced.contains(&id))
                     && !self.has_left(id)
                     && !self.peers.get(&id).is_some_and(is_same)

@@ -5,7 +5,9 @@ use std::num::{NonZeroU8, NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use foca::{AccumulatingRuntime, Config, Foca, NoCustomBroadcast, OwnedNotification as News, PeriodicParams, Timer};
+use foca::{
+    AccumulatingRuntime, Config, Foca, NoCustomBroadcast, OwnedNotification as News, PeriodicParams, Timer,
+};
 use rand::SeedableRng;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -81,9 +83,10 @@ impl Swim {
     /// The members of which foca has announced a change since the last call.
     pub fn take_news(&mut self) -> BTreeSet<NodeId> {
         let subject = |news| match news {
-            News::MemberUp(member) | News::MemberDown(member) | News::Rename(_, member) | News::Rejoin(member) => {
-                Some(member)
-            }
+            News::MemberUp(member)
+            | News::MemberDown(member)
+            | News::Rename(_, member)
+            | News::Rejoin(member) => Some(member),
             _ => None,
         };
         std::iter::from_fn(|| self.runtime.to_notify()).filter_map(subject).map(|member| member.id).collect()

@@ -147,7 +147,8 @@ impl Upkeep {
             let stores = members.get(node).is_some_and(|member| member.storage_bytes > 0);
             stores && members.is_dead_for(node, cx.now, cx.pace.repair_delay)
         };
-        let placement = (members.placement(), members.absent().filter(is_lost).count(), members.standing(cx.me));
+        let placement =
+            (members.placement(), members.absent().filter(is_lost).count(), members.standing(cx.me));
         if std::mem::replace(&mut self.placement, placement) != placement {
             (self.pass_at, self.retry_after) = (cx.now, FIRST_RETRY);
             self.mender.hasten(cx);

@@ -117,7 +117,9 @@ impl Reporter {
 
     pub fn send_due(&mut self, cx: &mut Context, mesh: &Mesh, queues: &Queues, runner: &Runner) {
         let now = cx.now;
-        for (&job, outbox) in self.jobs.iter_mut().filter(|(_, outbox)| now >= outbox.report_at.min(outbox.urgent_at)) {
+        for (&job, outbox) in
+            self.jobs.iter_mut().filter(|(_, outbox)| now >= outbox.report_at.min(outbox.urgent_at))
+        {
             let lead = mesh.members.keepers(job).first().and_then(|&lead| mesh.members.get(lead));
             let lead = lead.map(|lead| (lead.id, lead.boot));
             if now < outbox.urgent_at.min(outbox.rest_until) && lead == outbox.sent.1 {

@@ -158,7 +158,10 @@ impl Hunt {
                 && mesh.members.is_responsive(other.node)
                 && self.tried.get(&other.node) != Some(&other.version)
         });
-        let victim = rich.sample(&mut cx.rng, VICTIMS_COMPARED).into_iter().max_by_key(|other| other.backlog_of(job))?;
+        let victim = rich
+            .sample(&mut cx.rng, VICTIMS_COMPARED)
+            .into_iter()
+            .max_by_key(|other| other.backlog_of(job))?;
         self.tried.insert(victim.node, victim.version);
         // It counts as a refusal until work comes.
         (self.refusals, self.searched_at) = (self.refusals + 1, None);

@@ -34,7 +34,8 @@ impl Traffic {
         }
         self.counts.entry(to).or_default().messages += 1;
         let closes_at = self.closes_at.entry((from.min(to), from.max(to))).or_default();
-        *closes_at = (*closes_at).max(now + IDLE_TIME + if *closes_at <= now { FIRST_LOOK } else { Duration::ZERO });
+        *closes_at =
+            (*closes_at).max(now + IDLE_TIME + if *closes_at <= now { FIRST_LOOK } else { Duration::ZERO });
     }
 
     /// In the whole mesh.

@@ -115,7 +115,10 @@ fn machines_that_never_join_are_tried_ever_less_often_and_the_job_says_so() {
         let job = submit(sim, 1, 100, |spec| spec.needs.cores = 6).await;
         sim.sleep(seconds(600)).await;
         let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
-        assert!(course.progress().waiting_for.as_ref().unwrap().contains("before its node joined"), "{course:?}");
+        assert!(
+            course.progress().waiting_for.as_ref().unwrap().contains("before its node joined"),
+            "{course:?}"
+        );
         assert!((2..=7).contains(&sim.world().provider.starts));
     });
 }

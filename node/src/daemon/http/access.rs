@@ -126,7 +126,9 @@ pub async fn authorise(
         (_, audience) => audience == Audience::Viewers && api.keys.has_session(&request),
     };
     if !is_allowed {
-        return refusal("the token is missing or wrong, or is one for metrics only: use the one in a node's api.json");
+        return refusal(
+            "the token is missing or wrong, or is one for metrics only: use the one in a node's api.json",
+        );
     }
     request.extensions().get::<Trusted>().inspect(|trusted| trusted.set());
     match with_body_read(request).await {

@@ -3,8 +3,10 @@
 mod bare;
 mod clock;
 mod commands;
+mod crowd;
 mod drone;
 mod faces;
+mod footprint;
 mod naive_cky;
 mod opencv_peer;
 mod parse;
@@ -14,6 +16,7 @@ mod variants;
 mod word_count;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Parser, ValueEnum};
@@ -51,6 +54,20 @@ enum Comparison {
     Colmap,
     /// The memory of drone on ten times the area
     Area,
+    /// The memory and CPU time of three idle nodes
+    Idle,
+    /// The time of a job of one command
+    Latency,
+    /// A pack of ten million records
+    BigPack,
+    /// Starting with a million chunks
+    Chunks,
+    /// Starting with 10,000 finished jobs
+    Jobs,
+    /// Fifty daemons, idle and at work
+    Crowd,
+    /// Mixed jobs and kills for --minutes, to show leaks
+    Soak,
 }
 
 /// Times the mesh beside its peers.
@@ -71,13 +88,16 @@ struct Arguments {
     /// A folder that holds only the photos of a drone survey
     #[arg(long, value_name = "DIR")]
     flight: Option<PathBuf>,
+    /// How long to soak
+    #[arg(long, value_name = "N")]
+    minutes: Option<u16>,
     /// The comparisons to run [default: all that have their input]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Comparison>,
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { photos, variants, surveys, craft, flight, mut only } = Arguments::parse();
+    let Arguments { photos, variants, surveys, craft, flight, minutes, mut only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
     if only.is_empty() {
         only.extend(Comparison::value_variants().iter().filter(|comparison| match comparison {
@@ -85,6 +105,7 @@ fn main() -> anyhow::Result<()> {
             Comparison::Pdal | Comparison::Surveys => !surveys.is_empty(),
             Comparison::Parse => craft.is_some(),
             Comparison::Colmap | Comparison::Area => flight.is_some(),
+            Comparison::Soak => minutes.is_some(),
             _ => true,
         }));
     }
@@ -110,6 +131,13 @@ fn main() -> anyhow::Result<()> {
         Comparison::Surveys => terrain::at_scale(&surveys),
         Comparison::Colmap => drone::beside_colmap(flight()?),
         Comparison::Area => drone::ten_times_the_area(flight()?),
+        Comparison::Idle => footprint::idle(),
+        Comparison::Latency => footprint::one_command(),
+        Comparison::BigPack => footprint::big_pack(),
+        Comparison::Chunks => footprint::start_with_chunks(),
+        Comparison::Jobs => footprint::start_with_jobs(),
+        Comparison::Crowd => crowd::fifty_daemons(),
+        Comparison::Soak => crowd::soak(Duration::from_mins(minutes.context("give --minutes")?.into())),
         Comparison::Parse => parse::beside_naive_loop(craft.as_deref().context("name a --craft folder")?),
     })
 }

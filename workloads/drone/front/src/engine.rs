@@ -80,7 +80,9 @@ impl Wishes {
             _ => ": install COLMAP, as with `apt install colmap`",
         };
         let found = wanted.find(|engine| engine.hosts(machines).next().is_some());
-        found.ok_or_else(|| format!("no node can run drone{advice}, and restart meshd; drained nodes do not count"))
+        found.ok_or_else(|| {
+            format!("no node can run drone{advice}, and restart meshd; drained nodes do not count")
+        })
     }
 
     pub fn fit(&self, engine: Engine, params: &Params, machines: &[Machine]) -> Result<Fitted, String> {
