@@ -75,7 +75,7 @@ fn submit(node: &Node, input: &Folder, number: u32) -> anyhow::Result<String> {
     let words: &[&str] = match number % 3 {
         0 => &["faces", input.path()],
         1 => &["exec", input.path(), "--", "sha256sum", "{}"],
-        _ => &["stream", "--input", input.path(), "--mapper", "cat", "--reducer", "uniq -c"],
+        _ => &["stream", input.path(), "--mapper", "cat", "--reducer", "uniq -c"],
     };
     node.ctl(["submit", "--detach"].iter().chain(words))?.text()
 }
