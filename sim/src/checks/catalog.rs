@@ -122,8 +122,8 @@ pub(crate) fn check_saved(world: &mut World, machine: usize, item: Item) {
         let is_behind = |other: &Machine| {
             other.is_founder
                 && other.is_member()
-                && !has_left(other)
                 && other.shape.versions.newest < item.version()
+                && !has_left(other)
         };
         if let Some(behind) = world.machines.iter().position(is_behind) {
             world.violate(
