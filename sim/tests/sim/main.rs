@@ -9,6 +9,7 @@ mod membership;
 mod program;
 mod programs;
 mod sabotage;
+mod scale;
 mod scheduling;
 mod support;
 mod waiting;
