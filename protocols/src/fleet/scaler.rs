@@ -110,6 +110,7 @@ impl Scaler {
                 term.take_list(cx, &listed, &secret);
                 term.note_nodes(cx.now, mesh);
                 term.remove_lost_nodes(cx, mesh);
+                term.demand.observe(cx.now, mesh, &self.growth);
                 self.reconcile(cx, mesh, secret);
             }
             Provided::Listed(Err(cause)) => {

@@ -28,6 +28,8 @@ struct Hunt {
     /// Whom this node has asked, and until when it waits.
     asked: Option<(NodeId, Time)>,
     blind_at: Time,
+    /// Those that it has yet to ask in this round of asking blindly.
+    unasked: Vec<NodeId>,
     /// Nodes that were asked, with the version of the profile that made them look rich.
     tried: BTreeMap<NodeId, ProfileVersion>,
     refusals: u8,
@@ -131,19 +133,11 @@ impl Hunt {
             _ if self.refusals < MAX_REFUSALS => self.choose_rich(cx, mesh, job),
             offerer => offerer,
         };
-        if victim.is_some() || !cx.due(&mut self.blind_at, BLIND_PERIOD) {
-            return victim;
+        if victim.is_none() && cx.due(&mut self.blind_at, BLIND_PERIOD) {
+            (self.refusals, self.searched_at) = (self.refusals.min(MAX_REFUSALS - TRIES_WHEN_SLOW), None);
+            self.unasked = blind_round(cx, mesh, job);
         }
-        (self.refusals, self.searched_at) = (self.refusals.min(MAX_REFUSALS - TRIES_WHEN_SLOW), None);
-        // A node that still runs the job may have a task to be rescued, but the whole mesh must not ask it.
-        let me = cx.me;
-        let is_working = |other: &&Profile| other.running.contains(&job) && other.node != me;
-        let mut working = Vec::from_iter(mesh.profiles.all().filter(is_working).map(|other| other.node));
-        if !mesh.members.is_among_few(cx, working.len()) {
-            working.clear();
-        }
-        working.extend(mesh.members.sample(cx, 1));
-        working.sample(&mut cx.rng, VICTIMS_COMPARED).copied().find(|&node| mesh.members.is_responsive(node))
+        victim.or_else(|| self.unasked.pop())
     }
 
     fn choose_rich(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId) -> Option<NodeId> {
@@ -167,4 +161,17 @@ impl Hunt {
         (self.refusals, self.searched_at) = (self.refusals + 1, None);
         Some(victim.node)
     }
+}
+
+/// A node that still runs the job may have a task to be rescued, but the whole mesh must not ask it.
+fn blind_round(cx: &mut Context, mesh: &Mesh, job: JobId) -> Vec<NodeId> {
+    let me = cx.me;
+    let is_working = |other: &&Profile| other.running.contains(&job) && other.node != me;
+    let working = Vec::from_iter(mesh.profiles.all().filter(is_working).map(|other| other.node));
+    let count = if mesh.members.is_among_few(cx, working.len()) { VICTIMS_COMPARED } else { 0 };
+    let mut round = mesh.members.sample(cx, 1);
+    for &node in working.sample(&mut cx.rng, count) {
+        round.extend((mesh.members.is_responsive(node) && !round.contains(&node)).then_some(node));
+    }
+    round
 }

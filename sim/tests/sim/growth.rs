@@ -130,6 +130,6 @@ fn a_size_that_lacks_the_workload_is_started_once() {
         sim.sleep(seconds(300)).await;
         let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
         assert!(course.progress().waiting_for.as_ref().unwrap().contains("cannot run hashes"), "{course:?}");
-        assert_eq!((sim.world().provider.starts, sim.with(sizes).len()), (3, 0));
+        assert_eq!(sim.with(|world| (world.provider.starts, sizes(world).len())), (3, 0));
     });
 }
