@@ -70,7 +70,10 @@ pub fn soak(span: Duration) -> anyhow::Result<()> {
 fn submit(node: &Node, input: &Folder, number: u32) -> anyhow::Result<String> {
     for seed in 4 * number..4 * number + 4 {
         let words = String::from_iter(noise(seed, 5000).into_iter().map(|byte| format!("{byte}\n")));
-        input.add(format!("{seed}.pgm"), if number % 3 == 0 { picture(seed, 100) } else { words.into() });
+        input.add(
+            format!("{seed}.pgm"),
+            if number.is_multiple_of(3) { picture(seed, 100) } else { words.into() },
+        );
     }
     let words: &[&str] = match number % 3 {
         0 => &["faces", input.path()],
