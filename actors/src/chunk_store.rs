@@ -1,7 +1,8 @@
 //! Chunks as files: `replicas/ab/abcd…` and `cache/ab/abcd…`, each a short header and then the bytes.
 
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +16,8 @@ use crate::driver::Inbox;
 /// A name, the format's version, and how the bytes are compressed: 0 for not at all.
 const HEADER: &[u8; 8] = b"meshck\x01\x00";
 const UNFINISHED: &str = "tmp";
+/// A scan mostly waits for the disk.
+const SCANNERS: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct ChunkStore {
@@ -29,24 +32,22 @@ impl ChunkStore {
 
     /// Lists the chunks, and clears away writes that a crash cut short.
     pub fn scan(&self) -> io::Result<Vec<(ChunkRef, Role)>> {
-        let mut chunks = Vec::new();
+        let mut shards = Vec::new();
         for role in [Role::Replica, Role::Cached] {
             fs::create_dir_all(self.folder(role))?;
             for shard in fs::read_dir(self.folder(role))? {
-                let shard = shard?.path();
-                for file in fs::read_dir(&shard).into_iter().flatten() {
-                    let (path, len) = file.and_then(|file| Ok((file.path(), file.metadata()?.len())))?;
-                    if path.extension().is_some_and(|extension| extension == UNFINISHED) {
-                        fs::remove_file(path)?;
-                    } else if let Some(Ok(id)) =
-                        path.file_name().and_then(|name| name.to_str()).map(str::parse)
-                    {
-                        let size = len.saturating_sub(HEADER.len() as u64).min(MAX_CHUNK_BYTES as u64) as u32;
-                        chunks.push((ChunkRef { id, size }, role));
-                    }
-                }
+                shards.push((shard?.path(), role));
             }
         }
+        shards.sort();
+        let mut chunks = Vec::new();
+        std::thread::scope(|scope| {
+            let parts = shards.chunks(shards.len().div_ceil(SCANNERS).max(1));
+            for scanner in Vec::from_iter(parts.map(|part| scope.spawn(|| scan_shards(part)))) {
+                chunks.extend(scanner.join().expect("a scan does not panic")?);
+            }
+            io::Result::Ok(())
+        })?;
         if self.syncs {
             // A killed daemon may have renamed a chunk without syncing its folder, and it now counts as kept.
             rustix::fs::syncfs(File::open(&self.root)?)?;
@@ -127,6 +128,28 @@ impl ChunkStore {
             }
         }
     }
+}
+
+/// Gives the chunks in order, which a node's index takes fastest.
+fn scan_shards(shards: &[(PathBuf, Role)]) -> io::Result<Vec<(ChunkRef, Role)>> {
+    let mut chunks = Vec::new();
+    for (shard, role) in shards {
+        let (first, files) = (chunks.len(), fs::read_dir(shard).into_iter().flatten());
+        let mut files = files.collect::<io::Result<Vec<_>>>()?;
+        // A disk keeps their sizes in this order.
+        files.sort_unstable_by_key(DirEntry::ino);
+        for file in files {
+            let name = file.file_name();
+            if let Some(Ok(id)) = name.to_str().map(str::parse) {
+                let size = file.metadata()?.len().saturating_sub(HEADER.len() as u64);
+                chunks.push((ChunkRef { id, size: size.min(MAX_CHUNK_BYTES as u64) as u32 }, *role));
+            } else if Path::new(&name).extension().is_some_and(|extension| extension == UNFINISHED) {
+                fs::remove_file(file.path())?;
+            }
+        }
+        chunks[first..].sort_unstable_by_key(|(chunk, _)| chunk.id);
+    }
+    Ok(chunks)
 }
 
 impl Actor for ChunkStore {

@@ -125,7 +125,7 @@ fn print(arguments: &Arguments, history: &History) {
 fn measure(arguments: &Arguments, tasks: u32) -> ExitCode {
     let (seed, nodes) = (arguments.seed.unwrap_or(0), arguments.nodes.unwrap_or(1000).max(2));
     let churn = f64::from(arguments.churn.unwrap_or(0)) / 100.0;
-    match (Scale { seed, nodes, tasks, churn, uses_cache: arguments.cache }).run() {
+    match (Scale { seed, nodes, tasks, churn, uses_cache: arguments.cache }).run(|line| eprintln!("{line}")) {
         Ok(figures) => {
             writeln!(std::io::stdout(), "{figures}").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use mesh_protocols::Pace;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::{Course, Request};
-use mesh_protocols::job::{Ending, Limits};
+use mesh_protocols::job::{Ending, Limits, Progress};
 use mesh_protocols::membership::Standing;
 use mesh_protocols::pack::PackBuilder;
 use rand::Rng;
@@ -72,18 +72,18 @@ impl fmt::Display for Figures {
 }
 
 impl Scale {
-    /// The error is the end of the journal of a history that broke an invariant, or whose job did not succeed.
-    pub fn run(&self) -> Result<Figures, String> {
+    /// `tell` gets the job's progress. The error is the end of the journal of a history that broke an invariant, or whose job did not succeed.
+    pub fn run(&self, tell: impl Fn(&str)) -> Result<Figures, String> {
         let mut world = World::new(self.seed);
         world.pace = Pace::default();
         let sim = Sim::new(world);
-        sim.run(self.play(&sim)).flatten().ok_or_else(|| {
+        sim.run(self.play(&sim, &tell)).flatten().ok_or_else(|| {
             let journal = &sim.world().journal;
             journal[journal.len().saturating_sub(100)..].join("\n")
         })
     }
 
-    async fn play(&self, sim: &Sim) -> Option<Figures> {
+    async fn play(&self, sim: &Sim, tell: &dyn Fn(&str)) -> Option<Figures> {
         sim.form((0..self.nodes).map(|_| shape())).await;
         sim.sleep(SETTLING_TIME).await;
         sim.world().traffic = Some(Traffic::default());
@@ -96,7 +96,7 @@ impl Scale {
         fetch_everywhere(sim, &input).await;
         let model_bytes = take_counts(sim).iter().map(|count| count.chunk_bytes_sent).max()?;
 
-        let (took, busy_connections) = self.run_job(&user, &input).await?;
+        let (took, busy_connections) = self.run_job(&user, &input, tell).await?;
         let messages = Vec::from_iter(take_counts(sim).iter().map(|count| count.messages));
         Some(Figures {
             idle_bytes_a_second: idle_bytes as f64 / f64::from(self.nodes) / IDLE_TIME.as_secs_f64(),
@@ -110,7 +110,7 @@ impl Scale {
         })
     }
 
-    async fn run_job(&self, user: &User, input: &Input) -> Option<(Duration, f64)> {
+    async fn run_job(&self, user: &User, input: &Input, tell: &dyn Fn(&str)) -> Option<(Duration, f64)> {
         let mut spec = workload::spec(input.pack.id, TASK_TIME);
         spec.computation.params = workload::range_params(self.tasks, TASK_TIME);
         (spec.limits, spec.use_cache) = (Limits::default(), self.uses_cache);
@@ -122,8 +122,10 @@ impl Scale {
         }
         while sim.now() - began < 3 * self.ideal_time() + 10 * LOOK_PERIOD {
             let course = user.status(job, LOOK_PERIOD).await.ok()?;
-            let progress = course.progress();
-            sim.world().tell(format_args!("{:?}, waiting for {:?}", progress.tasks, progress.waiting_for));
+            let Progress { tasks, waiting_for, .. } = course.progress();
+            let (seconds, cause) =
+                ((sim.now() - began).as_secs(), waiting_for.as_deref().unwrap_or_default());
+            tell(format!("{seconds} s: {} of {} tasks {cause}", tasks.done, tasks.total).trim_end());
             connections = connections.max(self.connections(sim));
             if let Course::Ended(verdict) = course {
                 return (verdict.ending == Ending::Done).then_some((sim.now() - began, connections));
