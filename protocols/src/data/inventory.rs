@@ -41,8 +41,8 @@ pub(crate) struct Inventory {
     replica_bytes: u64,
     cached: BTreeMap<ChunkId, u32>,
     cached_bytes: u64,
-    /// Oldest first. It may name chunks that have since gone or become replicas.
-    cached_order: VecDeque<ChunkId>,
+    /// Oldest first, with when each came. It may name chunks that have since gone or become replicas.
+    cached_order: VecDeque<(ChunkId, Time)>,
     /// Each census starts a new one.
     era: u32,
     /// When a node last counted on any replica.
@@ -118,7 +118,7 @@ impl Inventory {
             (Role::Cached, None) => {
                 self.cached.insert(id, size);
                 self.cached_bytes += u64::from(size);
-                self.cached_order.push_back(id);
+                self.cached_order.push_back((id, cx.now));
             }
             (Role::Replica, _) => {
                 self.delete(cx, id, Role::Cached);
@@ -137,13 +137,13 @@ impl Inventory {
         };
         *total -= u64::from(size);
         if self.cached_order.len() > 2 * self.cached.len() + 16 {
-            self.cached_order.retain(|id| self.cached.contains_key(id));
+            self.cached_order.retain(|(id, _)| self.cached.contains_key(id));
         }
         cx.emit(Effect::Disk(DiskOp::Delete { id, role }));
         Some(size.into())
     }
 
-    pub fn take_oldest_cached(&mut self) -> Option<ChunkId> {
-        self.cached_order.pop_front()
+    pub fn take_oldest_cached(&mut self, came_by: Time) -> Option<ChunkId> {
+        self.cached_order.pop_front_if(|(_, came_at)| *came_at <= came_by).map(|(id, _)| id)
     }
 }

@@ -12,6 +12,8 @@ use crate::{Chunk, ChunkId, DiskOp, Effect, LogLine, Role};
 const MAX_WRITING_BYTES: u64 = 32 << 20;
 const MAX_WRITES: usize = 256;
 const MAX_READS: usize = 32;
+/// In one tick.
+const MAX_EXPIRIES: usize = 32;
 const MAX_CALLERS: usize = 1024;
 /// Space is short when less is free than this share of what is stored.
 const SHORT_SHARE: u64 = 10;
@@ -76,6 +78,15 @@ impl Shelf {
 
     pub fn set_free_disk(&mut self, bytes: u64) {
         self.free_disk = bytes;
+    }
+
+    /// Fetched copies would otherwise outlast the data that they are copies of.
+    pub fn tick(&mut self, cx: &mut Context) {
+        let Some(came_by) = cx.now.checked_sub(cx.pace.retention) else { return };
+        for _ in 0..MAX_EXPIRIES {
+            let Some(oldest) = self.inventory.take_oldest_cached(came_by) else { return };
+            self.delete(cx, oldest, Role::Cached);
+        }
     }
 
     pub fn sizes(&self) -> [TableSize; 2] {
@@ -262,7 +273,7 @@ impl Shelf {
     /// Drops cached chunks until the disk has `size` free and the cache is within `cache_limit`.
     fn make_room(&mut self, cx: &mut Context, size: u64, cache_limit: u64) -> bool {
         while (self.free_disk < size || self.inventory.cached_bytes() > cache_limit)
-            && let Some(oldest) = self.inventory.take_oldest_cached()
+            && let Some(oldest) = self.inventory.take_oldest_cached(cx.now)
         {
             self.delete(cx, oldest, Role::Cached);
         }

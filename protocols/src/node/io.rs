@@ -47,7 +47,7 @@ pub struct Pace {
     pub repair_delay: Duration,
     /// The least time that an unpinned chunk stays after it was last put or kept.
     pub grace: Duration,
-    /// Of jobs that have ended, and of cached results.
+    /// Of jobs that have ended, cached results and fetched chunks.
     pub retention: Duration,
     pub repair_bytes_per_second: u64,
     /// Zero switches scrubbing off.

@@ -72,6 +72,7 @@ impl Node {
         calendar::tick(cx, mesh);
         self.gossip.tick(cx, mesh);
         self.canvasser.tick(cx);
+        self.shelf.tick(cx);
         self.keeper.tick(cx, mesh);
         self.runner.tick(cx, mesh);
         self.upkeep.tick(cx, mesh, &mut self.shelf, self.runner.is_idle());

@@ -46,8 +46,7 @@ pub(crate) fn are_bare(world: &World) -> Pending {
         let items =
             disk.items().filter(|item| !matches!(item, Item::Standing { .. } | Item::Floor(_))).count();
         let cached = disk.row_count(RowTable::Results) + disk.row_count(RowTable::Outputs);
-        let counts =
-            [("names and jobs", items), ("replicas", disk.replicas().count()), ("cached results", cached)];
+        let counts = [("names and jobs", items), ("chunks", disk.chunk_count()), ("cached results", cached)];
         if let Some((what, count)) = counts.into_iter().find(|&(_, count)| count > 0) {
             return Err((Invariant::Bounded, format!("m{index} still has {count} {what}")));
         }

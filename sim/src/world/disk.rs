@@ -44,6 +44,10 @@ impl Disk {
         self.files.keys().filter(|(_, role)| *role == Role::Replica).map(|(id, _)| *id)
     }
 
+    pub fn chunk_count(&self) -> usize {
+        self.files.len()
+    }
+
     pub fn has_sound_replica(&self, id: ChunkId) -> bool {
         matches!(self.files.get(&(id, Role::Replica)), Some(Some(chunk)) if chunk.id() == id)
     }
