@@ -32,12 +32,16 @@ MAX_ARGUMENT_BYTES = 1 << 30
 MAX_JOBS = 32
 
 
+def _name(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
 class _Pickled:
     """Spares `map` from pickling its function for each call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.__name__: str = getattr(function, "__name__", type(function).__name__)
+        self.__name__ = _name(function)
         self.pickled: bytes = cloudpickle.dumps(function)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -78,7 +82,7 @@ class Executor(concurrent.futures.Executor):
         self._is_gathering = self._is_shut = self._is_abandoned = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
-        call = Call(Future(), getattr(fn, "__name__", type(fn).__name__), _pickle(fn), cloudpickle.dumps((args, kwargs)))
+        call = Call(Future(), _name(fn), _pickle(fn), cloudpickle.dumps((args, kwargs)))
         if len(call.arguments) > MAX_ARGUMENT_BYTES:
             raise ValueError("a call's arguments are over 1 GiB: pass the data as a file, through `files`")
         with self._lock:

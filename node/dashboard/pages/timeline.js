@@ -64,7 +64,10 @@ export async function showTimeline(panel, { id }, { signal }) {
       options: {
         indexAxis: "y",
         plugins: { tooltip: { callbacks: { label } } },
-        scales: { x: { min: 0, ticks: { precision: 0, callback: (ms) => duration(Number(ms)) } }, y: { grid: { display: false } } },
+        scales: {
+          x: { min: 0, ticks: { precision: 0, callback: (ms) => duration(Number(ms)) } },
+          y: { grid: { display: false } },
+        },
       },
     },
     signal,
