@@ -1,6 +1,6 @@
 //! The mesh's state machines on a virtual clock, network and disk. A seed gives one history, on any machine.
 //!
-//! [`world`] carries out what nodes ask for and decides nothing for them. Users, faults and the [`scenario`] are
+//! [`world`] carries out what nodes ask for and decides nothing for them. Users, faults and the scenario are
 //! scripts that await it, and [`checks`] watch all that happens.
 
 mod bursts;

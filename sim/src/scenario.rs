@@ -23,7 +23,7 @@ const START_PERIOD: Duration = Duration::from_millis(20);
 pub struct Options {
     /// How many machines found the mesh, if not as the seed picks.
     pub nodes: Option<u16>,
-    /// The history is one of [`bursts`].
+    /// The history is a burst of jobs on a mesh that grows.
     pub grows: bool,
     pub prints_trace: bool,
     pub prepare: Option<Preparation>,
