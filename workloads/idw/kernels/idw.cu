@@ -38,14 +38,37 @@ MESH_DEVICE int least(int one, int other) { return one < other ? one : other; }
 MESH_DEVICE int most(int one, int other) { return one > other ? one : other; }
 
 MESH_DEVICE double weigh(double squared, u32 power) {
-    if (power == 2) {
-        return 1.0 / squared;
-    }
     double raised = power % 2 == 1 ? __builtin_sqrt(squared) : 1.0;
     for (u32 step = 0; step < power / 2; ++step) {
         raised *= squared;
     }
     return 1.0 / raised;
+}
+
+MESH_DEVICE double squared_distance(double x, double y, const Sample& sample) {
+    const double across = x - sample.x;
+    const double up = y - sample.y;
+    return across * across + up * up;
+}
+
+// Adds a pair of samples to the cell whose centre is (x, y). At the usual power they share one division.
+MESH_DEVICE void add_pair(const Pass& pass, double x, double y, const Sample* pair, Sum& sum) {
+    const double squared[2] = {squared_distance(x, y, pair[0]), squared_distance(x, y, pair[1])};
+    if (pass.power != 2) {
+        for (int half = 0; half < 2; ++half) {
+            if (squared[half] < pass.radius_squared) {
+                const double weight = weigh(squared[half], pass.power);
+                sum.weights += weight;
+                sum.heights += weight * pair[half].z;
+            }
+        }
+    } else if (squared[0] < pass.radius_squared || squared[1] < pass.radius_squared) {
+        const double shared = 1.0 / (squared[0] * squared[1]);
+        const double one = squared[0] < pass.radius_squared ? squared[1] : 0.0;
+        const double other = squared[1] < pass.radius_squared ? squared[0] : 0.0;
+        sum.weights += (one + other) * shared;
+        sum.heights += (one * pair[0].z + other * pair[1].z) * shared;
+    }
 }
 
 MESH_DEVICE u32 start_of(const Pass& pass, int column, int row) {
@@ -64,16 +87,8 @@ MESH_DEVICE Sum gather(const Pass& pass, int west, int south, int x, int y) {
     for (int row = most(south - pass.margin, pass.bins.south); row < end_row; ++row) {
         const int half_width = pass.half_widths[most(most(south - row, row - top), 0)];
         const u32 end = start_of(pass, west + PATCH_WIDTH + half_width, row);
-        for (u32 index = start_of(pass, west - half_width, row); index < end; ++index) {
-            const Sample sample = pass.samples[index];
-            const double across = centre_x - sample.x;
-            const double up = centre_y - sample.y;
-            const double squared = across * across + up * up;
-            if (squared < pass.radius_squared && squared > 0.0) {
-                const double weight = weigh(squared, pass.power);
-                sum.weights += weight;
-                sum.heights += weight * sample.z;
-            }
+        for (u32 index = start_of(pass, west - half_width, row) & ~1U; index < end; index += 2) {
+            add_pair(pass, centre_x, centre_y, pass.samples + index, sum);
         }
     }
     return sum;

@@ -1,76 +1,120 @@
-//! The CPU's kernel: one source, which the compiler vectorises for each instruction set.
+//! The CPU's kernel, which adds up a patch of cells at a time, in registers.
+
+use std::hint::black_box;
 
 use mesh_isa::Isa;
 
-use crate::bins::Bins;
+#[cfg(target_arch = "x86_64")]
+use crate::avx2;
+use crate::bins::{Bins, Sample};
 use crate::{CELL_UNITS, Rect, Sum, Weighting};
 
-/// The cells of a row that are summed together, in registers.
 const LANES: usize = 8;
+/// The patch that the compiler vectorises.
+const ROW: Rect = Rect::sized(LANES as i32, 1);
 
-type Lanes = [f64; LANES];
+/// A value for each cell of a patch.
+pub(crate) type Lanes = [f64; LANES];
 
 /// Fills `sums`, an array over `cells`. An instruction set that the processor lacks gives way to the portable path.
 pub(crate) fn sum(isa: Isa, weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
     match isa {
-        // SAFETY: the processor has these features.
+        // SAFETY: the processor has AVX2 in either case. Wider vectors divide no faster.
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 if isa.is_available() => unsafe { sum_avx512(weighting, bins, cells, sums) },
-        // SAFETY: the processor has this feature.
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 if isa.is_available() => unsafe { sum_avx2(weighting, bins, cells, sums) },
+        Isa::Avx512 | Isa::Avx2 if isa.is_available() => unsafe { sum_avx2(weighting, bins, cells, sums) },
         _ => sum_at_any_power(weighting, bins, cells, sums),
     }
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512dq,avx512vl")]
-fn sum_avx512(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
-    sum_at_any_power(weighting, bins, cells, sums);
-}
-
-#[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 fn sum_avx2(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
-    sum_at_any_power(weighting, bins, cells, sums);
+    if weighting.whole_power() != Some(2) {
+        return sum_at_any_power(weighting, bins, cells, sums);
+    }
+    for patch in patches(cells, avx2::PATCH) {
+        let gathered = avx2::gather(patch, weighting.radius_squared, bins.near(patch, weighting));
+        store(gathered, patch, cells, sums);
+    }
 }
 
 #[inline(always)]
 fn sum_at_any_power(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
-    match weighting.whole_power() {
-        Some(2) => gather(weighting, bins, cells, sums, InverseSquare),
-        Some(power) => gather(weighting, bins, cells, sums, WholePower(power)),
-        None => gather(weighting, bins, cells, sums, AnyPower(weighting.power)),
+    for patch in patches(cells, ROW) {
+        let gathered = match weighting.whole_power() {
+            Some(2) => gather_pairs(weighting, bins, patch),
+            Some(power) => gather(weighting, bins, patch, WholePower(power)),
+            None => gather(weighting, bins, patch, AnyPower(weighting.power)),
+        };
+        store(gathered, patch, cells, sums);
+    }
+}
+
+fn patches(cells: Rect, shape: Rect) -> impl Iterator<Item = Rect> {
+    (cells.south..cells.north).step_by(shape.height()).flat_map(move |south| {
+        (cells.west..cells.east).step_by(shape.width()).map(move |west| shape.moved((west, south)))
+    })
+}
+
+#[inline(always)]
+fn store([weights, heights]: [Lanes; 2], patch: Rect, cells: Rect, sums: &mut [Sum]) {
+    let wanted = patch.within(cells);
+    for (to, from) in cells.rows_of(wanted).zip(patch.rows_of(wanted)) {
+        for (sum, lane) in sums[to].iter_mut().zip(from) {
+            *sum = Sum { weights: weights[lane], heights: heights[lane] };
+        }
     }
 }
 
 #[inline(always)]
-fn gather(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum], falloff: impl Falloff) {
-    let centre = |cell: i32| (f64::from(cell) + 0.5) * f64::from(CELL_UNITS);
-    let (margin, radius_squared) = (weighting.margin(), weighting.radius_squared);
-    for (y, row) in (cells.south..).zip(sums.chunks_mut(cells.width())) {
-        for (x, block) in (cells.west..).step_by(LANES).zip(row.chunks_mut(LANES)) {
-            let (centres, centre_y) = (lanes(|lane| centre(x + lane as i32)), centre(y));
-            let (mut weights, mut heights) = ([0.0; LANES], [0.0; LANES]);
-            for source in (y - margin).max(bins.cells.south)..(y + margin + 1).min(bins.cells.north) {
-                let half_width = weighting.half_widths[source.abs_diff(y) as usize];
-                for sample in bins.stretch(source, x - half_width, x + LANES as i32 + half_width) {
-                    let (across, up) = (lanes(|lane| centres[lane] - sample.x), centre_y - sample.y);
-                    let squared = lanes(|lane| across[lane] * across[lane] + up * up);
-                    let weight = falloff.weigh(squared);
-                    let counts = |lane: usize| (squared[lane] < radius_squared) & (squared[lane] > 0.0);
-                    let weight = lanes(|lane| if counts(lane) { weight[lane] } else { 0.0 });
-                    weights = lanes(|lane| weights[lane] + weight[lane]);
-                    heights = lanes(|lane| heights[lane] + weight[lane] * sample.z);
-                }
-            }
-            // Keeps the compiler from interleaving the two in the loop above.
-            let (weights, heights) = (std::hint::black_box(weights), std::hint::black_box(heights));
-            for (lane, sum) in block.iter_mut().enumerate() {
-                *sum = Sum { weights: weights[lane], heights: heights[lane] };
+pub(crate) fn centre(cell: i32) -> f64 {
+    (f64::from(cell) + 0.5) * f64::from(CELL_UNITS)
+}
+
+/// The weights and the weighted heights of a [`ROW`], by the inverse square. Division is the slowest step, so a pair
+/// of samples shares one: 1/a + 1/b is (b + a) / ab.
+#[inline(always)]
+fn gather_pairs(weighting: &Weighting, bins: &Bins, patch: Rect) -> [Lanes; 2] {
+    let (xs, y) = (lanes(|lane| centre(patch.west + lane as i32)), centre(patch.south));
+    let (mut weights, mut heights, radius_squared) = ([0.0; LANES], [0.0; LANES], weighting.radius_squared);
+    for stretch in bins.near(patch, weighting) {
+        for [first, second] in stretch {
+            let squared = [squared_distances(xs, y, first), squared_distances(xs, y, second)];
+            for lane in 0..LANES {
+                let (first_squared, second_squared) = (squared[0][lane], squared[1][lane]);
+                let shared = 1.0 / (first_squared * second_squared);
+                let one = if first_squared < radius_squared { second_squared } else { 0.0 };
+                let other = if second_squared < radius_squared { first_squared } else { 0.0 };
+                weights[lane] += (one + other) * shared;
+                heights[lane] += (one * first.z + other * second.z) * shared;
             }
         }
     }
+    // Keeps the compiler from interleaving the two in the loop above.
+    [black_box(weights), black_box(heights)]
+}
+
+/// The same for any other power, a sample at a time.
+#[inline(always)]
+fn gather(weighting: &Weighting, bins: &Bins, patch: Rect, falloff: impl Falloff) -> [Lanes; 2] {
+    let (xs, y) = (lanes(|lane| centre(patch.west + lane as i32)), centre(patch.south));
+    let (mut weights, mut heights, radius_squared) = ([0.0; LANES], [0.0; LANES], weighting.radius_squared);
+    for stretch in bins.near(patch, weighting) {
+        for sample in stretch.as_flattened() {
+            let squared = squared_distances(xs, y, sample);
+            let weight = falloff.weigh(squared);
+            let weight = lanes(|lane| if squared[lane] < radius_squared { weight[lane] } else { 0.0 });
+            weights = lanes(|lane| weights[lane] + weight[lane]);
+            heights = lanes(|lane| heights[lane] + weight[lane] * sample.z);
+        }
+    }
+    [black_box(weights), black_box(heights)]
+}
+
+#[inline(always)]
+fn squared_distances(xs: Lanes, y: f64, sample: &Sample) -> Lanes {
+    let (across, up) = (lanes(|lane| xs[lane] - sample.x), y - sample.y);
+    lanes(|lane| across[lane] * across[lane] + up * up)
 }
 
 #[inline(always)]
@@ -81,16 +125,6 @@ fn lanes(value: impl Fn(usize) -> f64) -> Lanes {
 /// A trait, since a closure would not surely be compiled for its caller's instruction set.
 trait Falloff: Copy {
     fn weigh(self, squared: Lanes) -> Lanes;
-}
-
-#[derive(Clone, Copy)]
-struct InverseSquare;
-
-impl Falloff for InverseSquare {
-    #[inline(always)]
-    fn weigh(self, squared: Lanes) -> Lanes {
-        lanes(|lane| 1.0 / squared[lane])
-    }
 }
 
 #[derive(Clone, Copy)]

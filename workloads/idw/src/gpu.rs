@@ -57,8 +57,8 @@ impl GpuKernel {
             margin: weighting.margin(),
             power: self.power,
         };
-        // SAFETY: `Pass` mirrors the kernel's struct. The starts cover `bins` and lie within the samples, there is a
-        // half-width for each row up to the margin, and the sums have room for `cells`.
+        // SAFETY: `Pass` mirrors the kernel's struct. The starts cover `bins` and lie within the samples, which
+        // are whole pairs. There is a half-width for each row up to the margin, and the sums have room for `cells`.
         unsafe { self.stream.launch("idw_gather", cells.area() as u64, &pass)? };
         self.sums.fetch(cells.area())
     }

@@ -26,19 +26,23 @@ impl Gridder {
         &self.weighting
     }
 
-    /// The cells of the tile that the points reach, and an array of their sums. A point adds nothing to the cell on
-    /// whose centre it lies: see [`Sum::of_point_on_centre`].
+    /// The cells of the tile that the points reach, and an array of their sums. A cell on whose centre a point lies
+    /// gets none, as that point decides it: see [`Sum::of_point_on_centre`].
     pub fn sum(&mut self, points: &[Point]) -> Result<(Rect, &[Sum]), GpuError> {
         self.bins.fill(points);
         let cells = self.weighting.reach(self.bins.cells);
         if cells.is_empty() {
             return Ok((cells, &[]));
         }
-        if let Some(gpu) = &mut self.gpu {
-            return Ok((cells, gpu.sum(&self.weighting, &self.bins, cells)?));
-        }
         self.sums.resize(cells.area(), Sum::default());
-        cpu::sum(self.isa, &self.weighting, &self.bins, cells, &mut self.sums);
+        match &mut self.gpu {
+            Some(gpu) => self.sums.copy_from_slice(gpu.sum(&self.weighting, &self.bins, cells)?),
+            None => cpu::sum(self.isa, &self.weighting, &self.bins, cells, &mut self.sums),
+        }
+        // The kernels divide by zero there.
+        for &cell in self.bins.centred.iter().filter(|&&cell| cells.contains(cell)) {
+            self.sums[cells.index(cell)] = Sum::default();
+        }
         Ok((cells, &self.sums))
     }
 }

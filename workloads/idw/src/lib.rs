@@ -3,6 +3,8 @@
 //! Places are whole numbers of a small unit, so whether a point reaches a cell never depends on rounding. Points are
 //! sorted by cell, and each cell adds up those around it in that order, in `f64`. `docs/gridding.md` has the design.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
 mod bins;
 pub mod check;
 mod cpu;
@@ -39,6 +41,18 @@ impl Point {
         (self.x.div_euclid(CELL_UNITS), self.y.div_euclid(CELL_UNITS))
     }
 
+    /// The least rectangle that holds the points' cells.
+    pub fn cells_of(points: impl Iterator<Item = Self>) -> Rect {
+        let corners = points.map(|point| [point; 2]);
+        let widened = |[low, high]: [Self; 2], [point, _]: [Self; 2]| {
+            [
+                Self { x: low.x.min(point.x), y: low.y.min(point.y), ..low },
+                Self { x: high.x.max(point.x), y: high.y.max(point.y), ..high },
+            ]
+        };
+        Rect::around(corners.reduce(widened).into_iter().flatten().map(Self::cell))
+    }
+
     /// Its place within that cell.
     #[inline]
     pub fn place(self) -> (i32, i32) {
@@ -47,7 +61,7 @@ impl Point {
 
     #[inline]
     pub fn is_on_centre(self) -> bool {
-        self.place() == (CELL_UNITS / 2, CELL_UNITS / 2)
+        [self.x, self.y].iter().all(|place| place.unsigned_abs() % CELL_UNITS as u32 == CELL_UNITS as u32 / 2)
     }
 }
 

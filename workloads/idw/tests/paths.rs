@@ -13,14 +13,16 @@ const PLACES: [Rect; 3] = [
     Rect { west: 100, south: 31, east: 101, north: 60 },
 ];
 
-/// NaN if no point is near.
+/// NaN if no point is near, or one lies on the centre.
 fn by_definition(points: &[Point], (x, y): (i32, i32), radius: f64, power: f64) -> f64 {
     let unit = i64::from(CELL_UNITS);
     let offset = |cell: i32, place: i32| i64::from(cell) * unit + unit / 2 - i64::from(place);
     let (mut weights, mut heights) = (0.0, 0.0);
     for point in points {
         let squared = offset(x, point.x).pow(2) + offset(y, point.y).pow(2);
-        if squared > 0 && squared < ((radius * unit as f64).round() as i64).pow(2) {
+        if squared == 0 {
+            return f64::NAN;
+        } else if squared < ((radius * unit as f64).round() as i64).pow(2) {
             let weight = ((squared as f64).sqrt() / unit as f64).powf(-power);
             (weights, heights) = (weights + weight, heights + weight * f64::from(point.z));
         }
