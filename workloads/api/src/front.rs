@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use mesh_protocols::job::Needs;
+use mesh_protocols::worker::Capability;
 
 #[derive(Clone, Copy)]
 pub struct Front {
@@ -24,6 +25,13 @@ pub struct Front {
     pub prepare: fn(&clap::ArgMatches) -> Result<Prepared, FrontError>,
 }
 
+impl Front {
+    /// `libraries` names the versions of those that results depend on.
+    pub fn capability(&self, libraries: String) -> Capability {
+        Capability { workload: self.name.into(), version: self.version, libraries }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Prepared {
     pub params: serde_json::Value,
@@ -35,8 +43,10 @@ pub struct Prepared {
     pub inputs: Vec<PathBuf>,
     pub out: Option<PathBuf>,
     /// Names the job in listings, in place of its INPUTs.
-    pub label: Option<String>,
+    pub title: Option<String>,
     pub needs: Needs,
+    /// Its tasks never use a GPU, so they are kept to the slots.
+    pub needs_cpu: bool,
     pub no_cache: bool,
     pub no_speculate: bool,
     /// It runs users' programs, so it applies `--timeout` and `--device` itself, through its parameters and needs.

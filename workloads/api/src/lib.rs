@@ -5,12 +5,15 @@
 //! for workloads that treat each record alone, and [`run_alone`] runs a whole job with no mesh.
 
 mod alone;
+mod files;
 mod front;
+mod pipe_host;
 pub mod records;
 mod serve;
 mod workload;
 
-pub use alone::run_alone;
+pub use alone::{job_alone, run_alone, transcript};
+pub use files::{append_file, node_fault, write_spans};
 pub use front::{Fit, Fitted, Front, FrontError, Machine, Prepared, parse_memory};
 pub use mesh_protocols::job::Computation;
 pub use mesh_protocols::worker::{Attempt, Device, TaskError, Trial};

@@ -1,47 +1,40 @@
 //! The main loop of `mesh-worker`: frames in on standard input, frames out on standard output.
 
-use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use mesh_protocols::codec::{self, Format};
-use mesh_protocols::message::Condemned;
-use mesh_protocols::pack::{Link, LinkReader};
-use mesh_protocols::worker::{
-    Attempt, Device, FromWorker, Greeting, TaskError, ToWorker, Trial, WRITE_WINDOW, frame, frame_len,
-};
-use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, RunId};
+use mesh_protocols::pack::LinkReader;
+use mesh_protocols::worker::{Device, FromWorker, Greeting, TaskError, ToWorker, WRITE_WINDOW, frame_len};
+use mesh_protocols::{RunId, codec};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, getpid, kill_process, set_child_subreaper, setsid};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::workload::{Host, Lane, Workload};
+use crate::pipe_host::{Outbox, PipeHost, lock};
+use crate::workload::{Lane, Workload};
 
-/// Neighbouring tasks and records share chunks, so a lane keeps its last few.
-const RECENT_CHUNKS: usize = 4;
 /// Enough for the main loop to exit in the ordinary way.
 const ORPHAN_TIME: Duration = Duration::from_millis(500);
 
 /// Releases wait in a lane's inbox beside the answers to its run.
 const RELEASE_WINDOW: usize = 8;
 
-type Workloads = Arc<[Box<dyn Workload>]>;
+type Workloads = Arc<BTreeMap<String, Box<dyn Workload>>>;
 /// Takes the node's data folder.
 pub type NewLinkReader = fn(Option<PathBuf>) -> Box<dyn LinkReader>;
 /// The run that a lane is busy with.
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
 /// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
-/// Looking for GPUs starts their driver, so a CPU's worker does it only if asked.
+/// `gpus` are the names of the machine's, for the greeting.
 pub fn serve(
     workloads: Vec<Box<dyn Workload>>,
     device: Device,
-    finds_gpus: bool,
+    gpus: impl FnOnce() -> Vec<String>,
     data_folder: Option<PathBuf>,
     link_reader: NewLinkReader,
 ) -> io::Result<()> {
@@ -52,7 +45,7 @@ pub fn serve(
     set_child_subreaper(Some(getpid()))?;
     let outbox = Outbox::take_stdout()?;
     std::thread::Builder::new().spawn(die_with_daemon)?;
-    outbox.send(&greet(&workloads, device, finds_gpus || device != Device::Cpu));
+    outbox.send(&greet(&workloads, device, gpus()));
     let served = serve_runs(workloads, device, data_folder, link_reader, &outbox);
     mesh_sweep::kill_offspring_for_good();
     served
@@ -65,7 +58,8 @@ fn serve_runs(
     link_reader: NewLinkReader,
     outbox: &Outbox,
 ) -> io::Result<()> {
-    let workloads: Workloads = workloads.into();
+    let named = workloads.into_iter().map(|workload| (workload.capability().workload, workload));
+    let workloads: Workloads = Arc::new(named.collect());
     let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
     let mut input = io::stdin().lock();
     while let Some((run, message)) = read_frame(&mut input)? {
@@ -106,14 +100,13 @@ fn die_with_daemon() {
     let _ = kill_process(getpid(), Signal::KILL);
 }
 
-fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> Greeting {
-    let mut greeting = Greeting::default();
+fn greet(workloads: &[Box<dyn Workload>], device: Device, gpus: Vec<String>) -> Greeting {
+    let mut greeting = Greeting { gpus, ..Greeting::default() };
     for workload in workloads.iter().filter(|workload| workload.is_installed()) {
-        let (capability, gpus) =
-            (workload.capability(), if finds_gpus { workload.gpus() } else { Vec::new() });
+        let capability = workload.capability();
         let tested = match device {
             Device::Cpu => Some(Ok(())),
-            Device::Gpu(_) if gpus.is_empty() => continue,
+            Device::Gpu(_) if greeting.gpus.is_empty() => continue,
             Device::Gpu(ordinal) => workload.test_gpu(ordinal),
         };
         match tested {
@@ -123,7 +116,6 @@ fn greet(workloads: &[Box<dyn Workload>], device: Device, finds_gpus: bool) -> G
                 greeting.warnings.push(format!("{} failed its self-test: {cause}", capability.workload))
             }
         }
-        greeting.gpus = std::cmp::max_by_key(greeting.gpus, gpus, Vec::len);
     }
     greeting
 }
@@ -140,7 +132,7 @@ fn read_frame(input: &mut impl Read) -> io::Result<Option<(RunId, ToWorker)>> {
     codec::decode(&body).map(Some).map_err(io::Error::other)
 }
 
-fn serve_lane(workloads: &[Box<dyn Workload>], device: Device, occupant: &Occupant, mut host: PipeHost) {
+fn serve_lane(workloads: &Workloads, device: Device, occupant: &Occupant, mut host: PipeHost) {
     let mut lane = Lane::new(device);
     while let Ok((run, message)) = host.inbox.recv() {
         let order = match message {
@@ -151,10 +143,9 @@ fn serve_lane(workloads: &[Box<dyn Workload>], device: Device, occupant: &Occupa
             }
             _ => continue,
         };
-        (host.run, host.unanswered_writes) = (run, 0);
-        (host.condemned, host.attempt) = (order.condemned.clone(), order.attempt.clone());
+        host.begin(run, &order);
         let (name, began) = (&order.computation.workload, (device != Device::Cpu).then(thread_time));
-        let result = match workloads.iter().find(|workload| workload.capability().workload == *name) {
+        let result = match workloads.get(name) {
             Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
             None => Err(TaskError::Node(format!("this mesh-worker has no workload {name:?}"))),
         };
@@ -167,166 +158,4 @@ fn serve_lane(workloads: &[Box<dyn Workload>], device: Device, occupant: &Occupa
 
 fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[derive(Clone)]
-struct Outbox(Arc<Mutex<File>>);
-
-impl Outbox {
-    /// Libraries print, so the pipe moves to a private descriptor and standard output joins standard error.
-    fn take_stdout() -> io::Result<Self> {
-        let pipe = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
-        rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self(Arc::new(Mutex::new(pipe.into()))))
-    }
-
-    fn send<T: Format>(&self, message: &T) {
-        // A failed write means that the daemon is gone, which the main loop learns from its own pipe.
-        let _ = lock(&self.0).write_all(&frame(message));
-    }
-}
-
-struct PipeHost {
-    run: RunId,
-    inbox: Receiver<(RunId, ToWorker)>,
-    outbox: Outbox,
-    condemned: Condemned,
-    unanswered_writes: usize,
-    recent: VecDeque<(ChunkId, Bytes)>,
-    attempt: Attempt,
-    data_folder: Option<PathBuf>,
-    links: Box<dyn LinkReader>,
-    /// The jobs that have ended during this run.
-    released: Vec<JobId>,
-}
-
-impl PipeHost {
-    fn new(
-        inbox: Receiver<(RunId, ToWorker)>,
-        outbox: Outbox,
-        data_folder: Option<PathBuf>,
-        link_reader: NewLinkReader,
-    ) -> Self {
-        let (condemned, recent, attempt, released) = Default::default();
-        Self {
-            run: RunId(0),
-            inbox,
-            outbox,
-            condemned,
-            unanswered_writes: 0,
-            recent,
-            attempt,
-            links: link_reader(data_folder.clone()),
-            data_folder,
-            released,
-        }
-    }
-
-    fn send(&self, message: FromWorker) {
-        self.outbox.send(&(self.run, message));
-    }
-
-    /// Takes one answer, which is a chunk's bytes or the end of a write.
-    fn receive(&mut self) -> Result<Option<Bytes>, DataError> {
-        let (run, answer) =
-            self.inbox.recv().map_err(|_| DataError::Unavailable("the daemon has gone".into()))?;
-        match answer {
-            ToWorker::Release(job) => {
-                self.released.push(job);
-                Ok(None)
-            }
-            _ if run != self.run => Ok(None),
-            ToWorker::Chunk(bytes) => Ok(Some(bytes)),
-            ToWorker::Refused(TaskError::Missing(id)) => Err(DataError::Missing(id)),
-            ToWorker::Refused(error) => Err(DataError::Unavailable(error.to_string())),
-            ToWorker::Written | ToWorker::Start(_) => {
-                self.unanswered_writes = self.unanswered_writes.saturating_sub(1);
-                Ok(None)
-            }
-        }
-    }
-}
-
-impl ChunkSource for PipeHost {
-    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        let known = self.recent.iter().position(|(known, _)| *known == id);
-        let mut bytes = known.and_then(|index| self.recent.remove(index)).map(|(_, bytes)| bytes);
-        if bytes.is_none() {
-            self.send(FromWorker::Read(id));
-        }
-        loop {
-            if let Some(bytes) = bytes {
-                self.recent.truncate(RECENT_CHUNKS - 1);
-                self.recent.push_front((id, bytes.clone()));
-                return Ok(bytes);
-            }
-            bytes = self.receive()?;
-        }
-    }
-
-    fn read_link(&mut self, link: &Link) -> Result<Bytes, DataError> {
-        let read = self.links.read(link);
-        if let Err(DataError::Unavailable(_)) = read {
-            // No record is to blame for a missing mount or key.
-            self.leave_records();
-        }
-        read
-    }
-
-    fn foresee(&mut self, links: Vec<Link>) {
-        self.links.foresee(links);
-    }
-}
-
-impl ChunkSink for PipeHost {
-    fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
-        while self.unanswered_writes >= WRITE_WINDOW {
-            self.receive()?;
-        }
-        self.unanswered_writes += 1;
-        self.send(FromWorker::Write(chunk));
-        Ok(())
-    }
-}
-
-impl Host for PipeHost {
-    fn note(&mut self, line: &str) {
-        self.send(FromWorker::Note(line.into()));
-    }
-
-    fn enter_record(&mut self, position: u32) -> Result<(), String> {
-        if let Some(error) = self.condemned.get(&position) {
-            return Err(error.clone());
-        }
-        self.send(FromWorker::AtRecord(Some(position)));
-        Ok(())
-    }
-
-    fn leave_records(&mut self) {
-        self.send(FromWorker::AtRecord(None));
-    }
-
-    fn attempt(&self) -> Attempt {
-        self.attempt.clone()
-    }
-
-    fn data_folder(&self) -> Option<&Path> {
-        self.data_folder.as_deref()
-    }
-
-    fn say(&mut self, lines: Vec<String>) {
-        self.send(FromWorker::Said(lines));
-    }
-
-    fn report_memory(&mut self, bytes: u64) {
-        self.send(FromWorker::Memory(bytes));
-    }
-
-    fn report_trial(&mut self, trial: Trial) {
-        self.send(FromWorker::Tried(trial));
-    }
 }

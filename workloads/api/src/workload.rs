@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 /// A lane that alternates between more jobs sets each up anew.
 const MAX_MAPPERS: usize = 4;
 
-/// All that a task sees of the mesh. The methods with defaults serve only workloads that run users' programs.
+/// All that a task sees of the mesh. The last five methods serve only workloads that run users' programs.
 pub trait Host: ChunkSource + ChunkSink {
     /// Adds a line to the job's log. Equal lines appear once.
     fn note(&mut self, line: &str);
@@ -23,6 +23,9 @@ pub trait Host: ChunkSource + ChunkSink {
 
     /// Call once no record is being touched.
     fn leave_records(&mut self);
+
+    /// Call during long work that neither reads, writes nor enters a record, or the task is taken to hang.
+    fn show_progress(&mut self) {}
 
     fn attempt(&self) -> Attempt {
         Attempt::default()
@@ -51,11 +54,6 @@ pub trait Workload: Send + Sync {
     /// Whether the machine has the programs that it runs.
     fn is_installed(&self) -> bool {
         true
-    }
-
-    /// The names of the GPUs that the workload could use, by ordinal.
-    fn gpus(&self) -> Vec<String> {
-        Vec::new()
     }
 
     /// Checks the GPU's kernels against the CPU's, if it has any. No task runs on a GPU that fails.

@@ -10,12 +10,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use mesh_workload::{Attempt, Computation, Host, TaskError};
+use mesh_protocols::PackId;
+use mesh_workload::{Attempt, Host, TaskError, node_fault};
 use rustix::io::Errno;
 
 use crate::sandbox::{Bounds, Confinement, Sandbox};
 use crate::shipped::{Shipped, WorkPlace};
-use crate::{Folder, Process, Setup, node_fault, os_text};
+use crate::{Folder, Process, Setup, os_text};
 
 /// These say where the node's programs and libraries are. Nothing else of the daemon's environment is passed on.
 const INHERITED: [&str; 12] = [
@@ -54,11 +55,11 @@ pub struct Launcher {
 
 impl Launcher {
     /// Fetches the shipped files, unless another worker of the node has.
-    pub fn new(job: &Computation, setup: &Setup, host: &mut dyn Host) -> Result<Self, TaskError> {
+    pub fn new(files: Option<PackId>, setup: &Setup, host: &mut dyn Host) -> Result<Self, TaskError> {
         let fault = node_fault("make the task's folder");
         let hidden = host.data_folder().map(PathBuf::from);
         let WorkPlace { work, store, stand_in } = WorkPlace::of(host).map_err(&fault)?;
-        let shipped = job.files.map(|pack| Shipped::fetch(&store, pack, &setup.aliases, host)).transpose()?;
+        let shipped = files.map(|pack| Shipped::fetch(&store, pack, &setup.aliases, host)).transpose()?;
         let links = shipped.as_ref().map(Shipped::links).transpose().map_err(&fault)?.unwrap_or_default();
         let folder = Folder::new(&work.join(std::process::id().to_string()), links).map_err(&fault)?;
 

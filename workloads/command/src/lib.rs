@@ -13,16 +13,9 @@ mod sandbox;
 mod setup;
 mod shipped;
 
-use mesh_workload::TaskError;
-
 pub use error_log::ErrorLog;
 pub use folder::Folder;
 pub use launcher::{Input, Launcher};
 pub use process::{Ending, Event, Process};
 pub use setup::{Setup, is_plain, os_text, word};
 pub use shipped::Shipped;
-
-/// For an error of the node's disk or kernel. `action` completes "cannot".
-pub fn node_fault<E: std::fmt::Display>(action: &str) -> impl Fn(E) -> TaskError {
-    move |error| TaskError::Node(format!("cannot {action}: {error}"))
-}

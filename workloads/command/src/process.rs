@@ -8,14 +8,13 @@ use std::process::Child;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 
 use crate::family::{self, MemoryMeter};
-use crate::node_fault;
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const READ_BYTES: usize = 256 << 10;

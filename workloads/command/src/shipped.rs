@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -10,11 +10,11 @@ use std::time::{Duration, SystemTime};
 use mesh_protocols::pack::{Key, PackCursor};
 use mesh_protocols::worker::WORK_FOLDER;
 use mesh_protocols::{Digest, PackId};
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault, write_spans};
 use tempfile::TempDir;
 
+use crate::os_text;
 use crate::setup::{SHIPPED, is_plain};
-use crate::{node_fault, os_text};
 
 /// Files that no worker has used for this long go when others come.
 const UNUSED_TIME: Duration = Duration::from_secs(600);
@@ -78,7 +78,7 @@ impl Shipped {
                     fs::rename(unfinished, &folder).map_err(node_fault(WRITING))?;
                 }
                 Err(TryLockError::WouldBlock) => {
-                    host.report_memory(0);
+                    host.show_progress();
                     std::thread::sleep(LOCK_PAUSE);
                     continue;
                 }
@@ -143,10 +143,7 @@ fn write_out(
         let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
         let file =
             parent.and_then(|()| File::options().write(true).create_new(true).mode(FILE_MODE).open(path));
-        let mut file = file.map_err(node_fault(WRITING))?;
-        for span in &record.spans {
-            file.write_all(&span.read(host)?).map_err(node_fault(WRITING))?;
-        }
+        write_spans(&record.spans, file.map_err(node_fault(WRITING))?, host)?;
     }
     for (name, target) in aliases {
         // Of several that want one name, the first has it.

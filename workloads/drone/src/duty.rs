@@ -238,10 +238,13 @@ impl Content {
     ) -> Result<(), TaskError> {
         match self {
             Self::Text(text) => take(text, host),
-            Self::Stored(spans) => spans.iter().try_for_each(|span| {
-                host.leave_records();
-                take(&span.read(host)?, host)
-            }),
+            Self::Stored(spans) => {
+                Span::foresee(spans, host)?;
+                spans.iter().try_for_each(|span| {
+                    host.show_progress();
+                    take(&span.read(host)?, host)
+                })
+            }
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Matches two photos' SIFT descriptors by trying every pair, with COLMAP's tests. Its own search on a CPU is
 //! approximate, and slower at this size.
 
+use mesh_isa::Isa;
+
 pub const DESCRIPTOR_BYTES: usize = 128;
 /// COLMAP scales a descriptor to this length.
 const LENGTH: f64 = 512.0;
@@ -38,15 +40,15 @@ impl Nearest {
 }
 
 /// The features that are each other's clear best.
-pub fn mutual_matches(one: &[u8], other: &[u8]) -> Vec<[u32; 2]> {
+pub fn mutual_matches(one: &[u8], other: &[u8], isa: Isa) -> Vec<[u32; 2]> {
     let [one, other] = [one, other].map(|bytes| {
         Vec::from_iter(bytes.as_chunks().0.iter().map(|bytes: &[u8; DESCRIPTOR_BYTES]| bytes.map(i16::from)))
     });
-    let [forth, back] = match () {
-        // SAFETY: the processor has this feature.
+    let [forth, back] = match isa {
+        // SAFETY: the processor has AVX2 in either case.
         #[cfg(target_arch = "x86_64")]
-        () if is_x86_feature_detected!("avx2") => unsafe { nearest_avx2(&one, &other) },
-        () => nearest(&one, &other),
+        Isa::Avx512 | Isa::Avx2 if isa.is_available() => unsafe { nearest_avx2(&one, &other) },
+        _ => nearest(&one, &other),
     };
     let mutual = |(index, nearest): (u32, Nearest)| {
         let other = nearest.clear_winner()?;
@@ -94,7 +96,7 @@ mod tests {
     #[test]
     fn only_features_with_one_clear_partner_match() {
         let (one, other) = (descriptors(&[0, 1, 2, 3, 3]), descriptors(&[2, 1, 1, 3, 0, 9]));
-        assert_eq!(mutual_matches(&one, &other), [[0, 4], [2, 0]]);
-        assert!(mutual_matches(&one, &[]).is_empty());
+        Isa::ALL.into_iter().for_each(|isa| assert_eq!(mutual_matches(&one, &other, isa), [[0, 4], [2, 0]]));
+        assert!(mutual_matches(&one, &[], Isa::best()).is_empty());
     }
 }

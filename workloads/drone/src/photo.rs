@@ -11,8 +11,6 @@ pub const MAX_PHOTO_BYTES: u64 = 512 << 20;
 const MAX_PIXEL_BYTES: u64 = 1 << 30;
 const MIN_SIDE: u32 = 64;
 const FILM_DIAGONAL_MM: f64 = 43.27;
-const JPEG_END: [u8; 2] = [0xff, 0xd9];
-const JPEG_SCAN: u8 = 0xda;
 
 pub struct Details {
     pub lens: Lens,
@@ -35,7 +33,7 @@ fn reader(bytes: &[u8]) -> Result<ImageReader<Cursor<&[u8]>>, String> {
 pub fn decode(bytes: &[u8]) -> Result<RgbImage, String> {
     let reader = reader(bytes)?;
     // The decoder would paint the missing part grey.
-    if reader.format() == Some(ImageFormat::Jpeg) && !has_whole_scan(bytes) {
+    if reader.format() == Some(ImageFormat::Jpeg) && !mesh_image_header::jpeg_is_whole(bytes) {
         return Err("the photo is cut short: copy it again".into());
     }
     let pixels = reader
@@ -45,17 +43,6 @@ pub fn decode(bytes: &[u8]) -> Result<RgbImage, String> {
     (pixels.width().min(pixels.height()) >= MIN_SIDE)
         .then_some(pixels)
         .ok_or("the photo is too small to map".into())
-}
-
-/// Whether the main image ends. A thumbnail before it has an end of its own.
-fn has_whole_scan(bytes: &[u8]) -> bool {
-    let mut rest = bytes.get(2..).unwrap_or_default();
-    while let [0xff, kind, high, low, ..] = *rest
-        && kind != JPEG_SCAN
-    {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    rest.windows(2).any(|pair| pair == JPEG_END)
 }
 
 pub fn details(bytes: &[u8], size: [u32; 2]) -> Details {

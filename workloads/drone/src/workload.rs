@@ -3,13 +3,16 @@
 use mesh_drone_front::{Engine, Params};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
-use mesh_protocols::{Blob, DataError, codec};
+use mesh_protocols::{Blob, codec};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
 use crate::colmap::{self, Colmap};
 use crate::duty::Duty;
 use crate::odm::Installation;
 use crate::{FRONT, plan, tasks};
+
+const _: () =
+    assert!(mesh_terrain::FRONT.version == 1, "drone runs terrain's tasks, so raise its version too");
 
 pub fn sparse() -> Box<dyn Workload> {
     Box::new(Drone(Engine::Sparse))
@@ -59,7 +62,7 @@ impl Workload for Drone {
         _device: Device,
         _host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError> {
-        Ok(Box::new(Runner { job: job.clone(), params: params(job)?, terrain: None }))
+        Ok(Box::new(Runner { params: params(job)?, terrain: None }))
     }
 
     fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
@@ -73,29 +76,29 @@ fn params(job: &Computation) -> Result<Params, TaskError> {
 }
 
 struct Runner {
-    job: Computation,
     params: Params,
     terrain: Option<(Computation, Box<dyn Mapper>)>,
 }
 
 impl Mapper for Runner {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let colmap = |host: &mut dyn Host| Colmap::new(&self.job, host);
-        let output = match codec::decode(&task.payload).map_err(DataError::from)? {
+        let output = match codec::decode(&task.payload)? {
             Duty::Examine(record) => {
-                codec::encode(&tasks::examine(record, &self.params, &colmap(host)?, host)?)
+                codec::encode(&tasks::examine(record, &self.params, &Colmap::new(host)?, host)?)
             }
-            Duty::Match(matching) => codec::encode(&tasks::match_pairs(&matching, &colmap(host)?, host)?),
+            Duty::Match(matching) => {
+                codec::encode(&tasks::match_pairs(&matching, &Colmap::new(host)?, host)?)
+            }
             Duty::Reconstruct(submodel) => {
-                codec::encode(&tasks::reconstruct(&submodel, &colmap(host)?, host)?)
+                codec::encode(&tasks::reconstruct(&submodel, &Colmap::new(host)?, host)?)
             }
-            Duty::Adjust(adjusting) => codec::encode(&tasks::adjust(&adjusting, &colmap(host)?, host)?),
+            Duty::Adjust(adjusting) => codec::encode(&tasks::adjust(&adjusting, &Colmap::new(host)?, host)?),
             Duty::Align(aligning) => codec::encode(&tasks::align(&aligning, host)?),
             Duty::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
             Duty::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),
             Duty::WriteCloud(frame, patches) => codec::encode(&tasks::write_cloud(&frame, &patches, host)?),
             Duty::Locate(record) => codec::encode(&tasks::locate(record, host)?),
-            Duty::Odm(run) => codec::encode(&tasks::run_odm(&self.job, &run, host)?),
+            Duty::Odm(run) => codec::encode(&tasks::run_odm(&run, host)?),
             Duty::Terrain(job, inner) => {
                 let mapper = match self.terrain.take().filter(|(known, _)| *known == job) {
                     Some((_, mapper)) => mapper,

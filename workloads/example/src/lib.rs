@@ -30,7 +30,7 @@ struct Count;
 
 impl Workload for Count {
     fn capability(&self) -> Capability {
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
+        FRONT.capability(String::new())
     }
 
     fn plan(

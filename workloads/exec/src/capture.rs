@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use mesh_command::{Ending, Folder, node_fault};
-use mesh_workload::TaskError;
+use mesh_command::{Ending, Folder};
+use mesh_workload::{TaskError, node_fault};
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 

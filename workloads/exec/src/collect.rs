@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::{Key, PackBuilder};
 use mesh_protocols::{Blob, DataError};
-use mesh_workload::records::{ERRORS_FILE, MergedParts, Part};
+use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line};
 use mesh_workload::{Host, TaskError};
 use serde::Serialize;
 
 use crate::harvest::{Failed, Kind, Tag};
-use crate::index::{Entry, line};
+use crate::index::{Entry, INDEX_FORMAT, line};
 use crate::mapper::{KEPT, PASSED};
 use crate::{CONFLICTS, FILES, INDEX, STDERR, STDOUT};
 
@@ -28,12 +28,6 @@ struct Line<'a> {
     tries: u32,
     number: u64,
     stdout_at: u64,
-}
-
-#[derive(Serialize)]
-struct Conflict {
-    key: Key,
-    error: String,
 }
 
 /// The files taken so far whose paths begin the current one, with their writers.
@@ -65,7 +59,7 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
         .filter_map(|&name| counts.tallies.get(name))
         .copied()
         .fold(unrun, u64::saturating_add);
-    index.extend(line(&Entry::Total { records, checksum }));
+    index.extend(line(&Entry::Total { format: INDEX_FORMAT, records, checksum: format!("{checksum:016x}") }));
     let (mut claims, mut is_beaten) = (Claims::default(), false);
     // Empty ones overwrite those of an earlier run in the same folder.
     let mut fixed = [(INDEX, &index[..]), (STDERR, &[]), (STDOUT, &[])]
@@ -163,6 +157,6 @@ fn write_reports(
     lines += conflicts.len() as u64;
     conflicts
         .into_iter()
-        .try_for_each(|(key, error)| pack.append(host, &errors, &line(&Conflict { key, error })))?;
+        .try_for_each(|(key, error)| pack.append(host, &errors, &error_line(&key, &error)))?;
     Ok((lines + failures, failures))
 }

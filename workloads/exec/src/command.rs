@@ -2,14 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use mesh_command::{ErrorLog, Event, Folder, Input, Launcher, node_fault};
+use mesh_command::{ErrorLog, Event, Folder, Input, Launcher};
 use mesh_protocols::pack::{Key, Span};
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault, write_spans};
 
 use crate::capture::{Capture, Fault};
 use crate::params::Params;
@@ -73,9 +72,7 @@ pub fn write_record(
     spans: &[Span],
     host: &mut dyn Host,
 ) -> Result<(), TaskError> {
-    let fault = node_fault("write out a record");
-    let mut file = folder.create(path).map_err(&fault)?;
-    spans.iter().try_for_each(|span| file.write_all(&span.read(host)?).map_err(&fault))
+    write_spans(spans, folder.create(path).map_err(node_fault("write out a record"))?, host)
 }
 
 pub fn as_input(folder: &Folder, path: &Path) -> Result<Input, TaskError> {

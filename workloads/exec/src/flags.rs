@@ -123,8 +123,8 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         };
         prepared.remarks.push(format!("the command has no {{}}, so {instead}"));
     }
-    prepared.label = Some(params.command.iter().map(Key::to_string).collect::<Vec<_>>().join(" "));
-    prepared.params = serde_json::to_value(params).map_err(|error| FrontError::Usage(error.to_string()))?;
+    prepared.title = Some(params.command.iter().map(Key::to_string).collect::<Vec<_>>().join(" "));
+    prepared.params = serde_json::json!(params);
     Ok(prepared)
 }
 

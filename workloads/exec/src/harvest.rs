@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use mesh_command::{Folder, node_fault};
+use mesh_command::Folder;
 use mesh_protocols::chunk::write_bytes;
 use mesh_protocols::pack::{Key, MAX_CUT_BYTES, next_cut};
 use mesh_protocols::{Blob, ChunkRef};
 use mesh_workload::records::{self, Counts, FragmentWriter, MergedParts, Part};
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 

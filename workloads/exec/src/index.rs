@@ -4,6 +4,9 @@
 use mesh_protocols::pack::Key;
 use serde::{Deserialize, Serialize};
 
+/// Of this file, and of the fields of `errors.jsonl` that a retry reads.
+pub const INDEX_FORMAT: u32 = 1;
+
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Entry {
@@ -11,10 +14,11 @@ pub enum Entry {
         path: Key,
         key: Key,
     },
-    /// How many the job had, and their [`crate::roster::Roster::checksum`].
+    /// How many the job had, and their [`crate::roster::Roster::checksum`] in hexadecimal.
     Total {
+        format: u32,
         records: u64,
-        checksum: u64,
+        checksum: String,
     },
     /// Where the collected standard output is, if not in `stdout`.
     Unmerged {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use mesh_command::{Input, Launcher, node_fault};
+use mesh_command::{Input, Launcher};
 use mesh_protocols::job::Task;
 use mesh_protocols::pack::{Key, Span};
-use mesh_protocols::{Blob, DataError, codec};
+use mesh_protocols::{Blob, codec};
 use mesh_workload::records::Counts;
-use mesh_workload::{Computation, Host, Mapper, TaskError, Trial};
+use mesh_workload::{Computation, Host, Mapper, TaskError, Trial, node_fault};
 
 use crate::batch::{Batch, Item, Step};
 use crate::capture::{Capture, Failure, Fault};
@@ -56,7 +56,7 @@ impl ExecMapper {
         Ok(Self {
             job: job.clone(),
             template: Template::new(&words, params.replace.as_ref()),
-            launcher: Launcher::new(job, &params.setup, host)?,
+            launcher: Launcher::new(job.files, &params.setup, host)?,
             params,
             words,
             program: None,
@@ -200,7 +200,7 @@ pub fn summary(key: &Key, error: &str) -> String {
 
 impl Mapper for ExecMapper {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let batch: Batch = codec::decode(&task.payload).map_err(DataError::from)?;
+        let batch: Batch = codec::decode(&task.payload)?;
         let (mut round, mut untried_from) = (self.begin(host)?, None);
         Span::foresee(batch.listed_spans().filter(|_| round.untried_from == 0), host)?;
         for (position, step) in (0..).zip(batch.steps(self.params.digits)) {

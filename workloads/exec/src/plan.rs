@@ -140,11 +140,7 @@ impl Batcher {
             _ => self.open.steps.push(Step::Numbers { first: value, number, count: 1 }),
         }
         self.open.records += 1;
-        // Cuts at multiples stay where they are when the range grows.
-        let is_full = match self.size {
-            Some(size) => value.rem_euclid(size as i64) == 0,
-            None => self.open.records >= self.batch_size(),
-        };
+        let is_full = self.open.records >= self.batch_size();
         if is_full { self.end_batch(host) } else { Ok(()) }
     }
 

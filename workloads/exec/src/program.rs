@@ -8,11 +8,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
-use mesh_command::{
-    Ending, ErrorLog, Event, Folder, Input, Launcher, Process, is_plain, node_fault, os_text,
-};
+use mesh_command::{Ending, ErrorLog, Event, Folder, Input, Launcher, Process, is_plain, os_text};
 use mesh_protocols::pack::{Key, Span};
-use mesh_workload::Host;
+use mesh_workload::{Host, node_fault};
 
 use crate::capture::{Capture, Fault};
 use crate::command::OUTPUT_CHECK_PERIOD;

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::Seek;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use mesh_command::{Folder, Launcher, node_fault, os_text};
+use mesh_command::{Folder, Launcher, os_text};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Finish, Stage, StageKind, TableWriter, Task};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
-use mesh_protocols::{Blob, DataError, Digest, PackId};
+use mesh_protocols::{Blob, Digest, PackId};
 use mesh_workload::records::write_finish;
-use mesh_workload::{Computation, Host, TaskError, Trial};
+use mesh_workload::{Computation, Host, TaskError, Trial, append_file, node_fault};
 use serde::{Deserialize, Serialize};
 
 use crate::capture::{Capture, Fault};
@@ -26,7 +26,6 @@ use crate::{FILES, INDEX, STDOUT, UNMERGED, command};
 /// The stage's carry, and the start of its task's payload. No format's version byte is a letter.
 pub const MARK: &[u8] = b"merge";
 const LABEL: &str = "--merge";
-const READ_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Collected(Finish);
@@ -63,14 +62,14 @@ pub fn run(
     payload: &[u8],
     host: &mut dyn Host,
 ) -> Result<Blob, TaskError> {
-    let Collected(mut finish) = codec::decode(payload).map_err(DataError::from)?;
+    let Collected(mut finish) = codec::decode(payload)?;
     let tries = 1 + host
         .attempt()
         .earlier
         .map(|draft| draft.decode(host))
         .transpose()?
         .map_or(0, |Tries(tries)| tries);
-    let launcher = Launcher::new(job, &params.setup, host)?;
+    let launcher = Launcher::new(job.files, &params.setup, host)?;
     let (folder, mut cursor) = (&launcher.folder, PackCursor::open(host, finish.result.id)?);
     folder.create_folder(Path::new(FILES)).map_err(node_fault("write out the result"))?;
     while let Some(Record { key, spans }) = cursor.next(host)? {
@@ -130,11 +129,11 @@ fn overlay(
         while let Some(file) = files.first_entry().filter(|file| *file.key() <= key) {
             let (name, path) = file.remove_entry();
             claim(&name)?;
-            copy(&mut pack, &name, &mut File::open(folder.out.join(path)).map_err(&fault)?, host)?;
+            append_file(&mut pack, &name, File::open(folder.out.join(path)).map_err(&fault)?, host)?;
         }
         claim(&key)?;
         if key == STDOUT.into() {
-            copy(&mut pack, &key, &mut stdout, host)?;
+            append_file(&mut pack, &key, &mut stdout, host)?;
             key = UNMERGED.into();
         }
         for span in spans {
@@ -146,20 +145,4 @@ fn overlay(
         }
     }
     Ok(pack.finish(host)?)
-}
-
-fn copy(
-    pack: &mut PackBuilder,
-    key: &Key,
-    source: &mut dyn Read,
-    host: &mut dyn Host,
-) -> Result<(), TaskError> {
-    let mut buffer = vec![0; READ_BYTES];
-    loop {
-        let len = source.read(&mut buffer).map_err(node_fault("read the merge command's output"))?;
-        pack.append(host, key, &buffer[..len])?;
-        if len == 0 {
-            return Ok(());
-        }
-    }
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::batch::{self, Content, Item, Step};
 use crate::harvest::Kind;
-use crate::index::Entry;
+use crate::index::{Entry, INDEX_FORMAT};
 use crate::params::Params;
 use crate::plan::Batcher;
 use crate::roster::{Roster, share};
@@ -138,7 +138,14 @@ fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Re
     for entry in serde_json::Deserializer::from_slice(&index).into_iter() {
         match entry.map_err(|error| unfit(format_args!("{INDEX}: {error}")))? {
             Entry::File { path, key } => drop(owners.insert(path, key)),
-            Entry::Total { records, checksum } => (found.total, found.checksum) = (records, checksum),
+            Entry::Total { format: INDEX_FORMAT, records, checksum } => {
+                (found.total, found.checksum) = (records, u64::from_str_radix(&checksum, 16).map_err(unfit)?)
+            }
+            Entry::Total { format, .. } => {
+                return Err(TaskError::Job(format!(
+                    "{INDEX} has format {format}, but this node reads format {INDEX_FORMAT}: upgrade it"
+                )));
+            }
             Entry::Unmerged { stdout } => found.stdout = stdout,
         }
     }

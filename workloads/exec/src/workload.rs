@@ -19,11 +19,7 @@ struct Exec;
 
 impl Workload for Exec {
     fn capability(&self) -> Capability {
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
-    }
-
-    fn gpus(&self) -> Vec<String> {
-        mesh_cuda::devices().unwrap_or_default()
+        FRONT.capability(String::new())
     }
 
     fn plan(

@@ -9,7 +9,7 @@ use opencv::prelude::*;
 use opencv::{imgcodecs, imgproc};
 
 use crate::face::Face;
-use crate::header::{self, BadImage, Format};
+use mesh_image_header::{self as header, BadImage, Format};
 
 /// The most that a decoder allocates for a pixel: a 16-bit RGBA strip, or a progressive JPEG's coefficients,
 /// beside the output.

@@ -6,7 +6,6 @@
 mod codec;
 mod face;
 mod finder;
-mod header;
 mod mapper;
 mod voc;
 mod workload;

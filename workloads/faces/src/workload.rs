@@ -13,7 +13,7 @@ use mesh_protocols::{Blob, PackId};
 use mesh_workload::records::{self, Batching};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_file, read_params};
 
-use crate::finder::{CascadeFinder, CpuFinder, Finder, OpenCvFinder, YuNet, gpu_error};
+use crate::finder::{CascadeFinder, CpuFinder, Finder, OpenCvFinder, YuNet};
 use crate::mapper::{FacesMapper, MAX_FILE_BYTES};
 use crate::{FRONT, codec};
 
@@ -63,17 +63,7 @@ impl Faces {
 impl Workload for Faces {
     fn capability(&self) -> Capability {
         let libraries = format!("OpenCV {}", codec::opencv_version());
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries }
-    }
-
-    fn gpus(&self) -> Vec<String> {
-        mesh_cuda::devices()
-            .inspect_err(|error| {
-                if *error != GpuError::NoDriver {
-                    eprintln!("the NVIDIA driver is installed, but no GPU is used: {error}");
-                }
-            })
-            .unwrap_or_default()
+        FRONT.capability(libraries)
     }
 
     fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
@@ -119,8 +109,11 @@ impl Workload for Faces {
         let finder: Box<dyn Finder> = match (&*self.model(job, host)?, device) {
             (Model::BuiltIn(cascade), Device::Cpu) => Box::new(CpuFinder::new(cascade, settings, host)?),
             (Model::BuiltIn(cascade), Device::Gpu(ordinal)) => {
-                let stream = (self.open_stream)(ordinal).map_err(gpu_error)?;
-                Box::new(GpuDetector::new(&stream, cascade, settings, Limits::default()).map_err(gpu_error)?)
+                let stream = (self.open_stream)(ordinal).map_err(TaskError::gpu)?;
+                Box::new(
+                    GpuDetector::new(&stream, cascade, settings, Limits::default())
+                        .map_err(TaskError::gpu)?,
+                )
             }
             (Model::OpenCv { file, .. }, _) => Box::new(OpenCvFinder::new(file, settings)?),
         };

@@ -11,8 +11,6 @@ use mesh_haar::{Cascade, Detection, Detector, Isa, Settings, Size};
 use mesh_haar_cuda::synthetic::{Picture, Recipe};
 use mesh_haar_cuda::{GpuDetector, Limits, compare_with_cpu, self_test};
 
-use crate::pgm;
-
 const GENERATED_CASCADE: Recipe =
     Recipe { window: Size::new(24, 24), stages: 25, max_tree_nodes: 1, tilted: false };
 /// As in an average task of the mesh.
@@ -44,7 +42,7 @@ impl HaarCheck {
         let mut pictures = Vec::new();
         for path in photos {
             let cause = || format!("{path:?} is not a whole binary 8-bit PGM file: convert the photo to one");
-            pictures.push(pgm::parse(&read(path)?).with_context(cause)?);
+            pictures.push(mesh_haar_cuda::pgm::parse(&read(path)?).with_context(cause)?);
         }
         if pictures.is_empty() {
             pictures.extend(

@@ -4,7 +4,6 @@
 mod cky;
 mod haar;
 mod idw;
-mod pgm;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

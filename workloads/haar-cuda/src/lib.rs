@@ -6,6 +6,7 @@
 mod check;
 mod detector;
 mod layout;
+pub mod pgm;
 mod scanner;
 mod strips;
 pub mod synthetic;

@@ -1,7 +1,8 @@
 //! Reads binary 8-bit PGM, the one format that needs no image library.
 
 use mesh_haar::Size;
-use mesh_haar_cuda::synthetic::Picture;
+
+use crate::synthetic::Picture;
 
 pub fn parse(file: &[u8]) -> Option<Picture> {
     let mut rest = file.strip_prefix(b"P5")?;

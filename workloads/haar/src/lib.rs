@@ -22,8 +22,8 @@ pub use cascade::{Branch, Cascade, CascadeError, Feature, Node, Stage, Tree, Wei
 pub use detector::Detector;
 pub use group::{Detection, Rect, group_hits};
 pub use image::{GreyImage, ImageError, Size};
-pub use mesh_isa::{Isa, UnknownIsa};
+pub use mesh_isa::Isa;
 pub use plan::{Level, plan_levels};
 pub use resize::{Tap, resize_taps};
-pub use self_test::verified_isa;
+pub use self_test::passes_self_test;
 pub use settings::{Settings, SettingsError};

@@ -3,13 +3,8 @@
 use crate::synthetic::{self, Random};
 use crate::{Detector, GreyImage, Isa, Settings, Size};
 
-/// The wanted path if it passes a self-test of a few milliseconds, or else the fastest slower one that does. If
-/// none does, [`Detector::scalar`] is left.
-pub fn verified_isa(wanted: Isa) -> Option<Isa> {
-    wanted.and_slower().find(|&isa| passes_self_test(isa))
-}
-
-fn passes_self_test(isa: Isa) -> bool {
+/// It takes a few milliseconds.
+pub fn passes_self_test(isa: Isa) -> bool {
     isa.is_available() && std::panic::catch_unwind(|| agrees_with_scalar(isa)).ok().flatten() == Some(true)
 }
 
@@ -33,7 +28,5 @@ mod tests {
         for isa in Isa::ALL {
             assert_eq!(passes_self_test(isa), isa.is_available(), "{isa}");
         }
-        assert_eq!(verified_isa(Isa::Avx512), Some(Isa::best()));
-        assert_eq!(verified_isa(Isa::Portable), Some(Isa::Portable));
     }
 }

@@ -2,6 +2,7 @@
 
 mod codec;
 pub mod seqfile;
+#[cfg(feature = "synthetic")]
 pub mod synthetic;
 
 pub use codec::Codec;

@@ -78,6 +78,10 @@ pub fn inspect(file: &[u8]) -> Result<Header, BadImage> {
     }
 }
 
+pub fn jpeg_is_whole(file: &[u8]) -> bool {
+    walk_jpeg(file).1
+}
+
 /// The number of pixels, unless the size is over the limits.
 pub fn count_pixels(width: u64, height: u64) -> Result<u64, BadImage> {
     if width.max(height) > MAX_SIDE || width * height > MAX_PIXELS {

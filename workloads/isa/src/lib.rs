@@ -41,7 +41,7 @@ impl Isa {
     }
 
     /// This path and the slower ones, fastest first.
-    pub fn and_slower(self) -> impl Iterator<Item = Self> {
+    fn and_slower(self) -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().skip_while(move |&isa| isa != self)
     }
 
@@ -74,12 +74,6 @@ impl Isa {
         }
     }
 
-    /// What a job's log says when this path cannot be used.
-    pub fn fallback_note(self, fallback: impl fmt::Display) -> String {
-        let cause = if self.is_available() { "failed its self-test" } else { "is not in the processor" };
-        format!("on one node {self} {cause}, so the slower {fallback} path is used there")
-    }
-
     fn name(self) -> &'static str {
         match self {
             Self::Avx512 => "avx512",
@@ -91,17 +85,24 @@ impl Isa {
 
 /// The path that a kernel's self-test has settled on.
 #[derive(Default)]
-pub struct Verified(OnceLock<Isa>);
+pub struct Verified(OnceLock<Option<Isa>>);
 
 impl Verified {
-    /// The wanted path if the processor has it and it `passes`, or else the fastest slower one, with a `note`.
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    /// The wanted path if the processor has it and it `passes`, or else the fastest slower one that does, with a `note`.
     pub fn get(&self, passes: impl Fn(Isa) -> bool, note: impl FnOnce(&str)) -> Result<Isa, String> {
         let wanted = Isa::wanted()?;
-        let find =
-            || wanted.and_slower().find(|&isa| isa.is_available() && passes(isa)).unwrap_or(Isa::Portable);
-        let verified = *self.0.get_or_init(find);
+        let verified =
+            self.0.get_or_init(|| wanted.and_slower().find(|&isa| isa.is_available() && passes(isa)));
+        let verified =
+            verified.ok_or("no vector path passes its self-test: check this node's processor and build")?;
         if verified != wanted {
-            note(&wanted.fallback_note(verified));
+            let cause =
+                if wanted.is_available() { "failed its self-test" } else { "is not in the processor" };
+            note(&format!("on one node {wanted} {cause}, so the slower {verified} path is used there"));
         }
         Ok(verified)
     }
@@ -119,5 +120,16 @@ impl FromStr for Isa {
     fn from_str(name: &str) -> Result<Self, UnknownIsa> {
         let found = Self::ALL.into_iter().find(|isa| isa.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| UnknownIsa(name.to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_fails_gives_way_and_none_that_fails_is_used() {
+        assert_eq!(Verified::new().get(|isa| isa == Isa::Portable, |_| {}), Ok(Isa::Portable));
+        assert!(Verified::new().get(|_| false, |_| {}).is_err());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::SeekFrom;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::header::Header;
 use crate::{Batch, File, Layout, Point, Result, Section, bad, cut_short, damaged, even_cuts, field};
@@ -17,9 +17,16 @@ const BLANK_RUN: usize = 16;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Records {
     pub(crate) is_extended: bool,
+    #[serde(deserialize_with = "record_len")]
     pub(crate) len: usize,
     pub(crate) scales: [f64; 3],
     offsets: [f64; 3],
+}
+
+/// A task's layout comes from a peer.
+fn record_len<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<usize, D::Error> {
+    let len = Some(usize::from(u16::deserialize(deserializer)?)).filter(|&len| len >= RECORD_BYTES[0]);
+    len.ok_or_else(|| serde::de::Error::custom("a record is too short to hold a point"))
 }
 
 impl Records {

@@ -163,8 +163,9 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 
 /// The caller bounds the range's length.
 fn read_range(file: &mut dyn File, range: Range<u64>) -> Result<Vec<u8>> {
-    let len = range.end - range.start;
-    let mut bytes = Vec::with_capacity(len as usize);
+    const RESERVED_BYTES: u64 = 16 << 20;
+    let len = range.end.saturating_sub(range.start);
+    let mut bytes = Vec::with_capacity(len.min(RESERVED_BYTES) as usize);
     file.seek(SeekFrom::Start(range.start))?;
     file.take(len).read_to_end(&mut bytes)?;
     if bytes.len() as u64 == len { Ok(bytes) } else { Err(cut_short(&format!("before byte {}", range.end))) }

@@ -4,7 +4,7 @@ use mesh_cky::{Parse, Parser};
 use mesh_grammar::Grammar;
 use mesh_grammar::text::{BYTE_ORDER_MARK, quoted};
 use mesh_protocols::job::Task;
-use mesh_protocols::{Blob, DataError, codec};
+use mesh_protocols::{Blob, codec};
 use mesh_workload::records::Fragment;
 use mesh_workload::{Host, Mapper, TaskError};
 use serde_json::json;
@@ -31,7 +31,7 @@ struct Line<'a> {
 
 impl Mapper for ParseMapper {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let Pieces(pieces) = codec::decode(&task.payload).map_err(DataError::from)?;
+        let Pieces(pieces) = codec::decode(&task.payload)?;
         let texts = pieces.iter().map(|piece| piece.record.read(host)).collect::<Result<Vec<_>, _>>()?;
         let (mut fragment, mut lines, mut sentences) = (Fragment::default(), Vec::new(), Vec::new());
         [TREES_FILE, SCORES_FILE, INPUTS_FILE].into_iter().for_each(|file| fragment.append(file.into(), &[]));
@@ -51,7 +51,7 @@ impl Mapper for ParseMapper {
                 fragment.append_line(INPUTS_FILE, &json!({"key": piece.record.key, "lines": number}));
             }
         }
-        let parses = self.parser.parse(&sentences).map_err(|error| TaskError::Gpu(error.to_string()))?;
+        let parses = self.parser.parse(&sentences).map_err(TaskError::gpu)?;
         lines.iter().zip(parses).for_each(|(line, parse)| self.write(line, parse, &mut fragment));
         Ok(fragment.store(host)?)
     }

@@ -62,7 +62,7 @@ struct Train;
 
 impl Workload for Train {
     fn capability(&self) -> Capability {
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
+        FRONT.capability(String::new())
     }
 
     fn plan(

@@ -4,14 +4,16 @@ use std::fs::File;
 
 use bytes::Bytes;
 use mesh_cky::{Parser, check};
-use mesh_command::{Shipped, node_fault};
+use mesh_command::Shipped;
 use mesh_cuda::{GpuError, Stream};
 use mesh_grammar::Grammar;
 use mesh_isa::{Isa, Verified};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
-use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params, records};
+use mesh_workload::{
+    Computation, Device, Host, Mapper, TaskError, Workload, node_fault, read_params, records,
+};
 
 use crate::flags::{GRAMMAR_FILE, MAX_WORDS, Params};
 use crate::mapper::ParseMapper;
@@ -33,11 +35,7 @@ struct Parse {
 
 impl Workload for Parse {
     fn capability(&self) -> Capability {
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
-    }
-
-    fn gpus(&self) -> Vec<String> {
-        mesh_cuda::devices().unwrap_or_default()
+        FRONT.capability(String::new())
     }
 
     fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
@@ -76,7 +74,7 @@ impl Workload for Parse {
             }
         };
         let max_words = Parser::longest_sentence(&grammar, params.max_words.min(MAX_WORDS).into());
-        let parser = parser.map_err(|error| TaskError::Gpu(error.to_string()))?;
+        let parser = parser.map_err(TaskError::gpu)?;
         Ok(Box::new(ParseMapper { grammar, parser, max_words }))
     }
 

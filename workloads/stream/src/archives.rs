@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use mesh_command::{Folder, Setup, is_plain, node_fault};
+use mesh_command::{Folder, Setup, is_plain};
 use mesh_hadoop::Codec;
-use mesh_workload::{FrontError, Prepared, TaskError};
+use mesh_workload::{FrontError, Prepared, TaskError, node_fault};
 use serde::{Deserialize, Serialize};
 
 /// Among the shipped files, and in the spool.

@@ -1,14 +1,14 @@
 //! What programs read: a split's lines, or sorted records as lines.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
 use mesh_hadoop::Codec;
 use mesh_protocols::pack::{Key, Span};
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, write_spans};
 
 use crate::contract::{Fields, LineEnds, Lines};
 use crate::shuffle::Sorted;
@@ -81,7 +81,7 @@ impl Text for SplitText<'_> {
                 let mut block = Vec::with_capacity(BLOCK_BYTES);
                 let read = reader.take(BLOCK_BYTES as u64).read_to_end(&mut block);
                 read.map_err(|error| damaged(self.split, &error))?;
-                host.leave_records();
+                host.show_progress();
                 block.into()
             }
         };
@@ -130,9 +130,7 @@ fn copy_to_disk(split: &Split, folder: &Path, host: &mut dyn Host) -> Result<Fil
         |error| TaskError::Node(format!("cannot copy {} to the node's disk: {error}", split.file));
     let mut file = tempfile::tempfile_in(folder).map_err(disk_error)?;
     Span::foresee(&split.spans, host)?;
-    for span in &split.spans {
-        file.write_all(&span.read(host)?).map_err(disk_error)?;
-    }
+    write_spans(&split.spans, &mut file, host)?;
     file.rewind().map_err(disk_error)?;
     Ok(file)
 }

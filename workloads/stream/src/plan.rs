@@ -6,7 +6,7 @@ use std::mem::take;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Finish, Output, Stage, StageKind, Table, TableWriter, Task};
 use mesh_protocols::pack::PackInfo;
-use mesh_protocols::{Blob, ChunkRef, DataError, Digest};
+use mesh_protocols::{Blob, ChunkRef, Digest};
 use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,6 @@ use crate::task::{Duty, Files, Outcome, Totals};
 /// The cost of starting a program, in bytes of input.
 const PROCESS_COST: u64 = 64 << 10;
 const MAX_TASK_SPLITS: u64 = 64;
-/// A task fetches any further chunks as it reads them.
-const MAX_PREFETCHED_CHUNKS: usize = 128;
 
 /// What the stages so far have made.
 #[derive(Default, Serialize, Deserialize)]
@@ -46,7 +44,7 @@ pub fn plan(
         return Ok(Output::Next(Box::new(stage)));
     }
     let Carry { has_reduced, files, mut totals } =
-        if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
+        if carry.is_empty() { Carry::default() } else { codec::decode(carry)? };
     let (mut files, outputs) = (files.read::<Files>(host)?, outputs.read::<Blob>(host)?);
     let mut reducers = vec![Intake::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
     for output in &outputs {
@@ -164,7 +162,7 @@ struct Intake {
 
 impl Intake {
     fn add_chunks(&mut self, chunks: impl Iterator<Item = ChunkRef>) {
-        self.chunks.extend(chunks.take(MAX_PREFETCHED_CHUNKS - self.chunks.len()));
+        self.chunks.extend(chunks.take(Task::MAX_PREFETCHED_CHUNKS - self.chunks.len()));
     }
 
     fn task(self, identity: Digest, programs: u32, duty: &Duty) -> Task {

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
 
 use bytes::Bytes;
-use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Process, node_fault, os_text, word};
+use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Process, os_text, word};
 use mesh_protocols::pack::{Key, PackBuilder, PackInfo};
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, append_file, node_fault};
 
 use crate::contract::{Counters, Lines, Report};
 use crate::input::Text;
@@ -19,7 +18,6 @@ use crate::splits::Split;
 const MAX_ERROR_LINE_BYTES: usize = 4096;
 /// The mesh cuts a long error short, and the end of a traceback says the most.
 const LAST_WORDS_BYTES: usize = 600;
-const COPY_BYTES: u64 = 1 << 20;
 
 /// Why an attempt gave no output.
 pub enum Setback {
@@ -196,12 +194,7 @@ impl Programs<'_> {
         let (mut pack, fault) = (PackBuilder::default(), node_fault("read a file that a program wrote"));
         for name in names {
             let file = File::open(self.launcher.folder.out.join(os_text(&name))).map_err(&fault)?;
-            let mut block = Vec::new();
-            pack.append(host, &name, &[])?;
-            while (&file).take(COPY_BYTES).read_to_end(&mut block).map_err(&fault)? > 0 {
-                pack.append(host, &name, &block)?;
-                block.clear();
-            }
+            append_file(&mut pack, &name, file, host)?;
         }
         self.side_files.push(pack.finish(host)?);
         Ok(())

@@ -35,7 +35,7 @@ struct Stream {
 
 impl Workload for Stream {
     fn capability(&self) -> Capability {
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: String::new() }
+        FRONT.capability(String::new())
     }
 
     fn plan(
@@ -55,7 +55,7 @@ impl Workload for Stream {
         host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError> {
         let settings = read_settings(job)?;
-        let launcher = Launcher::new(job, &settings.params.setup, host)?;
+        let launcher = Launcher::new(job.files, &settings.params.setup, host)?;
         settings.params.archives.iter().try_for_each(|archive| archive.unpack(&launcher.folder))?;
         let limits =
             [settings.sort_bytes, host.attempt().memory_bytes.map(|limit| limit / SORT_SHARE_OF_LIMIT)];

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
@@ -13,7 +12,7 @@ use mesh_idw::Rect;
 use mesh_protocols::DataError;
 use mesh_protocols::pack::{PackBuilder, PackInfo};
 use mesh_protocols::worker::WORK_FOLDER;
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, append_file};
 
 use crate::gdal_setup;
 pub use crate::gdal_setup::{raster_turn, versions as gdal_versions};
@@ -21,7 +20,6 @@ pub use crate::gdal_setup::{raster_turn, versions as gdal_versions};
 const PLAIN_OPTIONS: [&str; 3] = ["TILED=YES", "SPARSE_OK=TRUE", "BIGTIFF=YES"];
 const COG_OPTIONS: [&str; 5] =
     ["COMPRESS=DEFLATE", "LEVEL=1", "PREDICTOR=YES", "BIGTIFF=IF_SAFER", "SPARSE_OK=TRUE"];
-const COPY_BYTES: usize = 4 << 20;
 const PROGRESS_PERIOD: Duration = Duration::from_secs(1);
 
 pub type Fault = Box<dyn Error + Send + Sync>;
@@ -40,20 +38,18 @@ pub fn store_made(
         });
         fs::create_dir_all(&parent)?;
         let folder = tempfile::tempdir_in(std::path::absolute(parent)?)?;
-        let (mut file, mut pack, mut bytes) =
-            (File::open(make(folder.path(), host)?)?, PackBuilder::default(), Vec::with_capacity(COPY_BYTES));
-        while (&mut file).take(COPY_BYTES as u64).read_to_end(&mut bytes)? > 0 {
-            pack.append(host, &key.into(), &bytes)?;
-            host.leave_records();
-            bytes.clear();
-        }
+        let (file, mut pack) = (File::open(make(folder.path(), host)?)?, PackBuilder::default());
+        append_file(&mut pack, &key.into(), file, host)?;
         Ok(pack.finish(host)?)
     };
     store().map_err(|fault: Fault| match fault.downcast::<DataError>() {
         Ok(error) => (*error).into(),
-        Err(fault) => {
-            TaskError::Node(format!("cannot write {key}: {fault}; check for room in the data folder"))
-        }
+        Err(fault) => fault.downcast::<TaskError>().map_or_else(
+            |fault| {
+                TaskError::Node(format!("cannot write {key}: {fault}; check for room in the data folder"))
+            },
+            |error| *error,
+        ),
     })
 }
 
@@ -115,7 +111,7 @@ fn while_folder_grows(
         loop {
             match outcome.recv_timeout(PROGRESS_PERIOD) {
                 Err(RecvTimeoutError::Timeout) if std::mem::replace(&mut last_size, size()) != last_size => {
-                    host.leave_records()
+                    host.show_progress()
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 outcome => return outcome?,

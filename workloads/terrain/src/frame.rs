@@ -41,13 +41,15 @@ impl Frame {
         Ok(Self { reference, origin: (west, south), cell, bounds: Some(bounds) })
     }
 
-    /// A place in units from the origin. `None` if it is impossibly far, or no number.
+    /// Gives a place in units from the origin, or `None` if it is impossibly far or no number.
     #[inline]
-    pub fn units(&self, x: f64, y: f64) -> Option<(i64, i64)> {
+    pub fn to_units(&self) -> impl Fn(f64, f64) -> Option<(i64, i64)> + use<> {
         let (scale, limit) = (f64::from(CELL_UNITS) / self.cell, MAX_CELL * f64::from(CELL_UNITS));
-        let (x, y) = ((x - self.origin.0) * scale, (y - self.origin.1) * scale);
-        let nearest = |units: f64| (units + 0.5f64.copysign(units)) as i64;
-        (x.abs() < limit && y.abs() < limit).then(|| (nearest(x), nearest(y)))
+        let (origin, nearest) = (self.origin, |units: f64| (units + 0.5f64.copysign(units)) as i64);
+        move |x, y| {
+            let (x, y) = ((x - origin.0) * scale, (y - origin.1) * scale);
+            (x.abs() < limit && y.abs() < limit).then(|| (nearest(x), nearest(y)))
+        }
     }
 
     /// West, south, east and north, in the rasters' coordinates.

@@ -148,7 +148,10 @@ impl Partial {
                 }
             }
         }
-        points.iter().for_each(|&marked| self.add_within_cell(marked));
+        let counts_all = !(self.tallies.is_empty() && self.lowest.is_empty());
+        for &marked in points.iter().filter(|marked| counts_all || marked.point.is_on_centre()) {
+            self.add_within_cell(marked);
+        }
         Ok(())
     }
 

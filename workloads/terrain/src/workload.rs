@@ -5,7 +5,7 @@ use mesh_idw::{Gridder, Weighting, check};
 use mesh_isa::{Isa, Verified};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
-use mesh_protocols::{Blob, DataError, codec};
+use mesh_protocols::{Blob, codec};
 use mesh_terrain_front::Params;
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
@@ -49,7 +49,7 @@ impl Terrain {
         let params: Params = read_params(job)?;
         let stream = match device {
             Device::Cpu => None,
-            Device::Gpu(ordinal) => Some((self.open_stream)(ordinal).map_err(gpu_error)?),
+            Device::Gpu(ordinal) => Some((self.open_stream)(ordinal).map_err(TaskError::gpu)?),
         };
         let isa = self.isa.get(|isa| check::self_test(isa, None).is_ok(), |note| host.note(note));
         let gridder = Gridder::new(weighting(&params)?, isa.map_err(TaskError::Node)?, stream.as_ref());
@@ -59,11 +59,7 @@ impl Terrain {
 
 impl Workload for Terrain {
     fn capability(&self) -> Capability {
-        Capability { workload: FRONT.name.into(), version: FRONT.version, libraries: gdal_setup::versions() }
-    }
-
-    fn gpus(&self) -> Vec<String> {
-        mesh_cuda::devices().unwrap_or_default()
+        FRONT.capability(gdal_setup::versions())
     }
 
     fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
@@ -106,7 +102,7 @@ struct Runner {
 impl Mapper for Runner {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let Self { job, params, cuts, gridder } = self;
-        let output = match codec::decode(&task.payload).map_err(DataError::from)? {
+        let output = match codec::decode(&task.payload)? {
             Duty::Survey(keys) => codec::encode(&tasks::survey(job, &keys, *cuts, host)?),
             Duty::Read(reading) => codec::encode(&tasks::read(&reading, params, *cuts, gridder, host)?),
             Duty::Regroup(intake) => codec::encode(&tasks::regroup(&intake, *cuts, host)?),
@@ -126,8 +122,4 @@ pub fn weighting(params: &Params) -> Result<Weighting, TaskError> {
     Weighting::new(radius, params.power)
         .filter(|_| is_sound)
         .ok_or_else(|| TaskError::Job("the cell, radius or power is out of range".into()))
-}
-
-pub fn gpu_error(error: GpuError) -> TaskError {
-    TaskError::Gpu(error.to_string())
 }

@@ -75,7 +75,7 @@ pub fn merge_with<T: Tag>(
     host: &mut dyn Host,
     last: impl FnOnce(&[Blob], &mut dyn Host) -> Result<Finish, TaskError>,
 ) -> Result<Blob, TaskError> {
-    let Merge { product, fragments } = codec::decode(&task.payload).map_err(DataError::from)?;
+    let Merge { product, fragments } = codec::decode(&task.payload)?;
     if product == Product::Result {
         let finish = last(&fragments, host)?;
         return Ok(write_finish(host, finish)?);

@@ -56,7 +56,7 @@ impl Format for Batch {
 
 /// The records of a map task, in key order. A job with no input has one task with none.
 pub fn batch(task: &Task) -> Result<Vec<BatchRecord>, TaskError> {
-    Ok(codec::decode::<Batch>(&task.payload).map_err(DataError::from)?.0)
+    Ok(codec::decode::<Batch>(&task.payload)?.0)
 }
 
 /// A whole [`crate::Workload::plan`].
@@ -80,7 +80,7 @@ pub fn stage_of_maps(tasks: Table, records: u64) -> Stage {
 
 /// Every plan step after [`stage_of_maps`].
 pub fn plan_after_maps(carry: &[u8], outputs: &Table, host: &mut dyn Host) -> Result<Output, TaskError> {
-    Ok(match codec::decode(carry).map_err(DataError::from)? {
+    Ok(match codec::decode(carry)? {
         Product::Fragments => Output::Next(Box::new(plan_merges(outputs, host)?)),
         Product::Result => Output::Finish(Box::new(read_finish(host, outputs)?)),
     })

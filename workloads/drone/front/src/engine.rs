@@ -94,7 +94,7 @@ impl Wishes {
                 ByteSize(engine.hosts(machines).map(|machine| machine.memory_bytes).max().unwrap_or(0));
             let (name, wanted) = (engine.name(), ByteSize(memory_bytes));
             return Err(format!(
-                "the task needs {wanted} of memory, and no node with {name} has over {most}: lower split"
+                "the task needs {wanted} of memory, and no node with {name} has over {most}"
             ));
         };
         let needs = Needs { memory_bytes, ..Needs::default() };

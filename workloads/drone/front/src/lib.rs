@@ -1,6 +1,7 @@
 //! The half of the `drone` workload that runs in `meshctl` and `meshd`, which must not load GDAL.
 
 mod engine;
+pub mod notes;
 pub mod odm_options;
 mod params;
 
@@ -87,5 +88,5 @@ fn fit(matches: &ArgMatches, machines: &[Machine]) -> Result<Fitted, FrontError>
         // Every engine gives the same files. A later option overrides an earlier one.
         params.odm_options.splice(..0, ["dsm", "dtm"].map(|name| (name.into(), "true".into())));
     }
-    wishes.fit(engine, &params, machines).map_err(FrontError::File)
+    wishes.fit(engine, &params, machines).map_err(|cause| FrontError::File(cause + ": lower --memory"))
 }

@@ -1,8 +1,7 @@
 //! COLMAP's SQLite file. Images and cameras are numbered from 1 there, and from 0 here.
 
-use mesh_command::node_fault;
 use mesh_protocols::chunk::read_value;
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::Colmap;

@@ -1,13 +1,12 @@
 //! COLMAP's dense step, which needs CUDA.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::Buf;
 use image::codecs::jpeg::JpegEncoder;
-use mesh_command::node_fault;
 use mesh_protocols::pack::Record;
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 use nalgebra::Point3;
 
 use super::Colmap;
@@ -36,12 +35,13 @@ pub fn densify<'a>(
     fs::create_dir(colmap.path("images")).map_err(node_fault(action))?;
     for (view, record) in photos {
         let pixels = photo::decode(&record.read(host)?).map_err(TaskError::Node)?;
-        let file = File::create(colmap.path(&format!("images/{}", u64::from(view) + 1)))
-            .map_err(node_fault(action))?;
-        JpegEncoder::new_with_quality(BufWriter::new(file), JPEG_QUALITY)
+        let mut jpeg = Vec::new();
+        JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
             .encode_image(&pixels)
             .map_err(node_fault(action))?;
-        host.leave_records();
+        fs::write(colmap.path(&format!("images/{}", u64::from(view) + 1)), jpeg)
+            .map_err(node_fault(action))?;
+        host.show_progress();
     }
     for command in COMMANDS {
         // A GPU's fault is the likeliest cause, and is no fault of the photos.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use mesh_command::{Ending, Event, Input, Launcher, Setup};
-use mesh_workload::{Computation, Host, TaskError};
+use mesh_workload::{Host, TaskError};
 
 const PROGRAM: &str = "colmap";
 const KEPT_OUTPUT_BYTES: usize = 400;
@@ -36,9 +36,8 @@ pub fn has_cuda() -> bool {
 pub struct Colmap(Launcher);
 
 impl Colmap {
-    pub fn new(job: &Computation, host: &mut dyn Host) -> Result<Self, TaskError> {
-        let mut launcher =
-            Launcher::new(&Computation { files: None, ..job.clone() }, &Setup::default(), host)?;
+    pub fn new(host: &mut dyn Host) -> Result<Self, TaskError> {
+        let mut launcher = Launcher::new(None, &Setup::default(), host)?;
         launcher.clean()?;
         Ok(Self(launcher))
     }
@@ -63,6 +62,10 @@ impl Colmap {
                 // Neither follows from the photos, so it must not be cached as their fault.
                 Event::Ended(ending @ (Ending::OverMemory(_) | Ending::Signalled(9 | 15))) => {
                     return Err(TaskError::Node(format!("COLMAP was stopped: {ending}; lower --split")));
+                }
+                // An instruction that the CPU lacks, a failing or full disk, and a missing library.
+                Event::Ended(ending @ (Ending::Signalled(4 | 7 | 25) | Ending::Exited(126 | 127))) => {
+                    return Err(TaskError::Node(format!("COLMAP cannot run here: {ending}")));
                 }
                 Event::Ended(ending) => {
                     let said = String::from_utf8_lossy(&said);

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use bytes::{Buf, BufMut, TryGetError};
-use mesh_command::node_fault;
-use mesh_workload::TaskError;
+use mesh_workload::{TaskError, node_fault};
 use nalgebra::{Isometry3, Point3, Quaternion, UnitQuaternion};
 
 pub const FILES: [&str; 3] = ["cameras.bin", "images.bin", "points3D.bin"];

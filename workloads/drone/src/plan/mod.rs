@@ -1,7 +1,8 @@
 //! A job's stages, each planned from the outputs of the one before.
 
+#[cfg(test)]
+mod formats;
 mod mosaic;
-mod notes;
 mod odm;
 mod places;
 mod report;
@@ -17,16 +18,13 @@ use mesh_drone_front::{Engine, Params};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Heading, Output, Stage, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, PackInfo};
-use mesh_protocols::{Blob, ChunkRef, DataError, Digest};
+use mesh_protocols::{Blob, ChunkRef, Digest};
 use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
 pub use self::odm::Submodel as OdmSubmodel;
 use crate::duty::{Aligned, Duty};
 use crate::model::{Frame, Omission};
-
-/// A task fetches any further chunks as it reads them.
-const MAX_PREFETCHED_CHUNKS: usize = 128;
 
 #[derive(Default, Serialize, Deserialize)]
 enum Step {
@@ -110,7 +108,7 @@ pub fn plan(
     host: &mut dyn Host,
 ) -> Result<Output, TaskError> {
     let Carry { finished, omissions, facts } =
-        if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
+        if carry.is_empty() { Carry::default() } else { codec::decode(carry)? };
     let (omissions, blobs) = (omissions.read(host)?, outputs.read::<Blob>(host)?);
     let planner = Planner { job, engine, params, host, omissions, facts };
     match finished {
@@ -144,7 +142,7 @@ impl Planner<'_> {
 
 /// For a duty that names all its data by content.
 fn task(duty: &Duty, inputs: impl IntoIterator<Item = ChunkRef>, cost: usize) -> Task {
-    let inputs = BTreeSet::from_iter(inputs).into_iter().take(MAX_PREFETCHED_CHUNKS).collect();
+    let inputs = BTreeSet::from_iter(inputs).into_iter().take(Task::MAX_PREFETCHED_CHUNKS).collect();
     Task {
         identity: Digest::of_value("drone", duty),
         inputs,

@@ -141,7 +141,8 @@ impl Planner<'_> {
         let params = mesh_terrain_front::Params {
             cell,
             radius: (REACH_SPACINGS / 2.0 * facts.spacing)
-                .clamp(cell, cell * (mesh_terrain_front::Params::MAX_RADIUS_CELLS - 1.0)),
+                .max(cell)
+                .min(cell * (mesh_terrain_front::Params::MAX_RADIUS_CELLS - 1.0)),
             power: 4.0,
             window: GROUND_WINDOW_METRES,
             bounds: None,

@@ -1,10 +1,12 @@
 //! Puts photos on one map, in the UTM zone of the middle one.
 
+use std::collections::BTreeSet;
+
 use gdal::spatial_ref::{AxisMappingStrategy, CoordTransform, SpatialRef};
 use mesh_drone_front::GEO_FILE;
+use mesh_drone_front::notes::{self, Line, Lines};
 use nalgebra::Point3;
 
-use super::notes;
 use crate::geometry::median;
 use crate::model::{Frame, Spot};
 
@@ -52,17 +54,21 @@ pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
     let projector = projector.ok_or(format!(
         "{GEO_FILE}, line {number}: start with a CRS, as `EPSG:4326`, `WGS84 UTM 17N` or `+proj=...`"
     ))?;
-    let lines = notes::by_photo(lines);
-    if !photos.is_empty()
-        && !photos.iter().any(|photo| lines.contains_key(&notes::file_name(&photo.record.key)))
-    {
+    let lines = Lines::new(lines);
+    if !photos.is_empty() && !photos.iter().any(|photo| lines.of(&photo.record.key).is_some()) {
         let example = notes::file_name(&photos[0].record.key);
         return Err(format!(
             "{GEO_FILE} names none of the photos: start each line with a whole name, such as {example:?}"
         ));
     }
+    let mut used = BTreeSet::new();
     for photo in photos {
-        let Some((number, fields)) = lines.get(&notes::file_name(&photo.record.key)) else { continue };
+        let Some(Line { number, fields }) = lines.of(&photo.record.key) else { continue };
+        if !used.insert(number) {
+            return Err(format!(
+                "{GEO_FILE}, line {number} fits several photos: give each a line, with its folder"
+            ));
+        }
         let field = |at: usize| fields.get(at)?.parse().ok().filter(|value: &f64| value.is_finite());
         let place = field(0).zip(field(1)).and_then(|place| projector.project(place.into()));
         let place = place.filter(|[east, north]| east.abs() <= 180.0 && north.abs() <= 90.0);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use mesh_drone_front::notes::{self, Lines, MAX_NOTE_BYTES};
 use mesh_drone_front::{GEO_FILE, GROUPS_FILE, MAX_PHOTOS};
 use mesh_protocols::job::{Output, Task};
 use mesh_protocols::pack::Record;
@@ -9,7 +10,6 @@ use mesh_workload::TaskError;
 use mesh_workload::records::Inputs;
 use nalgebra::Point3;
 
-use super::notes::{self, MAX_NOTE_BYTES};
 use super::{Planner, places, split, task};
 use crate::duty::Duty;
 use crate::model::Spot;
@@ -17,6 +17,11 @@ use crate::photo::MAX_PHOTO_BYTES;
 
 pub const MIN_PHOTOS: usize = 3;
 const MAX_USUAL_GROWTH: usize = 3;
+
+pub struct Notes {
+    pub geo: Option<String>,
+    groups: Option<String>,
+}
 
 /// A photo that is to be mapped, with what else the engine knows of it.
 pub struct Site<T> {
@@ -76,10 +81,17 @@ impl Planner<'_> {
     }
 
     /// Leaves out the photos that have no sound position or no group.
-    pub(super) fn site<T>(&mut self, photos: Vec<(Spot, T)>, size: u32) -> Result<Vec<Site<T>>, TaskError> {
-        let ((mut spots, known), [geo, groups]): ((Vec<_>, Vec<_>), _) =
-            (photos.into_iter().unzip(), self.read_notes()?);
-        geo.map(|text| places::override_places(&text, &mut spots)).transpose().map_err(TaskError::Job)?;
+    pub(super) fn site<T>(
+        &mut self,
+        photos: Vec<(Spot, T)>,
+        size: u32,
+        Notes { geo, groups }: &Notes,
+    ) -> Result<Vec<Site<T>>, TaskError> {
+        let (mut spots, known): (Vec<_>, Vec<_>) = photos.into_iter().unzip();
+        geo.as_ref()
+            .map(|text| places::override_places(text, &mut spots))
+            .transpose()
+            .map_err(TaskError::Job)?;
         let ((frame, positions), mut sites) = (places::locate(&spots).map_err(TaskError::Node)?, Vec::new());
         self.facts.frame = frame;
         for ((Spot { record, .. }, known), position) in spots.into_iter().zip(known).zip(positions) {
@@ -89,7 +101,7 @@ impl Planner<'_> {
             }
         }
         let homes = match groups {
-            Some(text) => self.take_groups(&text, &mut sites),
+            Some(text) => self.take_groups(text, &mut sites),
             None => {
                 split::homes(&Vec::from_iter(sites.iter().map(|site| site.gps.xy().into())), size as usize)
             }
@@ -98,7 +110,7 @@ impl Planner<'_> {
         Ok(sites)
     }
 
-    pub(super) fn read_notes(&mut self) -> Result<[Option<String>; 2], TaskError> {
+    pub(super) fn read_notes(&mut self) -> Result<Notes, TaskError> {
         let (mut inputs, mut texts) = (Inputs::open(self.job, self.host)?, [None, None]);
         while let Some(record) = inputs.next(self.host)? {
             let Some(at) =
@@ -117,16 +129,14 @@ impl Planner<'_> {
                     .map_err(|_| fault("is not UTF-8 text: save it as that"))?,
             );
         }
-        Ok(texts)
+        let [geo, groups] = texts;
+        Ok(Notes { geo, groups })
     }
 
     /// Returns the submodel of each photo that has one, and leaves the others out.
     fn take_groups<T>(&mut self, text: &str, sites: &mut Vec<Site<T>>) -> Vec<u32> {
-        let lines = notes::by_photo(notes::filled_lines(text));
-        let group = |site: &Site<T>| {
-            Some(lines.get(&notes::file_name(&site.record.key))?.1.join(" ").to_lowercase())
-                .filter(|group| !group.is_empty())
-        };
+        let lines = Lines::new(notes::filled_lines(text));
+        let group = |site: &Site<T>| lines.of(&site.record.key)?.group();
         for site in sites.extract_if(.., |site| group(site).is_none()) {
             self.omit(site.record.key, format!("{GROUPS_FILE} gives it no group"));
         }

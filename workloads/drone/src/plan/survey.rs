@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use mesh_drone_front::{GCP_FILE, SEED_FILE};
+use mesh_drone_front::{GCP_FILE, SEED_FILE, notes};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind, Table};
 use mesh_workload::TaskError;
 
 use super::siting::{MIN_PHOTOS, Site};
-use super::{Planner, Step, notes, split, task};
+use super::{Planner, Step, split, task};
 use crate::duty::{Duty, Examined, Matching};
 use crate::model::Shot;
 
@@ -58,7 +58,8 @@ impl Planner<'_> {
                 Examined::Failed(key, cause) => self.omit(key, cause),
             }
         }
-        let sites = self.site(photos, self.params.colmap_split())?.into_iter();
+        let notes = self.read_notes()?;
+        let sites = self.site(photos, self.params.colmap_split(), &notes)?.into_iter();
         let shots = Vec::from_iter(sites.map(|Site { record, known, gps, home }| Shot {
             record,
             view: known,

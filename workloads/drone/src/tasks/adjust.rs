@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use mesh_command::node_fault;
 use mesh_protocols::DataError;
 use mesh_protocols::chunk::{read_value, write_value};
 use mesh_protocols::job::Table;
 use mesh_protocols::pack::PackCursor;
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 use nalgebra::{Point3, Vector3};
 use rstar::RTree;
 use rstar::primitives::GeomWithData;
@@ -234,7 +233,7 @@ fn cut_patches(
         let (near, far) = points.split_at_mut(points.len() / 2);
         return [near, far].into_iter().try_for_each(|half| cut_patches(half, patches, host));
     }
-    host.leave_records();
+    host.show_progress();
     let middle = nalgebra::center(&low, &high);
     let stored = points.iter().map(|&(position, colour, anchor)| Point {
         position: (position - middle).cast().into(),

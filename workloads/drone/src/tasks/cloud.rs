@@ -51,7 +51,7 @@ fn write(frame: &Frame, patches: &Table, path: &Path, host: &mut dyn Host) -> Re
                 writer.write_point(las::Point { x, y, z, color, ..single })?;
                 count += 1;
             }
-            host.leave_records();
+            host.show_progress();
         }
     }
     writer.close()?;

@@ -3,11 +3,10 @@
 use std::fs;
 
 use image::RgbImage;
-use mesh_command::node_fault;
 use mesh_drone_front::{MAX_FEATURES, Params};
 use mesh_protocols::chunk::{write_bytes, write_value};
 use mesh_protocols::pack::Record;
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::Colmap;
 use crate::colmap::database::{Database, FILE};
@@ -110,11 +109,12 @@ pub fn match_pairs(matching: &Matching, colmap: &Colmap, host: &mut dyn Host) ->
     let descriptors =
         views.iter().map(|view| host.read(view.descriptors.id)).collect::<Result<Vec<_>, _>>()?;
     let (database, mut list) = (Database::create(colmap, views, host)?, String::new());
+    let isa = mesh_isa::Isa::wanted().map_err(TaskError::Node)?;
     for &pair in pairs {
         let [one, other] = pair.map(|view| descriptors.get(view as usize).map_or(&[][..], |bytes| bytes));
-        database.add_matches(pair, &mutual_matches(one, other))?;
+        database.add_matches(pair, &mutual_matches(one, other, isa))?;
         list += &format!("{} {}\n", u64::from(pair[0]) + 1, u64::from(pair[1]) + 1);
-        host.leave_records();
+        host.show_progress();
     }
     drop(database);
     fs::write(colmap.path("pairs"), list).map_err(node_fault("write COLMAP's list of pairs"))?;

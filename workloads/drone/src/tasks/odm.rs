@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::ErrorKind::{AlreadyExists, InvalidFilename, InvalidInput, IsADirectory, NotADirectory};
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Setup, is_plain, node_fault};
+use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Setup, is_plain};
 use mesh_drone_front::{ODM_STAGE_NOTE, ODM_STAGES, SEED_FILE};
 use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, PackBuilder};
-use mesh_workload::{Computation, Host, TaskError};
+use mesh_workload::{Host, TaskError, append_file, node_fault};
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
@@ -21,16 +22,16 @@ use crate::odm::{Installation, PROJECT};
 const LOG_FILE: &str = "task_output.txt";
 const MAX_LOG_BYTES: u64 = 64 << 20;
 const MAX_SEED_ENTRIES: usize = 200_000;
-const COPY_BYTES: u64 = 4 << 20;
+const COPY_BYTES: usize = 1 << 20;
 const LAY_OUT: &str = "lay out ODM's project";
 
-pub fn run_odm(job: &Computation, run: &OdmRun, host: &mut dyn Host) -> Result<OdmOutputs, TaskError> {
+pub fn run_odm(run: &OdmRun, host: &mut dyn Host) -> Result<OdmOutputs, TaskError> {
     if let Err(cause) = host.enter_record(0) {
         return Ok(OdmOutputs(Err(cause)));
     }
     host.leave_records();
     let odm = Installation::find().ok_or(TaskError::Node("ODM is no longer where MESH_ODM says".into()))?;
-    let mut launcher = Launcher::new(&Computation { files: None, ..job.clone() }, &Setup::default(), host)?;
+    let mut launcher = Launcher::new(None, &Setup::default(), host)?;
     launcher.clean()?;
     let project = launcher.folder.current.join(PROJECT);
     fs::create_dir(&project).map_err(node_fault(LAY_OUT))?;
@@ -72,10 +73,14 @@ fn create(folder: &Path, path: &Path) -> Result<File, TaskError> {
     if !is_plain(path) {
         return Err(TaskError::Job(format!("{path:?} would lie outside the project")));
     }
-    let path = folder.join(path);
-    fs::create_dir_all(path.parent().unwrap_or(folder))
-        .and_then(|()| File::create(path))
-        .map_err(node_fault(LAY_OUT))
+    let whole = folder.join(path);
+    let file = fs::create_dir_all(whole.parent().unwrap_or(folder)).and_then(|()| File::create(whole));
+    file.map_err(|error| match error.kind() {
+        AlreadyExists | NotADirectory | IsADirectory | InvalidFilename | InvalidInput => {
+            TaskError::Job(format!("{path:?} cannot be a file of ODM's project ({error}): rename it"))
+        }
+        _ => node_fault(LAY_OUT)(error),
+    })
 }
 
 fn write(folder: &Path, path: &Path, content: &Content, host: &mut dyn Host) -> Result<(), TaskError> {
@@ -92,7 +97,7 @@ fn unpack(seed: &Path, project: &Path, max_bytes: u64, host: &mut dyn Host) -> R
     if archive.len() > MAX_SEED_ENTRIES {
         return Err(bad(&format!("it has over {MAX_SEED_ENTRIES} entries")));
     }
-    let (mut room, mut bytes) = (max_bytes, Vec::new());
+    let (mut room, mut bytes) = (max_bytes, vec![0; COPY_BYTES]);
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(|error| bad(&error))?;
         if entry.is_dir() {
@@ -103,21 +108,16 @@ fn unpack(seed: &Path, project: &Path, max_bytes: u64, host: &mut dyn Host) -> R
             return Err(bad(&format!("{name:?} is a link, or would lie outside the project")));
         }
         let mut file = create(project, &name)?;
-        while refill(&mut entry, &mut bytes).map_err(|error| bad(&error))? {
-            let over =
-                || bad(&format!("it holds over {max_bytes} bytes, the limit of --nodeodm-max-archive"));
-            room = room.checked_sub(bytes.len() as u64).ok_or_else(over)?;
-            file.write_all(&bytes).map_err(node_fault(LAY_OUT))?;
-            host.leave_records();
+        while let len @ 1.. = entry.read(&mut bytes).map_err(|error| bad(&error))? {
+            let over = || {
+                bad(&format!("it holds over {max_bytes} bytes (for a NodeODM task, --nodeodm-max-archive)"))
+            };
+            room = room.checked_sub(len as u64).ok_or_else(over)?;
+            file.write_all(&bytes[..len]).map_err(node_fault(LAY_OUT))?;
+            host.show_progress();
         }
     }
     Ok(())
-}
-
-/// Returns whether there was more.
-fn refill(source: impl Read, bytes: &mut Vec<u8>) -> io::Result<bool> {
-    bytes.clear();
-    Ok(source.take(COPY_BYTES).read_to_end(bytes)? > 0)
 }
 
 /// Returns its last error too, or else its last line.
@@ -165,14 +165,9 @@ fn store(project: &Path, outputs: &[String], host: &mut dyn Host) -> Result<Pack
             files.insert(Key::new(path.as_os_str().as_bytes().to_vec()), entry.into_path());
         }
     }
-    let (mut pack, mut bytes) = (PackBuilder::default(), Vec::new());
+    let mut pack = PackBuilder::default();
     for (key, path) in files {
-        let file = File::open(path).map_err(node_fault(action))?;
-        pack.append(host, &key, &[])?;
-        while refill(&file, &mut bytes).map_err(node_fault(action))? {
-            pack.append(host, &key, &bytes)?;
-            host.leave_records();
-        }
+        append_file(&mut pack, &key, File::open(path).map_err(node_fault(action))?, host)?;
     }
     Ok(pack.finish(host)?.id)
 }

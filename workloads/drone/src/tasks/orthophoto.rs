@@ -85,7 +85,7 @@ fn write_plain(
                 dataset.rasterband(band + 1)?.write(corner, size, &mut values)?;
             }
             survey.add(pixels, colours);
-            host.leave_records();
+            host.show_progress();
         }
     }
     Ok(dataset)

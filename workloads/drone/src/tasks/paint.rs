@@ -52,7 +52,7 @@ pub fn paint(painting: &Painting, host: &mut dyn Host) -> Result<Vec<Sheet>, Tas
                     [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(x, y)| seen[corners.index((east + x, north + y))]);
                 lay(&photo, camera, own, Rect::of_cell((east, north)).scaled(STEP), (*pixels, &mut sums));
             }
-            host.leave_records();
+            host.show_progress();
         }
     }
     store(*pixels, &sums, host)

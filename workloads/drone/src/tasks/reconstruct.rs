@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use mesh_command::node_fault;
 use mesh_protocols::pack::PackBuilder;
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::database::{Database, FILE, distinct_lenses};
 use crate::colmap::{Colmap, sparse};

@@ -65,8 +65,9 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     };
     let caution = "warning: a cascade misses most faces that are small or turned: to anonymise, add --model";
     Ok(Prepared {
-        params: serde_json::to_value(params).map_err(|error| FrontError::Usage(error.to_string()))?,
+        params: serde_json::json!(params),
         files: [(name, file.into())].into(),
+        needs_cpu: params.model.is_some(),
         remarks: Vec::from_iter((params.blur && params.model.is_none()).then(|| caution.into())),
         ..Prepared::default()
     })

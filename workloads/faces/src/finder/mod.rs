@@ -6,7 +6,6 @@ mod opencv;
 mod yunet;
 
 pub use cpu::CpuFinder;
-pub use gpu::gpu_error;
 use mesh_haar::{Detection, GreyImage};
 use mesh_workload::TaskError;
 

@@ -21,9 +21,8 @@ fn a_gpu_mapper_gives_the_cpus_result_id() {
 }
 
 #[test]
-fn a_sound_device_passes_its_self_test_and_the_shim_is_not_listed() {
+fn a_sound_device_passes_its_self_test() {
     assert_eq!(workload_on_shim().test_gpu(0), Some(Ok(())));
-    assert_eq!(workload_on_shim().gpus(), mesh_cuda::devices().unwrap_or_default());
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub use header::{Compression, Header, SIGNATURE_BYTES, is_sequence_file};
 pub use reader::{Place, Reader};
 pub use section::ReadAt;
 pub use value::Value;
-pub use writable::Writable;
+pub use writable::{Writable, java_real};
 pub use writer::Writer;
 
 /// Stands where a record's length would, before a sync mark.

@@ -60,13 +60,14 @@ impl Writable {
             Self::Int => read_int(input)?.to_string(),
             Self::Long => i64::from_be_bytes(read_array(input)?).to_string(),
             Self::Varint => read_varint(input)?.to_string(),
-            Self::Float => print_real(f32::from_be_bytes(read_array(input)?)),
-            Self::Double => print_real(f64::from_be_bytes(read_array(input)?)),
+            Self::Float => java_real(f32::from_be_bytes(read_array(input)?)),
+            Self::Double => java_real(f64::from_be_bytes(read_array(input)?)),
         }))
     }
 }
 
-fn print_real(number: impl Into<f64> + Copy + Debug + UpperExp) -> String {
+/// Spells a float or a double as Java does.
+pub fn java_real(number: impl Into<f64> + Copy + Debug + UpperExp) -> String {
     let size = number.into().abs();
     if size.is_infinite() {
         format!("{number:?}").replace("inf", "Infinity")

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use mesh_parse::{FRONT, train, workload_on};
-use mesh_protocols::PackId;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
-use mesh_protocols::pack::{PackBuilder, PackCursor};
-use mesh_workload::{Computation, Device, Front, Workload, run_alone};
+use mesh_protocols::pack::PackCursor;
+use mesh_workload::{Computation, Device, Front, Workload, job_alone, run_alone};
 
 pub type Files<'a> = &'a [(&'a str, &'a [u8])];
 
@@ -39,10 +38,17 @@ impl Outcome {
     }
 }
 
-fn store<'a>(chunks: &mut MemoryChunks, files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> PackId {
-    let mut pack = PackBuilder::default();
-    files.into_iter().for_each(|(name, bytes)| pack.append(chunks, &name.into(), bytes).unwrap());
-    pack.finish(chunks).unwrap().id
+pub fn job(
+    front: Front,
+    flags: &[&str],
+    input: Files<'_>,
+    chunks: &mut MemoryChunks,
+) -> Result<Computation, String> {
+    let matches =
+        (front.describe)(clap::Command::new("job").no_binary_name(true)).try_get_matches_from(flags);
+    let prepared =
+        (front.prepare)(&matches.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
+    Ok(job_alone(&front, &prepared, input.iter().map(|&(key, bytes)| (key.into(), bytes)), chunks).unwrap())
 }
 
 fn run(
@@ -52,19 +58,8 @@ fn run(
     input: Files<'_>,
     device: Device,
 ) -> Result<Outcome, String> {
-    let matches =
-        (front.describe)(clap::Command::new("job").no_binary_name(true)).try_get_matches_from(flags);
-    let prepared =
-        (front.prepare)(&matches.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
     let mut chunks = MemoryChunks::default();
-    let job = Computation {
-        workload: front.name.into(),
-        version: front.version,
-        params: prepared.params.to_string(),
-        files: Some(store(&mut chunks, prepared.files.iter().map(|(name, bytes)| (*name, &bytes[..])))),
-        inputs: vec![store(&mut chunks, input.iter().copied())],
-        earlier: None,
-    };
+    let job = job(front, flags, input, &mut chunks)?;
     let (finish, _) = run_alone(workload, &job, device, &mut chunks).map_err(|error| error.to_string())?;
     let (mut cursor, mut files) = (PackCursor::open(&mut chunks, finish.result.id).unwrap(), BTreeMap::new());
     while let Some(record) = cursor.next(&mut chunks).unwrap() {

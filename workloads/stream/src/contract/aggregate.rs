@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use mesh_hadoop::seqfile::java_real;
+
 const FUNCTIONS: &str = "LongValueSum, LongValueMax, LongValueMin, DoubleValueSum, StringValueMax, \
                          StringValueMin, UniqValueCount or ValueHistogram";
 const QUOTED_BYTES: usize = 80;
@@ -61,7 +63,7 @@ impl Aggregator {
     pub fn finish(mut self) -> (Vec<u8>, Vec<u8>) {
         let result = match self.state {
             State::Sum(number) | State::Max(number) | State::Min(number) => number.to_string().into(),
-            State::DoubleSum(sum) => java_double(sum).into(),
+            State::DoubleSum(sum) => java_real(sum).into(),
             State::Last(value) => value,
             State::First(value) => value.unwrap_or_default(),
             State::Distinct(count, _) => count.to_string().into(),
@@ -129,7 +131,7 @@ impl Histogram {
         let squares: f64 = counts().map(|count| (count as f64 - mean) * (count as f64 - mean)).sum();
         let [least, median, greatest] =
             [0, items / 2, items.saturating_sub(1)].map(|place| counts().nth(place).unwrap_or_default());
-        let [mean, deviation] = [mean, (squares / items as f64).sqrt()].map(java_double);
+        let [mean, deviation] = [mean, (squares / items as f64).sqrt()].map(java_real);
         format!("{items}\t{least}\t{median}\t{greatest}\t{mean}\t{deviation}")
     }
 }
@@ -140,16 +142,4 @@ fn parse<T: FromStr>(text: &[u8]) -> Option<T> {
 
 fn quote(text: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(&text[..text.len().min(QUOTED_BYTES)]))
-}
-
-/// Spells a number as Java does.
-fn java_double(number: f64) -> String {
-    if !number.is_finite() {
-        return number.to_string().replace("inf", "Infinity");
-    }
-    if number == 0.0 || (1e-3..1e7).contains(&number.abs()) {
-        return format!("{number:?}");
-    }
-    let text = format!("{number:E}");
-    if text.contains('.') { text } else { text.replace('E', ".0E") }
 }

@@ -102,7 +102,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
             .collect::<Result<_, _>>()?,
         setup,
     };
-    prepared.params = serde_json::to_value(&params).map_err(|error| FrontError::Usage(error.to_string()))?;
+    prepared.params = serde_json::json!(params);
     Settings::new(params).map_err(FrontError::Usage)?;
     check_out(flags)?;
     Ok(prepared)

@@ -70,7 +70,7 @@ impl RunWriter {
         self.longest_record = self.longest_record.max(self.unwritten.len() - before);
         if self.unwritten.len() >= FILE_BLOCK_BYTES {
             self.write_block().map_err(disk_error)?;
-            host.leave_records();
+            host.show_progress();
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl RunReader {
 
     fn read_block(&mut self, host: &mut dyn Host) -> Result<bool, TaskError> {
         if let Some(file) = &self.file {
-            host.leave_records();
+            host.show_progress();
             self.buffer.reserve_exact(FILE_BLOCK_BYTES);
             return Ok(file
                 .take(FILE_BLOCK_BYTES as u64)

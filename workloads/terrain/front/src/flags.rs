@@ -97,7 +97,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     let misses_corners = params.radius < params.cell * std::f64::consts::FRAC_1_SQRT_2;
     let remark = "warning: --radius does not reach a cell's corners, so the surface leaves out points there";
     Ok(Prepared {
-        params: serde_json::to_value(params).map_err(|error| FrontError::Usage(error.to_string()))?,
+        params: serde_json::json!(params),
         remarks: Vec::from_iter(misses_corners.then(|| remark.into())),
         ..Prepared::default()
     })

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Lengths are in metres.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Params {
     pub cell: f64,
     pub radius: f64,

@@ -66,7 +66,7 @@ impl Planner<'_> {
                     for span in spans {
                         let bytes = span.read(self.host)?;
                         pack.append(self.host, &key, &bytes)?;
-                        self.host.leave_records();
+                        self.host.show_progress();
                     }
                 }
             }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use mesh_idw::Rect;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Output, Stage, StageKind, Table, Task};
-use mesh_protocols::{Blob, ChunkRef, DataError, Digest};
+use mesh_protocols::{Blob, ChunkRef, Digest};
 use mesh_terrain_front::{Method, Params};
 use mesh_workload::{Computation, Host, TaskError, read_params};
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,6 @@ use crate::duty::{Counts, Duty, Remark};
 use crate::frame::Frame;
 use crate::workload::weighting;
 
-/// A task fetches any further chunks as it reads them.
-const MAX_PREFETCHED_CHUNKS: usize = 128;
 /// The report has them all.
 const MAX_LOGGED_WARNINGS: usize = 10;
 
@@ -85,7 +83,7 @@ pub fn plan(
     let params = read_params(job)?;
     weighting(&params)?;
     let Carry { finished, remarks, facts } =
-        if carry.is_empty() { Carry::default() } else { codec::decode(carry).map_err(DataError::from)? };
+        if carry.is_empty() { Carry::default() } else { codec::decode(carry)? };
     let (remarks, outputs) = (remarks.read(host)?, outputs.read::<Blob>(host)?);
     let planner = Planner { job, params, cuts, host, remarks, facts };
     match finished {
@@ -125,7 +123,7 @@ impl Planner<'_> {
 fn task(duty: &Duty, inputs: impl IntoIterator<Item = ChunkRef>, cost: u64, records: u32) -> Task {
     let mut prefetched = BTreeSet::new();
     for chunk in inputs {
-        prefetched.extend((prefetched.len() < MAX_PREFETCHED_CHUNKS).then_some(chunk));
+        prefetched.extend((prefetched.len() < Task::MAX_PREFETCHED_CHUNKS).then_some(chunk));
     }
     Task {
         identity: Digest::of_value("terrain", duty),

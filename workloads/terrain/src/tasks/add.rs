@@ -11,7 +11,6 @@ use crate::parcel::{ParcelWriter, Piece, read_pieces};
 use crate::partial::{Marked, Partial, Tally};
 use crate::sheet::{Sheet, SheetWriter, Subject};
 use crate::tile::Tile;
-use crate::workload::gpu_error;
 
 /// Points that came unsummed are gridded this many at a time.
 const BATCH_POINTS: usize = 1 << 18;
@@ -51,7 +50,7 @@ pub fn add(
                 totals[index].absorb(&piece, gridder)?;
             }
         }
-        host.leave_records();
+        host.show_progress();
     }
     let mut sheets = SheetWriter::default();
     for (tile, mut total) in tiles.iter().zip(totals) {
@@ -83,7 +82,7 @@ impl Total {
     }
 
     fn grid_waiting(&mut self, gridder: &mut Gridder) -> Result<(), TaskError> {
-        self.partial.add_points(&self.waiting, gridder).map_err(gpu_error)?;
+        self.partial.add_points(&self.waiting, gridder).map_err(TaskError::gpu)?;
         self.waiting.clear();
         Ok(())
     }

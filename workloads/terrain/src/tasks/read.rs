@@ -12,14 +12,13 @@ use mesh_protocols::pack::Span;
 use mesh_terrain_front::{Params, Returns};
 use mesh_workload::{Host, TaskError};
 
-use super::file::{SpanFile, sort_faults};
+use super::file::{open, sort_faults};
 use super::scatter::Scatter;
 use crate::duty::{Counts, Harvest, Portion, Reading, TileCensus};
 use crate::frame::Frame;
 use crate::parcel::{ParcelWriter, Piece};
 use crate::partial::{Marked, Partial};
 use crate::tile::Tile;
-use crate::workload::gpu_error;
 use crate::{Cuts, crs};
 
 const GROUND_CLASS: u8 = 2;
@@ -121,7 +120,7 @@ impl<'a> Harvester<'a> {
         };
         Span::foresee(&portion.spans, *host.borrow_mut())?;
         let outcome = portion.layout.read(
-            &mut SpanFile::new(&host, &portion.spans, portion.offset),
+            &mut open(&host, &portion.spans, portion.offset),
             &portion.section,
             &mut sink,
         );
@@ -137,6 +136,7 @@ impl<'a> Harvester<'a> {
             Marked::roles_for(params.dtm),
             self.frame.bounds.map(|bounds| bounds.grown(self.gridder.weighting().margin())),
         );
+        let to_units = self.frame.to_units();
         for point in points.iter().filter(|point| params.keep_withheld || !point.is_withheld) {
             let is_chosen = match params.returns {
                 Returns::All => true,
@@ -149,7 +149,7 @@ impl<'a> Harvester<'a> {
                 continue;
             }
             let z = point.z * height_factor;
-            let Some(units) = self.frame.units(point.x, point.y).filter(|_| z.abs() < MAX_HEIGHT) else {
+            let Some(units) = to_units(point.x, point.y).filter(|_| z.abs() < MAX_HEIGHT) else {
                 counts.wild += 1;
                 continue;
             };
@@ -169,11 +169,12 @@ impl<'a> Harvester<'a> {
 
     fn spill(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
         for (tile, points) in self.scatter.drain() {
-            let homes = || points.iter().map(|marked| marked.point.cell());
-            let own = || homes().filter(|&cell| Rect::TILE.contains(cell));
-            let census = TileCensus { tile, points: own().count() as u64, cells: Rect::around(own()) };
+            let all = || points.iter().map(|marked| marked.point);
+            let own = || all().filter(|point| Rect::TILE.scaled(CELL_UNITS).contains((point.x, point.y)));
+            let census =
+                TileCensus { tile, points: own().count() as u64, cells: mesh_idw::Point::cells_of(own()) };
             self.census.entry(tile).or_insert(TileCensus::new(tile)).absorb(census);
-            let cells = self.gridder.weighting().reach(Rect::around(homes()));
+            let cells = self.gridder.weighting().reach(mesh_idw::Point::cells_of(all()));
             // Points in no spatial order leave a few in every tile, whose sums would be far bigger than they are.
             if points.len() < cells.area() {
                 let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&points));
@@ -181,7 +182,7 @@ impl<'a> Harvester<'a> {
                 continue;
             }
             let mut partial = Partial::new(cells, self.params, self.params.dtm);
-            partial.add_points(&points, self.gridder).map_err(gpu_error)?;
+            partial.add_points(&points, self.gridder).map_err(TaskError::gpu)?;
             for (plane, bytes) in partial.planes() {
                 self.parcels.push(Piece { tile, sums: Some((plane, cells)), bytes }, host)?;
             }

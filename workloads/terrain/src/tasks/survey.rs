@@ -6,7 +6,7 @@ use mesh_protocols::job::TableWriter;
 use mesh_protocols::pack::{Key, PackCursor, Record};
 use mesh_workload::{Computation, Host, TaskError};
 
-use super::file::{SpanFile, sort_faults};
+use super::file::{open, sort_faults};
 use crate::Cuts;
 use crate::duty::{Finding, Findings, Remark};
 
@@ -70,7 +70,7 @@ fn examine(
     }
     let host = RefCell::new(host);
     let inspected =
-        sort_faults(mesh_lidar::inspect(&mut SpanFile::new(&host, &record.spans, 0), cuts.section_points))?;
+        sort_faults(mesh_lidar::inspect(&mut open(&host, &record.spans, 0), cuts.section_points))?;
     Ok(inspected.map(|(description, sections)| {
         [Finding::Cloud(key, description.into())]
             .into_iter()

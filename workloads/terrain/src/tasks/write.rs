@@ -65,7 +65,7 @@ fn write_plain<T: GdalType + Copy>(
             let corner =
                 ((sheet.cells.west - extent.west) as isize, (extent.north - sheet.cells.north) as isize);
             band.write(corner, size, &mut Buffer::new(size, values))?;
-            host.leave_records();
+            host.show_progress();
         }
     }
     Ok(dataset)

@@ -3,6 +3,7 @@
 mod bad_input;
 mod cutting;
 mod flags;
+mod formats;
 mod ground;
 mod references;
 mod support;

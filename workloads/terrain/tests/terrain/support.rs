@@ -9,9 +9,9 @@ use mesh_lidar::Point;
 use mesh_lidar::synthetic::{Recipe, point};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
-use mesh_protocols::pack::{PackBuilder, PackCursor};
+use mesh_protocols::pack::PackCursor;
 use mesh_terrain::{Cuts, FRONT, workload_with};
-use mesh_workload::{Computation, Device, Prepared, run_alone};
+use mesh_workload::{Computation, Device, Prepared, job_alone, run_alone};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
@@ -129,19 +129,15 @@ pub fn refusal(flags: &str, input: &Files) -> String {
     try_run(flags, input, Cuts::default(), Device::Cpu).err().expect("the job fails")
 }
 
+pub fn job(flags: &str, input: &Files, chunks: &mut MemoryChunks) -> Result<Computation, String> {
+    let records = input.iter().map(|(key, bytes)| (key[..].into(), &bytes[..]));
+    Ok(job_alone(&FRONT, &prepare(flags)?, records, chunks).unwrap())
+}
+
 /// `Device::Gpu` is the host shim.
 pub fn try_run(flags: &str, input: &Files, cuts: Cuts, device: Device) -> Result<Outcome, String> {
-    let (mut chunks, mut pack) = (MemoryChunks::default(), PackBuilder::default());
-    input.iter().for_each(|(key, bytes)| pack.append(&mut chunks, &key[..].into(), bytes).unwrap());
-    let (params, inputs) = (prepare(flags)?.params.to_string(), vec![pack.finish(&mut chunks).unwrap().id]);
-    let job = Computation {
-        earlier: None,
-        workload: FRONT.name.into(),
-        version: FRONT.version,
-        params,
-        files: None,
-        inputs,
-    };
+    let mut chunks = MemoryChunks::default();
+    let job = job(flags, input, &mut chunks)?;
     let workload = workload_with(|_| Ok(mesh_idw::shim_stream()), cuts);
     let (finish, notes) =
         run_alone(&*workload, &job, device, &mut chunks).map_err(|error| error.to_string())?;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use mesh_drone_front::notes::{self, Lines};
 use mesh_drone_front::odm_options::SHELL_MARKS;
 use mesh_drone_front::{GEO_FILE, IMAGES_FILE};
 use mesh_protocols::pack::{Key, Record};
 
 use crate::duty::{Content, ProjectFile};
 use crate::model::{Frame, Omission};
-use crate::plan::notes;
 
 pub const RECONSTRUCTION: &str = "opensfm/reconstruction.json";
 pub const ALIGNED: &str = "opensfm/reconstruction.aligned.json";
@@ -83,24 +83,31 @@ pub fn plain_geo(text: &str, photos: &BTreeMap<Key, ProjectFile>) -> ProjectFile
     let mut lines = notes::filled_lines(text);
     let heading = lines.next().unwrap_or_default().1.trim_matches([',', ';', '"']);
     let mut plain = if heading.starts_with('+') { heading.into() } else { heading.to_uppercase() };
-    let lines = notes::by_photo(lines);
+    let lines = Lines::new(lines);
     for (key, ProjectFile(path, _)) in photos {
         let name = path.to_string().replace("images/", "");
-        plain.extend(
-            lines.get(&notes::file_name(key)).map(|(_, fields)| format!("\n{name} {}", fields.join(" "))),
-        );
+        plain.extend(lines.of(key).map(|line| format!("\n{name} {}", line.fields.join(" "))));
     }
     ProjectFile(GEO_FILE.into(), Content::Text(plain.into()))
+}
+
+/// In photos' names. ODM cannot read a line of `geo.txt` whose name has one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spaces {
+    Kept,
+    Replaced,
 }
 
 /// By key. ODM reads one flat folder, so a photo whose name is taken keeps its folders in its name.
 pub fn lay_out(
     records: impl Iterator<Item = Record>,
+    spaces: Spaces,
     omissions: &mut Vec<Omission>,
 ) -> BTreeMap<Key, ProjectFile> {
     let (mut files, mut taken) = (BTreeMap::new(), std::collections::BTreeSet::new());
     for Record { key, spans } in records {
-        let (text, lower) = (key.to_string(), notes::file_name(&key));
+        let is_replaced = |letter: char| spaces == Spaces::Replaced && letter.is_whitespace();
+        let (text, lower) = (key.to_string().replace(is_replaced, "_"), notes::file_name(&key));
         let names = [text.rsplit('/').next().unwrap_or_default().into(), text.replace('/', "_")];
         let paths = if notes::is_odm_note(&lower) {
             vec![lower]
@@ -117,4 +124,20 @@ pub fn lay_out(
         }
     }
     files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_line_of_positions_names_one_photo_in_one_word() {
+        let records =
+            ["a/my photo.jpg", "b/my photo.jpg"].map(|key| Record { key: key.into(), spans: Vec::new() });
+        let photos = lay_out(records.into_iter(), Spaces::Replaced, &mut Vec::new());
+        let ProjectFile(_, geo) = plain_geo("epsg:4326\na/my photo.jpg,1,2\nb/my photo.jpg,3,4", &photos);
+        assert!(
+            matches!(geo, Content::Text(text) if text == b"EPSG:4326\nmy_photo.jpg 1 2\nb_my_photo.jpg 3 4")
+        );
+    }
 }

@@ -7,7 +7,7 @@ mod layout;
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::{GEO_FILE, GROUPS_FILE, SEED_FILE};
+use mesh_drone_front::{GEO_FILE, GROUPS_FILE, SEED_FILE, notes};
 use mesh_protocols::job::{Output, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, Record};
 use mesh_protocols::{Blob, PackId};
@@ -18,7 +18,7 @@ use self::arguments::Arguments;
 use self::layout::*;
 use super::siting::MIN_PHOTOS;
 use super::submodels::{NO_MAP, submodel_key};
-use super::{Planner, Step, notes, task};
+use super::{Planner, Step, task};
 use crate::duty::{Duty, Located, OdmOutputs, OdmRun, OdmStep, ProjectFile};
 use crate::model::Omission;
 
@@ -37,11 +37,11 @@ pub enum Round {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Submodel {
-    number: u32,
+    pub(super) number: u32,
     /// A table of [`ProjectFile`]s: its photos and notes.
-    files: Table,
+    pub(super) files: Table,
     /// What its last run gave.
-    made: PackId,
+    pub(super) made: PackId,
 }
 
 impl Round {
@@ -81,7 +81,7 @@ impl Planner<'_> {
         }
         let (seeds, others): (Vec<_>, Vec<_>) =
             others.into_iter().partition(|record| notes::file_name(&record.key) == SEED_FILE);
-        let files = lay_out(photos.into_iter().chain(others), &mut self.omissions);
+        let files = lay_out(photos.into_iter().chain(others), Spaces::Kept, &mut self.omissions);
         self.plan_whole_odm(files.into_values().collect(), seeds.into_iter().next())
     }
 
@@ -128,18 +128,23 @@ impl Planner<'_> {
                 Err(omission) => self.omissions.push(omission),
             }
         }
-        let [geo, _] = self.read_notes()?;
+        let notes = self.read_notes()?;
         // ODM can model a scene that has no positions at all.
-        if geo.is_none() && spots.len() >= MIN_PHOTOS && spots.iter().all(|(spot, ())| spot.place.is_none()) {
-            let photos = lay_out(spots.into_iter().map(|(spot, ())| spot.record), &mut self.omissions);
+        if notes.geo.is_none()
+            && spots.len() >= MIN_PHOTOS
+            && spots.iter().all(|(spot, ())| spot.place.is_none())
+        {
+            let photos =
+                lay_out(spots.into_iter().map(|(spot, ())| spot.record), Spaces::Kept, &mut self.omissions);
             return self.plan_whole_odm(photos.into_values().collect(), None);
         }
-        let sites = self.site(spots, self.params.split.unwrap_or(u32::MAX))?;
+        let sites = self.site(spots, self.params.split.unwrap_or(u32::MAX), &notes)?;
         if sites.len() < MIN_PHOTOS {
             return self.fail_for_too_few(sites.len());
         }
-        let photos = lay_out(sites.iter().map(|site| site.record.clone()), &mut self.omissions);
-        let mut shared = Vec::from_iter(geo.map(|text| plain_geo(&text, &photos)));
+        let spaces = if notes.geo.is_some() { Spaces::Replaced } else { Spaces::Kept };
+        let photos = lay_out(sites.iter().map(|site| site.record.clone()), spaces, &mut self.omissions);
+        let mut shared = Vec::from_iter(notes.geo.map(|text| plain_geo(&text, &photos)));
         if sites.iter().all(|site| site.home == 0) || Arguments::of(&self.params).ends_early() {
             return self.plan_whole_odm(photos.into_values().chain(shared).collect(), None);
         }

@@ -1,0 +1,206 @@
+//! What a task in `mesh-worker` has of its node: a pipe to the daemon, and the chunks on the node's disk.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use mesh_protocols::codec::Format;
+use mesh_protocols::message::Condemned;
+use mesh_protocols::pack::{Link, LinkReader};
+use mesh_protocols::worker::{Attempt, FromWorker, Order, TaskError, ToWorker, Trial, WRITE_WINDOW, frame};
+use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, Role, RunId, chunk_file};
+
+use crate::serve::NewLinkReader;
+use crate::workload::Host;
+
+/// Neighbouring tasks and records share chunks, so a lane keeps its last few.
+const RECENT_CHUNKS: usize = 4;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone)]
+pub struct Outbox(Arc<Mutex<File>>);
+
+impl Outbox {
+    /// Libraries print, so the pipe moves to a private descriptor and standard output joins standard error.
+    pub fn take_stdout() -> io::Result<Self> {
+        let pipe = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
+        rustix::stdio::dup2_stdout(io::stderr())?;
+        Ok(Self(Arc::new(Mutex::new(pipe.into()))))
+    }
+
+    pub fn send<T: Format>(&self, message: &T) {
+        // A failed write means that the daemon is gone, which the main loop learns from its own pipe.
+        let _ = lock(&self.0).write_all(&frame(message));
+    }
+}
+
+pub struct PipeHost {
+    run: RunId,
+    pub inbox: Receiver<(RunId, ToWorker)>,
+    outbox: Outbox,
+    record: Option<u32>,
+    condemned: Condemned,
+    unanswered_writes: usize,
+    recent: VecDeque<(ChunkId, Bytes)>,
+    attempt: Attempt,
+    data_folder: Option<PathBuf>,
+    links: Box<dyn LinkReader>,
+    /// The jobs that have ended during this run.
+    pub released: Vec<JobId>,
+}
+
+impl PipeHost {
+    pub fn new(
+        inbox: Receiver<(RunId, ToWorker)>,
+        outbox: Outbox,
+        data_folder: Option<PathBuf>,
+        link_reader: NewLinkReader,
+    ) -> Self {
+        let (condemned, recent, attempt, released) = Default::default();
+        Self {
+            run: RunId(0),
+            inbox,
+            outbox,
+            record: None,
+            condemned,
+            unanswered_writes: 0,
+            recent,
+            attempt,
+            links: link_reader(data_folder.clone()),
+            data_folder,
+            released,
+        }
+    }
+
+    pub fn begin(&mut self, run: RunId, order: &Order) {
+        (self.run, self.record, self.unanswered_writes) = (run, None, 0);
+        (self.condemned, self.attempt) = (order.condemned.clone(), order.attempt.clone());
+    }
+
+    /// Spares the bytes two copies and a pipe. Whatever is amiss is left for the daemon to find and mend.
+    fn read_from_disk(&self, id: ChunkId) -> Option<Bytes> {
+        let data_folder = self.data_folder.as_deref()?;
+        let open = |role| File::open(chunk_file::path(data_folder, id, role)).ok();
+        let file = open(Role::Replica).or_else(|| open(Role::Cached))?;
+        let chunk = chunk_file::read(&file, file.metadata().ok()?.len()).ok()??;
+        (chunk.id() == id).then(|| chunk.bytes().clone())
+    }
+
+    pub fn send(&self, message: FromWorker) {
+        self.outbox.send(&(self.run, message));
+    }
+
+    /// Takes one answer, which is a chunk's bytes or the end of a write.
+    fn receive(&mut self) -> Result<Option<Bytes>, DataError> {
+        let (run, answer) =
+            self.inbox.recv().map_err(|_| DataError::Unavailable("the daemon has gone".into()))?;
+        match answer {
+            ToWorker::Release(job) => {
+                self.released.push(job);
+                Ok(None)
+            }
+            _ if run != self.run => Ok(None),
+            ToWorker::Chunk(bytes) => Ok(Some(bytes)),
+            ToWorker::Refused(TaskError::Missing(id)) => Err(DataError::Missing(id)),
+            ToWorker::Refused(error) => Err(DataError::Unavailable(error.to_string())),
+            ToWorker::Written | ToWorker::Start(_) => {
+                self.unanswered_writes = self.unanswered_writes.saturating_sub(1);
+                Ok(None)
+            }
+        }
+    }
+}
+
+impl ChunkSource for PipeHost {
+    fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
+        let known = self.recent.iter().position(|(known, _)| *known == id);
+        let mut bytes = known.and_then(|index| self.recent.remove(index)).map(|(_, bytes)| bytes);
+        if bytes.is_none() {
+            bytes = self.read_from_disk(id);
+            if bytes.is_some() { self.show_progress() } else { self.send(FromWorker::Read(id)) }
+        }
+        loop {
+            if let Some(bytes) = bytes {
+                self.recent.truncate(RECENT_CHUNKS - 1);
+                self.recent.push_front((id, bytes.clone()));
+                return Ok(bytes);
+            }
+            bytes = self.receive()?;
+        }
+    }
+
+    fn read_link(&mut self, link: &Link) -> Result<Bytes, DataError> {
+        let read = self.links.read(link);
+        if let Err(DataError::Unavailable(_)) = read {
+            // No record is to blame for a missing mount or key.
+            self.leave_records();
+        }
+        read
+    }
+
+    fn foresee(&mut self, links: Vec<Link>) {
+        self.links.foresee(links);
+    }
+}
+
+impl ChunkSink for PipeHost {
+    fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
+        while self.unanswered_writes >= WRITE_WINDOW {
+            self.receive()?;
+        }
+        self.unanswered_writes += 1;
+        self.send(FromWorker::Write(chunk));
+        Ok(())
+    }
+}
+
+impl Host for PipeHost {
+    fn note(&mut self, line: &str) {
+        self.send(FromWorker::Note(line.into()));
+    }
+
+    fn enter_record(&mut self, position: u32) -> Result<(), String> {
+        if let Some(error) = self.condemned.get(&position) {
+            return Err(error.clone());
+        }
+        self.record = Some(position);
+        self.show_progress();
+        Ok(())
+    }
+
+    fn leave_records(&mut self) {
+        self.record = None;
+        self.show_progress();
+    }
+
+    fn show_progress(&mut self) {
+        self.send(FromWorker::AtRecord(self.record));
+    }
+
+    fn attempt(&self) -> Attempt {
+        self.attempt.clone()
+    }
+
+    fn data_folder(&self) -> Option<&Path> {
+        self.data_folder.as_deref()
+    }
+
+    fn say(&mut self, lines: Vec<String>) {
+        self.send(FromWorker::Said(lines));
+    }
+
+    fn report_memory(&mut self, bytes: u64) {
+        self.send(FromWorker::Memory(bytes));
+    }
+
+    fn report_trial(&mut self, trial: Trial) {
+        self.send(FromWorker::Tried(trial));
+    }
+}

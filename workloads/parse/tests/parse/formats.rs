@@ -1,0 +1,32 @@
+//! Grammars and cached outputs are read by later versions, so a change here needs a new version.
+
+use mesh_parse::{FRONT, train};
+use mesh_protocols::chunk::MemoryChunks;
+use mesh_workload::{Front, Workload, transcript};
+
+use crate::support::{self, Files, job};
+
+const TREES: Files<'_> =
+    &[("trees", b"(S (NP (D the) (N dog)) (VP (V barks)))\n(S (NP (N dogs)) (VP (V see) (NP (N dogs))))\n")];
+
+fn transcribe(front: Front, workload: &dyn Workload, flags: &[&str], input: Files<'_>) -> String {
+    let mut chunks = MemoryChunks::default();
+    let job = job(front, flags, input, &mut chunks).unwrap();
+    transcript(workload, &job, &mut chunks).unwrap().join("\n") + "\n"
+}
+
+#[test]
+fn training_keeps_its_tasks_and_its_files() {
+    let mut text = transcribe(train::FRONT, &*train::workload(), &[], TREES);
+    text.extend(support::train(&[], TREES).files.iter().map(|(name, lines)| format!("== {name}\n{lines}")));
+    expect_test::expect_file!["../golden/train.txt"].assert_eq(&text);
+}
+
+/// The line `files` has the hash of the compiled grammar.
+#[test]
+fn parsing_keeps_its_tasks_and_its_compiled_grammar() {
+    let folder = support::train(&[], TREES).save();
+    let flags = ["--grammar", folder.path().to_str().unwrap(), "--prune"];
+    let text = transcribe(FRONT, &*mesh_parse::workload(), &flags, &[("in", b"the dog barks\n\ndogs see\n")]);
+    expect_test::expect_file!["../golden/parse.txt"].assert_eq(&text);
+}
