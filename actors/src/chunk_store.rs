@@ -1,20 +1,18 @@
-//! Chunks as files: `replicas/ab/abcd…` and `cache/ab/abcd…`, each a short header and then the bytes.
+//! Reads, writes and lists the files of chunks.
 
 use std::fs::{self, DirEntry, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytes::Bytes;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
+use mesh_protocols::chunk_file::{self, HEADER};
 use mesh_protocols::{Chunk, ChunkId, ChunkRef, DiskOp, Event, Role};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
 use crate::driver::Inbox;
 
-/// A name, the format's version, and how the bytes are compressed: 0 for not at all.
-const HEADER: &[u8; 8] = b"meshck\x01\x00";
 const UNFINISHED: &str = "tmp";
 /// A scan mostly waits for the disk.
 const SCANNERS: usize = 8;
@@ -56,18 +54,11 @@ impl ChunkStore {
     }
 
     fn folder(&self, role: Role) -> PathBuf {
-        self.root.join(match role {
-            Role::Replica => "replicas",
-            Role::Cached => "cache",
-        })
-    }
-
-    fn shard(&self, id: ChunkId, role: Role) -> PathBuf {
-        self.folder(role).join(format!("{id:.2}"))
+        chunk_file::folder(&self.root, role)
     }
 
     fn path(&self, id: ChunkId, role: Role) -> PathBuf {
-        self.shard(id, role).join(id.to_string())
+        chunk_file::path(&self.root, id, role)
     }
 
     /// A file that is gone, or is no chunk at all, gives `None`.
@@ -76,18 +67,12 @@ impl ChunkStore {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        let len = file.metadata()?.len().min((HEADER.len() + MAX_CHUNK_BYTES) as u64);
-        let mut bytes = Vec::with_capacity(len as usize);
-        file.take(len).read_to_end(&mut bytes)?;
-        Ok(bytes
-            .starts_with(HEADER)
-            .then(|| Chunk::new(Bytes::from(bytes).slice(HEADER.len()..)).ok())
-            .flatten())
+        chunk_file::read(&file, file.metadata()?.len())
     }
 
     fn write(&self, chunk: &Chunk, role: Role) -> io::Result<()> {
         let sync = |file: File| if self.syncs && role == Role::Replica { file.sync_all() } else { Ok(()) };
-        let (shard, path) = (self.shard(chunk.id(), role), self.path(chunk.id(), role));
+        let (shard, path) = (chunk_file::shard(&self.root, chunk.id(), role), self.path(chunk.id(), role));
         if !shard.is_dir() {
             fs::create_dir_all(&shard)?;
             sync(File::open(self.folder(role))?)?;

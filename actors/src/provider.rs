@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::driver::Inbox;
 
-const COMMAND_TIME: Duration = Duration::from_secs(300);
+const COMMAND_TIME: Duration = Duration::from_secs(90);
 const MAX_LIST_BYTES: u64 = 1 << 20;
 const MAX_COMPLAINT_BYTES: usize = 300;
 /// `EX_TEMPFAIL`.

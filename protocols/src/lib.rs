@@ -6,8 +6,10 @@
 mod canvass;
 pub mod catalog;
 pub mod chunk;
+pub mod chunk_file;
 pub mod client;
 pub mod codec;
+pub mod connections;
 mod cutter;
 mod data;
 pub mod fleet;

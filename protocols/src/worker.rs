@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{self, Format};
+use crate::codec::{self, CodecError, Format};
 use crate::job::{Computation, Output, Table, Task};
 use crate::message::Condemned;
 use crate::{Blob, Chunk, ChunkId, DataError, JobId, NodeId, RunId};
@@ -161,6 +161,18 @@ impl From<DataError> for TaskError {
             DataError::Unavailable(cause) => Self::Node(cause),
             DataError::Invalid(cause) => Self::Job(cause),
         }
+    }
+}
+
+impl From<CodecError> for TaskError {
+    fn from(error: CodecError) -> Self {
+        DataError::from(error).into()
+    }
+}
+
+impl TaskError {
+    pub fn gpu(error: impl std::fmt::Display) -> Self {
+        Self::Gpu(error.to_string())
     }
 }
 

@@ -160,7 +160,7 @@ fn progress() -> Progress {
 }
 
 fn items() -> Vec<Item> {
-    let (device, label) = (DeviceChoice::Gpu, "photos".to_owned());
+    let (device, title) = (DeviceChoice::Gpu, "photos".to_owned());
     let spec = JobSpec {
         computation: computation(),
         device,
@@ -182,7 +182,7 @@ fn items() -> Vec<Item> {
             threshold_percent: 91,
         },
         speculates: true,
-        label,
+        title,
         submitted_unix_ms: 32,
         docket: Some(Docket {
             key: "key".into(),

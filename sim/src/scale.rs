@@ -51,6 +51,8 @@ pub struct Figures {
     pub busiest_share: f64,
     /// The mean over the nodes, at its highest.
     pub busy_connections: f64,
+    /// The connections that a node opens in a second of the job.
+    pub dials: f64,
 }
 
 impl fmt::Display for Figures {
@@ -63,10 +65,11 @@ impl fmt::Display for Figures {
         writeln!(out, "model: no node sent over {model_copies:.1} copies")?;
         write!(
             out,
-            "job: {:.1} s, an efficiency of {:.1}%; the busiest node had {:.2}% of the messages; a node had up to {busy_connections:.0} connections",
+            "job: {:.1} s, an efficiency of {:.1}%; the busiest node had {:.2}% of the messages; a node had up to {busy_connections:.0} connections, and opened {:.1} a second",
             self.took.as_secs_f64(),
             100.0 * self.efficiency,
             100.0 * self.busiest_share,
+            self.dials,
         )
     }
 }
@@ -97,7 +100,8 @@ impl Scale {
         let model_bytes = take_counts(sim).iter().map(|count| count.chunk_bytes_sent).max()?;
 
         let (took, busy_connections) = self.run_job(&user, &input, tell).await?;
-        let messages = Vec::from_iter(take_counts(sim).iter().map(|count| count.messages));
+        let (messages, dials): (Vec<_>, Vec<_>) =
+            take_counts(sim).iter().map(|count| (count.messages, count.dials)).unzip();
         Some(Figures {
             idle_bytes_a_second: idle_bytes as f64 / f64::from(self.nodes) / IDLE_TIME.as_secs_f64(),
             idle_connections,
@@ -107,6 +111,7 @@ impl Scale {
             // Each message is counted at both of its ends.
             busiest_share: 2.0 * *messages.iter().max()? as f64 / messages.iter().sum::<u64>() as f64,
             busy_connections,
+            dials: dials.iter().sum::<u64>() as f64 / f64::from(self.nodes) / took.as_secs_f64(),
         })
     }
 

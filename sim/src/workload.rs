@@ -106,7 +106,7 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
         scheduling: Scheduling::default(),
         speculates: true,
         docket: None,
-        label: String::new(),
+        title: String::new(),
         submitted_unix_ms: 0,
     }
 }

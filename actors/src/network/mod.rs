@@ -11,13 +11,15 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
 
 use futures::StreamExt;
 use libp2p::core::ConnectedPoint;
 use libp2p::request_response::{self, OutboundFailure, OutboundRequestId};
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
 use libp2p::swarm::{ConnectionId, SwarmEvent};
-use libp2p::{Multiaddr, PeerId, Swarm, relay};
+use libp2p::{Multiaddr, PeerId, Swarm};
+use mesh_protocols::connections::Connections;
 use mesh_protocols::membership::Member;
 use mesh_protocols::message::{Envelope, Message};
 use mesh_protocols::version::Versions;
@@ -31,7 +33,7 @@ use self::relays::Relays;
 pub use self::ticket::JoinError;
 pub(crate) use self::ticket::join;
 pub use self::wire::public_key;
-use self::wire::{Behaviour, BehaviourEvent, Parcel};
+use self::wire::{Behaviour, BehaviourEvent, Budget, Parcel};
 use crate::driver::Inbox;
 
 /// Of bulk messages waiting for all peers together.
@@ -85,6 +87,9 @@ pub(crate) struct NetworkState {
     peers: HashMap<NodeId, Peer>,
     probes: HashMap<ConnectionId, oneshot::Sender<NodeId>>,
     porch: Porch,
+    started: Instant,
+    connections: Connections<PeerId>,
+    bulk_budget: Budget,
     relays: Relays,
     /// As the node was last told.
     own_relays: Vec<NodeId>,
@@ -123,8 +128,14 @@ impl Actor for Network {
     ) -> Result<NetworkState, ActorProcessingErr> {
         let listen = config.listen.local_addr()?;
         drop(config.listen);
-        let porch = Porch::default();
-        let mut swarm = wire::swarm(config.private_key, &config.secret, config.versions, porch.clone())?;
+        let (porch, bulk_budget) = (Porch::default(), Budget::default());
+        let mut swarm = wire::swarm(
+            config.private_key,
+            &config.secret,
+            config.versions,
+            porch.clone(),
+            bulk_budget.clone(),
+        )?;
         swarm
             .listen_on(wire::multiaddr(listen))
             .map_err(|error| format!("cannot listen on {listen}: {error:?}"))?;
@@ -145,6 +156,9 @@ impl Actor for Network {
             peers,
             probes,
             porch,
+            started: Instant::now(),
+            connections: Connections::default(),
+            bulk_budget,
             flushed: None,
         })
     }
@@ -304,16 +318,20 @@ impl NetworkState {
                 SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                     self.handle_connected(connection_id, peer_id, endpoint)
                 }
-                SwarmEvent::ConnectionClosed { connection_id, .. } => {
+                SwarmEvent::ConnectionClosed { peer_id, connection_id, num_established, .. } => {
+                    if num_established == 0 {
+                        self.connections.forget(peer_id);
+                    }
                     self.relays.handle_closed(&mut self.swarm, connection_id)
                 }
                 SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
                     tracing::debug!("a dial failed: {error}");
                     self.probes.remove(&connection_id);
                 }
-                SwarmEvent::Behaviour(BehaviourEvent::Circuits(
-                    relay::client::Event::ReservationReqAccepted { relay_peer_id, .. },
-                )) => self.relays.handle_accepted(&mut self.swarm, relay_peer_id),
+                SwarmEvent::Behaviour(BehaviourEvent::Circuits(event)) => {
+                    self.relays.handle_client_event(&mut self.swarm, event)
+                }
+                SwarmEvent::Behaviour(BehaviourEvent::Relay(event)) => self.relays.handle_server_event(event),
                 SwarmEvent::ListenerClosed { listener_id, .. } => {
                     self.relays.handle_listener_closed(listener_id)
                 }
@@ -321,6 +339,7 @@ impl NetworkState {
             }
         }
         self.relays.retry_refused(&mut self.swarm);
+        self.close_surplus();
         let accepted = self.relays.accepted();
         if accepted != self.own_relays {
             self.inbox.post(Event::Relayed(accepted.clone()));
@@ -328,10 +347,27 @@ impl NetworkState {
         }
     }
 
+    fn close_surplus(&mut self) {
+        // The library does not say from whom a chunk is arriving, and on a slow link that takes long.
+        if !self.bulk_budget.is_unused() {
+            return;
+        }
+        let may_close = |id| {
+            let peer = wire::node_id(&id).and_then(|node| self.peers.get(&node));
+            !self.relays.relies_on(id)
+                && peer.is_none_or(|peer| peer.control.is_idle() && peer.bulk.is_idle())
+        };
+        for id in self.connections.take_surplus(self.started.elapsed(), may_close) {
+            let _ = self.swarm.disconnect_peer_id(id);
+            self.alarm.ring();
+        }
+    }
+
     fn handle_connected(&mut self, connection: ConnectionId, id: PeerId, endpoint: ConnectedPoint) {
         if let ConnectedPoint::Listener { send_back_addr, .. } = &endpoint {
             self.porch.leave(send_back_addr);
         }
+        self.connections.note_use(id, self.started.elapsed());
         let Some(node) = wire::node_id(&id) else { return };
         let peer = self.peers.entry(node).or_insert_with(|| Peer::new(id));
         if endpoint.is_dialer() {
@@ -346,6 +382,11 @@ impl NetworkState {
 
     fn handle_exchange(&mut self, kind: Kind, event: request_response::Event<Parcel, ()>) {
         use request_response::{Event as Exchange, Message as Part};
+        if let Exchange::Message { peer, .. } = event
+            && self.swarm.is_connected(&peer)
+        {
+            self.connections.note_use(peer, self.started.elapsed());
+        }
         match event {
             Exchange::Message { peer, message: Part::Request { request, channel, .. }, .. } => {
                 let _ = self.swarm.behaviour_mut().of(kind).send_response(channel, ());

@@ -3,7 +3,7 @@
 //! Every node relays for its members, and holds a reservation at two that it has dialled. So none has to know
 //! whether it is behind NAT. A circuit is tried only once a direct dial has failed, and gives way to a direct connection.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use libp2p::core::ConnectedPoint;
 use libp2p::core::transport::ListenerId;
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::ConnectionId;
-use libp2p::{Multiaddr, PeerId, Swarm};
+use libp2p::{Multiaddr, PeerId, Swarm, relay};
 use mesh_protocols::{Digest, NodeId};
 
 use super::wire::{self, Behaviour};
@@ -24,19 +24,29 @@ struct Reservation {
     is_accepted: bool,
 }
 
+struct Connection {
+    peer: PeerId,
+    endpoint: ConnectedPoint,
+    /// The least is the best relay. Only a peer that was dialled directly can be one.
+    rank: Option<(bool, bool, Digest)>,
+}
+
 pub(super) struct Relays {
     own_addresses: Vec<IpAddr>,
-    connections: HashMap<ConnectionId, (PeerId, ConnectedPoint)>,
+    connections: HashMap<ConnectionId, Connection>,
+    /// The connected peers that have relayed for this node, or it for them.
+    partners: HashSet<PeerId>,
     reservations: BTreeMap<PeerId, Reservation>,
     refused_at: HashMap<PeerId, Instant>,
 }
 
 impl Relays {
     pub fn new(own_addresses: &[SocketAddr]) -> Self {
-        let (connections, reservations, refused_at) = Default::default();
+        let (connections, partners, reservations, refused_at) = Default::default();
         Self {
             own_addresses: own_addresses.iter().map(SocketAddr::ip).collect(),
             connections,
+            partners,
             reservations,
             refused_at,
         }
@@ -47,10 +57,14 @@ impl Relays {
         accepted.filter_map(|(relay, _)| wire::node_id(relay)).collect()
     }
 
+    pub fn relies_on(&self, peer: PeerId) -> bool {
+        self.partners.contains(&peer) || self.reservations.contains_key(&peer)
+    }
+
     /// `None` unless the relay is connected directly.
     pub fn circuit_through(&self, relay: PeerId) -> Option<Multiaddr> {
-        let (_, endpoint) =
-            self.connections.values().find(|(peer, endpoint)| *peer == relay && !endpoint.is_relayed())?;
+        let Connection { endpoint, .. } =
+            self.connections.values().find(|open| open.peer == relay && !open.endpoint.is_relayed())?;
         Some(endpoint.get_remote_address().clone().with_p2p(relay).ok()?.with(Protocol::P2pCircuit))
     }
 
@@ -61,23 +75,50 @@ impl Relays {
         peer: PeerId,
         endpoint: ConnectedPoint,
     ) {
-        self.connections.insert(id, (peer, endpoint));
+        let address =
+            ip_of(endpoint.get_remote_address()).filter(|_| endpoint.is_dialer() && !endpoint.is_relayed());
+        let rank = address.map(|address| {
+            let is_neighbour = self.own_addresses.iter().any(|&own| share_network(own, address));
+            let draw = Digest::of_value("relay", &(swarm.local_peer_id().to_bytes(), peer.to_bytes()));
+            (is_private(address), is_neighbour, draw)
+        });
+        self.connections.insert(id, Connection { peer, endpoint, rank });
         if self.circuit_through(peer).is_some() {
             let circuits =
-                self.connections.iter().filter(|(_, (to, endpoint))| *to == peer && endpoint.is_relayed());
+                self.connections.iter().filter(|(_, open)| open.peer == peer && open.endpoint.is_relayed());
             circuits.for_each(|(&id, _)| _ = swarm.close_connection(id));
         }
         self.reserve(swarm);
     }
 
     pub fn handle_closed(&mut self, swarm: &mut Swarm<Behaviour>, id: ConnectionId) {
-        self.connections.remove(&id);
+        if let Some(Connection { peer, .. }) = self.connections.remove(&id)
+            && !swarm.is_connected(&peer)
+        {
+            self.partners.remove(&peer);
+        }
         self.reserve(swarm);
     }
 
-    pub fn handle_accepted(&mut self, swarm: &mut Swarm<Behaviour>, relay: PeerId) {
-        self.reservations.entry(relay).and_modify(|reservation| reservation.is_accepted = true);
-        self.reserve(swarm);
+    pub fn handle_client_event(&mut self, swarm: &mut Swarm<Behaviour>, event: relay::client::Event) {
+        match event {
+            relay::client::Event::ReservationReqAccepted { relay_peer_id: relay, .. } => {
+                self.reservations.entry(relay).and_modify(|reservation| reservation.is_accepted = true);
+                self.reserve(swarm);
+            }
+            relay::client::Event::OutboundCircuitEstablished { relay_peer_id: relay, .. } => {
+                self.partners.insert(relay);
+            }
+            relay::client::Event::InboundCircuitEstablished { .. } => {}
+        }
+    }
+
+    pub fn handle_server_event(&mut self, event: relay::Event) {
+        if let relay::Event::ReservationReqAccepted { src_peer_id: peer, .. }
+        | relay::Event::CircuitReqAccepted { src_peer_id: peer, .. } = event
+        {
+            self.partners.insert(peer);
+        }
     }
 
     pub fn handle_listener_closed(&mut self, listener: ListenerId) {
@@ -93,20 +134,8 @@ impl Relays {
 
     /// A reservation keeps its connection open, so the choice only improves, and ends spread evenly by the hash.
     fn reserve(&mut self, swarm: &mut Swarm<Behaviour>) {
-        let me = swarm.local_peer_id().to_bytes();
-        let rank = |(peer, endpoint): &(PeerId, ConnectedPoint)| {
-            let is_proven =
-                endpoint.is_dialer() && !endpoint.is_relayed() && !self.refused_at.contains_key(peer);
-            let address = ip_of(endpoint.get_remote_address()).filter(|_| is_proven)?;
-            let is_neighbour = self.own_addresses.iter().any(|&own| share_network(own, address));
-            Some((
-                is_private(address),
-                is_neighbour,
-                Digest::of_value("relay", &(&me, peer.to_bytes())),
-                *peer,
-            ))
-        };
-        let mut ranked = Vec::from_iter(self.connections.values().filter_map(rank));
+        let willing = self.connections.values().filter(|open| !self.refused_at.contains_key(&open.peer));
+        let mut ranked = Vec::from_iter(willing.filter_map(|open| Some((open.rank?, open.peer))));
         ranked.sort();
         ranked.dedup_by_key(|(.., peer)| *peer);
         let wanted = Vec::from_iter(ranked.into_iter().take(RESERVATIONS).map(|(.., peer)| peer));

@@ -14,6 +14,7 @@ use libp2p::multiaddr::Protocol;
 use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::{self, NetworkBehaviour};
 use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, ping, relay, tcp, yamux};
+use mesh_protocols::connections::{IDLE_TIME, MAX_CONNECTIONS, PING_PERIOD};
 use mesh_protocols::message::Envelope;
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::frame_len;
@@ -28,19 +29,29 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// The system ends a connection whose bytes go unacknowledged for this long. During a partition TCP backs off for
 /// minutes, and libp2p can neither close a connection with a full buffer nor dial beside it.
 const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(5);
-/// A node talks to a few peers a second, so closing idle connections caps their number in any mesh.
-const IDLE_TIME: Duration = Duration::from_secs(10);
-/// The relay holds each new connection open for 10 s and sets no timer, so a quiet one has to be woken after that.
-const PING_PERIOD: Duration = Duration::from_secs(11);
 /// NAT forgets a quiet connection, and that to a relay may be quiet for long.
 const KEEP_ALIVE_TIME: Duration = Duration::from_secs(25);
 /// The porch keeps their number lower. This only covers those that it has cut off and that have yet to notice.
 const MAX_HANDSHAKES: u32 = 1024;
-const MAX_CONNECTIONS: u32 = 768;
 const MAX_RESERVATIONS: usize = 512;
 const MAX_CIRCUITS: usize = 8192;
-/// For each kind of stream, the bytes being read or waiting for the node.
 const INBOUND_BYTES: usize = 32 << 20;
+
+/// For one kind of stream, bounds the bytes that are being read or that wait for the node.
+#[derive(Clone)]
+pub(super) struct Budget(Arc<Semaphore>);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(INBOUND_BYTES)))
+    }
+}
+
+impl Budget {
+    pub fn is_unused(&self) -> bool {
+        self.0.available_permits() == INBOUND_BYTES
+    }
+}
 
 #[derive(NetworkBehaviour)]
 pub(super) struct Behaviour {
@@ -66,6 +77,7 @@ pub(super) fn swarm(
     secret: &Secret,
     versions: Versions,
     porch: Porch,
+    bulk_budget: Budget,
 ) -> Result<Swarm<Behaviour>, noise::Error> {
     let key = Keypair::from(keypair(private_key));
     let (me, direct) =
@@ -86,8 +98,8 @@ pub(super) fn swarm(
         .multiplex(yamux::Config::default())
         .timeout(HANDSHAKE_TIME)
         .boxed();
-    let exchange = |name, timeout_seconds| {
-        let codec = EnvelopeCodec { budget: Arc::new(Semaphore::new(INBOUND_BYTES)), versions };
+    let exchange = |name, timeout_seconds, budget| {
+        let codec = EnvelopeCodec { budget, versions };
         let config =
             request_response::Config::default().with_request_timeout(Duration::from_secs(timeout_seconds));
         request_response::Behaviour::with_codec(
@@ -101,8 +113,8 @@ pub(super) fn swarm(
         .with_max_established(Some(MAX_CONNECTIONS));
     let behaviour = Behaviour {
         limits: connection_limits::Behaviour::new(limits),
-        control: exchange("/meshd/control", 6),
-        bulk: exchange("/meshd/bulk", 30),
+        control: exchange("/meshd/control", 6, Budget::default()),
+        bulk: exchange("/meshd/bulk", 30, bulk_budget),
         relay: relay::Behaviour::new(me, relay_config()),
         circuits,
         ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD)),
@@ -160,7 +172,7 @@ pub(super) struct Parcel {
 /// A request is one envelope. Its response is one byte, which only paces the sender.
 #[derive(Clone)]
 pub(super) struct EnvelopeCodec {
-    budget: Arc<Semaphore>,
+    budget: Budget,
     versions: Versions,
 }
 
@@ -177,7 +189,7 @@ impl request_response::Codec for EnvelopeCodec {
         let mut header = [0; 4];
         io.read_exact(&mut header).await?;
         let len = frame_len(header).ok_or_else(|| io::Error::other("the envelope is too long"))?;
-        let permit = self.budget.clone().acquire_many_owned(len.max(1024) as u32).await.ok();
+        let permit = self.budget.0.clone().acquire_many_owned(len.max(1024) as u32).await.ok();
         let mut body = vec![0; len];
         io.read_exact(&mut body).await?;
         let envelope = Envelope::decode(&body, self.versions)
@@ -224,7 +236,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_connection_that_is_never_used_closes() {
-        let node = |byte| swarm([byte; 32], &Secret::found([0; 32]), Versions::SUPPORTED, Porch::default());
+        let node = |byte| {
+            swarm(
+                [byte; 32],
+                &Secret::found([0; 32]),
+                Versions::SUPPORTED,
+                Porch::default(),
+                Budget::default(),
+            )
+        };
         let (mut host, mut guest) = (node(1).unwrap(), node(2).unwrap());
         host.listen_on(multiaddr(([127, 0, 0, 1], 0).into())).unwrap();
         let SwarmEvent::NewListenAddr { address, .. } = host.select_next_some().await else { panic!() };

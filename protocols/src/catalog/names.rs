@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::pack::PackInfo;
-use crate::{NodeId, PackId};
+use crate::{JobId, NodeId, PackId};
 
 const MAX_NAME_BYTES: usize = 255;
 /// Joins a name to the writer's id, for the loser of concurrent writes.
@@ -44,8 +44,8 @@ pub fn check_name(name: &str) -> Result<(), String> {
         format!("must have 1 to {MAX_NAME_BYTES} bytes")
     } else if name.contains(|character: char| character.is_control() || character == RIVAL_MARK) {
         format!("may not hold {RIVAL_MARK:?} or control characters")
-    } else if name.starts_with("pack:") || name.parse::<PackId>().is_ok() {
-        "may not look like a pack id or start with \"pack:\"".into()
+    } else if name.starts_with("pack:") || name.parse::<PackId>().is_ok() || name.parse::<JobId>().is_ok() {
+        "may not look like the id of a pack or a job, or start with \"pack:\"".into()
     } else {
         return Ok(());
     };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Growth, Size};
 use crate::job::{DeviceChoice, JobSpec, StageKind};
-use crate::membership::{Profile, Standing};
+use crate::membership::Profile;
 use crate::node::Mesh;
 use crate::{JobId, Time};
 
@@ -59,8 +59,7 @@ impl Demand {
     }
 
     pub fn observe(&mut self, now: Time, mesh: &Mesh, growth: &Growth) {
-        let works = |node| mesh.members.is_present(node) && mesh.members.standing(node) == Standing::Working;
-        let nodes = Vec::from_iter(mesh.profiles.all().filter(|profile| works(profile.node)));
+        let nodes = Vec::from_iter(mesh.working_profiles());
         let mut earlier = std::mem::take(&mut self.waits);
         self.unable.retain(|(job, _)| mesh.catalog.active().contains_key(job));
         for (&job, spec) in mesh.catalog.active().iter().filter(|(job, _)| !mesh.catalog.is_queued(**job)) {

@@ -1,5 +1,6 @@
 //! What a job is, how it is cut into stages and tasks, and what is reported of it.
 
+mod age;
 mod docket;
 mod needs;
 mod policy;
@@ -10,6 +11,7 @@ mod table;
 mod tail;
 mod timeline;
 
+pub(crate) use age::Age;
 pub use docket::{Docket, Sequel};
 pub use needs::Needs;
 pub use policy::{Policy, Scheduling};

@@ -9,7 +9,7 @@ use crate::{PackId, codec};
 pub const MAX_REPLICAS: u8 = 16;
 const MAX_PARAMS_BYTES: usize = 64 << 10;
 const MAX_INPUTS: usize = 1024;
-const MAX_LABEL_BYTES: usize = 256;
+const MAX_TITLE_BYTES: usize = 256;
 const MAX_NEEDS_BYTES: usize = 4608;
 /// A node hears where its workers are only a few times a second.
 const MIN_TIME_MS: u64 = 1000;
@@ -53,7 +53,7 @@ pub struct JobSpec {
     /// Whether a slow task may be started a second time.
     pub speculates: bool,
     /// Names the input in listings.
-    pub label: String,
+    pub title: String,
     /// By the clock of the node that took the job. Only listings use it.
     pub submitted_unix_ms: u64,
     pub docket: Option<Docket>,
@@ -94,8 +94,8 @@ impl JobSpec {
         let limits = [
             ("bytes of parameters", self.computation.params.len(), MAX_PARAMS_BYTES),
             ("input packs", self.computation.inputs.len(), MAX_INPUTS),
-            ("bytes of workload name", self.computation.workload.len(), MAX_LABEL_BYTES),
-            ("bytes of label", self.label.len(), MAX_LABEL_BYTES),
+            ("bytes of workload name", self.computation.workload.len(), MAX_TITLE_BYTES),
+            ("bytes of title", self.title.len(), MAX_TITLE_BYTES),
             ("bytes of requests", codec::encoded_len(&self.needs), MAX_NEEDS_BYTES),
             ("bytes of notes", codec::encoded_len(&self.docket), MAX_PARAMS_BYTES),
         ];

@@ -79,6 +79,11 @@ pub struct Task {
     pub records: u32,
 }
 
+impl Task {
+    /// How many chunks a planner lists as `inputs`. A task fetches any further ones as it reads them.
+    pub const MAX_PREFETCHED_CHUNKS: usize = 128;
+}
+
 impl Row for Task {
     const PAGE_NAME: &'static str = "a page of tasks";
 }

@@ -17,10 +17,12 @@ const MAX_PAGE_ROWS: u32 = 8192;
 
 pub trait Row: Serialize + DeserializeOwned {
     const PAGE_NAME: &'static str;
+    const PAGE_VERSION: u8 = 1;
 }
 
 impl<T: Row> Format for Vec<T> {
     const NAME: &'static str = T::PAGE_NAME;
+    const VERSION: u8 = T::PAGE_VERSION;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

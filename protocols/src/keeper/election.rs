@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::ledger::TaskId;
 use super::trust::Trust;
 use crate::job::{JobSpec, StageKind};
-use crate::membership::{Placed, Profile, Standing};
+use crate::membership::{Placed, Profile};
 use crate::node::Mesh;
 use crate::{ChunkRef, Digest, NodeId};
 
@@ -31,9 +31,7 @@ pub(super) struct Election<'a> {
 
 impl<'a> Election<'a> {
     pub fn new(mesh: &'a Mesh, spec: &JobSpec, kind: StageKind) -> Self {
-        let works = |node| mesh.members.is_present(node) && mesh.members.standing(node) == Standing::Working;
-        let present = mesh.profiles.all().filter(|profile| works(profile.node));
-        let candidates = present.map(|profile| {
+        let candidates = mesh.working_profiles().map(|profile| {
             let (lanes, is_responsive) =
                 (profile.lanes(spec, kind), mesh.members.is_responsive(profile.node));
             Candidate { profile, lanes, won: 0, is_responsive, doubt: 0 }

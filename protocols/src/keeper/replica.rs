@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::ledger::{Fact, Ledger, TaskId};
+use crate::job::Age;
 use crate::membership::Membership;
 use crate::message::{Append, Mark, Message};
 use crate::node::Context;
@@ -34,8 +35,7 @@ pub(super) struct Replica {
     ledger: Ledger,
     log: Vec<Change>,
     cursors: BTreeMap<NodeId, Cursor>,
-    /// The job's age at some time of this node's.
-    age: (Duration, Time),
+    age: Age,
     grew_at: Time,
 }
 
@@ -46,18 +46,18 @@ impl Replica {
             ledger: Ledger::default(),
             log: Vec::new(),
             cursors: BTreeMap::new(),
-            age: (Duration::ZERO, now),
+            age: Age::new(Duration::ZERO, now),
             grew_at: now,
         }
     }
 
     pub fn age(&self, now: Time) -> Duration {
-        self.age.0.saturating_add(now - self.age.1)
+        self.age.at(now)
     }
 
     /// Time in the queue does not count.
     pub fn stay_young(&mut self, now: Time) {
-        (self.age, self.grew_at) = ((Duration::ZERO, now), now);
+        (self.age, self.grew_at) = (Age::new(Duration::ZERO, now), now);
     }
 
     pub fn still_for(&self, now: Time) -> Duration {
@@ -70,7 +70,7 @@ impl Replica {
         from: NodeId,
         Append { job, facts, up_to, age_ms }: Append,
     ) {
-        self.age = (self.age(cx.now).max(Duration::from_millis(age_ms)), cx.now);
+        self.age = Age::new(self.age(cx.now).max(Duration::from_millis(age_ms)), cx.now);
         facts.into_iter().for_each(|fact| self.record(cx, fact));
         cx.send(from, Message::Appended { job, up_to });
     }

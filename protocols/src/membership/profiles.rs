@@ -92,9 +92,10 @@ impl Profiles {
     pub fn gossip(&mut self, cx: &mut Context, members: &Membership, to: NodeId) {
         let ids = &members.directory().ids;
         let (before, after) = ids.split_at(self.cursor % ids.len());
-        self.cursor = before.len() + COMPARED_MEMBERS;
-        let others = after.iter().chain(before).copied().filter(|&node| node != to && node != self.own.node);
-        let compared = [to].into_iter().chain(others).take(COMPARED_MEMBERS);
+        // One place is the receiver's.
+        self.cursor = before.len() + COMPARED_MEMBERS - 1;
+        let in_turn = after.iter().chain(before).take(COMPARED_MEMBERS - 1).copied();
+        let compared = [to].into_iter().chain(in_turn.filter(|&node| node != to && node != self.own.node));
         let known = compared.map(|node| (node, self.version_of(node))).collect();
         cx.send(to, Message::Profiles { profiles: vec![self.own.clone()], known });
     }

@@ -40,6 +40,10 @@ impl Peer {
         Self { member, state, unreachable: false, died_at: now }
     }
 
+    fn agrees_with(&self, told: &foca::Member<Member>) -> bool {
+        self.state == told.state() && !told.id().win_addr_conflict(&self.member)
+    }
+
     pub fn is_present(&self) -> bool {
         self.state != foca::State::Down && !self.unreachable
     }
@@ -239,11 +243,9 @@ impl Membership {
     pub(super) fn apply(&mut self, cx: &mut Context, mut states: Vec<foca::Member<Member>>, spreads: bool) {
         // foca searches its whole list for each.
         states.retain(|told| {
-            let is_known =
-                |peer: &Peer| peer.state == told.state() && !told.id().win_addr_conflict(&peer.member);
             told.state() != foca::State::Alive
                 || told.incarnation() > 0
-                || !self.peers.get(&told.id().id).is_some_and(is_known)
+                || !self.peers.get(&told.id().id).is_some_and(|peer| peer.agrees_with(told))
         });
         // This fails only on encoding, and the next exchange repeats it.
         let _ = self.swim.detector.apply_many(states.into_iter(), spreads, &mut self.swim.runtime);
@@ -261,11 +263,9 @@ impl Membership {
             announced.extend(&self.directory().suspects);
             let is_news = |known: &&foca::Member<Member>| {
                 let (id, state) = (known.id().id, known.state());
-                let is_same =
-                    |peer: &Peer| peer.state == state && !known.id().win_addr_conflict(&peer.member);
                 (state != foca::State::Alive || announced.contains(&id))
                     && !self.has_left(id)
-                    && !self.peers.get(&id).is_some_and(is_same)
+                    && !self.peers.get(&id).is_some_and(|peer| peer.agrees_with(known))
             };
             let changes: Vec<_> =
                 self.swim.detector.iter_membership_state().filter(is_news).cloned().collect();

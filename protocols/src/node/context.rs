@@ -11,7 +11,7 @@ use super::{Effect, Pace, RowOp, RowTable, Time};
 use crate::canvass::{Poll, Tally};
 use crate::catalog::{Catalog, Item};
 use crate::codec::{self, Format};
-use crate::membership::{Membership, Profiles, Standing};
+use crate::membership::{Membership, Profile, Profiles, Standing};
 use crate::message::{Answer, Message, News, TaskId};
 use crate::testing::{Rare, Sabotage};
 use crate::upkeep::Chore;
@@ -25,6 +25,14 @@ pub(crate) struct Mesh {
     pub members: Membership,
     pub profiles: Profiles,
     pub catalog: Catalog,
+}
+
+impl Mesh {
+    /// Of the members that are present, and neither drained nor leaving.
+    pub fn working_profiles(&self) -> impl Iterator<Item = &Profile> {
+        let works = |node| self.members.is_present(node) && self.members.standing(node) == Standing::Working;
+        self.profiles.all().filter(move |profile| works(profile.node))
+    }
 }
 
 /// Who is waiting for a fetch or a poll.

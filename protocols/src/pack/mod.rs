@@ -7,6 +7,7 @@
 mod builder;
 mod cursor;
 mod cuts;
+mod file;
 mod key;
 mod link;
 mod manifest;
@@ -14,6 +15,7 @@ mod manifest;
 pub use builder::{LinkBuilder, PackBuilder};
 pub use cursor::{PackCursor, Record, Span};
 pub use cuts::{MAX_CUT_BYTES, next_cut};
+pub use file::SpanFile;
 pub use key::{Key, MAX_KEY_BYTES};
 pub use link::{Link, LinkReader, Links, Original};
 pub use manifest::{Manifest, PackInfo};

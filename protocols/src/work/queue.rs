@@ -3,13 +3,14 @@
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use rand::RngExt;
 use roaring::RoaringBitmap;
 
 use super::Runner;
 use super::stock::Stock;
-use crate::job::{JobSpec, Stage, StageKind, Task};
+use crate::job::{Age, JobSpec, Stage, StageKind, Task};
 use crate::membership::Profile;
 use crate::message::{Assignment, News, Past, Setback, TaskId};
 use crate::node::{Asker, Context, Mesh, Signal};
@@ -33,19 +34,6 @@ pub(crate) struct Claim {
     pub past: Past,
     pub age: Age,
     pub is_stolen: bool,
-}
-
-/// A job's age at some time of this node's.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Age {
-    ms: u64,
-    at: Time,
-}
-
-impl Age {
-    pub fn ms_at(self, time: Time) -> u64 {
-        self.ms.saturating_add(time.saturating_sub(self.at).as_millis() as u64)
-    }
 }
 
 pub(super) struct Queue {
@@ -80,7 +68,7 @@ impl Queues {
         }
         queue.pasts.extend(pasts);
         tasks -= &queue.claimed;
-        queue.age = Age { ms: age_ms, at: now };
+        queue.age = Age::new(Duration::from_millis(age_ms), now);
         if is_stolen {
             queue.stolen |= &tasks
         } else {

@@ -118,7 +118,7 @@ impl Trio {
             needs: Default::default(),
             scheduling: Default::default(),
             speculates: true,
-            label: "input".into(),
+            title: "input".into(),
             submitted_unix_ms: 0,
         };
         self.ask(index, Request::Submit(spec.into()));

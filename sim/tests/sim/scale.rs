@@ -11,6 +11,7 @@ fn twice_the_nodes_cost_each_no_more_and_none_is_a_hub() {
     let (small, large) = (run(80), run(160));
     assert!(large.idle_bytes_a_second < 1.1 * small.idle_bytes_a_second, "{small}\n{large}");
     assert!(large.busiest_share < 0.75 * small.busiest_share, "{small}\n{large}");
+    assert!(large.busy_connections <= mesh_protocols::connections::USUAL_PEERS as f64, "{large}");
     assert!(large.model_copies < 4.5 && large.efficiency > 0.9, "{large}");
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{NOTICE_COPIES, Next, Open};
 use crate::canvass::{Poll, Tally};
 use crate::client::{Refusal, RekeyView, Reply};
+use crate::connections::MAX_CONNECTIONS;
 use crate::membership::Standing;
 use crate::message::{Answer, Question};
 use crate::node::{Context, Mesh};
@@ -47,6 +48,11 @@ pub(super) fn rekey(mesh: &Mesh, secret: Secret, forced: bool) -> Result<Next, R
     if let Some(absent) = members.describe_all(members.absent()).filter(|_| !forced) {
         return Err(Refusal::Unavailable(format!(
             "the new secret would not reach {absent}: start what is down and `meshctl leave` what is lost, or pass --force"
+        )));
+    }
+    if members.count() > MAX_CONNECTIONS as usize && !forced {
+        return Err(Refusal::Invalid(format!(
+            "a node reaches at most {MAX_CONNECTIONS} members at once: pass --force, and start those that are missed with --join"
         )));
     }
     Ok(Next::Poll(

@@ -3,15 +3,15 @@
 use mesh_faces_front::{FRONT, Params};
 use mesh_fuzz::{copier, fuzz, mutate, pick, within_memory};
 use mesh_haar::{Cascade, Detector, GreyImage, Isa, Settings, Size, plan_levels};
+use mesh_haar_cuda::pgm;
 use mesh_haar_cuda::synthetic::Picture;
 use mesh_haar_cuda::{Limits, compare_with_cpu, shim_stream};
+use mesh_image_header::{self as header, MAX_PIXELS};
 use mesh_protocols::PackId;
 use mesh_workload::{Computation, read_params};
 use rand::RngExt;
 
 use crate::formats::mutant_text;
-use crate::header::{self, MAX_PIXELS};
-use crate::pgm;
 
 const CASCADE: &[u8] = include_bytes!("cascade.xml");
 const CASCADE_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fuzz/cascade.xml");
