@@ -23,7 +23,7 @@ interface Job {
   id: string;
   state: string;
   workload: string;
-  label: string;
+  title: string;
   params: { blur?: boolean } | null;
   inputs: string[];
   result: string | null;

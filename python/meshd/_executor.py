@@ -129,8 +129,12 @@ class Executor(concurrent.futures.Executor):
         calls: list[Call] = []
         with self._lock:
             size = 0
+            functions: set[bytes] = set()
             while self._waiting and len(calls) < MAX_CALLS_IN_JOB and size < MAX_JOB_BYTES:
                 calls.append(self._waiting.popleft())
+                if calls[-1].function not in functions:
+                    functions.add(calls[-1].function)
+                    size += len(calls[-1].function)
                 size += len(calls[-1].arguments)
             self._is_gathering = False
             self._start_thread()

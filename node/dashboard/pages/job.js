@@ -1,10 +1,10 @@
 // One job: its state, and a tab for each way to look at it.
 
 import { complain, get, live, readLines } from "./api.js";
-import { badge, el, link, pager, section, table, update } from "./dom.js";
+import { el, link, pager, section, table, update } from "./dom.js";
 import { showFiles } from "./files.js";
 import { showGallery } from "./gallery.js";
-import { cancelButton, hasEnded, progress } from "./jobs.js";
+import { cancelButton, hasEnded, jobBadge, progress } from "./jobs.js";
 import { showMap } from "./map.js";
 import { showTimeline } from "./timeline.js";
 import { showTrees } from "./trees.js";
@@ -105,7 +105,7 @@ function summary(job) {
     ? el("p", { class: "warn" }, `Why it waits: ${job.waiting_for}`)
     : el("p", {}, "Nothing holds it up.");
   return [
-    el("div", { class: "row" }, el("h1", {}, `${job.workload} ${job.label}`), badge(job.state), cancelButton(job)),
+    el("div", { class: "row" }, el("h1", {}, `${job.workload} ${job.title}`), jobBadge(job), cancelButton(job)),
     el("div", {}, progress(job)),
     el("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
     hasEnded(job) ? job.error && el("p", { class: "bad" }, job.error) : why,

@@ -7,6 +7,12 @@ import { duration } from "./words.js";
 const LISTED = 200;
 
 /** @param {Job} job */
+export function jobBadge({ state, records: { failed, total } }) {
+  if (state !== "done" || failed === 0) return badge(state);
+  return el("span", { class: `state ${failed >= total ? "bad" : "warn"}` }, "done, with failures");
+}
+
+/** @param {Job} job */
 export function hasEnded(job) {
   return job.state !== "waiting" && job.state !== "running";
 }
@@ -37,8 +43,8 @@ export function jobTable(jobs) {
   const rows = jobs
     .toReversed()
     .map((job) => [
-      [link({ job: job.id }, `${job.workload} ${job.label}`), el("small", {}, job.id)],
-      badge(job.state),
+      [link({ job: job.id }, `${job.workload} ${job.title}`), el("small", {}, job.id)],
+      jobBadge(job),
       progress(job),
       [duration(job.elapsed_ms), el("small", {}, new Date(job.submitted_unix_ms).toLocaleString())],
       cancelButton(job),

@@ -27,7 +27,7 @@ pub struct Submission {
     #[serde(default)]
     pub priority: i32,
     #[serde(default)]
-    pub label: String,
+    pub title: String,
     pub timeout_ms: Option<u64>,
     pub task_memory_bytes: Option<u64>,
     #[serde(default)]
@@ -58,7 +58,7 @@ pub struct JobStatus {
     pub nodes: BTreeMap<NodeId, u64>,
     pub merges: Vec<NodeId>,
     pub workload: String,
-    pub label: String,
+    pub title: String,
     pub params: serde_json::Value,
     pub inputs: Vec<PackId>,
     pub priority: i32,
@@ -147,7 +147,7 @@ impl From<JobView> for JobStatus {
             nodes: progress.nodes,
             merges: progress.merges,
             workload: spec.computation.workload,
-            label: spec.label,
+            title: spec.title,
             params: serde_json::from_str(&spec.computation.params).unwrap_or_default(),
             inputs: spec.computation.inputs,
             priority: spec.priority,

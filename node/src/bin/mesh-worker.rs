@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use mesh_cuda::GpuError;
 use mesh_external::Reader;
 use mesh_workload::{Device, Workload};
 
@@ -28,6 +29,15 @@ macro_rules! built {
     };
 }
 
+fn gpu_names() -> Vec<String> {
+    mesh_cuda::devices().unwrap_or_else(|error| {
+        if error != GpuError::NoDriver {
+            eprintln!("the NVIDIA driver is installed, but no GPU is used: {error}");
+        }
+        Vec::new()
+    })
+}
+
 fn main() -> ExitCode {
     let Arguments { gpu, find_gpus, data_dir } = Arguments::parse();
     meshd::heap::reuse_large_buffers();
@@ -39,7 +49,9 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
     let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
-    match mesh_workload::serve(workloads, device, find_gpus, data_dir, |data_dir| {
+    // Looking for GPUs starts their driver.
+    let gpus = || if find_gpus || gpu.is_some() { gpu_names() } else { Vec::new() };
+    match mesh_workload::serve(workloads, device, gpus, data_dir, |data_dir| {
         Box::new(Reader::beside(data_dir))
     }) {
         Ok(()) => ExitCode::SUCCESS,

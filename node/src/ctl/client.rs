@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use mesh_protocols::chunk::MAX_CHUNK_BYTES;
+use mesh_protocols::chunk::{MAX_CHUNK_BYTES, read_value};
+use mesh_protocols::pack::{Manifest, PackInfo};
 use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, NodeId, PackId, UploadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +49,8 @@ pub struct Client {
     agent: Agent,
     access: Access,
     upload: Option<UploadId>,
+    /// Otherwise it was given its address and token.
+    pub is_from_folder: bool,
 }
 
 impl Client {
@@ -69,17 +72,21 @@ impl Client {
         // A daemon started a moment ago, as by `meshd & meshctl invite`, is waited for.
         let began = Instant::now();
         loop {
+            let started = folders.iter().find(|folder| places::has_daemon(folder));
             for folder in &folders {
                 if let Some(client) = Self::of_folder(folder)? {
                     return Ok(client);
+                } else if Some(folder) == started {
+                    break;
                 }
             }
-            if began.elapsed() > if places::has_daemon(&folders[0]) { START_TIME } else { LAUNCH_TIME } {
+            if began.elapsed() > if started.is_some() { START_TIME } else { LAUNCH_TIME } {
                 break;
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        bail!("no node is running on {}: {START_A_NODE}", folders[0].display())
+        let folders = Vec::from_iter(folders.iter().map(|folder| folder.display().to_string()));
+        bail!("no node is running on {}: {START_A_NODE}", folders.join(" or "))
     }
 
     /// `None` if no node is ready there.
@@ -93,7 +100,7 @@ impl Client {
         };
         let access = serde_json::from_slice(&bytes)
             .with_context(|| format!("{} is damaged (restart meshd)", path.display()))?;
-        Ok(Some(Self::new(access)))
+        Ok(Some(Self { is_from_folder: true, ..Self::new(access) }))
     }
 
     fn new(access: Access) -> Self {
@@ -111,15 +118,19 @@ impl Client {
             token: access.token.trim().into(),
             ..access
         };
-        Self { agent: config.build().into(), access, upload: None }
+        Self { agent: config.build().into(), access, upload: None, is_from_folder: false }
     }
 
     /// Nothing that `store` puts or keeps is collected before it has pinned it. After a failure the upload stays
     /// open for a while, so that a second try finds the chunks.
     pub fn upload<T>(&self, store: impl FnOnce(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let Upload { id } = self.parse(&self.post("uploads", &())?)?;
-        let stored =
-            store(&Self { agent: self.agent.clone(), access: self.access.clone(), upload: Some(id) });
+        let stored = store(&Self {
+            agent: self.agent.clone(),
+            access: self.access.clone(),
+            upload: Some(id),
+            ..*self
+        });
         if stored.as_ref().err().is_none_or(|error| error.is::<NoSpace>()) {
             // It lapses by itself if this fails.
             drop(self.signed(self.agent.delete(self.url(&format!("uploads/{id}")))).call());
@@ -182,6 +193,10 @@ impl Client {
 
     pub fn packs(&self) -> Result<Vec<PackEntry>, CallError> {
         self.get("packs")
+    }
+
+    pub fn pack_info(mut self: &Self, id: PackId) -> Result<PackInfo, DataError> {
+        Ok(read_value::<Manifest>(&mut self, id.root())?.info(id))
     }
 
     /// Takes an id or a name, with or without `pack:` before it.
@@ -293,6 +308,10 @@ impl Client {
         match serde_json::from_slice(&bytes) {
             Ok(ErrorBody { error }) if head.status == 404 => Err(CallError::NotFound(error)),
             Ok(ErrorBody { error }) => Err(CallError::Refused(error)),
+            Err(_) if matches!(head.status.as_u16(), 415 | 422) => Err(CallError::Refused(format!(
+                "the node cannot read the request ({:.200}): use a meshctl of its version",
+                String::from_utf8_lossy(&bytes)
+            ))),
             Err(_) => Err(self.no_answer(format!("something there replies {}", head.status))),
         }
     }

@@ -52,14 +52,13 @@ impl<'a> Contents<'a> {
     }
 
     pub fn write_pack(&self, sink: &mut dyn ChunkSink, verb: &'static str) -> anyhow::Result<PackInfo> {
-        let bar = byte_bar(verb, self.size());
-        let mut pack = PackWriter { builder: PackBuilder::default(), sink, buffer: vec![0; READ_BYTES], bar };
+        let mut pack = PackWriter::new(sink, byte_bar(verb, self.size()));
         match self {
             Self::Files(files) => files.iter().try_for_each(|file| pack.add_file(&file.key, &file.path))?,
             Self::Records(records) => records.write(&mut pack)?,
             Self::Objects(objects) => pack.add_objects(objects)?,
         }
-        Ok(pack.builder.finish(pack.sink)?)
+        pack.finish()
     }
 }
 
@@ -70,7 +69,15 @@ pub struct PackWriter<'a> {
     bar: ProgressBar,
 }
 
-impl PackWriter<'_> {
+impl<'a> PackWriter<'a> {
+    pub fn new(sink: &'a mut dyn ChunkSink, bar: ProgressBar) -> Self {
+        Self { builder: PackBuilder::default(), sink, buffer: vec![0; READ_BYTES], bar }
+    }
+
+    pub fn finish(self) -> anyhow::Result<PackInfo> {
+        Ok(self.builder.finish(self.sink)?)
+    }
+
     pub fn add_file(&mut self, key: &Key, path: &Path) -> anyhow::Result<()> {
         let unreadable = || unreadable(path);
         self.add(key, File::open(path).with_context(unreadable)?, unreadable)

@@ -7,8 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use mesh_hadoop::seqfile::Writer;
-use mesh_protocols::chunk::read_value;
-use mesh_protocols::pack::{Manifest, PackCursor, PackInfo};
+use mesh_protocols::pack::{PackCursor, PackInfo};
 
 use super::client::Client;
 use super::read_ahead::{ReadAhead, next_window};
@@ -16,9 +15,9 @@ use super::text::{byte_bar, bytes, counted, tell};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub fn export(mut client: &Client, pack: &str, path: &Path) -> anyhow::Result<()> {
+pub fn export(client: &Client, pack: &str, path: &Path) -> anyhow::Result<()> {
     let id = client.resolve(pack)?;
-    let pack = read_value::<Manifest>(&mut client, id.root())?.info(id);
+    let pack = client.pack_info(id)?;
     let unwritable = || format!("cannot write {} (choose another --seqfile)", path.display());
     // The rename would replace a device, or a link such as /dev/stdout.
     ensure!(

@@ -9,8 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use mesh_external::Bucket;
-use mesh_protocols::chunk::read_value;
-use mesh_protocols::pack::{Key, Manifest, PackCursor, Record, Span};
+use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{Digest, PackId};
 
 use super::client::Client;
@@ -59,7 +58,7 @@ pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> 
     if let Some(location) = s3::location(out)? {
         return s3::upload(client, pack, location);
     }
-    let bar = byte_bar("fetching", read_value::<Manifest>(&mut client, pack.root())?.info(pack).bytes);
+    let bar = byte_bar("fetching", client.pack_info(pack)?.bytes);
     let (mut cursor, folder) = (PackCursor::open(&mut client, pack)?, open_out(out)?);
     let (mut failures, mut manifests) = (0, Recent::new(client, RECENT_MANIFESTS));
     loop {

@@ -83,7 +83,7 @@ pub fn nodes(client: &Client, format: Format) -> anyhow::Result<()> {
             if node.is_self { format!("{} (this)", node.name) } else { node.name },
             if node.leaving { format!("{} (leaving)", word(node.state)) } else { word(node.state) },
             node.slots.to_string(),
-            node.gpus.len().to_string(),
+            node.gpu_count.to_string(),
             node.queued.saturating_add(node.busy.into()).to_string(),
             bytes(node.stored_bytes),
             node.free_storage_bytes.map(bytes).unwrap_or_default(),
@@ -160,9 +160,9 @@ pub fn jobs(client: &Client, format: Format) -> anyhow::Result<()> {
     }
     let rows = jobs.into_iter().map(|job| {
         let records = format!("{}/{}", job.records.done, job.records.total);
-        [job.id.to_string(), word(job.state), records, age(&job), job.workload, job.label]
+        [job.id.to_string(), word(job.state), records, age(&job), job.workload, job.title]
     });
-    Ok(print_table(["ID", "STATE", "RECORDS", "SUBMITTED", "WORKLOAD", "INPUT"], rows)?)
+    Ok(print_table(["ID", "STATE", "RECORDS", "SUBMITTED", "WORKLOAD", "TITLE"], rows)?)
 }
 
 pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
@@ -177,7 +177,7 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
         (tasks > 0).then(|| format!("{}, {records}, busy for {seconds:.1} s", counted(tasks, "tasks")))
     };
     let fields = [
-        ("job", Some(format!("{job}: {} {}, submitted {}", status.workload, status.label, age(&status)))),
+        ("job", Some(format!("{job}: {} {}, submitted {}", status.workload, status.title, age(&status)))),
         ("state", Some(if status.state == JobState::Done { summary(&status) } else { word(status.state) })),
         (
             "step",

@@ -52,6 +52,8 @@ impl LocalNode {
                 return Ok((node, client));
             }
             if node.process.try_wait()?.is_some() || started.elapsed() > START_TIME {
+                // It watches its standard input only once it is ready.
+                drop(node.process.kill());
                 bail!("the temporary node did not start: {}", node.complaint().unwrap_or_default());
             }
             std::thread::sleep(Duration::from_millis(2));

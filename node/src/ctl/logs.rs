@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mesh_protocols::JobId;
 use mesh_protocols::job::{JobState, Tail};
+use serde::Serialize;
 
 use super::arguments::Format;
 use super::client::Client;
@@ -15,18 +16,42 @@ use crate::api::word;
 
 const REFRESH: Duration = Duration::from_millis(250);
 
-/// Following, JSON is one string a line.
+#[derive(Serialize)]
+#[serde(tag = "kind", content = "text", rename_all = "lowercase")]
+enum Line {
+    Submitted(String),
+    Note(String),
+    Stderr(String),
+    Waiting(String),
+    State(String),
+}
+
+impl Line {
+    fn text(self) -> String {
+        let (Self::Submitted(text)
+        | Self::Note(text)
+        | Self::Stderr(text)
+        | Self::Waiting(text)
+        | Self::State(text)) = self;
+        text
+    }
+}
+
+/// Following, JSON is one object a line.
 pub fn logs(client: &Client, job: JobId, follows: bool, format: Format) -> anyhow::Result<()> {
     let (mut status, mut seen) = (client.status(job, Duration::ZERO)?, Seen::default());
-    let mut lines = vec![format!("submitted {} on {} with {}", status.workload, status.label, status.params)];
+    let mut lines = vec![Line::Submitted(format!(
+        "submitted {} on {} with {}",
+        status.workload, status.title, status.params
+    ))];
     loop {
         let is_last = !follows || status.has_ended();
         lines.extend(seen.news(&status, is_last));
-        lines.extend(is_last.then(|| standing(&status)).into_iter().flatten());
+        lines.extend(is_last.then(|| standing(&status)).into_iter().flatten().map(Line::State));
         match (format.json, follows) {
             (true, false) => print_json(&lines)?,
             (true, true) => lines.drain(..).try_for_each(|line| print_json(&line))?,
-            (false, _) => lines.drain(..).try_for_each(print_line)?,
+            (false, _) => lines.drain(..).map(Line::text).try_for_each(print_line)?,
         }
         if is_last {
             return Ok(());
@@ -44,21 +69,30 @@ struct Seen {
 }
 
 impl Seen {
-    fn news(&mut self, status: &JobStatus, is_last: bool) -> Vec<String> {
-        let mut news: Vec<_> =
-            status.log.iter().filter(|&note| self.notes.insert(note.clone())).cloned().collect();
+    fn news(&mut self, status: &JobStatus, is_last: bool) -> Vec<Line> {
+        let mut news: Vec<_> = status
+            .log
+            .iter()
+            .filter(|&note| self.notes.insert(note.clone()))
+            .cloned()
+            .map(Line::Note)
+            .collect();
         let Tail { series, first, lines } = &status.stderr;
         // A keeper that does not lead has none.
         if !lines.is_empty() {
             let next = if *series == self.position.0 { self.position.1 } else { 0 };
-            news.extend((*first > next).then(|| format!("({} left out)", counted(first - next, "lines"))));
-            news.extend(lines.iter().skip(next.saturating_sub(*first) as usize).cloned());
+            news.extend(
+                (*first > next)
+                    .then(|| format!("({} left out)", counted(first - next, "lines")))
+                    .map(Line::Stderr),
+            );
+            news.extend(lines.iter().skip(next.saturating_sub(*first) as usize).cloned().map(Line::Stderr));
             self.position = (*series, next.max(first.saturating_add(lines.len() as u64)));
         }
         if std::mem::replace(&mut self.waiting_for, status.waiting_for.clone()) != status.waiting_for
             && !is_last
         {
-            news.extend(status.waiting_for.iter().map(|cause| format!("waiting: {cause}")));
+            news.extend(status.waiting_for.iter().map(|cause| Line::Waiting(format!("waiting: {cause}"))));
         }
         news
     }

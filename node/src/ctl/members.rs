@@ -96,7 +96,8 @@ fn follow_leaving(client: &Client, before: &NodeInfo) -> anyhow::Result<bool> {
     tell(format_args!("node {id} is leaving, and goes on if this command is interrupted"));
     let mut told = None;
     loop {
-        let node = find(client, &id.to_string())?;
+        // A rented node is no longer listed once it has left.
+        let Some(node) = client.nodes()?.into_iter().find(|node| node.id == id) else { return Ok(true) };
         match node.state {
             MemberState::Left => return Ok(true),
             MemberState::Dead => return Ok(false),
@@ -118,14 +119,15 @@ pub fn rekey(
     force: bool,
     format: Format,
 ) -> anyhow::Result<()> {
-    let rekeyed = connect()?.rekey(force)?;
+    let client = connect()?;
+    let rekeyed = client.rekey(force)?;
     if format.json {
         print_json(&rekeyed)?
     } else {
         print_line(&rekeyed.ticket)?
     }
     // A client that was given its token cannot see the node come back.
-    let (began, reads_folder) = (Instant::now(), std::env::var_os("MESH_URL").is_none());
+    let (began, reads_folder) = (Instant::now(), client.is_from_folder);
     while reads_folder
         && began.elapsed() < RESTART_TIME
         && connect().is_ok_and(|client| client.token() != rekeyed.token)

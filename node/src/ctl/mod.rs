@@ -38,14 +38,17 @@ use self::arguments::{Arguments, Command};
 use self::client::Client;
 
 const WRONG_USAGE: u8 = 2;
+/// As a shell reports SIGPIPE.
+const OUTPUT_CLOSED: u8 = 141;
 
 pub fn main() -> ExitCode {
     let matches = command().get_matches_from(submit::respelled_arguments());
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // As in `meshctl ls PACK | head`, which loses nothing by ending early.
+    let only_prints = matches!(matches.subcommand_name(), Some("ls" | "cat" | "logs" | "jobs" | "nodes"));
     run(arguments, &matches).unwrap_or_else(|error| {
-        // As in `meshctl ls PACK | head`.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
+            return if only_prints { ExitCode::SUCCESS } else { ExitCode::from(OUTPUT_CLOSED) };
         }
         text::tell(format_args!("meshctl: {error:#}"));
         match error.downcast_ref() {

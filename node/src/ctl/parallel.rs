@@ -15,7 +15,7 @@ pub fn for_each_fed<T: Send, R>(
     handle: impl Fn(T) -> anyhow::Result<()> + Sync,
     produce: impl FnOnce(Feed<'_, T>) -> anyhow::Result<R>,
 ) -> anyhow::Result<R> {
-    let (sender, receiver) = sync_channel(PARALLEL_TRANSFERS);
+    let (sender, receiver) = sync_channel(1);
     let (receiver, failure) = (Mutex::new(receiver), OnceLock::new());
     let produced = std::thread::scope(|scope| {
         for _ in 0..PARALLEL_TRANSFERS {

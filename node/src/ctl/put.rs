@@ -45,12 +45,7 @@ pub fn put(
 
 pub fn store(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow::Result<PackId> {
     check_space(client, contents, replicas)?;
-    let (pack, sent) = for_missing_chunks(
-        client,
-        replicas,
-        |chunk| client.put_chunk(chunk, replicas),
-        |sink| contents.write_pack(sink, "storing"),
-    )?;
+    let (pack, sent) = send(client, replicas, |sink| contents.write_pack(sink, "storing"))?;
     let (count, size) = (counted(pack.records, contents.noun()), bytes(pack.bytes));
     tell(format_args!("stored {count} ({size}), of which {} had to be sent", bytes(sent.min(pack.bytes))));
     Ok(pack.id)
@@ -85,8 +80,17 @@ fn check_space(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow
     Ok(())
 }
 
+/// Runs `build`, and stores those of its chunks that the mesh lacks. Returns their size too.
+pub(super) fn send(
+    client: &Client,
+    replicas: u8,
+    build: impl FnOnce(&mut dyn ChunkSink) -> anyhow::Result<PackInfo>,
+) -> anyhow::Result<(PackInfo, u64)> {
+    for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)
+}
+
 /// Runs `build`, and `action` on each of its chunks that the mesh lacks. Returns their size too.
-pub(super) fn for_missing_chunks(
+fn for_missing_chunks(
     client: &Client,
     replicas: u8,
     action: impl Fn(&Chunk) -> Result<(), CallError> + Sync,

@@ -7,8 +7,7 @@ use anyhow::bail;
 use bytes::Bytes;
 use mesh_external::{Bucket, Location, S3Error};
 use mesh_protocols::PackId;
-use mesh_protocols::chunk::read_value;
-use mesh_protocols::pack::{Key, Manifest, Original, PackCursor};
+use mesh_protocols::pack::{Key, Original, PackCursor};
 
 use super::client::Client;
 use super::parallel::for_each_fed;
@@ -65,7 +64,7 @@ pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Ve
 }
 
 pub fn upload(mut client: &Client, pack: PackId, out: Location) -> anyhow::Result<()> {
-    let bar = byte_bar("sending", read_value::<Manifest>(&mut client, pack.root())?.info(pack).bytes);
+    let bar = byte_bar("sending", client.pack_info(pack)?.bytes);
     let (bucket, failures) = (Bucket::open(out)?, AtomicU64::new(0));
     let write = |key: &Key, size, next: &mut dyn FnMut() -> anyhow::Result<Option<Bytes>>| {
         let counted = || Ok(next()?.inspect(|bytes| bar.inc(bytes.len() as u64)));

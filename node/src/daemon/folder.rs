@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use mesh_protocols::worker::WORK_FOLDER;
 use mesh_protocols::{Secret, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,12 @@ use crate::places::{API_FILE, LOCK_FILE};
 const FORMAT: u32 = 1;
 
 const IDENTITY_FILE: &str = "node.json";
+const REPLICAS_FOLDER: &str = "replicas";
+/// Any of these shows that a folder is, or was, a node's.
+const OF_A_NODE: [&str; 3] = [IDENTITY_FILE, mesh_actors::ROWS_FILE, REPLICAS_FOLDER];
+/// A start deletes these, or files in them.
+const DISPOSABLE: [&str; 4] = [WORK_FOLDER, "cache", "reserve", API_FILE];
+const READ_BY_ALL: u32 = 0o644;
 const OWNER_ALONE: u32 = 0o600;
 const WITH_GROUP: u32 = 0o640;
 
@@ -72,6 +79,15 @@ impl DataFolder {
         let unusable =
             || format!("cannot use {} as the data folder (choose another with --data-dir)", path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(&path).with_context(unusable)?;
+        let has = |name: &&str| path.join(name).symlink_metadata().is_ok();
+        if !OF_A_NODE.iter().any(has)
+            && let Some(name) = DISPOSABLE.into_iter().find(has)
+        {
+            bail!(
+                "{} has a {name:?} of its own, which meshd would clear: give an empty --data-dir",
+                path.display()
+            );
+        }
         let mut lock =
             File::options().create(true).append(true).open(path.join(LOCK_FILE)).with_context(unusable)?;
         match lock.try_lock() {
@@ -85,6 +101,7 @@ impl DataFolder {
         }
         // Only a convenience for meshctl, so a full disk does not stop the start.
         drop(lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())));
+        drop(lock.set_permissions(fs::Permissions::from_mode(READ_BY_ALL)));
         let folder = Self { path, _lock: lock };
         folder.withdraw_access();
         mesh_actors::release_reserve(&folder.path);
@@ -146,7 +163,13 @@ impl DataFolder {
                 self.path.display()
             );
         }
-        let identity: Identity = serde_json::from_slice(&bytes).with_context(damaged)?;
+        let mut saved: serde_json::Value = serde_json::from_slice(&bytes).with_context(damaged)?;
+        // A later release saves every flag that it has, set or not.
+        if let Some(flags) = saved.get_mut("flags").and_then(|flags| flags.as_object_mut()) {
+            flags.retain(|_, value| !value.is_null() && *value != serde_json::json!([]));
+        }
+        let wrong = || format!("{} has a wrong value (mend it, or {})", path.display(), self.disposal());
+        let identity: Identity = serde_json::from_value(saved).with_context(wrong)?;
         if identity.is_outdated { Err(self.outdated()) } else { Ok(identity) }
     }
 
@@ -159,10 +182,13 @@ impl DataFolder {
 
     /// What to do with a folder that cannot be a node again. Its chunks may be the last copies.
     pub fn disposal(&self) -> String {
-        let replicas = self.path.join("replicas");
+        let replicas = self.path.join(REPLICAS_FOLDER);
         let mut shards = fs::read_dir(&replicas).into_iter().flatten().flatten();
         if shards.any(|shard| fs::read_dir(shard.path()).is_ok_and(|mut chunks| chunks.next().is_some())) {
-            format!("move {}, which may hold last copies, into an empty data folder", replicas.display())
+            format!(
+                "move {}, which may hold last copies, into an empty data folder, and start that with --join",
+                replicas.display()
+            )
         } else {
             format!("delete {}", self.path.display())
         }
@@ -176,9 +202,8 @@ impl DataFolder {
         let rows = self.path.join(mesh_actors::ROWS_FILE);
         if !has_ticket {
             bail!(
-                "{} is damaged ({damage}): start with --join and another node's ticket to have it again; or, with no other node, {}",
-                rows.display(),
-                self.disposal()
+                "{} is damaged ({damage}): start with --join and another node's ticket to have it again; with no other node, first found a mesh in another folder, move `replicas` into an empty one, and join from that",
+                rows.display()
             );
         }
         identity.secret = None;
@@ -235,10 +260,11 @@ mod tests {
             (identity.secret.map(|secret| secret.key), identity.boot, identity.flags.slots),
             (Some([2; 32]), 3, Some(4))
         );
-        // Flags that came later are unset.
-        let (mut saved, golden) = (serde_json::json!(identity), golden.parse::<serde_json::Value>().unwrap());
-        saved["flags"].as_object_mut().unwrap().retain(|flag, _| golden["flags"].get(flag).is_some());
-        assert_eq!(saved, golden);
+        assert_eq!(serde_json::json!(identity), golden.parse::<serde_json::Value>().unwrap());
+
+        let later = golden.replace(r#""slots":4"#, r#""slots":4,"later":null,"laters":[]"#);
+        fs::write(root.path().join(IDENTITY_FILE), later).unwrap();
+        assert_eq!(folder.identity().unwrap().flags.slots, Some(4));
 
         fs::write(root.path().join(IDENTITY_FILE), r#"{"format": 2}"#).unwrap();
         assert!(
@@ -249,5 +275,19 @@ mod tests {
                 .to_string()
                 .contains("has format 2, but this meshd reads format 1")
         );
+    }
+
+    #[test]
+    fn a_folder_with_work_of_its_own_is_refused_untouched() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("work")).unwrap();
+        assert!(
+            DataFolder::lock(root.path().into())
+                .err()
+                .unwrap()
+                .to_string()
+                .contains(r#"has a "work" of its own"#)
+        );
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
     }
 }

@@ -69,6 +69,9 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     identity.take_ticket(ticket.as_ref(), &folder)?;
     folder.set_damaged_rows_aside(&mut identity, ticket.is_some())?;
     let options = options.or(identity.flags.clone());
+    options
+        .check()
+        .with_context(|| format!("with the flags that {} remembers in node.json", folder.path.display()))?;
     identity.flags =
         Options { rented: options.rented.clone(), ..arguments.options.clone().or(identity.flags) };
     logging::start(options.log_format.unwrap_or_default());
@@ -260,7 +263,7 @@ fn settings(
         storage_bytes: options
             .storage
             .map_or(if rented.is_some() { 0 } else { disk / 5 * 4 }, |size| size.as_u64()),
-        versions: options.protocol.map_or(Versions::SUPPORTED, Versions::up_to),
+        versions: options.pinned_protocol().map_or(Versions::SUPPORTED, Versions::up_to),
         rented,
     };
     Ok(Settings {

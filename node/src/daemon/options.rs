@@ -136,7 +136,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
     #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
     pub retention: Option<Duration>,
-    /// Speak no newer version of the protocol, so that an upgrade can be undone [default: the newest]
+    /// Speak no newer version of the protocol, so that an upgrade can be undone [default: 0, the newest]
     #[arg(long, value_name = "N", help_heading = "Upkeep")]
     pub protocol: Option<u8>,
     /// Where to serve the NodeODM API, for WebODM and pyodm; or off [default: off]
@@ -330,11 +330,15 @@ impl Options {
         }
         let known = Versions::SUPPORTED;
         if let Some(version) =
-            self.protocol.filter(|version| !(known.oldest..=known.newest).contains(version))
+            self.pinned_protocol().filter(|version| !(known.oldest..=known.newest).contains(version))
         {
             bail!("--protocol is {version}, but this meshd speaks {known}");
         }
         Ok(())
+    }
+
+    pub fn pinned_protocol(&self) -> Option<u8> {
+        self.protocol.filter(|&version| version != 0)
     }
 
     pub fn pace(&self) -> Pace {

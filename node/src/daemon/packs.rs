@@ -118,7 +118,7 @@ impl Packs {
     }
 }
 
-pub fn spans_within(record: &Record, range: &Range<u64>) -> impl Iterator<Item = Span> {
+fn spans_within(record: &Record, range: &Range<u64>) -> impl Iterator<Item = Span> {
     let mut start = 0;
     let cut = move |span: &Span| {
         let [from, to] =

@@ -99,8 +99,7 @@ fn link(client: &Client, originals: &[(Key, Original)], noun: &str, replicas: u8
         originals.iter().try_for_each(|(key, original)| pack.add(sink, key, original))?;
         Ok(pack.finish(sink)?)
     };
-    let (pack, _) =
-        put::for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)?;
+    let (pack, _) = put::send(client, replicas, build)?;
     tell(format_args!(
         "listed {} ({}), which the nodes read in place",
         counted(pack.records, noun),

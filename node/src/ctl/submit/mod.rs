@@ -27,7 +27,7 @@ use crate::workloads::fronts;
 
 const INPUT: &str = "input";
 const EARLIER: &str = "retry-failed";
-const LABEL_BYTES: usize = 200;
+const TITLE_BYTES: usize = 200;
 
 /// The command line, with the words after a workload's name as that workload respells them.
 pub fn respelled_arguments() -> Vec<OsString> {
@@ -74,6 +74,11 @@ pub fn submit(
 ) -> anyhow::Result<ExitCode> {
     let front = fronts().into_iter().find(|front| front.name == name).context("no such workload")?;
     let mut prepared = (front.prepare)(flags)?;
+    if prepared.needs_cpu && options.device == DeviceChoice::Gpu {
+        bail!(FrontError::Usage(format!(
+            "with these flags {name} runs only on CPUs: leave out --device gpu"
+        )));
+    }
     let inputs: Vec<PathBuf> =
         flags.get_many(INPUT).into_iter().flatten().chain(&prepared.inputs).cloned().collect();
     let out = options.out.clone().or(prepared.out.take());
@@ -179,8 +184,8 @@ fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Resul
 /// Without its packs.
 fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs: &[PathBuf]) -> Submission {
     let typed = || inputs.iter().map(|input| input.to_string_lossy()).collect::<Vec<_>>().join(" ");
-    let mut label = options.title.clone().or(prepared.label).unwrap_or_else(typed);
-    label.truncate(label.floor_char_boundary(LABEL_BYTES));
+    let mut title = options.title.clone().or(prepared.title).unwrap_or_else(typed);
+    title.truncate(title.floor_char_boundary(TITLE_BYTES));
     let (timeout, requested) =
         (options.timeout.filter(|_| !prepared.runs_programs), prepared.needs.memory_bytes);
     Submission {
@@ -190,11 +195,11 @@ fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs
         files: None,
         inputs: Vec::new(),
         earlier: None,
-        device: if prepared.runs_programs { DeviceChoice::Cpu } else { options.device },
+        device: if prepared.runs_programs || prepared.needs_cpu { DeviceChoice::Cpu } else { options.device },
         no_cache: options.no_cache || prepared.no_cache,
         replicas: Some(options.replicas),
         priority: options.priority,
-        label,
+        title,
         timeout_ms: timeout.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
         task_memory_bytes: options
             .task_memory

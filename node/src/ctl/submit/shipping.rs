@@ -1,22 +1,18 @@
 //! Stores the files that travel with a job, byte for byte.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use bytes::Bytes;
-use mesh_protocols::pack::{Key, PackBuilder};
+use mesh_protocols::pack::Key;
 use mesh_protocols::{ChunkSink, PackId};
 use walkdir::WalkDir;
 
 use crate::ctl::client::Client;
-use crate::ctl::put::for_missing_chunks;
+use crate::ctl::contents::PackWriter;
+use crate::ctl::put;
 use crate::ctl::text::{byte_bar, tell};
-
-const READ_BYTES: usize = 1 << 20;
 
 enum Content {
     Bytes(Bytes),
@@ -31,6 +27,7 @@ pub struct Cargo {
 
 impl Cargo {
     pub fn add_bytes(&mut self, name: &str, bytes: Bytes) {
+        self.bytes += bytes.len() as u64;
         self.files.insert(name.into(), Content::Bytes(bytes));
     }
 
@@ -65,25 +62,15 @@ impl Cargo {
             return Ok(None);
         }
         let build = |sink: &mut dyn ChunkSink| {
-            let (mut pack, mut buffer) = (PackBuilder::default(), vec![0; READ_BYTES]);
-            let bar = byte_bar("shipping", self.bytes);
+            let mut pack = PackWriter::new(sink, byte_bar("shipping", self.bytes));
             for (key, content) in &self.files {
-                let path = match content {
-                    Content::Bytes(bytes) => {
-                        pack.append(sink, key, bytes)?;
-                        continue;
-                    }
-                    Content::File(path) => path,
-                };
-                let unreadable = || format!("cannot read {}", path.display());
-                let mut file = bar.wrap_read(File::open(path).with_context(unreadable)?);
-                pack.append(sink, key, &[])?;
-                while let len @ 1.. = file.read(&mut buffer).with_context(unreadable)? {
-                    pack.append(sink, key, &buffer[..len])?;
+                match content {
+                    Content::Bytes(bytes) => pack.add(key, &bytes[..], String::new)?,
+                    Content::File(path) => pack.add_file(key, path)?,
                 }
             }
-            Ok(pack.finish(sink)?)
+            pack.finish()
         };
-        Ok(Some(for_missing_chunks(client, replicas, |chunk| client.put_chunk(chunk, replicas), build)?.0.id))
+        Ok(Some(put::send(client, replicas, build)?.0.id))
     }
 }

@@ -75,7 +75,7 @@ pub async fn submit(
     Json(submission): Json<Submission>,
 ) -> Outcome<Json<Submitted>> {
     let scheduling = submission.scheduling().map_err(invalid)?;
-    let Submission { workload, version, params, files, inputs, earlier, label, needs, .. } = submission;
+    let Submission { workload, version, params, files, inputs, earlier, title, needs, .. } = submission;
     let time_ms = submission.timeout_ms.unwrap_or(Limits::default().time_ms);
     let spec = JobSpec {
         computation: Computation { workload, version, params: params.to_string(), files, inputs, earlier },
@@ -87,7 +87,7 @@ pub async fn submit(
         needs,
         scheduling,
         speculates: !submission.no_speculate,
-        label,
+        title,
         submitted_unix_ms: 0,
         docket: None,
     };

@@ -1,13 +1,14 @@
 //! Routes that give the dashboard's map the tiles of a GeoTIFF, reading only what is in view.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader};
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::IntoResponse;
-use mesh_protocols::pack::{Key, Record};
-use mesh_protocols::{ChunkSource, DataError, PackId};
+use bytes::Bytes;
+use mesh_protocols::pack::{Key, Span, SpanFile};
+use mesh_protocols::{DataError, PackId};
 use serde::Deserialize;
 use tiff::decoder::{ChunkType, Decoder, DecodingResult, Limits};
 use tiff::tags::Tag;
@@ -18,7 +19,6 @@ use super::records::Keyed;
 use super::storage::Binary;
 use super::{Api, Outcome, Shared};
 use crate::api::Raster;
-use crate::daemon::packs::spans_within;
 
 const MAX_TILE_SIDE: u32 = 1024;
 const MAX_IMAGES: usize = 64;
@@ -28,7 +28,7 @@ const GDAL_METADATA: Tag = Tag::Unknown(42112);
 /// The bit of `NewSubfileType` that marks a mask.
 const MASK: u32 = 4;
 
-type Tiff<'a> = Decoder<BufReader<RecordFile<'a>>>;
+type Tiff<'a> = Decoder<BufReader<SpanFile<'a, &'a mut dyn FnMut(&Span) -> io::Result<Bytes>>>>;
 
 #[derive(Deserialize, IntoParams)]
 pub struct Place {
@@ -71,7 +71,9 @@ impl Api {
         let (record, mut limits) = (self.record(pack, key.clone()).await?, Limits::default());
         (limits.decoding_buffer_size, limits.intermediate_buffer_size) = (MAX_BUFFER_BYTES, MAX_BUFFER_BYTES);
         let read = self.packs.read(move |source| {
-            let file = BufReader::with_capacity(READ_BYTES, RecordFile { source, record, position: 0 });
+            let read_span: &mut dyn FnMut(&Span) -> _ =
+                &mut |span| span.read(source).map_err(io::Error::other);
+            let file = BufReader::with_capacity(READ_BYTES, SpanFile::new(&record.spans, 0, read_span));
             Decoder::new(file).and_then(|tiff| action(&mut tiff.with_limits(limits))).map_err(|error| {
                 let cause =
                     if let TiffError::IoError(error) = error { error } else { io::Error::other(error) };
@@ -156,31 +158,4 @@ fn read_tile(tiff: &mut Tiff<'_>, &Place { level, column, row }: &Place) -> Tiff
         padded[..line.len()].copy_from_slice(line);
     }
     Ok(tile)
-}
-
-struct RecordFile<'a> {
-    source: &'a mut dyn ChunkSource,
-    record: Record,
-    position: u64,
-}
-
-impl Read for RecordFile<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.position..self.position.saturating_add(buffer.len() as u64);
-        let Some(span) = spans_within(&self.record, &wanted).next() else { return Ok(0) };
-        let len = (&span.read(self.source).map_err(io::Error::other)?[..]).read(buffer)?;
-        self.position += len as u64;
-        Ok(len)
-    }
-}
-
-impl Seek for RecordFile<'_> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = match to {
-            SeekFrom::Start(position) => position,
-            SeekFrom::End(by) => self.record.size().saturating_add_signed(by),
-            SeekFrom::Current(by) => self.position.saturating_add_signed(by),
-        };
-        Ok(self.position)
-    }
 }

@@ -1,7 +1,6 @@
 //! The routes that make a task.
 
 use std::collections::BTreeMap;
-use std::path::Component;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -167,11 +166,7 @@ async fn read_note(service: &Service, fields: &Fields) -> Outcome<Note> {
     let engine = service.settings.wishes().choose(&service.machines().await?)?;
     let outputs: Vec<String> = serde_json::from_str(field("outputs").unwrap_or("[]"))
         .map_err(|_| "outputs must be a JSON array of paths")?;
-    let is_within = |path: &String| {
-        !path.is_empty()
-            && std::path::Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
-    };
-    if outputs.len() > MAX_OUTPUTS || !outputs.iter().all(is_within) {
+    if outputs.len() > MAX_OUTPUTS || !outputs.iter().all(|path| mesh_command::is_plain(path.as_ref())) {
         return Err(format!("outputs must be at most {MAX_OUTPUTS} paths within the project").into());
     }
     let webhook = field("webhook").map(|url| service.settings.reach.check(url)).transpose();

@@ -58,6 +58,7 @@ struct Service {
     spool: PathBuf,
     uploads: Uploads,
     uploading: Semaphore,
+    fetching: Semaphore,
     /// Makes a check and the submission that follows it one step.
     restarting: Mutex<()>,
 }
@@ -73,6 +74,7 @@ pub fn router(node: Client, packs: Packs, settings: Settings, token: &str, data_
         spool: data_dir.into(),
         uploads: Uploads::default(),
         uploading: Semaphore::new(MAX_UPLOADS_AT_ONCE),
+        fetching: Semaphore::new(zipurl::MAX_FETCHES_AT_ONCE),
         restarting: Mutex::default(),
     });
     let no_accounts =

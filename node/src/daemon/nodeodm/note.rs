@@ -12,6 +12,9 @@ use super::options::TaskOptions;
 use super::outbound::Reach;
 use crate::daemon::packs::Packs;
 
+const FORMAT: u64 = 1;
+
+/// A later release may add fields without raising the format.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Note {
@@ -46,10 +49,30 @@ pub struct Task {
     pub job: JobView,
 }
 
+impl Note {
+    pub fn encode(&self) -> String {
+        let mut note = json!(self);
+        note["format"] = json!(FORMAT);
+        note.to_string()
+    }
+
+    fn decode(text: &str) -> Result<Self, String> {
+        let damaged = |error| format!("the task's note is damaged ({error}): remove the task");
+        let note: Value = serde_json::from_str(text).map_err(damaged)?;
+        if note["format"] != FORMAT {
+            return Err(format!(
+                "the task has format {}, but this node reads format {FORMAT}: upgrade it",
+                note["format"]
+            ));
+        }
+        serde_json::from_value(note).map_err(damaged)
+    }
+}
+
 impl Task {
-    pub fn of(job: JobView) -> Self {
+    pub fn of(job: JobView) -> Result<Self, String> {
         let docket = job.spec.docket.clone().unwrap_or_default();
-        Self { uuid: docket.key, note: serde_json::from_str(&docket.note).unwrap_or_default(), job }
+        Ok(Self { uuid: docket.key, note: Note::decode(&docket.note)?, job })
     }
 
     /// One of its result's, if it has a result.
@@ -122,5 +145,18 @@ impl Task {
             });
         }
         lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_of_format_1_opens_whole_and_one_from_the_future_does_not() {
+        let golden = include_str!("../../../tests/golden/note.json");
+        let again = Note::decode(golden).unwrap().encode();
+        assert_eq!(again.parse::<Value>().unwrap(), golden.parse::<Value>().unwrap());
+        assert!(Note::decode(r#"{"format": 2}"#).err().unwrap().contains("has format 2"));
     }
 }

@@ -36,10 +36,10 @@ pub async fn report_ends(node: Client, packs: Packs) {
         sleep(LOOK_PERIOD).await;
         sending.retain(|_, report| !report.is_finished());
         let Ok(Reply::Jobs(jobs)) = node.request(Request::Unreported).await else { continue };
-        for job in jobs.into_iter().take(MAX_AT_ONCE.saturating_sub(sending.len())) {
-            sending
-                .entry(job.id)
-                .or_insert_with(|| tokio::spawn(report(node.clone(), packs.clone(), Task::of(job))));
+        // A task that this node cannot read waits for its upgrade.
+        let new = jobs.into_iter().filter(|job| !sending.contains_key(&job.id)).flat_map(Task::of);
+        for task in Vec::from_iter(new.take(MAX_AT_ONCE.saturating_sub(sending.len()))) {
+            sending.insert(task.job.id, tokio::spawn(report(node.clone(), packs.clone(), task)));
         }
     }
 }

@@ -1,9 +1,8 @@
 //! Turns a task into a job.
 
-use std::collections::BTreeMap;
-
 use bytesize::ByteSize;
 use mesh_actors::unix_ms;
+use mesh_drone_front::notes::{Lines, filled_lines};
 use mesh_drone_front::{Delivery, Engine, EngineChoice, FRONT, GROUPS_FILE, Params, SEED_FILE};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::Request;
@@ -23,7 +22,7 @@ const POST_PROCESSING: [&str; 3] = ["cog", "gltf", "pc-ept"];
 /// With its overlap, a submodel is taken to have this many times its own photos.
 const GROWTH: u64 = 2;
 const MAX_GROUP_CHUNKS: usize = 8;
-const LABEL_BYTES: usize = 150;
+const TITLE_BYTES: usize = 150;
 
 impl Service {
     pub async fn submit_draft(&self, uuid: &str, draft: &Draft) -> Outcome<()> {
@@ -59,7 +58,7 @@ impl Service {
         let (engine, Fitted { workload, params, needs, no_speculate }) = self.fit(&note, &machines)?;
         let docket = Docket {
             key: uuid.into(),
-            note: serde_json::json!(note).to_string(),
+            note: note.encode(),
             width: self.settings.width(engine, &machines),
             is_reported: note.webhook.is_some() || note.node_webhook.is_some() || note.s3.is_some(),
             ..Docket::default()
@@ -82,28 +81,20 @@ impl Service {
             needs,
             scheduling: Scheduling::default(),
             speculates: !no_speculate,
-            label: format!("{} ({uuid})", &note.name[..note.name.floor_char_boundary(LABEL_BYTES)]),
+            title: format!("{} ({uuid})", &note.name[..note.name.floor_char_boundary(TITLE_BYTES)]),
             submitted_unix_ms: unix_ms(),
             docket: Some(docket),
         };
         Ok(store.request(Request::Submit(spec.into())).await?)
     }
 
-    /// Roughly, since only the memory that is asked for depends on it.
     async fn largest_group(&self, draft: &Draft) -> Outcome<Option<u32>> {
-        let (file, mut sizes) =
-            (draft.files.iter().find(|(name, _)| name.eq_ignore_ascii_case(GROUPS_FILE)), BTreeMap::new());
+        let (file, mut text) =
+            (draft.files.iter().find(|(name, _)| name.eq_ignore_ascii_case(GROUPS_FILE)), Vec::new());
         for chunk in file.into_iter().flat_map(|(_, chunks)| chunks).take(MAX_GROUP_CHUNKS) {
-            let text = String::from_utf8_lossy(ask!(self.node, Request::Get(chunk.id), Chunk).bytes())
-                .to_lowercase();
-            for group in text
-                .lines()
-                .filter_map(|line| line.rsplit([' ', '\t', ',', ';']).find(|field| !field.is_empty()))
-            {
-                *sizes.entry(group.to_owned()).or_insert(0) += 1;
-            }
+            text.extend_from_slice(ask!(self.node, Request::Get(chunk.id), Chunk).bytes());
         }
-        Ok(sizes.into_values().max())
+        Ok(Lines::new(filled_lines(&String::from_utf8_lossy(&text))).largest_group())
     }
 
     fn fit(&self, note: &Note, machines: &[Machine]) -> Result<(Engine, Fitted), String> {
@@ -129,6 +120,6 @@ impl Service {
             .or(split)
             .map_or(note.images, |size| note.images.min(GROWTH * u64::from(size)));
         wishes.memory = Some(ByteSize(self.settings.memory_bytes(engine, photos)));
-        Ok((engine, wishes.fit(engine, &params, machines)?))
+        Ok((engine, wishes.fit(engine, &params, machines).map_err(|cause| cause + ": lower split")?))
     }
 }

@@ -44,7 +44,7 @@ pub async fn find(node: &Client, uuid: &str) -> Outcome<Task> {
     {
         job = *view;
     }
-    Ok(Task::of(job))
+    Ok(Task::of(job)?)
 }
 
 pub async fn list(State(service): Shared) -> Outcome<Json<Vec<Value>>> {

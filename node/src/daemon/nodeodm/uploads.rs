@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use mesh_drone_front::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS, SEED_FILE};
+use mesh_drone_front::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS, SEED_FILE, notes};
 use mesh_protocols::{ChunkRef, UploadId};
 
 use super::failure::{Failure, Outcome};
@@ -15,8 +15,6 @@ const MAX_DRAFTS: usize = 256;
 pub const MAX_FILES: usize = MAX_PHOTOS + 100;
 const MAX_FILES_IN_ALL: usize = 10 * MAX_FILES;
 const MAX_NAME_BYTES: usize = 240;
-const IMAGE_ENDINGS: [&str; 14] =
-    ["bmp", "dng", "jpeg", "jpg", "jxl", "lrv", "mov", "mp4", "nef", "png", "raw", "tif", "tiff", "ts"];
 const IDLE_TIME: Duration = Duration::from_secs(3600);
 
 pub struct Draft {
@@ -41,8 +39,7 @@ pub fn plain_name(given: &str) -> Outcome<String> {
 }
 
 fn is_image(name: &str) -> bool {
-    let (stem, ending) = name.rsplit_once('.').unwrap_or_default();
-    stem != "align" && IMAGE_ENDINGS.iter().any(|known| known.eq_ignore_ascii_case(ending))
+    notes::is_image(&name.to_lowercase())
 }
 
 fn unknown(uuid: &str) -> Failure {

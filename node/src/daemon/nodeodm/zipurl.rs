@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::executor::block_on;
+use mesh_protocols::client::Request;
 use zip::ZipArchive;
 
 use super::Service;
@@ -14,16 +15,31 @@ use super::store::FileWriter;
 use super::uploads::{MAX_FILES, plain_name};
 
 const FETCH_TIME: Duration = Duration::from_secs(4 * 3600);
+const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
+pub const MAX_FETCHES_AT_ONCE: usize = 4;
 const READ_BYTES: usize = 256 << 10;
 
 pub async fn fetch(service: Arc<Service>, uuid: String, url: &str) -> Outcome<()> {
     let url = service.settings.reach.check(url).map_err(|cause| format!("zipurl {cause}"))?;
-    tokio::task::spawn_blocking(move || {
+    let renewing = keep_open(service.clone(), uuid.clone());
+    let fetching = tokio::task::spawn_blocking(move || {
         let _turn =
-            service.uploading.try_acquire().map_err(|_| "this node is busy with uploads: try later")?;
+            service.fetching.try_acquire().map_err(|_| "this node is busy fetching archives: try later")?;
         unpack(&service, &uuid, download(&service, &url)?)
-    })
-    .await?
+    });
+    tokio::select! {
+        fetched = fetching => fetched?,
+        lapsed = renewing => lapsed,
+    }
+}
+
+/// An upload lapses if nothing is stored in it for long, as during a slow download.
+async fn keep_open(service: Arc<Service>, uuid: String) -> Outcome<()> {
+    loop {
+        tokio::time::sleep(RENEWAL_PERIOD).await;
+        let upload = service.uploads.with(&uuid, |draft| draft.upload)?;
+        service.node.request(Request::Within(upload, Box::new(Request::Nodes))).await?;
+    }
 }
 
 fn too_large(service: &Service) -> Failure {
@@ -45,9 +61,17 @@ fn download(service: &Service, url: &str) -> Outcome<File> {
         return Err(too_large(service));
     }
     let mut file = tempfile::tempfile_in(&service.spool).map_err(|error| failed(&error))?;
-    let size = io::copy(&mut body.into_reader().take(limit.saturating_add(1)), &mut file)
-        .map_err(|error| failed(&error))?;
-    if size > limit { Err(too_large(service)) } else { Ok(file) }
+    let disk = rustix::fs::fstatvfs(&file).map_err(|error| failed(&error))?;
+    // All fetches together leave a share of the disk free.
+    let room = disk.f_bavail * disk.f_frsize / (MAX_FETCHES_AT_ONCE as u64 + 1);
+    let copied = io::copy(&mut body.into_reader().take(limit.min(room) + 1), &mut file);
+    match copied.map_err(|error| failed(&error))? {
+        size if size > limit => Err(too_large(service)),
+        size if size > room => {
+            Err(failed(&"this node's disk has too little room: upload the photos one by one").into())
+        }
+        _ => Ok(file),
+    }
 }
 
 /// Entries lose their folders. Sizes are counted as they come, since an archive may lie about them.
