@@ -20,6 +20,7 @@ mod packs;
 mod parse;
 mod records;
 mod refusals;
+mod released;
 mod seqfiles;
 mod shared;
 mod strangers;

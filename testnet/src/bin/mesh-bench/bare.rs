@@ -7,17 +7,19 @@ use std::time::Instant;
 use anyhow::anyhow;
 use mesh_faces::FRONT;
 use mesh_protocols::chunk::MemoryChunks;
-use mesh_protocols::pack::{Key, PackBuilder};
-use mesh_workload::{Computation, Device, Prepared, run_alone};
+use mesh_protocols::pack::Key;
+use mesh_workload::{Computation, Device, Front, Prepared, job_alone, run_alone};
 
-pub fn defaults() -> anyhow::Result<Prepared> {
-    let flags = (FRONT.describe)(clap::Command::new(FRONT.name)).get_matches_from([FRONT.name]);
-    Ok((FRONT.prepare)(&flags)?)
+pub fn prepare(front: &Front, flags: &[&str]) -> anyhow::Result<Prepared> {
+    let flags =
+        (front.describe)(clap::Command::new(front.name).no_binary_name(true)).try_get_matches_from(flags)?;
+    Ok((front.prepare)(&flags)?)
 }
 
 /// Two workers take every other file each. Their mean time stands for a perfect split.
 pub fn seconds_on_two(files: &[PathBuf]) -> anyhow::Result<f64> {
-    let halves = [load(files.iter().step_by(2))?, load(files.iter().skip(1).step_by(2))?];
+    let halves =
+        [load(&FRONT, &[], files.iter().step_by(2))?, load(&FRONT, &[], files.iter().skip(1).step_by(2))?];
     let workers = halves.map(|(job, mut chunks)| {
         std::thread::spawn(move || {
             let started = Instant::now();
@@ -31,23 +33,13 @@ pub fn seconds_on_two(files: &[PathBuf]) -> anyhow::Result<f64> {
         .sum()
 }
 
-fn load<'a>(files: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<(Computation, MemoryChunks)> {
-    let (mut chunks, mut input, mut travelling) =
-        (MemoryChunks::default(), PackBuilder::default(), PackBuilder::default());
-    for file in files {
-        input.append(&mut chunks, &Key::new(file.as_os_str().as_bytes().to_vec()), &std::fs::read(file)?)?;
-    }
-    let prepared = defaults()?;
-    for (name, bytes) in prepared.files {
-        travelling.append(&mut chunks, &name.into(), &bytes)?;
-    }
-    let job = Computation {
-        earlier: None,
-        workload: FRONT.name.into(),
-        version: FRONT.version,
-        params: prepared.params.to_string(),
-        files: Some(travelling.finish(&mut chunks)?.id),
-        inputs: vec![input.finish(&mut chunks)?.id],
-    };
-    Ok((job, chunks))
+pub fn load<'a>(
+    front: &Front,
+    flags: &[&str],
+    files: impl Iterator<Item = &'a PathBuf>,
+) -> anyhow::Result<(Computation, MemoryChunks)> {
+    let read = |file: &PathBuf| Ok((Key::new(file.as_os_str().as_bytes().to_vec()), std::fs::read(file)?));
+    let (files, mut chunks) = (files.map(read).collect::<anyhow::Result<Vec<_>>>()?, MemoryChunks::default());
+    let records = files.iter().map(|(key, bytes)| (key.clone(), &bytes[..]));
+    Ok((job_alone(front, &prepare(front, flags)?, records, &mut chunks)?, chunks))
 }

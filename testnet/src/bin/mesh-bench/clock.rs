@@ -12,7 +12,24 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// Waits for every descendant, and returns the time of all that there have been.
 pub fn children_seconds() -> io::Result<f64> {
     while wait(WaitOptions::empty()).is_ok() {}
+    ended_children_seconds()
+}
+
+pub fn ended_children_seconds() -> io::Result<f64> {
     seconds(libc::RUSAGE_CHILDREN)
+}
+
+/// Of a running process. `/proc` counts only hundredths.
+pub fn seconds_of(process: u32) -> io::Result<f64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: rustix lacks another process's clock. Each call writes only through its pointer.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(process as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    is_read
+        .then(|| time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+        .ok_or(io::Error::other("a process has ended"))
 }
 
 pub fn own_seconds() -> io::Result<f64> {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use mesh_testnet::{Folder, Node, mesh, pause, run_unlimited};
 
+use crate::table::Row;
 use crate::{MIB, ONE_SLOT, median};
 
 const COMMANDS: u32 = 10_000;
@@ -47,7 +48,7 @@ fn rate_of_dask(task: &str) -> anyhow::Result<f64> {
     Ok(output.text().context("Dask did not run: use scripts/bench, which installs it")?.parse()?)
 }
 
-pub fn beside_xargs() -> anyhow::Result<()> {
+pub fn beside_xargs() -> anyhow::Result<Vec<Row>> {
     let nodes = mesh(2, ONE_SLOT)?;
     let round = |_| {
         Ok((
@@ -58,32 +59,25 @@ pub fn beside_xargs() -> anyhow::Result<()> {
     let (ours, xargs) = (0..ROUNDS).map(round).collect::<anyhow::Result<(Vec<_>, Vec<_>)>>()?;
     let ours = median(ours);
     drop(nodes);
-    println!("{COMMANDS} of /bin/true on two one-slot nodes: {ours:.0} a second");
-    let parallel = rate_of_pipe(PEER_TASKS, "parallel -j2")?;
-    for (peer, rate) in
-        [("xargs -P2", median(xargs)), ("GNU parallel", parallel), ("Dask", rate_of_dask("true")?)]
-    {
-        println!("    {:.2} times {peer}'s {rate:.0}", ours / rate);
-    }
-    Ok(())
+    let peers = [
+        ("`xargs -P2`", median(xargs)),
+        ("GNU parallel", rate_of_pipe(PEER_TASKS, "parallel -j2")?),
+        ("Dask", rate_of_dask("true")?),
+    ];
+    Ok(peers.map(|peer| Row::of_rates("`exec` of `/bin/true`", ours, peer)).into())
 }
 
-pub fn worker_beside_dask() -> anyhow::Result<()> {
+pub fn worker_beside_dask() -> anyhow::Result<Vec<Row>> {
     let (nodes, scripts) = (mesh(2, ONE_SLOT)?, scripts());
     let words = ["--worker", "--file", &scripts.join("idle_worker.py"), "--", "python3", "idle_worker.py"];
     let ours =
         median((0..ROUNDS).map(|_| rate_of_ours(&nodes[0], RECORDS, &words)).collect::<anyhow::Result<_>>()?);
     drop(nodes);
-    let dask = rate_of_dask("nothing")?;
-    println!(
-        "{RECORDS} records through a Python worker that does nothing: {ours:.0} a second, {:.1} times Dask's {dask:.0}",
-        ours / dask
-    );
-    Ok(())
+    Ok(vec![Row::of_rates("A Python `--worker` that does nothing", ours, ("Dask", rate_of_dask("nothing")?))])
 }
 
 /// Both are timed on as many calls, and ours on a long run too.
-pub fn executor_beside_dask() -> anyhow::Result<()> {
+pub fn executor_beside_dask() -> anyhow::Result<Vec<Row>> {
     let (nodes, scripts) = (mesh(2, ONE_SLOT)?, scripts());
     let rate = |count: u32| -> anyhow::Result<f64> {
         let mut python = nodes[0].with_tools("python3");
@@ -96,13 +90,9 @@ pub fn executor_beside_dask() -> anyhow::Result<()> {
     let rates = rates.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     drop(nodes);
     let dask = median((0..ROUNDS).map(|_| rate_of_dask("nothing")).collect::<anyhow::Result<_>>()?);
-    for (count, ours) in rates {
-        println!(
-            "{count} calls of a Python function that does nothing: {ours:.0} a second, {:.1} times Dask's {dask:.0}",
-            ours / dask
-        );
-    }
-    Ok(())
+    let row =
+        |(count, ours)| Row::of_rates(format!("The Python executor, {count} calls"), ours, ("Dask", dask));
+    Ok(rates.into_iter().map(row).collect())
 }
 
 pub fn a_million() -> anyhow::Result<()> {

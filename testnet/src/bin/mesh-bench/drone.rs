@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use mesh_testnet::{Folder, Node, mesh, pause, process, run_unlimited};
 use serde_json::Value;
 
+use crate::table::Row;
 use crate::{MIB, ONE_SLOT, clock};
 
 const THREE_SUBMODELS: [&str; 4] = ["--split", "20", "--split-overlap", "60"];
@@ -65,9 +66,9 @@ fn cpu_seconds_of_colmap(photos: &Path) -> anyhow::Result<f64> {
     Ok(clock::children_seconds()? - before)
 }
 
-pub fn beside_colmap(photos: &Path) -> anyhow::Result<()> {
+pub fn beside_colmap(photos: &Path) -> anyhow::Result<Vec<Row>> {
     let theirs = cpu_seconds_of_colmap(photos)?;
-    println!("COLMAP, with no orthophoto: {theirs:.0} CPU-s");
+    let mut rows = Vec::new();
     for (what, flags) in [("in three submodels", &THREE_SUBMODELS[..]), ("unsplit", &[])] {
         let before = clock::children_seconds()?;
         let (mut nodes, out, began) = (mesh(2, ONE_SLOT)?, Folder::new(), Instant::now());
@@ -77,12 +78,13 @@ pub fn beside_colmap(photos: &Path) -> anyhow::Result<()> {
         let ours = clock::children_seconds()? - before;
         let busy =
             status["devices"]["cpu"]["busy_ms"].as_f64().context("no busy time")? / 1e3 / (2.0 * seconds);
-        println!(
-            "{what}: {ours:.0} CPU-s, {:.2} times COLMAP's; {seconds:.0} s on two slots, {:.0}% busy",
-            ours / theirs,
-            100.0 * busy
-        );
-        println!("    {}", quality(&out)?);
+        println!("{what}: {seconds:.0} s on two slots, {:.0}% busy; {}", 100.0 * busy, quality(&out)?);
+        rows.push(Row::of_times(
+            format!("`drone`, {what}"),
+            "CPU-s",
+            ours,
+            ("COLMAP's cameras alone", theirs),
+        ));
     }
     let (mut nodes, out) = (mesh(2, ONE_SLOT)?, Folder::new());
     let job = submit(&nodes[0], photos, &THREE_SUBMODELS)?;
@@ -92,7 +94,7 @@ pub fn beside_colmap(photos: &Path) -> anyhow::Result<()> {
     nodes[0].kill();
     wait(&nodes[1], &job, &out)?;
     println!("with the node that took the job killed halfway: {}", quality(&out)?);
-    Ok(())
+    Ok(rows)
 }
 
 /// Maps one submodel's photos, and then ten copies of them side by side.

@@ -7,7 +7,8 @@ use anyhow::{Context, ensure};
 use mesh_testnet::{Node, mesh, run_unlimited};
 use serde_json::Value;
 
-use crate::{MIB, ONE_SLOT, bare, clock, opencv_peer};
+use crate::table::Row;
+use crate::{MIB, ONE_SLOT, bare, clock, median, opencv_peer};
 
 pub fn files_of(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let entries = std::fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
@@ -18,7 +19,7 @@ pub fn files_of(folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// Counts every process from the daemon's start to its end: storing, syncing, scheduling and fetching the result.
-pub fn beside_opencv(photos: &Path) -> anyhow::Result<()> {
+fn cpu_seconds(photos: &Path) -> anyhow::Result<(f64, f64)> {
     let (files, out) = (files_of(photos)?, tempfile::tempdir()?);
     let before = clock::children_seconds()?;
     let mut node = Node::start(ONE_SLOT)?;
@@ -46,15 +47,18 @@ pub fn beside_opencv(photos: &Path) -> anyhow::Result<()> {
             file.display()
         );
     }
-    let (count, ratio) = (files.len(), theirs / ours);
-    println!(
-        "{count} photos: OpenCV {theirs:.2} CPU-s, the whole job {ours:.2} CPU-s: {ratio:.1} times as fast"
-    );
-    println!("    the same boxes; meshd peaked at {memory:.0} MiB");
-    Ok(())
+    println!("{} photos: the same boxes; meshd peaked at {memory:.0} MiB", files.len());
+    Ok((ours, theirs))
 }
 
-pub fn beside_bare_workers(photos: &Path) -> anyhow::Result<()> {
+pub fn beside_opencv(photos: &Path, rounds: usize) -> anyhow::Result<Vec<Row>> {
+    let (ours, theirs) =
+        (0..rounds).map(|_| cpu_seconds(photos)).collect::<anyhow::Result<(Vec<_>, Vec<_>)>>()?;
+    let what = format!("`faces`, {} photos", files_of(photos)?.len());
+    Ok(vec![Row::of_times(what, "CPU-s", median(ours), ("OpenCV", median(theirs)))])
+}
+
+pub fn beside_bare_workers(photos: &Path) -> anyhow::Result<Vec<Row>> {
     let files = files_of(photos)?;
     let nodes = mesh(2, ONE_SLOT)?;
     let pack = format!("pack:{}", run_unlimited(nodes[0].ctl_command().arg("put").arg(photos))?.text()?);
@@ -70,11 +74,6 @@ pub fn beside_bare_workers(photos: &Path) -> anyhow::Result<()> {
     submit(&pack)?;
     let ours = files.len() as f64 / started.elapsed().as_secs_f64();
     let bare = 2.0 * files.len() as f64 / (first_bare + bare::seconds_on_two(&files)?);
-    println!(
-        "a stored pack of {}: two bare workers {bare:.0} a second, two one-slot nodes {ours:.0}: {:.0}%",
-        files.len(),
-        100.0 * ours / bare
-    );
 
     let computed = |status: Value| {
         status["records"]["total"]
@@ -92,8 +91,8 @@ pub fn beside_bare_workers(photos: &Path) -> anyhow::Result<()> {
         .map(Node::peak_memory_bytes)
         .try_fold(0, |most, bytes| bytes.map(|bytes| bytes.max(most)))?;
     println!(
-        "    photos computed on a rerun: {again}; with one added: {with_one_more}; meshd peaked at {:.0} MiB",
+        "photos computed on a rerun: {again}; with one added: {with_one_more}; meshd peaked at {:.0} MiB",
         memory as f64 / MIB
     );
-    Ok(())
+    Ok(vec![Row::of_rates("`faces` on two nodes, in photos", ours, ("Two bare workers", bare))])
 }

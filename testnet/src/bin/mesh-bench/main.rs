@@ -11,6 +11,8 @@ mod naive_cky;
 mod opencv_peer;
 mod parse;
 mod put;
+mod share;
+mod table;
 mod terrain;
 mod variants;
 mod word_count;
@@ -18,13 +20,14 @@ mod word_count;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::{Parser, ValueEnum};
 
 const ONE_SLOT: &[&str] = &["--slots", "1"];
 const MIB: f64 = (1 << 20) as f64;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+/// Those up to `Colmap` make the table.
+#[derive(Clone, Copy, PartialEq, PartialOrd, ValueEnum)]
 enum Comparison {
     /// /bin/true beside xargs, GNU parallel and Dask
     Commands,
@@ -32,26 +35,28 @@ enum Comparison {
     Worker,
     /// The Python executor beside Dask
     Executor,
-    /// A million commands
-    Million,
     /// stream beside sort
     WordCount,
     /// put beside tar
     Put,
     /// faces beside OpenCV, on the photos
     Photos,
-    /// The mesh beside bare workers, on variants of the photos
-    Mesh,
-    /// faces beside OpenCV, on those variants
+    /// faces beside OpenCV, on variants of the photos
     Variants,
+    /// The mesh beside bare workers, on those variants
+    Mesh,
     /// terrain beside PDAL, on the first survey
     Pdal,
-    /// terrain on each survey, by the clock
-    Surveys,
     /// parse beside a naive loop, and pruned beside exact
     Parse,
+    /// The mesh's share of the CPU time of faces, terrain and parse, for those that have their input
+    Share,
     /// drone beside plain COLMAP, and with a node killed
     Colmap,
+    /// A million commands
+    Million,
+    /// terrain on each survey, by the clock
+    Surveys,
     /// The memory of drone on ten times the area
     Area,
     /// The memory and CPU time of three idle nodes
@@ -77,7 +82,7 @@ struct Arguments {
     /// A folder that holds only photos, for the comparisons that need some
     photos: Option<PathBuf>,
     /// How many distinct variants to make; OpenCV takes about 0.14 s for each
-    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    #[arg(long, value_name = "N", default_value_t = 1000)]
     variants: usize,
     /// A LAS file in metres, for the comparisons that need one; may be repeated
     #[arg(long = "survey", value_name = "FILE")]
@@ -91,7 +96,7 @@ struct Arguments {
     /// How long to soak
     #[arg(long, value_name = "N")]
     minutes: Option<u16>,
-    /// The comparisons to run [default: all that have their input]
+    /// The comparisons to run [default: those of the table that have their input]
     #[arg(long, value_delimiter = ',')]
     only: Vec<Comparison>,
 }
@@ -102,11 +107,10 @@ fn main() -> anyhow::Result<()> {
     if only.is_empty() {
         only.extend(Comparison::value_variants().iter().filter(|comparison| match comparison {
             Comparison::Photos | Comparison::Mesh | Comparison::Variants => photos.is_some(),
-            Comparison::Pdal | Comparison::Surveys => !surveys.is_empty(),
+            Comparison::Pdal => !surveys.is_empty(),
             Comparison::Parse => craft.is_some(),
-            Comparison::Colmap | Comparison::Area => flight.is_some(),
-            Comparison::Soak => minutes.is_some(),
-            _ => true,
+            Comparison::Colmap => flight.is_some(),
+            other => **other <= Comparison::Share,
         }));
     }
     let photos = || photos.as_deref().context("name a folder of photos");
@@ -116,30 +120,47 @@ fn main() -> anyhow::Result<()> {
         variants::write(&faces::files_of(photos()?)?, variants, folder.path())?;
     }
     clock::adopt_orphans()?;
-    only.into_iter().try_for_each(|comparison| match comparison {
+    let survey = || surveys.first().context("name a --survey");
+    let run = |comparison| match comparison {
         Comparison::Commands => commands::beside_xargs(),
         Comparison::Worker => commands::worker_beside_dask(),
         Comparison::Executor => commands::executor_beside_dask(),
-        Comparison::Million => commands::a_million(),
         Comparison::WordCount => word_count::beside_sort(),
         Comparison::Put => put::beside_tar(),
-        Comparison::Photos => faces::beside_opencv(photos()?),
+        Comparison::Photos => faces::beside_opencv(photos()?, 3),
+        Comparison::Variants => faces::beside_opencv(folder.path(), 1),
         Comparison::Mesh => faces::beside_bare_workers(folder.path()),
-        Comparison::Variants => faces::beside_opencv(folder.path()),
-        Comparison::Pdal | Comparison::Surveys if surveys.is_empty() => bail!("name a --survey"),
-        Comparison::Pdal => terrain::beside_pdal(&surveys[0]),
-        Comparison::Surveys => terrain::at_scale(&surveys),
-        Comparison::Colmap => drone::beside_colmap(flight()?),
-        Comparison::Area => drone::ten_times_the_area(flight()?),
-        Comparison::Idle => footprint::idle(),
-        Comparison::Latency => footprint::one_command(),
-        Comparison::BigPack => footprint::big_pack(),
-        Comparison::Chunks => footprint::start_with_chunks(),
-        Comparison::Jobs => footprint::start_with_jobs(),
-        Comparison::Crowd => crowd::fifty_daemons(),
-        Comparison::Soak => crowd::soak(Duration::from_mins(minutes.context("give --minutes")?.into())),
+        Comparison::Pdal => terrain::beside_pdal(survey()?),
         Comparison::Parse => parse::beside_naive_loop(craft.as_deref().context("name a --craft folder")?),
-    })
+        Comparison::Share => {
+            let (faces, terrain) =
+                (photos().ok().map(share::of_faces), survey().ok().map(|file| share::of_terrain(file)));
+            let rows = [faces, terrain, craft.as_deref().map(share::of_parse)].into_iter().flatten();
+            Ok(rows.collect::<anyhow::Result<Vec<_>>>()?.into_iter().flatten().collect())
+        }
+        Comparison::Colmap => drone::beside_colmap(flight()?),
+        Comparison::Million => commands::a_million().map(no_rows),
+        Comparison::Surveys => survey().and_then(|_| terrain::at_scale(&surveys)).map(no_rows),
+        Comparison::Area => drone::ten_times_the_area(flight()?).map(no_rows),
+        Comparison::Idle => footprint::idle().map(no_rows),
+        Comparison::Latency => footprint::one_command().map(no_rows),
+        Comparison::BigPack => footprint::big_pack().map(no_rows),
+        Comparison::Chunks => footprint::start_with_chunks().map(no_rows),
+        Comparison::Jobs => footprint::start_with_jobs().map(no_rows),
+        Comparison::Crowd => crowd::fifty_daemons().map(no_rows),
+        Comparison::Soak => {
+            crowd::soak(Duration::from_mins(minutes.context("give --minutes")?.into())).map(no_rows)
+        }
+    };
+    let mut rows = Vec::new();
+    let outcome = only.into_iter().try_for_each(|comparison| run(comparison).map(|more| rows.extend(more)));
+    table::print(&rows);
+    outcome
+}
+
+/// For a trial that has no peer, and prints its own figures.
+fn no_rows((): ()) -> Vec<table::Row> {
+    Vec::new()
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -10,6 +10,7 @@ use mesh_testnet::{Folder, Node, process, run_unlimited};
 use mesh_treebank::evalb;
 
 use crate::naive_cky::NaiveParser;
+use crate::table::Row;
 use crate::{MIB, ONE_SLOT, clock, median};
 
 const ROUNDS: usize = 3;
@@ -34,7 +35,7 @@ struct Timed {
 }
 
 /// `folder` has the CRAFT sentences and the grammar `latent/craft-sm5`.
-pub fn beside_naive_loop(folder: &Path) -> anyhow::Result<()> {
+pub fn beside_naive_loop(folder: &Path) -> anyhow::Result<Vec<Row>> {
     let read =
         |name| std::fs::read_to_string(folder.join(name)).with_context(|| format!("cannot read {name}"));
     let (test, mixed, gold) =
@@ -50,9 +51,10 @@ pub fn beside_naive_loop(folder: &Path) -> anyhow::Result<()> {
         exact: exact?,
         isa: Isa::wanted().map_err(|cause| anyhow!(cause))?,
     };
-    bench.compare("of 22 words", &of_length(22))?;
+    let mut rows = Vec::new();
+    bench.compare("of 22 words", &of_length(22), &mut rows)?;
     let mixed = Vec::from_iter(mixed.lines());
-    let (exact, exact_job_ms) = bench.compare("of mixed lengths", &mixed)?;
+    let (exact, exact_job_ms) = bench.compare("of mixed lengths", &mixed, &mut rows)?;
     let (pruned, (pruned_job_ms, _)) =
         (bench.time(&pruned?, &mixed)?, bench.time_job(&mixed, COPIES, &["--prune"])?);
     let f1 = |timed: &Timed| {
@@ -66,19 +68,24 @@ pub fn beside_naive_loop(folder: &Path) -> anyhow::Result<()> {
         pruned.each_ms,
         exact.each_ms / pruned.each_ms
     );
-    println!("    pruned, the whole job: {pruned_job_ms:.2} ms, {:.1} times", exact_job_ms / pruned_job_ms);
+    rows.push(Row::of_times(
+        "`parse --prune`, mixed lengths",
+        "CPU-ms",
+        pruned_job_ms,
+        ("Exact", exact_job_ms),
+    ));
     println!(
         "    F1 {pruned_f1:.2} pruned and {exact_f1:.2} exact; {best} of {} parses are the best",
         mixed.len()
     );
     let (_, peak) = bench.time_job(&of_length(50), 2, &[])?;
     println!("sentences of 50 words: a worker's peak is {:.0} MiB", peak as f64 / MIB);
-    Ok(())
+    Ok(rows)
 }
 
 impl Bench<'_> {
     /// Returns the parser's figures, and the time of each sentence in a whole job.
-    fn compare(&self, what: &str, lines: &[&str]) -> anyhow::Result<(Timed, f64)> {
+    fn compare(&self, what: &str, lines: &[&str], rows: &mut Vec<Row>) -> anyhow::Result<(Timed, f64)> {
         let ours = self.time(&self.exact, lines)?;
         let splits = |line: &&str| (line.split(' ').count().pow(3) - line.split(' ').count()) as f64;
         let before = clock::own_seconds()?;
@@ -98,16 +105,17 @@ impl Bench<'_> {
         let naive_ms = 1e3 * (clock::own_seconds()? - before) * scale / lines.len() as f64;
         let (job_ms, _) = self.time_job(lines, COPIES, &[])?;
         println!(
-            "{} sentences {what}, {}: the naive loop takes {naive_ms:.0} ms for each",
+            "{} sentences {what}, {}: the parser alone takes {:.2} ms for each",
             lines.len(),
-            self.isa
+            self.isa,
+            ours.each_ms
         );
-        println!(
-            "    exact, with trees: {:.2} ms, {:.0} times as fast",
-            ours.each_ms,
-            naive_ms / ours.each_ms
-        );
-        println!("    exact, the whole job: {job_ms:.2} ms, {:.0} times", naive_ms / job_ms);
+        rows.push(Row::of_times(
+            format!("`parse`, a sentence {what}"),
+            "CPU-ms",
+            job_ms,
+            ("A naive loop", naive_ms),
+        ));
         Ok((ours, job_ms))
     }
 

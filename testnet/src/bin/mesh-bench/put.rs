@@ -12,7 +12,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
-use crate::clock;
+use crate::table::Row;
+use crate::{clock, median};
 
 const SMALL_FILES: u64 = 100_000;
 const FILES_A_FOLDER: u64 = 1000;
@@ -32,9 +33,8 @@ struct Cost {
     cpu_seconds: f64,
 }
 
-pub fn beside_tar() -> anyhow::Result<()> {
-    compare("100,000 small files", &small_files()?)?;
-    compare("one big file", &big_file()?)
+pub fn beside_tar() -> anyhow::Result<Vec<Row>> {
+    Ok(vec![compare("100,000 files", &small_files()?)?, compare("one file", &big_file()?)?])
 }
 
 fn scratch() -> std::io::Result<TempDir> {
@@ -68,23 +68,22 @@ fn big_file() -> anyhow::Result<Input> {
 }
 
 /// The two take turns, which evens out a disk whose speed drifts. Both find the input in the page cache.
-fn compare(title: &str, input: &Input) -> anyhow::Result<()> {
+fn compare(title: &str, input: &Input) -> anyhow::Result<Row> {
     let (mut theirs, mut ours) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         theirs.push(tar(input)?);
         ours.push(put(input)?);
     }
-    let median = |costs: &[Cost], of: fn(&Cost) -> f64| {
-        let mut figures: Vec<_> = costs.iter().map(of).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[ROUNDS / 2]
-    };
+    let median = |costs: &[Cost], of: fn(&Cost) -> f64| median(costs.iter().map(of).collect());
     let [tar, put] = [&theirs, &ours].map(|costs| median(costs, |cost| cost.seconds));
     let [tar_cpu, put_cpu] = [&theirs, &ours].map(|costs| median(costs, |cost| cost.cpu_seconds));
-    let (size, ratio) = (input.bytes / MB as u64, put / tar);
-    println!("{title}, {size} MB: tar and sync {tar:.2} s, put {put:.2} s: {ratio:.1} times as long");
-    println!("    medians of {ROUNDS}; tar took {tar_cpu:.2} CPU-s, meshctl and meshd {put_cpu:.2}");
-    Ok(())
+    println!("{title}: tar takes {tar_cpu:.2} CPU-s, and meshctl and meshd {put_cpu:.2}");
+    Ok(Row::of_times(
+        format!("`put` of {title}, {} MB", input.bytes / MB as u64),
+        "s",
+        put,
+        ("`tar` and a sync", tar),
+    ))
 }
 
 /// So that nobody pays for what was written or deleted before.

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use mesh_testnet::{Folder, Node, Output, pause, process, run_unlimited};
 use serde_json::Value;
 
+use crate::table::Row;
 use crate::{MIB, ONE_SLOT, clock, median};
 
 const ROUNDS: usize = 3;
@@ -55,7 +56,8 @@ fn cpu_seconds_of_pdal(survey: &Path, radius: &str, out: &Folder) -> anyhow::Res
     Ok(median((0..ROUNDS).map(round).collect::<anyhow::Result<_>>()?))
 }
 
-pub fn beside_pdal(survey: &Path) -> anyhow::Result<()> {
+pub fn beside_pdal(survey: &Path) -> anyhow::Result<Vec<Row>> {
+    let mut rows = Vec::new();
     for radius in ["10", "1.5"] {
         let out = Folder::new();
         let ours = cpu_seconds_of_ours(survey, &["--radius", radius, "--layers", "dsm"], &out)?;
@@ -67,17 +69,20 @@ pub fn beside_pdal(survey: &Path) -> anyhow::Result<()> {
             found.data().iter().zip(expected.data()).filter(|(one, other)| (*one - *other).abs() > TOLERANCE);
         let share = apart.count() as f64 / expected.len() as f64;
         ensure!(found.shape() == expected.shape() && share < MAX_RIM_SHARE, "the surfaces differ");
-        println!(
-            "radius {radius}: PDAL {theirs:.2} CPU-s, the whole job {ours:.3} CPU-s: {:.1} times as fast",
-            theirs / ours
-        );
-        println!("    {:.3}% of the cells are within 1 mm", 100.0 * (1.0 - share));
-        for (what, dtm) in [("six layers, without the ground", "none"), ("all eight layers", "auto")] {
-            let ours = cpu_seconds_of_ours(survey, &["--radius", radius, "--dtm", dtm], &out)?;
-            println!("    {what}: {ours:.3} CPU-s, {:.1} times as fast", theirs / ours);
+        println!("radius {radius}: {:.3}% of the cells are within 1 mm of PDAL's", 100.0 * (1.0 - share));
+        for (what, ours) in [
+            ("the surface", ours),
+            ("eight layers", cpu_seconds_of_ours(survey, &["--radius", radius], &out)?),
+        ] {
+            rows.push(Row::of_times(
+                format!("`terrain` at {radius} m, {what}"),
+                "CPU-s",
+                ours,
+                ("PDAL", theirs),
+            ));
         }
     }
-    Ok(())
+    Ok(rows)
 }
 
 /// From the file to the fetched rasters, on one new node with two slots.

@@ -11,6 +11,8 @@ use mesh_testnet::{mesh, run_unlimited};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+use crate::table::Row;
+
 const TEXT_BYTES: usize = 1_000_000_000;
 const VOCABULARY: f64 = 1e6;
 const WORDS_PER_LINE: usize = 12;
@@ -22,7 +24,7 @@ const REDUCER: &str = concat!(
 );
 
 /// The job's time includes storing its input on both nodes, and fetching its result.
-pub fn beside_sort() -> anyhow::Result<()> {
+pub fn beside_sort() -> anyhow::Result<Vec<Row>> {
     let folder = tempfile::TempDir::with_prefix("mesh-bench-")?;
     let [text, out, counts] = ["text", "out", "counts"].map(|name| folder.path().join(name));
     write_text(&text)?;
@@ -47,13 +49,12 @@ pub fn beside_sort() -> anyhow::Result<()> {
         fs::read_to_string(out.join("part-00000"))? == counts,
         "the job's counts differ from the pipeline's"
     );
-    println!(
-        "a word count of {} MB: the pipeline with sort {theirs:.1} s, two one-slot nodes {ours:.1} s: {:.1} times as fast",
-        TEXT_BYTES / 1_000_000,
-        theirs / ours
-    );
-    println!("    the same counts of {} words", counts.lines().count());
-    Ok(())
+    Ok(vec![Row::of_times(
+        "`stream`, a word count of 1 GB in `awk`",
+        "s",
+        ours,
+        ("`sort --parallel=2`", theirs),
+    )])
 }
 
 fn seconds(command: &mut Command) -> anyhow::Result<f64> {
