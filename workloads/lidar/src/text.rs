@@ -217,9 +217,15 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 /// Comments and a spreadsheet's empty rows are blank too.
 fn is_blank(line: &[u8]) -> bool {
     let line = line.trim_ascii();
-    line.starts_with(b"#")
+    (line.starts_with(b"#") && !starts_with_error_cell(line))
         || line.starts_with(b"//")
         || line.iter().all(|byte| SEPARATORS.contains(byte) || b"\"\x1a".contains(byte))
+}
+
+/// Such as a spreadsheet's `#DIV/0!` or `#N/A`, which would pass for a comment.
+fn starts_with_error_cell(line: &[u8]) -> bool {
+    let cell = line.split(|byte| SEPARATORS.contains(byte)).next().unwrap_or_default();
+    !cell.iter().any(u8::is_ascii_lowercase) && matches!(cell, b"#N/A" | b"#NV" | [b'#', _, .., b'!' | b'?'])
 }
 
 pub(crate) fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {

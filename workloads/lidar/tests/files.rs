@@ -152,6 +152,8 @@ fn what_is_no_point_cloud_is_named() {
         (b"\xff\xfe1\0 \0", "UTF-16"),
         (b"Flown in May.\n", "no line"),
         (b"1 2 3\n4 5\n", "byte 6, \"4 5\""),
+        (b"x,y,z\n1,2,3\n#DIV/0!,5,6\n", "byte 12, \"#DIV/0!,5,6\""),
+        (b"1;2;3\n#N/A;5;6\n", "byte 6, \"#N/A;5;6\""),
         (b"x,y,z\n1,5,2,25,3,0\n", "names 3 columns, but its first row has 6"),
         (b"1,20,10,5,TREE\n2,21,12,5,TREE\n3,23,11,6,ROAD\n", "numbers the points"),
         (b"NCOLS 3\nnrows 1\n1 2 3\n", "ASCII grid"),
