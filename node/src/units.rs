@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-pub use mesh_workload::parse_memory as memory;
+pub use mesh_workload::{parse_memory as memory, parse_size as size};
 use serde::{Deserialize, Deserializer};
 
 pub const MIN_MEMORY: ByteSize = ByteSize::mib(1);
@@ -50,5 +50,6 @@ mod tests {
     fn memory_with_no_unit_is_refused() {
         assert_eq!(memory("512 mb"), Ok(ByteSize::mb(512)));
         assert!(memory("512").unwrap_err().contains("unit"));
+        assert!(memory("lots").unwrap_err().contains("like 512MB"));
     }
 }

@@ -1,4 +1,4 @@
-//! Which connections a node keeps. The daemon's network follows this, and the simulator counts by it.
+//! Which connections a node keeps. The daemon's network follows this, and the simulator estimates by it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Time;
 
 pub const IDLE_TIME: Duration = Duration::from_secs(10);
-/// The relay holds each new connection open for 10 s and sets no timer, so a quiet one has to be woken after that.
+/// libp2p's relay behaviour holds each new connection open for 10 s and sets no timer, so a quiet one has to be woken after that.
 pub const PING_PERIOD: Duration = Duration::from_secs(11);
 /// Beyond this many peers, the one that was heard from or spoken to longest ago is hung up on.
 pub const USUAL_PEERS: usize = 128;

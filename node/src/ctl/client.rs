@@ -12,7 +12,7 @@ use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, NodeId, Pack
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
-use ureq::{Agent, Body, RequestBuilder};
+use ureq::{Agent, Body, RequestBuilder, Timeout};
 
 use crate::api::{
     Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeHealth, NodeInfo, PackEntry, Pass, Pin,
@@ -29,11 +29,12 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 const CALL_TIME: Duration = Duration::from_secs(60);
 const MAX_RESPONSE_BYTES: u64 = 1 << 30;
 const START_A_NODE: &str = "start `meshd`, name another node with --data-dir, or use `submit --local`";
+const CHECK_THE_ADDRESS: &str = "give the address in the node's api.json, with its http:// or https://";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
-    #[error("no node answers at {url} ({cause}): {START_A_NODE}")]
-    NoAnswer { url: String, cause: String },
+    #[error("no node answers at {url} ({cause}): {remedy}")]
+    NoAnswer { url: String, cause: String, remedy: &'static str },
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]
@@ -206,8 +207,11 @@ impl Client {
             return Ok(id);
         }
         let found = self.packs()?.into_iter().find(|entry| entry.name.as_deref() == Some(pack));
-        let unknown =
-            || CallError::NotFound(format!("no pack is named {pack:?}: `meshctl ls` lists the names"));
+        let remedy = match pack.parse::<JobId>() {
+            Ok(job) => format!("for a job's result, use `meshctl wait {job} --out DIR`"),
+            Err(_) => "`meshctl ls` lists the names".into(),
+        };
+        let unknown = || CallError::NotFound(format!("no pack is named {pack:?}: {remedy}"));
         found.map(|entry| entry.id).ok_or_else(unknown)
     }
 
@@ -292,16 +296,17 @@ impl Client {
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, CallError> {
-        serde_json::from_slice(body)
-            .map_err(|error| self.no_answer(format!("its reply is not this API's: {error}")))
+        serde_json::from_slice(body).map_err(|error| {
+            self.no_answer(format!("its reply is not this API's: {error}"), CHECK_THE_ADDRESS)
+        })
     }
 
     fn finish(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Vec<u8>, CallError> {
-        let (head, body) = response.map_err(|error| self.no_answer(error.to_string()))?.into_parts();
+        let (head, body) = response.map_err(|error| self.no_answer(&error, remedy(&error)))?.into_parts();
         let mut bytes =
             Vec::with_capacity(body.content_length().unwrap_or(0).min(MAX_CHUNK_BYTES as u64) as usize);
         let read = body.into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut bytes);
-        read.map_err(|error| self.no_answer(error.to_string()))?;
+        read.map_err(|error| self.no_answer(error, START_A_NODE))?;
         if head.status.is_success() {
             return Ok(bytes);
         }
@@ -312,12 +317,31 @@ impl Client {
                 "the node cannot read the request ({:.200}): use a meshctl of its version",
                 String::from_utf8_lossy(&bytes)
             ))),
-            Err(_) => Err(self.no_answer(format!("something there replies {}", head.status))),
+            Err(_) => {
+                Err(self.no_answer(format!("something there replies {}", head.status), CHECK_THE_ADDRESS))
+            }
         }
     }
 
-    fn no_answer(&self, cause: String) -> CallError {
-        CallError::NoAnswer { url: self.access.url.clone(), cause }
+    fn no_answer(&self, cause: impl ToString, remedy: &'static str) -> CallError {
+        CallError::NoAnswer { url: self.access.url.clone(), cause: cause.to_string(), remedy }
+    }
+}
+
+fn remedy(error: &ureq::Error) -> &'static str {
+    match error {
+        // This is how a failed TLS handshake comes.
+        ureq::Error::Io(error) if error.kind() == ErrorKind::InvalidData => {
+            "name the node's certificate in SSL_CERT_FILE, or use http:// if it has none"
+        }
+        ureq::Error::Timeout(Timeout::Global) => {
+            "it is frozen or overloaded, so see its log, or ask another node"
+        }
+        ureq::Error::Http(_)
+        | ureq::Error::BadUri(_)
+        | ureq::Error::Protocol(_)
+        | ureq::Error::HostNotFound => CHECK_THE_ADDRESS,
+        _ => START_A_NODE,
     }
 }
 

@@ -161,8 +161,13 @@ impl Examination {
             let mut add =
                 |level, what: String, remedy: &str| found.push((Some(node.id), level, what, remedy.into()));
             let Some(health) = self.health.get(&node.id) else {
-                let remedy =
-                    "start meshd there and open its port; if it is gone for good, `meshctl leave` it";
+                // A peer with another secret looks like one that is down.
+                let remedy = if self.health.len() == 1 {
+                    "start meshd there and open its port; if it is up, this node may have missed a rekey and needs \
+                     --join with a new ticket; if it is gone for good, `meshctl leave` it"
+                } else {
+                    "start meshd there and open its port; if it is gone for good, `meshctl leave` it"
+                };
                 add(
                     if node.rented { Level::Note } else { Level::Problem },
                     format!("it does not answer at {addresses}"),

@@ -109,7 +109,7 @@ fn follow(client: &Client, job: JobId) -> anyhow::Result<JobStatus> {
     let mut is_first = true;
     loop {
         let status = client.status(job, REFRESH).map_err(|error| match error {
-            CallError::NoAnswer { url, cause } if !is_first => {
+            CallError::NoAnswer { url, cause, .. } if !is_first => {
                 anyhow!("lost the node at {url} ({cause}), but the job is safe: run `meshctl wait {job}` on any live node")
             }
             other => other.into(),

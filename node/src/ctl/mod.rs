@@ -35,7 +35,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use mesh_workload::FrontError;
 
 use self::arguments::{Arguments, Command};
-use self::client::Client;
+use self::client::{CallError, Client};
 
 const WRONG_USAGE: u8 = 2;
 /// As a shell reports SIGPIPE.
@@ -99,10 +99,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         }
         Command::Export { pack, seqfile } => export::export(&connect()?, &pack, &seqfile)?,
         Command::Evalb { gold, test, format } => evalb::evalb(&gold, &test, format)?,
-        Command::Rm { names } => {
-            let client = connect()?;
-            names.iter().try_for_each(|name| client.remove(name))?;
-        }
+        Command::Rm { names } => return remove(&connect()?, &names),
         Command::Jobs { format } => listings::jobs(&connect()?, format)?,
         Command::Status { job, format } => listings::status(&connect()?, job, format)?,
         Command::Why { job, format } => listings::why(&connect()?, job, format)?,
@@ -113,4 +110,19 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Like `rm`, it goes on after a name that it cannot remove.
+fn remove(client: &Client, names: &[String]) -> anyhow::Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    for name in names {
+        match client.remove(name) {
+            Err(CallError::NotFound(cause) | CallError::Refused(cause)) => {
+                text::tell(format_args!("meshctl: {cause}"));
+                code = ExitCode::FAILURE;
+            }
+            other => other?,
+        }
+    }
+    Ok(code)
 }

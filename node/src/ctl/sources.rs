@@ -66,7 +66,9 @@ fn find(
 ) -> anyhow::Result<Vec<Source>> {
     let mut found = Vec::new();
     for path in paths {
-        let metadata = fs::metadata(path).with_context(|| unreadable(path))?;
+        let absent =
+            || format!("cannot read {} (check the path; a stored pack is pack:NAME)", path.display());
+        let metadata = fs::metadata(path).with_context(absent)?;
         found.push((path, metadata));
     }
     let several_folders = found.iter().filter(|(_, metadata)| metadata.is_dir()).count() > 1;

@@ -72,15 +72,15 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     pub gpus: Option<u16>,
     /// The most replicas to keep, such as 500GB; 0 makes a node that only computes [default: 80% of the disk]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
     #[serde(serialize_with = "exact_bytes")]
     pub storage: Option<ByteSize>,
     /// The most fetched chunks to keep [default: 5% of the disk, up to 20GiB]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
     #[serde(serialize_with = "exact_bytes")]
     pub cache: Option<ByteSize>,
     /// The most memory that its tasks may use together [default: 90% of the machine's]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
     #[serde(serialize_with = "exact_bytes")]
     pub memory: Option<ByteSize>,
     /// Describes the node, for jobs that ask for a label; may repeat
@@ -121,11 +121,11 @@ pub struct Options {
     )]
     pub repair_delay: Option<Duration>,
     /// The most to copy in a second, when repairing or rebalancing [default: 32MiB]
-    #[arg(long, value_name = "SIZE", help_heading = "Upkeep")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Upkeep")]
     #[serde(alias = "repair_rate", serialize_with = "exact_bytes")]
     pub repair_rate: Option<ByteSize>,
     /// The most to read in a second, when looking for rot; 0 never looks [default: 4MiB]
-    #[arg(long, value_name = "SIZE", help_heading = "Upkeep")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Upkeep")]
     #[serde(alias = "scrub_rate", serialize_with = "exact_bytes")]
     pub scrub_rate: Option<ByteSize>,
     /// The least time that data stays after it was stored, if nothing pins it [default: 10m]
@@ -155,7 +155,7 @@ pub struct Options {
     #[serde(alias = "nodeodm_cores")]
     pub nodeodm_cores: Option<NonZeroU16>,
     /// The memory that a task needs for each photo of a submodel [default: by the engine]
-    #[arg(long, value_name = "SIZE", help_heading = "NodeODM")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_photo_memory", serialize_with = "exact_bytes")]
     pub nodeodm_photo_memory: Option<ByteSize>,
     /// How many nodes keep a copy of each task [default: 2, or 1 while only one storing node is up]
@@ -175,7 +175,7 @@ pub struct Options {
     #[serde(alias = "nodeodm_allow", deserialize_with = "texts")]
     pub nodeodm_allow: Vec<String>,
     /// The most that a zip archive may hold, packed or unpacked [default: 64GiB]
-    #[arg(long, value_name = "SIZE", help_heading = "NodeODM")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_max_archive", serialize_with = "exact_bytes")]
     pub nodeodm_max_archive: Option<ByteSize>,
 }

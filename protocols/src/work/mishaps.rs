@@ -84,7 +84,7 @@ impl Runner {
                 format!("it takes longer than the --timeout of {} s", limit.as_secs_f64())
             }
             Some(Excess::Memory(limit)) => format!(
-                "it needs more than the {} MiB that --task-memory and the node's --memory allow",
+                "it needs more than the {} MiB that the job's --memory or --task-memory, and the node's --memory, allow",
                 limit / MIB
             ),
         };

@@ -37,7 +37,7 @@ fn files_of_any_name_and_size_come_back_from_another_node() -> Result {
     nodes[2].ctl(["get", "my files", "--out", out.path()])?.text()?;
     assert_eq!(out.files(), input.files());
 
-    nodes[2].ctl(["rm", "my files"])?.text()?;
+    assert_refused(&nodes[2].ctl(["rm", "typo", "my files"])?, 1, &["typo"]);
     eventually(
         "the name is gone",
         || Ok((nodes[0].ctl(["ls", "--json"])?.json()? == json!([])).then_some(())),

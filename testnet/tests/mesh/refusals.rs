@@ -67,7 +67,14 @@ fn a_busy_port_or_folder_and_a_bad_configuration_stop_the_daemon() -> Result {
 fn mistakes_on_the_command_line_name_their_cure() -> Result {
     let (mut node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(1, 30));
     let faces = |flags: &[&str]| run(node.ctl_command().args(["submit", "faces", input.path()]).args(flags));
-    assert_refused(&faces(&[&input.join("absent")])?, 1, &["absent", "check the path"]);
+    assert_refused(&faces(&[&input.join("absent")])?, 1, &["absent", "check the path", "pack:NAME"]);
+    assert_refused(&faces(&["--retry-failed", input.path()])?, 2, &["faces has no --retry-failed"]);
+    assert_refused(&node.ctl(["cat", "0123456789abcdef", "key"])?, 1, &["meshctl wait 0123456789abcdef"]);
+    let address = node.access()?.0.replace("http://", "");
+    for (scheme, remedy) in [("", "with its http://"), ("https://", "SSL_CERT_FILE")] {
+        let variables = [("MESH_URL", format!("{scheme}{address}")), ("MESH_TOKEN", "any".into())];
+        assert_refused(&run(program("meshctl").arg("nodes").envs(variables))?, 1, &[remedy]);
+    }
     assert_refused(&faces(&["--cascade", &input.join("00000.pgm")])?, 1, &["00000.pgm", "cascade"]);
     assert_refused(&faces(&["pack:absent"])?, 1, &["absent", "meshctl ls"]);
     assert_refused(&faces(&[&format!("pack:{}", "0".repeat(64))])?, 1, &["no reachable node holds"]);

@@ -53,6 +53,8 @@ pub struct Prepared {
     pub runs_programs: bool,
     /// It reads files as lines, as Hadoop does: so several may have one name, and none may be a SequenceFile.
     pub reads_text_files: bool,
+    /// It can take the records that passed from an earlier result, for `--retry-failed`.
+    pub takes_earlier: bool,
     /// For a workload that has several engines, and picks one by what the nodes have installed.
     pub fit: Option<Fit>,
     /// Lines for the user.
@@ -91,9 +93,13 @@ pub enum FrontError {
     File(String),
 }
 
+pub fn parse_size(text: &str) -> Result<ByteSize, String> {
+    text.parse().map_err(|_| format!("{text:?} is no size: write it like 512MB or 20GiB"))
+}
+
 /// Refuses a size so small that its unit must have been forgotten.
 pub fn parse_memory(text: &str) -> Result<ByteSize, String> {
-    let size: ByteSize = text.parse()?;
+    let size = parse_size(text)?;
     if size < ByteSize::mib(1) {
         Err(format!("that is only {size}: add a unit, as in 512MB"))
     } else {

@@ -14,7 +14,7 @@ mod workload;
 
 pub use alone::{job_alone, run_alone, transcript};
 pub use files::{append_file, node_fault, write_spans};
-pub use front::{Fit, Fitted, Front, FrontError, Machine, Prepared, parse_memory};
+pub use front::{Fit, Fitted, Front, FrontError, Machine, Prepared, parse_memory, parse_size};
 pub use mesh_protocols::job::Computation;
 pub use mesh_protocols::worker::{Attempt, Device, TaskError, Trial};
 pub use serve::serve;

@@ -1,6 +1,8 @@
 //! What a job tells every node about running its programs.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
@@ -58,6 +60,12 @@ impl Setup {
                 source.display()
             )));
         }
+        if is_marked_script(&whole) {
+            prepared.remarks.push(format!(
+                "warning: {} has a byte order mark, which hides its #! line: save it as plain UTF-8",
+                source.display()
+            ));
+        }
         match prepared.shipped.insert(Path::new(SHIPPED).join(name), whole.clone()) {
             Some(other) if other != whole => Err(FrontError::Usage(format!(
                 "{} and {} would both be shipped as {name:?}: rename one, or ship a folder that holds both",
@@ -72,6 +80,13 @@ impl Setup {
 /// Whether the path stays below the folder that it is joined to.
 pub fn is_plain(path: &Path) -> bool {
     path.components().next().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+fn is_marked_script(path: &Path) -> bool {
+    let mut start = [0; 5];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"\xef\xbb\xbf#!"
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> FrontError {

@@ -62,6 +62,7 @@ impl Mapper for Counter {
         for (position, record) in (0..).zip(records::batch(task)?) {
             match (record, host.enter_record(position)) {
                 (BatchRecord::TooLarge { key, .. }, _) => fragment.fail(&key, "it is over 256 MiB"),
+                // It has crashed a worker before.
                 (BatchRecord::Readable(record), Err(error)) => fragment.fail(&record.key, &error),
                 (BatchRecord::Readable(record), Ok(())) => {
                     let bytes = record.read(host)?;

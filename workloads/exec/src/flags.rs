@@ -58,7 +58,7 @@ fn describe(command: Command) -> Command {
             switch("keep-going", "Go on even if the first 100 records all fail"),
             flag("max-output", "SIZE", "The most that one record may write")
                 .default_value("4GiB")
-                .value_parser(value_parser!(ByteSize)),
+                .value_parser(mesh_workload::parse_size),
             flag("batch", "N", "How many records one task runs in turn [default: by the job's size]")
                 .value_parser(value_parser!(u32).range(1..=MAX_BATCH as i64)),
         ]),
@@ -90,6 +90,7 @@ fn in_shell(script: Key) -> Vec<Key> {
 fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     let (command, source) = (read_command(flags)?, read_source(flags)?);
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, DEFAULT_RETRIES)?;
+    prepared.takes_earlier = true;
     if let Some(path) = flags.get_one::<PathBuf>("lines") {
         let list = list::read(path, flags.get_flag("null"))?;
         prepared.remarks.extend(list.is_empty().then(|| "warning: the list has no lines".into()));

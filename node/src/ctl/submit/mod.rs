@@ -79,6 +79,11 @@ pub fn submit(
             "with these flags {name} runs only on CPUs: leave out --device gpu"
         )));
     }
+    if flags.contains_id(EARLIER) && !prepared.takes_earlier {
+        bail!(FrontError::Usage(format!(
+            "{name} has no --{EARLIER}: submit it again, and the result cache gives what is done"
+        )));
+    }
     let inputs: Vec<PathBuf> =
         flags.get_many(INPUT).into_iter().flatten().chain(&prepared.inputs).cloned().collect();
     let out = options.out.clone().or(prepared.out.take());

@@ -162,5 +162,8 @@ fn mistakes_name_their_cure() -> Result {
     here.add("dos.sh", "#!/bin/sh\r\ntrue\r\n");
     let ran = exec(&node, &["--range", "1..1", "--file", &here.join("dos.sh"), "--", "dos.sh"])?.ends(3);
     assert!(ran.output.stderr.contains("Windows line ends"), "{}", ran.output.stderr);
+    here.add("marked.sh", "\u{feff}#!/bin/sh\ntrue\n");
+    let ran = exec(&node, &["--range", "1..1", "--file", &here.join("marked.sh"), "--", "true"])?.ends(0);
+    assert!(ran.output.stderr.contains("byte order mark"), "{}", ran.output.stderr);
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod drawn;
 mod flags;
+mod formats;
 mod gpu;
 mod model;
 mod process;
