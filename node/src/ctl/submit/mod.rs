@@ -81,7 +81,7 @@ pub fn submit(
     }
     if flags.contains_id(EARLIER) && !prepared.takes_earlier {
         bail!(FrontError::Usage(format!(
-            "{name} has no --{EARLIER}: submit it again, and the result cache gives what is done"
+            "{name} has no --{EARLIER}: leave it out, to run the whole job again"
         )));
     }
     let inputs: Vec<PathBuf> =
