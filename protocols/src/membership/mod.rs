@@ -3,6 +3,7 @@
 mod directory;
 mod greeter;
 mod member;
+mod patience;
 mod placement;
 mod profile;
 mod profiles;

@@ -282,6 +282,10 @@ impl Membership {
         }
         self.directory.take();
         let was_dead = self.peers.get(&member.id).is_none_or(|peer| peer.state == foca::State::Down);
+        let is_cleared = |peer: &Peer| peer.state == foca::State::Suspect && peer.member.boot == member.boot;
+        if state == foca::State::Alive && self.peers.get(&member.id).is_some_and(is_cleared) {
+            self.swim.patience.note_false_alarm(cx.now, self.peers.len());
+        }
         match self.peers.get_mut(&member.id) {
             Some(peer) if !member.win_addr_conflict(&peer.member) => peer.state = state,
             _ => {

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Member;
+use super::patience::Patience;
 use crate::message::Message;
 use crate::node::{Context, Rng};
 use crate::{NodeId, Time, codec};
@@ -27,6 +28,7 @@ pub(super) type Detector = Foca<Member, PacketCodec, Rng, NoCustomBroadcast>;
 pub(super) struct Swim {
     pub detector: Detector,
     pub runtime: Runtime,
+    pub patience: Patience,
     timers: BTreeMap<(Time, u64), Timer<Member>>,
     timers_set: u64,
     revive_at: Time,
@@ -57,6 +59,7 @@ impl Swim {
         Self {
             detector,
             runtime: Runtime::new(),
+            patience: Patience::default(),
             timers: BTreeMap::new(),
             timers_set: 0,
             revive_at: Time::ZERO,
@@ -97,8 +100,10 @@ impl Swim {
             cx.send(to.id, Message::Swim(packet));
         }
         while let Some((after, timer)) = self.runtime.to_schedule() {
+            // A suspect's denial has to spread as fast as ever.
+            let factor = if let Timer::PeriodicGossip(_) = timer { 1 } else { self.patience.factor(cx.now) };
             self.timers_set += 1;
-            self.timers.insert((cx.now + after, self.timers_set), timer);
+            self.timers.insert((cx.now + after * factor, self.timers_set), timer);
         }
     }
 }

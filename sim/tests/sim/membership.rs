@@ -6,7 +6,7 @@ use mesh_protocols::catalog::Item;
 use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::version::Versions;
 use mesh_sim::users::{Input, User};
-use mesh_sim::world::{Cut, PACE, Shape, World};
+use mesh_sim::world::{Cut, PACE, Shape, Weather, World};
 
 use crate::support::*;
 
@@ -53,6 +53,29 @@ fn a_slow_node_is_never_declared_dead() {
         }
         assert!(!sim.world().journal.iter().any(|line| line.ends_with("is down")));
     });
+}
+
+#[test]
+fn a_congested_mesh_stops_declaring_deaths_and_is_later_as_quick_as_before() {
+    const COUNT: usize = 12;
+    let deaths = |world: &mut World| world.journal.iter().filter(|line| line.ends_with("is down")).count();
+    for seed in 0..3 {
+        run_one(seed, PACE, &plain(COUNT), async |sim| {
+            sim.world().weather.max_delay = seconds(7);
+            sim.sleep(seconds(40)).await;
+            let early = sim.with(deaths);
+            sim.sleep(seconds(120)).await;
+            assert_eq!(sim.with(deaths), early);
+
+            sim.world().weather = Weather::CALM;
+            sim.sleep(seconds(200)).await;
+            sim.world().crash(0);
+            until(sim, seconds(10), "all know", |world| {
+                (1..COUNT).all(|other| sees(world, other, 0, MemberState::Dead))
+            })
+            .await
+        });
+    }
 }
 
 #[test]
