@@ -1,5 +1,7 @@
 //! Points sorted by cell, so that those of a stretch of a row lie together.
 
+use std::ops::Range;
+
 use crate::{Point, Rect, Weighting};
 
 /// A point as the kernels take it.
@@ -60,19 +62,39 @@ impl Bins {
         }
     }
 
+    #[inline(always)]
+    pub fn pairs(&self) -> &[[Sample; 2]] {
+        self.samples.as_chunks().0
+    }
+
     /// For each row in turn, the pairs that hold all of its samples that may reach the patch.
     #[inline(always)]
-    pub fn near(&self, patch: Rect, weighting: &Weighting) -> impl Iterator<Item = &[[Sample; 2]]> {
-        let Rect { west, south, east, north } = self.cells;
-        let rows =
-            (patch.south - weighting.margin()).max(south)..(patch.north + weighting.margin()).min(north);
-        rows.map(move |row| {
+    pub fn near(&self, patch: Rect, weighting: &Weighting) -> impl Iterator<Item = Range<usize>> {
+        self.rows_near(patch, weighting).map(move |row| {
             let half_width =
                 weighting.half_widths[(patch.south - row).max(row + 1 - patch.north).max(0) as usize];
-            let start =
-                |column: i32| self.starts[self.cells.index((column.max(west).min(east), row))] as usize;
-            &self.samples.as_chunks().0
-                [start(patch.west - half_width) / 2..start(patch.east + half_width).div_ceil(2)]
+            self.start(patch.west - half_width, row) / 2..self.start(patch.east + half_width, row).div_ceil(2)
         })
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn pairs_of_rows_near(&self, patch: Rect, weighting: &Weighting) -> Range<usize> {
+        let (Rect { west, east, .. }, rows) = (self.cells, self.rows_near(patch, weighting));
+        if rows.is_empty() {
+            0..0
+        } else {
+            self.start(west, rows.start) / 2..self.start(east, rows.end - 1) / 2
+        }
+    }
+
+    #[inline(always)]
+    fn rows_near(&self, patch: Rect, weighting: &Weighting) -> Range<i32> {
+        let reach = patch.grown(weighting.margin());
+        reach.south.max(self.cells.south)..reach.north.min(self.cells.north)
+    }
+
+    #[inline(always)]
+    fn start(&self, column: i32, row: i32) -> usize {
+        self.starts[self.cells.index((column.max(self.cells.west).min(self.cells.east), row))] as usize
     }
 }

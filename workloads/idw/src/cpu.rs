@@ -32,9 +32,12 @@ fn sum_avx2(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
     if weighting.whole_power() != Some(2) {
         return sum_at_any_power(weighting, bins, cells, sums);
     }
+    let mut band = avx2::Band::default();
     for patch in patches(cells, avx2::PATCH) {
-        let gathered = avx2::gather(patch, weighting.radius_squared, bins.near(patch, weighting));
-        store(gathered, patch, cells, sums);
+        if patch.west == cells.west {
+            band.move_to(patch, weighting, bins);
+        }
+        store(band.gather(patch, weighting, bins), patch, cells, sums);
     }
 }
 
@@ -77,8 +80,8 @@ pub(crate) fn centre(cell: i32) -> f64 {
 fn gather_pairs(weighting: &Weighting, bins: &Bins, patch: Rect) -> [Lanes; 2] {
     let (xs, y) = (lanes(|lane| centre(patch.west + lane as i32)), centre(patch.south));
     let (mut weights, mut heights, radius_squared) = ([0.0; LANES], [0.0; LANES], weighting.radius_squared);
-    for stretch in bins.near(patch, weighting) {
-        for [first, second] in stretch {
+    for pairs in bins.near(patch, weighting) {
+        for [first, second] in &bins.pairs()[pairs] {
             let squared = [squared_distances(xs, y, first), squared_distances(xs, y, second)];
             for lane in 0..LANES {
                 let (first_squared, second_squared) = (squared[0][lane], squared[1][lane]);
@@ -99,8 +102,8 @@ fn gather_pairs(weighting: &Weighting, bins: &Bins, patch: Rect) -> [Lanes; 2] {
 fn gather(weighting: &Weighting, bins: &Bins, patch: Rect, falloff: impl Falloff) -> [Lanes; 2] {
     let (xs, y) = (lanes(|lane| centre(patch.west + lane as i32)), centre(patch.south));
     let (mut weights, mut heights, radius_squared) = ([0.0; LANES], [0.0; LANES], weighting.radius_squared);
-    for stretch in bins.near(patch, weighting) {
-        for sample in stretch.as_flattened() {
+    for pairs in bins.near(patch, weighting) {
+        for sample in bins.pairs()[pairs].as_flattened() {
             let squared = squared_distances(xs, y, sample);
             let weight = falloff.weigh(squared);
             let weight = lanes(|lane| if squared[lane] < radius_squared { weight[lane] } else { 0.0 });
