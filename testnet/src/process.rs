@@ -24,6 +24,11 @@ pub fn memory_bytes(id: u32) -> anyhow::Result<u64> {
     Ok(1024 * field(id, "smaps_rollup", "Pss")?)
 }
 
+/// What it has resident that is no part of a file.
+pub fn anonymous_bytes(id: u32) -> anyhow::Result<u64> {
+    Ok(1024 * field(id, "smaps_rollup", "Anonymous")?)
+}
+
 /// Of all its threads, those that have ended included.
 pub fn cpu_seconds(id: u32) -> anyhow::Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;

@@ -34,11 +34,13 @@ pub(crate) use self::options::Arguments;
 use self::options::Options;
 use self::ports::HttpPorts;
 use crate::api::Access;
-use crate::places;
+use crate::{heap, places};
 
 const MAX_DEFAULT_CACHE: u64 = 20 << 30;
 const MAX_OPEN_FILES: u64 = 65_536;
 const WORKER_EXIT_TIME: Duration = Duration::from_secs(2);
+/// The allocator keeps freed memory for each thread, until it ends.
+const SPARE_THREAD_TIME: Duration = Duration::from_millis(250);
 const JOIN_TIME: Duration = Duration::from_secs(10);
 /// A restarted node waits this long to hear from its peers, so that its first answers are not stale.
 const REUNION_TIME: Duration = Duration::from_millis(300);
@@ -85,8 +87,11 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     );
     // An upgrade may replace the file while this runs, after which the system's answer would name a deleted one.
     let program = std::env::current_exe()?;
+    heap::reuse_large_buffers();
+    heap::keep_only_what_is_used()?;
     // The work is the workers'; these threads only move bytes.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(2).thread_keep_alive(SPARE_THREAD_TIME).enable_all().build()?;
     let result = runtime.block_on(serve(&folder, identity, &options, ticket, arguments.temporary));
     runtime.shutdown_timeout(Duration::from_secs(1));
     await_workers();

@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use mesh_protocols::Digest;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::pack::PackBuilder;
-use mesh_testnet::{Node, eventually, mesh};
+use mesh_testnet::{Node, eventually, mesh, process, until};
 use serde_json::json;
 
 use crate::support::*;
@@ -138,4 +138,12 @@ fn get_never_writes_outside_its_folder() -> Result {
     assert_eq!(fs::read_to_string(root.join("outside/victim"))?, "untouched");
     assert_eq!(fs::read_to_string(root.join("out/victim"))?, "written");
     Ok(())
+}
+
+#[test]
+fn a_node_gives_back_the_memory_that_a_big_file_took() -> Result {
+    let (node, input) = (Node::start(NO_SLOTS)?, Folder::of_noise(1, 40 << 20));
+    let before = process::anonymous_bytes(node.pid()?)?;
+    assert_holds(&node, &node.ctl(["put", input.path()])?.text()?, &input)?;
+    until("the memory is free", || Ok(process::anonymous_bytes(node.pid()?)? < before + (4 << 20)))
 }
