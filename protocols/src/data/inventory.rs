@@ -50,9 +50,14 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    pub fn new(cx: &mut Context, chunks: Vec<(ChunkRef, Role)>, outputs: Vec<CachedOutput>) -> Self {
-        let mut inventory = Self::default();
-        chunks.into_iter().for_each(|(chunk, role)| inventory.add(cx, chunk, role));
+    pub fn new(cx: &mut Context, mut chunks: Vec<(ChunkRef, Role)>, outputs: Vec<CachedOutput>) -> Self {
+        let cached = Vec::from_iter(chunks.extract_if(.., |(_, role)| *role == Role::Cached));
+        // Built in one pass, the map is ready sooner than by insertions, and smaller because its nodes are full.
+        let entry = |(ChunkRef { id, size }, _)| (id, Entry { size, ..Entry::default() });
+        let replicas = BTreeMap::from_iter(chunks.into_iter().map(entry));
+        let replica_bytes = replicas.values().map(|entry| u64::from(entry.size)).sum();
+        let mut inventory = Self { replicas, replica_bytes, ..Self::default() };
+        cached.into_iter().for_each(|(chunk, role)| inventory.add(cx, chunk, role));
         for CachedOutput { id, generation } in outputs {
             inventory.edit(id, |entry| entry.generation = entry.generation.max(generation));
         }
