@@ -2,9 +2,10 @@
 
 use std::ffi::OsStr;
 use std::net::Ipv4Addr;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 #[derive(Clone)]
 pub struct Host {
@@ -17,9 +18,13 @@ impl Host {
 
     /// A loopback address of its own, so that no other socket takes a node's port while it is down.
     pub fn loopback() -> Self {
-        static TAKEN: AtomicU16 = AtomicU16::new(1);
-        let [high, low] = TAKEN.fetch_add(1, Ordering::Relaxed).to_be_bytes();
-        Self { address: Ipv4Addr::new(127, 1 + (std::process::id() % 254) as u8, high, low), namespace: None }
+        const ADDRESSES: Range<u32> = 0x7f01_0000..0x7fff_0000;
+        const EACH_PROCESS: u32 = 1 << 10;
+        static TAKEN: AtomicU32 = AtomicU32::new(1);
+        let taken = TAKEN.fetch_add(1, Ordering::Relaxed);
+        let place = std::process::id().wrapping_mul(EACH_PROCESS).wrapping_add(taken);
+        let address = ADDRESSES.start + place % (ADDRESSES.end - ADDRESSES.start);
+        Self { address: address.into(), namespace: None }
     }
 
     /// A command for one of the mesh's programs, cut off from the user's own mesh and S3.
