@@ -1,19 +1,17 @@
 //! Reads, writes and lists the files of chunks.
 
-use std::fs::{self, DirEntry, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use mesh_protocols::chunk::MAX_CHUNK_BYTES;
 use mesh_protocols::chunk_file::{self, HEADER};
 use mesh_protocols::{Chunk, ChunkId, ChunkRef, DiskOp, Event, Role};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
 use crate::driver::Inbox;
+use crate::shard::{self, UNFINISHED};
 
-const UNFINISHED: &str = "tmp";
 /// A scan mostly waits for the disk.
 const SCANNERS: usize = 8;
 
@@ -91,17 +89,25 @@ impl ChunkStore {
         written.and_then(|()| sync(File::open(shard)?))
     }
 
+    /// No other store writes to this chunk's shard.
+    fn renew_sizes(&self, id: ChunkId, role: Role) {
+        if shard::calls_for_scan(id) {
+            // A failure only slows the next start.
+            drop(shard::scan(&chunk_file::shard(&self.root, id, role)));
+        }
+    }
+
     fn carry_out(&self, op: DiskOp) -> Option<Event> {
         let text = |error: io::Error| error.to_string();
         match op {
             DiskOp::Read { id, role } => {
                 Some(Event::ChunkRead { id, result: self.read(id, role).map_err(text) })
             }
-            DiskOp::Write { chunk, role } => Some(Event::ChunkWritten {
-                id: chunk.id(),
-                role,
-                result: self.write(&chunk, role).map_err(text),
-            }),
+            DiskOp::Write { chunk, role } => {
+                let result = self.write(&chunk, role).map_err(text);
+                self.renew_sizes(chunk.id(), role);
+                Some(Event::ChunkWritten { id: chunk.id(), role, result })
+            }
             DiskOp::Delete { id, role } => {
                 match fs::remove_file(self.path(id, role)) {
                     Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -109,30 +115,17 @@ impl ChunkStore {
                     }
                     _ => {}
                 }
+                self.renew_sizes(id, role);
                 None
             }
         }
     }
 }
 
-/// Gives the chunks in order, which a node's index takes fastest.
 fn scan_shards(shards: &[(PathBuf, Role)]) -> io::Result<Vec<(ChunkRef, Role)>> {
     let mut chunks = Vec::new();
-    for (shard, role) in shards {
-        let (first, files) = (chunks.len(), fs::read_dir(shard).into_iter().flatten());
-        let mut files = files.collect::<io::Result<Vec<_>>>()?;
-        // A disk keeps their sizes in this order.
-        files.sort_unstable_by_key(DirEntry::ino);
-        for file in files {
-            let name = file.file_name();
-            if let Some(Ok(id)) = name.to_str().map(str::parse) {
-                let size = file.metadata()?.len().saturating_sub(HEADER.len() as u64);
-                chunks.push((ChunkRef { id, size: size.min(MAX_CHUNK_BYTES as u64) as u32 }, *role));
-            } else if Path::new(&name).extension().is_some_and(|extension| extension == UNFINISHED) {
-                fs::remove_file(file.path())?;
-            }
-        }
-        chunks[first..].sort_unstable_by_key(|(chunk, _)| chunk.id);
+    for (path, role) in shards {
+        chunks.extend(shard::scan(path)?.into_iter().map(|chunk| (chunk, *role)));
     }
     Ok(chunks)
 }
@@ -181,5 +174,20 @@ mod tests {
 
         fs::write(&path, "mesh").unwrap();
         assert_eq!(store.read(chunk.id(), Role::Replica).unwrap(), None);
+    }
+
+    #[test]
+    fn a_running_store_keeps_the_sizes_of_a_shard_that_grows() {
+        let root = tempfile::tempdir().unwrap();
+        let store = ChunkStore::new(root.path(), false);
+        let chunks = (0u32..).map(|number| Chunk::new(number.to_le_bytes().to_vec()).unwrap());
+        let mut of_one_shard = chunks.filter(|chunk| chunk.id().0[0] == 0xab);
+        let write = |chunk| drop(store.carry_out(DiskOp::Write { chunk, role: Role::Replica }));
+        of_one_shard.by_ref().filter(|chunk| !shard::calls_for_scan(chunk.id())).take(100).for_each(write);
+        let sizes = root.path().join("replicas/ab/sizes");
+        assert!(!sizes.exists());
+        write(of_one_shard.find(|chunk| shard::calls_for_scan(chunk.id())).unwrap());
+        assert!(sizes.exists());
+        assert_eq!(store.scan().unwrap().len(), 101);
     }
 }

@@ -195,6 +195,7 @@ impl DriverState {
                     DiskOp::Read { id, .. } | DiskOp::Delete { id, .. } => *id,
                     DiskOp::Write { chunk, .. } => chunk.id(),
                 };
+                // By the first byte, so that each shard has one writer.
                 drop(drivers.chunk_stores[usize::from(id.0[0]) % drivers.chunk_stores.len()].cast(op));
             }
             Effect::Rows(op) => drop(drivers.rows.cast(RowMessage::Op(op))),

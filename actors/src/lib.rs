@@ -12,6 +12,7 @@ mod network;
 mod provider;
 mod reserve;
 mod row_store;
+mod shard;
 
 pub use counters::Counters;
 pub use daemon::{Daemon, DaemonConfig, StartError, Stopped, disk_capacity, memory_capacity, unix_ms};

@@ -16,6 +16,8 @@ const IDLE_TIME: Duration = Duration::from_secs(30);
 const ROUNDS: usize = 21;
 const RECORDS: u32 = 10_000_000;
 const CHUNKS: u32 = 1_000_000;
+/// How many chunks a running node has, on average, that its lists of sizes lack: 256 in each shard.
+const UNLISTED_CHUNKS: u32 = 1 << 16;
 const JOBS: u32 = 10_000;
 const ONE_COMMAND: [&str; 7] = ["submit", "exec", "--range", "1..1", "--", "/bin/true", "{}"];
 
@@ -85,7 +87,7 @@ pub fn big_pack() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// With the disk's metadata in the page cache. Returns the seconds until it answers, and its memory in MiB.
+/// Returns the seconds until it answers, and its memory in MiB.
 fn restart(node: &mut Node) -> anyhow::Result<(f64, f64)> {
     rustix::fs::syncfs(File::open(node.data_dir())?)?;
     let (seconds, _) = timed(|| node.restart().and_then(|()| node.own()))?;
@@ -94,16 +96,21 @@ fn restart(node: &mut Node) -> anyhow::Result<(f64, f64)> {
 
 pub fn start_with_chunks() -> anyhow::Result<()> {
     let mut node = Node::start(&[])?;
-    node.stop()?;
-    for number in 0..CHUNKS {
-        let name = Chunk::new(number.to_le_bytes().to_vec())?.id().to_string();
-        let shard = node.data_dir().join("replicas").join(&name[..2]);
-        fs::create_dir_all(&shard)?;
-        fs::write(shard.join(name), [&b"meshck\x01\x00"[..], &number.to_le_bytes()].concat())?;
+    for numbers in [0..CHUNKS, CHUNKS..CHUNKS + UNLISTED_CHUNKS] {
+        node.stop()?;
+        let (unlisted, all) = (numbers.len(), numbers.end);
+        for number in numbers {
+            let name = Chunk::new(number.to_le_bytes().to_vec())?.id().to_string();
+            let shard = node.data_dir().join("replicas").join(&name[..2]);
+            fs::create_dir_all(&shard)?;
+            fs::write(shard.join(name), [&b"meshck\x01\x00"[..], &number.to_le_bytes()].concat())?;
+        }
+        let (seconds, memory) = restart(&mut node)?;
+        ensure!(node.own()?["stored_bytes"] == 4 * all, "the node has not found every chunk");
+        println!(
+            "a node with {all} chunks, {unlisted} of unlisted size, starts in {seconds:.1} s and {memory:.0} MiB"
+        );
     }
-    let (seconds, memory) = restart(&mut node)?;
-    ensure!(node.own()?["stored_bytes"] == 4 * CHUNKS, "the node has not found every chunk");
-    println!("a node with {CHUNKS} chunks starts in {seconds:.1} s and {memory:.0} MiB");
     Ok(())
 }
 
