@@ -65,7 +65,11 @@ impl ChunkStore {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        chunk_file::read(&file, file.metadata()?.len())
+        let chunk = chunk_file::read(&file, file.metadata()?.len())?;
+        if chunk.as_ref().map(Chunk::id) != Some(id) {
+            shard::forget_sizes(&chunk_file::shard(&self.root, id, role));
+        }
+        Ok(chunk)
     }
 
     fn write(&self, chunk: &Chunk, role: Role) -> io::Result<()> {
@@ -91,9 +95,9 @@ impl ChunkStore {
 
     /// No other store writes to this chunk's shard.
     fn renew_sizes(&self, id: ChunkId, role: Role) {
-        if shard::calls_for_scan(id) {
+        if role == Role::Replica && shard::calls_for_scan(id) {
             // A failure only slows the next start.
-            drop(shard::scan(&chunk_file::shard(&self.root, id, role)));
+            drop(shard::scan(&chunk_file::shard(&self.root, id, role), role));
         }
     }
 
@@ -125,7 +129,7 @@ impl ChunkStore {
 fn scan_shards(shards: &[(PathBuf, Role)]) -> io::Result<Vec<(ChunkRef, Role)>> {
     let mut chunks = Vec::new();
     for (path, role) in shards {
-        chunks.extend(shard::scan(path)?.into_iter().map(|chunk| (chunk, *role)));
+        chunks.extend(shard::scan(path, *role)?.into_iter().map(|chunk| (chunk, *role)));
     }
     Ok(chunks)
 }
@@ -177,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn a_running_store_keeps_the_sizes_of_a_shard_that_grows() {
+    fn a_running_store_lists_a_growing_shards_sizes_and_forgets_that_of_a_damaged_file() {
         let root = tempfile::tempdir().unwrap();
         let store = ChunkStore::new(root.path(), false);
         let chunks = (0u32..).map(|number| Chunk::new(number.to_le_bytes().to_vec()).unwrap());
@@ -186,8 +190,16 @@ mod tests {
         of_one_shard.by_ref().filter(|chunk| !shard::calls_for_scan(chunk.id())).take(100).for_each(write);
         let sizes = root.path().join("replicas/ab/sizes");
         assert!(!sizes.exists());
-        write(of_one_shard.find(|chunk| shard::calls_for_scan(chunk.id())).unwrap());
+        let last = of_one_shard.find(|chunk| shard::calls_for_scan(chunk.id())).unwrap();
+        write(last.clone());
         assert!(sizes.exists());
-        assert_eq!(store.scan().unwrap().len(), 101);
+
+        fs::remove_file(sizes).unwrap();
+        fs::write(store.path(last.id(), Role::Replica), HEADER).unwrap();
+        let stored_bytes = || store.scan().unwrap().iter().map(|(chunk, _)| chunk.size).sum::<u32>();
+        assert_eq!(stored_bytes(), 400);
+        assert_ne!(store.read(last.id(), Role::Replica).unwrap(), Some(last.clone()));
+        store.write(&last, Role::Replica).unwrap();
+        assert_eq!(stored_bytes(), 404);
     }
 }

@@ -1,17 +1,18 @@
 //! Lists a shard: one of the folders that hold chunks whose ids start alike.
 //!
-//! Asking the disk for a million sizes takes seconds, and a gigabyte of the kernel's memory. So a shard keeps a file of
-//! its chunks' sizes. That may be old, since an id fixes its size, and it never says which chunks are there.
+//! Asking the disk for a million sizes takes seconds, and a gigabyte of the kernel's memory. So a shard of replicas keeps
+//! a file of their sizes. That may be old, since an id fixes its size, and it never says which chunks are there. The cache
+//! keeps none: it is not synced, so a power cut would leave wrong sizes to be listed.
 
-use std::fs::{self, DirEntry};
-use std::io;
+use std::fs::{self, DirEntry, File};
+use std::io::{self, Read};
 use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
 use mesh_protocols::chunk_file::HEADER;
-use mesh_protocols::codec::{self, Format};
-use mesh_protocols::{ChunkId, ChunkRef, Digest};
+use mesh_protocols::codec::{self, Format, MAX_ENCODED_BYTES};
+use mesh_protocols::{ChunkId, ChunkRef, Digest, Role};
 use serde::{Deserialize, Serialize};
 
 /// The extension of a chunk that is being written.
@@ -30,7 +31,12 @@ impl Format for Sizes {
 
 impl Sizes {
     fn load(shard: &Path) -> Option<Self> {
-        let file = fs::read(shard.join(SIZES_FILE)).ok()?;
+        let mut file = Vec::new();
+        File::open(shard.join(SIZES_FILE))
+            .ok()?
+            .take(MAX_ENCODED_BYTES as u64)
+            .read_to_end(&mut file)
+            .ok()?;
         let (hash, encoded) = file.split_first_chunk()?;
         codec::decode(encoded).ok().filter(|_| Digest::of(encoded) == Digest(*hash))
     }
@@ -50,9 +56,14 @@ pub(crate) fn calls_for_scan(id: ChunkId) -> bool {
     id.0.last() == Some(&0)
 }
 
+/// For a shard with a damaged file, whose length may have been listed.
+pub(crate) fn forget_sizes(shard: &Path) {
+    drop(fs::remove_file(shard.join(SIZES_FILE)));
+}
+
 /// Gives the chunks in order, which a node's index takes fastest, and clears away writes that a crash cut short.
 /// Nothing else may write to the shard meanwhile.
-pub(crate) fn scan(shard: &Path) -> io::Result<Vec<ChunkRef>> {
+pub(crate) fn scan(shard: &Path, role: Role) -> io::Result<Vec<ChunkRef>> {
     let known = Sizes::load(shard).unwrap_or_default();
     let (mut found, mut unknown) = (Sizes::default(), Vec::new());
     for file in fs::read_dir(shard).into_iter().flatten() {
@@ -74,7 +85,7 @@ pub(crate) fn scan(shard: &Path) -> io::Result<Vec<ChunkRef>> {
         found.0.push(ChunkRef { id, size: size_of_chunk(&file)? });
     }
     found.0.sort_unstable();
-    if changes >= MIN_CHANGES {
+    if role == Role::Replica && changes >= MIN_CHANGES {
         // Without it the next scan is only slower.
         drop(found.save(shard));
     }
@@ -102,16 +113,18 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (shard, chunks) = (folder.path(), Vec::from_iter((0..=100).map(chunk)));
         chunks[..100].iter().for_each(|&chunk| write(shard, chunk));
-        assert_eq!(scan(shard).unwrap(), chunks[..100]);
+        assert_eq!(scan(shard, Role::Cached).unwrap(), chunks[..100]);
+        assert!(Sizes::load(shard).is_none());
+        assert_eq!(scan(shard, Role::Replica).unwrap(), chunks[..100]);
 
         fs::remove_file(shard.join(chunks[0].id.to_string())).unwrap();
         write(shard, ChunkRef { size: 0, ..chunks[50] });
         write(shard, chunks[100]);
-        assert_eq!(scan(shard).unwrap(), chunks[1..]);
+        assert_eq!(scan(shard, Role::Replica).unwrap(), chunks[1..]);
         assert_eq!(Sizes::load(shard).unwrap().0, chunks[..100]);
 
         chunks[1..90].iter().for_each(|chunk| fs::remove_file(shard.join(chunk.id.to_string())).unwrap());
-        assert_eq!(scan(shard).unwrap(), chunks[90..]);
+        assert_eq!(scan(shard, Role::Replica).unwrap(), chunks[90..]);
         assert_eq!(Sizes::load(shard).unwrap().0, chunks[90..]);
     }
 
@@ -127,7 +140,7 @@ mod tests {
         for at in 0..sound.len() {
             for damaged in [&sound[..at], &[&sound[..at], &[sound[at] ^ 1], &sound[at + 1..]].concat()] {
                 fs::write(&path, damaged).unwrap();
-                assert_eq!(scan(shard).unwrap(), [chunk(7)], "at {at}");
+                assert_eq!(scan(shard, Role::Replica).unwrap(), [chunk(7)], "at {at}");
             }
         }
     }

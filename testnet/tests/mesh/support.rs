@@ -16,7 +16,7 @@ pub const BRISK: &[&str] = &["--slots", "0", "--grace", "1s", "--repair-delay", 
 
 pub fn replicas(node: &Node) -> Vec<PathBuf> {
     let mut files = files_below(&node.data_dir().join("replicas"));
-    files.retain(|path| path.extension().is_none());
+    files.retain(|path| path.extension().is_none() && !path.ends_with("sizes"));
     files
 }
 
