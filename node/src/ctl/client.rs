@@ -74,14 +74,17 @@ impl Client {
         let began = Instant::now();
         loop {
             let started = folders.iter().find(|folder| places::has_daemon(folder));
+            let is_late = began.elapsed() > if started.is_some() { START_TIME } else { LAUNCH_TIME };
             for folder in &folders {
-                if let Some(client) = Self::of_folder(folder)? {
-                    return Ok(client);
-                } else if Some(folder) == started {
-                    break;
+                let is_started = Some(folder) == started;
+                match Self::of_folder(folder)? {
+                    // A killed daemon leaves its address behind, and one in a container shows no process.
+                    Some(client) if is_started || is_late || client.answers() => return Ok(client),
+                    _ if is_started => break,
+                    _ => {}
                 }
             }
-            if began.elapsed() > if started.is_some() { START_TIME } else { LAUNCH_TIME } {
+            if is_late {
                 break;
             }
             std::thread::sleep(Duration::from_millis(20));
@@ -102,6 +105,10 @@ impl Client {
         let access = serde_json::from_slice(&bytes)
             .with_context(|| format!("{} is damaged (restart meshd)", path.display()))?;
         Ok(Some(Self { is_from_folder: true, ..Self::new(access) }))
+    }
+
+    fn answers(&self) -> bool {
+        !matches!(self.tokens(), Err(CallError::NoAnswer { .. }))
     }
 
     fn new(access: Access) -> Self {

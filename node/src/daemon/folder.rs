@@ -64,7 +64,7 @@ impl Identity {
 
 pub struct DataFolder {
     pub path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 pub fn random<const N: usize>() -> anyhow::Result<[u8; N]> {
@@ -88,7 +88,7 @@ impl DataFolder {
                 path.display()
             );
         }
-        let mut lock =
+        let lock =
             File::options().create(true).append(true).open(path.join(LOCK_FILE)).with_context(unusable)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -99,11 +99,12 @@ impl DataFolder {
             }
             other => other.with_context(unusable)?,
         }
-        // Only a convenience for meshctl, so a full disk does not stop the start.
-        drop(lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id())));
-        drop(lock.set_permissions(fs::Permissions::from_mode(READ_BY_ALL)));
-        let folder = Self { path, _lock: lock };
+        let mut folder = Self { path, lock };
+        // First, as meshctl trusts the address once the lock names a live process.
         folder.withdraw_access();
+        // Only a convenience for meshctl, so a full disk does not stop the start.
+        drop(folder.lock.set_len(0).and_then(|()| write!(folder.lock, "{}", std::process::id())));
+        drop(folder.lock.set_permissions(fs::Permissions::from_mode(READ_BY_ALL)));
         mesh_actors::release_reserve(&folder.path);
         Ok(folder)
     }

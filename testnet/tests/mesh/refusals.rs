@@ -84,7 +84,9 @@ fn mistakes_on_the_command_line_name_their_cure() -> Result {
     assert_eq!(node.ctl(["jobs", "--json"])?.text()?, "[]");
 
     node.kill();
+    let began = std::time::Instant::now();
     assert_refused(&node.ctl(["nodes"])?, 1, &["no node answers", "start `meshd`"]);
+    assert!(began.elapsed().as_millis() >= 500, "a daemon that is just being launched is not waited for");
     assert_refused(
         &run(program("meshctl").args(["nodes", "--data-dir", input.path()]))?,
         1,
