@@ -166,8 +166,10 @@ fn parts_are_compressed_on_request() {
 #[test]
 fn the_chunks_of_a_job_keep_their_format() {
     let options = "-Dmapreduce.partition.keycomparator.options=-n";
-    let ran = run("2\ta\n1\tb\n2\ta\n", &[ORDER_BY_FIELDS, options, "--reducers", "2"]);
+    let mut ran = run("2\ta\n1\tb\n2\ta\n", &[ORDER_BY_FIELDS, options, "--reducers", "2"]);
     let hex = |chunk: &mesh_protocols::Chunk| format!("{:x}\n", chunk.bytes());
     expect_test::expect_file!["../golden/job-chunks.hex"]
         .assert_eq(&String::from_iter(ran.chunks.0.values().map(hex)));
+    let passed = mesh_workload::transcript(&*mesh_stream::workload(), &ran.job, &mut ran.chunks).unwrap();
+    expect_test::expect_file!["../golden/job.txt"].assert_eq(&(passed.join("\n") + "\n"));
 }

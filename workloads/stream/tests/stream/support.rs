@@ -18,6 +18,7 @@ pub struct Ran {
     pub tallies: BTreeMap<String, u64>,
     pub notes: Vec<String>,
     pub chunks: MemoryChunks,
+    pub job: Computation,
 }
 
 impl Ran {
@@ -70,7 +71,7 @@ pub fn run_on(workload: &dyn Workload, files: &[(&str, &[u8])], words: &[&str]) 
     while let Some(record) = cursor.next(&mut chunks).unwrap() {
         files.insert(record.key.to_string(), record.read(&mut chunks).unwrap().to_vec());
     }
-    Ok(Ran { files, tallies: finish.tallies, notes, chunks })
+    Ok(Ran { files, tallies: finish.tallies, notes, chunks, job })
 }
 
 #[track_caller]
