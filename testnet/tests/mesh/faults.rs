@@ -48,7 +48,7 @@ fn a_rotten_copy_is_never_served_and_is_mended() -> Result {
     let (nodes, input) = (mesh(2, NO_SLOTS)?, Folder::new());
     input.add("file", noise(1, 100_000));
     let id = nodes[0].ctl(["put", input.path()])?.text()?;
-    let copies = files_below(&nodes[0].data_dir().join("replicas"));
+    let copies = replicas(&nodes[0]);
     let read = |path: &Path| fs::read(path).unwrap_or_default();
     let sound: Vec<_> = copies.iter().map(|path| read(path)).collect();
     for (path, mut bytes) in copies.iter().zip(sound.clone()) {
@@ -93,7 +93,7 @@ fn putting_again_replaces_a_rotten_only_copy() -> Result {
     let (node, input) = (Node::start(NO_SLOTS)?, Folder::new());
     input.add("file", "precious");
     let id = node.ctl(["put", input.path()])?.text()?;
-    for path in files_below(&node.data_dir().join("replicas")) {
+    for path in replicas(&node) {
         fs::write(&path, [fs::read(&path)?, vec![0]].concat())?;
     }
     node.ctl(["put", input.path()])?.text()?;
@@ -106,7 +106,7 @@ fn naming_a_stored_pack_reads_its_copies() -> Result {
     let (node, input) = (Node::start(&["--slots", "0", "--scrub-rate", "0"])?, Folder::new());
     input.add("file", noise(1, 100_000));
     let id = node.ctl(["put", input.path()])?.text()?;
-    let files = files_below(&node.data_dir().join("replicas"));
+    let files = replicas(&node);
     let data = files.iter().max_by_key(|path| fs::metadata(path).unwrap().len()).unwrap();
     fs::write(data, [fs::read(data)?, vec![0]].concat())?;
     assert_refused(&node.ctl(["put", &format!("pack:{id}"), "--name", "safe"])?, 1, &["chunk"]);

@@ -96,7 +96,7 @@ fn get_resumes_and_mends() -> Result {
     out.add("wrong", "WRONG");
     out.add(format!(".meshctl-{:.16}.partial", Digest::of(b"big")), noise(1, 5 << 20));
     // The part that is there cannot be fetched any more.
-    let chunks = files_below(&node.data_dir().join("replicas"));
+    let chunks = replicas(&node);
     fs::remove_file(
         chunks.iter().find(|path| fs::read(path).unwrap()[8..].starts_with(&noise(1, 64))).unwrap(),
     )?;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use mesh_protocols::Chunk;
+use mesh_protocols::{Chunk, Role, chunk_file};
 use mesh_testnet::{Folder, Node, mesh, pause, process, program, run_unlimited};
 
 use crate::{MIB, median};
@@ -96,14 +96,15 @@ fn restart(node: &mut Node) -> anyhow::Result<(f64, f64)> {
 
 pub fn start_with_chunks() -> anyhow::Result<()> {
     let mut node = Node::start(&[])?;
+    let data_dir = node.data_dir();
     for numbers in [0..CHUNKS, CHUNKS..CHUNKS + UNLISTED_CHUNKS] {
         node.stop()?;
         let (unlisted, all) = (numbers.len(), numbers.end);
         for number in numbers {
-            let name = Chunk::new(number.to_le_bytes().to_vec())?.id().to_string();
-            let shard = node.data_dir().join("replicas").join(&name[..2]);
-            fs::create_dir_all(&shard)?;
-            fs::write(shard.join(name), [&b"meshck\x01\x00"[..], &number.to_le_bytes()].concat())?;
+            let chunk = Chunk::new(number.to_le_bytes().to_vec())?;
+            fs::create_dir_all(chunk_file::shard(&data_dir, chunk.id(), Role::Replica))?;
+            let path = chunk_file::path(&data_dir, chunk.id(), Role::Replica);
+            fs::write(path, [&chunk_file::HEADER[..], chunk.bytes()].concat())?;
         }
         let (seconds, memory) = restart(&mut node)?;
         ensure!(node.own()?["stored_bytes"] == 4 * all, "the node has not found every chunk");
