@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use mesh_protocols::Digest;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{Rng, SeedableRng};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -12,14 +14,9 @@ use tempfile::TempDir;
 pub const THOROUGH: &[&str] = &["--scale-factor", "1.03", "--min-neighbors", "0"];
 
 pub fn noise(seed: u32, len: usize) -> Vec<u8> {
-    let mut state = Digest::of(&seed.to_le_bytes()).draw() | 1;
-    let words = std::iter::repeat_with(|| {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        state.to_le_bytes()
-    });
-    words.take(len.div_ceil(8)).collect::<Vec<_>>().as_flattened()[..len].to_vec()
+    let mut bytes = vec![0; len];
+    Xoshiro256PlusPlus::seed_from_u64(seed.into()).fill_bytes(&mut bytes);
+    bytes
 }
 
 pub fn picture(seed: u32, side: usize) -> Vec<u8> {

@@ -3,6 +3,7 @@
 use mesh_cuda::{GpuError, Stream};
 use mesh_grammar::{Grammar, GrammarError, Options, RuleSet, SymbolName, UnaryMode, compile};
 use mesh_isa::Isa;
+use rand::{RngExt, SeedableRng};
 
 use crate::Parser;
 
@@ -16,18 +17,11 @@ pub enum CheckError {
     Differs,
 }
 
-pub struct Dice(pub u64);
+pub type Dice = rand::rngs::Xoshiro256PlusPlus;
 
-impl Dice {
-    pub fn below(&mut self, bound: u32) -> u32 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as u32 % bound
-    }
-
-    /// One of a few, so that derivations tie.
-    fn probability(&mut self) -> f64 {
-        1.0 / f64::from(1 << self.below(8))
-    }
+/// One of a few, so that derivations tie.
+fn probability(dice: &mut Dice) -> f64 {
+    0.5f64.powi(dice.random_range(0..8))
 }
 
 /// Of a generated grammar. Its first phrase is the start, and its second is hidden.
@@ -52,25 +46,29 @@ impl Shape {
         set.symbols = (0..labels * states).map(name).collect();
         let own = |label: u32| label * states..(label + 1) * states;
         for _ in 0..self.binary_rules {
-            let [parent, left, right] = [self.phrases, labels, labels].map(|bound| own(dice.below(bound)));
+            let [parent, left, right] =
+                [self.phrases, labels, labels].map(|bound| own(dice.random_range(0..bound)));
             for (parent, left) in parent.flat_map(|parent| left.clone().map(move |left| (parent, left))) {
                 for right in right.clone() {
                     set.binary
-                        .extend((dice.below(4) > 0).then(|| ([parent, left, right], dice.probability())));
+                        .extend(dice.random_ratio(3, 4).then(|| ([parent, left, right], probability(dice))));
                 }
             }
         }
         for _ in 0..self.unary_rules {
-            let parents = if dice.below(8) == 0 { labels } else { self.phrases };
-            let [parent, child] = [parents, labels].map(|bound| own(dice.below(bound)));
+            let parents = if dice.random_ratio(1, 8) { labels } else { self.phrases };
+            let [parent, child] = [parents, labels].map(|bound| own(dice.random_range(0..bound)));
             for parent in parent {
-                set.unary.extend(child.clone().map(|child| ([parent, child], dice.probability())));
+                set.unary.extend(child.clone().map(|child| ([parent, child], probability(dice))));
             }
         }
         for word in (0..self.words).flat_map(|word| [word; 2]) {
-            let label =
-                if dice.below(8) == 0 { dice.below(labels) } else { self.phrases + dice.below(self.tags) };
-            set.lexicon.extend(own(label).map(|tag| (format!("w{word}"), tag, dice.probability())));
+            let label = if dice.random_ratio(1, 8) {
+                dice.random_range(0..labels)
+            } else {
+                dice.random_range(self.phrases..labels)
+            };
+            set.lexicon.extend(own(label).map(|tag| (format!("w{word}"), tag, probability(dice))));
         }
         set
     }
@@ -82,7 +80,7 @@ pub fn sentences(
     dice: &mut Dice,
 ) -> Vec<Vec<u32>> {
     let words = grammar.words.count() as u32;
-    lengths.into_iter().map(|length| (0..length).map(|_| dice.below(words)).collect()).collect()
+    lengths.into_iter().map(|length| (0..length).map(|_| dice.random_range(0..words)).collect()).collect()
 }
 
 /// Returns how many sentences have a parse, which is the same on the portable path.
@@ -98,7 +96,7 @@ pub fn compare_with_portable(
 
 /// Parses a few generated sentences on the stream, or else with `isa`. Returns how many parses were compared.
 pub fn self_test(isa: Isa, stream: Option<&Stream>) -> Result<usize, CheckError> {
-    let mut dice = Dice(1);
+    let mut dice = Dice::seed_from_u64(1);
     let shape = Shape { phrases: 3, tags: 2, substates: 3, binary_rules: 40, unary_rules: 4, words: 6 };
     let set = shape.generate(&mut dice);
     let check = |prunes| {

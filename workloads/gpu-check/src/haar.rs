@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use mesh_cuda::Stream;
+use mesh_haar::synthetic::Recipe;
 use mesh_haar::{Cascade, Detection, Detector, Isa, Settings, Size};
-use mesh_haar_cuda::synthetic::{Picture, Recipe};
-use mesh_haar_cuda::{GpuDetector, Limits, compare_with_cpu, self_test};
+use mesh_haar_cuda::{GpuDetector, Limits, Picture, compare_with_cpu, self_test};
 
 const GENERATED_CASCADE: Recipe =
     Recipe { window: Size::new(24, 24), stages: 25, max_tree_nodes: 1, tilted: false };

@@ -1,10 +1,10 @@
 //! Checks the kernels against the CPU path.
 
 use mesh_cuda::{GpuError, Stream};
+use mesh_haar::synthetic::Recipe;
 use mesh_haar::{Cascade, Detector, Isa, Settings, Size};
 
-use crate::synthetic::{Picture, Recipe};
-use crate::{GpuDetector, Limits};
+use crate::{GpuDetector, Limits, Picture};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CheckError {
@@ -42,7 +42,7 @@ pub fn self_test(stream: &Stream) -> Result<usize, CheckError> {
     let stumps = Recipe { window: Size::new(24, 24), stages: 13, max_tree_nodes: 1, tilted: false };
     let tilted_trees = Recipe { window: Size::new(20, 14), stages: 12, max_tree_nodes: 3, tilted: true };
     let cramped = Limits { pass_cells: 20_000, strip_rows: 30, expected_hits: 2 };
-    let pictures = [(301, 70), (9, 9), (64, 150)]
+    let pictures = [(301, 110), (9, 9), (64, 150)]
         .map(|(width, height)| Picture::generate(width.into(), Size::new(width, height)));
     let every_hit = Settings::new(1.3, 0, Size::new(0, 0), None).expect("these settings are in range");
     [(stumps, Limits::default()), (tilted_trees, cramped)]

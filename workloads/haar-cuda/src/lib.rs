@@ -7,13 +7,14 @@ mod check;
 mod detector;
 mod layout;
 pub mod pgm;
+mod picture;
 mod scanner;
 mod strips;
-pub mod synthetic;
 
 pub use check::{CheckError, compare_with_cpu, self_test};
 pub use detector::{GpuDetector, Limits};
 use mesh_cuda::Stream;
+pub use picture::Picture;
 
 /// The kernels, as the driver takes them.
 pub const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/haar.ptx"));

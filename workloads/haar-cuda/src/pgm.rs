@@ -2,7 +2,7 @@
 
 use mesh_haar::Size;
 
-use crate::synthetic::Picture;
+use crate::Picture;
 
 pub fn parse(file: &[u8]) -> Option<Picture> {
     let mut rest = file.strip_prefix(b"P5")?;

@@ -1,9 +1,9 @@
 //! The kernels' own source and host code, run through the shim, against the CPU path.
 
 use mesh_cuda::inexact_instructions;
+use mesh_haar::synthetic::Recipe;
 use mesh_haar::{Cascade, CascadeError, Detector, Isa, Settings, Size};
-use mesh_haar_cuda::synthetic::{Picture, Recipe};
-use mesh_haar_cuda::{GpuDetector, Limits, PTX, compare_with_cpu, self_test, shim_stream};
+use mesh_haar_cuda::{GpuDetector, Limits, PTX, Picture, compare_with_cpu, self_test, shim_stream};
 
 const STUMPS: Recipe = Recipe { window: Size::new(24, 24), stages: 12, max_tree_nodes: 1, tilted: false };
 
@@ -48,7 +48,8 @@ fn the_self_test_passes_and_compares_many_hits() {
 fn generated_cascades_of_every_length_and_kind_agree() {
     for stages in 1..=14 {
         let window = Size::new(8 + stages * 7 % 23, 8 + stages * 5 % 19);
-        let recipe = Recipe { window, stages, max_tree_nodes: 1 + stages % 3, tilted: stages % 2 == 0 };
+        let recipe =
+            Recipe { window, stages, max_tree_nodes: 1 + stages as usize % 3, tilted: stages % 2 == 0 };
         let pictures = pictures(stages.into(), &[(140 + stages, 61), (50, 90 + stages)]);
         let hits =
             agreed_boxes(&recipe.generate(stages.into()), every_hit(1.4), Limits::default(), &pictures);

@@ -16,7 +16,7 @@ mod resize;
 mod self_test;
 mod settings;
 mod simd;
-mod synthetic;
+pub mod synthetic;
 
 pub use cascade::{Branch, Cascade, CascadeError, Feature, Node, Stage, Tree, WeightedRect};
 pub use detector::Detector;

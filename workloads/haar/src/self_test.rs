@@ -1,6 +1,6 @@
 //! A quick check of a vector path against the scalar rules.
 
-use crate::synthetic::{self, Random};
+use crate::synthetic::{self, Recipe};
 use crate::{Detector, GreyImage, Isa, Settings, Size};
 
 /// It takes a few milliseconds.
@@ -9,9 +9,10 @@ pub fn passes_self_test(isa: Isa) -> bool {
 }
 
 fn agrees_with_scalar(isa: Isa) -> Option<bool> {
-    let (mut random, size) = (Random::new(1), Size::new(130, 60));
-    let cascade = synthetic::cascade(&mut random, Size::new(20, 18), 8, true).ok()?;
-    let pixels = synthetic::pixels(&mut random, size);
+    let cascade =
+        Recipe { window: Size::new(20, 18), stages: 7, max_tree_nodes: 3, tilted: true }.generate(1);
+    let size = Size::new(130, 60);
+    let pixels = synthetic::pixels(1, size);
     let image = GreyImage::new(&pixels, size.width, size.height).ok()?;
     let settings = Settings::new(1.45, 0, cascade.window(), None).ok()?;
     let expected = Detector::scalar(&cascade).detect(image, &settings);

@@ -1,69 +1,66 @@
-//! Seeded images and cascades that reach every part of the vector paths.
+//! Seeded images and cascades that reach every part of the vector paths and the GPU's kernels.
 
-use crate::{Branch, Cascade, CascadeError, Feature, Node, Size, Stage, Tree, WeightedRect};
+use rand::{RngExt, SeedableRng};
 
-/// A linear congruential generator with Knuth's MMIX constants.
-pub(crate) struct Random(u64);
+use crate::{Branch, Cascade, Feature, Node, Size, Stage, Tree, WeightedRect};
 
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15))
-    }
+pub type Random = rand::rngs::Xoshiro256PlusPlus;
 
-    pub fn below(&mut self, limit: u32) -> u32 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (((self.0 >> 32) * u64::from(limit)) >> 32) as u32
-    }
-
-    /// From -1 to 1.
-    pub fn signed(&mut self) -> f32 {
-        self.below(2001) as f32 / 1000.0 - 1.0
-    }
-}
+const FEATURES: usize = 64;
 
 /// Overlapping boxes of flat, faint and loud noise, some of them clipped to black or white.
-pub(crate) fn pixels(random: &mut Random, Size { width, height }: Size) -> Vec<u8> {
-    let mut pixels: Vec<u8> = (0..width * height).map(|_| random.below(256) as u8).collect();
-    for _ in 0..=width * height / 300 {
-        let (left, top) = (random.below(width), random.below(height));
-        let (right, bottom) =
-            (width.min(left + 1 + random.below(40)), height.min(top + 1 + random.below(40)));
-        let (grey, noise) = (random.below(400), [1, 35, 120][random.below(3) as usize]);
-        for y in top..bottom {
-            for x in left..right {
-                pixels[(y * width + x) as usize] =
-                    (grey + random.below(noise)).saturating_sub(100).min(255) as u8;
-            }
+pub fn pixels(seed: u64, Size { width, height }: Size) -> Vec<u8> {
+    let mut random = Random::seed_from_u64(seed);
+    let mut pixels: Vec<u8> = (0..width * height).map(|_| random.random()).collect();
+    for _ in 0..(width * height).div_ceil(300) {
+        let [columns, rows] = [width, height].map(|side| {
+            let start = random.random_range(0..side);
+            start..side.min(start + random.random_range(1..=40))
+        });
+        let (grey, noise) = (random.random_range(-100..300), [1, 35, 120][random.random_range(0..3)]);
+        for at in rows.flat_map(|y| columns.clone().map(move |x| y * width + x)) {
+            pixels[at as usize] = i32::clamp(grey + random.random_range(0..noise), 0, 255) as u8;
         }
     }
     pixels
 }
 
-/// Stumps and trees over every kind of feature. A stage passes about two windows in three.
-pub(crate) fn cascade(
-    random: &mut Random,
-    window: Size,
-    stages: u32,
-    tilted: bool,
-) -> Result<Cascade, CascadeError> {
-    let features: Vec<Feature> = (0..64).map(|_| feature(random, window, tilted)).collect();
-    let mut stage = |index: u32| {
-        let trees: Vec<Tree> = (0..4 + 2 * index.min(10)).map(|_| tree(random, features.len())).collect();
-        Stage { threshold: -0.25 * (trees.len() as f32).sqrt(), trees }
-    };
-    let stages = (0..stages).map(&mut stage).collect();
-    Cascade::new(window, stages, features)
+/// What a generated cascade is made of.
+#[derive(Clone, Copy, Debug)]
+pub struct Recipe {
+    /// At least 3 by 3.
+    pub window: Size,
+    pub stages: u32,
+    /// 1 makes stumps.
+    pub max_tree_nodes: usize,
+    pub tilted: bool,
 }
 
-fn tree(random: &mut Random, features: usize) -> Tree {
-    let count = [1, 1, 1, 2, 3][random.below(5) as usize];
+impl Recipe {
+    /// A stage passes about two windows in three. From the eleventh on, it has more trees than a GPU's warp has lanes.
+    pub fn generate(self, seed: u64) -> Cascade {
+        let random = &mut Random::seed_from_u64(seed);
+        let features = (0..FEATURES).map(|_| feature(random, self.window, self.tilted)).collect();
+        let stage = |index: u32| {
+            let trees = Vec::from_iter((0..4 + 3 * index.min(22)).map(|_| tree(random, self.max_tree_nodes)));
+            Stage { threshold: -0.25 * (trees.len() as f32).sqrt(), trees }
+        };
+        let stages = (0..self.stages).map(stage).collect();
+        Cascade::new(self.window, stages, features).expect("a generated cascade is valid")
+    }
+}
+
+/// A chain of nodes, each with a leaf on one side.
+fn tree(random: &mut Random, max_nodes: usize) -> Tree {
+    let count = if random.random() { 1 } else { random.random_range(1..=max_nodes) };
     let node = |index: usize| {
-        let vote = random.signed();
+        let vote = random.random_range(-1.0..1.0);
         let next = if index + 1 < count { Branch::Node(index + 1) } else { Branch::Leaf(-vote) };
         let (left, right) =
-            if random.below(2) == 0 { (Branch::Leaf(vote), next) } else { (next, Branch::Leaf(vote)) };
-        let threshold = random.signed() * [0.0, 0.002, 0.02, 0.02, 0.1, 0.6][random.below(6) as usize];
-        Node { feature: random.below(features as u32) as usize, threshold, left, right }
+            if random.random() { (Branch::Leaf(vote), next) } else { (next, Branch::Leaf(vote)) };
+        let reach: f32 = [0.0, 0.002, 0.02, 0.02, 0.1, 0.6][random.random_range(0..6)];
+        let threshold = random.random_range(-reach..=reach);
+        Node { feature: random.random_range(0..FEATURES), threshold, left, right }
     };
     Tree { nodes: (0..count).map(node).collect() }
 }
@@ -84,21 +81,23 @@ const PATTERNS: [Pattern; 9] = [
 ];
 
 fn feature(random: &mut Random, window: Size, may_tilt: bool) -> Feature {
-    let ((columns, rows), cells) = PATTERNS[random.below(PATTERNS.len() as u32) as usize];
+    let ((columns, rows), cells) = PATTERNS[random.random_range(0..PATTERNS.len())];
     let diagonal = window.width.min(window.height);
-    let tilted = may_tilt && diagonal >= 6 && random.below(3) == 0;
+    let tilted = may_tilt && diagonal >= 6 && random.random_ratio(1, 3);
     let room = if tilted { Size::new(diagonal / 2, diagonal / 2) } else { window };
     let (cell_width, cell_height) =
-        (1 + random.below(room.width / columns), 1 + random.below(room.height / rows));
+        (random.random_range(1..=room.width / columns), random.random_range(1..=room.height / rows));
     let (width, height) = (columns * cell_width, rows * cell_height);
     let (across, down) = if tilted { (width + height, width + height) } else { (width, height) };
-    let x = random.below(window.width - across + 1) + if tilted { height } else { 0 };
-    let y = random.below(window.height - down + 1);
+    let x = random.random_range(0..=window.width - across) + if tilted { height } else { 0 };
+    let y = random.random_range(0..=window.height - down);
+    // Some weights make every product round.
+    let scale = if random.random_ratio(1, 4) { random.random_range(0.7..1.3) } else { 1.0 };
     let cell = |&(column, row, weight): &(u32, u32, f32)| {
         let (right, lower) = (column * cell_width, row * cell_height);
         let (x, y) = if tilted { (x + right - lower, y + right + lower) } else { (x + right, y + lower) };
-        WeightedRect { x, y, width: cell_width, height: cell_height, weight }
+        WeightedRect { x, y, width: cell_width, height: cell_height, weight: scale * weight }
     };
-    let whole = WeightedRect { x, y, width, height, weight: -1.0 };
+    let whole = WeightedRect { x, y, width, height, weight: -scale };
     Feature { rects: std::iter::once(whole).chain(cells.iter().map(cell)).collect(), tilted }
 }

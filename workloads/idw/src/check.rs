@@ -2,6 +2,8 @@
 
 use mesh_cuda::{GpuError, Stream};
 use mesh_isa::Isa;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 use crate::{CELL_UNITS, Gridder, Point, Rect, Weighting};
 
@@ -16,16 +18,12 @@ pub enum CheckError {
 /// Points spread over the cells, on a lattice so coarse that some lie on centres and on rims.
 pub fn generate(seed: u64, count: usize, cells: Rect) -> Vec<Point> {
     const STEPS: i32 = 20;
-    let mut state = seed;
-    let mut below = move |bound: i32| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (state >> 33) as i32 % bound
-    };
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let steps = cells.scaled(STEPS);
     let point = |_| Point {
-        x: (steps.west + below(steps.width() as i32)) * (CELL_UNITS / STEPS),
-        y: (steps.south + below(steps.height() as i32)) * (CELL_UNITS / STEPS),
-        z: (below(400_000) - 50_000) as f32 / 100.0,
+        x: random.random_range(steps.west..steps.east) * (CELL_UNITS / STEPS),
+        y: random.random_range(steps.south..steps.north) * (CELL_UNITS / STEPS),
+        z: random.random_range(-50_000..350_000) as f32 / 100.0,
     };
     (0..count).map(point).collect()
 }

@@ -1,9 +1,11 @@
 //! Holds the filter to the scalar rules on generated cascades, at every vector width.
 
+use rand::{RngExt, SeedableRng};
+
 use super::{Filter, for_isa, for_simd};
 use crate::detector::find_hits;
 use crate::simd::array::Array;
-use crate::synthetic::{self, Random};
+use crate::synthetic::{self, Random, Recipe};
 use crate::{Branch, Cascade, Feature, GreyImage, Isa, Node, Settings, Size, Stage, Tree, WeightedRect};
 
 /// Every path of this processor, and plain arrays with as many lanes as AVX-512.
@@ -38,23 +40,28 @@ fn assert_same_hits(cascade: &Cascade, images: &[(Size, Vec<u8>)], scale_factor:
 
 fn generated(random: &mut Random, width: u32, height: u32) -> (Size, Vec<u8>) {
     let size = Size::new(width, height);
-    (size, synthetic::pixels(random, size))
+    (size, synthetic::pixels(random.random(), size))
+}
+
+fn any_cascade(random: &mut Random, window: Size, stages: u32, tilted: bool) -> Cascade {
+    Recipe { window, stages, max_tree_nodes: 3, tilted }.generate(random.random())
 }
 
 #[test]
 fn random_cascades_and_images() {
     let mut hits = 0;
     for seed in 0..120 {
-        let random = &mut Random::new(seed);
-        let longest = if seed % 10 == 0 { 126 } else { 30 };
-        let window = Size::new(3 + random.below(longest), 3 + random.below(longest));
-        let stages = 1 + random.below(16);
-        let cascade = synthetic::cascade(random, window, stages, seed % 3 > 0).unwrap();
+        let random = &mut Random::seed_from_u64(seed);
+        let longest = if seed % 10 == 0 { 128 } else { 32 };
+        let window = Size::new(random.random_range(3..=longest), random.random_range(3..=longest));
+        let stages = random.random_range(1..=16);
+        let cascade = any_cascade(random, window, stages, seed % 3 > 0);
         let images = [(); 2].map(|()| {
-            let (width, height) = (window.width + random.below(110), window.height + random.below(50));
+            let (width, height) =
+                (window.width + random.random_range(0..110), window.height + random.random_range(0..50));
             generated(random, width, height)
         });
-        let scale_factor = 1.15 + f64::from(random.below(100)) / 70.0;
+        let scale_factor = random.random_range(1.15..2.57);
         hits += assert_same_hits(&cascade, &images, scale_factor, &format!("seed {seed}"));
     }
     assert!(hits > 10_000, "only {hits} hits were compared");
@@ -62,16 +69,16 @@ fn random_cascades_and_images() {
 
 #[test]
 fn levels_of_several_tiles_and_large_scales() {
-    let random = &mut Random::new(7);
-    let cascade = synthetic::cascade(random, Size::new(9, 8), 6, true).unwrap();
+    let random = &mut Random::seed_from_u64(7);
+    let cascade = any_cascade(random, Size::new(9, 8), 6, true);
     let images = [(1100, 40), (40, 700), (560, 290)].map(|(width, height)| generated(random, width, height));
     assert!(assert_same_hits(&cascade, &images, 2.05, "large") > 1000);
 }
 
 #[test]
 fn more_stages_than_doubts_have_bits() {
-    let random = &mut Random::new(3);
-    let short = synthetic::cascade(random, Size::new(12, 12), 5, false).unwrap();
+    let random = &mut Random::seed_from_u64(3);
+    let short = any_cascade(random, Size::new(12, 12), 5, false);
     let mut stages = vec![short.stages()[0].clone(); 66];
     stages.extend_from_slice(short.stages());
     let cascade = Cascade::new(short.window(), stages, short.features().to_vec()).unwrap();
@@ -80,7 +87,7 @@ fn more_stages_than_doubts_have_bits() {
 
 #[test]
 fn black_and_white_at_the_largest_window() {
-    let random = &mut Random::new(5);
+    let random = &mut Random::seed_from_u64(5);
     let size = Size::new(200, 150);
     let stripes = |period: u32| {
         let is_white = move |at: u32| (at % size.width + at / size.width / 3) % (period + 9) < period;
@@ -88,7 +95,7 @@ fn black_and_white_at_the_largest_window() {
     };
     let mut hits = 0;
     for side in [16, 24, 128] {
-        let cascade = synthetic::cascade(random, Size::new(side, side), 2, true).unwrap();
+        let cascade = any_cascade(random, Size::new(side, side), 2, true);
         hits += assert_same_hits(&cascade, &[stripes(3), stripes(12), stripes(150)], 1.3, "stripes");
     }
     assert!(hits > 1000);
@@ -104,7 +111,7 @@ fn one_stump(weight: f32, threshold: f32, vote: f32, stage_threshold: f32) -> Ca
 
 #[test]
 fn extreme_numbers() {
-    let images = [generated(&mut Random::new(9), 40, 16)];
+    let images = [generated(&mut Random::seed_from_u64(9), 40, 16)];
     let mut hits = 0;
     for weight in [0.0, 1e-42, 0.3, -1.0, 4.0, 32_768.0, 1e6] {
         for threshold in [0.0, -1e-42, 0.05, 900.0, -f32::MAX] {
@@ -123,8 +130,8 @@ fn extreme_numbers() {
 fn thresholds_beside_the_value_of_a_faint_bright_window() {
     let (size, mut hits) = (Size::new(16, 8), 0);
     for seed in 0..150 {
-        let random = &mut Random::new(seed);
-        let pixels: Vec<u8> = (0..128).map(|_| 215 + random.below(41) as u8).collect();
+        let random = &mut Random::seed_from_u64(seed);
+        let pixels: Vec<u8> = (0..128).map(|_| random.random_range(215..=255)).collect();
         let at = |x: usize, y: usize| f64::from(pixels[y * 16 + x]);
         let inner = (0..36).map(|index| at(1 + index % 6, 1 + index / 6));
         let spread =
@@ -148,7 +155,7 @@ fn thresholds_beside_the_value_of_a_faint_bright_window() {
 
 #[test]
 fn a_cascade_beyond_sixteen_bits_gets_no_filter() {
-    let wide = synthetic::cascade(&mut Random::new(1), Size::new(129, 10), 1, false).unwrap();
+    let wide = any_cascade(&mut Random::seed_from_u64(1), Size::new(129, 10), 1, false);
     for cascade in [wide, one_stump(f32::MAX, 0.0, 1.0, 0.0)] {
         assert!(for_isa(&cascade, Isa::Portable).is_none());
     }

@@ -1,20 +1,22 @@
 //! Holds each operation of each instruction set to its definition on arrays.
 
+use rand::{RngExt, SeedableRng};
+
 use super::array::Array;
 use super::{MAX_LANES, Portable, Simd};
 use crate::synthetic::Random;
 
 /// The lanes that each operation gives for inputs made from `seed`.
 fn results<S: Simd>(simd: S, seed: u64) -> Vec<(&'static str, Vec<i16>)> {
-    let mut random = Random::new(seed);
+    let mut random = Random::seed_from_u64(seed);
     let extremes = [i16::MIN, -1, 0, 1, i16::MAX];
-    let mut lane = |_| extremes.get(random.below(20) as usize).copied().unwrap_or(random.below(65536) as i16);
+    let mut lane = |_| extremes.get(random.random_range(0..20)).copied().unwrap_or(random.random());
     let [a, b, c] = [(); 3].map(|()| simd.load(&std::array::from_fn::<_, MAX_LANES, _>(&mut lane)));
-    let mut index = |_| Some(random.below(20) as u8).filter(|&index| index < 16).unwrap_or(128);
+    let mut index = |_| Some(random.random_range(0..20u8)).filter(|&index| index < 16).unwrap_or(128);
     let indexes = [(); MAX_LANES].map(|()| i16::from_ne_bytes([(); 2].map(&mut index)));
-    let bytes = [(); 64].map(|()| random.below(256) as u8);
-    let offsets = [(); 4].map(|()| random.below(49));
-    let mut groups = [(); 3].map(|()| [(); 8].map(|()| random.below(u32::MAX) as i32));
+    let bytes = [(); 64].map(|()| random.random());
+    let offsets = [(); 4].map(|()| random.random_range(0..49));
+    let mut groups = [(); 3].map(|()| [(); 8].map(|()| random.random()));
     simd.accumulate(&mut groups);
 
     let vectors = [

@@ -1,8 +1,10 @@
 //! Bad cascades, settings and images give an error that names the cause, and nothing panics.
 
+use mesh_haar::synthetic::Random;
 use mesh_haar::{Cascade, CascadeError, Detector, GreyImage, ImageError, Isa, Settings, SettingsError, Size};
+use rand::{RngExt, SeedableRng};
 
-use crate::support::{Picture, Random, cascade_xml, parse};
+use crate::support::{Picture, cascade_xml, parse};
 
 fn sound_xml() -> String {
     let trees = [("0 -1 0 0.01", "-0.5 0.75"), ("1 0 1 0.02 -1 -2 0 -0.03", "0.25 -0.25 0.5")];
@@ -84,11 +86,11 @@ fn a_cascade_with_changed_numbers_is_refused_or_runs_alike_on_every_path() {
     let settings = Settings::new(1.6, 0, Size::new(0, 0), None).unwrap();
     let mut accepted = 0;
     for seed in 0..1200 {
-        let mut random = Random::new(seed);
+        let mut random = Random::seed_from_u64(seed);
         let mut changed: Vec<String> = pieces.iter().map(|piece| piece.to_string()).collect();
-        for _ in 0..=random.below(3) {
-            let piece = &mut changed[places[random.below(places.len() as u32) as usize]];
-            piece.replace_range(..piece.len() - 1, numbers[random.below(numbers.len() as u32) as usize]);
+        for _ in 0..=random.random_range(0..3) {
+            let piece = &mut changed[places[random.random_range(0..places.len())]];
+            piece.replace_range(..piece.len() - 1, numbers[random.random_range(0..numbers.len())]);
         }
         let Ok(cascade) = Cascade::parse(changed.concat().as_bytes()) else { continue };
         let expected = Detector::scalar(&cascade).detect(picture.view(), &settings);

@@ -1,9 +1,11 @@
 //! Rules of OpenCV's that photos seldom bring out, each on an input made for it.
 
+use mesh_haar::synthetic::Random;
 use mesh_haar::{Detection, Rect, Settings, Size, group_hits, plan_levels};
 use opencv::core::{self, Vector};
+use rand::{RngExt, SeedableRng};
 
-use crate::support::{Picture, Random, Rivals, TreeText, cascade_xml};
+use crate::support::{Picture, Rivals, TreeText, cascade_xml};
 
 /// The right half of a window of 8 by 8, less the left.
 const HALVES: &[&str] = &["0 0 8 8 -1.", "4 0 4 8 2."];
@@ -101,8 +103,8 @@ fn windows_are_flat_up_to_a_deviation_of_ten() {
         assert_eq!(!rivals.agree(&picture, &one_scale(), "flat").is_empty(), passes);
     }
     // Deviations scatter closely around ten here.
-    let mut random = Random::new(2);
-    let picture = Picture::from_fn(300, 200, |x, _| (234 + 20 * (x % 2) + random.below(2)) as u8);
+    let mut random = Random::seed_from_u64(2);
+    let picture = Picture::from_fn(300, 200, |x, _| (234 + 20 * (x % 2) + random.random_range(0..2)) as u8);
     let hits = rivals.agree(&picture, &one_scale(), "nearly flat").len();
     assert!((3000..11_000).contains(&hits), "{hits} of 14,000 windows");
 }
@@ -160,11 +162,17 @@ fn a_mean_is_a_product_with_the_reciprocal() {
 fn random_hits_group_as_in_opencv() {
     let mut groups = 0;
     for seed in 0..300 {
-        let mut random = Random::new(seed);
-        let (count, spread, neighbors) = (random.below(300), 10 + random.below(150), 1 + random.below(4));
+        let mut random = Random::seed_from_u64(seed);
+        let (count, spread, neighbors) =
+            (random.random_range(0..300), random.random_range(10..160), random.random_range(1..=4));
         let hit = |_| {
-            let w = 10 + 3 * random.below(4) * random.below(9);
-            Rect { x: random.below(spread), y: random.below(spread), w, h: w * (2 + seed as u32 % 3) / 3 }
+            let w = 10 + 3 * random.random_range(0..4) * random.random_range(0..9);
+            Rect {
+                x: random.random_range(0..spread),
+                y: random.random_range(0..spread),
+                w,
+                h: w * (2 + seed as u32 % 3) / 3,
+            }
         };
         let hits: Vec<Rect> = (0..count).map(hit).collect();
         let expected = opencv_groups(&hits, neighbors);

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use mesh_haar::synthetic::Random;
 use mesh_haar::{Cascade, CascadeError, Detector, Isa, Settings, Size};
+use rand::{RngExt, SeedableRng};
 
-use crate::support::{OPENCV_DATA, Picture, Random, Rivals, face_data, parse, shipped_xml};
+use crate::support::{OPENCV_DATA, Picture, Rivals, face_data, parse, shipped_xml};
 
 const OLD_LAYOUT: &str = "licence_plate_rus_16stages";
 
@@ -31,41 +33,45 @@ fn with_stages(xml: &str, kept: Range<usize>) -> String {
 /// Soft blots of all sizes over slight noise. Some windows are flat and some are clipped.
 fn blots(random: &mut Random, width: u32, height: u32) -> Picture {
     let mut blot = |_| {
-        let radius = 2 + random.below(6) * random.below(6);
-        [random.below(width), random.below(height), radius, random.below(400)].map(|value| value as f32)
+        let radius = 2 + random.random_range(0..6) * random.random_range(0..6);
+        [random.random_range(0..width), random.random_range(0..height), radius, random.random_range(0..400)]
+            .map(|value| value as f32)
     };
     let blots: Vec<[f32; 4]> = (0..10 + width * height / 400).map(&mut blot).collect();
-    let noise = 1 + random.below(30);
+    let noise = random.random_range(1..=30);
     Picture::from_fn(width, height, |x, y| {
         let shade = |&[left, top, radius, grey]: &[f32; 4]| {
             let (across, down) = ((x as f32 - left) / radius, (y as f32 - top) / radius);
             (grey - 200.0) * (1.0 - across * across - down * down).max(0.0)
         };
-        (115.0 + blots.iter().map(shade).sum::<f32>() + random.below(noise) as f32) as u8
+        (115.0 + blots.iter().map(shade).sum::<f32>() + random.random_range(0..noise) as f32) as u8
     })
 }
 
 fn random_settings(random: &mut Random) -> Settings {
-    let factor =
-        [1.07, 1.1, 1.25, 1.5, 2.0, 1.1 + f64::from(random.below(2000)) / 1000.0][random.below(6) as usize];
-    let neighbors = [0, 0, 1, 2, 3, 6][random.below(6) as usize];
-    let mut size =
-        |limit| (random.below(3) == 0).then(|| Size::new(random.below(limit), random.below(limit)));
+    let factor = [1.07, 1.1, 1.25, 1.5, 2.0, random.random_range(1.1..3.1)][random.random_range(0..6)];
+    let neighbors = [0, 0, 1, 2, 3, 6][random.random_range(0..6)];
+    let mut size = |limit| {
+        random
+            .random_ratio(1, 3)
+            .then(|| Size::new(random.random_range(0..limit), random.random_range(0..limit)))
+    };
     Settings::new(factor, neighbors, size(70).unwrap_or(Size::new(0, 0)), size(120)).unwrap()
 }
 
 #[test]
 fn generated_images_with_random_settings() {
     for (seed, name) in (0..).zip(shipped_names()) {
-        let (xml, random) = (shipped_xml(&name), &mut Random::new(seed));
+        let (xml, random) = (shipped_xml(&name), &mut Random::seed_from_u64(seed));
         let stages = parse(&xml).stages().len();
-        let middle = random.below(stages as u32 / 2) as usize;
+        let middle = random.random_range(0..stages / 2);
         let mut boxes = 0;
         for kept in [0..2, 0..5, middle..middle + 1, stages - 1..stages, 0..stages] {
             let mut rivals = Rivals::new(&with_stages(&xml, kept.clone()));
             for _ in 0..5 {
                 let Size { width, height } = rivals.window;
-                let (width, height) = (width - 2 + random.below(90), height - 2 + random.below(70));
+                let (width, height) =
+                    (width - 2 + random.random_range(0..90), height - 2 + random.random_range(0..70));
                 let (picture, settings) = (blots(random, width, height), random_settings(random));
                 boxes += rivals.agree(&picture, &settings, &format!("stages {kept:?} of {name}")).len();
             }
@@ -86,7 +92,7 @@ fn whole_cascades_on_a_face() {
 
 #[test]
 fn images_of_several_tiles() {
-    let random = &mut Random::new(1);
+    let random = &mut Random::seed_from_u64(1);
     let settings = Settings::new(2.0, 0, Size::new(0, 0), None).unwrap();
     let mut rivals = Rivals::new(&with_stages(&shipped_xml("eye_tree_eyeglasses"), 0..4));
     for (width, height) in [(1200, 50), (50, 700)] {

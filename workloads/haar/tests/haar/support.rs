@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use mesh_haar::synthetic::Random;
 use mesh_haar::{Cascade, Detection, Detector, GreyImage, Isa, Settings, Size};
 use opencv::core::{self, FileStorage, FileStorage_Mode, Mat, Vector};
 use opencv::objdetect::CascadeClassifier;
 use opencv::prelude::*;
 use opencv::{imgcodecs, imgproc};
+use rand::{RngExt, SeedableRng};
 
 pub const OPENCV_DATA: &str = "/usr/share/opencv4";
 
@@ -49,28 +51,12 @@ impl Picture {
 
     /// Loud noise, in which no window is flat.
     pub fn noise(width: u32, height: u32) -> Self {
-        let mut random = Random::new(1);
-        Self::from_fn(width, height, |_, _| random.below(256) as u8)
+        let mut random = Random::seed_from_u64(1);
+        Self::from_fn(width, height, |_, _| random.random())
     }
 
     pub fn view(&self) -> GreyImage<'_> {
         GreyImage::new(&self.pixels, self.width, self.height).unwrap()
-    }
-}
-
-/// Marsaglia's xorshift.
-pub struct Random(u64);
-
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self((seed + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
-    }
-
-    pub fn below(&mut self, limit: u32) -> u32 {
-        self.0 ^= self.0 << 13;
-        self.0 ^= self.0 >> 7;
-        self.0 ^= self.0 << 17;
-        (self.0 >> 32) as u32 % limit
     }
 }
 
