@@ -2,27 +2,18 @@
 
 use std::ops::Range;
 
-use crate::{Point, Rect, Weighting};
+use crate::{CELL_UNITS, Point, Rect, Weighting};
 
-/// A point as the kernels take it.
-#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub(crate) struct Sample {
-    pub x: f64,
-    pub y: f64,
-    pub z: f64,
-}
+/// Out of every cell's reach. It fills up a row that has an odd number of points.
+pub(crate) const FILLER: Point = Point { x: i32::MAX, y: i32::MAX, z: 0.0 };
 
-/// Out of every cell's reach. It fills up a row that has an odd number of samples.
-const FILLER: Sample = Sample { x: i32::MAX as f64, y: i32::MAX as f64, z: 0.0 };
-
-/// Samples are weighed in pairs, and no pair spans two rows.
+/// Points are weighed in pairs, and no pair spans two rows.
 #[derive(Default)]
 pub(crate) struct Bins {
     pub cells: Rect,
-    /// Where each cell's samples start, and where the last one's end.
+    /// Where each cell's points start, and where the last one's end.
     pub starts: Vec<u32>,
-    pub samples: Vec<Sample>,
+    pub points: Vec<Point>,
     /// The cells on whose centres points lie.
     pub centred: Vec<(i32, i32)>,
 }
@@ -32,10 +23,18 @@ impl Bins {
     pub fn fill(&mut self, points: &[Point]) {
         let cells = Point::cells_of(points.iter().copied());
         self.cells = cells;
+        // Unsigned division is faster.
+        let cells_from = |edge: i32, units: i32| {
+            units.wrapping_sub(edge.wrapping_mul(CELL_UNITS)) as u32 / CELL_UNITS as u32
+        };
+        let width = cells.width() as u32;
+        let index = |point: &Point| {
+            (cells_from(cells.south, point.y) * width + cells_from(cells.west, point.x)) as usize
+        };
         // Counted two places on, so that placing the points leaves the starts.
         self.starts.clear();
         self.starts.resize(cells.area() + 2, 0);
-        points.iter().for_each(|point| self.starts[cells.index(point.cell()) + 2] += 1);
+        points.iter().for_each(|point| self.starts[index(point) + 2] += 1);
         let mut total = 0;
         for row in self.starts[2..].chunks_mut(cells.width().max(1)) {
             for start in row.iter_mut() {
@@ -45,11 +44,11 @@ impl Bins {
             total = total.next_multiple_of(2);
             row[row.len() - 1] = total;
         }
-        self.samples.resize(total as usize, FILLER);
+        self.points.resize(total as usize, FILLER);
         self.centred.clear();
         for point in points {
-            let next = &mut self.starts[cells.index(point.cell()) + 1];
-            self.samples[*next as usize] = Sample { x: point.x.into(), y: point.y.into(), z: point.z.into() };
+            let next = &mut self.starts[index(point) + 1];
+            self.points[*next as usize] = *point;
             *next += 1;
             if point.is_on_centre() {
                 self.centred.push(point.cell());
@@ -57,40 +56,32 @@ impl Bins {
         }
         self.starts.pop();
         for end in self.starts.iter_mut().step_by(cells.width().max(1)).filter(|end| **end % 2 == 1) {
-            self.samples[*end as usize] = FILLER;
+            self.points[*end as usize] = FILLER;
             *end += 1;
         }
     }
 
     #[inline(always)]
-    pub fn pairs(&self) -> &[[Sample; 2]] {
-        self.samples.as_chunks().0
+    pub fn pairs(&self) -> &[[Point; 2]] {
+        self.points.as_chunks().0
     }
 
-    /// For each row in turn, the pairs that hold all of its samples that may reach the patch.
+    /// For each row in turn, the pairs that hold all of its points that may reach the patch.
     #[inline(always)]
     pub fn near(&self, patch: Rect, weighting: &Weighting) -> impl Iterator<Item = Range<usize>> {
-        self.rows_near(patch, weighting).map(move |row| {
+        let reach = patch.grown(weighting.margin());
+        (reach.south.max(self.cells.south)..reach.north.min(self.cells.north)).map(move |row| {
             let half_width =
                 weighting.half_widths[(patch.south - row).max(row + 1 - patch.north).max(0) as usize];
             self.start(patch.west - half_width, row) / 2..self.start(patch.east + half_width, row).div_ceil(2)
         })
     }
 
+    /// Each row with its points.
     #[cfg(target_arch = "x86_64")]
-    pub fn pairs_of_rows_near(&self, patch: Rect, weighting: &Weighting) -> Range<usize> {
-        let (Rect { west, east, .. }, rows) = (self.cells, self.rows_near(patch, weighting));
-        if rows.is_empty() {
-            0..0
-        } else {
-            self.start(west, rows.start) / 2..self.start(east, rows.end - 1) / 2
-        }
-    }
-
-    #[inline(always)]
-    fn rows_near(&self, patch: Rect, weighting: &Weighting) -> Range<i32> {
-        let reach = patch.grown(weighting.margin());
-        reach.south.max(self.cells.south)..reach.north.min(self.cells.north)
+    pub fn rows(&self) -> impl Iterator<Item = (i32, &[Point])> {
+        let Rect { west, south, east, north } = self.cells;
+        (south..north).map(move |row| (row, &self.points[self.start(west, row)..self.start(east, row)]))
     }
 
     #[inline(always)]

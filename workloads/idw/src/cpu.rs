@@ -6,15 +6,15 @@ use mesh_isa::Isa;
 
 #[cfg(target_arch = "x86_64")]
 use crate::avx2;
-use crate::bins::{Bins, Sample};
-use crate::{CELL_UNITS, Rect, Sum, Weighting};
+use crate::bins::Bins;
+use crate::{CELL_UNITS, Point, Rect, Sum, Weighting};
 
 const LANES: usize = 8;
 /// The patch that the compiler vectorises.
 const ROW: Rect = Rect::sized(LANES as i32, 1);
 
 /// A value for each cell of a patch.
-pub(crate) type Lanes = [f64; LANES];
+type Lanes = [f64; LANES];
 
 /// Fills `sums`, an array over `cells`. An instruction set that the processor lacks gives way to the portable path.
 pub(crate) fn sum(isa: Isa, weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
@@ -29,21 +29,15 @@ pub(crate) fn sum(isa: Isa, weighting: &Weighting, bins: &Bins, cells: Rect, sum
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 fn sum_avx2(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
-    if weighting.whole_power() != Some(2) {
-        return sum_at_any_power(weighting, bins, cells, sums);
-    }
-    let mut band = avx2::Band::default();
-    for patch in patches(cells, avx2::PATCH) {
-        if patch.west == cells.west {
-            band.move_to(patch, weighting, bins);
-        }
-        store(band.gather(patch, weighting, bins), patch, cells, sums);
+    match weighting.whole_power() {
+        Some(2) => avx2::sum(weighting, bins, cells, sums),
+        _ => sum_at_any_power(weighting, bins, cells, sums),
     }
 }
 
 #[inline(always)]
 fn sum_at_any_power(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut [Sum]) {
-    for patch in patches(cells, ROW) {
+    for patch in patches(cells) {
         let gathered = match weighting.whole_power() {
             Some(2) => gather_pairs(weighting, bins, patch),
             Some(power) => gather(weighting, bins, patch, WholePower(power)),
@@ -53,9 +47,9 @@ fn sum_at_any_power(weighting: &Weighting, bins: &Bins, cells: Rect, sums: &mut 
     }
 }
 
-fn patches(cells: Rect, shape: Rect) -> impl Iterator<Item = Rect> {
-    (cells.south..cells.north).step_by(shape.height()).flat_map(move |south| {
-        (cells.west..cells.east).step_by(shape.width()).map(move |west| shape.moved((west, south)))
+fn patches(cells: Rect) -> impl Iterator<Item = Rect> {
+    (cells.south..cells.north).flat_map(move |south| {
+        (cells.west..cells.east).step_by(LANES).map(move |west| ROW.moved((west, south)))
     })
 }
 
@@ -75,7 +69,7 @@ pub(crate) fn centre(cell: i32) -> f64 {
 }
 
 /// The weights and the weighted heights of a [`ROW`], by the inverse square. Division is the slowest step, so a pair
-/// of samples shares one: 1/a + 1/b is (b + a) / ab.
+/// of points shares one: 1/a + 1/b is (b + a) / ab.
 #[inline(always)]
 fn gather_pairs(weighting: &Weighting, bins: &Bins, patch: Rect) -> [Lanes; 2] {
     let (xs, y) = (lanes(|lane| centre(patch.west + lane as i32)), centre(patch.south));
@@ -89,7 +83,7 @@ fn gather_pairs(weighting: &Weighting, bins: &Bins, patch: Rect) -> [Lanes; 2] {
                 let one = if first_squared < radius_squared { second_squared } else { 0.0 };
                 let other = if second_squared < radius_squared { first_squared } else { 0.0 };
                 weights[lane] += (one + other) * shared;
-                heights[lane] += (one * first.z + other * second.z) * shared;
+                heights[lane] += (one * f64::from(first.z) + other * f64::from(second.z)) * shared;
             }
         }
     }
@@ -97,26 +91,26 @@ fn gather_pairs(weighting: &Weighting, bins: &Bins, patch: Rect) -> [Lanes; 2] {
     [black_box(weights), black_box(heights)]
 }
 
-/// The same for any other power, a sample at a time.
+/// The same for any other power, a point at a time.
 #[inline(always)]
 fn gather(weighting: &Weighting, bins: &Bins, patch: Rect, falloff: impl Falloff) -> [Lanes; 2] {
     let (xs, y) = (lanes(|lane| centre(patch.west + lane as i32)), centre(patch.south));
     let (mut weights, mut heights, radius_squared) = ([0.0; LANES], [0.0; LANES], weighting.radius_squared);
     for pairs in bins.near(patch, weighting) {
-        for sample in bins.pairs()[pairs].as_flattened() {
-            let squared = squared_distances(xs, y, sample);
+        for point in bins.pairs()[pairs].as_flattened() {
+            let squared = squared_distances(xs, y, point);
             let weight = falloff.weigh(squared);
             let weight = lanes(|lane| if squared[lane] < radius_squared { weight[lane] } else { 0.0 });
             weights = lanes(|lane| weights[lane] + weight[lane]);
-            heights = lanes(|lane| heights[lane] + weight[lane] * sample.z);
+            heights = lanes(|lane| heights[lane] + weight[lane] * f64::from(point.z));
         }
     }
     [black_box(weights), black_box(heights)]
 }
 
 #[inline(always)]
-fn squared_distances(xs: Lanes, y: f64, sample: &Sample) -> Lanes {
-    let (across, up) = (lanes(|lane| xs[lane] - sample.x), y - sample.y);
+fn squared_distances(xs: Lanes, y: f64, point: &Point) -> Lanes {
+    let (across, up) = (lanes(|lane| xs[lane] - f64::from(point.x)), y - f64::from(point.y));
     lanes(|lane| across[lane] * across[lane] + up * up)
 }
 

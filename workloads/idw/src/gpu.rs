@@ -2,7 +2,7 @@
 
 use mesh_cuda::{MirroredBuffer, Result, Stream};
 
-use crate::bins::{Bins, Sample};
+use crate::bins::Bins;
 use crate::{CELL_UNITS, Rect, Sum, Weighting};
 
 /// Mirrors the kernel's struct.
@@ -20,6 +20,9 @@ struct Pass {
     margin: i32,
     power: u32,
 }
+
+/// A point's x, y and z. Each of many threads would otherwise convert them.
+type Sample = [f64; 3];
 
 pub(crate) struct GpuKernel {
     stream: Stream,
@@ -45,8 +48,10 @@ impl GpuKernel {
     /// An array over `cells`.
     pub fn sum(&mut self, weighting: &Weighting, bins: &Bins, cells: Rect) -> Result<&[Sum]> {
         self.sums.device.reserve(cells.area())?;
+        let samples =
+            Vec::from_iter(bins.points.iter().map(|point| [point.x.into(), point.y.into(), point.z.into()]));
         let pass = Pass {
-            samples: self.samples.send(&bins.samples)?,
+            samples: self.samples.send(&samples)?,
             starts: self.starts.send(&bins.starts)?,
             half_widths: self.half_widths.send(&weighting.half_widths)?,
             sums: self.sums.device.address(),

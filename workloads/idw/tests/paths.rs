@@ -67,6 +67,22 @@ fn every_path_gives_the_same_bytes() {
 }
 
 #[test]
+fn the_inverse_square_gives_the_same_bytes_at_any_radius_and_density() {
+    for seed in 0..200u16 {
+        let weighting = Weighting::new(f64::from(seed % 50) * 0.35, 2.0).unwrap();
+        let points = generate(
+            seed.into(),
+            1 + (seed as usize * 37) % 700,
+            PLACES[seed as usize % 3].grown(seed as i32 % 7 * 3),
+        );
+        for isa in Isa::available() {
+            let compared = compare_with_portable(&mut Gridder::new(weighting.clone(), isa, None), &points);
+            assert!(compared.is_ok(), "seed {seed} on {isa}");
+        }
+    }
+}
+
+#[test]
 fn the_greatest_radius_reaches_across_the_tile() {
     let weighting = Weighting::new(Weighting::MAX_RADIUS_CELLS, Weighting::MAX_POWER).unwrap();
     let points = generate(1, 20, Rect::TILE.grown(weighting.margin()));

@@ -153,16 +153,17 @@ impl<'a> Harvester<'a> {
                 counts.wild += 1;
                 continue;
             };
-            let cell =
-                (units.0.div_euclid(CELL_UNITS.into()) as i32, units.1.div_euclid(CELL_UNITS.into()) as i32);
-            if reach.is_some_and(|reach| !reach.contains(cell)) {
+            let cell = || {
+                (units.0.div_euclid(CELL_UNITS.into()) as i32, units.1.div_euclid(CELL_UNITS.into()) as i32)
+            };
+            if reach.is_some_and(|reach| !reach.contains(cell())) {
                 counts.outside += 1;
                 continue;
             }
             counts.surface += u64::from(roles & Marked::SURFACE != 0);
             counts.ground += u64::from(roles & Marked::GROUND != 0);
             counts.solid += u64::from(roles & Marked::SOLID != 0);
-            self.scatter.push(units, cell, z as f32, roles);
+            self.scatter.push(units, z as f32, roles);
         }
         self.counts.absorb(counts);
     }

@@ -18,6 +18,8 @@ pub struct Scatter {
     indexes: BTreeMap<Tile, usize>,
     recent: Vec<Option<(Tile, usize)>>,
     lists: Vec<Vec<Marked>>,
+    /// The corner in units, and the list, of a tile that the last point reached. The next is most often there too.
+    latest: Option<((i64, i64), usize)>,
     pub held_points: usize,
 }
 
@@ -30,6 +32,7 @@ impl Scatter {
             indexes: BTreeMap::new(),
             recent: vec![None; RECENT_SIDE.pow(2) as usize],
             lists: Vec::new(),
+            latest: None,
             held_points: 0,
         }
     }
@@ -38,28 +41,48 @@ impl Scatter {
         self.lists.len()
     }
 
-    /// Takes a point by its units from the origin, and its cell.
+    /// Takes a point by its units from the origin.
     #[inline]
-    pub fn push(&mut self, (x, y): (i64, i64), cell: (i32, i32), z: f32, roles: u32) {
-        let tile_of = |cell: i32| cell.div_euclid(TILE_SIDE);
-        let (first_column, last_column) = (tile_of(cell.0 - self.margin), tile_of(cell.0 + self.margin));
-        for row in tile_of(cell.1 - self.margin)..tile_of(cell.1 + self.margin) + 1 {
-            for column in first_column..last_column + 1 {
-                if self.tiles.contains((column, row)) {
-                    let within = |units: i64, tile: i32| (units - i64::from(tile) * TILE_UNITS) as i32;
-                    let point = Point { x: within(x, column), y: within(y, row), z };
-                    self.list(Tile { column, row }).push(Marked { point, roles });
-                    self.held_points += 1;
+    pub fn push(&mut self, (x, y): (i64, i64), z: f32, roles: u32) {
+        let edge = i64::from(self.margin * CELL_UNITS);
+        let is_inner = |units: i64| (edge..TILE_UNITS - edge).contains(&units);
+        if self.latest.is_some_and(|((west, south), _)| is_inner(x - west) && is_inner(y - south)) {
+            self.push_to_latest((x, y), z, roles);
+        } else {
+            self.push_to_each((x, y), z, roles);
+        }
+    }
+
+    #[inline(never)]
+    fn push_to_each(&mut self, (x, y): (i64, i64), z: f32, roles: u32) {
+        let edge = i64::from(self.margin * CELL_UNITS);
+        let tiles =
+            |units: i64| (units - edge).div_euclid(TILE_UNITS)..(units + edge).div_euclid(TILE_UNITS) + 1;
+        for row in tiles(y) {
+            for column in tiles(x) {
+                let tile = Tile { column: column as i32, row: row as i32 };
+                if self.tiles.contains((tile.column, tile.row)) {
+                    self.latest = Some(((column * TILE_UNITS, row * TILE_UNITS), self.list_of(tile)));
+                    self.push_to_latest((x, y), z, roles);
                 }
             }
         }
     }
 
     #[inline]
-    fn list(&mut self, tile: Tile) -> &mut Vec<Marked> {
+    fn push_to_latest(&mut self, (x, y): (i64, i64), z: f32, roles: u32) {
+        if let Some(((west, south), list)) = self.latest {
+            self.lists[list]
+                .push(Marked { point: Point { x: (x - west) as i32, y: (y - south) as i32, z }, roles });
+            self.held_points += 1;
+        }
+    }
+
+    #[inline]
+    fn list_of(&mut self, tile: Tile) -> usize {
         let recent = &mut self.recent
             [(tile.row.rem_euclid(RECENT_SIDE) * RECENT_SIDE + tile.column.rem_euclid(RECENT_SIDE)) as usize];
-        let index = match *recent {
+        match *recent {
             Some((known, index)) if known == tile => index,
             _ => {
                 let index = *self.indexes.entry(tile).or_insert(self.lists.len());
@@ -67,8 +90,7 @@ impl Scatter {
                 *recent = Some((tile, index));
                 index
             }
-        };
-        &mut self.lists[index]
+        }
     }
 
     /// The points held, by tile and in the tiles' order.
