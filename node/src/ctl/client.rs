@@ -12,8 +12,10 @@ use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, NodeId, Pack
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
+use ureq::unversioned::transport::DefaultConnector;
 use ureq::{Agent, Body, RequestBuilder, Timeout};
 
+use super::resolver::InlineResolver;
 use crate::api::{
     Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeHealth, NodeInfo, PackEntry, Pass, Pin,
     PinnedPack, Rekeyed, Submission, Submitted, Token, UPLOAD_HEADER, Upload,
@@ -126,7 +128,8 @@ impl Client {
             token: access.token.trim().into(),
             ..access
         };
-        Self { agent: config.build().into(), access, upload: None, is_from_folder: false }
+        let agent = Agent::with_parts(config.build(), DefaultConnector::new(), InlineResolver);
+        Self { agent, access, upload: None, is_from_folder: false }
     }
 
     /// Nothing that `store` puts or keeps is collected before it has pinned it. After a failure the upload stays

@@ -18,6 +18,7 @@ mod out_folder;
 mod parallel;
 mod put;
 mod read_ahead;
+mod resolver;
 mod s3;
 mod seqfiles;
 mod sorter;

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use mesh_testnet::{Folder, Node, run_unlimited};
 use mesh_workload::{Device, Front, Workload, run_alone};
+use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::table::Row;
 use crate::{ONE_SLOT, bare, clock, faces, median};
@@ -39,12 +40,13 @@ pub fn of_parse(craft: &Path) -> anyhow::Result<Vec<Row>> {
 }
 
 impl Job<'_> {
-    /// The two take turns, and the round of the median ratio counts.
+    /// The round of the median ratio counts.
     fn measure(&self) -> anyhow::Result<Vec<Row>> {
         let files = if self.input.is_dir() { faces::files_of(self.input)? } else { vec![self.input.into()] };
         let cache = Folder::new();
-        self.bare_seconds(&files)?;
-        let round = |_| Ok((self.mesh_seconds(&cache)?, self.bare_seconds(&files)?));
+        keep_freed_memory();
+        self.round(&files, &cache)?;
+        let round = |_| self.round(&files, &cache);
         let mut rounds = (0..ROUNDS).map(round).collect::<anyhow::Result<Vec<_>>>()?;
         let share = |([whole, _], bare): &([f64; 2], f64)| 100.0 * (1.0 - bare / whole);
         rounds.sort_by(|one, other| share(one).total_cmp(&share(other)));
@@ -57,15 +59,11 @@ impl Job<'_> {
         Ok(vec![Row::of_share(format!("`{name}` from a stored pack"), whole, bare)])
     }
 
-    fn bare_seconds(&self, files: &[PathBuf]) -> anyhow::Result<f64> {
+    /// The seconds of all the mesh's processes and of all but its worker, and then those of the bare worker.
+    ///
+    /// A shared machine's speed drifts by more than the share. So both workers run at once, in slices of one core.
+    fn round(&self, files: &[PathBuf], cache: &Folder) -> anyhow::Result<([f64; 2], f64)> {
         let (job, mut chunks) = bare::load(&self.front, self.flags, files.iter())?;
-        let before = clock::own_seconds()?;
-        run_alone(&*self.workload, &job, Device::Cpu, &mut chunks)?;
-        Ok(clock::own_seconds()? - before)
-    }
-
-    /// Of all processes, and of all but the worker.
-    fn mesh_seconds(&self, cache: &Folder) -> anyhow::Result<[f64; 2]> {
         let node = Node::start(ONE_SLOT)?;
         let pack = format!("pack:{}", run_unlimited(node.ctl_command().arg("put").arg(self.input))?.text()?);
         let submit = |more: &[&str]| {
@@ -77,7 +75,37 @@ impl Job<'_> {
             let others = clock::seconds_of(node.pid()?)? + clock::ended_children_seconds()?;
             Ok([workers + others, others])
         };
-        let (before, after) = (submit(self.warming)?, submit(&[])?);
-        Ok([0, 1].map(|part| after[part] - before[part]))
+        let before = submit(self.warming)?;
+        let mut core = CpuSet::new();
+        core.set(sched_getcpu());
+        node.workers()?.into_iter().try_for_each(|worker| pin(worker, &core))?;
+        std::thread::scope(|scope| {
+            // This thread is the bare worker, as earlier rounds have warmed it.
+            let (after, all_cores) = (scope.spawn(|| submit(&[])), sched_getaffinity(None)?);
+            sched_setaffinity(None, &core)?;
+            let began = clock::own_seconds()?;
+            let outcome = run_alone(&*self.workload, &job, Device::Cpu, &mut chunks);
+            let bare = clock::own_seconds()? - began;
+            sched_setaffinity(None, &all_cores)?;
+            outcome?;
+            let after = after.join().map_err(|_| anyhow!("a thread panicked"))??;
+            Ok(([0, 1].map(|part| after[part] - before[part]), bare))
+        })
+    }
+}
+
+fn pin(process: u32, core: &CpuSet) -> anyhow::Result<()> {
+    for thread in std::fs::read_dir(format!("/proc/{process}/task"))? {
+        sched_setaffinity(Pid::from_raw(thread?.file_name().to_string_lossy().parse()?), core)?;
+    }
+    Ok(())
+}
+
+/// Page faults that a real worker is spared would count for the bare one, and hide some of the share.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in [(libc::M_MMAP_MAX, 0), (libc::M_TRIM_THRESHOLD, i32::MAX)] {
+        // SAFETY: it only changes a setting of the allocator.
+        unsafe { libc::mallopt(setting, value) };
     }
 }
