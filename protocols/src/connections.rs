@@ -13,7 +13,7 @@ pub const USUAL_PEERS: usize = 128;
 /// No more connections than this are ever open.
 pub const MAX_CONNECTIONS: u32 = 768;
 /// Until then an answer may be on its way, so a burst may exceed the usual number.
-const QUIET_TIME: Duration = Duration::from_secs(1);
+pub(crate) const QUIET_TIME: Duration = Duration::from_secs(1);
 
 pub struct Connections<Peer> {
     used_at: BTreeMap<Peer, Time>,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::client::{Refusal, Reply, Request};
+use crate::connections::{MAX_CONNECTIONS, USUAL_PEERS};
 use crate::fleet::{Errand, Growth, Provided};
 use crate::membership::Member;
 use crate::message::Message;
@@ -54,18 +55,26 @@ pub struct Pace {
     pub scrub_bytes_per_second: u64,
     /// The least time between two rounds of scrubbing.
     pub scrub_rest: Duration,
+    /// How many are asked at once when every member must be.
+    pub round_members: usize,
+}
+
+impl Pace {
+    pub const USUAL: Self = Self {
+        repair_delay: Duration::from_secs(600),
+        grace: Duration::from_secs(600),
+        retention: Duration::from_secs(7 * 24 * 3600),
+        repair_bytes_per_second: 32 << 20,
+        scrub_bytes_per_second: 4 << 20,
+        scrub_rest: Duration::from_secs(20),
+        // Leaves room for the usual peers, and as many again.
+        round_members: MAX_CONNECTIONS as usize - 2 * USUAL_PEERS,
+    };
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self {
-            repair_delay: Duration::from_secs(600),
-            grace: Duration::from_secs(600),
-            retention: Duration::from_secs(7 * 24 * 3600),
-            repair_bytes_per_second: 32 << 20,
-            scrub_bytes_per_second: 4 << 20,
-            scrub_rest: Duration::from_secs(20),
-        }
+        Self::USUAL
     }
 }
 

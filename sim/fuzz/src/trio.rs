@@ -31,6 +31,7 @@ const PACE: Pace = Pace {
     repair_bytes_per_second: 1 << 20,
     scrub_bytes_per_second: 1 << 20,
     scrub_rest: Duration::from_secs(5),
+    ..Pace::USUAL
 };
 
 #[derive(Default)]

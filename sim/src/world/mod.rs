@@ -36,6 +36,7 @@ pub const PACE: Pace = Pace {
     repair_bytes_per_second: 4 << 20,
     scrub_bytes_per_second: 4 << 20,
     scrub_rest: Duration::from_secs(10),
+    ..Pace::USUAL
 };
 
 /// Run on each node as it starts.

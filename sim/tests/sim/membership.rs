@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use mesh_protocols::catalog::Item;
+use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::membership::{MemberState, Standing};
 use mesh_protocols::version::Versions;
 use mesh_sim::users::{Input, User};
@@ -155,5 +156,25 @@ fn a_node_that_has_left_gives_a_newcomer_no_names() {
             !heard.is_empty() && heard.iter().all(|item| matches!(item, Item::Standing { .. })),
             "{heard:?}"
         );
+    });
+}
+
+#[test]
+fn of_two_rekeys_at_once_only_the_one_whose_secret_holds_succeeds() {
+    run(&plain(3), async |sim| {
+        let rekey = |key| Request::Rekey { key: [key; 32], forced: false };
+        let loser = sim.clone();
+        sim.spawn(async move {
+            let refusal = loser.request(0, rekey(0)).await.unwrap_err();
+            assert!(refusal.to_string().contains("another rekey"), "{refusal}");
+        });
+        let Ok(Reply::Rekeyed(view)) = sim.request(1, rekey(1)).await else {
+            panic!("the greater key loses")
+        };
+        assert_eq!(view.missed, []);
+        until(sim, seconds(10), "all have its secret", |world| {
+            world.machines.iter().all(|machine| machine.secret == view.secret)
+        })
+        .await;
     });
 }

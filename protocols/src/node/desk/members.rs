@@ -1,18 +1,11 @@
-//! Requests about members: draining, leaving, checking up, and replacing the secret.
+//! Requests about members: draining, leaving, and replacing the secret.
 
-use std::time::Duration;
-
+use super::roll_call::{RollCall, Topic};
 use super::{NOTICE_COPIES, Next, Open};
-use crate::canvass::{Poll, Tally};
-use crate::client::{Refusal, RekeyView, Reply};
-use crate::connections::MAX_CONNECTIONS;
+use crate::client::{Refusal, Reply};
 use crate::membership::Standing;
-use crate::message::{Answer, Question};
 use crate::node::{Context, Mesh};
 use crate::{NodeId, Secret};
-
-const REKEY_TIME: Duration = Duration::from_secs(10);
-const CHECKUP_TIME: Duration = Duration::from_secs(4);
 
 pub(super) fn stand(cx: &Context, mesh: &Mesh, node: NodeId, standing: Standing) -> Result<Next, Refusal> {
     let members = &mesh.members;
@@ -50,33 +43,5 @@ pub(super) fn rekey(mesh: &Mesh, secret: Secret, forced: bool) -> Result<Next, R
             "the new secret would not reach {absent}: start what is down and `meshctl leave` what is lost, or pass --force"
         )));
     }
-    if members.count() > MAX_CONNECTIONS as usize && !forced {
-        return Err(Refusal::Invalid(format!(
-            "a node reaches at most {MAX_CONNECTIONS} members at once: pass --force, and start those that are missed with --join"
-        )));
-    }
-    Ok(Next::Poll(
-        Open::Rekeying(secret),
-        Poll::of_each(Question::Rekey(secret), members.present().collect(), REKEY_TIME),
-    ))
-}
-
-pub(super) fn rekeyed(mesh: &Mesh, secret: Secret, tally: &Tally) -> Reply {
-    let missed = mesh
-        .members
-        .all()
-        .map(|member| member.id)
-        .filter(|&node| tally.agreed().all(|reached| reached != node));
-    Reply::Rekeyed(RekeyView { secret, missed: missed.collect() })
-}
-
-pub(super) fn check_up(cx: &Context, mesh: &Mesh) -> Next {
-    let question = Question::Checkup { unix_ms: cx.unix_ms() };
-    Next::Poll(Open::Checkups, Poll::of_each(question, mesh.members.present().collect(), CHECKUP_TIME))
-}
-
-pub(super) fn checkups(tally: Tally) -> Reply {
-    let checkup =
-        |(node, answer)| if let Answer::Checkup(checkup) = answer { Some((node, *checkup)) } else { None };
-    Reply::Checkups(tally.yes.into_iter().filter_map(checkup).collect())
+    Ok(Next::CallRoll(RollCall::new(mesh, Topic::Rekey(secret))))
 }

@@ -3,12 +3,14 @@
 mod grants;
 mod jobs;
 mod members;
+mod roll_call;
 mod uploads;
 mod views;
 
 use std::collections::BTreeMap;
 
 use self::jobs::Watch;
+use self::roll_call::{RollCall, Topic};
 use self::uploads::Uploads;
 use super::{Asker, Context, Effect, Mesh, Signal};
 use crate::canvass::{Poll, Tally};
@@ -36,8 +38,7 @@ enum Open {
     /// The job's end, or the time to ask how it is going.
     Watching(Watch),
     Asking(Watch),
-    Rekeying(Secret),
-    Checkups,
+    RollCall(RollCall),
 }
 
 /// What becomes of a request.
@@ -48,6 +49,7 @@ enum Next {
     /// Adds the item to the catalog, and waits for its copies.
     Publish(Open, Item, Copies),
     Watch(Watch),
+    CallRoll(RollCall),
 }
 
 #[derive(Default)]
@@ -58,7 +60,7 @@ pub(super) struct Desk {
 
 impl Desk {
     pub fn is_rekeying(&self) -> bool {
-        self.open.values().any(|open| matches!(open, Open::Rekeying(_)))
+        self.open.values().any(|open| matches!(open, Open::RollCall(RollCall { topic: Topic::Rekey(_), .. })))
     }
 
     pub fn sizes(&self) -> [TableSize; 2] {
@@ -68,6 +70,13 @@ impl Desk {
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
         self.uploads.tick(cx);
         self.review_watches(cx, mesh);
+        for (&id, open) in &mut self.open {
+            if let Open::RollCall(call) = open
+                && call.is_round_due(cx)
+            {
+                cx.signal(Signal::Poll(Asker::Client(id), call.next_round(cx)));
+            }
+        }
     }
 
     pub fn handle_request(
@@ -99,8 +108,10 @@ impl Desk {
             Some(Open::Submitted(job)) => Err(jobs::withdraw(cx, mesh, job, shortfall(mesh))),
             Some(Open::Copies { id, replicas }) => Ok(Next::Reply(views::copies(mesh, id, replicas, tally))),
             Some(Open::Asking(watch)) => watch.conclude(mesh, tally),
-            Some(Open::Rekeying(secret)) => Ok(Next::Reply(members::rekeyed(mesh, secret, &tally))),
-            Some(Open::Checkups) => Ok(Next::Reply(members::checkups(tally))),
+            Some(Open::RollCall(mut call)) => match call.end_round(cx, mesh, tally) {
+                Some(outcome) => outcome.map(Next::Reply),
+                None => return drop(self.open.insert(id, Open::RollCall(call))),
+            },
         };
         self.proceed(cx, mesh, id, next);
     }
@@ -161,7 +172,7 @@ impl Desk {
             Request::CheckGrant(hash) => Next::Reply(grants::check(mesh, secret, hash)?),
             Request::Revoke(name) => grants::revoke(cx, mesh, secret, &name)?,
             Request::Grants => Next::Reply(grants::list(mesh, secret)),
-            Request::Checkup => members::check_up(cx, mesh),
+            Request::Checkup => Next::CallRoll(RollCall::new(mesh, Topic::Checkup)),
             Request::Nodes => Next::Reply(views::nodes(mesh)),
             Request::Names => Next::Reply(views::names(mesh)),
             Request::Jobs => Next::Reply(views::jobs(mesh)),
@@ -179,6 +190,10 @@ impl Desk {
                 return self.review_watches(cx, mesh);
             }
             Ok(Next::Poll(open, poll)) => (open, poll),
+            Ok(Next::CallRoll(mut call)) => {
+                let poll = call.next_round(cx);
+                (Open::RollCall(call), poll)
+            }
             Ok(Next::Publish(open, item, copies)) => {
                 Gossip::announce(cx, mesh, item.clone());
                 (open, replication::publish(&mesh.members, item, copies))
