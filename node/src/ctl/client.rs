@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use mesh_protocols::chunk::{MAX_CHUNK_BYTES, read_value};
 use mesh_protocols::pack::{Manifest, PackInfo};
@@ -62,8 +62,10 @@ impl Client {
         if let (None, Some(url)) = (data_dir, variable("MESH_URL")) {
             let token = variable("MESH_TOKEN")
                 .context("MESH_URL is set: set MESH_TOKEN too, from a node's api.json")?;
+            let url = url.to_string_lossy();
+            ensure!(!has_bad_port(&url), "MESH_URL has no valid port: {CHECK_THE_ADDRESS}");
             return Ok(Self::new(Access {
-                url: url.to_string_lossy().into(),
+                url: url.into(),
                 token: token.to_string_lossy().into(),
                 ..Access::default()
             }));
@@ -312,7 +314,9 @@ impl Client {
     }
 
     fn finish(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Vec<u8>, CallError> {
-        let (head, body) = response.map_err(|error| self.no_answer(&error, remedy(&error)))?.into_parts();
+        let (head, body) = response
+            .map_err(|error| self.no_answer(&error, remedy(&error, self.is_from_folder)))?
+            .into_parts();
         let mut bytes =
             Vec::with_capacity(body.content_length().unwrap_or(0).min(MAX_CHUNK_BYTES as u64) as usize);
         let read = body.into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut bytes);
@@ -338,7 +342,12 @@ impl Client {
     }
 }
 
-fn remedy(error: &ureq::Error) -> &'static str {
+/// `ureq` would call the scheme's usual port instead.
+fn has_bad_port(url: &str) -> bool {
+    url::Url::parse(url) == Err(url::ParseError::InvalidPort)
+}
+
+fn remedy(error: &ureq::Error, is_from_folder: bool) -> &'static str {
     match error {
         // This is how a failed TLS handshake comes.
         ureq::Error::Io(error) if error.kind() == ErrorKind::InvalidData => {
@@ -351,12 +360,22 @@ fn remedy(error: &ureq::Error) -> &'static str {
         | ureq::Error::BadUri(_)
         | ureq::Error::Protocol(_)
         | ureq::Error::HostNotFound => CHECK_THE_ADDRESS,
-        _ => START_A_NODE,
+        _ if is_from_folder => START_A_NODE,
+        _ => "start `meshd` there, or check MESH_URL",
     }
 }
 
 impl ChunkSource for &Client {
     fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
         self.chunk(id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_port_out_of_range_is_noticed() {
+        let urls = ["http://node:99999", "https://[::1]:74o1/", "http://node:7401", "https://node"];
+        assert_eq!(urls.map(super::has_bad_port), [true, true, false, false]);
     }
 }

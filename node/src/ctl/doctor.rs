@@ -151,11 +151,7 @@ impl Examination {
 
     fn ports(&self) -> Vec<Complaint> {
         let mut found = Vec::new();
-        let is_local = |node: &NodeInfo| {
-            node.addresses
-                .iter()
-                .all(|address| address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback()))
-        };
+        let is_local = |node: &NodeInfo| node.addresses.iter().all(|address| is_loopback(address));
         for node in &self.nodes {
             let addresses = node.addresses.join(" or ");
             let mut add =
@@ -331,9 +327,20 @@ impl Examination {
     }
 }
 
+fn is_loopback(address: &str) -> bool {
+    address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_loopback())
+        || address.to_ascii_lowercase().starts_with("localhost:")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn loopback_is_known_by_number_and_by_name() {
+        assert!(["127.0.0.1:7400", "[::1]:7400", "LocalHost:7400"].into_iter().all(is_loopback));
+        assert!(!["192.0.2.1:7400", "localhost.example:7400"].into_iter().any(is_loopback));
+    }
 
     #[test]
     fn the_clock_that_is_blamed_is_the_odd_one_even_on_the_node_that_was_asked() {

@@ -56,10 +56,10 @@ pub struct Options {
     #[serde(skip_serializing)]
     pub join: Option<String>,
     /// The one port that other nodes must reach; 0 picks a free one [default: 0.0.0.0:7400]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
     pub listen: Option<SocketAddr>,
     /// Where the HTTP API listens [default: 127.0.0.1:7401]
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = socket_address)]
     pub api: Option<SocketAddr>,
     /// How other nodes reach this one, if not at its interfaces' addresses; may repeat
     #[arg(long, value_name = "HOST:PORT")]
@@ -183,6 +183,10 @@ pub struct Options {
 /// Flags are remembered, so there has to be a way to take one back.
 pub fn unless_off(text: Option<&str>) -> Option<&str> {
     text.filter(|text| !text.is_empty() && !text.eq_ignore_ascii_case("off"))
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "give an IP address in numbers, and a port, as in 127.0.0.1:7400")
 }
 
 /// The next start may be in another folder.
