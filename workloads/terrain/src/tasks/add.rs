@@ -1,7 +1,8 @@
 //! Adds up the partial sums of some tiles.
 
 use mesh_ground::Raster;
-use mesh_idw::{Gridder, Rect, Sum};
+use mesh_idw::{CELL_UNITS, Gridder, Rect, Sum};
+use mesh_protocols::DataError;
 use mesh_terrain_front::{Layer, Params};
 use mesh_workload::{Host, TaskError};
 
@@ -75,9 +76,16 @@ impl Total {
             self.grid_waiting(gridder)?;
             return Ok(self.partial.absorb(plane, cells, &piece.bytes)?);
         }
-        self.waiting.extend(
-            piece.bytes.chunks_exact(size_of::<Marked>()).map(bytemuck::pod_read_unaligned::<Marked>),
-        );
+        let points =
+            piece.bytes.chunks_exact(size_of::<Marked>()).map(bytemuck::pod_read_unaligned::<Marked>);
+        let reach = Rect::TILE.grown(gridder.weighting().margin()).scaled(CELL_UNITS);
+        if !points
+            .clone()
+            .all(|Marked { point, .. }| reach.contains((point.x, point.y)) && point.z.is_finite())
+        {
+            return Err(DataError::Invalid("some points of a parcel do not fit their tile".into()).into());
+        }
+        self.waiting.extend(points);
         if self.waiting.len() >= BATCH_POINTS { self.grid_waiting(gridder) } else { Ok(()) }
     }
 
@@ -110,4 +118,30 @@ fn conclude(partial: &Partial, params: &Params) -> Vec<(Subject, Vec<f32>)> {
         rasters.push((Subject::Layer(layer), partial.tallies.iter().map(value).collect()));
     }
     rasters
+}
+
+#[cfg(test)]
+mod tests {
+    use mesh_idw::{Point, Weighting};
+    use mesh_isa::Isa;
+
+    use super::*;
+
+    #[test]
+    fn a_point_that_no_reader_would_have_sent_is_refused() {
+        let takes = |x, z| {
+            let mut gridder = Gridder::new(Weighting::new(2.0, 2.0).unwrap(), Isa::Portable, None);
+            let (surface, ground, tallies, lowest) = Default::default();
+            let partial = Partial { cells: Rect::TILE, surface, ground, tallies, lowest };
+            let point = Marked { point: Point { x, y: 0, z }, roles: Marked::SURFACE };
+            let piece = Piece {
+                tile: Tile { column: 0, row: 0 },
+                sums: None,
+                bytes: bytemuck::bytes_of(&point).to_vec().into(),
+            };
+            Total { partial, waiting: Vec::new() }.absorb(&piece, &mut gridder).is_ok()
+        };
+        assert!(takes(-2 * CELL_UNITS, 0.0) && takes(258 * CELL_UNITS - 1, 0.0));
+        assert!(!takes(-2 * CELL_UNITS - 1, 0.0) && !takes(i32::MAX, 0.0) && !takes(0, f32::NAN));
+    }
 }
