@@ -36,6 +36,10 @@ pub fn own_seconds() -> io::Result<f64> {
     seconds(libc::RUSAGE_SELF)
 }
 
+pub fn thread_seconds() -> io::Result<f64> {
+    seconds(libc::RUSAGE_THREAD)
+}
+
 fn seconds(whose: libc::c_int) -> io::Result<f64> {
     let mut usage = std::mem::MaybeUninit::<libc::rusage>::uninit();
     // SAFETY: rustix lacks this system call. It fills `usage`, which is read only if it succeeds.

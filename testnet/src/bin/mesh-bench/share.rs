@@ -81,14 +81,16 @@ impl Job<'_> {
         node.workers()?.into_iter().try_for_each(|worker| pin(worker, &core))?;
         std::thread::scope(|scope| {
             // This thread is the bare worker, as earlier rounds have warmed it.
-            let (after, all_cores) = (scope.spawn(|| submit(&[])), sched_getaffinity(None)?);
+            let (after, all_cores) =
+                (scope.spawn(|| (submit(&[]), clock::thread_seconds())), sched_getaffinity(None)?);
             sched_setaffinity(None, &core)?;
             let began = clock::own_seconds()?;
             let outcome = run_alone(&*self.workload, &job, Device::Cpu, &mut chunks);
             let bare = clock::own_seconds()? - began;
             sched_setaffinity(None, &all_cores)?;
             outcome?;
-            let after = after.join().map_err(|_| anyhow!("a thread panicked"))??;
+            let (after, waiting) = after.join().map_err(|_| anyhow!("a thread panicked"))?;
+            let (after, bare) = (after?, bare - waiting?);
             Ok(([0, 1].map(|part| after[part] - before[part]), bare))
         })
     }

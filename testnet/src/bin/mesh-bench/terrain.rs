@@ -48,20 +48,22 @@ fn cpu_seconds_of_pdal(survey: &Path, radius: &str, out: &Folder) -> anyhow::Res
     let mut pdal = Command::new("pdal");
     pdal.arg("translate").arg(survey).args([&out.join("pdal.tif"), "--readers.las.threads=1"]);
     pdal.args(options.split(' ').map(|option| format!("--writers.gdal.{option}")));
-    let round = |_| {
-        let before = clock::children_seconds()?;
-        run_unlimited(&mut pdal).context("install PDAL, as from conda-forge")?.text()?;
-        Ok(clock::children_seconds()? - before)
-    };
-    Ok(median((0..ROUNDS).map(round).collect::<anyhow::Result<_>>()?))
+    let before = clock::children_seconds()?;
+    run_unlimited(&mut pdal).context("install PDAL, as from conda-forge")?.text()?;
+    Ok(clock::children_seconds()? - before)
 }
 
 pub fn beside_pdal(survey: &Path) -> anyhow::Result<Vec<Row>> {
     let mut rows = Vec::new();
     for radius in ["10", "1.5"] {
         let out = Folder::new();
-        let ours = cpu_seconds_of_ours(survey, &["--radius", radius, "--layers", "dsm"], &out)?;
-        let theirs = cpu_seconds_of_pdal(survey, radius, &out)?;
+        // They take turns, since a shared machine's speed drifts.
+        let round = |_| {
+            let ours = cpu_seconds_of_ours(survey, &["--radius", radius, "--layers", "dsm"], &out)?;
+            Ok((ours, cpu_seconds_of_pdal(survey, radius, &out)?))
+        };
+        let (ours, theirs) = (0..ROUNDS).map(round).collect::<anyhow::Result<(Vec<_>, Vec<_>)>>()?;
+        let (ours, theirs) = (median(ours), median(theirs));
         let read =
             |name| anyhow::Ok(gdal::Dataset::open(out.join(name))?.rasterband(1)?.read_band_as::<f64>()?);
         let (found, expected) = (read("dsm.tif")?, read("pdal.tif")?);
