@@ -66,13 +66,12 @@ impl Bins {
         self.points.as_chunks().0
     }
 
-    /// For each row in turn, the pairs that hold all of its points that may reach the patch.
+    /// For each row in turn, the pairs that hold all of its points that may reach the patch, which is one row high.
     #[inline(always)]
     pub fn near(&self, patch: Rect, weighting: &Weighting) -> impl Iterator<Item = Range<usize>> {
         let reach = patch.grown(weighting.margin());
         (reach.south.max(self.cells.south)..reach.north.min(self.cells.north)).map(move |row| {
-            let half_width =
-                weighting.half_widths[(patch.south - row).max(row + 1 - patch.north).max(0) as usize];
+            let half_width = weighting.half_widths[patch.south.abs_diff(row) as usize];
             self.start(patch.west - half_width, row) / 2..self.start(patch.east + half_width, row).div_ceil(2)
         })
     }

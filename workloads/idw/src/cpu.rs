@@ -55,11 +55,9 @@ fn patches(cells: Rect) -> impl Iterator<Item = Rect> {
 
 #[inline(always)]
 fn store([weights, heights]: [Lanes; 2], patch: Rect, cells: Rect, sums: &mut [Sum]) {
-    let wanted = patch.within(cells);
-    for (to, from) in cells.rows_of(wanted).zip(patch.rows_of(wanted)) {
-        for (sum, lane) in sums[to].iter_mut().zip(from) {
-            *sum = Sum { weights: weights[lane], heights: heights[lane] };
-        }
+    let wanted = &mut sums[cells.index((patch.west, patch.south))..][..patch.within(cells).width()];
+    for (lane, sum) in wanted.iter_mut().enumerate() {
+        *sum = Sum { weights: weights[lane], heights: heights[lane] };
     }
 }
 

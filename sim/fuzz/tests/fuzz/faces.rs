@@ -3,9 +3,7 @@
 use mesh_faces_front::{FRONT, Params};
 use mesh_fuzz::{copier, fuzz, mutate, pick, within_memory};
 use mesh_haar::{Cascade, Detector, GreyImage, Isa, Settings, Size, plan_levels};
-use mesh_haar_cuda::Picture;
-use mesh_haar_cuda::pgm;
-use mesh_haar_cuda::{Limits, compare_with_cpu, shim_stream};
+use mesh_haar_cuda::{Limits, Picture, compare_with_cpu, pgm, shim_stream};
 use mesh_image_header::{self as header, MAX_PIXELS};
 use mesh_protocols::PackId;
 use mesh_workload::{Computation, read_params};

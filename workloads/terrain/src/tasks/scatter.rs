@@ -11,15 +11,19 @@ const TILE_UNITS: i64 = TILE_SIDE as i64 * CELL_UNITS as i64;
 /// The tiles of any square this wide are found without a search.
 const RECENT_SIDE: i32 = 64;
 
+/// A tile's corner in units, and the index of its list.
+type Place = ((i64, i64), usize);
+
 pub struct Scatter {
-    margin: i32,
+    /// In units.
+    margin: i64,
     /// The tiles that are wanted.
     tiles: Rect,
     indexes: BTreeMap<Tile, usize>,
     recent: Vec<Option<(Tile, usize)>>,
     lists: Vec<Vec<Marked>>,
-    /// The corner in units, and the list, of a tile that the last point reached. The next is most often there too.
-    latest: Option<((i64, i64), usize)>,
+    /// Of a tile that the last point reached. The next is most often there too.
+    latest: Option<Place>,
     pub held_points: usize,
 }
 
@@ -27,7 +31,7 @@ impl Scatter {
     pub fn new(margin: i32, bounds: Option<Rect>) -> Self {
         let everywhere = Rect { west: i32::MIN, south: i32::MIN, east: i32::MAX, north: i32::MAX };
         Self {
-            margin,
+            margin: (margin * CELL_UNITS).into(),
             tiles: bounds.map_or(everywhere, |bounds| bounds.squares(TILE_SIDE)),
             indexes: BTreeMap::new(),
             recent: vec![None; RECENT_SIDE.pow(2) as usize],
@@ -44,38 +48,35 @@ impl Scatter {
     /// Takes a point by its units from the origin.
     #[inline]
     pub fn push(&mut self, (x, y): (i64, i64), z: f32, roles: u32) {
-        let edge = i64::from(self.margin * CELL_UNITS);
-        let is_inner = |units: i64| (edge..TILE_UNITS - edge).contains(&units);
-        if self.latest.is_some_and(|((west, south), _)| is_inner(x - west) && is_inner(y - south)) {
-            self.push_to_latest((x, y), z, roles);
-        } else {
-            self.push_to_each((x, y), z, roles);
+        let is_inner = |units: i64| (self.margin..TILE_UNITS - self.margin).contains(&units);
+        match self.latest.filter(|((west, south), _)| is_inner(x - west) && is_inner(y - south)) {
+            Some(place) => self.push_to(place, (x, y), z, roles),
+            None => self.push_to_each((x, y), z, roles),
         }
     }
 
     #[inline(never)]
     fn push_to_each(&mut self, (x, y): (i64, i64), z: f32, roles: u32) {
-        let edge = i64::from(self.margin * CELL_UNITS);
+        let margin = self.margin;
         let tiles =
-            |units: i64| (units - edge).div_euclid(TILE_UNITS)..(units + edge).div_euclid(TILE_UNITS) + 1;
+            |units: i64| (units - margin).div_euclid(TILE_UNITS)..(units + margin).div_euclid(TILE_UNITS) + 1;
         for row in tiles(y) {
             for column in tiles(x) {
                 let tile = Tile { column: column as i32, row: row as i32 };
                 if self.tiles.contains((tile.column, tile.row)) {
-                    self.latest = Some(((column * TILE_UNITS, row * TILE_UNITS), self.list_of(tile)));
-                    self.push_to_latest((x, y), z, roles);
+                    let place = ((column * TILE_UNITS, row * TILE_UNITS), self.list_of(tile));
+                    self.latest = Some(place);
+                    self.push_to(place, (x, y), z, roles);
                 }
             }
         }
     }
 
     #[inline]
-    fn push_to_latest(&mut self, (x, y): (i64, i64), z: f32, roles: u32) {
-        if let Some(((west, south), list)) = self.latest {
-            self.lists[list]
-                .push(Marked { point: Point { x: (x - west) as i32, y: (y - south) as i32, z }, roles });
-            self.held_points += 1;
-        }
+    fn push_to(&mut self, ((west, south), list): Place, (x, y): (i64, i64), z: f32, roles: u32) {
+        let point = Point { x: (x - west) as i32, y: (y - south) as i32, z };
+        self.lists[list].push(Marked { point, roles });
+        self.held_points += 1;
     }
 
     #[inline]
