@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 const MAX_MAPPERS: usize = 4;
 
 /// All that a task sees of the mesh. The last five methods serve only workloads that run users' programs.
-pub trait Host: ChunkSource + ChunkSink {
+pub trait Host: ChunkSource + ChunkSink + Send {
     /// Adds a line to the job's log. Equal lines appear once.
     fn note(&mut self, line: &str);
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{CELL_UNITS, Point, Rect, Weighting};
+use crate::{CELL_UNITS, Extent, Point, Rect, Weighting};
 
 /// Out of every cell's reach. It fills up a row that has an odd number of points.
 pub(crate) const FILLER: Point = Point { x: i32::MAX, y: i32::MAX, z: 0.0 };
@@ -21,20 +21,20 @@ pub(crate) struct Bins {
 impl Bins {
     /// Points of one cell keep their order.
     pub fn fill(&mut self, points: &[Point]) {
-        let cells = Point::cells_of(points.iter().copied());
+        let cells = points.iter().copied().fold(Extent::EMPTY, Extent::with).cells();
         self.cells = cells;
         // Unsigned division is faster.
-        let cells_from = |edge: i32, units: i32| {
-            units.wrapping_sub(edge.wrapping_mul(CELL_UNITS)) as u32 / CELL_UNITS as u32
-        };
-        let width = cells.width() as u32;
+        let units_from = |edge: i32, units: i32| units.wrapping_sub(edge.wrapping_mul(CELL_UNITS)) as u32;
+        let (width, side) = (cells.width() as u32, CELL_UNITS as u32);
         let index = |point: &Point| {
-            (cells_from(cells.south, point.y) * width + cells_from(cells.west, point.x)) as usize
+            (units_from(cells.south, point.y) / side * width + units_from(cells.west, point.x) / side)
+                as usize
         };
         // Counted two places on, so that placing the points leaves the starts.
         self.starts.clear();
         self.starts.resize(cells.area() + 2, 0);
-        points.iter().for_each(|point| self.starts[index(point) + 2] += 1);
+        let counts = &mut self.starts[2..];
+        points.iter().for_each(|point| counts[index(point)] += 1);
         let mut total = 0;
         for row in self.starts[2..].chunks_mut(cells.width().max(1)) {
             for start in row.iter_mut() {
@@ -46,11 +46,13 @@ impl Bins {
         }
         self.points.resize(total as usize, FILLER);
         self.centred.clear();
+        let (nexts, sorted) = (&mut self.starts[1..], &mut self.points[..]);
         for point in points {
-            let next = &mut self.starts[index(point) + 1];
-            self.points[*next as usize] = *point;
+            let next = &mut nexts[index(point)];
+            sorted[*next as usize] = *point;
             *next += 1;
-            if point.is_on_centre() {
+            // The first test is nearly free, as it shares the index's division.
+            if units_from(cells.west, point.x) % side == side / 2 && point.is_on_centre() {
                 self.centred.push(point.cell());
             }
         }

@@ -27,6 +27,7 @@ type Sample = [f64; 3];
 pub(crate) struct GpuKernel {
     stream: Stream,
     power: u32,
+    widened: Vec<Sample>,
     samples: MirroredBuffer<Sample>,
     starts: MirroredBuffer<u32>,
     half_widths: MirroredBuffer<i32>,
@@ -38,6 +39,7 @@ impl GpuKernel {
         Self {
             stream: stream.clone(),
             power,
+            widened: Vec::new(),
             samples: MirroredBuffer::new(stream),
             starts: MirroredBuffer::new(stream),
             half_widths: MirroredBuffer::new(stream),
@@ -48,10 +50,10 @@ impl GpuKernel {
     /// An array over `cells`.
     pub fn sum(&mut self, weighting: &Weighting, bins: &Bins, cells: Rect) -> Result<&[Sum]> {
         self.sums.device.reserve(cells.area())?;
-        let samples =
-            Vec::from_iter(bins.points.iter().map(|point| [point.x.into(), point.y.into(), point.z.into()]));
+        self.widened.clear();
+        self.widened.extend(bins.points.iter().map(|point| [point.x.into(), point.y.into(), point.z.into()]));
         let pass = Pass {
-            samples: self.samples.send(&samples)?,
+            samples: self.samples.send(&self.widened)?,
             starts: self.starts.send(&bins.starts)?,
             half_widths: self.half_widths.send(&weighting.half_widths)?,
             sums: self.sums.device.address(),

@@ -26,6 +26,11 @@ impl Gridder {
         &self.weighting
     }
 
+    /// Whether a point of the last batch lay on a cell's centre.
+    pub fn met_centre(&self) -> bool {
+        !self.bins.centred.is_empty()
+    }
+
     /// The cells of the tile that the points reach, and an array of their sums. A cell on whose centre a point lies
     /// gets none, as that point decides it: see [`Sum::of_point_on_centre`].
     pub fn sum(&mut self, points: &[Point]) -> Result<(Rect, &[Sum]), GpuError> {

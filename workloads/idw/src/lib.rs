@@ -8,12 +8,14 @@ mod avx2;
 mod bins;
 pub mod check;
 mod cpu;
+mod extent;
 mod gpu;
 mod gridder;
 mod rect;
 mod sum;
 mod weighting;
 
+pub use extent::Extent;
 pub use gridder::Gridder;
 use mesh_cuda::Stream;
 pub use rect::Rect;
@@ -39,18 +41,6 @@ impl Point {
     #[inline]
     pub fn cell(self) -> (i32, i32) {
         (self.x.div_euclid(CELL_UNITS), self.y.div_euclid(CELL_UNITS))
-    }
-
-    /// The least rectangle that holds the points' cells.
-    pub fn cells_of(points: impl Iterator<Item = Self>) -> Rect {
-        let corners = points.map(|point| [point; 2]);
-        let widened = |[low, high]: [Self; 2], [point, _]: [Self; 2]| {
-            [
-                Self { x: low.x.min(point.x), y: low.y.min(point.y), ..low },
-                Self { x: high.x.max(point.x), y: high.y.max(point.y), ..high },
-            ]
-        };
-        Rect::around(corners.reduce(widened).into_iter().flatten().map(Self::cell))
     }
 
     /// Its place within that cell.

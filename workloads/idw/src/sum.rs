@@ -27,6 +27,23 @@ impl Sum {
         };
     }
 
+    /// Each number rounded to its top five bytes, for the way between tasks. That moves a height by under 4 billionths of
+    /// the largest nearby, a fifteenth of what an `f32` can show there.
+    #[inline]
+    pub fn shortened(self) -> [u8; 10] {
+        let top = |number: f64| u128::from(number.to_bits().saturating_add(1 << 23) >> 24);
+        let [bytes @ .., _, _, _, _, _, _] = (top(self.weights) | top(self.heights) << 40).to_le_bytes();
+        bytes
+    }
+
+    #[inline]
+    pub fn of_shortened([a, b, c, d, e, f, g, h, i, j]: [u8; 10]) -> Self {
+        Self {
+            weights: f64::from_le_bytes([0, 0, 0, a, b, c, d, e]),
+            heights: f64::from_le_bytes([0, 0, 0, f, g, h, i, j]),
+        }
+    }
+
     /// NaN if no point is near.
     #[inline]
     pub fn height(self) -> f32 {

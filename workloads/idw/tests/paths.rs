@@ -107,3 +107,20 @@ fn the_first_point_on_a_centre_decides() {
 fn the_kernel_has_no_instruction_that_rounds_otherwise() {
     assert!(mesh_cuda::inexact_instructions(mesh_idw::PTX).is_empty());
 }
+
+#[test]
+fn shortening_a_sum_barely_moves_its_height_and_keeps_what_is_special() {
+    let travelled = |sum: Sum| Sum::of_shortened(sum.shortened());
+    for (seed, (radius, power)) in (0..).zip(CASES) {
+        let mut gridder = Gridder::new(Weighting::new(radius, power).unwrap(), Isa::best(), None);
+        let (_, sums) = gridder.sum(&generate(seed, 300, PLACES[0])).unwrap();
+        assert!(sums.iter().any(|sum| sum.weights > 0.0));
+        for &sum in sums.iter().filter(|sum| sum.weights > 0.0) {
+            let [before, after] = [sum, travelled(sum)].map(|sum| sum.heights / sum.weights);
+            assert!((after - before).abs() <= 4e-9 * before.abs(), "{sum:?}");
+        }
+    }
+    for sum in [Sum::default(), Sum::of_point_on_centre(-8848.86), Sum::of_point_on_centre(f32::MAX)] {
+        assert_eq!(travelled(sum), sum);
+    }
+}

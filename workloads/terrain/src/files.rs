@@ -91,11 +91,12 @@ pub fn create_plain<T: GdalType>(path: &Path, extent: Rect, bands: usize) -> Res
     )?)
 }
 
-/// Reports progress, so that a long copy is not taken for a hang.
+/// Reports progress, so that a long copy is not taken for a hang. The work stays on this thread, as PROJ opens its
+/// database anew for each.
 fn while_folder_grows(
     folder: &Path,
     host: &mut dyn Host,
-    work: impl FnOnce() -> Result<(), Fault> + Send,
+    work: impl FnOnce() -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let size = || {
         fs::read_dir(folder)
@@ -105,17 +106,15 @@ fn while_folder_grows(
             .sum::<u64>()
     };
     std::thread::scope(|scope| {
-        let (sender, outcome) = channel();
-        std::thread::Builder::new().spawn_scoped(scope, move || sender.send(work()))?;
-        let mut last_size = 0;
-        loop {
-            match outcome.recv_timeout(PROGRESS_PERIOD) {
-                Err(RecvTimeoutError::Timeout) if std::mem::replace(&mut last_size, size()) != last_size => {
-                    host.show_progress()
+        let (_is_working, ended) = channel::<()>();
+        std::thread::Builder::new().spawn_scoped(scope, move || {
+            let mut last_size = 0;
+            while ended.recv_timeout(PROGRESS_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                if std::mem::replace(&mut last_size, size()) != last_size {
+                    host.show_progress();
                 }
-                Err(RecvTimeoutError::Timeout) => {}
-                outcome => return outcome?,
             }
-        }
+        })?;
+        work()
     })
 }

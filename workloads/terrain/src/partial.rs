@@ -1,5 +1,7 @@
 //! What some of a tile's points add up to.
 
+use std::convert::identity;
+
 use bytemuck::{Pod, Zeroable};
 use bytes::Bytes;
 use mesh_cuda::GpuError;
@@ -128,29 +130,36 @@ impl Partial {
         }
     }
 
-    pub fn add_points(&mut self, points: &[Marked], gridder: &mut Gridder) -> Result<(), GpuError> {
+    pub fn add_points(&mut self, blocks: &[Vec<Marked>], gridder: &mut Gridder) -> Result<(), GpuError> {
         let used = |plane: &[Sum], role| if plane.is_empty() { 0 } else { role };
         let gridded = used(&self.surface, Marked::SURFACE) | used(&self.ground, Marked::GROUND);
         // A point of both planes is weighed once.
-        let mut group = Vec::with_capacity(points.len());
+        let mut group = Vec::with_capacity(blocks.iter().map(Vec::len).sum());
+        let mut has_centred = false;
         for roles in [Marked::SURFACE, Marked::GROUND, Marked::SURFACE | Marked::GROUND] {
             if roles & gridded != roles {
                 continue;
             }
             group.clear();
-            group.extend(
-                points.iter().filter(|marked| marked.roles & gridded == roles).map(|marked| marked.point),
-            );
+            for block in blocks {
+                for marked in block {
+                    if marked.roles & gridded == roles {
+                        group.push(marked.point);
+                    }
+                }
+            }
             let (cells, sums) = gridder.sum(&group)?;
             for (role, plane) in [(Marked::SURFACE, &mut self.surface), (Marked::GROUND, &mut self.ground)] {
                 if roles & role != 0 {
-                    absorb_array(plane, self.cells, bytemuck::cast_slice(sums), cells);
+                    absorb_array(plane, self.cells, bytemuck::cast_slice(sums), cells, identity);
                 }
             }
+            has_centred |= gridder.met_centre();
         }
         let counts_all = !(self.tallies.is_empty() && self.lowest.is_empty());
-        for &marked in points.iter().filter(|marked| counts_all || marked.point.is_on_centre()) {
-            self.add_within_cell(marked);
+        if counts_all || has_centred {
+            let counted = blocks.iter().flatten().filter(|marked| counts_all || marked.point.is_on_centre());
+            counted.for_each(|&marked| self.add_within_cell(marked));
         }
         Ok(())
     }
@@ -182,34 +191,44 @@ impl Partial {
 
     /// The planes that hold anything.
     pub fn planes(&self) -> impl Iterator<Item = (Plane, Bytes)> {
-        let planes: [(Plane, &[u8]); 4] = [
-            (Plane::Surface, bytemuck::cast_slice(&self.surface)),
-            (Plane::Ground, bytemuck::cast_slice(&self.ground)),
-            (Plane::Tallies, bytemuck::cast_slice(&self.tallies)),
-            (Plane::Lowest, bytemuck::cast_slice(&self.lowest)),
+        let shortened =
+            |sums: &[Sum]| Vec::from_iter(sums.iter().map(|sum| sum.shortened())).into_flattened();
+        let planes = [
+            (Plane::Surface, shortened(&self.surface)),
+            (Plane::Ground, shortened(&self.ground)),
+            (Plane::Tallies, bytemuck::cast_slice(&self.tallies).to_vec()),
+            (Plane::Lowest, bytemuck::cast_slice(&self.lowest).to_vec()),
         ];
         planes
             .into_iter()
             .filter(|(_, bytes)| bytes.iter().any(|&byte| byte != 0))
-            .map(|(plane, bytes)| (plane, Bytes::copy_from_slice(bytes)))
+            .map(|(plane, bytes)| (plane, bytes.into()))
     }
 
     /// Takes one of a later partial's [`Self::planes`].
     pub fn absorb(&mut self, plane: Plane, cells: Rect, bytes: &[u8]) -> Result<(), DataError> {
         let fits = cells.within(Rect::TILE) == cells
             && match plane {
-                Plane::Surface => absorb_array(&mut self.surface, self.cells, bytes, cells),
-                Plane::Ground => absorb_array(&mut self.ground, self.cells, bytes, cells),
-                Plane::Tallies => absorb_array(&mut self.tallies, self.cells, bytes, cells),
-                Plane::Lowest => absorb_array(&mut self.lowest, self.cells, bytes, cells),
+                Plane::Surface => {
+                    absorb_array(&mut self.surface, self.cells, bytes, cells, Sum::of_shortened)
+                }
+                Plane::Ground => absorb_array(&mut self.ground, self.cells, bytes, cells, Sum::of_shortened),
+                Plane::Tallies => absorb_array(&mut self.tallies, self.cells, bytes, cells, identity),
+                Plane::Lowest => absorb_array(&mut self.lowest, self.cells, bytes, cells, identity),
             };
         if fits { Ok(()) } else { Err(DataError::Invalid("some partial sums do not fit their tile".into())) }
     }
 }
 
-/// Returns whether the bytes are an array over `later_cells`.
-fn absorb_array<T: Additive>(plane: &mut [T], cells: Rect, later: &[u8], later_cells: Rect) -> bool {
-    let (size, shared) = (size_of::<T>(), cells.within(later_cells));
+/// Returns whether the bytes are an array of `Stored` over `later_cells`.
+fn absorb_array<T: Additive, Stored: Pod>(
+    plane: &mut [T],
+    cells: Rect,
+    later: &[u8],
+    later_cells: Rect,
+    restore: impl Fn(Stored) -> T,
+) -> bool {
+    let (size, shared) = (size_of::<Stored>(), cells.within(later_cells));
     let fits = later.len() == later_cells.area() * size;
     if fits && !plane.is_empty() {
         for (to, from) in cells.rows_of(shared).zip(later_cells.rows_of(shared)) {
@@ -217,7 +236,7 @@ fn absorb_array<T: Additive>(plane: &mut [T], cells: Rect, later: &[u8], later_c
             plane[to]
                 .iter_mut()
                 .zip(later)
-                .for_each(|(cell, later)| cell.absorb(bytemuck::pod_read_unaligned(later)));
+                .for_each(|(cell, later)| cell.absorb(restore(bytemuck::pod_read_unaligned(later))));
         }
     }
     fits

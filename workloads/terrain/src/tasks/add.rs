@@ -90,7 +90,7 @@ impl Total {
     }
 
     fn grid_waiting(&mut self, gridder: &mut Gridder) -> Result<(), TaskError> {
-        self.partial.add_points(&self.waiting, gridder).map_err(TaskError::gpu)?;
+        self.partial.add_points(std::slice::from_ref(&self.waiting), gridder).map_err(TaskError::gpu)?;
         self.waiting.clear();
         Ok(())
     }

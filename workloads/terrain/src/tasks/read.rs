@@ -4,9 +4,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 
-use bytes::Bytes;
 use gdal::spatial_ref::CoordTransform;
-use mesh_idw::{CELL_UNITS, Gridder, Rect};
+use mesh_idw::{CELL_UNITS, Extent, Gridder, Rect};
 use mesh_lidar::Point;
 use mesh_protocols::pack::Span;
 use mesh_terrain_front::{Params, Returns};
@@ -169,21 +168,27 @@ impl<'a> Harvester<'a> {
     }
 
     fn spill(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
-        for (tile, points) in self.scatter.drain() {
-            let all = || points.iter().map(|marked| marked.point);
-            let own = || all().filter(|point| Rect::TILE.scaled(CELL_UNITS).contains((point.x, point.y)));
-            let census =
-                TileCensus { tile, points: own().count() as u64, cells: mesh_idw::Point::cells_of(own()) };
+        for (tile, blocks) in self.scatter.drain() {
+            let (mut own, mut halo, mut own_points) = (Extent::EMPTY, Extent::EMPTY, 0);
+            blocks.iter().flatten().for_each(|&Marked { point, .. }| {
+                if Rect::TILE.scaled(CELL_UNITS).contains((point.x, point.y)) {
+                    (own, own_points) = (own.with(point), own_points + 1);
+                } else {
+                    halo = halo.with(point);
+                }
+            });
+            let census = TileCensus { tile, points: own_points, cells: own.cells() };
             self.census.entry(tile).or_insert(TileCensus::new(tile)).absorb(census);
-            let cells = self.gridder.weighting().reach(mesh_idw::Point::cells_of(all()));
+            let cells = self.gridder.weighting().reach(own.cells().union(halo.cells()));
             // Points in no spatial order leave a few in every tile, whose sums would be far bigger than they are.
-            if points.len() < cells.area() {
-                let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&points));
+            if blocks.iter().map(Vec::len).sum::<usize>() < cells.area() {
+                let bytes =
+                    Vec::from_iter(blocks.iter().map(|block| bytemuck::cast_slice(block))).concat().into();
                 self.parcels.push(Piece { tile, sums: None, bytes }, host)?;
                 continue;
             }
             let mut partial = Partial::new(cells, self.params, self.params.dtm);
-            partial.add_points(&points, self.gridder).map_err(TaskError::gpu)?;
+            partial.add_points(&blocks, self.gridder).map_err(TaskError::gpu)?;
             for (plane, bytes) in partial.planes() {
                 self.parcels.push(Piece { tile, sums: Some((plane, cells)), bytes }, host)?;
             }

@@ -10,6 +10,7 @@ use crate::tile::Tile;
 const TILE_UNITS: i64 = TILE_SIDE as i64 * CELL_UNITS as i64;
 /// The tiles of any square this wide are found without a search.
 const RECENT_SIDE: i32 = 64;
+const BLOCK_POINTS: usize = 4096;
 
 /// A tile's corner in units, and the index of its list.
 type Place = ((i64, i64), usize);
@@ -21,7 +22,7 @@ pub struct Scatter {
     tiles: Rect,
     indexes: BTreeMap<Tile, usize>,
     recent: Vec<Option<(Tile, usize)>>,
-    lists: Vec<Vec<Marked>>,
+    lists: Vec<List>,
     /// Of a tile that the last point reached. The next is most often there too.
     latest: Option<Place>,
     pub held_points: usize,
@@ -87,17 +88,39 @@ impl Scatter {
             Some((known, index)) if known == tile => index,
             _ => {
                 let index = *self.indexes.entry(tile).or_insert(self.lists.len());
-                self.lists.resize_with(self.indexes.len(), Vec::new);
+                self.lists.resize_with(self.indexes.len(), List::default);
                 *recent = Some((tile, index));
                 index
             }
         }
     }
 
-    /// The points held, by tile and in the tiles' order.
-    pub fn drain(&mut self) -> impl Iterator<Item = (Tile, Vec<Marked>)> {
+    /// The blocks of points held, by tile and in the tiles' order.
+    pub fn drain(&mut self) -> impl Iterator<Item = (Tile, Vec<Vec<Marked>>)> {
         self.held_points = 0;
         let lists = self.indexes.iter().map(|(&tile, &index)| (tile, std::mem::take(&mut self.lists[index])));
-        lists.filter(|(_, points)| !points.is_empty())
+        lists.filter(|(_, list)| !list.open.is_empty()).map(|(tile, list)| (tile, list.into_blocks()))
+    }
+}
+
+/// It grows in blocks, since doubling would copy the points and touch twice the memory.
+#[derive(Default)]
+struct List {
+    full: Vec<Vec<Marked>>,
+    open: Vec<Marked>,
+}
+
+impl List {
+    #[inline]
+    fn push(&mut self, point: Marked) {
+        if self.open.len() == BLOCK_POINTS {
+            self.full.push(std::mem::replace(&mut self.open, Vec::with_capacity(BLOCK_POINTS)));
+        }
+        self.open.push(point);
+    }
+
+    fn into_blocks(mut self) -> Vec<Vec<Marked>> {
+        self.full.push(self.open);
+        self.full
     }
 }
