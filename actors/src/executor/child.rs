@@ -1,7 +1,8 @@
-//! One `mesh-worker` process and its pipes.
+//! One `mesh-worker` process and its standard streams.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -14,7 +15,8 @@ use mesh_protocols::worker::{Device, FromWorker, ToWorker, WORK_FOLDER, frame, f
 use ractor::ActorRef;
 use rustix::process::{Pid, setpriority_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::net::UnixStream;
+use tokio::process::{ChildStderr, ChildStdin, Command};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::ExecutorMessage;
@@ -90,12 +92,14 @@ impl Child {
         for variable in SECRET_VARIABLES {
             command.env_remove(variable);
         }
+        // A socket carries chunks with fewer wake-ups than a pipe, and a user may enlarge only so many pipes.
+        let (stdout, its_end) = std::os::unix::net::UnixStream::pair()?;
+        stdout.set_nonblocking(true)?;
+        let stdout = UnixStream::from_std(stdout)?;
         let mut process =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (Some(stdin), Some(stdout), Some(stderr)) =
-            (process.stdin.take(), process.stdout.take(), process.stderr.take())
-        else {
-            unreachable!("all three were piped")
+            command.stdin(Stdio::piped()).stdout(OwnedFd::from(its_end)).stderr(Stdio::piped()).spawn()?;
+        let (Some(stdin), Some(stderr)) = (process.stdin.take(), process.stderr.take()) else {
+            unreachable!("both were piped")
         };
         let id = process.id().and_then(|id| Pid::from_raw(id as i32));
         let _ = id.map(|id| setpriority_process(Some(id), NICENESS));
@@ -188,7 +192,7 @@ async fn read_last_words(mut stderr: ChildStderr) -> String {
 }
 
 struct Listener {
-    output: BufReader<ChildStdout>,
+    output: BufReader<UnixStream>,
     number: u64,
     executor: ActorRef<ExecutorMessage>,
     records: Records,
@@ -222,9 +226,11 @@ impl Listener {
         let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
         let mut header = [0; 4];
         self.output.read_exact(&mut header).await?;
-        let mut body =
-            vec![0; frame_len(header).ok_or_else(|| invalid("it sent a frame that is too long".into()))?];
-        self.output.read_exact(&mut body).await?;
+        let len = frame_len(header).ok_or_else(|| invalid("it sent a frame that is too long".into()))?;
+        let mut body = Vec::with_capacity(len);
+        if (&mut self.output).take(len as u64).read_to_end(&mut body).await? < len {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         codec::decode(&body).map_err(|error| invalid(error.to_string()))
     }
 }

@@ -1,4 +1,4 @@
-//! What a task in `mesh-worker` has of its node: a pipe to the daemon, and the chunks on the node's disk.
+//! What a task in `mesh-worker` has of its node: its streams to and from the daemon, and the chunks on the node's disk.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -28,11 +28,11 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Outbox(Arc<Mutex<File>>);
 
 impl Outbox {
-    /// Libraries print, so the pipe moves to a private descriptor and standard output joins standard error.
+    /// Libraries print, so the stream moves to a private descriptor and standard output joins standard error.
     pub fn take_stdout() -> io::Result<Self> {
-        let pipe = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
+        let stream = rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?;
         rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self(Arc::new(Mutex::new(pipe.into()))))
+        Ok(Self(Arc::new(Mutex::new(stream.into()))))
     }
 
     pub fn send<T: Format>(&self, message: &T) {
@@ -84,7 +84,7 @@ impl PipeHost {
         (self.condemned, self.attempt) = (order.condemned.clone(), order.attempt.clone());
     }
 
-    /// Spares the bytes two copies and a pipe. Whatever is amiss is left for the daemon to find and mend.
+    /// Spares the bytes two copies and a way through the daemon. Whatever is amiss is left for the daemon to find and mend.
     fn read_from_disk(&self, id: ChunkId) -> Option<Bytes> {
         let data_folder = self.data_folder.as_deref()?;
         let open = |role| File::open(chunk_file::path(data_folder, id, role)).ok();
