@@ -9,7 +9,7 @@ use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not a {what}, which has {digits} hexadecimal digits")]
+#[error("{text:?} is not a valid {what}, which has {digits} hexadecimal digits")]
 pub struct BadId {
     text: String,
     what: &'static str,

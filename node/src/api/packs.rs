@@ -16,6 +16,9 @@ pub struct PackEntry {
     pub replicas: u8,
 }
 
+/// The chunks that one call may ask about. Each is a request of the node's, and those are bounded.
+pub const MAX_KEPT_AT_ONCE: usize = 16;
+
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Upload {
     pub id: UploadId,

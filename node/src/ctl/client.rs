@@ -236,15 +236,9 @@ impl Client {
         self.finish(self.signed(self.agent.delete(self.url("packs"))).query("name", name).call()).map(drop)
     }
 
-    /// Whether the mesh already has enough copies of the chunk. With `verify`, a rotten one does not count.
-    pub fn keeps(&self, id: ChunkId, replicas: u8, verify: bool) -> Result<bool, CallError> {
-        let request = self.signed(
-            self.agent.post(self.url(&format!("chunks/{id}/keep?replicas={replicas}&verify={verify}"))),
-        );
-        match self.finish(request.send(&[])) {
-            Err(CallError::NotFound(_)) => Ok(false),
-            other => other.map(|_| true),
-        }
+    /// Those of the chunks that have too few copies. With `verify`, a rotten one does not count.
+    pub fn lacking(&self, ids: &[ChunkId], replicas: u8, verify: bool) -> Result<Vec<ChunkId>, CallError> {
+        self.parse(&self.post(&format!("keep?replicas={replicas}&verify={verify}"), &ids)?)
     }
 
     pub fn put_chunk(&self, chunk: &Chunk, replicas: u8) -> Result<(), CallError> {

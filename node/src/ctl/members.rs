@@ -71,7 +71,8 @@ pub fn leave(client: &Client, node: &str, force: bool) -> anyhow::Result<()> {
 fn check_dispensable(client: &Client, node: NodeId) -> anyhow::Result<()> {
     for pack in client.pins()? {
         let has_copy = |chunk| {
-            let is_held = client.keeps(chunk, 1, false)? || !client.copies(chunk, 1)?.sound.is_empty();
+            let is_held =
+                client.lacking(&[chunk], 1, false)?.is_empty() || !client.copies(chunk, 1)?.sound.is_empty();
             if is_held { Ok(()) } else { Err(DataError::Missing(chunk).into()) }
         };
         match for_each_chunk(client, pack.id, "looking for other copies", has_copy) {

@@ -8,13 +8,13 @@ use anyhow::bail;
 use mesh_protocols::pack::PackInfo;
 use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
 
-use super::chunks::for_each_chunk;
+use super::chunks::for_each_batch;
 use super::client::{CallError, Client, NoSpace};
 use super::contents::Contents;
 use super::parallel::{Feed, for_each_fed};
 use super::text::{bytes, counted, tell};
 use super::{s3, sources};
-use crate::api::{NodeInfo, Pin};
+use crate::api::{MAX_KEPT_AT_ONCE, NodeInfo, Pin};
 
 /// Stores the files, or takes the one stored pack, and pins the pack.
 pub fn put(
@@ -99,7 +99,7 @@ fn for_missing_chunks(
     let missing_bytes = AtomicU64::new(0);
     let handle = |chunk: Chunk| {
         // The user may delete the files next, so the copies that are there are read.
-        if !client.keeps(chunk.id(), replicas, true)? {
+        if !client.lacking(&[chunk.id()], replicas, true)?.is_empty() {
             missing_bytes.fetch_add(chunk.bytes().len() as u64, Ordering::Relaxed);
             action(&chunk)?;
         }
@@ -121,15 +121,18 @@ impl ChunkSink for Outlet<'_> {
 /// `verify`, the copies that are there are read.
 pub fn top_up(client: &Client, pack: PackId, replicas: u8, verify: bool) -> anyhow::Result<()> {
     let copied_bytes = AtomicU64::new(0);
-    let handle = |id| {
-        if !client.keeps(id, replicas, verify)? {
+    let handle = |mut batch: Vec<_>| {
+        // A long run of equal bytes repeats one chunk.
+        batch.dedup();
+        for id in client.lacking(&batch, replicas, verify)? {
             let chunk = Chunk::new(client.chunk(id)?)?;
             copied_bytes.fetch_add(chunk.bytes().len() as u64, Ordering::Relaxed);
             client.put_chunk(&chunk, replicas)?;
         }
         Ok(())
     };
-    for_each_chunk(client, pack, "checking copies", handle)?;
+    // Looking a chunk up costs less than a call does, but reading it takes a node's memory.
+    for_each_batch(client, pack, "checking copies", if verify { 1 } else { MAX_KEPT_AT_ONCE }, handle)?;
     if let copied @ 1.. = copied_bytes.into_inner() {
         tell(format_args!(
             "copied {} of pack {pack:.12}, which had fewer copies than --replicas",

@@ -141,6 +141,33 @@ fn get_never_writes_outside_its_folder() -> Result {
 }
 
 #[test]
+fn a_node_lists_the_chunks_that_it_lacks_and_refuses_too_much_at_once() -> Result {
+    let node = Node::start(NO_SLOTS)?;
+    let (url, token) = node.access()?;
+    let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+    let (agent, bearer) = (ureq::Agent::from(config.build()), format!("Bearer {token}"));
+    let id = |bytes: &[u8]| mesh_protocols::ChunkId(mesh_protocols::Digest::of(bytes).0);
+    // With no length ahead of it, a body shows its size only as it is read.
+    let put = |mut bytes: &[u8]| {
+        let request = agent.put(format!("{url}/v1/chunks/{}", id(bytes))).header("authorization", &bearer);
+        request.send(ureq::SendBody::from_reader(&mut bytes)).map(|response| response.status().as_u16())
+    };
+    let keep = |ids: &[_]| {
+        let request = agent.post(format!("{url}/v1/keep")).header("authorization", &bearer);
+        let body = request.content_type("application/json").send(serde_json::to_vec(ids)?)?;
+        anyhow::Ok(body.into_body().read_to_string()?)
+    };
+    let (largest, ids) = (vec![7; 4 << 20], Vec::from_iter((0..17).map(|byte| id(&[byte]))));
+    assert_eq!((put(&[0])?, put(&largest)?), (204, 204));
+    assert_eq!(put(&vec![7; (4 << 20) + 1])?, 400);
+
+    assert_eq!(keep(&[id(&largest)])?, "[]");
+    assert_eq!(keep(&ids[..16])?, serde_json::to_string(&ids[1..16])?);
+    assert!(keep(&ids)?.contains("at most 16 chunks"));
+    Ok(())
+}
+
+#[test]
 fn a_node_gives_back_the_memory_that_a_big_file_took() -> Result {
     let (node, input) = (Node::start(NO_SLOTS)?, Folder::of_noise(1, 40 << 20));
     let before = process::anonymous_bytes(node.pid()?)?;

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Body, Bytes};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request as HttpRequest, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use mesh_actors::unix_ms;
 use mesh_protocols::client::Request;
 use mesh_protocols::{Digest, NodeId, Secret};
@@ -147,9 +148,21 @@ async fn with_body_read(request: HttpRequest) -> Outcome<HttpRequest> {
 }
 
 pub async fn read_body(body: Body, max_bytes: usize) -> Outcome<Bytes> {
-    let bytes = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, max_bytes)).await;
-    let bytes = bytes.ok().and_then(Result::ok);
-    bytes.ok_or_else(|| invalid(format!("the body was cut short, or is over {max_bytes} bytes")))
+    // Each part is copied as it comes, so that the connection reuses its buffer.
+    let mut bytes = Vec::with_capacity(max_bytes.min(body.size_hint().lower() as usize));
+    let read = async {
+        let mut parts = body.into_data_stream();
+        while let Some(part) = parts.next().await {
+            let part = part.map_err(|_| invalid("the body was cut short: send it again"))?;
+            if bytes.len() + part.len() > max_bytes {
+                return Err(invalid(format!("the body is over the limit of {max_bytes} bytes")));
+            }
+            bytes.extend_from_slice(&part);
+        }
+        Ok(bytes.into())
+    };
+    let late = |_| invalid(format!("the body took over {} s to arrive: send it again", BODY_TIME.as_secs()));
+    tokio::time::timeout(BODY_TIME, read).await.map_err(late)?
 }
 
 /// Makes a pass for the dashboard, which opens at `/#pass=PASS`

@@ -5,8 +5,9 @@ use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
+use futures::future::try_join_all;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
-use mesh_protocols::client::Request;
+use mesh_protocols::client::{Refusal, Request};
 use mesh_protocols::pack::{Manifest, PackInfo};
 use mesh_protocols::{Chunk, ChunkId, PackId, UploadId, codec};
 use serde::Deserialize;
@@ -16,7 +17,9 @@ use super::access::read_body;
 use super::failure::{Failure, invalid};
 use super::members::Named;
 use super::{Api, Outcome, Shared};
-use crate::api::{ChunkCopies, DEFAULT_REPLICAS, PackEntry, Pin, PinnedPack, UPLOAD_HEADER, Upload};
+use crate::api::{
+    ChunkCopies, DEFAULT_REPLICAS, MAX_KEPT_AT_ONCE, PackEntry, Pin, PinnedPack, UPLOAD_HEADER, Upload,
+};
 use crate::daemon::ask::ask;
 
 #[derive(ToSchema)]
@@ -24,7 +27,7 @@ use crate::daemon::ask::ask;
 #[expect(dead_code, reason = "it only describes a body")]
 pub struct Binary(Vec<u8>);
 
-#[derive(IntoParams)]
+#[derive(Clone, Copy, IntoParams)]
 #[into_params(parameter_in = Header, rename_all = "kebab-case")]
 pub struct Within {
     /// The upload that the request belongs to.
@@ -115,16 +118,25 @@ pub async fn put_chunk(
     api.act(within.wrap(Request::Put { chunk, replicas })).await
 }
 
-/// Counts on a chunk that the mesh already has; 404 means that it has to be put
-#[utoipa::path(post, path = "/v1/chunks/{id}/keep", params(("id" = ChunkId, Path), Replicas, Verify, Within), responses((status = 204)))]
-pub async fn keep_chunk(
+/// Counts on up to 16 chunks that the mesh may already have, and lists those that have to be put
+#[utoipa::path(post, path = "/v1/keep", params(Replicas, Verify, Within), request_body = Vec<ChunkId>,
+    responses((status = 200, body = Vec<ChunkId>)))]
+pub async fn keep_chunks(
     State(api): Shared,
-    Path(id): Path<ChunkId>,
     Query(Replicas { replicas }): Query<Replicas>,
     Query(Verify { verify }): Query<Verify>,
     within: Within,
-) -> Outcome<StatusCode> {
-    api.act(within.wrap(Request::Holds { id, replicas, verify })).await
+    Json(ids): Json<Vec<ChunkId>>,
+) -> Outcome<Json<Vec<ChunkId>>> {
+    if ids.len() > MAX_KEPT_AT_ONCE {
+        return Err(invalid(format!("name at most {MAX_KEPT_AT_ONCE} chunks at once, not {}", ids.len())));
+    }
+    let lacks = async |id| match api.node.request(within.wrap(Request::Holds { id, replicas, verify })).await
+    {
+        Err(Refusal::NotFound(_)) => Ok(Some(id)),
+        other => other.map(|_| None),
+    };
+    Ok(Json(try_join_all(ids.into_iter().map(lacks)).await?.into_iter().flatten().collect()))
 }
 
 /// Has every copy of a chunk read
