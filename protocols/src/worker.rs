@@ -43,6 +43,7 @@ pub struct ByKind<T> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capability {
     pub workload: String,
+    /// It runs jobs of earlier versions too, so that an upgrade strands none.
     pub version: u32,
     /// The versions of the libraries that results depend on. Task keys include it.
     pub libraries: String,

@@ -18,7 +18,7 @@ const MIN_TIME_MS: u64 = 1000;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Computation {
     pub workload: String,
-    /// A job runs only on this version of its workload.
+    /// A job runs on this version of its workload, or a later one.
     pub version: u32,
     /// JSON that only the workload reads.
     pub params: String,

@@ -79,7 +79,7 @@ impl Ability {
         let (capability, computation) = (&self.capability, &spec.computation);
         device_suits
             && capability.workload == computation.workload
-            && capability.version == computation.version
+            && capability.version >= computation.version
     }
 }
 

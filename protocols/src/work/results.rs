@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::canvass::Poll;
-use crate::job::{JobSpec, Task};
+use crate::job::{Computation, JobSpec, Task};
 use crate::membership::Membership;
 use crate::message::{Answer, Cached, Message, Miss, Question};
 use crate::node::{Caller, Context};
@@ -29,16 +29,9 @@ pub(crate) struct Results {
 impl Results {
     /// A label says that the nodes differ in some way that matters to the job.
     pub fn key(capability: &Capability, spec: &JobSpec, task: &Task) -> Digest {
-        Digest::of_value(
-            "task",
-            &(
-                capability,
-                &spec.computation.params,
-                spec.computation.files,
-                &spec.needs.labels,
-                task.identity,
-            ),
-        )
+        let Computation { workload, version, params, files, .. } = &spec.computation;
+        let code = (workload, version, &capability.libraries);
+        Digest::of_value("task", &(code, params, files, &spec.needs.labels, task.identity))
     }
 
     pub fn look_up(members: &Membership, key: Digest) -> Poll {

@@ -13,7 +13,7 @@ use mesh_protocols::worker::Capability;
 #[derive(Clone, Copy)]
 pub struct Front {
     pub name: &'static str,
-    /// Raised whenever the same job could give other bytes.
+    /// Raised whenever the same job could give other bytes. Jobs of earlier versions must still run.
     pub version: u32,
     /// What a node must have to run it, for `meshctl doctor`.
     pub requires: &'static str,
