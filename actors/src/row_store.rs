@@ -16,12 +16,13 @@ use crate::driver::Inbox;
 use crate::reserve::release_reserve;
 
 pub const ROWS_FILE: &str = "rows.redb";
-const TABLES: [RowTable; 6] = [
+const TABLES: [RowTable; 7] = [
     RowTable::Members,
     RowTable::Catalog,
     RowTable::Ledgers,
     RowTable::Results,
     RowTable::Outputs,
+    RowTable::OwnedOutputs,
     RowTable::Own,
 ];
 const CACHE_BYTES: usize = 8 << 20;
@@ -37,6 +38,7 @@ fn definition(table: RowTable) -> TableDefinition<'static, &'static [u8], &'stat
         RowTable::Ledgers => "ledgers",
         RowTable::Results => "results",
         RowTable::Outputs => "outputs",
+        RowTable::OwnedOutputs => "owned outputs",
         RowTable::Own => "own",
     })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use mesh_protocols::pack::{Key, Original};
+use mesh_protocols::pack::{Key, OUTAGE, Object, Original, Store};
 use object_store::aws::AmazonS3;
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
@@ -33,6 +33,9 @@ pub enum S3Error {
     /// The fault of the server, the bucket or the credentials.
     #[error("{0}")]
     Store(String),
+    /// The credentials are sound, but do not allow this.
+    #[error("{0}")]
+    Denied(String),
 }
 
 /// A bucket, and an object or a folder in it.
@@ -65,8 +68,9 @@ impl Location {
     }
 
     pub fn holds(&self, original: &Original) -> bool {
-        matches!(original, Original::Object { bucket, name, .. } if *bucket == self.bucket
-            && Path::parse(name).is_ok_and(|path| path.prefix_matches(&self.path)))
+        original.object().is_some_and(|Object { bucket, name, .. }| {
+            *bucket == self.bucket && Path::parse(name).is_ok_and(|path| path.prefix_matches(&self.path))
+        })
     }
 }
 
@@ -92,17 +96,29 @@ pub struct Bucket {
     location: Location,
     store: Arc<AmazonS3>,
     runtime: &'static Runtime,
+    place: Store,
+    /// Its objects were listed with credentials, and this program has none.
+    lacks_keys: bool,
 }
 
 impl Bucket {
     pub fn open(location: Location) -> Result<Self, S3Error> {
-        let store = Arc::new(connect::client(&location.bucket).map_err(S3Error::Store)?);
-        Ok(Self { location, store, runtime: connect::runtime().map_err(S3Error::Store)? })
+        Self::at(connect::own_store().map_err(S3Error::Store)?, location)
     }
 
-    pub(crate) fn named(bucket: &str) -> Result<Self, S3Error> {
+    fn at(place: Store, location: Location) -> Result<Self, S3Error> {
+        let store = Arc::new(connect::client(&place, &location.bucket).map_err(S3Error::Store)?);
+        let (runtime, lacks_keys) = (connect::runtime().map_err(S3Error::Store)?, !place.is_signed);
+        Ok(Self { location, store, runtime, place, lacks_keys })
+    }
+
+    /// For reading what was listed there.
+    pub(crate) fn named(listed: Option<&Store>, bucket: &str) -> Result<Self, S3Error> {
         check_bucket(bucket)?;
-        Self::open(Location { bucket: bucket.into(), path: Path::default() })
+        let place = listed.map_or_else(connect::own_store, connect::as_seen_here).map_err(S3Error::Store)?;
+        let mut bucket = Self::at(place, Location { bucket: bucket.into(), path: Path::default() })?;
+        bucket.lacks_keys &= listed.is_none_or(|listed| listed.is_signed);
+        Ok(bucket)
     }
 
     /// The objects below the location, by their paths there.
@@ -132,14 +148,34 @@ impl Bucket {
         }
     }
 
-    /// Finds a wrong address or key before a job has run. One that may write need not be allowed to list.
-    pub fn check(&self) -> Result<(), S3Error> {
-        match self.runtime.block_on(self.store.list(Some(&self.location.path)).next()) {
-            Some(Err(error)) if connect::cause(&error) != "AccessDenied" || !connect::has_credentials() => {
-                Err(self.store_error(&error))
-            }
-            _ => Ok(()),
+    /// As [`Self::list`], but a key that may write need not be allowed to list, and then sees nothing.
+    pub fn list_if_allowed(&self) -> Result<Vec<(Key, Original)>, S3Error> {
+        match self.list() {
+            Err(S3Error::Denied(_)) if self.place.is_signed => Ok(Vec::new()),
+            listed => listed,
         }
+    }
+
+    pub fn read(&self, object: &Object) -> Result<Bytes, S3Error> {
+        self.begin_read(&object.name, object.etag.clone(), 0..object.size).wait()
+    }
+
+    pub fn remove(&self, key: &Key) -> Result<(), S3Error> {
+        self.runtime
+            .block_on(self.store.delete(&self.path_of(key)?))
+            .map_err(|error| self.store_error(&error))
+    }
+
+    pub fn copy(&self, from: &Key, to: &Key) -> Result<(), S3Error> {
+        let (from, to) = (self.path_of(from)?, self.path_of(to)?);
+        self.runtime.block_on(self.store.copy(&from, &to)).map_err(|error| self.store_error(&error))
+    }
+
+    fn path_of(&self, key: &Key) -> Result<Path, S3Error> {
+        let name =
+            str::from_utf8(key.as_bytes()).ok().filter(|name| name.split('/').all(|part| !part.is_empty()));
+        let path = name.and_then(|name| Path::parse(format!("{}/{name}", self.location.path)).ok());
+        path.ok_or_else(|| S3Error::Object("its key cannot name an object".into()))
     }
 
     /// The object appears only when whole. `next` gives its bytes, and then `None`.
@@ -149,10 +185,7 @@ impl Bucket {
         size: u64,
         mut next: impl FnMut() -> Result<Option<Bytes>, E>,
     ) -> Result<(), E> {
-        let path =
-            str::from_utf8(key.as_bytes()).ok().filter(|name| name.split('/').all(|part| !part.is_empty()));
-        let path = path.and_then(|name| Path::parse(format!("{}/{name}", self.location.path)).ok());
-        let path = path.ok_or_else(|| S3Error::Object("its key cannot name an object".into()))?;
+        let path = self.path_of(key)?;
         let part_bytes = MIN_PART_BYTES.max(size / MAX_PARTS) as usize;
         let mut writer = BufWriter::with_capacity(self.store.clone(), path, part_bytes)
             .with_max_concurrency(PARTS_AT_ONCE);
@@ -196,7 +229,13 @@ impl Bucket {
                 Err(error) if connect::cause(&error) == "InvalidObjectState" => {
                     Err(S3Error::Object("the object is archived: restore it first".into()))
                 }
-                Err(error) => Err(bucket.store_error(&error)),
+                Err(error) => Err(match bucket.store_error(&error) {
+                    S3Error::Denied(_) if !bucket.lacks_keys => S3Error::Object(format!(
+                        "s3://{}/{name} may not be read (AccessDenied): allow s3:GetObject on it",
+                        bucket.location.bucket
+                    )),
+                    other => other,
+                }),
             }
         });
         Reading { task, runtime: self.runtime }
@@ -214,20 +253,25 @@ impl Bucket {
     }
 
     fn original(&self, ObjectMeta { location, size, e_tag, .. }: ObjectMeta) -> Original {
-        Original::Object { bucket: self.location.bucket.clone(), name: location.into(), size, etag: e_tag }
+        let object =
+            Object { bucket: self.location.bucket.clone(), name: location.into(), size, etag: e_tag };
+        Original::ObjectAt(self.place.clone(), object)
     }
 
     fn store_error(&self, error: &Error) -> S3Error {
+        let (location, cause) = (&self.location, connect::cause(error));
         let advice = match error {
             Error::InvalidPath { source } => return S3Error::Object(format!("{source}: rename the object")),
-            _ if connect::has_credentials() => "check the bucket, and the AWS_ variables",
+            _ if connect::is_outage(error) => {
+                return S3Error::Store(format!(
+                    "{location} {OUTAGE} ({cause}): check the store, and AWS_ENDPOINT_URL"
+                ));
+            }
+            _ if self.place.is_signed => "check the bucket, and the AWS_ variables",
             _ => "set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, and AWS_REGION or AWS_ENDPOINT_URL",
         };
-        S3Error::Store(format!(
-            "cannot use {} ({}): {advice}, for both meshctl and meshd",
-            self.location,
-            connect::cause(error)
-        ))
+        let text = format!("cannot use {location} ({cause}): {advice}, for both meshctl and meshd");
+        if cause == "AccessDenied" { S3Error::Denied(text) } else { S3Error::Store(text) }
     }
 }
 

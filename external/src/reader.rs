@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use mesh_protocols::DataError;
-use mesh_protocols::pack::{Link, LinkReader, Original};
+use mesh_protocols::pack::{Link, LinkReader, Object, Original, Store};
 
 use crate::bucket::Reading;
 use crate::{Bucket, S3Error, files};
@@ -16,7 +16,7 @@ const MAX_BUCKETS: usize = 16;
 #[derive(Default)]
 pub struct Reader {
     forbidden: Option<PathBuf>,
-    buckets: BTreeMap<String, Bucket>,
+    buckets: BTreeMap<(Option<Store>, String), Bucket>,
     upcoming: VecDeque<(Link, Option<Reading>)>,
     /// Readers of lines and headers come back to the same bytes.
     last: Option<(Link, Bytes)>,
@@ -26,7 +26,7 @@ impl From<S3Error> for DataError {
     fn from(error: S3Error) -> Self {
         match error {
             S3Error::Object(cause) => Self::Invalid(cause),
-            S3Error::Store(cause) => Self::Unavailable(cause),
+            S3Error::Store(cause) | S3Error::Denied(cause) => Self::Unavailable(cause),
         }
     }
 }
@@ -39,16 +39,18 @@ impl Reader {
 
     /// `None` unless there is something to ask S3 for.
     fn begin(&mut self, link: &Link) -> Result<Option<Reading>, S3Error> {
-        let (Original::Object { bucket, name, etag, .. }, 1..) = (&link.original, link.len) else {
+        let (Some(Object { bucket, name, etag, .. }), 1..) = (link.original.object(), link.len) else {
             return Ok(None);
         };
-        if !self.buckets.contains_key(bucket) {
+        let store = if let Original::ObjectAt(store, _) = &link.original { Some(store) } else { None };
+        let place = (store.cloned(), bucket.clone());
+        if !self.buckets.contains_key(&place) {
             if self.buckets.len() == MAX_BUCKETS {
                 self.buckets.clear();
             }
-            self.buckets.insert(bucket.clone(), Bucket::named(bucket)?);
+            self.buckets.insert(place.clone(), Bucket::named(store, bucket)?);
         }
-        Ok(Some(self.buckets[bucket].begin_read(name, etag.clone(), link.range())))
+        Ok(Some(self.buckets[&place].begin_read(name, etag.clone(), link.range())))
     }
 
     fn fetch(&mut self, link: &Link) -> Result<Bytes, S3Error> {
@@ -69,7 +71,7 @@ impl LinkReader for Reader {
         let bytes = match (self.last.take(), &link.original) {
             (Some((last, bytes)), _) if last == *link => bytes,
             (_, Original::File { path, .. }) => files::read(path, link, self.forbidden.as_deref())?,
-            (_, Original::Object { .. }) => self.fetch(link)?,
+            (_, Original::Object(_) | Original::ObjectAt(..)) => self.fetch(link)?,
         };
         self.last = Some((link.clone(), bytes.clone()));
         Ok(bytes)

@@ -64,7 +64,7 @@ pub enum Request {
         name: String,
         hash: Digest,
     },
-    /// Refused as `NotFound` unless a grant has the hash.
+    /// Gives the name of the grant that has the hash, or is refused as `NotFound`.
     CheckGrant(Digest),
     Revoke(String),
     Grants,

@@ -29,10 +29,11 @@ pub mod worker;
 
 pub use chunk::{Blob, Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
 pub use cutter::Cutter;
-pub use data::CachedOutput;
+pub use data::{CachedOutput, OwnedOutput};
 pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};
 pub use node::{
     DiskOp, Effect, Event, Exit, LogLine, Node, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK,
     Time,
 };
 pub use ticket::{BadTicket, Secret, Ticket};
+pub use work::CacheOwner;

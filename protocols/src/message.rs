@@ -10,7 +10,7 @@ use crate::catalog::{CatalogMessage, Item};
 use crate::codec::{self, CodecError, Format};
 use crate::job::{Progress, Stage};
 pub use crate::keeper::ledger::{Completion, Draft, Fact, TaskId};
-use crate::membership::{Introduction, Profile, ProfileVersion};
+use crate::membership::{Introduction, Membership, Profile, ProfileVersion};
 use crate::version::{self, Versions};
 use crate::worker::Trial;
 use crate::{Blob, Chunk, ChunkId, Digest, JobId, NodeId, Secret, StageId, UploadId};
@@ -73,6 +73,12 @@ pub enum Message {
         job: JobId,
         up_to: Mark,
     },
+    /// As `Remember`, until the job is removed.
+    RememberFor {
+        job: JobId,
+        key: Digest,
+        cached: Cached,
+    },
 }
 
 /// What one stream carries: the messages that had queued for a peer.
@@ -109,6 +115,10 @@ impl Message {
                 items.iter().map(Item::version).max().unwrap_or(1)
             }
             Self::Ask { question: Question::Publish(item), .. } => item.version(),
+            Self::RememberFor { .. }
+            | Self::Ask { question: Question::KeepFor { .. } | Question::PutFor { .. }, .. } => {
+                version::CACHE_OWNERS
+            }
             _ => 1,
         }
     }
@@ -121,7 +131,8 @@ impl Message {
     pub fn is_bulk(&self) -> bool {
         matches!(
             self,
-            Self::Ask { question: Question::Put { .. }, .. } | Self::Answer { answer: Answer::Chunk(_), .. }
+            Self::Ask { question: Question::Put { .. } | Question::PutFor { .. }, .. }
+                | Self::Answer { answer: Answer::Chunk(_), .. }
         )
     }
 }
@@ -162,6 +173,54 @@ pub enum Question {
     Checkup {
         unix_ms: u64,
     },
+    /// As `Keep` and `Put`, of an output that the result cache names until the job is removed.
+    KeepFor {
+        job: JobId,
+        id: ChunkId,
+        reads: bool,
+    },
+    PutFor {
+        job: JobId,
+        chunk: Chunk,
+    },
+}
+
+/// Whether the result cache names a chunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CacheUse {
+    #[default]
+    None,
+    /// A member's protocol cannot say for which job.
+    Unowned,
+    /// The last job that wrote or reused it.
+    By(JobId),
+}
+
+impl CacheUse {
+    pub fn unowned_if(is_cached: bool) -> Self {
+        if is_cached { Self::Unowned } else { Self::None }
+    }
+
+    /// As far as every member can be told.
+    pub fn spoken_in(self, members: &Membership) -> Self {
+        if members.mesh_version() < version::CACHE_OWNERS { self.min(Self::Unowned) } else { self }
+    }
+}
+
+impl Question {
+    pub(crate) fn keep(members: &Membership, id: ChunkId, reads: bool, cache: CacheUse) -> Self {
+        match cache.spoken_in(members) {
+            CacheUse::By(job) => Self::KeepFor { job, id, reads },
+            other => Self::Keep { id, reads, is_cached: other != CacheUse::None },
+        }
+    }
+
+    pub(crate) fn put(members: &Membership, chunk: Chunk, cache: CacheUse) -> Self {
+        match cache.spoken_in(members) {
+            CacheUse::By(job) => Self::PutFor { job, chunk },
+            other => Self::Put { chunk, is_cached: other != CacheUse::None },
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -222,7 +281,9 @@ impl Answer {
             Question::Holds(_)
             | Question::Verify(_)
             | Question::Keep { .. }
+            | Question::KeepFor { .. }
             | Question::Put { .. }
+            | Question::PutFor { .. }
             | Question::Publish(_)
             | Question::Rekey(_) => *self == Self::Kept,
         }

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// Adds what lets a mesh forget: expired jobs, tokens that can be revoked, and the erasing of tombstones.
 pub const FORGETTING: u8 = 2;
+/// Adds the job to what the result cache keeps, so that both go together.
+pub const CACHE_OWNERS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Versions {
@@ -14,7 +16,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub const SUPPORTED: Self = Self { oldest: 1, newest: FORGETTING };
+    pub const SUPPORTED: Self = Self { oldest: 1, newest: CACHE_OWNERS };
 
     pub fn up_to(newest: u8) -> Self {
         Self { newest, ..Self::SUPPORTED }

@@ -13,7 +13,9 @@ use mesh_protocols::codec::{self, CodecError, Format};
 use mesh_protocols::job::*;
 use mesh_protocols::membership::{Ability, Backlog, Member, Profile, Standing, Timing};
 use mesh_protocols::message::*;
-use mesh_protocols::pack::{Link, LinkBuilder, Links, Manifest, Original, PackBuilder, PackInfo};
+use mesh_protocols::pack::{
+    Link, LinkBuilder, Links, Manifest, Object, Original, PackBuilder, PackInfo, Store,
+};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::*;
 use mesh_protocols::*;
@@ -92,7 +94,7 @@ fn member() -> Member {
         name: "host".into(),
         addresses,
         storage_bytes: 1 << 40,
-        versions: Versions::SUPPORTED,
+        versions: Versions::up_to(2),
         rented: Some(99),
     }
 }
@@ -305,7 +307,7 @@ fn profile() -> Profile {
 
 /// A hello, its welcome and the first SWIM packet, from real nodes.
 fn membership_messages() -> Vec<Message> {
-    let node = |id| start(id, Versions::SUPPORTED, Stored::default()).unwrap();
+    let node = |id| start(id, Versions::up_to(2), Stored::default()).unwrap();
     let (joiner, mut sponsor) = (NodeId([2; 8]), node(NODE));
     let hello = first_sent(&node(joiner).handle(Time::ZERO, Event::Introduced(NODE)));
     let welcome =
@@ -316,7 +318,7 @@ fn membership_messages() -> Vec<Message> {
         Message::Members(introduction),
         welcome,
         first_sent(&sponsor.handle(5 * TICK, Event::Tick)),
-        Message::Incompatible(Versions::SUPPORTED),
+        Message::Incompatible(Versions::up_to(2)),
     ]
 }
 
@@ -425,6 +427,9 @@ fn messages_between_nodes() {
         },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
+        Message::RememberFor { job: JOB, key: DIGEST, cached: cached() },
+        Message::Ask { id: 1, question: Question::KeepFor { job: JOB, id: CHUNK.id, reads: true } },
+        Message::Ask { id: 2, question: Question::PutFor { job: JOB, chunk: Chunk::new("bytes").unwrap() } },
     ]);
     let envelopes =
         messages.into_iter().map(|message| Envelope { version: message.version(), messages: vec![message] });
@@ -502,6 +507,8 @@ fn stored_rows_and_chunks() {
     };
     check("own-row", [calendar, OwnRow::Secret(SECRET)]);
     check("cached-output", [CachedOutput { id: CHUNK.id, generation: 71 }]);
+    check("owned-output", [OwnedOutput { output: CachedOutput { id: CHUNK.id, generation: 71 }, job: JOB }]);
+    check("cache-owner", [CacheOwner(JOB)]);
     check("ledger-fact", facts().into_iter().map(|fact| (JOB, fact)));
     check("cached-result", [cached()]);
     check("task-page", [vec![task()]]);
@@ -510,20 +517,23 @@ fn stored_rows_and_chunks() {
     let (mut pack, mut chunks) = (PackBuilder::default(), MemoryChunks::default());
     pack.append(&mut chunks, &"key".into(), b"bytes").unwrap();
     let root = pack.finish(&mut chunks).unwrap().id.root();
+    let object = Object { bucket: "bucket".into(), name: "name".into(), size: 110, etag: Some("tag".into()) };
     let originals = [
         Original::File { path: "/path".into(), size: 108, modified_us: -109 },
-        Original::Object {
-            bucket: "bucket".into(),
-            name: "name".into(),
-            size: 110,
-            etag: Some("tag".into()),
-        },
+        Original::Object(object.clone()),
     ];
     let mut linked = LinkBuilder::default();
     linked.add(&mut chunks, &"key".into(), &originals[0]).unwrap();
     let roots = [root, linked.finish(&mut chunks).unwrap().id.root()];
     check("manifest", roots.map(|root| chunk::read_value::<Manifest>(&mut chunks, root).unwrap()));
-    check("links", [Links(originals.map(|original| Link { original, offset: 111, len: 112 }).into())]);
+    let store = Store {
+        endpoint: Some("http://store".into()),
+        region: Some("region".into()),
+        is_virtual_hosted: false,
+        is_signed: true,
+    };
+    let link = |original| Link { original, offset: 111, len: 112 };
+    check("links", [Links(originals.map(link).into()), Links(vec![link(Original::ObjectAt(store, object))])]);
 }
 
 #[test]

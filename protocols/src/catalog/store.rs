@@ -62,6 +62,11 @@ impl Catalog {
         }
     }
 
+    /// Until its tombstone is erased.
+    pub fn is_removed(&self, id: JobId) -> bool {
+        matches!(self.get(Item::job_key(id)), Some(Item::Expired(_)))
+    }
+
     pub fn has_ended(&self, id: JobId) -> bool {
         !self.active.contains_key(&id) && self.items.contains_key(&Item::job_key(id))
     }

@@ -5,9 +5,11 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
+use crate::catalog::Catalog;
 use crate::codec::Format;
+use crate::message::CacheUse;
 use crate::node::Context;
-use crate::{ChunkId, ChunkRef, DiskOp, Effect, Role, RowTable, Time};
+use crate::{ChunkId, ChunkRef, DiskOp, Effect, JobId, Role, RowTable, Time};
 
 /// Says that the result cache named a replica during one of its generations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +22,17 @@ impl Format for CachedOutput {
     const NAME: &'static str = "the mark of a cached output";
 }
 
+/// As [`CachedOutput`], with the last job that wrote or reused the replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnedOutput {
+    pub output: CachedOutput,
+    pub job: JobId,
+}
+
+impl Format for OwnedOutput {
+    const NAME: &'static str = "the mark of a job's cached output";
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Entry {
     pub size: u32,
@@ -27,12 +40,21 @@ pub(crate) struct Entry {
     pub era: u32,
     /// The last generation of the result cache that named it, or 0.
     pub generation: u32,
+    pub cache: CacheUse,
     /// The most replicas that a pin asked at the last walk, or 0 if none did.
     pub pinned: u8,
     /// A hash of its places, when they were last found to have their copies.
     pub settled: u32,
     /// Its last read failed, so it counts as no copy until it is read or written again.
     pub is_unreadable: bool,
+}
+
+impl Entry {
+    /// The cache lets go of it once its generation or its job has gone.
+    pub fn cache_use(self, cx: &Context, catalog: &Catalog) -> CacheUse {
+        let is_orphan = matches!(self.cache, CacheUse::By(job) if catalog.job(job).is_none());
+        if cx.calendar.keeps(self.generation) && !is_orphan { self.cache } else { CacheUse::None }
+    }
 }
 
 #[derive(Default)]
@@ -50,7 +72,12 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    pub fn new(cx: &mut Context, mut chunks: Vec<(ChunkRef, Role)>, outputs: Vec<CachedOutput>) -> Self {
+    pub fn new(
+        cx: &mut Context,
+        mut chunks: Vec<(ChunkRef, Role)>,
+        unowned: Vec<CachedOutput>,
+        owned: Vec<OwnedOutput>,
+    ) -> Self {
         let cached = Vec::from_iter(chunks.extract_if(.., |(_, role)| *role == Role::Cached));
         // Built in one pass, the map is ready sooner than by insertions, and smaller because its nodes are full.
         let entry = |(ChunkRef { id, size }, _)| (id, Entry { size, ..Entry::default() });
@@ -58,8 +85,12 @@ impl Inventory {
         let replica_bytes = replicas.values().map(|entry| u64::from(entry.size)).sum();
         let mut inventory = Self { replicas, replica_bytes, ..Self::default() };
         cached.into_iter().for_each(|(chunk, role)| inventory.add(cx, chunk, role));
-        for CachedOutput { id, generation } in outputs {
-            inventory.edit(id, |entry| entry.generation = entry.generation.max(generation));
+        let unowned = unowned.into_iter().map(|output| (output, CacheUse::Unowned));
+        let owned = owned.into_iter().map(|OwnedOutput { output, job }| (output, CacheUse::By(job)));
+        for (CachedOutput { id, generation }, cache) in unowned.chain(owned) {
+            inventory.edit(id, |entry| {
+                (entry.generation, entry.cache) = (entry.generation, entry.cache).max((generation, cache))
+            });
         }
         inventory
     }
@@ -106,14 +137,24 @@ impl Inventory {
     }
 
     /// Notes that a node counts on the replica.
-    pub fn touch(&mut self, cx: &mut Context, id: ChunkId, is_cached: bool) {
+    pub fn touch(&mut self, cx: &mut Context, id: ChunkId, cache: CacheUse) {
         let Some(entry) = self.replicas.get_mut(&id) else { return };
         let generation = cx.calendar.generation();
         (entry.era, self.touched_at) = (self.era, cx.now);
-        if is_cached && std::mem::replace(&mut entry.generation, generation) != generation {
-            let key = [&generation.to_be_bytes()[..], &id.0].concat();
-            cx.save(RowTable::Outputs, key, &CachedOutput { id, generation });
+        if cache == CacheUse::None || (entry.generation, entry.cache) == (generation, cache) {
+            return;
         }
+        (entry.generation, entry.cache) = (generation, cache);
+        let (key, output) =
+            ([&generation.to_be_bytes()[..], &id.0].concat(), CachedOutput { id, generation });
+        match cache {
+            CacheUse::By(job) => cx.save(RowTable::OwnedOutputs, key, &OwnedOutput { output, job }),
+            _ => cx.save(RowTable::Outputs, key, &output),
+        }
+    }
+
+    pub fn cached_ids(&self) -> impl Iterator<Item = ChunkId> {
+        self.cached.keys().copied()
     }
 
     pub fn add(&mut self, cx: &mut Context, ChunkRef { id, size }: ChunkRef, role: Role) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::canvass::{Poll, Tally};
 use crate::catalog::Item;
 use crate::membership::{Membership, Placed};
-use crate::message::{Miss, Question};
-use crate::{Chunk, ChunkId};
+use crate::message::{CacheUse, Miss, Question};
+use crate::{Chunk, ChunkId, JobId};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Patience grows with a chunk's size, as if it shared a slow link with several others.
@@ -27,11 +27,11 @@ pub(crate) enum Copies {
     Wished(u8),
 }
 
-pub(crate) fn put(members: &Membership, chunk: Chunk, copies: Copies, is_cached: bool) -> Poll {
+pub(crate) fn put(members: &Membership, chunk: Chunk, copies: Copies, cache: CacheUse) -> Poll {
     let patience = PATIENCE + Duration::from_millis(chunk.bytes().len() as u64 / SLOW_BYTES_PER_MS);
     Poll {
         patience: patience.min(MAX_PATIENCE),
-        ..poll(members, chunk.id().into(), Question::Put { chunk, is_cached }, copies)
+        ..poll(members, chunk.id().into(), Question::put(members, chunk, cache), copies)
     }
 }
 
@@ -56,13 +56,9 @@ pub(crate) fn holds(members: &Membership, id: ChunkId, replicas: u8, reads: bool
 }
 
 /// Finds up to `replicas` live copies of a cached output, looking further down the ranking than `holds` does.
-pub(crate) fn count(members: &Membership, id: ChunkId, replicas: u8) -> Poll {
-    let mut poll = poll(
-        members,
-        id.into(),
-        Question::Keep { id, reads: false, is_cached: true },
-        Copies::Wished(replicas),
-    );
+pub(crate) fn count(members: &Membership, id: ChunkId, replicas: u8, job: JobId) -> Poll {
+    let question = Question::keep(members, id, false, CacheUse::By(job));
+    let mut poll = poll(members, id.into(), question, Copies::Wished(replicas));
     poll.candidates.truncate(poll.wanted + COUNTED_PLACES);
     poll
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Inventory;
-use crate::message::{Answer, Miss};
+use crate::message::{Answer, CacheUse, Miss};
 use crate::node::{Caller, Context, Signal};
 use crate::testing::{Rare, Sabotage, TableSize};
 use crate::{Chunk, ChunkId, DiskOp, Effect, LogLine, Role};
@@ -21,7 +21,7 @@ const SHORT_SHARE: u64 = 10;
 struct Write {
     chunk: Chunk,
     callers: Vec<Caller>,
-    is_cached: bool,
+    cache: CacheUse,
 }
 
 struct Reader {
@@ -115,12 +115,12 @@ impl Shelf {
         caller: Caller,
         id: ChunkId,
         reads: bool,
-        is_cached: bool,
+        cache: CacheUse,
     ) {
         if self.is_leaving {
             return cx.answer(caller, Answer::No(Miss::Leaving));
         }
-        self.inventory.touch(cx, id, is_cached);
+        self.inventory.touch(cx, id, cache);
         self.handle_holds(cx, caller, id, reads);
     }
 
@@ -159,15 +159,15 @@ impl Shelf {
         }
     }
 
-    pub fn handle_put(&mut self, cx: &mut Context, caller: Caller, chunk: Chunk, is_cached: bool) {
+    pub fn handle_put(&mut self, cx: &mut Context, caller: Caller, chunk: Chunk, cache: CacheUse) {
         if self.inventory.replica(chunk.id()).is_some_and(|entry| !entry.is_unreadable) {
-            return self.handle_keep(cx, caller, chunk.id(), false, is_cached);
+            return self.handle_keep(cx, caller, chunk.id(), false, cache);
         }
         let id = chunk.id();
         let answer = match self.write_replica(cx, chunk).map(|()| self.writes.get_mut(&(id, Role::Replica))) {
             Ok(_) if cx.is_sabotaged(Sabotage::AcknowledgeChunkBeforeSync) => Answer::Kept,
             Ok(Some(write)) if write.callers.len() < MAX_CALLERS => {
-                write.is_cached |= is_cached;
+                write.cache = write.cache.max(cache);
                 return write.callers.push(caller);
             }
             Ok(_) | Err(None) => Answer::Busy,
@@ -207,13 +207,13 @@ impl Shelf {
     }
 
     pub fn handle_written(&mut self, cx: &mut Context, id: ChunkId, role: Role, result: Result<(), String>) {
-        let Some(Write { chunk, callers, is_cached }) = self.writes.remove(&(id, role)) else { return };
+        let Some(Write { chunk, callers, cache }) = self.writes.remove(&(id, role)) else { return };
         self.writing_bytes -= chunk.bytes().len() as u64;
         let answer = match result {
             Ok(()) => {
                 self.inventory.add(cx, chunk.reference(), role);
                 if role == Role::Replica {
-                    self.inventory.touch(cx, id, is_cached);
+                    self.inventory.touch(cx, id, cache);
                     cx.signal(Signal::Stored(id));
                 }
                 Answer::Kept
@@ -265,7 +265,7 @@ impl Shelf {
         self.free_disk = self.free_disk.saturating_sub(size);
         self.writes.insert(
             (chunk.id(), role),
-            Write { chunk: chunk.clone(), callers: Vec::new(), is_cached: false },
+            Write { chunk: chunk.clone(), callers: Vec::new(), cache: CacheUse::None },
         );
         cx.emit(Effect::Disk(DiskOp::Write { chunk, role }));
     }

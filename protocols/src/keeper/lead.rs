@@ -21,8 +21,9 @@ use crate::data::replication;
 use crate::job::{Ending, Finish, JobSpec, Stage, StageKind, Tail, Task, Verdict};
 use crate::message::Setback;
 use crate::node::{Asker, Context, Mesh, Signal};
+use crate::pack::OUTAGE;
 use crate::testing::{Rare, Sabotage};
-use crate::{Chunk, ChunkId, JobId, LogLine, NodeId, Time, codec};
+use crate::{Chunk, ChunkId, JobId, LogLine, NodeId, StageId, Time, codec};
 
 /// A task must be unheld at two sweeps running, as a stolen one is briefly in neither node's report.
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 const STORAGE_PAUSE: Duration = Duration::from_secs(3);
 /// Each try takes a slot from the jobs that have their data. The lead's search ends the pause early.
 const DATA_PAUSE: Duration = Duration::from_secs(60);
+const MAX_OUTAGE: Duration = Duration::from_secs(3600);
 const RECOMPUTE_PAUSE: Duration = Duration::from_millis(500);
 /// An obstacle is reported until this long after it was last met.
 const OBSTACLE_LIFE: Duration = Duration::from_secs(60);
@@ -64,6 +66,8 @@ pub(super) struct Lead {
     obstacle: Option<(Time, String)>,
     /// Progress since the obstacle was met means that it no longer holds the job up.
     undone_at_obstacle: u64,
+    /// Since when a store has been down, with the stage and how many of its tasks were undone.
+    outage: Option<(Time, (StageId, Option<u64>))>,
 }
 
 impl Lead {
@@ -77,6 +81,7 @@ impl Lead {
             search: None,
             obstacle: None,
             undone_at_obstacle: 0,
+            outage: None,
         }
     }
 
@@ -213,7 +218,9 @@ impl Lead {
     ) {
         let cause = format!("a task failed on node {}: {cause}", state.mesh.members.describe(from));
         state.replica.record(cx, Fact::Note(cause.clone()));
-        if !self.failures.count(task) {
+        if cause.contains(OUTAGE) && self.outlasts_outage(cx, state, task) {
+            self.meet_obstacle(cx, state, cause);
+        } else if !self.failures.count(task) {
             return conclude(
                 cx,
                 state,
@@ -228,6 +235,13 @@ impl Lead {
         if Election::new(state.mesh, state.spec, step.stage.kind).has_candidate_beside(tried) {
             step.issue(cx, state, &self.failures, RoaringBitmap::from([task.index]));
         }
+    }
+
+    /// Whether the job still waits for a store that is down. Any progress starts the wait anew.
+    fn outlasts_outage(&mut self, cx: &Context, state: &Led<'_>, task: TaskId) -> bool {
+        let undone = self.step.as_ref().map(|step| state.replica.ledger().undone(&step.stage).len());
+        self.outage.take_if(|(_, met_at)| *met_at != (task.stage, undone));
+        cx.now < self.outage.get_or_insert((cx.now, (task.stage, undone))).0 + MAX_OUTAGE
     }
 
     fn handle_strike(

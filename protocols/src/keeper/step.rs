@@ -14,7 +14,7 @@ use super::ledger::{Frontier, TaskId};
 use crate::chunk::MemoryChunks;
 use crate::data::replication::{self, Copies};
 use crate::job::{Stage, StageKind, TableWriter};
-use crate::message::{Assignment, Message, Past};
+use crate::message::{Assignment, CacheUse, Message, Past};
 use crate::node::{Asker, Context, Signal};
 use crate::testing::{Rare, Sabotage};
 use crate::worker::ByKind;
@@ -74,7 +74,12 @@ impl Step {
                 }
                 let stage = Stage::plan(previous, outputs.finish(&mut pages)?);
                 let put = |page| {
-                    replication::put(&state.mesh.members, page, Copies::Wished(state.spec.replicas), false)
+                    replication::put(
+                        &state.mesh.members,
+                        page,
+                        Copies::Wished(state.spec.replicas),
+                        CacheUse::None,
+                    )
                 };
                 signals.extend(pages.0.into_values().map(|page| Signal::Poll(asker, put(page))));
                 stage

@@ -67,7 +67,7 @@ pub(super) fn tick(cx: &mut Context, mesh: &mut Mesh) {
     }
     cx.calendar.review_at = cx.now + MAX_REVIEW_PERIOD.min(retention / REVIEWS_PER_RETENTION);
     if uptime.saturating_sub(cx.calendar.generation_began) >= retention {
-        for table in [RowTable::Results, RowTable::Outputs] {
+        for table in [RowTable::Results, RowTable::Outputs, RowTable::OwnedOutputs] {
             cx.emit(Effect::Rows(RowOp::Erase {
                 table,
                 prefix: cx.calendar.generations_ended.to_be_bytes().into(),

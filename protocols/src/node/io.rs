@@ -102,6 +102,8 @@ pub enum RowTable {
     Results,
     /// Which replicas the result cache names.
     Outputs,
+    /// The same, each with its job.
+    OwnedOutputs,
     /// The node's uptime, and a secret that it has yet to change to.
     Own,
 }

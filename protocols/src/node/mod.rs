@@ -95,8 +95,9 @@ impl Node {
             items.iter().map(|entry| entry.changed_at).max().unwrap_or_default(),
         );
         let mut cx = Context::new(me.id, me.boot, seed, pace, calendar);
-        let shelf =
-            Shelf::new(Inventory::new(&mut cx, stored.chunks, outputs), me.storage_bytes, cache_bytes);
+        let owned = decode_table(&stored, RowTable::OwnedOutputs)?;
+        let inventory = Inventory::new(&mut cx, stored.chunks, outputs, owned);
+        let shelf = Shelf::new(inventory, me.storage_bytes, cache_bytes);
         let (node, version, grows_mesh) = (me.id, (me.boot, 0), settings.growth.is_some());
         let profile =
             Profile { node, version, slots, memory_bytes, labels, grows_mesh, ..Profile::default() };
@@ -110,7 +111,7 @@ impl Node {
             syncs: Syncs::default(),
             fetcher: Fetcher::default(),
             referrals: Referrals::default(),
-            upkeep: Upkeep::new(&mut cx, is_joining),
+            upkeep: Upkeep::new(&mut cx, is_joining, &shelf),
             keeper: Keeper::new(&mut cx, &mesh, facts),
             queues: Queues::default(),
             thief: Thief::default(),

@@ -6,7 +6,7 @@ use super::{Asker, Caller, Event, Node, Signal, calendar, checkup};
 use crate::canvass::Tally;
 use crate::catalog::Gossip;
 use crate::data::replication::{self, Copies};
-use crate::message::{Answer, Assignment, CensusReturn, Fact, Message, News, Question, Setback};
+use crate::message::{Answer, Assignment, CacheUse, CensusReturn, Fact, Message, News, Question, Setback};
 use crate::testing::{Rare, Sabotage};
 use crate::work::Results;
 use crate::worker::Trial;
@@ -102,6 +102,9 @@ impl Node {
             Message::Ask { id, question } => self.route_question(Caller { node: from, id }, question),
             Message::Answer { id, answer } => self.canvasser.handle_answer(cx, from, id, answer),
             Message::Remember { key, cached } => Results::handle_remember(cx, key, &cached),
+            Message::RememberFor { job, key, cached } => {
+                Results::handle_remember_for(cx, &mesh.catalog, job, key, &cached)
+            }
             Message::Assign(assignment) => self.accept(*assignment, false),
             Message::Steal { job, thief } => {
                 let work = self.queues.grant(cx, mesh, &mut self.runner, job, &thief);
@@ -139,14 +142,25 @@ impl Node {
             Question::Holds(id) => self.shelf.handle_holds(cx, caller, id, false),
             Question::Verify(id) => self.shelf.handle_holds(cx, caller, id, true),
             // A census would not wait for the uploads of a node that is not known yet.
-            Question::Keep { .. } | Question::Put { .. } if mesh.members.get(caller.node).is_none() => {
+            Question::Keep { .. }
+            | Question::KeepFor { .. }
+            | Question::Put { .. }
+            | Question::PutFor { .. }
+                if mesh.members.get(caller.node).is_none() =>
+            {
                 mesh.members.greet(cx, caller.node);
                 cx.answer(caller, Answer::Busy);
             }
             Question::Keep { id, reads, is_cached } => {
-                self.shelf.handle_keep(cx, caller, id, reads, is_cached)
+                self.shelf.handle_keep(cx, caller, id, reads, CacheUse::unowned_if(is_cached))
             }
-            Question::Put { chunk, is_cached } => self.shelf.handle_put(cx, caller, chunk, is_cached),
+            Question::Put { chunk, is_cached } => {
+                self.shelf.handle_put(cx, caller, chunk, CacheUse::unowned_if(is_cached))
+            }
+            Question::KeepFor { job, id, reads } => {
+                self.shelf.handle_keep(cx, caller, id, reads, CacheUse::By(job))
+            }
+            Question::PutFor { job, chunk } => self.shelf.handle_put(cx, caller, chunk, CacheUse::By(job)),
             Question::Publish(item) => Gossip::handle_publish(cx, mesh, caller, *item),
             Question::Census => {
                 let (oldest_upload, next_upload) = self.desk.uploads.span(cx);
@@ -248,6 +262,7 @@ impl Node {
     fn route_job_changed(&mut self, job: JobId, fresh: bool) {
         self.keeper.handle_job_changed(&mut self.cx, &self.mesh, job, fresh);
         self.desk.review_watches(&mut self.cx, &self.mesh);
+        Results::handle_job_changed(&mut self.cx, &self.mesh.catalog, job);
         if !self.mesh.catalog.active().contains_key(&job) {
             self.drop_job(job);
         }

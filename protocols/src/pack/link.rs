@@ -10,6 +10,9 @@ use crate::DataError;
 use crate::chunk::MAX_CHUNK_BYTES;
 use crate::codec::Format;
 
+/// In the cause of a node's failure, it says that a store is down. The job then waits, and no attempt is used up.
+pub const OUTAGE: &str = "does not answer for now";
+
 /// One version of a file or of an object. It never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Original {
@@ -19,19 +22,40 @@ pub enum Original {
         size: u64,
         modified_us: i64,
     },
-    Object {
-        bucket: String,
-        name: String,
-        size: u64,
-        etag: Option<String>,
-    },
+    /// Stored before links named their stores. Each node reads it from its own.
+    Object(Object),
+    ObjectAt(Store, Object),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Object {
+    pub bucket: String,
+    pub name: String,
+    pub size: u64,
+    pub etag: Option<String>,
+}
+
+/// Where an object was listed, so that no node asks another store for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Store {
+    /// `None` for Amazon's.
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub is_virtual_hosted: bool,
+    /// It was listed with credentials.
+    pub is_signed: bool,
 }
 
 impl Original {
     pub fn size(&self) -> u64 {
-        match *self {
-            Self::File { size, .. } | Self::Object { size, .. } => size,
+        match self {
+            Self::File { size, .. } => *size,
+            Self::Object(object) | Self::ObjectAt(_, object) => object.size,
         }
+    }
+
+    pub fn object(&self) -> Option<&Object> {
+        if let Self::Object(object) | Self::ObjectAt(_, object) = self { Some(object) } else { None }
     }
 
     /// End to end. An empty original has one too.

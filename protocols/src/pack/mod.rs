@@ -17,5 +17,5 @@ pub use cursor::{PackCursor, Record, Span};
 pub use cuts::{MAX_CUT_BYTES, next_cut};
 pub use file::SpanFile;
 pub use key::{Key, MAX_KEY_BYTES};
-pub use link::{Link, LinkReader, Links, Original};
+pub use link::{Link, LinkReader, Links, OUTAGE, Object, Original, Store};
 pub use manifest::{Manifest, PackInfo};

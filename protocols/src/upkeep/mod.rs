@@ -59,10 +59,12 @@ pub(crate) struct Upkeep {
     /// All that decides where chunks belong: the members, how many are lost, and this node's standing.
     placement: (u64, usize, Standing),
     look_at: Time,
+    /// Something may have been removed since fetched copies were last looked through.
+    has_removals: bool,
 }
 
 impl Upkeep {
-    pub fn new(cx: &mut Context, is_joining: bool) -> Self {
+    pub fn new(cx: &mut Context, is_joining: bool, shelf: &Shelf) -> Self {
         Self {
             mender: Mender::default(),
             collector: Collector::new(cx, is_joining),
@@ -75,10 +77,12 @@ impl Upkeep {
             shortfall: None,
             placement: Default::default(),
             look_at: Time::ZERO,
+            has_removals: shelf.inventory.cached_bytes() > 0,
         }
     }
 
     pub fn handle_unpinned(&mut self) {
+        self.has_removals = true;
         self.collector.hasten();
     }
 
@@ -136,7 +140,7 @@ impl Upkeep {
         {
             self.pass_at = Time::MAX;
             let (permit, old_before) = (self.collector.take_permit(), self.collector.old_before());
-            self.pass = Some(Pass::new(cx, mesh, shelf, permit, old_before));
+            self.pass = Some(Pass::new(cx, mesh, shelf, permit, old_before, &mut self.has_removals));
         }
         self.advance_pass(cx, mesh, shelf);
     }

@@ -1,6 +1,6 @@
 //! One pass of upkeep: the walk, and then a review of every replica, a few at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rand::RngExt;
@@ -12,9 +12,10 @@ use super::walk::Walk;
 use crate::canvass::Tally;
 use crate::data::Shelf;
 use crate::node::{Context, Mesh};
-use crate::{Chunk, ChunkId, Time};
+use crate::{Chunk, ChunkId, Role, Time};
 
 const MAX_REVIEWS: usize = 4;
+const MAX_STRAYS_AT_ONCE: usize = 32;
 /// Most replicas need no message, and this many of them take about a millisecond.
 const MAX_GLANCES: usize = 256;
 /// Beyond this, a read was waiting for an absent node, which is no work to rest from.
@@ -41,17 +42,22 @@ impl Pass {
         shelf: &mut Shelf,
         permit: Option<Permit>,
         old_before: u32,
+        has_removals: &mut bool,
     ) -> Self {
         let (mut packs, start) = (mesh.catalog.pins(), ChunkId(cx.rng.random()));
         let terms = Terms { old_before, may_drop: permit.is_some(), is_leaving: shelf.is_leaving };
+        // Fetched copies of removed data go with its replicas.
+        let is_current = |permit: &Permit| permit.pins.keys().all(|pack| packs.contains_key(pack));
+        let sweeps = permit.as_ref().is_some_and(is_current) && std::mem::take(has_removals);
+        let strays = BTreeSet::from_iter(shelf.inventory.cached_ids().take_while(|_| sweeps));
         for (pack, replicas) in permit.into_iter().flat_map(|permit| permit.pins) {
             packs.insert(pack, replicas.max(packs.get(&pack).copied().unwrap_or(1)));
         }
-        if shelf.inventory.replica_count() == 0 {
+        if shelf.inventory.replica_count() == 0 && strays.is_empty() {
             packs.clear();
         }
         Self {
-            walk: Walk::new(packs, &mut shelf.inventory),
+            walk: Walk::new(packs, strays, &mut shelf.inventory),
             terms,
             throttle: Throttle::new(cx.pace.repair_bytes_per_second),
             walk_time: Duration::ZERO,
@@ -116,6 +122,9 @@ impl Pass {
         if self.walk.unreadable.is_some() {
             (self.terms.old_before, self.terms.may_drop) = (0, false);
         }
+        for id in std::iter::from_fn(|| self.walk.strays.pop_first()).take(MAX_STRAYS_AT_ONCE) {
+            shelf.delete(cx, id, Role::Cached);
+        }
         for _ in 0..MAX_GLANCES {
             let has_room = self.reviews.len() < MAX_REVIEWS && self.throttle.allows(cx.now);
             let Some(last) = self.cursor.filter(|_| has_room) else { break };
@@ -130,7 +139,7 @@ impl Pass {
                     .extend(Review::begin(cx, mesh, shelf, self.terms, id, entry).map(|review| (id, review)));
             }
         }
-        self.cursor.is_some() || !self.reviews.is_empty()
+        self.cursor.is_some() || !self.reviews.is_empty() || !self.walk.strays.is_empty()
     }
 
     fn settle(&mut self, id: ChunkId, outcome: Outcome) {

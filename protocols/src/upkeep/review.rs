@@ -8,7 +8,7 @@ use super::Chore;
 use crate::canvass::{Poll, Tally};
 use crate::data::replication::{self, Copies};
 use crate::data::{Entry, Shelf};
-use crate::message::Question;
+use crate::message::{CacheUse, Question};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, Sabotage};
 use crate::{Chunk, ChunkId, Digest, NodeId, Role};
@@ -72,7 +72,8 @@ impl Review {
     ) -> Option<Self> {
         let (members, is_leaving) = (&mesh.members, terms.is_leaving);
         if entry.pinned == 0 {
-            let is_cached = cx.calendar.keeps(entry.generation) && !shelf.is_short_of_space();
+            let is_cached =
+                entry.cache_use(cx, &mesh.catalog) != CacheUse::None && !shelf.is_short_of_space();
             if terms.may_drop && entry.era < terms.old_before && !is_cached {
                 cx.reach(Rare::ChunkCollected);
                 shelf.delete(cx, id, Role::Replica);
@@ -169,7 +170,7 @@ impl Review {
             &mesh.members,
             chunk,
             Copies::Wished(1),
-            cx.calendar.keeps(self.entry.generation),
+            self.entry.cache_use(cx, &mesh.catalog),
         );
         let candidates = self.takers(mesh);
         self.poll(cx, Poll { wanted: candidates.len().min(*missing), candidates, enough: 0, ..put });
@@ -197,11 +198,8 @@ impl Review {
             shelf.delete(cx, self.id, Role::Replica);
         } else if self.may_drop(shelf) {
             self.step = Step::Vouching;
-            let question = Question::Keep {
-                id: self.id,
-                reads: true,
-                is_cached: cx.calendar.keeps(self.entry.generation),
-            };
+            let question =
+                Question::keep(&mesh.members, self.id, true, self.entry.cache_use(cx, &mesh.catalog));
             self.poll(cx, Poll { wanted: self.copies, ..Poll::of_each(question, vouchers, VOUCH_TIME) });
             return Outcome::Pending;
         }

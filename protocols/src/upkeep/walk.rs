@@ -21,13 +21,15 @@ pub(super) struct Walk {
     is_reading: bool,
     /// A pack that could not be read whole. Any replica might belong to it.
     pub unreadable: Option<PackId>,
+    /// The fetched copies that are to go unless a pack turns out to have them.
+    pub strays: BTreeSet<ChunkId>,
 }
 
 impl Walk {
-    pub fn new(packs: BTreeMap<PackId, u8>, inventory: &mut Inventory) -> Self {
+    pub fn new(packs: BTreeMap<PackId, u8>, strays: BTreeSet<ChunkId>, inventory: &mut Inventory) -> Self {
         inventory.forget_pins();
         let (pack, unread, met) = Default::default();
-        Self { packs, pack, unread, met, is_reading: false, unreadable: None }
+        Self { packs, pack, unread, met, is_reading: false, unreadable: None, strays }
     }
 
     pub fn is_done(&self) -> bool {
@@ -64,7 +66,8 @@ impl Walk {
         data.into_iter().for_each(|chunk| self.pin(inventory, chunk.id));
     }
 
-    fn pin(&self, inventory: &mut Inventory, id: ChunkId) {
+    fn pin(&mut self, inventory: &mut Inventory, id: ChunkId) {
+        self.strays.remove(&id);
         inventory.edit(id, |entry| entry.pinned = entry.pinned.max(self.pack.1));
     }
 }

@@ -18,6 +18,7 @@ mod thief;
 pub(crate) use devices::Devices;
 pub(crate) use queue::Queues;
 pub(crate) use reporter::Reporter;
+pub use results::CacheOwner;
 pub(crate) use results::Results;
 pub(crate) use runner::Runner;
 pub(crate) use thief::Thief;

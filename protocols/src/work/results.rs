@@ -1,23 +1,39 @@
 //! The result cache. An entry lies on the nodes that its task's key ranks first, and may be lost at no cost
 //! but time.
+//!
+//! An entry is stored under the last job that wrote or reused it, so that one erasure drops all of a removed job's.
+//! The row of its key says which job that is.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::canvass::Poll;
+use crate::catalog::Catalog;
+use crate::codec::Format;
 use crate::job::{Computation, JobSpec, Task};
 use crate::membership::Membership;
-use crate::message::{Answer, Cached, Message, Miss, Question};
+use crate::message::{Answer, CacheUse, Cached, Message, Miss, Question};
 use crate::node::{Caller, Context};
 use crate::testing::TableSize;
 use crate::worker::Capability;
-use crate::{Digest, Effect, RowOp, RowTable, codec};
+use crate::{Digest, Effect, JobId, RowOp, RowTable, codec};
 
 const COPIES: usize = 2;
 /// One more than hold it are asked, so that entries survive a node's joining.
 const ASKED: usize = COPIES + 1;
 const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_LOADS: usize = 1024;
+
+/// Its version tells it from an entry that lies in the row of its key, as those that have no job do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheOwner(pub JobId);
+
+impl Format for CacheOwner {
+    const NAME: &'static str = "the job of a cached result";
+    const VERSION: u8 = 2;
+}
 
 #[derive(Default)]
 pub(crate) struct Results {
@@ -49,14 +65,42 @@ impl Results {
         }
     }
 
-    pub fn remember(cx: &mut Context, members: &Membership, key: Digest, cached: &Cached) {
+    pub fn remember(cx: &mut Context, members: &Membership, job: JobId, key: Digest, cached: &Cached) {
         for node in members.best_present(key, COPIES) {
-            cx.send(node, Message::Remember { key, cached: cached.clone() });
+            let cached = cached.clone();
+            let message = match CacheUse::By(job).spoken_in(members) {
+                CacheUse::By(job) => Message::RememberFor { job, key, cached },
+                _ => Message::Remember { key, cached },
+            };
+            cx.send(node, message);
+        }
+    }
+
+    pub fn handle_remember_for(
+        cx: &mut Context,
+        catalog: &Catalog,
+        job: JobId,
+        key: Digest,
+        cached: &Cached,
+    ) {
+        if !catalog.is_removed(job) {
+            let generation = cx.calendar.generation();
+            cx.save(RowTable::Results, row_key(generation, &[&job.0, &key.0]), cached);
+            cx.save(RowTable::Results, row_key(generation, &[&key.0]), &CacheOwner(job));
+        }
+    }
+
+    pub fn handle_job_changed(cx: &mut Context, catalog: &Catalog, job: JobId) {
+        if catalog.is_removed(job) {
+            for generation in [cx.calendar.generation() - 1, cx.calendar.generation()] {
+                let prefix = row_key(generation, &[&job.0]);
+                cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Results, prefix }));
+            }
         }
     }
 
     pub fn handle_remember(cx: &mut Context, key: Digest, cached: &Cached) {
-        cx.save(RowTable::Results, row_key(cx.calendar.generation(), key), cached);
+        cx.save(RowTable::Results, row_key(cx.calendar.generation(), &[&key.0]), cached);
     }
 
     pub fn size(&self) -> TableSize {
@@ -67,34 +111,32 @@ impl Results {
         if self.loading.len() >= MAX_LOADS {
             return cx.answer(caller, Answer::Busy);
         }
-        self.load(cx, caller, key, cx.calendar.generation());
+        self.load(cx, caller, key, cx.calendar.generation(), &[]);
     }
 
     pub fn handle_loaded(&mut self, cx: &mut Context, token: u64, value: Option<Vec<u8>>) {
         let Some((caller, key, generation)) = self.loading.remove(&token) else { return };
-        match value.and_then(|value| codec::decode(&value).ok()) {
-            Some(cached) => {
-                if generation != cx.calendar.generation() {
-                    Self::handle_remember(cx, key, &cached);
-                }
-                cx.answer(caller, Answer::Cached(cached));
-            }
-            None if cx.calendar.keeps(generation - 1) => self.load(cx, caller, key, generation - 1),
-            None => cx.answer(caller, Answer::No(Miss::Lacks)),
+        let value = value.unwrap_or_default();
+        match (codec::decode(&value), codec::decode(&value)) {
+            (Ok(cached), _) => cx.answer(caller, Answer::Cached(cached)),
+            (_, Ok(CacheOwner(job))) => self.load(cx, caller, key, generation, &job.0),
+            _ if cx.calendar.keeps(generation - 1) => self.load(cx, caller, key, generation - 1, &[]),
+            _ => cx.answer(caller, Answer::No(Miss::Lacks)),
         }
     }
 
-    fn load(&mut self, cx: &mut Context, caller: Caller, key: Digest, generation: u32) {
+    /// `owner` is a job's id, or nothing.
+    fn load(&mut self, cx: &mut Context, caller: Caller, key: Digest, generation: u32, owner: &[u8]) {
         self.loads += 1;
         self.loading.insert(self.loads, (caller, key, generation));
         cx.emit(Effect::Rows(RowOp::Load {
             table: RowTable::Results,
-            key: row_key(generation, key),
+            key: row_key(generation, &[owner, &key.0]),
             token: self.loads,
         }));
     }
 }
 
-fn row_key(generation: u32, key: Digest) -> Vec<u8> {
-    [&generation.to_be_bytes()[..], &key.0].concat()
+fn row_key(generation: u32, parts: &[&[u8]]) -> Vec<u8> {
+    [&generation.to_be_bytes()[..], &parts.concat()].concat()
 }

@@ -16,7 +16,7 @@ use crate::canvass::Tally;
 use crate::data::Shelf;
 use crate::data::replication::{self, Copies};
 use crate::job::{Output, Task};
-use crate::message::{Answer, Cached, Draft, Fact, News, Setback};
+use crate::message::{Answer, CacheUse, Cached, Draft, Fact, News, Setback};
 use crate::node::{Asker, Context, Mesh, Signal};
 use crate::testing::{Rare, TableSize};
 use crate::worker::{Device, DeviceKind, FromWorker, TaskError, ToWorker, Trial, Work};
@@ -131,14 +131,14 @@ impl Runner {
             };
             let chunks: Vec<_> =
                 cached.wrote.iter().copied().chain(cached.output.chunk().map(|chunk| chunk.id)).collect();
-            let Some(&last) = chunks.last() else { return self.take_cached(cx, id, cached) };
+            let Some(&last) = chunks.last() else { return self.take_cached(cx, mesh, id, cached) };
             if usize::from(cached.copies) < mesh.members.best_present(last, replicas.into()).len() {
                 return self.fetch_inputs(cx, shelf, id);
             }
             for &chunk in &chunks {
                 cx.signal(Signal::Poll(
                     Asker::Preparing(id),
-                    replication::count(&mesh.members, chunk, replicas),
+                    replication::count(&mesh.members, chunk, replicas, run.claim.job),
                 ));
             }
             run.phase = Phase::Counting { left: chunks.len(), cached };
@@ -152,15 +152,18 @@ impl Runner {
             }
             (0, _) => {
                 let cached = cached.clone();
-                self.take_cached(cx, id, cached);
+                self.take_cached(cx, mesh, id, cached);
             }
             _ => {}
         }
     }
 
-    fn take_cached(&mut self, cx: &mut Context, id: RunId, Cached { output, copies, wrote }: Cached) {
+    fn take_cached(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, cached: Cached) {
         if let Some(run) = self.runs.get(&id) {
             cx.reach(Rare::CacheHit);
+            // It is now this job's, and of the newest generation.
+            run.cache_key.inspect(|&key| Results::remember(cx, &mesh.members, run.claim.job, key, &cached));
+            let Cached { output, copies, wrote } = cached;
             let news = run.completed(Output::Data(output), None, copies, wrote);
             self.end(cx, id, news);
         }
@@ -198,7 +201,7 @@ impl Runner {
                     &mesh.members,
                     chunk,
                     Copies::Wished(spec.replicas),
-                    run.cache_key.is_some(),
+                    run.cache_key.map_or(CacheUse::None, |_| CacheUse::By(run.claim.job)),
                 );
                 cx.signal(Signal::Poll(Asker::Worker(id), poll));
             }
@@ -346,6 +349,7 @@ impl Runner {
             Results::remember(
                 cx,
                 &mesh.members,
+                run.claim.job,
                 key,
                 &Cached { output: output.clone(), copies, wrote: wrote.clone() },
             );

@@ -45,7 +45,10 @@ pub(crate) fn are_bare(world: &World) -> Pending {
         let disk = &world.machines[index].disk;
         let items =
             disk.items().filter(|item| !matches!(item, Item::Standing { .. } | Item::Floor(_))).count();
-        let cached = disk.row_count(RowTable::Results) + disk.row_count(RowTable::Outputs);
+        let cached = [RowTable::Results, RowTable::Outputs, RowTable::OwnedOutputs]
+            .map(|table| disk.row_count(table))
+            .iter()
+            .sum::<usize>();
         let counts = [("names and jobs", items), ("chunks", disk.chunk_count()), ("cached results", cached)];
         if let Some((what, count)) = counts.into_iter().find(|&(_, count)| count > 0) {
             return Err((Invariant::Bounded, format!("m{index} still has {count} {what}")));

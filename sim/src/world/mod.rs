@@ -85,6 +85,8 @@ pub struct World {
     /// How often a record has passed under a user's program.
     pub program_passes: u64,
     pub prints_trace: bool,
+    /// No map task can read its input, as when S3 is down.
+    pub has_outage: bool,
     /// It is counted only if this is set.
     pub traffic: Option<Traffic>,
     indexes: BTreeMap<NodeId, usize>,
@@ -117,6 +119,7 @@ impl World {
             events: 0,
             program_passes: 0,
             prints_trace: false,
+            has_outage: false,
             traffic: None,
             indexes: BTreeMap::new(),
             script: 0,

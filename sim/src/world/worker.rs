@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mesh_protocols::pack::OUTAGE;
 use mesh_protocols::worker::{ByKind, Device, FromWorker, Order, TaskError, ToWorker};
 use mesh_protocols::{ChunkSink, Event, RunId, TICK};
 use rand::RngExt;
@@ -10,6 +11,9 @@ use rand::RngExt;
 use super::{Action, Machine, World};
 use crate::checks::Invariant;
 use crate::workload::{Attempt, Mishap, Step};
+
+/// How long a worker tries a store that is down.
+const OUTAGE_TIME: Duration = Duration::from_secs(5);
 
 impl World {
     pub(super) fn tell_worker(&mut self, index: usize, device: Device, run: RunId, message: ToWorker) {
@@ -33,6 +37,11 @@ impl World {
             Step::Stumble { position, mishap } => self.stumble(index, device, run, Some(position), mishap),
             Step::Finish(finish) => {
                 let input = attempt.input();
+                if self.has_outage && !finish.keys.is_empty() {
+                    self.facts.jobs.note_injected(input, None);
+                    let error = TaskError::Node(format!("the store {OUTAGE}"));
+                    return self.say(index, run, OUTAGE_TIME, FromWorker::Finished(Err(error)));
+                }
                 if device != Device::Cpu && self.chance(self.weather.gpu_faults) {
                     return self.say(
                         index,

@@ -137,7 +137,7 @@ fn an_old_newcomer_is_refused_once_the_newest_format_is_stored() {
         sim.world().add_machine(Shape { versions: Versions::up_to(1), ..Shape::default() }, Some(0));
         sim.sleep(seconds(5)).await;
         assert_eq!(sim.with(|world| views(world, 0).len()), 2);
-        let complaint = "speaks protocol version 2 and this node version 1";
+        let complaint = "speaks protocol versions 2 to 3 and this node version 1";
         assert!(sim.world().journal.iter().any(|line| line.contains("m2 logs") && line.contains(complaint)));
     });
 }

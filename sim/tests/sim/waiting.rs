@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mesh_protocols::JobId;
-use mesh_protocols::job::DeviceChoice;
+use mesh_protocols::job::{DeviceChoice, JobState};
 use mesh_protocols::membership::Standing;
 use mesh_sim::Sim;
 use mesh_sim::users::User;
@@ -74,6 +74,23 @@ fn the_disks_are_full() {
         expect_reason(sim, job, &["cannot be stored", "free some space"]).await;
         fill(false);
         finish(sim, 0, job).await;
+    });
+}
+
+#[test]
+fn a_store_is_down_for_minutes_or_for_good() {
+    run(&plain(2), async |sim| {
+        sim.world().has_outage = true;
+        let job = submit(sim, 20, 50, |_| {}).await;
+        sim.sleep(seconds(600)).await;
+        expect_reason(sim, job, &["the store does not answer"]).await;
+        sim.world().has_outage = false;
+        finish(sim, 0, job).await;
+
+        sim.world().has_outage = true;
+        let job = submit(sim, 2, 60, |spec| spec.use_cache = false).await;
+        sim.sleep(seconds(3900)).await;
+        assert_eq!(User::at(sim, 0).status(job, seconds(1)).await.unwrap().state(), JobState::Failed);
     });
 }
 

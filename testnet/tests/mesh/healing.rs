@@ -102,3 +102,27 @@ fn a_result_that_was_named_outlasts_its_job() -> Result {
     until("only the result is left", || Ok(chunks == replicas(&node).len()))?;
     assert_holds(&node, "found", &out)
 }
+
+#[test]
+fn a_removed_job_takes_its_cached_outputs_and_their_fetched_copies_along() -> Result {
+    let mut nodes = mesh(2, &["--slots", "1", "--grace", "1s"])?;
+    let submit = |node: &Node, range| {
+        let script = "test {} = 1 && echo small || seq {} 90000";
+        node.ctl(["submit", "exec", "--range", range, "--cache", "--replicas=1", "--json", "--", script])?
+            .json()
+    };
+    let chunks = |nodes: &[Node]| {
+        let fetched = nodes.iter().flat_map(|node| files_below(&node.data_dir().join("cache")));
+        let all = nodes.iter().flat_map(replicas).chain(fetched);
+        std::collections::BTreeSet::from_iter(all.map(|path| path.file_name().unwrap().to_owned()))
+    };
+    submit(&nodes[0], "7..8")?;
+    let before = chunks(&nodes);
+    let removed = submit(&nodes[0], "1..6")?;
+    nodes[1].restart()?;
+    nodes[0].ctl(["rm", removed["id"].as_str().unwrap()])?.text()?;
+    until("only the other job's chunks are left", || Ok(chunks(&nodes).is_subset(&before)))?;
+    assert_eq!(submit(&nodes[1], "1..6")?["records"]["cached"], 0);
+    assert_eq!(submit(&nodes[1], "7..8")?["records"]["cached"], 2);
+    Ok(())
+}

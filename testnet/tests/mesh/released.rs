@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use mesh_testnet::{Host, Node};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -42,9 +42,16 @@ fn a_data_folder_of_format_1_opens_whole() -> Result {
     ];
     node.ctl(mended.iter().chain(&["--", "cat", "{}"]))?.text()?;
     assert_eq!(fs::read_to_string(out.join("mended/stdout"))?, "one\ntwo\n");
-    let again =
-        node.ctl(["submit", "exec", "pack:notes", "--cache", "--json", "--", "wc", "-c", "{}"])?.json()?;
-    assert_eq!(again["records"]["cached"], 2);
+    // What the release cached serves its own version of the job.
+    let cached = read("jobs")?.parse::<Value>()?;
+    let cached = cached.as_array().unwrap().iter().find(|job| job["params"]["caches"] == true).unwrap();
+    let submission = json!({"workload": "exec", "version": 1, "params": cached["params"], "inputs": cached["inputs"], "device": "cpu"});
+    let (url, token) = node.access()?;
+    let post =
+        ureq::post(format!("{url}/v1/jobs")).config().proxy(None).build().content_type("application/json");
+    let reply = post.header("authorization", format!("Bearer {token}")).send(submission.to_string())?;
+    let id = serde_json::from_reader::<_, Value>(reply.into_body().into_reader())?["id"].clone();
+    assert_eq!(node.ctl(["wait", id.as_str().unwrap(), "--json"])?.json()?["records"]["cached"], 2);
     Ok(())
 }
 

@@ -19,7 +19,9 @@ pub(super) fn list(mesh: &Mesh, secret: Secret) -> Reply {
 
 pub(super) fn check(mesh: &Mesh, secret: Secret, hash: Digest) -> Result<Reply, Refusal> {
     let grant = mesh.catalog.grant(hash).filter(|grant| grant.generation == secret.generation);
-    grant.map(|_| Reply::Done).ok_or_else(|| Refusal::NotFound("there is no such token".into()))
+    grant
+        .map(|grant| Reply::Grants([grant.name.clone()].into()))
+        .ok_or_else(|| Refusal::NotFound("there is no such token".into()))
 }
 
 pub(super) fn add(mesh: &Mesh, secret: Secret, name: String, hash: Digest) -> Result<Next, Refusal> {

@@ -18,6 +18,7 @@ use crate::catalog::{Gossip, Item, Pin, check_name};
 use crate::client::{Refusal, Reply, Request};
 use crate::data::replication::{self, Copies};
 use crate::job::MAX_REPLICAS;
+use crate::message::CacheUse;
 use crate::testing::{Sabotage, TableSize};
 use crate::{Chunk, ChunkId, DataError, JobId, RequestId, Secret, version};
 
@@ -139,7 +140,7 @@ impl Desk {
             Request::Put { chunk, replicas } => {
                 let short = u8::from(cx.is_sabotaged(Sabotage::AcknowledgeOneCopyShort));
                 let copies = Copies::Required(checked(replicas)? - short);
-                Next::Poll(Open::Stored, replication::put(&mesh.members, chunk, copies, false))
+                Next::Poll(Open::Stored, replication::put(&mesh.members, chunk, copies, CacheUse::None))
             }
             Request::Get(id) => Next::Fetch(id),
             Request::Copies { id, replicas } => Next::Poll(

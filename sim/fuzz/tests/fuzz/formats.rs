@@ -13,7 +13,9 @@ use mesh_protocols::message::{Cached, Envelope, Fact};
 use mesh_protocols::pack::{Key, Links, Manifest};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{FromWorker, Greeting, ToWorker};
-use mesh_protocols::{Blob, CachedOutput, Digest, JobId, OwnRow, PackId, RunId, Ticket};
+use mesh_protocols::{
+    Blob, CacheOwner, CachedOutput, Digest, JobId, OwnRow, OwnedOutput, PackId, RunId, Ticket,
+};
 
 const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../protocols/tests/golden");
 /// A string may claim up to the limit, and each list around it a mebibyte, before the bytes are found missing.
@@ -44,6 +46,8 @@ fn check_with<T: PartialEq + Debug>(
 /// A format that gains a golden file fails here until it is listed.
 fn check_of(name: &str) -> Check {
     match name {
+        "cache-owner" => check::<CacheOwner>,
+        "owned-output" => check::<OwnedOutput>,
         "cached-output" => check::<CachedOutput>,
         "cached-result" => check::<Cached>,
         "catalog-item" => check::<StoredItem>,
