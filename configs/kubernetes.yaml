@@ -40,8 +40,8 @@ spec:
           command: [tini, --, sh, -c]
           args:
             - |
-              until [ "$POD" = meshd-0 ] || [ -s /ticket/ticket ]; do sleep 2; done
-              export MESH_JOIN="$(cat /ticket/ticket 2>/dev/null)"
+              until [ "$POD" = meshd-0 ] || [ -s /etc/meshd/ticket ]; do sleep 2; done
+              export MESH_JOIN="$(cat /etc/meshd/ticket 2>/dev/null)"
               exec meshd --advertise "$POD.meshd.$NAMESPACE.svc:7400" --api 0.0.0.0:7401 --slots 4 --log-format json
           env:
             - { name: POD, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
@@ -56,7 +56,8 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: data, mountPath: /var/lib/meshd }
-            - { name: ticket, mountPath: /ticket, readOnly: true }
+            # Commands cannot read this folder.
+            - { name: ticket, mountPath: /etc/meshd, readOnly: true }
       volumes:
         - name: ticket
           secret: { secretName: meshd, optional: true }

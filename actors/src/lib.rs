@@ -13,6 +13,7 @@ mod provider;
 mod reserve;
 mod row_store;
 mod shard;
+mod user_namespace;
 
 pub use counters::Counters;
 pub use daemon::{Daemon, DaemonConfig, StartError, Stopped, disk_capacity, memory_capacity, unix_ms};

@@ -3,17 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+pub use mesh_command::SERVICE_DIR;
 
 pub const API_FILE: &str = "api.json";
 /// Holds the daemon's process id.
 pub const LOCK_FILE: &str = "lock";
-/// The packaged service's data folder.
-pub const SERVICE_DIR: &str = "/var/lib/meshd";
 
 pub fn default_data_dir() -> anyhow::Result<PathBuf> {
-    let chosen = std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let data_home = chosen.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-    Ok(data_home.context("this user has no home folder: give --data-dir")?.join("meshd"))
+    mesh_command::default_data_dirs().next().context("this user has no home folder: give --data-dir")
 }
 
 /// The three programs are installed side by side.

@@ -89,6 +89,9 @@ impl Child {
             // Only the first worker's greeting is used.
             command.arg("--find-gpus");
         }
+        if device == Device::Cpu {
+            crate::user_namespace::enter_if_allowed(&mut command);
+        }
         for variable in SECRET_VARIABLES {
             command.env_remove(variable);
         }

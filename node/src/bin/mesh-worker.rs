@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use mesh_cuda::GpuError;
 use mesh_external::Reader;
+use mesh_protocols::worker::Greeting;
 use mesh_workload::{Device, Workload};
 
 /// Runs tasks for meshd, which starts it. There is no need to run it by hand.
@@ -15,7 +16,7 @@ struct Arguments {
     /// Use this GPU instead of the CPU
     #[arg(long, value_name = "ORDINAL")]
     gpu: Option<u16>,
-    /// List the GPUs in the greeting
+    /// Describe the GPUs and the sandbox in the greeting
     #[arg(long)]
     find_gpus: bool,
     /// The node's data folder
@@ -50,8 +51,16 @@ fn main() -> ExitCode {
     }));
     let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
     // Looking for GPUs starts their driver.
-    let gpus = || if find_gpus || gpu.is_some() { gpu_names() } else { Vec::new() };
-    match mesh_workload::serve(workloads, device, gpus, data_dir, |data_dir| {
+    let machine = || Greeting {
+        gpus: if find_gpus || gpu.is_some() { gpu_names() } else { Vec::new() },
+        warnings: data_dir
+            .iter()
+            .filter(|_| find_gpus)
+            .flat_map(|data| mesh_command::sandbox_notes(data))
+            .collect(),
+        capabilities: Vec::new(),
+    };
+    match mesh_workload::serve(workloads, device, machine, data_dir.clone(), |data_dir| {
         Box::new(Reader::beside(data_dir))
     }) {
         Ok(()) => ExitCode::SUCCESS,

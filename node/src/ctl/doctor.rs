@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use mesh_protocols::NodeId;
 use mesh_protocols::membership::MemberState;
+use mesh_protocols::worker::SANDBOX_NOTE;
 use serde::Serialize;
 
 use super::arguments::Format;
@@ -98,6 +99,7 @@ impl Examination {
                 self.engines(),
                 "every node with slots runs every workload, on the same libraries".into(),
             ),
+            ("sandbox", self.sandbox(), "commands cannot read or change the nodes' own files".into()),
             ("machines", self.machines(), "no provider has failed".into()),
         ];
         for (check, complaints, praise) in checks {
@@ -254,11 +256,20 @@ impl Examination {
     fn drivers(&self) -> Vec<Complaint> {
         let remedy =
             "mend that, and restart meshd there; for a library that is missing, install the package again";
-        let warnings = self
-            .health
-            .values()
-            .flat_map(|health| health.warnings.iter().map(|warning| (health.id, warning)));
+        let warnings = self.warnings().filter(|(_, warning)| !warning.starts_with(SANDBOX_NOTE));
         warnings.map(|(id, warning)| (Some(id), Level::Problem, warning.clone(), remedy.into())).collect()
+    }
+
+    fn sandbox(&self) -> Vec<Complaint> {
+        let remedy = "let its user make user namespaces; or, on Linux 5.19 or later with Landlock, run it as a \
+                      service, with its files in /var/lib/meshd and /etc/meshd";
+        let notes =
+            self.warnings().filter_map(|(id, warning)| Some((id, warning.strip_prefix(SANDBOX_NOTE)?)));
+        notes.map(|(id, note)| (Some(id), Level::Note, note.into(), remedy.into())).collect()
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = (NodeId, &String)> {
+        self.health.values().flat_map(|health| health.warnings.iter().map(|warning| (health.id, warning)))
     }
 
     fn machines(&self) -> Vec<Complaint> {

@@ -157,6 +157,7 @@ impl Fleet {
             None => own.as_deref().unwrap_or_default(),
         };
         let mut command = Command::new("sh");
+        command.env_remove(super::options::SETTLED);
         command.args(["-c", script, "provider", verb]);
         command
     }

@@ -10,6 +10,7 @@ mod nodeodm;
 mod options;
 mod packs;
 mod ports;
+mod secrets;
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
@@ -31,7 +32,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::folder::{DataFolder, Identity, random};
 pub(crate) use self::options::Arguments;
-use self::options::Options;
+use self::options::{Options, SETTLED};
 use self::ports::HttpPorts;
 use crate::api::Access;
 use crate::{heap, places};
@@ -47,7 +48,7 @@ const REUNION_TIME: Duration = Duration::from_millis(300);
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let (result, failure) = match arguments.settle() {
+    let (result, failure) = match secrets::hide_ticket(&arguments).and_then(|()| arguments.settle()) {
         Ok(options) => (run(&arguments, options), ExitCode::FAILURE),
         Err(error) => (Err(error), ExitCode::from(2)),
     };
@@ -77,6 +78,7 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     identity.flags =
         Options { rented: options.rented.clone(), ..arguments.options.clone().or(identity.flags) };
     logging::start(options.log_format.unwrap_or_default());
+    secrets::hide_files(&folder.path, arguments, &options)?;
     // The usual 1,024 is fewer than the connections that strangers and members may have open.
     let _ = setrlimit(
         Resource::Nofile,
@@ -104,8 +106,7 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     if result? == Next::StartAgain {
         // The secret is part of every connection and of the API, so a fresh start is the surest change.
         let settled = serde_json::to_string(&options)?;
-        let error =
-            Command::new(program).arg("--data-dir").arg(&folder.path).args(["--settled", &settled]).exec();
+        let error = Command::new(program).arg("--data-dir").arg(&folder.path).env(SETTLED, settled).exec();
         bail!("the mesh has a new secret, but meshd could not start again by itself ({error}): start it");
     }
     Ok(())
@@ -164,6 +165,7 @@ async fn serve(
             .map(|(fleet, program)| fleet.provider(program, listen)),
         temporary,
     };
+    tokio::spawn(secrets::stay_registered(folder.path.clone()));
     let mut daemon = Daemon::start(config).await?;
     meet_peers(&daemon, ticket.as_ref(), is_new).await?;
     if await_nodes(&daemon.client(), JOIN_TIME, |_| true)

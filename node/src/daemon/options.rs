@@ -18,6 +18,8 @@ use super::fleet::Fleet;
 use super::logging::LogFormat;
 use crate::units;
 
+/// A webhook's address may hold a secret, so the options are not passed on the command line.
+pub const SETTLED: &str = "MESH_SETTLED";
 const MAX_SLOTS: u16 = 4096;
 /// Addresses and labels travel in gossip.
 pub const MAX_ADDRESSES: usize = 8;
@@ -37,7 +39,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// The options of a daemon that starts again in place, as JSON; its configuration file may be gone
-    #[arg(long, hide = true, conflicts_with = "config")]
+    #[arg(long, hide = true, env = SETTLED)]
     pub settled: Option<String>,
     /// Skips syncs, and deletes the data folder and exits when standard input closes
     #[arg(long, hide = true, requires = "data_dir")]
@@ -51,7 +53,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR", env = "MESH_DIR")]
     #[serde(alias = "data_dir", skip_serializing)]
     pub data_dir: Option<PathBuf>,
-    /// The ticket that `meshctl invite` printed on a member
+    /// The ticket that `meshctl invite` printed on a member; the variable never shows in `ps`
     #[arg(long, value_name = "TICKET", env = "MESH_JOIN", hide_env_values = true)]
     #[serde(skip_serializing)]
     pub join: Option<String>,
@@ -170,7 +172,7 @@ pub struct Options {
     #[arg(long, value_name = "s3://BUCKET/PREFIX", help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_s3")]
     pub nodeodm_s3: Option<String>,
-    /// A network that webhooks and zipurl may reach; may repeat [default: all but link-local ones]
+    /// A network that webhooks and zipurl may reach; may repeat [default: all but loopback and link-local ones]
     #[arg(long, value_name = "CIDR", help_heading = "NodeODM")]
     #[serde(alias = "nodeodm_allow", deserialize_with = "texts")]
     pub nodeodm_allow: Vec<String>,

@@ -43,6 +43,21 @@ fn a_link_signs_a_browser_in_to_one_node_and_to_nothing_that_runs_code() -> Resu
     {
         assert_eq!(status(method, path, &from_page), 401, "{path}");
     }
+    assert_eq!(sign_in(&url)?.status(), 401, "a link works once");
+    assert_eq!([status("DELETE", "session", &from_page), status("GET", "nodes", &bare)], [204, 401]);
+    Ok(())
+}
+
+#[test]
+fn a_ticket_does_not_stay_on_the_command_line() -> Result {
+    let founder = Node::start(NO_SLOTS)?;
+    let ticket = founder.ticket()?;
+    for flags in [&["--join", &ticket, "--slots=0"][..], &["--slots=0", &format!("--join={ticket}")]] {
+        let node = Node::start(flags)?;
+        let line = std::fs::read_to_string(format!("/proc/{}/cmdline", node.pid()?))?;
+        assert!(line.contains("--slots=0") && !line.contains(&ticket), "{line}");
+        assert_eq!(node.access()?.1, founder.access()?.1);
+    }
     Ok(())
 }
 

@@ -30,11 +30,11 @@ pub type NewLinkReader = fn(Option<PathBuf>) -> Box<dyn LinkReader>;
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
 /// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
-/// `gpus` are the names of the machine's, for the greeting.
+/// `machine` begins the greeting, with what does not depend on the workloads.
 pub fn serve(
     workloads: Vec<Box<dyn Workload>>,
     device: Device,
-    gpus: impl FnOnce() -> Vec<String>,
+    machine: impl FnOnce() -> Greeting,
     data_folder: Option<PathBuf>,
     link_reader: NewLinkReader,
 ) -> io::Result<()> {
@@ -45,7 +45,7 @@ pub fn serve(
     set_child_subreaper(Some(getpid()))?;
     let outbox = Outbox::take_stdout()?;
     std::thread::Builder::new().spawn(die_with_daemon)?;
-    outbox.send(&greet(&workloads, device, gpus()));
+    outbox.send(&greet(&workloads, device, machine()));
     let served = serve_runs(workloads, device, data_folder, link_reader, &outbox);
     mesh_sweep::kill_offspring_for_good();
     served
@@ -100,8 +100,7 @@ fn die_with_daemon() {
     let _ = kill_process(getpid(), Signal::KILL);
 }
 
-fn greet(workloads: &[Box<dyn Workload>], device: Device, gpus: Vec<String>) -> Greeting {
-    let mut greeting = Greeting { gpus, ..Greeting::default() };
+fn greet(workloads: &[Box<dyn Workload>], device: Device, mut greeting: Greeting) -> Greeting {
     for workload in workloads.iter().filter(|workload| workload.is_installed()) {
         let capability = workload.capability();
         let tested = match device {

@@ -1,15 +1,36 @@
 //! The folders that a command is given, emptied between commands.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::Access;
 use walkdir::WalkDir;
 
 const MAX_OUTPUTS: usize = 1_000_000;
+/// File times are coarse, so a command's first write could otherwise leave them as they were.
+const BACKDATING: Duration = Duration::from_secs(2);
+
+/// The files that a command finds in its folder, each with what would show a change.
+#[derive(Default)]
+pub struct Given(BTreeMap<PathBuf, [i64; 6]>);
+
+impl Given {
+    /// Call once the file at `path` in the current folder is written.
+    pub fn add(&mut self, path: &Path, file: &fs::File) -> io::Result<()> {
+        file.set_modified(SystemTime::now() - BACKDATING)?;
+        self.0.insert(path.into(), stamp(&file.metadata()?));
+        Ok(())
+    }
+}
+
+fn stamp(file: &fs::Metadata) -> [i64; 6] {
+    [file.ino() as i64, file.len() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]
+}
 
 pub struct Folder {
     root: PathBuf,
@@ -69,6 +90,29 @@ impl Folder {
                         "its output {path:?} is not a file, or links outside the task: copy it instead"
                     ));
                 }
+            }
+        }
+        Ok(files)
+    }
+
+    /// As [`Self::outputs`], for what the command has made or changed in its current folder. That is its scratch space
+    /// too, so pipes, links that lead elsewhere and what cannot be read are passed over.
+    pub fn changes(&self, given: &Given) -> Result<Vec<(PathBuf, u64)>, String> {
+        let mut files = Vec::new();
+        for entry in WalkDir::new(&self.current).follow_root_links(false).min_depth(1).into_iter().flatten() {
+            let path = entry.path().strip_prefix(&self.current).unwrap_or(entry.path());
+            let is_own = !entry.path_is_symlink()
+                || entry.path().canonicalize().is_ok_and(|target| target.starts_with(&self.root));
+            if is_own
+                && let Ok(file) = entry.path().metadata()
+                && file.is_file()
+                && given.0.get(path) != Some(&stamp(&file))
+                && rustix::fs::access(entry.path(), Access::READ_OK).is_ok()
+            {
+                if files.len() == MAX_OUTPUTS {
+                    return Err(format!("it made over {MAX_OUTPUTS} files: give --no-collect"));
+                }
+                files.push((path.to_owned(), file.len()));
             }
         }
         Ok(files)

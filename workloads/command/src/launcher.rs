@@ -14,14 +14,14 @@ use mesh_protocols::PackId;
 use mesh_workload::{Attempt, Host, TaskError, node_fault};
 use rustix::io::Errno;
 
-use crate::sandbox::{Bounds, Confinement, Sandbox};
-use crate::shipped::{Shipped, WorkPlace};
+use crate::sandbox::Sandbox;
+use crate::shipped::{Shipped, work_place};
 use crate::{Folder, Process, Setup, os_text};
 
-/// These say where the node's programs and libraries are. Nothing else of the daemon's environment is passed on.
+/// These say where the node's programs and libraries are. Of the rest of the daemon's environment, only `HOME` is passed on.
 const INHERITED: [&str; 12] = [
     "CONDA_PREFIX",
-    "HOME",
+    "CUDA_DEVICE_ORDER",
     "JAVA_HOME",
     "LANG",
     "LC_ALL",
@@ -57,21 +57,15 @@ impl Launcher {
     /// Fetches the shipped files, unless another worker of the node has.
     pub fn new(files: Option<PackId>, setup: &Setup, host: &mut dyn Host) -> Result<Self, TaskError> {
         let fault = node_fault("make the task's folder");
-        let hidden = host.data_folder().map(PathBuf::from);
-        let WorkPlace { work, store, stand_in } = WorkPlace::of(host).map_err(&fault)?;
-        let shipped = files.map(|pack| Shipped::fetch(&store, pack, &setup.aliases, host)).transpose()?;
+        let (bounds, stand_in) = work_place(host).map_err(&fault)?;
+        let shipped =
+            files.map(|pack| Shipped::fetch(&bounds.read_only, pack, &setup.aliases, host)).transpose()?;
         let links = shipped.as_ref().map(Shipped::links).transpose().map_err(&fault)?.unwrap_or_default();
-        let folder = Folder::new(&work.join(std::process::id().to_string()), links).map_err(&fault)?;
+        let folder = Folder::new(&bounds.own, links).map_err(&fault)?;
 
         let attempt = host.attempt();
-        let bounds = hidden.map(|hidden| Bounds { hidden, allowed: work, read_only: store });
-        let sandbox = Sandbox::new(bounds).map_err(node_fault("confine the task"))?;
-        if sandbox.confinement == Confinement::None && stand_in.is_none() {
-            host.note(&format!(
-                "the kernel of node {} has no Landlock, so commands can read its data folder",
-                attempt.node
-            ));
-        }
+        let sandbox =
+            Sandbox::new(stand_in.is_none().then_some(bounds)).map_err(node_fault("confine the task"))?;
         let env = environment(setup, &attempt, &folder, shipped.as_ref());
         Ok(Self {
             folder,
@@ -94,6 +88,11 @@ impl Launcher {
         self.folder.clean().map_err(node_fault("clean the task's folder"))
     }
 
+    /// Runs scripts. Users write bash, of which other shells silently misread some, such as `&>`.
+    pub fn shell(&self) -> &'static str {
+        if self.find(OsStr::new("bash")).is_some() { "bash" } else { "sh" }
+    }
+
     /// A bare name is looked for among the shipped files, then on `PATH`. An error is the command's failure, in words.
     pub fn start(
         &self,
@@ -114,6 +113,7 @@ impl Launcher {
             command
                 .args(arguments)
                 .env_clear()
+                .envs(self.sandbox.home().map(|home| ("HOME", home)))
                 .envs(&self.env)
                 .envs(env.iter().map(|(name, value)| (name, value)));
             command.current_dir(&self.folder.current).process_group(0);
@@ -127,7 +127,7 @@ impl Launcher {
             if error.raw_os_error() != Some(Errno::NOEXEC.raw_os_error()) {
                 return Err(error);
             }
-            let mut shell = Command::new("/bin/sh");
+            let mut shell = Command::new(self.find(self.shell().as_ref()).unwrap_or("/bin/sh".into()));
             shell.arg(&program);
             spawn(shell)
         });

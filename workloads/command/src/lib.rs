@@ -14,8 +14,10 @@ mod setup;
 mod shipped;
 
 pub use error_log::ErrorLog;
-pub use folder::Folder;
+pub use folder::{Folder, Given};
 pub use launcher::{Input, Launcher};
 pub use process::{Ending, Event, Process};
+pub use sandbox::private::{SERVICE_DIR, default_data_dirs, list_secret_files, register};
+pub use sandbox::sandbox_notes;
 pub use setup::{Setup, is_plain, os_text, word};
 pub use shipped::Shipped;

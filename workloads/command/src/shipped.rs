@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use mesh_protocols::pack::{Key, PackCursor};
-use mesh_protocols::worker::WORK_FOLDER;
 use mesh_protocols::{Digest, PackId};
 use mesh_workload::{Host, TaskError, node_fault, write_spans};
 use tempfile::TempDir;
 
 use crate::os_text;
+use crate::sandbox::Bounds;
 use crate::setup::{SHIPPED, is_plain};
 
 /// Files that no worker has used for this long go when others come.
@@ -23,24 +23,11 @@ const LOCK_PAUSE: Duration = Duration::from_millis(20);
 const FILE_MODE: u32 = 0o555;
 const WRITING: &str = "write out the job's files";
 
-/// The part of the node's data folder that tasks may use.
-pub(crate) struct WorkPlace {
-    pub work: PathBuf,
-    /// For shipped files.
-    pub store: PathBuf,
-    /// Holds both if there is no node.
-    pub stand_in: Option<TempDir>,
-}
-
-impl WorkPlace {
-    pub fn of(host: &dyn Host) -> io::Result<Self> {
-        let stand_in = host.data_folder().is_none().then(tempfile::tempdir).transpose()?;
-        let data = host.data_folder().or(stand_in.as_ref().map(TempDir::path));
-        let work = data.unwrap_or(Path::new("")).join(WORK_FOLDER);
-        let store = work.join("files");
-        fs::create_dir_all(&store)?;
-        Ok(Self { work, store, stand_in })
-    }
+/// The part of the node's data folder that tasks may use. If there is no node, it lies in the folder that comes with it.
+pub(crate) fn work_place(host: &dyn Host) -> io::Result<(Bounds, Option<TempDir>)> {
+    let stand_in = host.data_folder().is_none().then(tempfile::tempdir).transpose()?;
+    let data = host.data_folder().or(stand_in.as_ref().map(TempDir::path));
+    Ok((Bounds::new(data.unwrap_or(Path::new("")))?, stand_in))
 }
 
 pub struct Shipped {
@@ -52,8 +39,8 @@ pub struct Shipped {
 impl Shipped {
     /// Gives `open` the folder, which may be gone once that returns.
     pub fn with<T>(pack: PackId, host: &mut dyn Host, open: impl FnOnce(&Path) -> T) -> Result<T, TaskError> {
-        let place = WorkPlace::of(host).map_err(node_fault(WRITING))?;
-        Ok(open(&Self::fetch(&place.store, pack, &[], host)?.folder))
+        let (place, _stand_in) = work_place(host).map_err(node_fault(WRITING))?;
+        Ok(open(&Self::fetch(&place.read_only, pack, &[], host)?.folder))
     }
 
     pub(crate) fn fetch(

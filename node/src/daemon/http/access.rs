@@ -1,7 +1,7 @@
 //! Who may use a route.
 //!
 //! A browser is never given the token. Its cookie goes to every port of the host, so it opens only what the
-//! dashboard needs, on one node, and for a day.
+//! dashboard needs, on one node, and for a day at most.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,14 +18,15 @@ use mesh_protocols::client::Request;
 use mesh_protocols::{Digest, NodeId, Secret};
 
 use super::failure::{Failure, Outcome, invalid};
+use super::passes::Passes;
 use super::server::{Encrypted, Trusted};
 use super::{Api, Shared};
 use crate::api::Pass;
 
 const MAX_JSON_BYTES: usize = 1 << 20;
 const BODY_TIME: Duration = Duration::from_secs(60);
-const LINK: Purpose = Purpose { name: "link", lifetime: Duration::from_secs(600) };
-const SESSION: Purpose = Purpose { name: "session", lifetime: Duration::from_secs(24 * 3600) };
+const LINK_TIME: Duration = Duration::from_secs(600);
+const SESSION_TIME: Duration = Duration::from_secs(24 * 3600);
 /// Another site's page can have the cookie sent, but cannot add a header.
 const PAGE_HEADER: &str = "mesh-page";
 
@@ -39,14 +40,10 @@ pub enum Audience {
     Monitors,
 }
 
-struct Purpose {
-    name: &'static str,
-    lifetime: Duration,
-}
-
 pub struct Keys {
     token_hash: blake3::Hash,
-    signing_key: [u8; 32],
+    links: Passes,
+    sessions: Passes,
     /// Nodes on one host must not overwrite each other's.
     cookie_name: String,
 }
@@ -55,7 +52,8 @@ impl Keys {
     pub fn new(secret: &Secret, me: NodeId) -> Self {
         Self {
             token_hash: blake3::hash(secret.api_token().as_bytes()),
-            signing_key: blake3::derive_key("meshd 1 dashboard", &[&secret.key[..], &me.0].concat()),
+            links: Passes::new(LINK_TIME),
+            sessions: Passes::new(SESSION_TIME),
             cookie_name: format!("mesh-{me}"),
         }
     }
@@ -65,33 +63,19 @@ impl Keys {
         blake3::hash(text.as_bytes()) == self.token_hash
     }
 
-    fn signature(&self, purpose: &Purpose, ends_ms: u64) -> blake3::Hash {
-        blake3::keyed_hash(&self.signing_key, format!("{} {ends_ms}", purpose.name).as_bytes())
-    }
-
-    fn issue(&self, purpose: &Purpose, now_ms: u64) -> String {
-        let ends_ms = now_ms + purpose.lifetime.as_millis() as u64;
-        format!("{ends_ms}-{}", self.signature(purpose, ends_ms))
-    }
-
-    fn honours(&self, purpose: &Purpose, text: &str, now_ms: u64) -> bool {
-        let parts =
-            text.split_once('-').and_then(|(ends_ms, hash)| ends_ms.parse().ok().zip(hash.parse().ok()));
-        parts.is_some_and(|(ends_ms, hash): (_, blake3::Hash)| {
-            now_ms < ends_ms && hash == self.signature(purpose, ends_ms)
-        })
-    }
-
-    fn has_session(&self, request: &HttpRequest) -> bool {
+    fn cookies<'a>(&self, request: &'a HttpRequest) -> impl Iterator<Item = &'a str> {
         let lists = request
             .headers()
             .get_all(header::COOKIE)
             .into_iter()
             .flat_map(|list| list.as_bytes().split(|&byte| byte == b';'));
-        let mut cookies = lists.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+        let cookies = lists.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
+        cookies.filter(|(name, _)| *name == self.cookie_name).map(|(_, value)| value)
+    }
+
+    fn has_session(&self, request: &HttpRequest) -> bool {
         (request.method().is_safe() || request.headers().contains_key(PAGE_HEADER))
-            && cookies
-                .any(|(name, value)| name == self.cookie_name && self.honours(&SESSION, value, unix_ms()))
+            && self.cookies(request).any(|pass| self.sessions.holds(pass, unix_ms()))
     }
 
     fn set_cookie(&self, value: &str, lifetime: Duration, request: &HttpRequest) -> Response {
@@ -168,39 +152,26 @@ pub async fn read_body(body: Body, max_bytes: usize) -> Outcome<Bytes> {
 /// Makes a pass for the dashboard, which opens at `/#pass=PASS`
 #[utoipa::path(post, path = "/v1/passes", responses((status = 200, body = Pass)))]
 pub async fn make_pass(State(api): Shared) -> Json<Pass> {
-    Json(Pass { pass: api.keys.issue(&LINK, unix_ms()) })
+    Json(Pass { pass: api.keys.links.issue(unix_ms()) })
 }
 
 /// Signs a browser in, given a pass or the token as bearer
 #[utoipa::path(post, path = "/v1/session", security(("token" = [])), responses((status = 204, description = "The cookie is set")))]
 pub async fn sign_in(State(api): Shared, request: HttpRequest) -> Response {
     let (keys, now_ms) = (&api.keys, unix_ms());
-    match bearer(request.headers())
-        .is_some_and(|text| keys.is_token(text) || keys.honours(&LINK, text, now_ms))
-    {
-        true => keys.set_cookie(&keys.issue(&SESSION, now_ms), SESSION.lifetime, &request),
-        false => refusal("the link has expired, or the token is wrong: run `meshctl view` for a new link"),
+    match bearer(request.headers()).is_some_and(|text| keys.is_token(text) || keys.links.take(text, now_ms)) {
+        true => keys.set_cookie(&keys.sessions.issue(now_ms), SESSION_TIME, &request),
+        false => refusal(
+            "the link has expired or been used, or the token is wrong: run `meshctl view` for a new link",
+        ),
     }
 }
 
 /// Has a browser forget its cookie
 #[utoipa::path(delete, path = "/v1/session", responses((status = 204, description = "The cookie is cleared")))]
 pub async fn sign_out(State(api): Shared, request: HttpRequest) -> Response {
-    api.keys.set_cookie("", Duration::ZERO, &request)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pass_holds_for_its_purpose_node_secret_and_time_alone() {
-        let keys = |key, node| Keys::new(&Secret::found([key; 32]), NodeId([node; 8]));
-        let pass = keys(1, 1).issue(&LINK, 1000);
-        assert!(keys(1, 1).honours(&LINK, &pass, 600_999) && !keys(1, 1).honours(&LINK, &pass, 601_000));
-        assert!(
-            !keys(1, 1).honours(&SESSION, &pass, 0) && !keys(1, 1).honours(&LINK, &format!("9{pass}"), 0)
-        );
-        assert!(!keys(2, 1).honours(&LINK, &pass, 0) && !keys(1, 2).honours(&LINK, &pass, 0));
+    for pass in api.keys.cookies(&request) {
+        api.keys.sessions.take(pass, unix_ms());
     }
+    api.keys.set_cookie("", Duration::ZERO, &request)
 }

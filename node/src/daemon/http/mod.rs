@@ -7,6 +7,7 @@ mod jobs;
 mod members;
 mod metrics;
 mod pages;
+mod passes;
 mod rasters;
 mod records;
 mod server;

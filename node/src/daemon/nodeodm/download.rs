@@ -6,14 +6,15 @@ use axum::response::{IntoResponse, Response};
 use mesh_drone_front::ARCHIVE_FILE;
 
 use super::failure::Outcome;
-use super::{Shared, tasks};
+use super::{Asking, Shared, tasks};
 
 pub async fn download(
     State(service): Shared,
+    caller: Asking,
     Path((uuid, asset)): Path<(String, String)>,
     asked: HeaderMap,
 ) -> Outcome<Response> {
-    let task = tasks::find(&service.node, &uuid).await?;
+    let task = tasks::find(&service.node, &caller, &uuid).await?;
     if asset != ARCHIVE_FILE {
         return Err("Invalid asset".into());
     }

@@ -14,12 +14,13 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::caller::Caller;
 use super::failure::{Failure, Outcome};
 use super::note::Note;
 use super::options::TaskOptions;
 use super::store::FileWriter;
 use super::uploads::{Draft, plain_name};
-use super::{Service, Shared, tasks, zipurl};
+use super::{Asking, Service, Shared, tasks, zipurl};
 use crate::daemon::ask::ask;
 
 const FIELDS: [&str; 7] =
@@ -33,34 +34,42 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub type Fields = BTreeMap<String, String>;
 
-pub async fn init(State(service): Shared, request: HttpRequest) -> Outcome<Json<Value>> {
-    Ok(Json(json!({"uuid": begin(&service, request).await?})))
+pub async fn init(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+    Ok(Json(json!({"uuid": begin(&service, &caller, request).await?})))
 }
 
-pub async fn whole(State(service): Shared, request: HttpRequest) -> Outcome<Json<Value>> {
-    let uuid = begin(&service, request).await?;
-    let committed = commit(State(service.clone()), Path(uuid.clone())).await;
+pub async fn whole(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+    let uuid = begin(&service, &caller, request).await?;
+    let committed = commit(State(service.clone()), caller, Path(uuid.clone())).await;
     service.abandon(&uuid).await;
     committed
 }
 
 pub async fn upload(
     State(service): Shared,
+    caller: Asking,
     Path(uuid): Path<String>,
     request: HttpRequest,
 ) -> Outcome<Json<Value>> {
-    match receive(&service, &uuid.to_lowercase(), request).await? {
+    let uuid = uuid.to_lowercase();
+    service.uploads.check(&uuid, &caller)?;
+    match receive(&service, &uuid, request).await? {
         (_, 0) => Err(Failure::for_good("Need at least 1 file.")),
         _ => Ok(Json(json!({"success": true}))),
     }
 }
 
 /// It goes on if the client hangs up, so that the task is either taken or still there to commit.
-pub async fn commit(State(service): Shared, Path(uuid): Path<String>) -> Outcome<Json<Value>> {
+pub async fn commit(
+    State(service): Shared,
+    caller: Asking,
+    Path(uuid): Path<String>,
+) -> Outcome<Json<Value>> {
     let uuid = uuid.to_lowercase();
     if !ask!(service.node, Request::Docketed(Some(uuid.clone())), Jobs).is_empty() {
         return Err(Failure::for_good(format!("{uuid} has been committed already")));
     }
+    service.uploads.check(&uuid, &caller)?;
     let mut draft = service.uploads.take(&uuid)?;
     let submit = async move {
         draft.sort_out();
@@ -72,14 +81,13 @@ pub async fn commit(State(service): Shared, Path(uuid): Path<String>) -> Outcome
     tokio::spawn(submit).await?
 }
 
-async fn begin(service: &Arc<Service>, request: HttpRequest) -> Outcome<String> {
+async fn begin(service: &Arc<Service>, caller: &Caller, request: HttpRequest) -> Outcome<String> {
     let uuid = new_uuid(service, request.headers()).await?;
-    service
-        .uploads
-        .begin(&uuid, Draft::new(Note::default(), ask!(service.node, Request::OpenUpload, Opened)))?;
+    let blank = Note { owner: Some(caller.0.clone()), ..Note::default() };
+    service.uploads.begin(&uuid, Draft::new(blank, ask!(service.node, Request::OpenUpload, Opened)))?;
     let fill = async {
         let (fields, _) = receive(service, &uuid, request).await?;
-        let note = read_note(service, &fields).await?;
+        let note = Note { owner: Some(caller.0.clone()), ..read_note(service, &fields).await? };
         service.uploads.with(&uuid, |draft| draft.note = note)?;
         match fields.get("zipurl").filter(|url| !url.is_empty()) {
             Some(url) => zipurl::fetch(service.clone(), uuid.clone(), url).await,

@@ -2,6 +2,7 @@
 //!
 //! Only an upload that has not been committed belongs to one node. `docs/nodeodm.md` has the routes.
 
+mod caller;
 mod download;
 mod failure;
 mod intake;
@@ -28,9 +29,9 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use mesh_actors::Client;
 use mesh_drone_front::{Engine, MAX_PHOTOS};
-use mesh_protocols::client::{Course, Refusal, Request};
+use mesh_protocols::UploadId;
+use mesh_protocols::client::{Course, Request};
 use mesh_protocols::membership::MemberState;
-use mesh_protocols::{Digest, UploadId};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 
@@ -40,7 +41,6 @@ pub use self::settings::Settings;
 use self::store::Store;
 use self::uploads::Uploads;
 use super::ask::ask;
-use super::http::Trusted;
 use super::packs::Packs;
 use crate::api::{DEFAULT_REPLICAS, NodeInfo};
 
@@ -64,6 +64,7 @@ struct Service {
 }
 
 type Shared = State<Arc<Service>>;
+type Asking = axum::Extension<caller::Caller>;
 
 pub fn router(node: Client, packs: Packs, settings: Settings, token: &str, data_dir: &Path) -> Router {
     let service = Arc::new(Service {
@@ -96,7 +97,7 @@ pub fn router(node: Client, packs: Packs, settings: Settings, token: &str, data_
         .route("/task/cancel", post(tasks::cancel))
         .route("/task/remove", post(tasks::remove))
         .route("/task/restart", post(tasks::restart))
-        .route_layer(middleware::from_fn_with_state(service.clone(), authorise))
+        .route_layer(middleware::from_fn_with_state(service.clone(), caller::authorise))
         .route("/auth/info", get(Json(how_to_sign_in)))
         .route("/auth/login", post(no_accounts))
         .route("/auth/register", post(no_accounts))
@@ -111,25 +112,6 @@ pub fn router(node: Client, packs: Packs, settings: Settings, token: &str, data_
         ))
         .layer(middleware::from_fn(open_to_all_origins))
         .with_state(service)
-}
-
-async fn authorise(State(service): Shared, request: HttpRequest, next: Next) -> Outcome<Response> {
-    let mut pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    let token = pairs.find(|(name, _)| name == "token").unwrap_or_default().1;
-    let hash = blake3::hash(token.trim().as_bytes());
-    // Hashes compare in constant time.
-    if hash != service.token_hash {
-        service.node.request(Request::CheckGrant(Digest(hash.into()))).await.map_err(
-            |refusal| match refusal {
-                Refusal::NotFound(_) => {
-                    "Invalid authentication token: make one with `meshctl token add NAME`".into()
-                }
-                other => Failure::unsure(other),
-            },
-        )?;
-    }
-    request.extensions().get::<Trusted>().inspect(|trusted| trusted.set());
-    Ok(next.run(request).await)
 }
 
 /// No cookie is ever honoured, so another site's page gains nothing without a token.

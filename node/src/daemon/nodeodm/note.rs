@@ -32,6 +32,9 @@ pub struct Note {
     pub node_webhook: Option<String>,
     pub reach: Reach,
     pub s3: Option<String>,
+    /// The name of the token that made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +59,7 @@ impl Note {
         note.to_string()
     }
 
-    fn decode(text: &str) -> Result<Self, String> {
+    pub fn decode(text: &str) -> Result<Self, String> {
         let damaged = |error| format!("the task's note is damaged ({error}): remove the task");
         let note: Value = serde_json::from_str(text).map_err(damaged)?;
         if note["format"] != FORMAT {

@@ -16,11 +16,14 @@ use url::{Host, Url};
 const MAX_URL_BYTES: usize = 4096;
 const MAX_NETWORKS: usize = 64;
 const ANSWER_TIME: Duration = Duration::from_secs(20);
+const LOOPBACK: [&str; 2] = ["127.0.0.0/8", "::1/128"];
 const REFUSED: &str = "is at an address that --nodeodm-allow does not let this mesh reach";
 
-/// Link-local networks, the other addresses at which clouds hand out credentials, and those that name no one machine.
-static GUARDED: LazyLock<[IpNet; 8]> = LazyLock::new(|| {
+/// Loopback, link-local networks, the other addresses at which clouds hand out credentials, and those that name no one machine.
+static GUARDED: LazyLock<[IpNet; 10]> = LazyLock::new(|| {
     [
+        LOOPBACK[0],
+        LOOPBACK[1],
         "169.254.0.0/16",
         "fe80::/10",
         "100.100.100.200/32",
@@ -33,7 +36,7 @@ static GUARDED: LazyLock<[IpNet; 8]> = LazyLock::new(|| {
     .map(|network| network.parse().expect("the networks are fixed"))
 });
 
-/// The networks that may be reached. With none, all may be.
+/// The networks that may be reached. With none, all may be that are not guarded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reach(Vec<IpNet>);
 
@@ -52,6 +55,12 @@ impl Reach {
         (networks.len() <= MAX_NETWORKS)
             .then_some(Self(networks))
             .ok_or(format!("takes at most {MAX_NETWORKS} networks"))
+    }
+
+    /// For an address that the node's operator has chosen, which by default may be on loopback.
+    pub fn of_operator(&self) -> Self {
+        let everywhere = LOOPBACK.iter().chain(&["0.0.0.0/0", "::/0"]).flat_map(|network| network.parse());
+        if self.0.is_empty() { Self(everywhere.collect()) } else { self.clone() }
     }
 
     /// A guarded address has to be allowed on purpose, by a network that is all guarded.
@@ -120,6 +129,15 @@ mod tests {
         for host in ["169.254.7.7", "0xa9fe0707", "2851997447", "[::ffff:169.254.7.7]", "[fe80::7]"] {
             assert!(!passes("", host) && !passes("0.0.0.0/0 ::/0", host), "{host}");
             assert!(passes("169.254.7.7,fe80::/64", host), "{host}");
+        }
+    }
+
+    #[test]
+    fn so_is_loopback_unless_the_operator_chose_it() {
+        for host in ["127.0.0.1", "127.8.8.8", "0x7f000001", "[::1]", "[::ffff:127.0.0.1]"] {
+            assert!(!passes("", host) && !passes("0.0.0.0/0 ::/0", host), "{host}");
+            assert!(passes("127.0.0.0/8,::1", host), "{host}");
+            assert!(Reach::default().of_operator().check(&format!("http://{host}/")).is_ok(), "{host}");
         }
     }
 

@@ -53,9 +53,12 @@ async fn report(node: Client, packs: Packs, task: Task) {
     let mut description = task.description();
     description["images"] = images(&packs, &task).await.unwrap_or(json!([]));
     let (body, note) = (Bytes::from(description.to_string()), &task.note);
-    let urls =
-        note.webhook.iter().chain(note.node_webhook.iter().filter(|&url| Some(url) != note.webhook.as_ref()));
-    for outcome in futures::future::join_all(urls.map(|url| persist(|| post(&note.reach, url, &body)))).await
+    let own = note.webhook.iter().filter(|&url| Some(url) != note.node_webhook.as_ref());
+    let operators = note.reach.of_operator();
+    let urls = own.map(|url| (&note.reach, url)).chain(note.node_webhook.iter().map(|url| (&operators, url)));
+    let body = &body;
+    for outcome in
+        futures::future::join_all(urls.map(|(reach, url)| persist(move || post(reach, url, body)))).await
     {
         // A URL may hold a secret, so it is not logged.
         drop(outcome.inspect_err(|cause| {

@@ -35,7 +35,8 @@ impl Settings {
         };
         let reach =
             Reach::parse(&options.nodeodm_allow).map_err(|cause| anyhow!("--nodeodm-allow {cause}"))?;
-        let webhook = |text| reach.check(text).map_err(|cause| anyhow!("--nodeodm-webhook {cause}"));
+        let webhook =
+            |text| reach.of_operator().check(text).map_err(|cause| anyhow!("--nodeodm-webhook {cause}"));
         let bucket = |text| {
             let location = Location::parse(text).context("--nodeodm-s3 takes s3://BUCKET/PREFIX or off")?;
             anyhow::Ok(location.context("--nodeodm-s3")?.to_string())

@@ -12,11 +12,12 @@ use mesh_protocols::job::Sequel;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::caller::Caller;
 use super::failure::{Failure, Outcome};
 use super::intake::{Fields, MAX_FIELD_BYTES};
 use super::note::{Code, Note, Task};
 use super::options::TaskOptions;
-use super::{Service, Shared};
+use super::{Asking, Service, Shared};
 use crate::daemon::ask::ask;
 
 /// A task that another node has just taken is given this long to be heard of.
@@ -24,10 +25,10 @@ const HEARSAY: (u32, Duration) = (20, Duration::from_millis(100));
 const BODY_TIME: Duration = Duration::from_secs(30);
 
 /// Its jobs, the current one last.
-async fn jobs_of(node: &Client, uuid: &str) -> Result<Vec<JobView>, Refusal> {
+async fn jobs_of(node: &Client, caller: &Caller, uuid: &str) -> Result<Vec<JobView>, Refusal> {
     for _ in 0..HEARSAY.0 {
         match ask!(node, Request::Docketed(Some(uuid.to_lowercase())), Jobs) {
-            jobs if jobs.is_empty() => sleep(HEARSAY.1).await,
+            jobs if !jobs.last().is_some_and(|job| caller.sees_job(job)) => sleep(HEARSAY.1).await,
             jobs => return Ok(jobs),
         }
     }
@@ -35,8 +36,9 @@ async fn jobs_of(node: &Client, uuid: &str) -> Result<Vec<JobView>, Refusal> {
 }
 
 /// With its progress, which its keepers are asked for.
-pub async fn find(node: &Client, uuid: &str) -> Outcome<Task> {
-    let mut job = jobs_of(node, uuid).await.map_err(Failure::unsure)?.pop().ok_or("the task has no job")?;
+pub async fn find(node: &Client, caller: &Caller, uuid: &str) -> Outcome<Task> {
+    let mut job =
+        jobs_of(node, caller, uuid).await.map_err(Failure::unsure)?.pop().ok_or("the task has no job")?;
     // If that fails, what this node knows is still true.
     if let Course::Underway(_) = job.course
         && let Ok(Reply::Status(view)) =
@@ -47,8 +49,9 @@ pub async fn find(node: &Client, uuid: &str) -> Outcome<Task> {
     Ok(Task::of(job)?)
 }
 
-pub async fn list(State(service): Shared) -> Outcome<Json<Vec<Value>>> {
-    let jobs = ask!(service.node, Request::Docketed(None), Jobs).into_iter();
+pub async fn list(State(service): Shared, caller: Asking) -> Outcome<Json<Vec<Value>>> {
+    let jobs =
+        ask!(service.node, Request::Docketed(None), Jobs).into_iter().filter(|job| caller.sees_job(job));
     let current =
         BTreeMap::from_iter(jobs.filter_map(|job| Some((job.spec.docket?.key, job.spec.submitted_unix_ms))));
     let mut tasks = Vec::from_iter(current);
@@ -58,10 +61,11 @@ pub async fn list(State(service): Shared) -> Outcome<Json<Vec<Value>>> {
 
 pub async fn info(
     State(service): Shared,
+    caller: Asking,
     Path(uuid): Path<String>,
     Query(query): Query<Fields>,
 ) -> Outcome<Json<Value>> {
-    let task = find(&service.node, &uuid).await?;
+    let task = find(&service.node, &caller, &uuid).await?;
     let mut description = task.description();
     if let Some(line) = query.get("with_output") {
         description["output"] = json!(from_line(task.log(), line));
@@ -71,11 +75,12 @@ pub async fn info(
 
 pub async fn output(
     State(service): Shared,
+    caller: Asking,
     Path(uuid): Path<String>,
     Query(query): Query<Fields>,
 ) -> Outcome<Json<Vec<String>>> {
     Ok(Json(from_line(
-        find(&service.node, &uuid).await?.log(),
+        find(&service.node, &caller, &uuid).await?.log(),
         query.get("line").map_or("0", String::as_str),
     )))
 }
@@ -114,22 +119,22 @@ fn success(outcome: Outcome<()>) -> Outcome<Json<Value>> {
     outcome.map(|()| Json(json!({"success": true}))).map_err(Failure::of_action)
 }
 
-pub async fn cancel(State(service): Shared, request: HttpRequest) -> Outcome<Json<Value>> {
-    success(service.cancel(&read_action(request).await?.0).await)
+pub async fn cancel(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+    success(service.cancel(&caller, &read_action(request).await?.0).await)
 }
 
-pub async fn remove(State(service): Shared, request: HttpRequest) -> Outcome<Json<Value>> {
-    success(service.remove(&read_action(request).await?.0).await)
+pub async fn remove(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+    success(service.remove(&caller, &read_action(request).await?.0).await)
 }
 
-pub async fn restart(State(service): Shared, request: HttpRequest) -> Outcome<Json<Value>> {
+pub async fn restart(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
     let (uuid, fields) = read_action(request).await?;
-    success(service.restart(&uuid, fields.get("options")).await)
+    success(service.restart(&caller, &uuid, fields.get("options")).await)
 }
 
 impl Service {
-    async fn cancel(&self, uuid: &str) -> Outcome<()> {
-        for job in jobs_of(&self.node, uuid).await? {
+    async fn cancel(&self, caller: &Caller, uuid: &str) -> Outcome<()> {
+        for job in jobs_of(&self.node, caller, uuid).await? {
             match self.node.request(Request::Cancel(job.id)).await {
                 Err(Refusal::Invalid(_)) => {
                     self.node.request(Request::AddSequel(job.id, Sequel::Withdrawn)).await?
@@ -140,11 +145,11 @@ impl Service {
         Ok(())
     }
 
-    async fn remove(&self, uuid: &str) -> Outcome<()> {
-        if self.abandon(uuid).await {
+    async fn remove(&self, caller: &Caller, uuid: &str) -> Outcome<()> {
+        if self.uploads.check(uuid, caller).is_ok() && self.abandon(uuid).await {
             return Ok(());
         }
-        for job in jobs_of(&self.node, uuid).await? {
+        for job in jobs_of(&self.node, caller, uuid).await? {
             // It may have ended meanwhile, and if it has not the next request says so.
             drop(self.node.request(Request::Cancel(job.id)).await);
             self.node.request(Request::Remove(job.id.to_string())).await?;
@@ -152,10 +157,10 @@ impl Service {
         Ok(())
     }
 
-    async fn restart(&self, uuid: &str, options: Option<&String>) -> Outcome<()> {
-        let mut earlier = jobs_of(&self.node, uuid).await?;
+    async fn restart(&self, caller: &Caller, uuid: &str, options: Option<&String>) -> Outcome<()> {
+        let mut earlier = jobs_of(&self.node, caller, uuid).await?;
         let _turn = self.restarting.lock().await;
-        let task = find(&self.node, uuid).await?;
+        let task = find(&self.node, caller, uuid).await?;
         if matches!(task.code(), Code::Queued | Code::Running) {
             return Err("Task cannot be restarted while it is queued or running: cancel it first".into());
         }

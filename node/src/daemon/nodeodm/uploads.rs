@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use mesh_drone_front::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS, SEED_FILE, notes};
 use mesh_protocols::{ChunkRef, UploadId};
 
+use super::caller::Caller;
 use super::failure::{Failure, Outcome};
 use super::note::Note;
 
@@ -112,6 +113,11 @@ impl Uploads {
         let draft = drafts.get_mut(uuid).ok_or_else(|| unknown(uuid))?;
         draft.used_at = Instant::now();
         Ok(action(draft))
+    }
+
+    /// Another's upload is as good as none.
+    pub fn check(&self, uuid: &str, caller: &Caller) -> Outcome<()> {
+        self.lock().get(uuid).filter(|draft| caller.sees(&draft.note)).map(drop).ok_or_else(|| unknown(uuid))
     }
 
     pub fn add(&self, uuid: &str, name: String, chunks: Vec<ChunkRef>) -> Outcome<()> {

@@ -4,3 +4,4 @@ mod full_disk;
 mod nat;
 mod partitions;
 mod slurm;
+mod unprivileged;

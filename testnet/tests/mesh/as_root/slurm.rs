@@ -61,11 +61,20 @@ fn a_burst_grows_the_mesh_by_three_batch_jobs_and_back_though_its_leader_is_kill
             ("MESH_PREFIX", "mesh-"),
             ("MESH_OPTIONS", "--hold --time=1"),
             ("MESH_GPUS", "0"),
+            ("MESH_SLURM_EXPORT", "OTHER,WANTED"),
+            ("WANTED", "1"),
+            ("PRIVATE", "two\nlines"),
         ];
         let mut command = slurm(&[repository("configs/providers/slurm").to_str().unwrap(), verb]);
         run(command.envs(variables).env("MESH_SLOTS", "1").env("MESH_MEMORY_MIB", "9"))?.text()
     };
     assert_eq!([provide("start")?, provide("start")?, provide("list")?], ["", "", "mesh-1 PENDING"]);
+    let saved = files_below(home.path().as_ref()).into_iter().filter(|path| path.ends_with("environment"));
+    let saved = Vec::from_iter(
+        saved.flat_map(std::fs::read).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+    );
+    let held = saved.iter().find(|variables| variables.contains("MESH_MACHINE=mesh-1\0")).unwrap();
+    assert!(held.contains("WANTED=1") && !held.contains("PRIVATE"), "{held}");
     assert_eq!([provide("stop")?, provide("stop")?, provide("list")?], ["", "", ""]);
     Ok(())
 }

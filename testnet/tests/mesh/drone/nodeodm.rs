@@ -255,3 +255,44 @@ fn a_token_opens_only_this_api_and_only_until_it_is_revoked() -> Result {
     assert_eq!([api.fetch("/", &[])?.status(), api.fetch("/nothing", &[])?.status()], [200, 404]);
     Ok(())
 }
+
+#[test]
+fn a_token_sees_only_its_own_tasks_and_reaches_no_loopback_address() -> Result {
+    let [node] = odm_mesh([&[SERVING, ONE_SLOT].concat()])?;
+    let api_of = |name| {
+        let mut api = Api::of(&node)?;
+        api.token = node.ctl(["token", "add", name])?.text()?;
+        anyhow::Ok(api)
+    };
+    let (operator, owner, other) = (Api::of(&node)?, api_of("owner")?, api_of("other")?);
+    owner.send("/task/new/init", &[("set-uuid", UUID)], &[])?;
+    let (upload, commit) = (format!("/task/new/upload/{UUID}"), format!("/task/new/commit/{UUID}"));
+    owner.send(&upload, &[], &photos())?;
+    assert_error(other.send(&upload, &[], &photos())?, "not found");
+    assert_error(other.post(&commit, &[])?, "not found");
+    assert_error(other.post("/task/remove", &[("uuid", UUID)])?, "not found");
+    owner.post(&commit, &[])?;
+    for route in ["info", "output", "download/all.zip"] {
+        assert_error(other.get(&format!("/task/{UUID}/{route}"))?, "not found");
+    }
+    for route in ["/task/cancel", "/task/restart", "/task/remove"] {
+        assert_error(other.post(route, &[("uuid", UUID)])?, "not found");
+    }
+    operator.start(&[], &photos())?;
+    let listed = |api: &Api| api.get("/task/list").unwrap().as_array().unwrap().len();
+    assert_eq!([&operator, &owner, &other].map(listed), [2, 1, 0]);
+    node.ctl(["token", "rm", "owner"])?.text()?;
+    api_of("owner")?.await_code(UUID, 40)?;
+
+    let own = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let port = own.local_addr()?.port();
+    for (field, host) in [("zipurl", "127.0.0.1"), ("zipurl", "localhost"), ("webhook", "127.0.0.1")] {
+        assert_error(
+            other.post("/task/new", &[(field, &format!("http://{host}:{port}/"))])?,
+            "--nodeodm-allow",
+        );
+    }
+    own.set_nonblocking(true)?;
+    assert!(own.accept().is_err());
+    Ok(())
+}

@@ -12,6 +12,8 @@ use super::{Gate, odm_mesh, stand_in};
 use crate::support::*;
 use crate::with_tools::seaweed::Seaweed;
 
+const ALLOWING: &[&str] = &["--nodeodm-allow", "127.0.0.1"];
+
 /// Gives its replies in turn, each a head and a body, and passes on the bodies that it was sent.
 fn server(host: &str, replies: Vec<(String, Vec<u8>)>) -> Result<(SocketAddr, Receiver<Vec<u8>>)> {
     let (listener, (sender, bodies)) = (TcpListener::bind((host, 0))?, channel());
@@ -47,7 +49,7 @@ fn webhooks_are_retried_and_sent_though_the_node_that_took_the_task_is_dead() ->
     let ((common, common_calls), gate) = (server("127.0.0.1", vec![reply("200 OK", vec![])])?, Gate::new());
     let common = format!("http://{common}/all");
     let [mut taker, _other] =
-        odm_mesh([&[SERVING, NO_SLOTS, &["--nodeodm-webhook", &common]].concat(), ONE_SLOT])?;
+        odm_mesh([&[SERVING, NO_SLOTS, &["--nodeodm-webhook", &common], ALLOWING].concat(), ONE_SLOT])?;
     let fields = [
         ("webhook", &format!("http://{own}/")[..]),
         ("options", &options(json!({"primary-band": gate.path()}))),
@@ -70,7 +72,7 @@ fn webhooks_are_retried_and_sent_though_the_node_that_took_the_task_is_dead() ->
 #[ignore = "needs SeaweedFS in target/seaweedfs"]
 fn the_archive_is_in_s3_by_the_time_of_the_webhook() -> Result {
     let (store, (hook, calls)) = (Seaweed::start()?, server("127.0.0.1", vec![reply("200 OK", vec![])])?);
-    let flags = [SERVING, ONE_SLOT, &["--nodeodm-s3", "s3://lab/maps"]].concat();
+    let flags = [SERVING, ONE_SLOT, &["--nodeodm-s3", "s3://lab/maps"], ALLOWING].concat();
     let node = Node::start_with(|daemon| {
         daemon.args(flags).envs(store.variables()).env("MESH_ODM", stand_in("odm"))
     })?;
