@@ -1,5 +1,6 @@
 """A batch of calls as one `exec --worker` job. Each call is a record, so one that crashes costs no other."""
 
+import logging
 import pickle
 import struct
 import sys
@@ -21,6 +22,7 @@ LAUNCH = (
     'for python; do command -v "$python" >/dev/null && exec "$python" _meshd_runner.py; done; '
     'echo "this node has no $*" >&2; exit 127'
 )
+IMPORT_ERRORS = {"ImportError": ImportError, "ModuleNotFoundError": ModuleNotFoundError}
 TYPES = [b"org.apache.hadoop.io.Text", b"org.apache.hadoop.io.BytesWritable"]
 # Version 6, with no compression or metadata, and a sync marker that is never repeated.
 SEQUENCE_FILE = b"SEQ\x06" + b"".join(bytes([len(name)]) + name for name in TYPES) + bytes(6) + b"meshd's calls..."
@@ -72,6 +74,9 @@ def submit(setup: Setup, calls: Sequence[Call]) -> Job:
 
 
 def settle(calls: Sequence[Call], result: Result) -> None:
+    for line in result.status["log"]:
+        if "is barred" in line:
+            logging.getLogger("meshd").warning("%s", line)
     with result.open("stdout") as answers:
         while header := answers.read(runner.ANSWER.size):
             number, has_raised, size = runner.ANSWER.unpack(header)
@@ -84,7 +89,17 @@ def settle(calls: Sequence[Call], result: Result) -> None:
             except Exception as error:
                 future.set_exception(error)
     for failure in result.errors():
-        calls[int(failure["key"])].future.set_exception(CallFailed(failure["error"]))
+        calls[int(failure["key"])].future.set_exception(_failure(failure["error"]))
+
+
+def _failure(cause: str) -> Exception:
+    trace, _, last = cause.rpartition("\n")
+    name, _, message = last.partition(": ")
+    if name not in IMPORT_ERRORS:
+        return CallFailed(cause)
+    error = IMPORT_ERRORS[name](message)
+    error.__cause__ = RemoteTraceback("\n" + trace)
+    return error
 
 
 def _exception(pickled: bytes, trace: str) -> BaseException:

@@ -14,13 +14,17 @@ SHARED_FILE = "_meshd_functions"
 CALL = struct.Struct("<I")
 # The call's number, whether it raised, and the size of what follows.
 ANSWER = struct.Struct("<I?Q")
+TRACE_CHARS = 8000
 
 
 def _answer(call: Callable[[], object]) -> tuple[bool, bytes]:
+    """An import that fails is the node's fault and no answer, so it is raised."""
     import cloudpickle
 
     try:
         return False, cloudpickle.dumps(call())
+    except ImportError:
+        raise
     except BaseException as error:
         trace = traceback.format_exc()
         try:
@@ -55,10 +59,17 @@ def main() -> None:
     frames.flush()
     while header := requests.readline():
         key, record = (requests.read(int(size)) for size in header.split()[1:])
-        has_raised, answer = _answer(functools.partial(call, record))
-        frames.write(b"out 0 %d\n" % (ANSWER.size + len(answer)) + ANSWER.pack(int(key), has_raised, len(answer)))
-        frames.write(answer)
-        frames.write(b"done 0 0\n")
+        try:
+            has_raised, answer = _answer(functools.partial(call, record))
+        except ImportError as error:
+            kind = "ModuleNotFoundError" if isinstance(error, ModuleNotFoundError) else "ImportError"
+            cause = f"{traceback.format_exc()[-TRACE_CHARS:]}{kind}: {' '.join(str(error).split())}"
+            reason = cause.encode(errors="replace")
+            frames.write(b"fail 0 %d\n" % len(reason) + reason)
+        else:
+            frames.write(b"out 0 %d\n" % (ANSWER.size + len(answer)) + ANSWER.pack(int(key), has_raised, len(answer)))
+            frames.write(answer)
+            frames.write(b"done 0 0\n")
         frames.flush()
 
 

@@ -82,6 +82,20 @@ class Calls(unittest.TestCase):
         with pool:
             self.assertEqual(pool.submit(lambda: __import__("shipped").WORD).result(), "abab")
 
+    def test_a_node_that_lacks_a_module_is_barred_and_named(self) -> None:
+        lacking = meshd.Mesh().nodes()[0]["id"]
+
+        def call(number: int) -> int:
+            __import__("no_such_module" if os.environ["MESH_NODE"] == lacking else "math")
+            time.sleep(0.05)
+            return number
+
+        with self.assertLogs("meshd") as log, meshd.Executor(retries=0) as pool:
+            self.assertEqual(list(pool.map(call, range(60))), list(range(60)))
+        self.assertRegex(log.output[0], f"{lacking}.*barred.*no_such_module")
+        with meshd.Executor() as pool:
+            self.assertRaisesRegex(ModuleNotFoundError, "no_such", pool.submit(__import__, "no_such").result)
+
     def test_an_exception_in_the_block_cancels_its_jobs(self) -> None:
         with self.assertRaises(KeyboardInterrupt), meshd.Executor() as pool:
             future = pool.submit(time.sleep, 1000)

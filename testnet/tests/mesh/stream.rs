@@ -40,7 +40,7 @@ fn a_job_in_hadoops_spelling_finds_its_files_and_archives() -> Result {
     assert_eq!(stream(&node, &folder, &words)?.json()?["tallies"]["own.mappers"], 2);
     let parts = ["out/_SUCCESS", "out/part-00000", "out/part-00001"];
     assert_eq!(parts.map(|name| read(&folder, name)), ["", "a 2x\t\n", "b 1x\t\n"]);
-    assert_eq!(files_below(folder.join("out").as_ref()).len(), parts.len());
+    assert_eq!(files_below(folder.join("out").as_ref()).len(), parts.len() + 1, "and the list of them");
     assert_refused(&stream(&node, &folder, &words)?, 1, &["out", "already exists"]);
     assert_refused(&stream(&node, &folder, &["in", "-libjars", "my.jar"])?, 2, &["-libjars my.jar"]);
     let broken = stream(&node, &folder, &["in", "-archives", "unit.zip", "-mapper", "cat unit.zip/none"])?;
@@ -58,9 +58,15 @@ fn inputs_may_share_a_name_but_may_not_be_sequence_files() -> Result {
             .text()?;
         assert_eq!(read(&folder, &format!("{out}/part-00000")), "a/day/access.log\t\nb/day/access.log\t\n");
     }
+    ["a/_raw/x", "a/_raw/_logs/y", "a/_logs/z"].iter().for_each(|name| folder.add(name, name));
+    stream(&node, &folder, &["-input", "a/_raw/*", "-input", "logs/a", "-output", "named"])?.text()?;
+    assert_eq!(read(&folder, "named/part-00000"), "1\t\na/_raw/x\t\n");
+    assert_refused(&stream(&node, &folder, &["a"])?, 1, &["every input file is skipped"]);
     let pack = node.ctl(["put", &folder.join("logs")])?.text()?;
     node.ctl(["export", pack.trim(), "--seqfile", &folder.join("logs.seq")])?.text()?;
     assert_refused(&stream(&node, &folder, &["logs.seq"])?, 1, &["logs.seq is a SequenceFile"]);
+    node.ctl(["put", &folder.join("logs.seq"), "--raw", "--name", "raw"])?.text()?;
+    assert_refused(&stream(&node, &folder, &["pack:raw"])?, 1, &["logs.seq", "a SequenceFile"]);
     Ok(())
 }
 

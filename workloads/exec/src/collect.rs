@@ -1,8 +1,8 @@
 //! The last merge: writes the result, and settles who has a path that several commands wrote.
 //!
-//! A pack is written in key order, and `errors.jsonl` sorts before what it reports on, so the parts are read twice.
+//! A pack is written in key order, and `errors.jsonl` sorts before what it reports on, so the parts are read more than once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::{Key, PackBuilder};
@@ -11,10 +11,13 @@ use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line};
 use mesh_workload::{Host, TaskError};
 use serde::Serialize;
 
+use crate::capture::Tails;
 use crate::harvest::{Failed, Kind, Tag};
 use crate::index::{Entry, INDEX_FORMAT, line};
 use crate::mapper::{KEPT, PASSED};
-use crate::{CONFLICTS, FILES, INDEX, STDERR, STDOUT};
+use crate::paths::{Claims, below};
+use crate::relocate::Relocated;
+use crate::{BY_RECORD, CONFLICTS, FAILED, FILES, INDEX, STDERR, STDOUT};
 
 /// Those that every result has.
 const FIXED_FILES: u64 = 4;
@@ -28,22 +31,8 @@ struct Line<'a> {
     tries: u32,
     number: u64,
     stdout_at: u64,
-}
-
-/// The files taken so far whose paths begin the current one, with their writers.
-#[derive(Default)]
-pub struct Claims(Vec<(Key, Key)>);
-
-impl Claims {
-    /// Takes the path, or gives the claim that is in its way: on the path itself, or on a folder of it.
-    pub fn claim(&mut self, path: &Key, owner: &Key) -> Option<(Key, Key)> {
-        self.0.retain(|(taken, _)| path.as_bytes().starts_with(taken.as_bytes()));
-        let is_rival =
-            |(taken, _): &&(Key, _)| matches!(path.as_bytes().get(taken.as_bytes().len()), None | Some(b'/'));
-        let rival = self.0.iter().find(is_rival).cloned();
-        self.0.extend(rival.is_none().then(|| (path.clone(), owner.clone())));
-        rival
-    }
+    #[serde(flatten)]
+    tails: Option<Box<Tails>>,
 }
 
 fn is_below(key: &Key, folder: &str) -> bool {
@@ -51,9 +40,18 @@ fn is_below(key: &Key, folder: &str) -> bool {
 }
 
 pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result<Finish, TaskError> {
-    let (mut pack, mut index) = (PackBuilder::default(), Vec::new());
-    let (failed_records, unrun) = write_reports(&mut pack, &mut index, fragments, host)?;
-    let (mut parts, counts) = MergedParts::<Tag>::open(host, fragments)?;
+    let (mut parts, mut counts) = MergedParts::<Tag>::open(host, fragments)?;
+    let Relocated { contested, by_record, entries, failed } = Relocated::find(fragments, &counts, host)?;
+    let (mut pack, mut index) = (PackBuilder::default(), Vec::from_iter(entries.iter().flat_map(line)));
+    if let Some(Entry::File { made: Some(path), .. }) = entries.first() {
+        host.note(&format!(
+            "several commands wrote one path, such as {path:?}, so each has its own in {BY_RECORD}"
+        ));
+        counts.tallies.insert("by-record files".into(), entries.len() as u64);
+    }
+    by_record.append_to(&mut pack, host)?;
+    let (failed_records, unrun) = write_reports(&mut pack, &mut index, (fragments, &contested), host)?;
+    failed.append_to(&mut pack, host)?;
     let records = [PASSED, KEPT]
         .iter()
         .filter_map(|&name| counts.tallies.get(name))
@@ -61,7 +59,6 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
         .fold(unrun, u64::saturating_add);
     index.extend(line(&Entry::Total { format: INDEX_FORMAT, records, checksum: format!("{checksum:016x}") }));
     let (mut claims, mut is_beaten) = (Claims::default(), false);
-    // Empty ones overwrite those of an earlier run in the same folder.
     let mut fixed = [(INDEX, &index[..]), (STDERR, &[]), (STDOUT, &[])]
         .map(|(name, bytes)| (Key::from(name), bytes))
         .into_iter()
@@ -70,8 +67,10 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
         if key.as_bytes() < FILES.as_bytes() {
             continue;
         }
-        if let Kind::Opens(owner) = &tag.kind {
-            is_beaten = claims.claim(&key, owner).is_some();
+        match tag.kind {
+            Kind::Opens(_) => is_beaten = claims.claim(&key, &()).is_some(),
+            Kind::Made(_) => is_beaten = contested.contains(&key),
+            _ => {}
         }
         while let Some((name, bytes)) = fixed.next_if(|(name, _)| *name <= key) {
             pack.append(host, &name, bytes)?;
@@ -84,9 +83,7 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
     fixed.try_for_each(|(name, bytes)| pack.append(host, &name, bytes))?;
     let result = pack.finish(host)?;
     if result.bytes == index.len() as u64 && result.records == FIXED_FILES && records > 0 {
-        host.note(
-            "the commands wrote nothing to standard output or under $MESH_OUT, and no other file comes back",
-        );
+        host.note("the commands printed nothing and gave no file, so the result is empty");
     }
     Ok(Finish { result, failed_records, tallies: counts.tallies, failure: None })
 }
@@ -96,13 +93,13 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
 fn write_reports(
     pack: &mut PackBuilder,
     index: &mut Vec<u8>,
-    fragments: &[Blob],
+    (fragments, contested): (&[Blob], &BTreeSet<Key>),
     host: &mut dyn Host,
 ) -> Result<(u64, u64), DataError> {
     let ((mut parts, _), errors) = (MergedParts::<Tag>::open(host, fragments)?, Key::from(ERRORS_FILE));
     let (mut claims, mut conflicts, mut set_aside, mut aside) =
         (Claims::default(), BTreeMap::new(), 0u64, None);
-    let (mut listed, mut lines, mut failures, mut stdout_at) = (Vec::new(), 0, 0, 0);
+    let (mut listed, mut lines, mut failures, mut stdout_at, mut tails) = (Vec::new(), 0, 0, 0, None);
     while let Some(Part { key, tag, body }) = parts.next(host)? {
         match tag.kind {
             _ if key == errors => {
@@ -110,15 +107,21 @@ fn write_reports(
                 listed.extend(body.read(host)?);
                 continue;
             }
+            _ if is_below(&key, FAILED) => continue,
+            Kind::Made(owner) => {
+                let entry = Entry::File { made: below(&key, FILES), path: key.clone(), key: owner };
+                index.extend(if contested.contains(&key) { Vec::new() } else { line(&entry) });
+                aside = None;
+            }
             Kind::Opens(owner) if is_below(&key, CONFLICTS) => {
-                index.extend(line(&Entry::File { path: key.clone(), key: owner }));
+                index.extend(line(&Entry::File { path: key.clone(), key: owner, made: None }));
                 let number = key.to_string().split('/').nth(1).and_then(|number| number.parse().ok());
                 (set_aside, aside) = (number.unwrap_or(0).max(set_aside), Some(key));
             }
             Kind::Opens(owner) => {
                 aside = claims.claim(&key, &owner).map(|(taken, winner)| {
                     set_aside = set_aside.saturating_add(1);
-                    let path = Key::new(key.as_bytes().get(FILES.len()..).unwrap_or_default().to_vec());
+                    let path = below(&key, FILES).unwrap_or_default();
                     let aside = path.wrapped(&format!("{CONFLICTS}{set_aside:09}/"), "");
                     let error = format!(
                         "it wrote {key:?}, but record {winner:?} wrote {taken:?}; its copy is {aside:?}"
@@ -126,19 +129,18 @@ fn write_reports(
                     conflicts.entry(owner.clone()).or_insert(error);
                     aside
                 });
-                index.extend(line(&Entry::File { path: aside.clone().unwrap_or(key), key: owner }));
+                index.extend(line(&Entry::File {
+                    path: aside.clone().unwrap_or(key),
+                    key: owner,
+                    made: None,
+                }));
+            }
+            Kind::Tails(said) => {
+                tails = Some(said);
+                continue;
             }
             Kind::Failed(record) => {
-                let Failed { key, number, failure, tries } = &*record;
-                let entry = Line {
-                    key,
-                    error: &failure.error,
-                    status: failure.status,
-                    tries: *tries,
-                    number: *number,
-                    stdout_at,
-                };
-                pack.append(host, &errors, &line(&entry))?;
+                pack.append(host, &errors, &failure_line(&record, stdout_at, tails.take()))?;
                 failures += 1;
                 continue;
             }
@@ -159,4 +161,9 @@ fn write_reports(
         .into_iter()
         .try_for_each(|(key, error)| pack.append(host, &errors, &error_line(&key, &error)))?;
     Ok((lines + failures, failures))
+}
+
+fn failure_line(record: &Failed, stdout_at: u64, tails: Option<Box<Tails>>) -> Vec<u8> {
+    let &Failed { ref key, number, ref failure, tries } = record;
+    line(&Line { key, error: &failure.error, status: failure.status, tries, number, stdout_at, tails })
 }

@@ -14,11 +14,11 @@ use mesh_workload::{Front, FrontError, Prepared};
 use crate::list;
 use crate::params::{LIST_FILE, Params, Source};
 use crate::plan::{MAX_BATCH, MAX_NUMBERS};
-use crate::template::Template;
+use crate::template::{Template, foreign_placeholder};
 
 pub const FRONT: Front = Front {
     name: "exec",
-    version: 1,
+    version: 2,
     requires: "mesh-worker",
     respell: std::convert::identity,
     describe,
@@ -55,6 +55,7 @@ fn describe(command: Command) -> Command {
             flag("replace", "TEXT", "The placeholder, in place of {} and its kin")
                 .short('I')
                 .value_parser(NonEmptyStringValueParser::new()),
+            switch("no-collect", "Bring back only what commands print or write under $MESH_OUT"),
             switch("keep-going", "Go on even if the first 100 records all fail"),
             flag("max-output", "SIZE", "The most that one record may write")
                 .default_value("4GiB")
@@ -88,7 +89,7 @@ fn in_shell(script: Key) -> Vec<Key> {
 }
 
 fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
-    let (command, source) = (read_command(flags)?, read_source(flags)?);
+    let ((command, is_script), source) = (read_command(flags)?, read_source(flags)?);
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, DEFAULT_RETRIES)?;
     prepared.takes_earlier = true;
     if let Some(path) = flags.get_one::<PathBuf>("lines") {
@@ -109,27 +110,44 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         caches: !prepared.no_cache,
         keeps_going: flags.get_flag("keep-going"),
         max_output_bytes: flags.get_one::<ByteSize>("max-output").map_or(u64::MAX, ByteSize::as_u64),
+        collects: !flags.get_flag("no-collect"),
+        is_script,
         setup,
     };
+    check_placeholders(&params)?;
     if params.gpu_command.is_some() {
         let device = flags.try_get_one::<DeviceChoice>("device").ok().flatten().copied().unwrap_or_default();
         prepared.needs.gpus = if device == DeviceChoice::Cpu { 0 } else { prepared.needs.gpus.max(1) };
         prepared.needs.gpus_are_optional = device != DeviceChoice::Gpu;
     }
     if !params.worker && !Template::new(&params.command, params.replace.as_ref()).names_record() {
-        let instead = if source == Source::Records {
-            "each file is its standard input"
-        } else {
-            "only $MESH_KEY says which it is run for"
+        let instead = match source {
+            Source::Records => "each file is its standard input",
+            Source::List => "each line is its standard input",
+            Source::Range(..) => "only $MESH_KEY says which it is run for",
         };
         prepared.remarks.push(format!("the command has no {{}}, so {instead}"));
     }
-    prepared.title = Some(params.command.iter().map(Key::to_string).collect::<Vec<_>>().join(" "));
+    let typed = params.command.iter().skip(if is_script { 2 } else { 0 });
+    prepared.title = Some(typed.map(Key::to_string).collect::<Vec<_>>().join(" "));
     prepared.params = serde_json::json!(params);
     Ok(prepared)
 }
 
-fn read_command(flags: &ArgMatches) -> Result<Vec<Key>, FrontError> {
+fn check_placeholders(params: &Params) -> Result<(), FrontError> {
+    let mut commands = [&params.command].into_iter().chain(&params.gpu_command);
+    let foreign = commands.find_map(|words| foreign_placeholder(words));
+    match foreign.filter(|_| params.replace.is_none() && !params.worker) {
+        Some(word) => Err(FrontError::Usage(format!(
+            "exec has no placeholder {word}: use {{}} {{.}} {{/}} {{/.}} {{//}} or {{#}}; \
+             to pass {word} on as it is, add --replace {{}}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Says too whether it is a script.
+fn read_command(flags: &ArgMatches) -> Result<(Vec<Key>, bool), FrontError> {
     let words: Vec<_> = flags.get_many::<OsString>("command").into_iter().flatten().map(word).collect();
     let is_script = |word: &Key| {
         word.as_bytes().iter().any(|byte| byte.is_ascii_whitespace() || b";|&<>$".contains(byte))
@@ -142,9 +160,9 @@ fn read_command(flags: &ArgMatches) -> Result<Vec<Key>, FrontError> {
         _ if words.iter().any(|word| [&b":::"[..], b"::::"].contains(&word.as_bytes())) => {
             Err(FrontError::Usage("in place of :::, give files before the --, or --lines or --range".into()))
         }
-        [only] if is_script(only) => Ok(in_shell(only.clone())),
-        [first, ..] if is_assignment(first) => Ok([vec!["env".into()], words].concat()),
-        _ => Ok(words),
+        [only] if is_script(only) => Ok((in_shell(only.clone()), true)),
+        [first, ..] if is_assignment(first) => Ok(([vec!["env".into()], words].concat(), false)),
+        _ => Ok((words, false)),
     }
 }
 

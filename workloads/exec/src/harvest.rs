@@ -2,19 +2,19 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use mesh_command::Folder;
+use mesh_command::{Folder, word};
 use mesh_protocols::chunk::write_bytes;
-use mesh_protocols::pack::{Key, MAX_CUT_BYTES, next_cut};
+use mesh_protocols::pack::{Key, MAX_CUT_BYTES, PackBuilder, next_cut};
 use mesh_protocols::{Blob, ChunkRef};
 use mesh_workload::records::{self, Counts, FragmentWriter, MergedParts, Part};
 use mesh_workload::{Host, TaskError, node_fault};
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 
-use crate::capture::{Capture, Failure};
-use crate::{FILES, STDERR, STDOUT};
+use crate::capture::{Capture, Failure, Tails};
+use crate::{FAILED, FILES, STDERR, STDOUT};
 
 /// Smaller outputs travel within the fragment's pages, so that many small files make few chunks.
 const MAX_INLINE_BYTES: usize = 128 << 10;
@@ -33,7 +33,7 @@ impl records::Tag for Tag {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Kind {
     Bytes,
-    /// The start of a file that this record wrote.
+    /// The start of a file that this record wrote under `$MESH_OUT`.
     Opens(Key),
     /// Lies in `stdout`, where the record's output would.
     Failed(Box<Failed>),
@@ -41,6 +41,12 @@ pub enum Kind {
     Listed,
     /// In a draft: no step from here on has been tried.
     Untried,
+    /// The start of a file that this record made or changed in its current folder.
+    Made(Key),
+    /// The start of a stream or a file of this record's last try, which failed.
+    Left(Key),
+    /// Comes before a `Failed` of the last try.
+    Tails(Box<Tails>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,10 +69,10 @@ pub struct Harvest {
 }
 
 impl Harvest {
-    pub fn new(folder: &Folder) -> Self {
+    pub fn new(spool_folder: &Path) -> Self {
         Self {
             parts: Vec::new(),
-            spool: SpooledTempFile::new_in(IN_MEMORY_BYTES, &folder.spool),
+            spool: SpooledTempFile::new_in(IN_MEMORY_BYTES, spool_folder),
             spooled_bytes: 0,
         }
     }
@@ -74,38 +80,55 @@ impl Harvest {
     /// Takes in a draft's bytes. Returns its counts, and the tags that say what is left to do.
     pub fn resume(&mut self, draft: Blob, host: &mut dyn Host) -> Result<(Counts, Vec<Tag>), TaskError> {
         let ((mut parts, counts), mut open) = (MergedParts::<Tag>::open(host, &[draft])?, Vec::new());
-        while let Some(Part { key, tag, body }) = parts.next(host)? {
-            match (&tag.kind, body) {
-                (Kind::Failed(_) | Kind::Untried, _) => open.push(tag),
-                (_, Blob::Inline(bytes)) => self.add_small(key, tag, &bytes)?,
-                (_, Blob::Stored(chunk)) => self.parts.push((key, tag, Body::Stored(chunk))),
+        while let Some(part) = parts.next(host)? {
+            match part.tag.kind {
+                Kind::Failed(_) | Kind::Untried => open.push(part.tag),
+                _ => self.add_part(part)?,
             }
         }
         Ok((counts, open))
+    }
+
+    pub fn add_part(&mut self, Part { key, tag, body }: Part<Tag>) -> Result<(), TaskError> {
+        match body {
+            Blob::Inline(bytes) => return self.add_small(key, tag, &bytes),
+            Blob::Stored(chunk) => self.parts.push((key, tag, Body::Stored(chunk))),
+        }
+        Ok(())
     }
 
     pub fn mark(&mut self, tag: Tag) {
         self.parts.push((STDOUT.into(), tag, Body::Spooled { at: 0, len: 0 }));
     }
 
+    /// `aside` is a folder of the current one that the paths of its files are not to start with.
     pub fn add_capture(
         &mut self,
-        position: u32,
-        owner: &Key,
+        (position, owner): (u32, &Key),
+        has_passed: bool,
         capture: Capture,
-        folder: &Folder,
+        (folder, aside): (&Folder, &Path),
         host: &mut dyn Host,
     ) -> Result<(), TaskError> {
+        let top = if has_passed { "" } else { FAILED };
+        let tag = |kind| Tag { position, kind: if has_passed { kind } else { Kind::Left(owner.clone()) } };
         for (name, mut spooled) in [(STDOUT, capture.stdout), (STDERR, capture.stderr)] {
-            if spooled.stream_position().map_err(node_fault(SPOOLING))? > 0 {
+            if spooled.stream_position().map_err(node_fault(SPOOLING))? > 0 || !has_passed {
                 spooled.rewind().map_err(node_fault(SPOOLING))?;
-                self.add(&name.into(), Tag { position, kind: Kind::Bytes }, spooled, host)?;
+                self.add(&Key::from(name).wrapped(top, ""), tag(Kind::Bytes), spooled, host)?;
             }
         }
-        for path in capture.files {
-            let file = File::open(folder.out.join(&path)).map_err(node_fault(SPOOLING))?;
-            let key = Key::new([FILES.as_bytes(), path.as_os_str().as_bytes()].concat());
-            self.add(&key, Tag { position, kind: Kind::Opens(owner.clone()) }, file, host)?;
+        let sources = [
+            (capture.files, &folder.out, Path::new(""), Kind::Opens(owner.clone())),
+            (capture.made, &folder.current, aside, Kind::Made(owner.clone())),
+        ];
+        for (paths, source, aside, kind) in sources {
+            for path in paths {
+                let file = File::open(source.join(&path)).map_err(node_fault(SPOOLING))?;
+                let name =
+                    path.strip_prefix(aside).ok().filter(|rest| *rest != Path::new("")).unwrap_or(&path);
+                self.add(&word(name).wrapped(&format!("{top}{FILES}"), ""), tag(kind.clone()), file, host)?;
+            }
         }
         Ok(())
     }
@@ -142,23 +165,38 @@ impl Harvest {
         Ok(())
     }
 
+    fn sorted_parts(&mut self) -> Vec<(Key, Tag, Body)> {
+        self.parts.sort_by(|left, right| (&left.0, left.1.position).cmp(&(&right.0, right.1.position)));
+        std::mem::take(&mut self.parts)
+    }
+
+    fn read_spooled(&mut self, bytes: &mut Vec<u8>, at: u64, len: usize) -> Result<usize, TaskError> {
+        self.spool.seek(SeekFrom::Start(at)).map_err(node_fault(SPOOLING))?;
+        Read::by_ref(&mut self.spool).take(len as u64).read_to_end(bytes).map_err(node_fault(SPOOLING))
+    }
+
+    /// Adds its files to a result.
+    pub fn append_to(mut self, pack: &mut PackBuilder, host: &mut dyn Host) -> Result<(), TaskError> {
+        for (key, _, body) in self.sorted_parts() {
+            let mut bytes = Vec::new();
+            match body {
+                Body::Stored(chunk) => bytes = Blob::Stored(chunk).read(host)?.into(),
+                Body::Spooled { at, len } => drop(self.read_spooled(&mut bytes, at, len)?),
+            }
+            pack.append(host, &key, &bytes)?;
+        }
+        Ok(())
+    }
+
     /// Only a draft needs to know which record gave which bytes, so a final fragment joins them.
     pub fn store(mut self, counts: Counts, is_final: bool, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        self.parts.sort_by(|left, right| (&left.0, left.1.position).cmp(&(&right.0, right.1.position)));
-        let (mut writer, mut parts) = (FragmentWriter::default(), self.parts.into_iter().peekable());
+        let (mut writer, mut parts) = (FragmentWriter::default(), self.sorted_parts().into_iter().peekable());
         while let Some((key, tag, body)) = parts.next() {
             let mut bytes = Vec::new();
-            let mut append = |bytes: &mut Vec<u8>, at, len: usize| {
-                let read = self
-                    .spool
-                    .seek(SeekFrom::Start(at))
-                    .and_then(|_| Read::by_ref(&mut self.spool).take(len as u64).read_to_end(bytes));
-                read.map_err(node_fault(SPOOLING))
-            };
             let body = match body {
                 Body::Stored(chunk) => Blob::Stored(chunk),
                 Body::Spooled { at, len } => {
-                    append(&mut bytes, at, len)?;
+                    self.read_spooled(&mut bytes, at, len)?;
                     while is_final
                         && matches!(tag.kind, Kind::Bytes)
                         && bytes.len() < MAX_INLINE_BYTES
@@ -166,7 +204,7 @@ impl Harvest {
                             parts.peek()
                         && *next == key
                     {
-                        append(&mut bytes, *at, *len)?;
+                        self.read_spooled(&mut bytes, *at, *len)?;
                         parts.next();
                     }
                     Blob::Inline(bytes.into())

@@ -13,17 +13,14 @@ pub enum Entry {
     File {
         path: Key,
         key: Key,
+        /// Its path in the command's current folder, if it was not written under `$MESH_OUT`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        made: Option<Key>,
     },
     /// How many the job had, and their [`crate::roster::Roster::checksum`] in hexadecimal.
-    Total {
-        format: u32,
-        records: u64,
-        checksum: String,
-    },
+    Total { format: u32, records: u64, checksum: String },
     /// Where the collected standard output is, if not in `stdout`.
-    Unmerged {
-        stdout: Key,
-    },
+    Unmerged { stdout: Key },
 }
 
 pub fn line(value: &impl Serialize) -> Vec<u8> {

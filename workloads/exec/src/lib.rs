@@ -13,9 +13,11 @@ mod index;
 mod list;
 mod mapper;
 mod params;
+mod paths;
 mod plan;
 mod program;
 mod reduce;
+mod relocate;
 mod rerun;
 mod roster;
 mod template;
@@ -24,8 +26,10 @@ mod workload;
 pub use flags::FRONT;
 pub use workload::workload;
 
-/// The files of a result, in key order but for `errors.jsonl`, which follows the first.
+/// The files of a result, in key order but for `errors.jsonl`, which follows the second.
+const BY_RECORD: &str = "by-record/";
 const CONFLICTS: &str = "conflicts/";
+const FAILED: &str = "failed/";
 const FILES: &str = "files/";
 const INDEX: &str = "retry.jsonl";
 const STDERR: &str = "stderr";

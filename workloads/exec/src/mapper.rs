@@ -1,10 +1,12 @@
 //! Runs a batch, or what an earlier attempt has left of it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use mesh_command::{Input, Launcher};
+use mesh_command::{Given, Input, Launcher};
 use mesh_protocols::job::Task;
 use mesh_protocols::pack::{Key, Span};
 use mesh_protocols::{Blob, codec};
@@ -15,7 +17,8 @@ use crate::batch::{Batch, Item, Step};
 use crate::capture::{Capture, Failure, Fault};
 use crate::command;
 use crate::harvest::{Failed, Harvest, Kind, Tag};
-use crate::params::Params;
+use crate::params::{Params, Source};
+use crate::paths::path_of;
 use crate::program::{Answer, Program};
 use crate::template::{Name, Template};
 
@@ -23,6 +26,11 @@ use crate::template::{Name, Template};
 const MAX_FIRST_FAILURES: u32 = 10;
 /// A program that has failed to start this often, and never started, is not tried again.
 const MAX_FALSE_STARTS: u32 = 3;
+/// A failure that is the node's is tried again this often whatever the job says, so that another node gets its turn.
+const MIN_NODE_RETRIES: u32 = 2;
+/// Earlier jobs may share their tasks with nodes that cannot read what is kept of a failure.
+const KEEPS_FAILURES_FROM: u32 = 2;
+pub const COLLECTED: &str = "collected files";
 pub const PASSED: &str = "records";
 pub const KEPT: &str = "kept records";
 /// Holds a record whose key starts with the name of a shipped file.
@@ -49,14 +57,27 @@ struct Round {
     new_failures: u32,
 }
 
+impl Round {
+    fn count(&mut self, name: &str, count: usize) {
+        if count > 0 {
+            *self.counts.tallies.entry(name.into()).or_default() += count as u64;
+        }
+    }
+}
+
 impl ExecMapper {
     pub fn new(job: &Computation, params: Params, host: &mut dyn Host) -> Result<Self, TaskError> {
         let on_gpu = params.gpu_command.clone().filter(|_| !host.attempt().gpus.is_empty());
-        let words = on_gpu.unwrap_or_else(|| params.command.clone());
+        let (launcher, is_script) =
+            (Launcher::new(job.files, &params.setup, host)?, params.is_script || on_gpu.is_some());
+        let mut words = on_gpu.unwrap_or_else(|| params.command.clone());
+        if let Some(shell) = words.first_mut().filter(|_| is_script) {
+            *shell = launcher.shell().into();
+        }
         Ok(Self {
             job: job.clone(),
             template: Template::new(&words, params.replace.as_ref()),
-            launcher: Launcher::new(job.files, &params.setup, host)?,
+            launcher,
             params,
             words,
             program: None,
@@ -66,7 +87,7 @@ impl ExecMapper {
     }
 
     fn begin(&self, host: &mut dyn Host) -> Result<Round, TaskError> {
-        let mut harvest = Harvest::new(&self.launcher.folder);
+        let mut harvest = Harvest::new(&self.launcher.folder.spool);
         let resumed = host.attempt().earlier.map(|draft| harvest.resume(draft, host)).transpose()?;
         let mut untried_from = if resumed.is_some() { u32::MAX } else { 0 };
         let ((counts, open), mut failed) = (resumed.unwrap_or_default(), BTreeMap::new());
@@ -81,7 +102,8 @@ impl ExecMapper {
     }
 
     fn has_tries_left(&self, record: &Failed) -> bool {
-        record.tries <= self.params.setup.retries && !record.failure.is_hopeless
+        let least = if record.failure.blames_node() { MIN_NODE_RETRIES } else { 0 };
+        record.tries <= self.params.setup.retries.max(least) && !record.failure.is_hopeless
     }
 
     fn try_item(
@@ -92,14 +114,18 @@ impl ExecMapper {
         host: &mut dyn Host,
     ) -> Result<(), TaskError> {
         let tries = 1 + round.failed.remove(&position).map_or(0, |record| record.tries);
+        let mut capture = Capture::new(&self.launcher.folder, self.params.max_output_bytes);
         let outcome = match host.enter_record(position) {
-            Ok(()) => self.run(&item, tries, host),
+            Ok(()) => self.run(&item, tries, &mut capture, host),
             Err(error) => Err(Fault::Record(Failure { error, status: None, is_hopeless: true })),
         };
+        let folder = &self.launcher.folder;
+        let place = (folder, Path::new(if folder.is_shipped(&path_of(&item.key)) { ASIDE } else { "" }));
         match outcome {
-            Ok(capture) => {
-                round.harvest.add_capture(position, &item.key, capture, &self.launcher.folder, host)?;
-                *round.counts.tallies.entry(PASSED.into()).or_default() += 1;
+            Ok(()) => {
+                round.count(COLLECTED, capture.made.len());
+                round.harvest.add_capture((position, &item.key), true, capture, place, host)?;
+                round.count(PASSED, 1);
                 round.trial.passed += 1;
                 round.trial.mended += u32::from(tries > 1);
             }
@@ -107,42 +133,87 @@ impl ExecMapper {
                 round.trial.error = summary(&item.key, &failure.error);
                 host.say(vec![format!("{} (try {tries})", round.trial.error)]);
                 round.new_failures += 1;
-                round.failed.insert(position, Failed { key: item.key, number: item.number, failure, tries });
+                let record = Failed { key: item.key, number: item.number, failure, tries };
+                if !self.has_tries_left(&record) && self.job.version >= KEEPS_FAILURES_FROM {
+                    let tails = capture.tails().map_err(node_fault("read a command's output"))?;
+                    round.harvest.mark(Tag { position, kind: Kind::Tails(tails.into()) });
+                    // Output past the limit would fill the mesh instead.
+                    if !record.failure.is_hopeless {
+                        round.harvest.add_capture((position, &record.key), false, capture, place, host)?;
+                        round.counts.failed_records += 1;
+                    }
+                }
+                round.failed.insert(position, record);
             }
             Err(Fault::Task(error)) => return Err(error),
         }
         Ok(())
     }
 
-    fn run(&mut self, item: &Item, tries: u32, host: &mut dyn Host) -> Result<Capture, Fault> {
-        let spans = item.spans(&self.job, host)?;
-        if self.params.worker {
-            return self.feed(&item.key, spans.as_deref(), host);
-        }
-        self.launcher.clean()?;
-        let (folder, path) = (&self.launcher.folder, spans.as_ref().map(|_| command::path_of(&item.key)));
+    /// `capture` gets what the record gave, whether or not it passes.
+    fn run(
+        &mut self,
+        item: &Item,
+        tries: u32,
+        capture: &mut Capture,
+        host: &mut dyn Host,
+    ) -> Result<(), Fault> {
+        let (spans, mut given) = (item.spans(&self.job, host)?, Given::default());
+        let ran = if self.params.worker {
+            self.feed(&item.key, spans.as_deref(), capture, host)
+        } else {
+            self.launcher.clean()?;
+            let (words, input) = self.prepare(item, spans.as_deref(), &mut given, host)?;
+            let env = [("MESH_KEY", item.key.as_bytes()), ("MESH_TRY", tries.to_string().as_bytes())]
+                .map(command::variable);
+            let timeout = self.params.setup.timeout();
+            command::run(&self.launcher, timeout, (&words, &env, input), item.key.to_string(), capture, host)
+        };
+        // A worker's folder outlasts its records, so what is in it belongs to none.
+        let collects = self.params.collects && !self.params.worker;
+        ran.and(capture.find_files(&self.launcher.folder, collects.then_some(&given)))
+    }
+
+    /// Writes out the record, and gives the command's words and its standard input.
+    fn prepare(
+        &self,
+        item: &Item,
+        spans: Option<&[Span]>,
+        given: &mut Given,
+        host: &mut dyn Host,
+    ) -> Result<(Vec<OsString>, Input), Fault> {
+        let (folder, path) = (&self.launcher.folder, spans.map(|_| path_of(&item.key)));
         let path = path.map(|path| if folder.is_shipped(&path) { Path::new(ASIDE).join(path) } else { path });
         let text = path.as_ref().map_or(item.key.as_bytes(), |path| path.as_os_str().as_bytes());
         let name = Name { text, is_file: path.is_some(), number: item.number };
         let words = self.template.fill(&name).map_err(Fault::because)?;
-        let env = [("MESH_KEY", item.key.as_bytes()), ("MESH_TRY", tries.to_string().as_bytes())]
-            .map(command::variable);
-        let mut input = Input::Nothing;
-        if let (Some(path), Some(spans)) = (&path, &spans) {
-            command::write_record(folder, path, spans, host)?;
-            if !self.template.names_record() {
-                input = command::as_input(folder, path)?;
+        if let Some((path, spans)) = path.as_ref().zip(spans) {
+            command::write_record(folder, path, spans, given, host)?;
+            if let Some(parent) = path.parent().filter(|parent| *parent != Path::new("")) {
+                fs::create_dir_all(folder.out.join(parent)).map_err(node_fault("make the task's folder"))?;
             }
         }
-        command::run(&self.launcher, &self.params, (&words, &env), input, item.key.to_string(), host)
+        let input = match &path {
+            _ if self.template.names_record() => Input::Nothing,
+            Some(path) => command::file_input(folder, path)?,
+            None if self.params.source == Source::List => command::line_input(folder, &item.key)?,
+            None => Input::Nothing,
+        };
+        Ok((words, input))
     }
 
-    fn feed(&mut self, key: &Key, spans: Option<&[Span]>, host: &mut dyn Host) -> Result<Capture, Fault> {
+    fn feed(
+        &mut self,
+        key: &Key,
+        spans: Option<&[Span]>,
+        capture: &mut Capture,
+        host: &mut dyn Host,
+    ) -> Result<(), Fault> {
         loop {
-            let mut program = self.program.take().map_or_else(|| self.start_program(host), Ok)?;
             self.launcher.folder.clean_out().map_err(node_fault("clean the task's folder"))?;
-            let outcome = match program.serve(&self.launcher.folder, &self.params, key, spans, host)? {
-                Answer::Done(capture) => Ok(*capture),
+            let mut program = self.program.take().map_or_else(|| self.start_program(host), Ok)?;
+            let outcome = match program.serve(&self.launcher.folder, key, spans, capture, host)? {
+                Answer::Done => Ok(()),
                 Answer::Failed(message) => Err(Fault::because(message)),
                 // A new one never retires, so this repeats once at most.
                 Answer::Retired => continue,
@@ -161,7 +232,10 @@ impl ExecMapper {
         self.launcher.clean()?;
         let started = Program::start(&self.launcher, &self.params, &self.words, host);
         match &started {
-            Ok(_) => self.has_started = true,
+            Ok(_) => {
+                self.has_started = true;
+                self.launcher.folder.clean_out().map_err(node_fault("clean the task's folder"))?;
+            }
             Err(Fault::Record(failure)) if !self.has_started => self.false_starts.push(failure.clone()),
             Err(_) => {}
         }
@@ -218,6 +292,7 @@ impl Mapper for ExecMapper {
                 }
                 Step::Kept(count) if is_new => drop(round.counts.tallies.insert(KEPT.into(), count)),
                 Step::Keep { key, mut kind, spans } if is_new => {
+                    round.count(COLLECTED, matches!(kind, Kind::Made(_)).into());
                     for span in spans {
                         let tag = Tag { position, kind: std::mem::replace(&mut kind, Kind::Bytes) };
                         round.harvest.add(&key, tag, &span.read(host)?[..], host)?;

@@ -25,6 +25,12 @@ pub struct Params {
     pub caches: bool,
     pub keeps_going: bool,
     pub max_output_bytes: u64,
+    /// What commands make or change in their folders comes back.
+    #[serde(default)]
+    pub collects: bool,
+    /// `command` is a script that the user gave as one word, so each node runs it in the best shell that it has.
+    #[serde(default)]
+    pub is_script: bool,
     pub setup: Setup,
 }
 

@@ -34,7 +34,7 @@ pub struct Program {
 }
 
 pub enum Answer {
-    Done(Box<Capture>),
+    Done,
     /// It said so, and lives on.
     Failed(String),
     /// It ended after its last answer, without reading this record.
@@ -49,7 +49,7 @@ impl Program {
         host: &mut dyn Host,
     ) -> Result<Self, Fault> {
         let words: Vec<_> = words.iter().map(|word| os_text(word).into()).collect();
-        let mut process = launcher.start(&words, &[], Input::Fed).map_err(Fault::because)?;
+        let mut process = launcher.start(&words, &[], Input::Fed).map_err(Fault::unstarted)?;
         let timeout = params.setup.timeout().unwrap_or(DEFAULT_TIMEOUT);
         process.allow(Some(timeout.max(MIN_START_TIME)));
         process.wake_every(SILENT_START);
@@ -85,9 +85,9 @@ impl Program {
     pub fn serve(
         &mut self,
         folder: &Folder,
-        params: &Params,
         key: &Key,
         spans: Option<&[Span]>,
+        capture: &mut Capture,
         host: &mut dyn Host,
     ) -> Result<Answer, Fault> {
         let text = if spans.is_some() { &[] } else { key.as_bytes() };
@@ -99,7 +99,7 @@ impl Program {
         self.process.allow(Some(self.timeout));
         let fed_before = self.process.written_bytes();
         self.process.feed(Bytes::from(first));
-        let mut reply = Reply::new(folder, params, key);
+        let mut reply = Reply::new(folder, capture, key);
         let mut is_fed = false;
         while !(is_fed && reply.outcome.is_some()) {
             match self.process.next(host)? {
@@ -135,7 +135,7 @@ impl Program {
         reply.log.finish(host);
         Ok(match reply.outcome {
             Some(Err(message)) => Answer::Failed(message),
-            _ => Answer::Done(Box::new(reply.capture.with_files(folder)?)),
+            _ => Answer::Done,
         })
     }
 
@@ -168,7 +168,7 @@ struct Reply<'a> {
     folder: &'a Folder,
     header: Vec<u8>,
     frame: Option<Frame>,
-    capture: Capture,
+    capture: &'a mut Capture,
     file_bytes: u64,
     log: ErrorLog,
     outcome: Option<Result<(), String>>,
@@ -207,8 +207,8 @@ impl Frame {
 }
 
 impl<'a> Reply<'a> {
-    fn new(folder: &'a Folder, params: &Params, key: &Key) -> Self {
-        let (capture, log) = (Capture::new(folder, params.max_output_bytes), ErrorLog::new(key.to_string()));
+    fn new(folder: &'a Folder, capture: &'a mut Capture, key: &Key) -> Self {
+        let log = ErrorLog::new(key.to_string());
         Self { folder, header: Vec::new(), frame: None, capture, file_bytes: 0, log, outcome: None }
     }
 

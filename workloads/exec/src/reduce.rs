@@ -1,12 +1,11 @@
 //! `--merge`: one command over the collected result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Seek;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use mesh_command::{Folder, Launcher, os_text};
+use mesh_command::{Folder, Given, Launcher, os_text, word};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Finish, Stage, StageKind, TableWriter, Task};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
@@ -14,14 +13,14 @@ use mesh_protocols::{Blob, Digest, PackId};
 use mesh_workload::records::write_finish;
 use mesh_workload::{Computation, Host, TaskError, Trial, append_file, node_fault};
 use serde::{Deserialize, Serialize};
+use tempfile::SpooledTempFile;
 
 use crate::capture::{Capture, Fault};
+use crate::index::{Entry, line};
 use crate::mapper::summary;
 use crate::params::Params;
-
-use crate::collect::Claims;
-use crate::index::{Entry, line};
-use crate::{FILES, INDEX, STDOUT, UNMERGED, command};
+use crate::paths::{Tree, below, path_of};
+use crate::{BY_RECORD, FILES, INDEX, STDOUT, UNMERGED, command};
 
 /// The stage's carry, and the start of its task's payload. No format's version byte is a letter.
 pub const MARK: &[u8] = b"merge";
@@ -72,21 +71,21 @@ pub fn run(
     let launcher = Launcher::new(job.files, &params.setup, host)?;
     let (folder, mut cursor) = (&launcher.folder, PackCursor::open(host, finish.result.id)?);
     folder.create_folder(Path::new(FILES)).map_err(node_fault("write out the result"))?;
+    let (mut given, mut tree) = (Given::default(), Tree::default());
     while let Some(Record { key, spans }) = cursor.next(host)? {
-        command::write_record(folder, &command::path_of(&key), &spans, host)?;
+        command::write_record(folder, &path_of(&key), &spans, &mut given, host)?;
+        tree.take(&key);
     }
     let script = params.merge.as_ref().map(os_text).unwrap_or_default();
-    let words = ["sh".into(), "-c".into(), script.into()];
-    let input = command::as_input(folder, Path::new(STDOUT))?;
+    let words = [launcher.shell().into(), "-c".into(), script.into()];
+    let input = command::file_input(folder, Path::new(STDOUT))?;
     // It handles all records, so the limits on one do not apply.
-    let mut unlimited = Params {
-        max_output_bytes: params.max_output_bytes.saturating_add(finish.result.bytes),
-        ..params.clone()
-    };
-    unlimited.setup.timeout_ms = None;
+    let mut capture = Capture::new(folder, params.max_output_bytes.saturating_add(finish.result.bytes));
     let mut trial = Trial { is_final: true, ..Trial::default() };
-    let ran = command::run(&launcher, &unlimited, (&words, &[]), input, LABEL.into(), host);
-    match ran.and_then(|capture| overlay(finish.result.id, capture, folder, host)) {
+    let ran = command::run(&launcher, None, (&words, &[], input), LABEL.into(), &mut capture, host)
+        .and_then(|()| capture.find_files(folder, params.collects.then_some(&given)))
+        .and_then(|()| place_files(&capture, folder, tree));
+    match ran.and_then(|files| overlay(finish.result.id, capture.stdout, files, host)) {
         Ok(result) => {
             finish.result = result;
             (trial.passed, trial.mended) = (1, (tries > 1).into());
@@ -105,33 +104,40 @@ pub fn run(
     Ok(write_finish(host, finish)?)
 }
 
+/// Gives each of the command's files its key. `tree` has those of the collected result.
+fn place_files(capture: &Capture, folder: &Folder, mut tree: Tree) -> Result<BTreeMap<Key, PathBuf>, Fault> {
+    let mut files = BTreeMap::new();
+    for path in &capture.files {
+        let key = word(path).wrapped(FILES, "");
+        if !tree.take(&key) {
+            return Err(Fault::because(format!("it and a command both wrote {key:?}: choose another name")));
+        }
+        files.insert(key, folder.out.join(path));
+    }
+    for path in BTreeSet::from_iter(&capture.made) {
+        let name = below(&word(path), FILES).unwrap_or_else(|| word(path));
+        let key = Some(name.wrapped(FILES, "")).filter(|key| tree.take(key));
+        let key = key.unwrap_or_else(|| tree.take_in_folder_of(BY_RECORD, &LABEL.into(), &name));
+        files.insert(key, folder.current.join(path));
+    }
+    Ok(files)
+}
+
 /// The collected result with the command's output in the place of `stdout`, and its files among the others.
 fn overlay(
     collected: PackId,
-    capture: Capture,
-    folder: &Folder,
+    mut stdout: SpooledTempFile,
+    mut files: BTreeMap<Key, PathBuf>,
     host: &mut dyn Host,
 ) -> Result<PackInfo, Fault> {
-    let Capture { mut stdout, files, .. } = capture;
     let fault = node_fault("read the merge command's output");
     stdout.rewind().map_err(&fault)?;
-    let named = |path: PathBuf| (Key::new([FILES.as_bytes(), path.as_os_str().as_bytes()].concat()), path);
-    let mut files: BTreeMap<_, _> = files.into_iter().map(named).collect();
-    let (mut pack, mut cursor, mut claims) =
-        (PackBuilder::default(), PackCursor::open(host, collected)?, Claims::default());
-    let mut claim = |path: &Key| match claims.claim(path, &Key::default()) {
-        Some((taken, _)) => {
-            Err(Fault::because(format!("it and a command both wrote {taken:?}: choose another name")))
-        }
-        None => Ok(()),
-    };
+    let (mut pack, mut cursor) = (PackBuilder::default(), PackCursor::open(host, collected)?);
     while let Some(Record { mut key, spans }) = cursor.next(host)? {
         while let Some(file) = files.first_entry().filter(|file| *file.key() <= key) {
             let (name, path) = file.remove_entry();
-            claim(&name)?;
-            append_file(&mut pack, &name, File::open(folder.out.join(path)).map_err(&fault)?, host)?;
+            append_file(&mut pack, &name, File::open(path).map_err(&fault)?, host)?;
         }
-        claim(&key)?;
         if key == STDOUT.into() {
             append_file(&mut pack, &key, &mut stdout, host)?;
             key = UNMERGED.into();

@@ -16,7 +16,7 @@ use crate::index::{Entry, INDEX_FORMAT};
 use crate::params::Params;
 use crate::plan::Batcher;
 use crate::roster::{Roster, share};
-use crate::{INDEX, STDERR, STDOUT};
+use crate::{FILES, INDEX, STDERR, STDOUT};
 
 const MAX_LISTING_BYTES: u64 = 1 << 30;
 const SPANS_A_STEP: usize = 16;
@@ -137,7 +137,7 @@ fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Re
     let index = read_listing(&find(earlier, &INDEX.into(), host)?, host)?;
     for entry in serde_json::Deserializer::from_slice(&index).into_iter() {
         match entry.map_err(|error| unfit(format_args!("{INDEX}: {error}")))? {
-            Entry::File { path, key } => drop(owners.insert(path, key)),
+            Entry::File { path, key, made } => drop(owners.insert(path, (key, made))),
             Entry::Total { format: INDEX_FORMAT, records, checksum } => {
                 (found.total, found.checksum) = (records, u64::from_str_radix(&checksum, 16).map_err(unfit)?)
             }
@@ -151,11 +151,14 @@ fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Re
     }
     let mut cursor = PackCursor::open(host, earlier)?;
     while let Some(Record { key, spans }) = cursor.next(host)? {
-        if let Some(owner) = owners.remove(&key) {
-            keep(&key, Kind::Opens(owner), &spans, batcher, host)?;
-        } else if key == STDERR.into() {
-            keep(&key, Kind::Bytes, &spans, batcher, host)?;
-        }
+        let (key, kind) = match owners.remove(&key) {
+            Some((owner, None)) => (key, Kind::Opens(owner)),
+            // The records that run now may make its path too.
+            Some((owner, Some(made))) => (made.wrapped(FILES, ""), Kind::Made(owner)),
+            None if key == STDERR.into() => (key, Kind::Bytes),
+            None => continue,
+        };
+        keep(&key, kind, &spans, batcher, host)?;
     }
     owners.keys().next().map_or(Ok(found), |path| Err(unfit(format_args!("it has no {path:?}"))))
 }

@@ -88,6 +88,33 @@ impl Template {
     }
 }
 
+/// The first whole word, of the command or a script in it, that GNU parallel would replace and this would not.
+pub fn foreign_placeholder(words: &[Key]) -> Option<String> {
+    const SUFFIXES: [&str; 5] = ["", ".", "/", "/.", "//"];
+    const NAMED: [&str; 13] =
+        ["%", "##", "0#", "0%", "..", "...", "/..", "/...", "+/", "+.", "+..", "+...", "uniq"];
+    let is_foreign = |word: &&str| {
+        // Perl code has spaces in it, so its start is a word.
+        let is_perl = word.strip_prefix('{').is_some_and(|rest| without_position(rest).starts_with('='));
+        let inner = word.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        let is_positional =
+            |inner: &str| without_position(inner) != inner && SUFFIXES.contains(&without_position(inner));
+        is_perl || inner.is_some_and(|inner| NAMED.contains(&inner) || is_positional(inner))
+    };
+    words.iter().zip(places(words)).find_map(|(word, place)| {
+        let parts_words =
+            |letter: char| place == Place::Script && (letter.is_whitespace() || ";|&<>".contains(letter));
+        word.to_string().split(parts_words).find(is_foreign).map(Into::into)
+    })
+}
+
+/// What follows the number of an input source, such as the `2` of `{2.}` or the `-1` of `{-1}`.
+fn without_position(text: &str) -> &str {
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let rest = unsigned.trim_start_matches(|letter: char| letter.is_ascii_digit());
+    if rest == unsigned { text } else { rest }
+}
+
 /// A script gets a value through a variable that is set at its start, where the quoting is certain.
 fn fill_word(pieces: &[Piece], name: &Name<'_>) -> Result<Vec<u8>, String> {
     let (mut variables, mut word) = (BTreeMap::new(), Vec::new());
@@ -300,6 +327,20 @@ mod tests {
             ("{.}", "{.}|{|{.}|{|.|7"),
         ] {
             assert_eq!(fill(&["echo", "{}|{.}|{/}|{/.}|{//}|{#}"], name).unwrap()[1], expected);
+        }
+    }
+
+    #[test]
+    fn gnu_parallels_other_placeholders_are_found_as_whole_words() {
+        let found =
+            |words: &[&str]| foreign_placeholder(&Vec::from_iter(words.iter().copied().map(Key::from)));
+        for word in ["{1}", "{-1}", "{2.}", "{12/.}", "{1//}", "{%}", "{..}", "{+/}", "{=s/a/b/=}", "{1=uq=}"]
+        {
+            assert_eq!(found(&["echo", word]).as_deref(), Some(word));
+            assert_eq!(found(&["sh", "-c", &format!("cat {{}} >{word}; true")]).as_deref(), Some(word));
+        }
+        for word in ["{}", "{.}", "{#}", "a{1}", "{1,2}", "{1..3}", "{-}", "{print}", "${1}", "a {1} b"] {
+            assert_eq!(found(&["grep", word]), None, "{word}");
         }
     }
 

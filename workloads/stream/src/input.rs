@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
-use mesh_hadoop::Codec;
+use mesh_hadoop::{Codec, seqfile};
 use mesh_protocols::pack::{Key, Span};
 use mesh_workload::{Host, TaskError, write_spans};
 
@@ -16,7 +16,7 @@ use crate::splits::Split;
 
 const BLOCK_BYTES: usize = 256 << 10;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-/// Hadoop would read these as lines too, with no warning.
+/// Hadoop would read these as lines too, and give nonsense.
 const NOT_LINES: [(&[u8], &str); 6] = [
     (b"\xff\xfe", "UTF-16: save it as UTF-8"),
     (b"\xfe\xff", "UTF-16: save it as UTF-8"),
@@ -86,8 +86,12 @@ impl Text for SplitText<'_> {
             }
         };
         let start = if std::mem::take(&mut self.starts_file) { &self.block[..] } else { &[] };
-        if let Some((_, advice)) = NOT_LINES.iter().find(|(signature, _)| start.starts_with(signature)) {
-            host.note(&format!("warning: {} is read as it is, but seems to be {advice}", self.split.file));
+        let known =
+            NOT_LINES.iter().find(|(signature, _)| start.starts_with(signature)).map(|(_, advice)| *advice);
+        let sequence =
+            seqfile::is_sequence_file(start).then_some("a SequenceFile: run `exec` on its records");
+        if let Some(advice) = known.or(sequence) {
+            return Err(TaskError::Job(format!("{} is not lines of text, but {advice}", self.split.file)));
         }
         let has_mark = start.starts_with(BYTE_ORDER_MARK);
         let block = match &self.block[..] {

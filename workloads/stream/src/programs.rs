@@ -183,7 +183,9 @@ impl Programs<'_> {
         let variables = settings.into_iter().flat_map(|(name, value)| {
             names::variables(name).filter(is_free).map(move |variable| (variable.into(), value.clone()))
         });
-        variables.collect()
+        let of_phase = if split.is_some() { &self.settings.map_env } else { &self.settings.reduce_env };
+        let of_phase = of_phase.iter().filter(|(variable, _)| is_free(variable));
+        of_phase.map(|(variable, value)| (variable.into(), value.into())).chain(variables).collect()
     }
 
     fn keep_side_files(&mut self, mut names: Vec<Key>, host: &mut dyn Host) -> Result<(), TaskError> {

@@ -1,5 +1,6 @@
 //! Cuts input files into splits, each of which is one mapper's input.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
@@ -62,12 +63,17 @@ pub struct Census {
     pub files: u64,
     pub bytes: u64,
     pub hidden_files: u64,
+    pub hidden_bytes: u64,
 }
 
 impl Census {
-    pub fn take(job: &Computation, host: &mut dyn Host) -> Result<Self, TaskError> {
+    pub fn take(
+        job: &Computation,
+        entered: &BTreeSet<String>,
+        host: &mut dyn Host,
+    ) -> Result<Self, TaskError> {
         let mut census = Self::default();
-        census.hidden_files = visit_files(job, host, |file, _| {
+        (census.hidden_files, census.hidden_bytes) = visit_files(job, entered, host, |file, _| {
             (census.files, census.bytes) = (census.files + 1, census.bytes.saturating_add(file.size()));
             Ok(())
         })?;
@@ -83,18 +89,26 @@ impl Census {
     }
 }
 
-/// Visits the input's files but for the hidden ones, and returns how many those are.
+pub fn is_hidden(name: &[u8]) -> bool {
+    matches!(name, [b'_' | b'.', ..])
+}
+
+/// Visits the input's files but for the hidden ones, and returns their number and size.
 pub fn visit_files(
     job: &Computation,
+    entered: &BTreeSet<String>,
     host: &mut dyn Host,
     mut visit: impl FnMut(Record, &mut dyn Host) -> Result<(), TaskError>,
-) -> Result<u64, TaskError> {
-    let mut hidden = 0;
+) -> Result<(u64, u64), TaskError> {
+    let mut hidden = (0, 0u64);
     for &pack in &job.inputs {
         let mut cursor = PackCursor::open(host, pack)?;
         while let Some(file) = cursor.next(host)? {
-            if file.key.as_bytes().split(|&byte| byte == b'/').any(|name| matches!(name, [b'_' | b'.', ..])) {
-                hidden += 1;
+            let mut names = file.key.as_bytes().rsplit(|&byte| byte == b'/');
+            let hides =
+                |folder: &[u8]| is_hidden(folder) && !entered.contains(&*String::from_utf8_lossy(folder));
+            if names.next().is_some_and(is_hidden) || names.any(hides) {
+                hidden = (hidden.0 + 1, hidden.1.saturating_add(file.size()));
             } else {
                 visit(file, host)?;
             }

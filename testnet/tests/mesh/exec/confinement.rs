@@ -10,10 +10,11 @@ fn each_command_has_a_clean_folder_and_environment_and_cannot_read_the_secret() 
     let (ticket, (_, token)) = (founder.ticket()?, founder.access()?);
     let node =
         Node::start_with(|daemon| daemon.args(ONE_SLOT).env("MESH_JOIN", &ticket).env("PRIVATE", &token))?;
-    let (data, daemon) = (node.data_dir().display().to_string(), node.pid()?);
+    let [data, others] = [&node, &founder].map(|node| node.data_dir().display().to_string());
+    let daemon = node.pid()?;
     let script = format!(
         "test -z \"$(find . $TMPDIR $MESH_OUT -mindepth 1)\" || exit; mkdir -p a/b $TMPDIR/c; chmod 0 a; env; \
-         cat {data}/api.json /proc/{daemon}/environ /proc/{daemon}/root{data}/api.json; \
+         cat {data}/api.json {others}/api.json /proc/{daemon}/environ /proc/{daemon}/root{data}/api.json; \
          test {{}} != 3 || ln -s {data}/api.json $MESH_OUT/link"
     );
     let ran = shell(&node, &["--range", "1..4", "--batch", "4"], &script)?.ends(3);
@@ -23,7 +24,7 @@ fn each_command_has_a_clean_folder_and_environment_and_cannot_read_the_secret() 
     assert!(stdout.contains("MESH_KEY=4"));
     assert!(
         !(stdout.contains(&token) || stdout.contains(&ticket))
-            || ran.output.stderr.contains("has no Landlock")
+            || String::from_utf8(node.ctl(["doctor"])?.stdout)?.contains("commands can read")
     );
     Ok(())
 }

@@ -21,6 +21,8 @@ fn a_failure_is_tried_on_another_node_and_then_listed() -> Result {
             && error.len() < 3000
     );
     assert_eq!(ran.out.lines("errors.jsonl")[0]["status"], 7);
+    assert_eq!([ran.file("failed/3/stdout"), ran.file("failed/3/stderr")], ["3\n".into(), numbers(1..=9000)]);
+    assert!(nodes[0].ctl(["jobs"])?.text()?.contains("done (1 failed)"));
     let runs: Vec<_> = (1..=8).map(|number| noted(&marks, &number.to_string())).collect();
     assert_eq!(
         Vec::from_iter(runs.iter().map(Vec::len)),
@@ -155,6 +157,7 @@ fn mistakes_name_their_cure() -> Result {
         (&["--", "true"], 2, "--range"),
         (&[here.path(), "--range", "1..3", "--", "true"], 2, "one of"),
         (&["--", "echo", ":::", "a"], 2, "--lines"),
+        (&["--range", "1..3", "--", "echo {1} {2}"], 2, "no placeholder {1}"),
         (&["--range", "1..3", "--file", "absent", "--", "true"], 1, "absent"),
     ] {
         assert_refused(&exec(&node, words)?.output, code, &[cure]);

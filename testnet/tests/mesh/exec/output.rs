@@ -54,6 +54,8 @@ fn lines_and_shipped_files_reach_the_command() -> Result {
         assert_eq!(noted(&here, "out/stdout"), ["1 b b 0.5 hello", "2 a 0.5 hello", "3 b b 0.5 hello"]);
     }
     assert_eq!(fs::read_dir(node.data_dir().join("work/files"))?.count(), 1, "they are written out once");
+    let unnamed = exec(&node, &["--lines", &here.join("list"), "--", "tr", "ab", "AB"])?;
+    assert_eq!(unnamed.ends(0).file("stdout"), "B B\nA\nB B\n");
     let shared_name = exec(
         &node,
         &[

@@ -2,7 +2,7 @@
 
 mod respell;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
@@ -12,9 +12,10 @@ use mesh_workload::{Front, FrontError, Prepared};
 use self::respell::{REFUSAL, respell};
 use crate::archives::Archive;
 use crate::settings::{Params, Settings, names};
+use crate::splits::is_hidden;
 
 pub const FRONT: Front =
-    Front { name: "stream", version: 1, requires: "mesh-worker", respell, describe, prepare };
+    Front { name: "stream", version: 2, requires: "mesh-worker", respell, describe, prepare };
 
 /// Hadoop makes four attempts.
 const RETRIES: u32 = 3;
@@ -100,11 +101,11 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         archives: archives
             .map(|(source, name)| Archive::ship(&mut prepared, source, name))
             .collect::<Result<_, _>>()?,
+        entered: hidden_folders(flags),
         setup,
     };
     prepared.params = serde_json::json!(params);
     Settings::new(params).map_err(FrontError::Usage)?;
-    check_out(flags)?;
     Ok(prepared)
 }
 
@@ -130,16 +131,14 @@ fn read_settings(flags: &ArgMatches) -> Result<BTreeMap<String, String>, FrontEr
     Ok(settings)
 }
 
-/// An earlier job's parts would pass for this one's.
-fn check_out(flags: &ArgMatches) -> Result<(), FrontError> {
-    let is_local = flags.try_get_one::<bool>("local").ok().flatten() == Some(&true);
-    let given = flags.try_get_one::<PathBuf>("out").ok().flatten().cloned();
-    let out = given.or_else(|| is_local.then(|| format!("{}-result", FRONT.name).into()));
-    match out.filter(|out| out.read_dir().is_ok_and(|mut entries| entries.next().is_some())) {
-        Some(out) => Err(FrontError::File(format!(
-            "the output folder {} already exists and is not empty: remove it, or name another",
-            out.display()
-        ))),
-        None => Ok(()),
-    }
+/// The names of the hidden folders that the inputs lie in.
+fn hidden_folders(flags: &ArgMatches) -> BTreeSet<String> {
+    let inputs = Vec::from_iter(flags.try_get_many::<PathBuf>("input").ok().flatten().into_iter().flatten());
+    // The keys of one input's files start below it.
+    let several = inputs.iter().filter(|_| inputs.len() > 1);
+    let folders = Vec::from_iter(
+        several.filter_map(|input| std::path::absolute(input).ok()?.parent()?.canonicalize().ok()),
+    );
+    let names = folders.iter().flat_map(|folder| folder.iter()).map(|name| name.to_string_lossy());
+    names.filter(|name| is_hidden(name.as_bytes())).map(Into::into).collect()
 }

@@ -109,6 +109,33 @@ impl<'a> Given<'a> {
         Ok((!is_plain).then_some((Fields { separator, in_key: 1 }, joint)))
     }
 
+    /// The variables that `name` lists, with those of settings called `name.VARIABLE` over them.
+    pub fn environment(self, name: &str) -> Result<BTreeMap<String, String>, String> {
+        let listing = if self.0.contains_key(name) { name } else { "mapred.child.env" };
+        let mut variables = BTreeMap::<String, String>::new();
+        for entry in self.text(listing, "").split(',').filter(|entry| !entry.trim().is_empty()) {
+            let (variable, value) =
+                entry.split_once('=').filter(|(variable, _)| !variable.trim().is_empty()).ok_or_else(
+                    || format!("{listing} has {entry:?}: give NAME=VALUE, or a value with commas by -cmdenv"),
+                )?;
+            variables.insert(variable.trim().into(), value.into());
+        }
+        let single = |(setting, value): (&String, &String)| {
+            Some((setting.strip_prefix(name)?.strip_prefix('.')?.into(), value.clone()))
+        };
+        variables.extend(self.0.iter().filter_map(single));
+        // Hadoop leaves these to a shell.
+        match variables
+            .iter()
+            .find(|(_, value)| value.contains(['$', '"', '\'', '`']) || value.contains("{{"))
+        {
+            Some((variable, value)) => Err(format!(
+                "{name} sets {variable}={value}, whose variables or quotes are not expanded: give the whole value"
+            )),
+            None => Ok(variables),
+        }
+    }
+
     pub fn compression(self) -> Result<Compression, String> {
         if !self.flag("mapreduce.output.fileoutputformat.compress", false)? {
             return Ok(Compression::None);

@@ -3,7 +3,7 @@
 mod given;
 pub mod names;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use mesh_command::Setup;
@@ -29,6 +29,9 @@ pub struct Params {
     pub settings: BTreeMap<String, String>,
     pub lazy_output: bool,
     pub archives: Vec<Archive>,
+    /// Folders of these names hide nothing, as the user has named paths within them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub entered: BTreeSet<String>,
     pub setup: Setup,
 }
 
@@ -76,6 +79,8 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     pub exit_status_counts: bool,
     pub reporter_prefix: String,
+    pub map_env: BTreeMap<String, String>,
+    pub reduce_env: BTreeMap<String, String>,
 }
 
 impl Settings {
@@ -133,6 +138,8 @@ impl Settings {
             timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms)),
             exit_status_counts: given.flag("stream.non.zero.exit.is.failure", true)?,
             reporter_prefix: given.text("stream.stderr.reporter.prefix", "reporter:").into(),
+            map_env: given.environment("mapreduce.map.env")?,
+            reduce_env: given.environment("mapreduce.reduce.env")?,
             params,
         })
     }

@@ -21,6 +21,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("mapred.job.id", "mapreduce.job.id"),
     ("mapred.job.name", "mapreduce.job.name"),
     ("mapred.linerecordreader.maxlength", "mapreduce.input.linerecordreader.line.maxlength"),
+    ("mapred.map.child.env", "mapreduce.map.env"),
     ("mapred.map.max.attempts", "mapreduce.map.maxattempts"),
     ("mapred.map.tasks", "mapreduce.job.maps"),
     ("mapred.max.map.failures.percent", "mapreduce.map.failures.maxpercent"),
@@ -30,6 +31,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("mapred.output.compress", "mapreduce.output.fileoutputformat.compress"),
     ("mapred.output.compression.codec", "mapreduce.output.fileoutputformat.compress.codec"),
     ("mapred.output.key.comparator.class", COMPARATOR),
+    ("mapred.reduce.child.env", "mapreduce.reduce.env"),
     ("mapred.reduce.max.attempts", "mapreduce.reduce.maxattempts"),
     ("mapred.reduce.tasks", REDUCERS),
     ("mapred.skip.map.max.skip.records", "mapreduce.map.skip.maxrecords"),
@@ -50,6 +52,7 @@ const RENAMED: &[(&str, &str)] = &[
 /// Settings that would change the answer: the one value that does not, and what to do instead.
 const UNSUPPORTED: &[(&str, &str, &str)] = &[
     ("aggregate.max.num.unique.values", "", "UniqValueCount counts every value"),
+    ("mapreduce.admin.user.env", "", "use -cmdenv"),
     ("mapreduce.input.linerecordreader.line.maxlength", "", "skip long lines in the mapper"),
     ("mapreduce.job.cache.archives", "", "use -archives"),
     ("mapreduce.job.cache.files", "", "use -files"),

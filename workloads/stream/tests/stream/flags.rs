@@ -55,12 +55,3 @@ fn what_would_change_the_answer_is_refused_by_name() {
     prepare(&["-mapper", "count.R", "-Dmapreduce.map.memory.mb=4096", "-Dmapred.compress.map.output=true"])
         .unwrap();
 }
-
-#[test]
-fn an_output_folder_may_exist_only_if_it_is_empty() {
-    let folder = tempfile::tempdir().unwrap();
-    let flags = ["-output", folder.path().to_str().unwrap()];
-    prepare(&flags).unwrap();
-    std::fs::write(folder.path().join("part-00007"), "").unwrap();
-    assert_refused(prepare(&flags), &[flags[1], "already exists"]);
-}

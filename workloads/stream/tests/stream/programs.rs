@@ -113,7 +113,20 @@ fn output_that_a_programs_child_writes_after_it_has_exited_counts() {
 }
 
 #[test]
-fn a_file_that_is_not_plain_lines_draws_a_warning() {
-    let notes = run(b"\xff\xfea\0\n\0", &[]).notes;
-    assert!(notes.iter().any(|note| note.contains("text") && note.contains("UTF-16")), "{notes:?}");
+fn a_file_that_is_not_plain_lines_is_refused() {
+    assert_refused(try_run(&[("text", b"\xff\xfea\0\n\0")], &[]), &["text", "UTF-16"]);
+    assert_refused(
+        try_run(&[("part", b"SEQ\x06\x19org.apache.hadoop.io.Text")], &[]),
+        &["part", "SequenceFile"],
+    );
+}
+
+#[test]
+fn each_phase_gets_the_variables_of_its_setting() {
+    let programs = ["-mapper", "sh -c 'echo $A$B$C'", "-reducer", "sh -c 'echo $(cat) $A$B$C'"];
+    let with = |settings: &[&str]| try_run(&[("text", b"x")], &[settings, &programs].concat());
+    let own = with(&["-Dmapreduce.map.env=A=1,B=2", "-Dmapreduce.map.env.C=3,4", "-Dmapred.child.env=A=5"]);
+    assert_eq!(own.unwrap().part(0), "123,4 5\t\n");
+    assert_eq!(with(&["-Dmapred.reduce.child.env=A=1,B=2", "-cmdenv", "A=3"]).unwrap().part(0), "3 32\t\n");
+    assert_refused(with(&["-Dmapreduce.map.env=A=$A:/lib"]), &["mapreduce.map.env", "not expanded"]);
 }
