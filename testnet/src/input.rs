@@ -71,11 +71,16 @@ impl Folder {
             .collect()
     }
 
+    /// But for the list that `meshctl` keeps beside a result.
     pub fn files(&self) -> BTreeMap<PathBuf, Digest> {
         let digest = |path: PathBuf| {
             (path.strip_prefix(self.path()).unwrap().into(), Digest::of(&fs::read(path).unwrap()))
         };
-        files_below(self.0.path()).into_iter().map(digest).collect()
+        files_below(self.0.path())
+            .into_iter()
+            .filter(|path| !path.ends_with(".meshd-result"))
+            .map(digest)
+            .collect()
     }
 }
 

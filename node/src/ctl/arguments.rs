@@ -130,9 +130,12 @@ pub enum Command {
     Export {
         /// An id or a name
         pack: String,
-        /// The file to write; it appears only when whole
+        /// The file to write, which appears only when whole; - is standard output
         #[arg(long, value_name = "FILE")]
         seqfile: PathBuf,
+        /// Replace the file if it exists
+        #[arg(long)]
+        force: bool,
     },
     /// Scores parsed trees against gold ones, as evalb does; it needs no node
     Evalb {

@@ -1,7 +1,6 @@
 //! Follows a job to its end, sums it up and fetches its result.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -9,11 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail};
 use indicatif::{HumanCount, HumanDuration};
 use mesh_protocols::job::JobState;
-use mesh_protocols::pack::{Key, PackCursor};
+use mesh_protocols::pack::PackCursor;
 use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
 use serde::Deserialize;
-use walkdir::WalkDir;
 
 use super::arguments::Format;
 use super::client::{CallError, Client};
@@ -21,7 +19,6 @@ use super::get;
 use super::text::{counted, print_json, print_line, printable, record_bar, step_style, tell};
 use crate::api::JobStatus;
 
-const MAX_FILES_COMPARED: usize = 64;
 const SOME_RECORDS_FAILED: u8 = 3;
 const REFRESH: Duration = Duration::from_millis(400);
 /// How often progress is written where no bar can be drawn, as in a log file.
@@ -36,7 +33,7 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         (JobState::Done, Some(result)) => result,
         (JobState::Cancelled, _) => bail!("job {job} was cancelled"),
         (JobState::Failed, Some(result)) => {
-            out.map(|out| fetch(client, result, out)).transpose()?;
+            out.map(|out| get::get(client, result, true, out)).transpose()?;
             let place = out.map_or(format!("pack {result}"), |out| out.display().to_string());
             bail!(
                 "job {job} failed, and what it had done is in {place}: {}",
@@ -54,7 +51,7 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         first_error(client, result).inspect(|error| tell(format_args!("the first is {error}")));
     }
     if let Some(out) = out {
-        fetch(client, result, out)?;
+        get::get(client, result, true, out)?;
         tell(format_args!("the result is in {}", out.display()));
     } else {
         tell(format_args!("to fetch the result: meshctl get {result} --out DIR"));
@@ -63,28 +60,6 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         print_line(result)?;
     }
     Ok(if status.records.failed > 0 { ExitCode::from(SOME_RECORDS_FAILED) } else { ExitCode::SUCCESS })
-}
-
-/// Nothing is deleted, so the user hears of what an earlier result has left in the folder.
-fn fetch(mut client: &Client, result: PackId, out: &Path) -> anyhow::Result<()> {
-    let had_result = out.join(ERRORS_FILE).is_file();
-    get::get(client, result, out)?;
-    let entries = WalkDir::new(out).sort_by_file_name().into_iter().flatten();
-    for entry in entries.filter(|entry| entry.file_type().is_file()).take(if had_result {
-        MAX_FILES_COMPARED
-    } else {
-        0
-    }) {
-        let key = Key::new(entry.path().strip_prefix(out)?.as_os_str().as_bytes().to_vec());
-        if PackCursor::find(&mut client, result, &key)?.is_none() {
-            tell(format_args!(
-                "the folder also has files that this job did not write, such as {}",
-                entry.path().display()
-            ));
-            break;
-        }
-    }
-    Ok(())
 }
 
 fn first_error(mut client: &Client, result: PackId) -> Option<String> {

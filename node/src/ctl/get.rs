@@ -1,19 +1,22 @@
 //! Reads records out of a pack. Bytes that the folder already has are not fetched, so a second try resumes.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use indicatif::ProgressBar;
 use mesh_external::Bucket;
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
-use mesh_protocols::{Digest, PackId};
+use mesh_protocols::{ChunkSource, PackId};
+use mesh_workload::records::ERRORS_FILE;
 
 use super::client::Client;
-use super::out_folder::OutFolder;
+use super::out::folder::OutFolder;
+use super::out::in_folder::{ResultList, consists_of, has_part, parts_of};
+use super::out::{SUCCESS, is_bookkeeping};
 use super::read_ahead::{ReadAhead, next_window};
 use super::s3;
 use super::text::{byte_bar, counted, tell};
@@ -41,58 +44,56 @@ pub fn cat(mut client: &Client, pack: &str, key: OsString) -> anyhow::Result<()>
     Ok(out.flush()?)
 }
 
-/// Fails early if a result could not be written there.
-pub fn check_out(path: &Path) -> anyhow::Result<()> {
-    match s3::location(path)? {
-        Some(location) => Ok(Bucket::open(location)?.check()?),
-        None => open_out(path).map(drop),
+/// Fails early if a result could not be written there. With `must_be_empty`, it may hold nothing yet.
+pub fn check_out(path: &Path, must_be_empty: bool) -> anyhow::Result<()> {
+    let is_used = match s3::location(path)? {
+        Some(location) => {
+            Bucket::open(location)?.list_if_allowed()?.iter().any(|(key, _)| !is_bookkeeping(key.as_bytes()))
+        }
+        None => {
+            open_out(path)?;
+            let mut entries = path.read_dir().into_iter().flatten().flatten();
+            entries.any(|entry| !is_bookkeeping(entry.file_name().as_encoded_bytes()))
+        }
+    };
+    if is_used && must_be_empty {
+        bail!(
+            "the output folder {} already exists and is not empty: remove it, or name another",
+            path.display()
+        );
     }
+    Ok(())
 }
 
 fn open_out(path: &Path) -> anyhow::Result<OutFolder> {
-    OutFolder::create(path)
-        .with_context(|| format!("cannot write to {} (choose another --out)", path.display()))
+    OutFolder::create(path).with_context(|| unwritable(path))
 }
 
-pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> {
-    if let Some(location) = s3::location(out)? {
-        return s3::upload(client, pack, location);
-    }
-    let bar = byte_bar("fetching", client.pack_info(pack)?.bytes);
-    let (mut cursor, folder) = (PackCursor::open(&mut client, pack)?, open_out(out)?);
-    let (mut failures, mut manifests) = (0, Recent::new(client, RECENT_MANIFESTS));
-    loop {
-        let mut window = Vec::new();
-        for mut record in next_window(client, &mut cursor)? {
-            if let Some(path) = with_empty_parts_named(&record.key)
-                && PackCursor::find(&mut manifests, pack, &path)?.is_none()
-            {
-                record.key = path;
-            }
-            window.push((lacking(&folder, &record), record));
+fn unwritable(path: &Path) -> String {
+    format!("cannot write to {} (choose another --out)", path.display())
+}
+
+/// Whether the pack is what a job gives, by the files that those have.
+pub fn is_result(mut client: &Client, pack: PackId) -> anyhow::Result<bool> {
+    let mut has = |name: &str| PackCursor::find(&mut client, pack, &name.into()).map(|found| found.is_some());
+    Ok(has(ERRORS_FILE)? || has(SUCCESS)?)
+}
+
+/// A result takes the place of any earlier one. Another pack's files are written over those of their names.
+pub fn get(mut client: &Client, pack: PackId, is_result: bool, out: &Path) -> anyhow::Result<()> {
+    let failures = match s3::location(out)? {
+        Some(location) => s3::upload(client, pack, is_result, location)?,
+        None => {
+            let (folder, mut manifests) = (open_out(out)?, Recent::new(client, RECENT_MANIFESTS));
+            let mut cursor = PackCursor::open(&mut client, pack)?;
+            let next =
+                || cursor.next(&mut client)?.map(|record| placed(record, pack, &mut manifests)).transpose();
+            let list = is_result.then(|| ResultList::begin(&folder, out, next)).transpose();
+            let (list, bar) =
+                (list.with_context(|| unwritable(out))?, byte_bar("fetching", client.pack_info(pack)?.bytes));
+            Download { client, folder: &folder, list, bar, failures: 0 }.run(pack)?
         }
-        if window.is_empty() {
-            break;
-        }
-        let wanted = window.iter().flat_map(|(lacking, _)| lacking).flatten().map(|(_, span)| span);
-        let mut chunks = ReadAhead::new(client, wanted);
-        for (lacking, record) in &window {
-            let end = bar.position() + record.size();
-            let written =
-                lacking.as_ref().map_or(Ok(()), |spans| write(&folder, record, spans, &mut chunks, &bar));
-            bar.set_position(end);
-            let Err(error) = written else { continue };
-            // A fault of one name spares the others; a full disk or a lost node would fail them all.
-            match error.downcast_ref::<io::Error>().map(io::Error::kind) {
-                None | Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                    return Err(error
-                        .context(format!("stopped at {:?} (run the command again to resume)", record.key)));
-                }
-                Some(_) => bar.suspend(|| tell(format_args!("cannot write {:?}: {error}", record.key))),
-            }
-            failures += 1;
-        }
-    }
+    };
     if failures > 0 {
         bail!(
             "{} could not be written: read them with `meshctl cat {pack} KEY`",
@@ -100,6 +101,84 @@ pub fn get(mut client: &Client, pack: PackId, out: &Path) -> anyhow::Result<()> 
         );
     }
     Ok(())
+}
+
+struct Download<'a> {
+    client: &'a Client,
+    folder: &'a OutFolder,
+    list: Option<ResultList<'a>>,
+    bar: ProgressBar,
+    failures: u64,
+}
+
+impl Download<'_> {
+    /// Returns how many records could not be written.
+    fn run(mut self, pack: PackId) -> anyhow::Result<u64> {
+        let mut cursor = PackCursor::open(&mut self.client, pack)?;
+        let (mut manifests, mut marks) = (Recent::new(self.client, RECENT_MANIFESTS), Vec::new());
+        while let mut window = next_window(self.client, &mut cursor)?
+            && !window.is_empty()
+        {
+            marks.extend(window.extract_if(.., |record| record.key == SUCCESS.into()));
+            let window = window.into_iter().map(|record| placed(record, pack, &mut manifests));
+            self.write_all(window.collect::<anyhow::Result<_>>()?)?;
+        }
+        if self.failures == 0 {
+            self.write_all(marks)?;
+            self.list.map(ResultList::finish).transpose()?;
+        }
+        Ok(self.failures)
+    }
+
+    fn write_all(&mut self, records: Vec<Record>) -> anyhow::Result<()> {
+        let window =
+            Vec::from_iter(records.into_iter().map(|record| (lacking(self.folder, &record), record)));
+        let wanted = window.iter().flat_map(|(lacking, _)| lacking).flatten().map(|(_, span)| span);
+        let mut chunks = ReadAhead::new(self.client, wanted);
+        for (lacking, record) in &window {
+            let end = self.bar.position() + record.size();
+            let written = lacking.as_ref().map_or(Ok(()), |spans| self.write(record, spans, &mut chunks));
+            self.bar.set_position(end);
+            let Err(error) = written else { continue };
+            // A fault of one name spares the others; a full disk or a lost node would fail them all.
+            match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+                None | Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    return Err(error
+                        .context(format!("stopped at {:?} (run the command again to resume)", record.key)));
+                }
+                Some(_) => self.bar.suspend(|| tell(format_args!("cannot write {:?}: {error}", record.key))),
+            }
+            self.failures += 1;
+        }
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        record: &Record,
+        spans: &[(u64, Span)],
+        chunks: &mut ReadAhead<'_>,
+    ) -> anyhow::Result<()> {
+        let target = self.folder.target(&record.key)?;
+        let file = target.begin()?;
+        for (offset, span) in spans {
+            file.write_all_at(&span.read(chunks)?, *offset)?;
+            self.bar.inc(span.len.into());
+        }
+        file.set_len(record.size())?;
+        self.list.as_mut().map(|list| list.make_way(&record.key, &target)).transpose()?;
+        Ok(target.finish()?)
+    }
+}
+
+/// With its path for its key.
+fn placed(mut record: Record, pack: PackId, manifests: &mut dyn ChunkSource) -> anyhow::Result<Record> {
+    if let Some(path) = with_empty_parts_named(&record.key)
+        && PackCursor::find(manifests, pack, &path)?.is_none()
+    {
+        record.key = path;
+    }
+    Ok(record)
 }
 
 /// SequenceFiles often have keys such as `hdfs://host/a.jpg`. No two keys give one path.
@@ -114,42 +193,18 @@ fn with_empty_parts_named(key: &Key) -> Option<Key> {
 
 /// The spans to fetch, with their offsets, or `None` if the record's file is already right.
 fn lacking(folder: &OutFolder, record: &Record) -> Option<Vec<(u64, Span)>> {
-    let placed = || {
-        record
-            .spans
-            .iter()
-            .scan(0, |end, span| Some((std::mem::replace(end, *end + u64::from(span.len)), span)))
-    };
-    let holds = |file: &File, (offset, span): (u64, &Span)| {
-        let mut bytes = vec![0; span.len.min(span.chunk.size) as usize];
-        file.read_exact_at(&mut bytes, offset).is_ok() && Digest::of(&bytes) == span.digest
-    };
     // Writing reports a target that cannot be had.
     let Ok(target) = folder.target(&record.key) else { return Some(Vec::new()) };
-    if let Some(file) = target.finished()
-        && file.metadata().is_ok_and(|metadata| metadata.len() == record.size())
-        && placed().all(|span| holds(&file, span))
-    {
+    if target.finished().is_some_and(|file| consists_of(&file, &parts_of(record))) {
         return None;
     }
     let unfinished = target.unfinished();
-    let lacking = placed().filter(|&span| !unfinished.as_ref().is_some_and(|file| holds(file, span)));
+    let placed = record
+        .spans
+        .iter()
+        .scan(0, |end, span| Some((std::mem::replace(end, *end + u64::from(span.len)), span)));
+    let lacking = placed.filter(|&(offset, span)| {
+        !unfinished.as_ref().is_some_and(|file| has_part(file, offset, (span.len, span.digest)))
+    });
     Some(lacking.map(|(offset, span)| (offset, span.clone())).collect())
-}
-
-fn write(
-    folder: &OutFolder,
-    record: &Record,
-    spans: &[(u64, Span)],
-    chunks: &mut ReadAhead<'_>,
-    bar: &indicatif::ProgressBar,
-) -> anyhow::Result<()> {
-    let target = folder.target(&record.key)?;
-    let file = target.begin()?;
-    for (offset, span) in spans {
-        file.write_all_at(&span.read(chunks)?, *offset)?;
-        bar.inc(span.len.into());
-    }
-    file.set_len(record.size())?;
-    Ok(target.finish()?)
 }

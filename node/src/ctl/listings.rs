@@ -33,7 +33,9 @@ pub fn invite(client: &Client, format: Format) -> anyhow::Result<()> {
         } else {
             "another machine"
         };
-        tell(format_args!("run `meshd --join TICKET` on {place}; whoever has this ticket can use the mesh:"));
+        tell(format_args!(
+            "run `MESH_JOIN=TICKET meshd` on {place}; whoever has this ticket can use the mesh:"
+        ));
     }
     Ok(print_line(invitation.ticket)?)
 }
@@ -160,7 +162,11 @@ pub fn jobs(client: &Client, format: Format) -> anyhow::Result<()> {
     }
     let rows = jobs.into_iter().map(|job| {
         let records = format!("{}/{}", job.records.done, job.records.total);
-        [job.id.to_string(), word(job.state), records, age(&job), job.workload, job.title]
+        let state = match job.records.failed {
+            0 => word(job.state),
+            failed => format!("{} ({failed} failed)", word(job.state)),
+        };
+        [job.id.to_string(), state, records, age(&job), job.workload, job.title]
     });
     Ok(print_table(["ID", "STATE", "RECORDS", "SUBMITTED", "WORKLOAD", "TITLE"], rows)?)
 }

@@ -14,7 +14,7 @@ mod local;
 mod logs;
 mod manuals;
 mod members;
-mod out_folder;
+mod out;
 mod parallel;
 mod put;
 mod read_ahead;
@@ -73,7 +73,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Wait { job, out, format } => return follow::wait(&connect()?, job, out.as_deref(), format),
         Command::Retry { job, out, detach, format } => {
             let client = connect()?;
-            out.as_deref().map(get::check_out).transpose()?;
+            out.as_deref().map(|out| get::check_out(out, false)).transpose()?;
             return submit::hand_over(&client, client.retry(job)?, detach, out.as_deref(), format);
         }
         Command::Invite { format } => listings::invite(&connect()?, format)?,
@@ -96,9 +96,10 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Cat { pack, key } => get::cat(&connect()?, &pack, key)?,
         Command::Get { pack, out } => {
             let client = connect()?;
-            get::get(&client, client.resolve(&pack)?, &out)?;
+            let pack = client.resolve(&pack)?;
+            get::get(&client, pack, get::is_result(&client, pack)?, &out)?;
         }
-        Command::Export { pack, seqfile } => export::export(&connect()?, &pack, &seqfile)?,
+        Command::Export { pack, seqfile, force } => export::export(&connect()?, &pack, &seqfile, force)?,
         Command::Evalb { gold, test, format } => evalb::evalb(&gold, &test, format)?,
         Command::Rm { names } => return remove(&connect()?, &names),
         Command::Jobs { format } => listings::jobs(&connect()?, format)?,

@@ -1,5 +1,6 @@
 //! S3 as a source of input and as `--out`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,9 +11,10 @@ use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, Original, PackCursor};
 
 use super::client::Client;
+use super::out::{SUCCESS, in_bucket, is_bookkeeping};
 use super::parallel::for_each_fed;
 use super::read_ahead::{ReadAhead, next_window};
-use super::text::{byte_bar, counted, tell};
+use super::text::{byte_bar, tell};
 
 /// Records up to this size are sent several at once.
 const SMALL_BYTES: u64 = 8 << 20;
@@ -41,12 +43,19 @@ pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Ve
             bail!("{location} is both an input and --out: choose another prefix");
         }
         let bucket = Bucket::open(location.clone())?;
-        let mut listed = bucket.list()?;
+        let (mut listed, refusal) = match bucket.list() {
+            // One object can be read without listing.
+            Err(refusal @ S3Error::Denied(_)) => (Vec::new(), Some(refusal)),
+            listed => (listed?, None),
+        };
+        listed.retain(|(key, _)| !is_bookkeeping(key.as_bytes()));
         listed.retain(|(_, original)| !out.is_some_and(|out| out.holds(original) && location.contains(out)));
         if !listed.is_empty() {
             folders.push((format!("{}/", location.name()), listed));
-        } else if let Some(object) = bucket.object()? {
+        } else if let Some(object) = bucket.object().map_err(|error| refusal.clone().unwrap_or(error))? {
             objects.push((location.name().into(), object));
+        } else if let Some(refusal) = refusal {
+            bail!(refusal);
         } else {
             bail!("{location} holds no objects: check it, and end it with a whole folder's or object's name");
         }
@@ -63,9 +72,17 @@ pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Ve
     Ok(objects)
 }
 
-pub fn upload(mut client: &Client, pack: PackId, out: Location) -> anyhow::Result<()> {
+/// Returns how many records could not be written.
+pub fn upload(mut client: &Client, pack: PackId, is_result: bool, out: Location) -> anyhow::Result<u64> {
     let bar = byte_bar("sending", client.pack_info(pack)?.bytes);
     let (bucket, failures) = (Bucket::open(out)?, AtomicU64::new(0));
+    let (mut cursor, mut keys, mut mark) = (PackCursor::open(&mut client, pack)?, BTreeSet::new(), None);
+    if is_result {
+        while let Some(record) = cursor.next(&mut client)? {
+            keys.insert(record.key);
+        }
+        in_bucket::begin(&bucket, &keys)?;
+    }
     let write = |key: &Key, size, next: &mut dyn FnMut() -> anyhow::Result<Option<Bytes>>| {
         let counted = || Ok(next()?.inspect(|bytes| bar.inc(bytes.len() as u64)));
         bucket.write(key, size, counted).or_else(|error: anyhow::Error| {
@@ -86,7 +103,12 @@ pub fn upload(mut client: &Client, pack: PackId, out: Location) -> anyhow::Resul
             let mut chunks = ReadAhead::new(client, window.iter().flat_map(|record| &record.spans));
             for record in window {
                 if record.size() <= SMALL_BYTES {
-                    feed((record.key.clone(), record.read(&mut chunks)?))?;
+                    let whole = (record.key.clone(), record.read(&mut chunks)?);
+                    if record.key == SUCCESS.into() {
+                        mark = Some(whole)
+                    } else {
+                        feed(whole)?
+                    }
                     continue;
                 }
                 let mut spans = record.spans.iter();
@@ -97,11 +119,9 @@ pub fn upload(mut client: &Client, pack: PackId, out: Location) -> anyhow::Resul
         }
         Ok(())
     })?;
-    match failures.into_inner() {
-        0 => Ok(()),
-        count => bail!(
-            "{} could not be written: read them with `meshctl cat {pack} KEY`",
-            counted(count, "records")
-        ),
+    if is_result {
+        in_bucket::finish(&bucket, &keys)?;
     }
+    mark.filter(|_| failures.load(Ordering::Relaxed) == 0).map(write_small).transpose()?;
+    Ok(failures.into_inner())
 }

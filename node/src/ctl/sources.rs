@@ -11,6 +11,7 @@ use mesh_hadoop::seqfile::{self, SIGNATURE_BYTES};
 use mesh_protocols::pack::Key;
 use walkdir::WalkDir;
 
+use super::out::is_bookkeeping;
 use super::text::{counted, tell};
 
 pub struct Source {
@@ -124,7 +125,8 @@ fn key_of(path: &Path) -> Key {
 
 fn walk(folder: &Path, prefix: &Path, out: Option<&fs::Metadata>) -> anyhow::Result<Vec<Source>> {
     let mut sources = Vec::new();
-    let mut entries = WalkDir::new(folder).min_depth(1).into_iter();
+    let entries = WalkDir::new(folder).min_depth(1).into_iter();
+    let mut entries = entries.filter_entry(|entry| !is_bookkeeping(entry.file_name().as_bytes()));
     while let Some(entry) = entries.next() {
         let entry = entry
             .map_err(|error| anyhow::anyhow!("{error}: mend the permissions, or leave that folder out"))?;

@@ -137,13 +137,15 @@ fn assorted() -> Folder {
 #[test]
 fn an_export_gives_the_same_pack_and_appears_only_when_whole() -> Result {
     let (node, out) = (Node::start(NO_SLOTS)?, Folder::new());
-    let export = |pack: &str, path: &str| node.ctl(["export", pack, "--seqfile", path]);
+    let export = |pack: &str, path: &str| node.ctl(["export", pack, "--force", "--seqfile", path]);
     let (file, mut pack) = (out.join("out.seq"), String::new());
     for files in [Folder::new(), assorted()] {
         pack = put(&node, &[files.path()])?;
         export(&pack, &file)?.text()?;
         assert_eq!(put(&node, &[&file])?, pack);
     }
+    assert_refused(&node.ctl(["export", &pack, "--seqfile", &file])?, 1, &["exists", "--force"]);
+    assert!(export(&pack, "-")?.stdout == fs::read(&file)?);
     assert_refused(&export(&pack, out.path())?, 1, &["not a plain file"]);
     assert_refused(&export(&pack, &out.join("none/out.seq"))?, 1, &["cannot write", "--seqfile"]);
 

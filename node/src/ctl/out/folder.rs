@@ -8,9 +8,10 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use mesh_command::{os_text, word};
 use mesh_protocols::Digest;
 use mesh_protocols::pack::Key;
-use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, renameat, statat, unlinkat};
 use rustix::io::Errno;
 
 pub struct OutFolder(OwnedFd);
@@ -29,6 +30,28 @@ impl OutFolder {
     }
 
     pub fn target(&self, key: &Key) -> io::Result<Target> {
+        self.reach(key, true)
+    }
+
+    /// Makes no folder.
+    pub fn existing(&self, key: &Key) -> Option<Target> {
+        self.reach(key, false).ok()
+    }
+
+    /// Removes the file, and the folders that are then empty.
+    pub fn remove(&self, key: &Key) -> io::Result<()> {
+        let file = self.reach(key, false)?;
+        unlinkat(&file.folder, &file.name[..], AtFlags::empty())?;
+        let above = Path::new(os_text(key)).ancestors().skip(1).map_while(|path| self.existing(&word(path)));
+        for Target { folder, name } in above {
+            if unlinkat(folder, &name[..], AtFlags::REMOVEDIR).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn reach(&self, key: &Key, makes_folders: bool) -> io::Result<Target> {
         let parts: Vec<_> = key.as_bytes().split(|&byte| byte == b'/').collect();
         let is_plain = |part: &&[u8]| !matches!(*part, b"" | b"." | b"..") && !part.contains(&0);
         let Some((name, folders)) = parts.split_last().filter(|_| parts.iter().all(is_plain)) else {
@@ -36,7 +59,7 @@ impl OutFolder {
         };
         let mut folder = self.0.try_clone()?;
         for &part in folders {
-            match mkdirat(&folder, part, Mode::from_raw_mode(0o777)) {
+            match if makes_folders { mkdirat(&folder, part, Mode::from_raw_mode(0o777)) } else { Ok(()) } {
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -56,6 +79,16 @@ impl Target {
     /// The file that already has the name, if it is a plain one.
     pub fn finished(&self) -> Option<File> {
         self.open(&self.name, OFlags::RDONLY).ok()
+    }
+
+    /// Whether finishing would replace something.
+    pub fn is_taken(&self) -> bool {
+        let found = statat(&self.folder, &self.name[..], AtFlags::SYMLINK_NOFOLLOW);
+        found.is_ok_and(|found| !FileType::from_raw_mode(found.st_mode).is_dir())
+    }
+
+    pub fn move_to(&self, other: &Self) -> io::Result<()> {
+        Ok(renameat(&self.folder, &self.name[..], &other.folder, &other.name[..])?)
     }
 
     /// What an interrupted write left.

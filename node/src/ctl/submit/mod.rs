@@ -92,7 +92,7 @@ pub fn submit(
     let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
-    let fit = prepared.fit;
+    let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);
     let mut submission = submission(options, &front, prepared, &inputs);
     submission.scheduling().map_err(FrontError::Usage)?;
 
@@ -106,7 +106,7 @@ pub fn submit(
         node.check_able(&client, &submission)?;
     }
     submission.inputs = found.resolve_packs(&client)?;
-    out.as_deref().map(get::check_out).transpose()?;
+    out.as_deref().map(|out| get::check_out(out, is_hadoops)).transpose()?;
     let job = client.upload(|client| {
         let earlier = flags.get_one::<PathBuf>(EARLIER);
         submission.earlier =

@@ -49,7 +49,30 @@ fn a_job_goes_from_s3_to_s3_over_a_bad_line_and_gives_the_id_of_a_local_folder()
         });
         assert!(!text.contains(KEY) && !text.contains(SECRET), "{path:?}");
     }
+    results_stay_apart(&store, &ctl)?;
     faults_are_named(&store)
+}
+
+fn results_stay_apart(store: &Seaweed, ctl: &dyn Fn(&[&str]) -> Result<mesh_testnet::Output>) -> Result {
+    let submit =
+        |range| ctl(&["submit", "exec", "--range", range, "--out", "s3://lab/twice", "--", "echo {} >{}"]);
+    ["twice/stdout", "twice/files/own"].iter().try_for_each(|name| store.put(name, "mine"))?;
+    submit("1..3")?.text()?;
+    store.put("twice/files/2", "mine")?;
+    submit("3..4")?.text()?;
+    let read = |name| {
+        store
+            .call(&format!("twice/{name}"), &[])
+            .map_or("none".into(), |bytes| String::from_utf8(bytes).unwrap())
+    };
+    let names = ["files/1", "files/2", "files/4", "files/own", ".meshd-replaced/1/stdout"];
+    assert_eq!(names.map(read), ["none", "mine", "4\n", "mine", "mine"]);
+    assert_refused(
+        &ctl(&["submit", "stream", "s3://lab/first", "--out", "s3://lab/twice"])?,
+        1,
+        &["already exists"],
+    );
+    Ok(())
 }
 
 /// It shares the server, which takes seconds to start.
