@@ -18,7 +18,7 @@ use crate::{Blob, Chunk, ChunkId, DataError, JobId, NodeId, RunId};
 pub const WRITE_WINDOW: usize = 4;
 /// The one part of the data folder that tasks may use. Each worker has a folder there, named by its process id.
 pub const WORK_FOLDER: &str = "work";
-/// Starts each warning that says how users' programs are confined. Such a node works all the same.
+/// Marks each warning that says how users' programs are confined. Such a node works all the same.
 pub const SANDBOX_NOTE: &str = "sandbox: ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

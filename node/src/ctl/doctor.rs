@@ -256,7 +256,7 @@ impl Examination {
     fn drivers(&self) -> Vec<Complaint> {
         let remedy =
             "mend that, and restart meshd there; for a library that is missing, install the package again";
-        let warnings = self.warnings().filter(|(_, warning)| !warning.starts_with(SANDBOX_NOTE));
+        let warnings = self.warnings().filter(|(_, warning)| !warning.contains(SANDBOX_NOTE));
         warnings.map(|(id, warning)| (Some(id), Level::Problem, warning.clone(), remedy.into())).collect()
     }
 
@@ -264,7 +264,7 @@ impl Examination {
         let remedy = "let its user make user namespaces; or, on Linux 5.19 or later with Landlock, run it as a \
                       service, with its files in /var/lib/meshd and /etc/meshd";
         let notes =
-            self.warnings().filter_map(|(id, warning)| Some((id, warning.strip_prefix(SANDBOX_NOTE)?)));
+            self.warnings().filter_map(|(id, warning)| Some((id, warning.split_once(SANDBOX_NOTE)?.1)));
         notes.map(|(id, note)| (Some(id), Level::Note, note.into(), remedy.into())).collect()
     }
 

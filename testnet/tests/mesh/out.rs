@@ -53,6 +53,8 @@ fn a_result_replaces_the_last_one_and_loses_none_of_the_users_files() -> Result 
     assert_eq!(texts(&here, "files"), ["files/2/a=edited", "files/4=4", "files/own=mine"]);
     ["out/files/own", "out/files/2/a"].iter().try_for_each(|name| fs::remove_file(here.join(name)))?;
     assert_eq!(meshctl(&node, &here, &["put", "out"])?.text()?, result, "the list is no input");
+    let chained = meshctl(&node, &here, &["submit", "exec", "out/files", "--out=out", "--", "true"])?;
+    assert_refused(&chained, 1, &["files/4", "another --out"]);
     Ok(())
 }
 

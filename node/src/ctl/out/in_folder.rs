@@ -1,11 +1,13 @@
 //! The list of a result in a folder. It knows files by their bytes, so the folder may be copied or moved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::bail;
+use mesh_command::os_text;
 use mesh_protocols::Digest;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
 use mesh_protocols::pack::{Key, Record};
@@ -55,6 +57,29 @@ pub fn consists_of(file: &File, parts: &Parts) -> bool {
         })
 }
 
+/// What a damaged line names is taken to be the user's.
+fn read_lines(list: File) -> impl Iterator<Item = Line> {
+    serde_json::Deserializer::from_reader(BufReader::new(list)).into_iter().map_while(Result::ok)
+}
+
+/// A job's result would remove its own input, if that is the last result in `out`.
+pub fn check_inputs_stay(out: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
+    let (Ok(list), Ok(root)) = (File::open(out.join(LIST)), out.canonicalize()) else { return Ok(()) };
+    let within = inputs.iter().flat_map(|input| input.canonicalize());
+    let within =
+        BTreeSet::from_iter(within.filter_map(|input| Some(input.strip_prefix(&root).ok()?.to_owned())));
+    let is_input = |key: &Key| Path::new(os_text(key)).ancestors().any(|path| within.contains(path));
+    match read_lines(list).take_while(|_| !within.is_empty()).find(|line| is_input(&line.key)) {
+        Some(Line { key, .. }) => {
+            bail!(
+                "the result would replace the one in {}, whose {key:?} is an input: choose another --out",
+                out.display()
+            )
+        }
+        None => Ok(()),
+    }
+}
+
 fn write_line(list: &mut impl Write, key: Key, parts: Parts) -> io::Result<()> {
     serde_json::to_writer(&mut *list, &Line { key, parts })?;
     writeln!(list)
@@ -69,9 +94,7 @@ impl<'a> ResultList<'a> {
     ) -> anyhow::Result<Self> {
         let (target, mut stale) = (folder.target(&LIST.into())?, BTreeMap::<Key, Vec<Parts>>::new());
         if let Some(list) = target.finished() {
-            // What a damaged line names is taken to be the user's.
-            let lines = serde_json::Deserializer::from_reader(BufReader::new(list)).into_iter();
-            for Line { key, parts } in lines.map_while(Result::ok) {
+            for Line { key, parts } in read_lines(list) {
                 stale.entry(key).or_default().push(parts);
             }
         } else if path.join(ERRORS_FILE).is_file() {

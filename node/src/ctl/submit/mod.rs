@@ -20,6 +20,7 @@ use self::shipping::Cargo;
 use super::arguments::{Format, SubmitOptions};
 use super::client::Client;
 use super::local::LocalNode;
+use super::out::in_folder::check_inputs_stay;
 use super::text::{print_json, print_line, tell};
 use super::{follow, get, put};
 use crate::api::{NodeInfo, Submission, Submitted};
@@ -90,6 +91,7 @@ pub fn submit(
     check_usage(options, inputs.iter().any(|input| is_pack(input)), out.is_some())?;
     let out = out.or_else(|| options.local.then(|| format!("{name}-result").into()));
     let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
+    out.as_deref().map(|out| check_inputs_stay(out, &inputs)).transpose()?;
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);

@@ -4,7 +4,8 @@ use std::fs;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 
-use mesh_testnet::{Host, Server, program_path, run, until};
+use mesh_testnet::{Host, Node, Server, program_path, run, until};
+use serde_json::Value;
 
 use crate::support::*;
 
@@ -52,5 +53,25 @@ fn commands_work_as_ever_but_cannot_touch_any_nodes_files() -> Result {
     meshctl(&["verify", &kept])?.text()?;
     let findings = String::from_utf8(meshctl(&["doctor"])?.stdout)?;
     assert!(findings.contains("sandbox  ok"), "{findings}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_names_a_folder_that_cannot_be_hidden_without_mounts() -> Result {
+    let mut node = Node::on(Host::LOCALHOST)?;
+    let mut daemon = Host::LOCALHOST.command("setpriv");
+    daemon.args(["--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]).arg(program_path("meshd"));
+    node.spawn(
+        daemon.args(["--listen=127.0.0.1:0", "--api=127.0.0.1:0", "--data-dir"]).arg(node.data_dir()),
+    )?;
+    node.await_ready()?;
+    let findings: Vec<Value> = serde_json::from_slice(&node.ctl(["doctor", "--json"])?.stdout)?;
+    let [finding] = Vec::from_iter(
+        findings.iter().filter(|finding| finding.to_string().contains("commands can read")),
+    )[..] else {
+        panic!("{findings:?}")
+    };
+    assert_eq!([&finding["check"], &finding["level"]], ["sandbox", "note"]);
     Ok(())
 }
