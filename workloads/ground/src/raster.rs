@@ -46,6 +46,10 @@ impl Raster {
         part
     }
 
+    pub fn map(&self, value: impl Fn(f32) -> f32) -> Self {
+        Self { cells: self.cells, values: self.values.iter().map(|&own| value(own)).collect() }
+    }
+
     /// Takes a raster over the same cells.
     pub fn combine(&mut self, other: &Self, combine: impl Fn(f32, f32) -> f32) {
         assert_eq!(self.cells, other.cells);

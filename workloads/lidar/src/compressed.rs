@@ -88,7 +88,7 @@ pub(crate) fn cut(
         }
     }
     let is_known = sections.last().and_then(|last| last.chunks.last()).is_none_or(|last| !last.is_doubtful);
-    Ok((Layout::Laz(coding), sections, header.warning_of_count(points).filter(|_| is_known)))
+    Ok((Layout::Laz(coding), sections, header.check_count(points)?.filter(|_| is_known)))
 }
 
 fn read_table(file: &mut dyn File, header: &Header, vlr: &LazVlr) -> Result<Vec<Chunk>> {
@@ -209,6 +209,8 @@ impl Coding {
             points.truncate(enough.unwrap_or(0));
             if points.is_empty() || !points.iter().all(|point| self.keeps_to_bounds(point)) {
                 return Ok(false);
+            } else if (points.len() as u64) < chunk.points {
+                return Err(cut_short("before all the points that its header promises"));
             }
         }
         points.into_iter().try_for_each(|point| batch.push(point))?;

@@ -114,11 +114,16 @@ impl Header {
         Ok(())
     }
 
-    /// For a file that turns out to hold `points`.
-    pub fn warning_of_count(&self, points: u64) -> Option<String> {
+    /// For a file that turns out to hold `points`. Returns a warning if they are more than it says.
+    pub fn check_count(&self, points: u64) -> Result<Option<String>> {
         let claimed = self.claimed_points;
-        (points != claimed)
-            .then(|| format!("its header says {claimed} points, but it holds {points}, which are used"))
+        if points < claimed {
+            return Err(cut_short(&format!(
+                "after {points} of the {claimed} points that its header promises"
+            )));
+        }
+        Ok((points > claimed)
+            .then(|| format!("its header says {claimed} points, but it holds {points}, which are used")))
     }
 }
 

@@ -104,5 +104,5 @@ pub(crate) fn cut(header: &Header, section_points: u64) -> Result<(Layout, Vec<S
         bytes: place(run.start)..place(run.end),
         chunks: Vec::new(),
     });
-    Ok((Layout::Las(header.records.clone()), sections.collect(), header.warning_of_count(points)))
+    Ok((Layout::Las(header.records.clone()), sections.collect(), header.check_count(points)?))
 }

@@ -1,8 +1,9 @@
 //! Reads LAS, LAZ, COPC and text point clouds, in sections that need nothing of each other.
 //!
 //! [`inspect`] reads a file's ends and cuts it up. [`Layout::read`] then needs only [`Layout::bytes_of`] a section.
-//! A header's bounds and counts yield to the points.
+//! A header's bounds yield to the points, and so does a count that is too low.
 
+mod columns;
 mod compressed;
 mod header;
 mod heading;
@@ -15,6 +16,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+
+pub use crate::heading::Heading;
+pub use crate::text::Gaps;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
@@ -51,6 +55,18 @@ pub struct Description {
     /// The x and y of its first point.
     pub somewhere: Option<(f64, f64)>,
     pub warning: Option<String>,
+    /// Stored beside the rest, as most files have none.
+    #[serde(skip)]
+    pub clues: Clues,
+}
+
+/// What a file tells of its coordinates, apart from a CRS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clues {
+    /// The units that it states for x and y, and for heights, in metres.
+    pub across: Option<f64>,
+    pub up: Option<f64>,
+    pub looks_like_degrees: bool,
 }
 
 /// As the file has them. Those that it lacks are empty.
@@ -68,6 +84,8 @@ pub enum Layout {
     Las(las::Records),
     Laz(compressed::Coding),
     Text(text::Columns),
+    /// Text that has a title, or columns for returns or for being withheld.
+    Table(text::Columns, text::Extras),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,14 +96,18 @@ pub struct Section {
     chunks: Vec<compressed::Chunk>,
 }
 
-/// Describes the file, and cuts it into sections of about `section_points`.
-pub fn inspect(file: &mut dyn File, section_points: u64) -> Result<(Description, Vec<Section>)> {
+/// Describes the file, and cuts it into sections of about `section_points`. `columns` overrules a text's heading.
+pub fn inspect(
+    file: &mut dyn File,
+    section_points: u64,
+    columns: Option<&Heading>,
+) -> Result<(Description, Vec<Section>)> {
     let size = file.seek(SeekFrom::End(0))?;
     if size == 0 {
         return Err(bad("the file is empty: copy it again"));
     }
     if read_range(file, 0..size.min(4))? != b"LASF" {
-        return text::inspect(file, size, section_points);
+        return columns::inspect(file, size, section_points, columns);
     }
     let header = header::Header::read(file, size)?;
     let (layout, sections, warning) = match &header.laszip {
@@ -98,14 +120,48 @@ pub fn inspect(file: &mut dyn File, section_points: u64) -> Result<(Description,
     let first =
         first.map(|range| read_range(file, range)).transpose()?.map(|record| header.records.decode(&record));
     let somewhere = first.map(|point| (point.x, point.y));
-    Ok((Description { layout, crs: header.crs, somewhere, warning }, sections))
+    let bounds = [header.claimed_bounds.map(|(least, _)| least), header.claimed_bounds.map(|(_, most)| most)];
+    // Coarser steps than these would be tens of metres.
+    let could_be_degrees = header.records.scales[0].abs() < 2e-4;
+    let corners = bounds.into_iter().chain(first.map(|point| [point.x, point.y, point.z]));
+    let clues =
+        Clues { looks_like_degrees: could_be_degrees && looks_like_degrees(corners), ..Clues::default() };
+    Ok((Description { layout, crs: header.crs, somewhere, warning, clues }, sections))
+}
+
+/// As lengths, degrees would make a survey of less than a metre, or one far taller than wide.
+fn looks_like_degrees(places: impl Iterator<Item = [f64; 3]> + Clone) -> bool {
+    let span = |axis: usize| {
+        let along = places.clone().map(|place| place[axis]);
+        along.clone().fold(f64::NAN, f64::max) - along.fold(f64::NAN, f64::min)
+    };
+    let (width, is_fine) =
+        (span(0).max(span(1)), |value: f64| (value * 100.0 - (value * 100.0).round()).abs() > 1e-6);
+    let has_fine_digits = places.clone().any(|[x, y, _]| is_fine(x) || is_fine(y));
+    places.clone().all(|[x, y, _]| x.abs() <= 360.0 && y.abs() <= 90.0)
+        && (width > 0.0 && width < 0.1 || has_fine_digits && (width < 1.0 || span(2) > 10.0 * width))
 }
 
 impl Layout {
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Text(_) | Self::Table(..))
+    }
+
+    /// Whether it can tell which returns are first, and which are last.
+    pub fn knows_returns(&self) -> [bool; 2] {
+        match self {
+            Self::Las(_) | Self::Laz(_) => [true; 2],
+            Self::Text(_) => [false; 2],
+            Self::Table(_, extras) => {
+                [extras.return_number.is_some(), extras.return_number.and(extras.return_count).is_some()]
+            }
+        }
+    }
+
     /// All that [`Self::read`] touches.
     pub fn bytes_of(&self, section: &Section) -> Range<u64> {
         match self {
-            Self::Text(columns) => columns.bytes_of(section),
+            Self::Text(columns) | Self::Table(columns, _) => columns.bytes_of(section),
             Self::Las(_) | Self::Laz(_) => section.bytes.clone(),
         }
     }
@@ -117,14 +173,15 @@ impl Layout {
         file: &mut dyn File,
         section: &Section,
         sink: &mut dyn FnMut(&[Point]) -> io::Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Gaps> {
         let mut batch = Batch { points: Vec::with_capacity(Batch::POINTS), sink };
-        match self {
-            Self::Las(records) => records.read(file, section, &mut batch)?,
-            Self::Laz(coding) => coding.read(file, section, &mut batch)?,
-            Self::Text(columns) => columns.read(file, section, &mut batch)?,
-        }
-        batch.flush()
+        let gaps = match self {
+            Self::Las(records) => records.read(file, section, &mut batch).map(|()| Gaps::default())?,
+            Self::Laz(coding) => coding.read(file, section, &mut batch).map(|()| Gaps::default())?,
+            Self::Text(columns) => columns.read(&text::Extras::default(), file, section, &mut batch)?,
+            Self::Table(columns, extras) => columns.read(extras, file, section, &mut batch)?,
+        };
+        batch.flush().map(|()| gaps)
     }
 }
 

@@ -5,196 +5,166 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::heading::Heading;
-use crate::{
-    Batch, CrsRecords, Description, Error, File, Layout, Point, Result, Section, bad, even_cuts, read_range,
-};
+use crate::{Batch, Error, File, Point, Result, Section, bad, read_range};
 
 const MAX_LINE_BYTES: u64 = 16 << 10;
-/// The heading or the first point must lie within these.
-const OPENING_BYTES: u64 = 64 << 10;
-const TYPICAL_LINE_BYTES: u64 = 28;
 /// In the order tried. The last stands for any run of spaces and tabs.
 pub(crate) const SEPARATORS: [u8; 5] = *b";\t|, ";
 /// What rasters that were written out as text have for a height where they have none.
 const NO_DATA: [f64; 4] = [-9999.0, -32767.0, -32768.0, -99999.0];
-const WGS_84: &str = r#"GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]]"#;
+/// What tables have where they have no value.
+const NO_VALUE: [&str; 8] = ["", "-", "?", "na", "n/a", "null", "none", "nodata"];
+/// Of the classes that change a raster.
+const CLASS_NAMES: [(&str, u8); 5] =
+    [("ground", 2), ("noise", 7), ("low noise", 7), ("water", 9), ("high noise", 18)];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Columns {
-    separator: u8,
-    axes: [usize; 3],
-    class: Option<usize>,
+    pub(crate) separator: u8,
+    pub(crate) axes: [usize; 3],
+    pub(crate) class: Option<usize>,
     /// It comes again where files were joined.
-    heading: Vec<u8>,
-    /// From the line after the heading to the end of the file.
-    body: Range<u64>,
+    pub(crate) heading: Vec<u8>,
+    /// From the end of the heading, or the start of the first row, to the end of the file.
+    pub(crate) body: Range<u64>,
 }
 
-pub(crate) fn inspect(
-    file: &mut dyn File,
-    size: u64,
-    section_points: u64,
-) -> Result<(Description, Vec<Section>)> {
-    let opening = read_range(file, 0..size.min(OPENING_BYTES))?;
-    if opening.starts_with(b"\xff\xfe") || opening.starts_with(b"\xfe\xff") {
-        return Err(bad("it is UTF-16 text: save it as UTF-8"));
-    } else if opening.contains(&0) {
-        return Err(bad("it is not LAS, LAZ or text: convert it, or unpack it if it is an archive"));
-    } else if opening.trim_ascii_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"ncols")) {
-        return Err(bad("it is an ASCII grid, not points: convert it, as with `gdal_translate -of XYZ`"));
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extras {
+    /// The lines that end before the body starts.
+    pub(crate) title_lines: u64,
+    pub(crate) return_number: Option<usize>,
+    pub(crate) return_count: Option<usize>,
+    pub(crate) withheld: Option<usize>,
+}
+
+/// The rows of some text that lack x, y or z.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gaps {
+    pub count: u64,
+    /// The line numbers of the first few, from 1.
+    pub first: Vec<u64>,
+    /// How many lines the text adds to the numbers of whatever follows it.
+    pub lines: u64,
+}
+
+impl Gaps {
+    const MAX_LISTED: usize = 10;
+
+    /// Takes those of the file's next section.
+    pub fn absorb(&mut self, later: &Self) {
+        self.first.extend(later.first.iter().map(|line| line.saturating_add(self.lines)));
+        self.first.truncate(Self::MAX_LISTED);
+        (self.count, self.lines) =
+            (self.count.saturating_add(later.count), self.lines.saturating_add(later.lines));
     }
-    let (columns, has_longitude) = match Columns::headed(&opening, size)? {
-        Some(headed) => headed,
-        None => (Columns::bare(&opening, size)?, false),
-    };
-    let (before, body) = opening.split_at(columns.body.start as usize);
-    let somewhere = lines(body).find_map(|(_, line)| columns.parse(line)).map(|point| (point.x, point.y));
-    let above =
-        lines(before).filter(|(_, line)| !is_blank(line)).last().filter(|_| columns.heading.is_empty());
-    let mut warning = above
-        .filter(|(_, line)| fields(line, columns.separator).count() > 3)
-        .map(|_| "no heading names x, y and z, so its first three columns are taken as those".into());
-    let mut crs = CrsRecords::default();
-    if has_longitude && somewhere.is_some_and(|(x, y)| x.abs() <= 360.0 && y.abs() <= 90.0) {
-        crs.wkt = WGS_84.into();
-        warning = Some(
-            "its longitudes and latitudes are taken as WGS 84, unless a .prj file or --input-crs differs"
-                .into(),
-        );
-    }
-    let start = columns.body.start;
-    let sections =
-        even_cuts(size - start, section_points.saturating_mul(TYPICAL_LINE_BYTES)).map(|run| Section {
-            points: (run.end - run.start).div_ceil(TYPICAL_LINE_BYTES),
-            bytes: start + run.start..start + run.end,
-            chunks: Vec::new(),
-        });
-    Ok((Description { layout: Layout::Text(columns), crs, somewhere, warning }, sections.collect()))
+}
+
+pub(crate) enum Row {
+    Point(Point),
+    /// It has no value for one of x, y and z.
+    Gap,
+    Unreadable,
 }
 
 impl Columns {
-    /// By the first heading that has a point below it, or else by the last. Also says whether x is a longitude.
-    fn headed(opening: &[u8], size: u64) -> Result<Option<(Self, bool)>> {
-        let mut found = None;
-        for (at, line) in lines(opening) {
-            let Some(heading) = Heading::read(line) else { continue };
-            let end = at + line.len();
-            let with = |separator, shift: usize| Self {
-                separator,
-                axes: heading.axes.map(|axis| axis + shift),
-                class: heading.class.map(|class| class + shift),
-                heading: line.to_vec(),
-                body: end as u64..size,
-            };
-            found = Some((with(heading.separator, 0), heading.has_longitude));
-            let Some((_, row)) = lines(&opening[end..]).find(|(_, row)| !is_blank(row)) else { continue };
-            let width = |separator| {
-                Vec::from_iter(fields(row, separator)).iter().rposition(|field| !field.is_empty())
-            };
-            let width = |separator| width(separator).map_or(0, |last| last + 1);
-            // R gives each row a quoted name, which its heading leaves out.
-            let shift =
-                |separator| usize::from(row.starts_with(b"\"") && width(separator) == heading.width + 1);
-            let mut tries = [heading.separator].into_iter().chain(SEPARATORS).map(|by| with(by, shift(by)));
-            let Some(columns) = tries.find(|columns| columns.parse(row).is_some()) else { continue };
-            let (named, filled) = (heading.width + shift(columns.separator), width(columns.separator));
-            // A comment need not name the columns after z, and a title may go on after it.
-            let is_plain =
-                heading.separator == b' ' && heading.axes == [0, 1, 2] && (is_blank(line) || filled < named);
-            if !is_plain && (filled > named || (filled < named && heading.separator == b' ')) {
-                return Err(bad(format!(
-                    "its heading names {named} columns, but its first row has {filled}: name each one, and use decimal \
-                     points if commas part them"
-                )));
-            }
-            return Ok(Some((columns, heading.has_longitude)));
-        }
-        Ok(found)
-    }
-
-    fn bare(opening: &[u8], size: u64) -> Result<Self> {
-        let columns = lines(opening).find_map(|(at, line)| Self::of_point(line, at as u64..size)).ok_or_else(|| {
-            bad("it is not LAS or LAZ, and no line at its start has x, y and z: convert it, or leave it out")
-        })?;
-        let wide = lines(opening).filter(|(_, line)| fields(line, columns.separator).count() > 3);
-        let first = Vec::from_iter(wide.filter_map(|(_, line)| columns.parse(line)).take(10));
-        let counts = |pair: &[Point]| {
-            pair[0].x.fract() == 0.0 && pair[1].x == pair[0].x + 1.0 && pair[0].y != pair[1].y
-        };
-        if first.len() >= 3 && first.windows(2).all(counts) {
-            return Err(bad(
-                "its first column numbers the points: add a heading, such as `id,y,x,z` or `id,x,y,z`",
-            ));
-        }
-        Ok(columns)
-    }
-
-    fn of_point(line: &[u8], body: Range<u64>) -> Option<Self> {
-        let with = |separator| Self {
-            separator,
-            axes: [0, 1, 2],
-            class: None,
-            heading: Vec::new(),
-            body: body.clone(),
-        };
-        SEPARATORS.into_iter().map(with).find(|columns| columns.parse(line).is_some())
-    }
-
     pub(crate) fn bytes_of(&self, section: &Section) -> Range<u64> {
         self.body.start.max(section.bytes.start.saturating_sub(1))
             ..self.body.end.min(section.bytes.end + MAX_LINE_BYTES)
     }
 
-    pub(crate) fn read(&self, file: &mut dyn File, section: &Section, batch: &mut Batch<'_>) -> Result<()> {
+    pub(crate) fn read(
+        &self,
+        extras: &Extras,
+        file: &mut dyn File,
+        section: &Section,
+        batch: &mut Batch<'_>,
+    ) -> Result<Gaps> {
         let range = self.bytes_of(section);
         let text = read_range(file, range.clone())?;
-        let mut start = range.start;
+        let (is_first, mut start) = (section.bytes.start == self.body.start, range.start);
+        let mut gaps = Gaps { lines: if is_first { extras.title_lines } else { 0 }, ..Gaps::default() };
         for line in text.split(is_line_end) {
             if start >= section.bytes.end {
                 break;
-            } else if line.len() as u64 >= MAX_LINE_BYTES {
-                return Err(bad(format!(
-                    "the line near byte {start} is over 16 KiB long: give each point a line"
-                )));
+            }
+            // Only the first section knows how many lines come before.
+            let place = || {
+                if is_first {
+                    format!("line {}", gaps.lines + 1)
+                } else {
+                    format!("the line at byte {start}")
+                }
+            };
+            if line.len() as u64 >= MAX_LINE_BYTES {
+                return Err(bad(format!("{} is over 16 KiB long: give each point a line", place())));
             } else if start >= section.bytes.start {
                 let line = without_mark(line);
-                match self.parse(line) {
-                    Some(point) => batch.push(point)?,
-                    None if is_blank(line) || line == self.heading => {}
-                    None => return Err(unreadable(line, start)),
+                match self.parse(extras, line) {
+                    Row::Point(point) => batch.push(point)?,
+                    _ if is_blank(line) || line == self.heading => {}
+                    Row::Gap => gaps.absorb(&Gaps { count: 1, first: vec![1], lines: 0 }),
+                    Row::Unreadable => return Err(unreadable(line, &place())),
                 }
             }
-            start += line.len() as u64 + 1;
+            let end = start + line.len() as u64;
+            gaps.lines +=
+                u64::from(section.bytes.contains(&end) && ends_line(&text, (end - range.start) as usize));
+            start = end + 1;
         }
-        Ok(())
+        // Nothing follows the last section.
+        Ok(Gaps { lines: if section.bytes.end == self.body.end { 0 } else { gaps.lines }, ..gaps })
     }
 
-    fn parse(&self, line: &[u8]) -> Option<Point> {
-        let last = self.axes.into_iter().chain(self.class).max()?;
-        let (mut values, mut class) = ([None; 3], 0);
-        for (column, field) in fields(line, self.separator).take(last + 1).enumerate() {
-            if let Some(axis) = self.axes.iter().position(|&wanted| wanted == column) {
-                values[axis] = number(field);
-            } else if self.class == Some(column) {
-                class = number(field).map_or(0, |class| class as u8);
+    pub(crate) fn parse(&self, extras: &Extras, line: &[u8]) -> Row {
+        let [x, y, z] = self.axes.map(Some);
+        let wanted = [x, y, z, self.class, extras.return_number, extras.return_count, extras.withheld];
+        let (last, mut found) = (wanted.into_iter().max().flatten().unwrap_or(0), [&b""[..]; 7]);
+        for (column, field) in fields(line, self.separator).take(last.saturating_add(1)).enumerate() {
+            if let Some(at) = wanted.iter().position(|&wanted| wanted == Some(column)) {
+                found[at] = field;
             }
         }
-        Some(Point {
-            x: values[0]?,
-            y: values[1]?,
-            z: values[2].map(|z| if NO_DATA.contains(&z) { f64::NAN } else { z })?,
-            class,
-            is_withheld: false,
-            is_first: true,
-            is_last: true,
+        let [x, y, z, class, return_number, return_count, withheld] = found;
+        let (Some(x), Some(y), Some(z)) = (number(x), number(y), number(z)) else {
+            let (axes, is_number) = ([x, y, z], |field: &&[u8]| number(field).is_some());
+            let is_gap = axes.iter().all(|field| is_number(field) || is_no_value(field));
+            return if is_gap { Row::Gap } else { Row::Unreadable };
+        };
+        let whole =
+            |field: &[u8]| Some(field).filter(|field| !field.is_empty()).and_then(number).map(|it| it as u8);
+        let named = || CLASS_NAMES.iter().find(|(name, _)| class.eq_ignore_ascii_case(name.as_bytes()));
+        let (return_number, return_count) =
+            (whole(return_number).unwrap_or(0), whole(return_count).unwrap_or(0));
+        Row::Point(Point {
+            x,
+            y,
+            z: if NO_DATA.contains(&z) { f64::NAN } else { z },
+            class: whole(class).or_else(|| Some(named()?.1)).unwrap_or(0),
+            is_withheld: whole(withheld)
+                .map_or(matches!(withheld, [b't' | b'T' | b'y' | b'Y', ..]), |flag| flag != 0),
+            is_first: return_number <= 1,
+            is_last: return_number == 0 || return_number >= return_count,
         })
     }
 }
 
-fn unreadable(line: &[u8], at: u64) -> Error {
+fn unreadable(line: &[u8], place: &str) -> Error {
     let start = String::from_utf8_lossy(&line[..line.len().min(60)]);
-    bad(format!("the line at byte {at}, {start:?}, has no number for x, y or z: mend or remove it"))
+    bad(format!("{place}, {start:?}, has something other than a number for x, y or z: mend or remove it"))
+}
+
+fn is_no_value(field: &[u8]) -> bool {
+    NO_VALUE.iter().any(|word| field.eq_ignore_ascii_case(word.as_bytes())) || starts_with_error_cell(field)
+}
+
+/// A carriage return ends a line unless a line feed does.
+fn ends_line(text: &[u8], at: usize) -> bool {
+    text.get(at) == Some(&b'\n') || text.get(at) == Some(&b'\r') && text.get(at + 1) != Some(&b'\n')
+}
+
+pub(crate) fn count_lines(text: &[u8], part: Range<usize>) -> u64 {
+    part.filter(|&at| ends_line(text, at)).count() as u64
 }
 
 fn is_line_end(byte: &u8) -> bool {
@@ -206,7 +176,7 @@ fn without_mark(line: &[u8]) -> &[u8] {
 }
 
 /// Each line, with its offset.
-fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     text.split(is_line_end).scan(0, |next, whole| {
         let line = without_mark(whole);
         *next += whole.len() + 1;
@@ -215,7 +185,7 @@ fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 }
 
 /// Comments and a spreadsheet's empty rows are blank too.
-fn is_blank(line: &[u8]) -> bool {
+pub(crate) fn is_blank(line: &[u8]) -> bool {
     let line = line.trim_ascii();
     (line.starts_with(b"#") && !starts_with_error_cell(line))
         || line.starts_with(b"//")

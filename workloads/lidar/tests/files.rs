@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use mesh_lidar::synthetic::{Recipe, point};
-use mesh_lidar::{Point, inspect};
+use mesh_lidar::{Gaps, Heading, Point, inspect};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -24,11 +24,16 @@ fn recipes() -> impl Iterator<Item = Recipe> {
     })
 }
 
-/// Gives each section only its own bytes.
 fn read(file: &[u8], section_points: u64) -> Result<Vec<Point>, String> {
-    let (description, sections) =
-        inspect(&mut Cursor::new(file), section_points).map_err(|error| error.to_string())?;
-    let mut points = Vec::new();
+    read_as(file, section_points, None).map(|(points, _)| points)
+}
+
+/// Gives each section only its own bytes.
+fn read_as(file: &[u8], section_points: u64, columns: Option<&str>) -> Result<(Vec<Point>, Gaps), String> {
+    let columns = columns.map(|list| Heading::of_list(list).unwrap());
+    let (description, sections) = inspect(&mut Cursor::new(file), section_points, columns.as_ref())
+        .map_err(|error| error.to_string())?;
+    let (mut points, mut gaps) = (Vec::new(), Gaps::default());
     for section in &sections {
         let range = description.layout.bytes_of(section);
         let mut known = file[..file.len().min(range.end as usize)].to_vec();
@@ -37,12 +42,10 @@ fn read(file: &[u8], section_points: u64) -> Result<Vec<Point>, String> {
             points.extend(batch);
             Ok(())
         };
-        description
-            .layout
-            .read(&mut Cursor::new(known), section, &mut sink)
-            .map_err(|error| error.to_string())?;
+        let read = description.layout.read(&mut Cursor::new(known), section, &mut sink);
+        gaps.absorb(&read.map_err(|error| error.to_string())?);
     }
-    Ok(points)
+    Ok((points, gaps))
 }
 
 #[test]
@@ -55,12 +58,15 @@ fn every_format_gives_its_points_in_sections_of_any_size() {
 }
 
 #[test]
-fn the_points_overrule_the_count() {
+fn the_points_overrule_a_low_count_and_fewer_than_promised_are_cut_short() {
     for recipe in recipes() {
         for claimed in [0u32, 7, 420, 480, 1_000_000_000] {
             let mut file = recipe.write(&points(450));
             file[recipe.count_offset()..][..4].copy_from_slice(&claimed.to_le_bytes());
-            assert_eq!(read(&file, 200), Ok(points(450)), "{recipe:?} claims {claimed}");
+            match read(&file, 200) {
+                Ok(found) => assert!(claimed < 450 && found == points(450), "{recipe:?} claims {claimed}"),
+                Err(error) => assert!(claimed > 450 && error.contains("cut short"), "{recipe:?}: {error}"),
+            }
         }
     }
 }
@@ -151,15 +157,73 @@ fn what_is_no_point_cloud_is_named() {
         (b"PK\x03\x04\0\0", "archive"),
         (b"\xff\xfe1\0 \0", "UTF-16"),
         (b"Flown in May.\n", "no line"),
-        (b"1 2 3\n4 5\n", "byte 6, \"4 5\""),
-        (b"x,y,z\n1,2,3\n#DIV/0!,5,6\n", "byte 12, \"#DIV/0!,5,6\""),
-        (b"1;2;3\n#N/A;5;6\n", "byte 6, \"#N/A;5;6\""),
+        (b"1 2 3\n4;5;6\n", "line 2, \"4;5;6\""),
+        (b"Title\r\nx,y,z\r\n1,2,3\r\ny,x,z\r\n", "line 4, \"y,x,z\""),
         (b"x,y,z\n1,5,2,25,3,0\n", "names 3 columns, but its first row has 6"),
-        (b"1,20,10,5,TREE\n2,21,12,5,TREE\n3,23,11,6,ROAD\n", "numbers the points"),
         (b"NCOLS 3\nnrows 1\n1 2 3\n", "ASCII grid"),
         (long.as_bytes(), "16 KiB"),
     ] {
         let error = read(file, 1000).unwrap_err();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn columns_that_are_in_doubt_are_refused_until_they_are_named() {
+    for (text, cause, columns) in [
+        ("1,20,10,5,TREE\n2,21,12,5,TREE\n3,23,11,6,ROAD\n", "numbers the points", "id,y,x,z"),
+        ("107 20 10 5\n3 21.5 12 5\n", "numbers the points", "3,2,4"),
+        ("P1,20,10,5\n", "no line", "-,n,e,z,code"),
+        ("Hoch;Rechts;Höhe\n20;10;5\n", "Hoch;Rechts;Höhe", "y,x,z"),
+        ("# lat lon depth\n20 10 5\n", "lat lon depth", "y,x,z"),
+        ("x,y,z_error,level\n10,20,1,5\n", "z_error", "1,2,4"),
+        ("x,y,z_1,z_2\n10,20,1,5\n", "z_1", "x,y,-,z"),
+        ("x,y,z (fathoms)\n10,20,5\n", "fathoms", "x,y,z"),
+        ("10 20 500000 5\n", "heights", "x,y,-,z"),
+        ("lon,lat,z,h\n10,200,20,5\n", "longitudes", "x,-,y,z"),
+    ] {
+        let error = read(text.as_bytes(), 9).unwrap_err();
+        assert!(error.contains(cause) && error.contains("--columns"), "{error}");
+        assert_eq!(
+            read_as(text.as_bytes(), 9, Some(columns)).unwrap().0[0],
+            point(10.0, 20.0, 5.0),
+            "{text}"
+        );
+    }
+    assert_eq!(read(b"0 0 5 1\n1 0 5 1\n0 1 6 1\n1 1 6 1\n", 9).map(|points| points.len()), Ok(4));
+}
+
+#[test]
+fn stated_units_are_passed_on() {
+    let (foot, us_foot) = (Some(0.3048), Some(1200.0 / 3937.0));
+    for (heading, columns, across, up) in [
+        ("x,y,z", None, None, None),
+        ("x_m,y_m,z_ft", None, Some(1.0), foot),
+        ("Easting (US survey feet);Northing (ftUS);Height in feet", None, us_foot, foot),
+        ("X [m] Y [m] Z [mm above datum]", None, Some(1.0), Some(0.001)),
+        ("x,y,Elevation (NAVD88)\nft,ft,cm", None, foot, Some(0.01)),
+        ("a,b,c (ft)", Some("x,y,z"), None, foot),
+        ("x,y,z_m", Some("x:usft,y,z:ft"), us_foot, foot),
+    ] {
+        let (text, columns) = (format!("{heading}\n1,2,3\n"), columns.and_then(Heading::of_list));
+        let clues = inspect(&mut Cursor::new(text), 9, columns.as_ref()).unwrap().0.clues;
+        assert_eq!((clues.across, clues.up), (across, up), "{heading}");
+    }
+}
+
+#[test]
+fn rows_that_lack_a_value_are_counted_by_line_wherever_the_cuts_fall() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(3);
+    for (end, top) in ["\n", "\r\n", "\r"].into_iter().zip([&["x,y,z"][..], &["A title", "", "x,y,z"], &[]]) {
+        let kinds = ["10.5,20.5,", "1.5,NA,3", "#N/A,5,6", "", "1.5,2.5,3", "100.25,200.25,300"];
+        let rows =
+            Vec::from_iter((0..40).map(|row| kinds[if row == 0 { 0 } else { random.random_range(0..6) }]));
+        let lines = [top, &rows].concat();
+        let expected = (1..).zip(&lines).filter(|(_, line)| kinds[..3].contains(line));
+        let expected = Vec::from_iter(expected.map(|(number, _)| number));
+        for section_points in 1..20 {
+            let (_, gaps) = read_as(lines.join(end).as_bytes(), section_points, None).unwrap();
+            assert_eq!((gaps.count, &gaps.first[..]), (expected.len() as u64, &expected[..10]), "{end:?}");
+        }
     }
 }

@@ -1,13 +1,13 @@
 //! What tasks are given, and what they give back.
 
 use mesh_idw::Rect;
-use mesh_lidar::{Description, Layout, Section};
+use mesh_lidar::{Clues, Description, Gaps, Layout, Section};
 use mesh_protocols::ChunkRef;
 use mesh_protocols::codec::Format;
 use mesh_protocols::job::{Row, Table};
 use mesh_protocols::pack::{Key, PackInfo, Span};
 use mesh_terrain_front::{Layer, Method};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crs::Placing;
 use crate::frame::Frame;
@@ -50,6 +50,8 @@ pub enum Finding {
     /// The WKT of a `.prj` file.
     Projection(Key, String),
     Remark(Remark),
+    /// Of the last cloud.
+    Clues(Clues),
 }
 
 impl Row for Finding {
@@ -94,6 +96,13 @@ pub struct Harvest {
     pub counts: Counts,
     pub tiles: Vec<TileCensus>,
     pub parcels: Vec<Parcel>,
+    /// Of text, in the order of its sections. It stays the last field, as it is left off when empty.
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "empty_if_left_off")]
+    pub gaps: Vec<(Key, Gaps)>,
+}
+
+fn empty_if_left_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(Key, Gaps)>, D::Error> {
+    Ok(Vec::deserialize(deserializer).unwrap_or_default())
 }
 
 impl Format for Harvest {

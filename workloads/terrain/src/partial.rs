@@ -8,7 +8,7 @@ use mesh_cuda::GpuError;
 use mesh_ground::Samples;
 use mesh_idw::{CELL_UNITS, Gridder, Point, Rect, Sum};
 use mesh_protocols::DataError;
-use mesh_terrain_front::{Method, Params};
+use mesh_terrain_front::{Method, Params, Surface};
 use serde::{Deserialize, Serialize};
 
 /// A point of a tile, with the planes that it goes into.
@@ -26,10 +26,15 @@ impl Marked {
     pub const GROUND: u32 = 2;
     /// Not noise, so it may be a cell's lowest.
     pub const SOLID: u32 = 4;
+    /// Classed as water.
+    pub const WATER: u32 = 8;
 
-    /// Those that serve a method.
-    pub fn roles_for(method: Method) -> u32 {
+    /// Those that serve a surface and a method.
+    pub fn roles_for(surface: Surface, method: Method) -> u32 {
+        // With the top surface, the solid points show how far the survey and its water reach.
+        let of_surface = if surface.is_idw() { 0 } else { Self::WATER | Self::SOLID };
         Self::SURFACE
+            | of_surface
             | match method {
                 Method::Auto => Self::GROUND | Self::SOLID,
                 Method::Class => Self::GROUND,
@@ -100,33 +105,82 @@ impl Additive for Lowest {
     }
 }
 
+/// The mean of some points within a cell. Its sums are whole numbers, so their order does not matter.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Centroid {
+    heights: i64,
+    places: [u64; 2],
+    count: u64,
+}
+
+impl Centroid {
+    const STEPS_TO_A_UNIT: f64 = 65_536.0;
+
+    fn of(z: f32, place: [u8; 2]) -> Self {
+        Self {
+            heights: (f64::from(z) * Self::STEPS_TO_A_UNIT) as i64,
+            places: place.map(u64::from),
+            count: 1,
+        }
+    }
+
+    /// Its height and place, or NaNs.
+    pub fn sample(self) -> [f32; 2] {
+        if self.count == 0 {
+            return [f32::NAN; 2];
+        }
+        let place = self.places.map(|sum| (sum.saturating_add(self.count / 2) / self.count) as u8);
+        [(self.heights as f64 / self.count as f64 / Self::STEPS_TO_A_UNIT) as f32, Samples::place(place)]
+    }
+}
+
+impl Additive for Centroid {
+    #[inline]
+    fn absorb(&mut self, later: Self) {
+        self.heights = self.heights.saturating_add(later.heights);
+        self.places = [0, 1].map(|axis| self.places[axis].saturating_add(later.places[axis]));
+        self.count = self.count.saturating_add(later.count);
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Plane {
     Surface,
     Ground,
     Tallies,
     Lowest,
+    GroundCentroids,
+    WaterCentroids,
 }
 
 /// Each plane is an array over `cells`, or empty if the job has no use for it.
+#[derive(Default)]
 pub struct Partial {
     pub cells: Rect,
     pub surface: Vec<Sum>,
     pub ground: Vec<Sum>,
     pub tallies: Vec<Tally>,
     pub lowest: Vec<Lowest>,
+    pub ground_centroids: Vec<Centroid>,
+    pub water_centroids: Vec<Centroid>,
 }
 
 impl Partial {
     pub fn new(cells: Rect, params: &Params, method: Method) -> Self {
         let len = |is_used: bool| if is_used { cells.area() } else { 0 };
-        let roles = Marked::roles_for(method);
+        let (roles, is_idw) = (Marked::roles_for(params.surface, method), params.surface.is_idw());
         Self {
             cells,
-            surface: vec![Sum::zeroed(); len(params.layers.iter().any(|layer| !layer.is_tally()))],
-            ground: vec![Sum::zeroed(); len(roles & Marked::GROUND != 0)],
-            tallies: vec![Tally::zeroed(); len(params.layers.iter().any(|layer| layer.is_tally()))],
+            surface: vec![Sum::zeroed(); len(is_idw && params.layers.iter().any(|layer| !layer.is_tally()))],
+            ground: vec![Sum::zeroed(); len(is_idw && roles & Marked::GROUND != 0)],
+            tallies: vec![
+                Tally::zeroed();
+                len(!is_idw || params.layers.iter().any(|layer| layer.is_tally()))
+            ],
             lowest: vec![Lowest::zeroed(); len(roles & Marked::SOLID != 0)],
+            ground_centroids: vec![Centroid::zeroed(); len(!is_idw && roles & Marked::GROUND != 0)],
+            water_centroids: vec![Centroid::zeroed(); len(roles & Marked::WATER != 0)],
         }
     }
 
@@ -187,6 +241,8 @@ impl Partial {
         });
         let place = || <[i32; 2]>::from(point.place()).map(|units| (units * 256 / CELL_UNITS) as u8);
         absorb_at(&mut self.lowest, index, has(Marked::SOLID), || Lowest { z, place: place(), is_set: 1 });
+        absorb_at(&mut self.ground_centroids, index, has(Marked::GROUND), || Centroid::of(z, place()));
+        absorb_at(&mut self.water_centroids, index, has(Marked::WATER), || Centroid::of(z, place()));
     }
 
     /// The planes that hold anything.
@@ -198,6 +254,8 @@ impl Partial {
             (Plane::Ground, shortened(&self.ground)),
             (Plane::Tallies, bytemuck::cast_slice(&self.tallies).to_vec()),
             (Plane::Lowest, bytemuck::cast_slice(&self.lowest).to_vec()),
+            (Plane::GroundCentroids, bytemuck::cast_slice(&self.ground_centroids).to_vec()),
+            (Plane::WaterCentroids, bytemuck::cast_slice(&self.water_centroids).to_vec()),
         ];
         planes
             .into_iter()
@@ -215,6 +273,12 @@ impl Partial {
                 Plane::Ground => absorb_array(&mut self.ground, self.cells, bytes, cells, Sum::of_shortened),
                 Plane::Tallies => absorb_array(&mut self.tallies, self.cells, bytes, cells, identity),
                 Plane::Lowest => absorb_array(&mut self.lowest, self.cells, bytes, cells, identity),
+                Plane::GroundCentroids => {
+                    absorb_array(&mut self.ground_centroids, self.cells, bytes, cells, identity)
+                }
+                Plane::WaterCentroids => {
+                    absorb_array(&mut self.water_centroids, self.cells, bytes, cells, identity)
+                }
             };
         if fits { Ok(()) } else { Err(DataError::Invalid("some partial sums do not fit their tile".into())) }
     }

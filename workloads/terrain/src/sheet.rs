@@ -22,6 +22,11 @@ pub enum Subject {
     ClassGround,
     Lowest,
     LowestPlaces,
+    Highest,
+    /// The means of a cell's own points of these classes.
+    Ground,
+    GroundPlaces,
+    Water,
 }
 
 /// An `f32` for each of some cells of one tile.

@@ -103,7 +103,7 @@ impl Mapper for Runner {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let Self { job, params, cuts, gridder } = self;
         let output = match codec::decode(&task.payload)? {
-            Duty::Survey(keys) => codec::encode(&tasks::survey(job, &keys, *cuts, host)?),
+            Duty::Survey(keys) => codec::encode(&tasks::survey(job, &keys, params, *cuts, host)?),
             Duty::Read(reading) => codec::encode(&tasks::read(&reading, params, *cuts, gridder, host)?),
             Duty::Regroup(intake) => codec::encode(&tasks::regroup(&intake, *cuts, host)?),
             Duty::Add(adding) => codec::encode(&tasks::add(&adding, params, gridder, host)?),

@@ -93,7 +93,7 @@ pub fn at_scale(surveys: &[PathBuf]) -> anyhow::Result<()> {
         let (mut node, out, began) = (Node::start(&["--slots", "2"])?, Folder::new(), Instant::now());
         let mut memory = 0;
         let status = std::thread::scope(|scope| {
-            let job = scope.spawn(|| submit(&node, survey, &["--dtm", "min"], &out));
+            let job = scope.spawn(|| submit(&node, survey, &["--surface", "idw", "--dtm", "min"], &out));
             while !job.is_finished() {
                 // Each process at its own peak, so no moment between two looks is missed.
                 let processes = [process::children(std::process::id())?, node.workers()?].concat();

@@ -6,11 +6,11 @@ use std::io::Read;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueEnum, value_parser};
 use mesh_workload::{Front, FrontError, Prepared};
 
-use crate::{Layer, Method, Params, Returns};
+use crate::{Layer, Method, Params, Returns, Surface};
 
 pub const FRONT: Front = Front {
     name: "terrain",
-    version: 1,
+    version: 2,
     requires: "a build with GDAL",
     respell: std::convert::identity,
     describe,
@@ -28,6 +28,8 @@ const UNITS: [(&str, f64); 6] = [
 ];
 const LEAST_LENGTH: f64 = 0.001;
 const MAX_LENGTH: f64 = 1e6;
+const USUAL_RADIUS: f64 = 10.0;
+const USUAL_POWER: f64 = 2.0;
 const MAX_WKT_BYTES: u64 = 16 << 10;
 
 fn describe(command: Command) -> Command {
@@ -40,8 +42,9 @@ fn describe(command: Command) -> Command {
         .after_help("A LENGTH is in metres, or ends in ft or usft. A CRS is EPSG:CODE, WKT, or a .prj file.")
         .args([
             length("cell", "The side of a cell").default_value("1"),
-            length("radius", "How far from a cell's centre a point counts").default_value("10"),
-            flag("power", "N", "A point's weight falls with its distance to this power").value_parser(parse_power).allow_negative_numbers(true).default_value("2"),
+            choice("surface", "KIND", "Each cell's highest return, or the inverse-distance mean of those around it [default: top]").value_parser(value_parser!(Surface)),
+            length("radius", "How far from a cell's centre a point counts; implies --surface idw [default: 10]"),
+            flag("power", "N", "A point's weight falls with its distance to this power; implies --surface idw [default: 2]").value_parser(parse_power).allow_negative_numbers(true),
             flag("bounds", "W,S,E,N", "The rasters' edges, in their coordinates [default: around the points]").value_parser(parse_bounds).allow_hyphen_values(true),
             choice("dtm", "METHOD", "How the ground is found").value_parser(value_parser!(Method)).default_value("auto"),
             length("window", "The width of the ground's filter, which must exceed a building's").default_value("30"),
@@ -51,6 +54,7 @@ fn describe(command: Command) -> Command {
             Arg::new("keep-withheld").long("keep-withheld").help("Also use the points marked as withheld").action(ArgAction::SetTrue),
             flag("crs", "CRS", "The rasters' CRS. Files in another are reprojected, and those with none are taken to be in it"),
             flag("input-crs", "CRS", "The points' CRS, whatever their files say"),
+            flag("columns", "LIST", "The columns of text files, such as id,y,x,z or x,y,z:ft [default: by the heading]").value_parser(parse_columns).allow_hyphen_values(true),
         ])
 }
 
@@ -67,10 +71,11 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
             .collect(),
     };
     let needs_ground = layers.iter().any(|layer| layer.needs_ground());
+    let (surface, radius, power) = read_surface(flags)?;
     let params = Params {
         cell: number("cell"),
-        radius: number("radius"),
-        power: number("power"),
+        radius,
+        power,
         window: number("window"),
         bounds: flags.get_one("bounds").copied(),
         dtm: if needs_ground { dtm } else { Method::None },
@@ -80,6 +85,8 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         keep_withheld: flags.get_flag("keep-withheld"),
         crs: crs("crs")?,
         input_crs: crs("input-crs")?,
+        surface,
+        columns: flags.get_one("columns").cloned(),
     };
     let too_long = |name, length: f64, most: f64| {
         let limit = most * params.cell;
@@ -94,13 +101,31 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     if let Some(mistake) = mistake {
         return Err(FrontError::Usage(mistake));
     }
-    let misses_corners = params.radius < params.cell * std::f64::consts::FRAC_1_SQRT_2;
+    let misses_corners = surface.is_idw() && params.radius < params.cell * std::f64::consts::FRAC_1_SQRT_2;
     let remark = "warning: --radius does not reach a cell's corners, so the surface leaves out points there";
     Ok(Prepared {
         params: serde_json::json!(params),
         remarks: Vec::from_iter(misses_corners.then(|| remark.into())),
         ..Prepared::default()
     })
+}
+
+/// With its radius and power.
+fn read_surface(flags: &ArgMatches) -> Result<(Surface, f64, f64), FrontError> {
+    let [radius, power] = ["radius", "power"].map(|name| flags.get_one::<f64>(name).copied());
+    match (flags.get_one("surface"), radius.or(power)) {
+        (Some(Surface::Top), Some(_)) => {
+            Err(FrontError::Usage("--surface top takes no --radius or --power: leave them out".into()))
+        }
+        (Some(Surface::Top) | None, None) => Ok((Surface::Top, 0.0, 0.0)),
+        _ => Ok((Surface::Idw, radius.unwrap_or(USUAL_RADIUS), power.unwrap_or(USUAL_POWER))),
+    }
+}
+
+fn parse_columns(text: &str) -> Result<String, &'static str> {
+    mesh_lidar::Heading::of_list(text).map(|_| text.trim().to_lowercase()).ok_or(
+        "name the columns in order, with x, y and z once each, such as id,y,x,z or x,y,z:ft; or number those three, such as 3,2,4",
+    )
 }
 
 fn parse_length(text: &str) -> Result<f64, &'static str> {

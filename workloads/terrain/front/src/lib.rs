@@ -4,4 +4,4 @@ mod flags;
 mod params;
 
 pub use flags::FRONT;
-pub use params::{Layer, Method, Params, Returns};
+pub use params::{Layer, Method, Params, Returns, Surface};

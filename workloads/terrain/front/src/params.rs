@@ -25,6 +25,12 @@ pub struct Params {
     /// Each is `EPSG:` and a code, or WKT.
     pub crs: Option<String>,
     pub input_crs: Option<String>,
+    /// The top surface takes no radius or power.
+    #[serde(default, skip_serializing_if = "Surface::is_idw")]
+    pub surface: Surface,
+    /// Of text files, as `--columns` lists them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<String>,
 }
 
 impl Params {
@@ -35,6 +41,21 @@ impl Params {
     /// How many cells the ground's window reaches each way.
     pub fn half_window(&self) -> i32 {
         ((self.window / self.cell / 2.0 + 1e-6) as i32).clamp(1, Self::MAX_WINDOW_CELLS as i32 / 2)
+    }
+}
+
+/// A job whose parameters name none has the inverse-distance one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Surface {
+    Top,
+    #[default]
+    Idw,
+}
+
+impl Surface {
+    pub fn is_idw(&self) -> bool {
+        *self == Self::Idw
     }
 }
 

@@ -1,11 +1,11 @@
 //! Chooses the rasters' CRS, and how each file's points get there.
 
 use mesh_lidar::CrsRecords;
-use mesh_protocols::pack::Key;
 use mesh_terrain_front::Params;
 use serde::{Deserialize, Serialize};
 
-use super::system::{System, is_same_unit, transform, unit_name};
+use super::source::{Source, utm_zone};
+use super::system::{System, is_same_unit, is_usual_unit, transform, unit_name};
 
 /// What the rasters are in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,13 +26,6 @@ pub struct Placing {
     pub height_factor: f64,
 }
 
-/// Some files with equal CRS records, and the first of them.
-pub struct Source {
-    pub records: CrsRecords,
-    pub key: Key,
-    pub somewhere: Option<(f64, f64)>,
-}
-
 /// Returns a placing for each source, of which there is at least one, or why the job is refused.
 pub fn choose(
     params: &Params,
@@ -46,39 +39,15 @@ pub fn choose(
             "--crs is for the rasters, and {name:?} is not projected: give a UTM zone, say, and name the points' own CRS with --input-crs"
         ));
     }
-    let systems = Vec::from_iter(sources.iter().map(|source| {
-        let own = match (forced.clone(), System::of_records(&source.records)) {
-            // A code for x and y says nothing of heights.
-            (Some(mut forced), Some(stated)) => {
-                forced.up = forced.up.or(stated.up);
-                Some(forced)
-            }
-            (forced, stated) => forced.or(stated),
-        };
-        // A local system places nothing, so the flag's is better.
-        if let Some(wanted) =
-            wanted.as_ref().filter(|_| own.as_ref().is_none_or(|own| own.horizontal.is_local()))
-        {
-            warn(format!(
-                "{:?} has no CRS, so it is taken to be in {:?}, as is any file like it",
-                source.key,
-                wanted.name()
-            ));
-            return Some(wanted.clone());
-        }
-        own
-    }));
+    let systems = sources.iter().map(|source| source.system(forced.as_ref(), wanted.as_ref(), warn));
+    let systems = systems.collect::<Result<Vec<_>, _>>()?;
     let known = Vec::from_iter(
         sources.iter().zip(&systems).filter_map(|(source, system)| Some((source, system.as_ref()?))),
     );
     let lacking = sources.iter().zip(&systems).find(|(_, system)| system.is_none()).map(|(source, _)| source);
     let Some(&(first_source, first)) = known.first() else {
         lacking.into_iter().for_each(|source| warn(warning_of_no_crs(source)));
-        let placing = Placing { reproject_from: None, height_factor: 1.0 };
-        return Ok((
-            Reference { across: 1.0, up: 1.0, ..Reference::default() },
-            vec![placing; sources.len()],
-        ));
+        return place_on_no_map(sources);
     };
     if let Some(Source { key, .. }) = lacking {
         let (other, name) = (&first_source.key, first.name());
@@ -99,16 +68,37 @@ pub fn choose(
     place(&known, wanted.as_ref())
 }
 
+fn place_on_no_map(sources: &[Source]) -> Result<(Reference, Vec<Placing>), String> {
+    let across_of = |source: &Source| source.clues.across.unwrap_or(1.0);
+    let (first, across) = (&sources[0], across_of(&sources[0]));
+    if let Some(other) = sources.iter().find(|source| !is_same_unit(across_of(source), across)) {
+        return Err(format!(
+            "{:?} and {:?} have no CRS, and x and y in different units: give each a .prj file, or state one unit with --columns",
+            first.key, other.key
+        ));
+    }
+    let up_of = |source: &Source| source.clues.up.unwrap_or(across);
+    let up = Some(up_of(first)).filter(|&up| is_usual_unit(up)).unwrap_or(across);
+    let place = |source| Placing { reproject_from: None, height_factor: height_factor(up_of(source), up) };
+    Ok((Reference { across, up, ..Reference::default() }, sources.iter().map(place).collect()))
+}
+
+fn height_factor(from: f64, to: f64) -> f64 {
+    if is_same_unit(from, to) { 1.0 } else { from / to }
+}
+
 fn place(known: &[(&Source, &System)], wanted: Option<&System>) -> Result<(Reference, Vec<Placing>), String> {
     let first = known[0].1;
-    // Heights are not converted, so a vertical system comes only from the points.
+    // A flag that says nothing of heights leaves them the points' unit and datum.
     let kept = known
         .iter()
         .map(|(_, system)| *system)
         .find(|system| wanted.is_none_or(|wanted| system.has_same_map(wanted)));
+    let kept = wanted.filter(|wanted| wanted.up.is_some()).or(kept);
     let (target, up_of) =
         (kept.or(wanted).unwrap_or(first), |system: &System| system.up.unwrap_or(system.across()));
     let (written, up) = kept.map_or((&target.horizontal, up_of(first)), |kept| (&kept.whole, up_of(kept)));
+    let up = if is_usual_unit(up) { up } else { target.across() };
     let wkt = written.to_wkt().map_err(|_| {
         format!("a GeoTIFF cannot hold the CRS {:?}: choose another with --crs", target.name())
     })?;
@@ -122,8 +112,13 @@ fn place(known: &[(&Source, &System)], wanted: Option<&System>) -> Result<(Refer
                 target.name()
             ));
         }
-        let height_factor = if is_same_unit(up_of(system), up) { 1.0 } else { up_of(system) / up };
-        Ok(Placing { reproject_from: from, height_factor })
+        if let Some((own, other)) = wanted.and_then(|wanted| differing_datums(system, wanted)) {
+            return Err(format!(
+                "{:?} has heights above {own:?}, and they cannot be moved to {other:?}: give --crs no vertical part, or overrule the file with --input-crs",
+                source.key
+            ));
+        }
+        Ok(Placing { reproject_from: from, height_factor: height_factor(up_of(system), up) })
     };
     let placings = known.iter().map(place).collect::<Result<_, _>>()?;
     Ok((Reference { name: written.name().unwrap_or_default(), wkt, across: target.across(), up }, placings))
@@ -146,7 +141,7 @@ fn check_mixture(known: &[(&Source, &System)], is_reprojected: bool) -> Result<(
         if system.horizontal.is_geocentric() {
             return Err(format!("{key:?} is in {name:?}, which has no heights: reproject it first"));
         } else if !is_reprojected && !system.is_flat() {
-            let code = source.somewhere.map_or(32632, utm_zone);
+            let code = source.somewhere().map_or(32632, utm_zone);
             return Err(format!(
                 "{key:?} is in degrees ({name}): have it reprojected, to its UTM zone for one, with --crs EPSG:{code}"
             ));
@@ -157,9 +152,7 @@ fn check_mixture(known: &[(&Source, &System)], is_reprojected: bool) -> Result<(
                 spell(first)
             ));
         } else if let Some((other, theirs)) = with_datum
-            && let Some((datum, other_datum)) =
-                system.vertical_datum.as_ref().zip(theirs.vertical_datum.as_ref())
-            && !letters(datum).eq(letters(other_datum))
+            && let Some((datum, other_datum)) = differing_datums(system, theirs)
         {
             return Err(format!(
                 "the vertical CRSs are mixed, as {:?} has heights above {other_datum:?} and {key:?} above {datum:?}: convert one, or overrule both with --input-crs",
@@ -170,13 +163,13 @@ fn check_mixture(known: &[(&Source, &System)], is_reprojected: bool) -> Result<(
     Ok(())
 }
 
-fn letters(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
+fn differing_datums<'a>(one: &'a System, other: &'a System) -> Option<(&'a String, &'a String)> {
+    let datums = one.vertical_datum.as_ref().zip(other.vertical_datum.as_ref());
+    datums.filter(|(one, other)| !letters(one).eq(letters(other)))
 }
 
-fn utm_zone((longitude, latitude): (f64, f64)) -> u32 {
-    let zone = (((longitude + 180.0).rem_euclid(360.0) / 6.0) as u32).min(59) + 1;
-    zone + if latitude < 0.0 { 32700 } else { 32600 }
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
 /// As `--crs` takes it.
@@ -191,14 +184,15 @@ fn spell(system: &System) -> String {
 
 fn warning_of_no_crs(source: &Source) -> String {
     let lack = if source.records == CrsRecords::default() { "no CRS" } else { "no CRS that can be read" };
-    let cure = match source.somewhere {
+    let cure = match source.somewhere() {
         Some((x, y)) if x.abs() <= 180.0 && y.abs() <= 90.0 => {
             format!("if it is in degrees, add --input-crs EPSG:4326 --crs EPSG:{}", utm_zone((x, y)))
         }
         _ => "name one with --crs".into(),
     };
     format!(
-        "{:?} has {lack}, so it is gridded as metres and the rasters have no place on a map: {cure}",
-        source.key
+        "{:?} has {lack}, so it is gridded as {} and the rasters have no place on a map: {cure}",
+        source.key,
+        source.clues.across.map_or("metres", |_| "its heading says")
     )
 }

@@ -2,7 +2,9 @@
 
 mod choice;
 mod geokeys;
+mod source;
 mod system;
 
-pub use choice::{Placing, Reference, Source, choose};
+pub use choice::{Placing, Reference, choose};
+pub use source::Source;
 pub use system::{transform, unit_name};

@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::geokeys;
 use crate::gdal_setup;
 
+const USUAL_UNITS: [(f64, &str); 3] = [(1.0, "metre"), (0.3048, "foot"), (1200.0 / 3937.0, "US survey foot")];
+
 #[derive(Clone)]
 pub struct System {
     /// With its vertical part, if that says anything true.
@@ -120,9 +122,12 @@ pub fn is_same_unit(one: f64, other: f64) -> bool {
     (one / other - 1.0).abs() < 1e-7
 }
 
+pub fn is_usual_unit(metres: f64) -> bool {
+    USUAL_UNITS.iter().any(|&(unit, _)| is_same_unit(unit, metres))
+}
+
 pub fn unit_name(metres: f64) -> String {
-    let known = [(1.0, "metre"), (0.3048, "foot"), (1200.0 / 3937.0, "US survey foot")];
-    known
+    USUAL_UNITS
         .into_iter()
         .find(|&(unit, _)| is_same_unit(unit, metres))
         .map_or_else(|| format!("{metres} m"), |(_, name)| name.into())

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use mesh_lidar::Gaps;
 use mesh_protocols::job::{Output, StageKind, Table};
+use mesh_protocols::pack::Key;
 use mesh_protocols::{Blob, ChunkRef};
 use mesh_terrain_front::Method;
 use mesh_workload::TaskError;
@@ -12,6 +14,7 @@ use super::{Planner, Step, extent, task};
 use crate::duty::{Adding, Counts, Duty, Harvest, Intake, Remark, TileCensus};
 use crate::frame::fits_a_file;
 use crate::parcel::Parcel;
+use crate::tasks::source_cells;
 
 /// A task holds about 8 MiB for each.
 const TASK_TILES: usize = 16;
@@ -34,7 +37,7 @@ impl Planner<'_> {
                 failures.entry(key).or_insert(cause);
             }
         }
-        let (mut census, mut parcels) = (BTreeMap::new(), Vec::new());
+        let (mut census, mut parcels, mut gaps) = (BTreeMap::new(), Vec::new(), BTreeMap::<_, Gaps>::new());
         for output in outputs {
             let harvest: Harvest = output.decode(self.host)?;
             if harvest.file.is_some_and(|key| !failures.contains_key(&key)) {
@@ -43,7 +46,11 @@ impl Planner<'_> {
                     census.entry(more.tile).or_insert(TileCensus::new(more.tile)).absorb(more)
                 });
                 parcels.extend(harvest.parcels);
+                harvest.gaps.into_iter().for_each(|(key, more)| gaps.entry(key).or_default().absorb(&more));
             }
+        }
+        for (key, gaps) in gaps.iter().filter(|(_, gaps)| gaps.count > 0) {
+            self.warn(warning_of_gaps(key, gaps));
         }
         self.facts.files = self.facts.files.saturating_sub(failures.len() as u64);
         self.remarks.extend(failures.into_iter().map(|(key, cause)| Remark::Failed(key, cause)));
@@ -59,7 +66,8 @@ impl Planner<'_> {
         let mut tiles = Vec::from_iter(census.into_values());
         self.fix_extent(&tiles)?;
         self.fix_method()?;
-        tiles.retain(|census| !census.tile.cells().within(self.facts.extent).is_empty());
+        let sources = source_cells(&self.params, self.facts.extent);
+        tiles.retain(|census| !census.tile.cells().within(sources).is_empty());
         self.plan_adds(0, tiles, &parcels)
     }
 
@@ -144,7 +152,7 @@ impl Planner<'_> {
             (group, rest) = rest.split_at(rest.iter().take(TASK_TILES).take_while(fits).count().max(1));
             groups.push(group);
         }
-        let (extent, method) = (self.facts.extent, self.method());
+        let (extent, method) = (source_cells(&self.params, self.facts.extent), self.method());
         let tasks = intakes(&groups, parcels).zip(&groups).map(|(intake, group)| {
             let (inputs, cost) = (intake.parcels.clone(), group.iter().map(|census| census.points).sum());
             task(&Duty::Add(Adding { intake, extent, method }), inputs, cost, 0)
@@ -181,6 +189,15 @@ impl Planner<'_> {
         let (tasks, tiles) =
             (Table::write(self.host, tasks)?, Table::write(self.host, tiles.iter().copied())?);
         self.next(Step::Regroup { round, tiles }, StageKind::Merge, tasks, 0)
+    }
+}
+
+fn warning_of_gaps(key: &Key, gaps: &Gaps) -> String {
+    let (count, lines) = (gaps.count, Vec::from_iter(gaps.first.iter().map(u64::to_string)).join(", "));
+    let more = if count > gaps.first.len() as u64 { " and more" } else { "" };
+    match count {
+        1 => format!("{key:?}: 1 row lacks x, y or z and is skipped, at line {lines}"),
+        _ => format!("{key:?}: {count} rows lack x, y or z and are skipped, at lines {lines}{more}"),
     }
 }
 

@@ -93,7 +93,7 @@ impl Planner<'_> {
                 Remark::Failed(..) => {}
             }
         }
-        let report = json!({
+        let mut report = json!({
             "bounds": frame.edges(*extent),
             "cell": frame.cell,
             "crs": Some(&frame.reference.name).filter(|_| !frame.reference.wkt.is_empty()),
@@ -108,6 +108,9 @@ impl Planner<'_> {
             "warnings": warnings,
             "width": extent.width(),
         });
+        if !self.params.surface.is_idw() {
+            report["surface"] = json!(self.params.surface);
+        }
         format!("{report:#}\n")
     }
 }

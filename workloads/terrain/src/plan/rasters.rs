@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use mesh_ground::Top;
 use mesh_idw::{Rect, TILE_SIDE};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind, Table, TableWriter};
@@ -10,15 +11,17 @@ use mesh_workload::TaskError;
 use super::{Planner, Step, task};
 use crate::duty::{Deriving, Duty, Writing};
 use crate::sheet::{Sheet, Subject};
-use crate::tasks::{halo, is_derived, is_source};
+use crate::tasks::{halo, is_derived, is_source, source_cells};
 
 impl Planner<'_> {
     pub(super) fn plan_regions(mut self, added: &[Blob]) -> Result<Output, TaskError> {
         let (side, halo) = (self.cuts.region_tiles * TILE_SIDE, halo(&self.params, self.method()));
         let (mut sources, mut regions) = (BTreeMap::<_, Vec<Sheet>>::new(), BTreeSet::new());
-        if self.params.layers.iter().any(|&layer| is_derived(layer)) {
+        // A small gap may reach into a region that has no points.
+        let filled = if self.params.surface.is_idw() { 0 } else { Top::REACH };
+        if self.params.layers.iter().any(|&layer| is_derived(&self.params, layer)) {
             for sheet in self.read_sheets(added)?.into_iter().filter(|sheet| is_source(sheet.subject)) {
-                regions.extend(sheet.cells.squares(side).cells());
+                regions.extend(sheet.cells.grown(filled).within(self.facts.extent).squares(side).cells());
                 sheet
                     .cells
                     .grown(halo)
@@ -37,8 +40,10 @@ impl Planner<'_> {
                 Rect::of_cell(region).scaled(side).within(extent),
                 sources.remove(&region).unwrap_or_default(),
             );
-            let (around, inputs) =
-                (cells.grown(halo).within(extent), Vec::from_iter(sheets.iter().map(|sheet| sheet.chunk)));
+            let (around, inputs) = (
+                cells.grown(halo).within(source_cells(&self.params, extent)),
+                Vec::from_iter(sheets.iter().map(|sheet| sheet.chunk)),
+            );
             task(
                 &Duty::Derive(Deriving { cells, around, sheets, method, up }),
                 inputs,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use mesh_lidar::{CrsRecords, Description, Layout, Section};
+use mesh_lidar::{CrsRecords, Description, Section};
 use mesh_protocols::job::{Output, StageKind, TableWriter, Task};
 use mesh_protocols::pack::{Key, Record};
 use mesh_protocols::{Blob, Cutter, Digest};
@@ -96,6 +96,9 @@ impl Planner<'_> {
                     Finding::Section(section) => {
                         clouds.last_mut().into_iter().for_each(|cloud| cloud.sections.push(section.clone()))
                     }
+                    Finding::Clues(clues) => {
+                        clouds.last_mut().into_iter().for_each(|cloud| cloud.description.clues = clues)
+                    }
                     Finding::Projection(key, wkt) => {
                         projections.insert(stem(&key), wkt);
                         self.remarks.push(Remark::Skipped(key));
@@ -112,8 +115,7 @@ impl Planner<'_> {
             };
             warning.into_iter().for_each(|warning| self.warn(format!("{key:?}: {warning}")));
             // Text has at most a guess from its heading.
-            let yields =
-                description.crs == CrsRecords::default() || matches!(description.layout, Layout::Text(_));
+            let yields = description.crs == CrsRecords::default() || description.layout.is_text();
             if let Some(wkt) =
                 projections.get(&stem(key)).or(projections.get(&key.to_string())).filter(|_| yields)
             {
@@ -126,22 +128,24 @@ impl Planner<'_> {
 
     /// Returns each cloud's placing.
     fn fix_frame(&mut self, clouds: &[Cloud]) -> Result<Vec<Placing>, TaskError> {
-        let (mut indexes, mut sources) = (BTreeMap::new(), Vec::new());
-        for Cloud { key, description, .. } in clouds {
-            indexes.entry(&description.crs).or_insert_with(|| {
-                sources.push(Source {
-                    records: description.crs.clone(),
-                    key: key.clone(),
-                    somewhere: description.somewhere,
+        let (mut indexes, mut sources, mut source_of) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for Cloud { key, description: Description { crs, clues, layout, somewhere, .. }, .. } in clouds {
+            let (units, is_text) =
+                ([clues.across, clues.up].map(|unit| unit.map(f64::to_bits)), layout.is_text());
+            let index =
+                *indexes.entry((crs, units, clues.looks_like_degrees, is_text)).or_insert_with(|| {
+                    let (records, key, places) = (crs.clone(), key.clone(), Vec::new());
+                    sources.push(Source { records, clues: *clues, is_text, key, places });
+                    sources.len() - 1
                 });
-                sources.len() - 1
-            });
+            sources[index].places.extend(somewhere.map(|place| (key.clone(), place)));
+            source_of.push(index);
         }
         let params = self.params.clone();
         let (reference, placings) =
             crs::choose(&params, &sources, &mut |warning| self.warn(warning)).map_err(TaskError::Job)?;
         self.facts.frame = Frame::new(&params, reference)?;
-        Ok(clouds.iter().map(|cloud| placings[indexes[&cloud.description.crs]].clone()).collect())
+        Ok(source_of.into_iter().map(|index| placings[index].clone()).collect())
     }
 }
 

@@ -9,7 +9,7 @@ use mesh_workload::{Host, TaskError};
 use crate::Cuts;
 use crate::duty::{Adding, Harvest, Intake};
 use crate::parcel::{ParcelWriter, Piece, read_pieces};
-use crate::partial::{Marked, Partial, Tally};
+use crate::partial::{Centroid, Marked, Partial, Tally};
 use crate::sheet::{Sheet, SheetWriter, Subject};
 use crate::tile::Tile;
 
@@ -100,13 +100,21 @@ impl Total {
 fn conclude(partial: &Partial, params: &Params) -> Vec<(Subject, Vec<f32>)> {
     let heights = |sums: &[Sum]| sums.iter().map(|sum| sum.height()).collect();
     let lowest = |part: usize| partial.lowest.iter().map(|lowest| lowest.sample()[part]).collect();
+    let means =
+        |plane: &[Centroid], part: usize| plane.iter().map(|centroid| centroid.sample()[part]).collect();
     let mut rasters = vec![
         (Subject::Layer(Layer::Dsm), heights(&partial.surface)),
         (Subject::ClassGround, heights(&partial.ground)),
         (Subject::Lowest, lowest(0)),
         (Subject::LowestPlaces, lowest(1)),
+        (Subject::Ground, means(&partial.ground_centroids, 0)),
+        (Subject::GroundPlaces, means(&partial.ground_centroids, 1)),
+        (Subject::Water, means(&partial.water_centroids, 0)),
     ];
-    for &layer in params.layers.iter().filter(|layer| layer.is_tally()) {
+    let highest = (!params.surface.is_idw()).then_some((Subject::Highest, Layer::Max));
+    let tallied =
+        params.layers.iter().filter(|layer| layer.is_tally()).map(|&layer| (Subject::Layer(layer), layer));
+    for (subject, layer) in tallied.chain(highest) {
         let value = |tally: &Tally| match layer {
             _ if tally.count == 0 => f32::NAN,
             Layer::Max => tally.max,
@@ -115,7 +123,7 @@ fn conclude(partial: &Partial, params: &Params) -> Vec<(Subject, Vec<f32>)> {
             // Greater counts would pass for NaN.
             _ => f32::from_bits(tally.count.min(f32::MAX.to_bits().into()) as u32),
         };
-        rasters.push((Subject::Layer(layer), partial.tallies.iter().map(value).collect()));
+        rasters.push((subject, partial.tallies.iter().map(value).collect()));
     }
     rasters
 }
@@ -131,8 +139,7 @@ mod tests {
     fn a_point_that_no_reader_would_have_sent_is_refused() {
         let takes = |x, z| {
             let mut gridder = Gridder::new(Weighting::new(2.0, 2.0).unwrap(), Isa::Portable, None);
-            let (surface, ground, tallies, lowest) = Default::default();
-            let partial = Partial { cells: Rect::TILE, surface, ground, tallies, lowest };
+            let partial = Partial { cells: Rect::TILE, ..Partial::default() };
             let point = Marked { point: Point { x, y: 0, z }, roles: Marked::SURFACE };
             let piece = Piece {
                 tile: Tile { column: 0, row: 0 },

@@ -9,7 +9,7 @@ mod survey;
 mod write;
 
 pub use add::{add, regroup};
-pub use derive::{derive, halo, is_derived, is_source};
+pub use derive::{derive, halo, is_derived, is_source, source_cells};
 pub use read::read;
 pub use survey::survey;
 pub use write::write;

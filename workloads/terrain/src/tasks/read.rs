@@ -6,11 +6,12 @@ use std::io;
 
 use gdal::spatial_ref::CoordTransform;
 use mesh_idw::{CELL_UNITS, Extent, Gridder, Rect};
-use mesh_lidar::Point;
-use mesh_protocols::pack::Span;
+use mesh_lidar::{Gaps, Point};
+use mesh_protocols::pack::{Key, Span};
 use mesh_terrain_front::{Params, Returns};
 use mesh_workload::{Host, TaskError};
 
+use super::derive::source_cells;
 use super::file::{open, sort_faults};
 use super::scatter::Scatter;
 use crate::duty::{Counts, Harvest, Portion, Reading, TileCensus};
@@ -21,9 +22,12 @@ use crate::tile::Tile;
 use crate::{Cuts, crs};
 
 const GROUND_CLASS: u8 = 2;
+const WATER_CLASS: u8 = 9;
 const NOISE_CLASSES: [u8; 2] = [7, 18];
 /// No summit is so high in any unit, and no sum of such heights overflows.
 const MAX_HEIGHT: f64 = 1e9;
+/// A cell's sums for the top surface take as many bytes as this many points.
+const TOP_SUM_POINTS: usize = 4;
 const MAX_TILES: usize = 1 << 16;
 
 pub fn read(
@@ -54,9 +58,9 @@ pub fn read(
         }
         host.leave_records();
         harvester.spill(host)?;
-        let Harvester { counts, census, parcels, .. } = harvester;
+        let Harvester { counts, census, parcels, gaps, .. } = harvester;
         let (failures, tiles) = (failures.into_iter().collect(), census.into_values().collect());
-        return Ok(Harvest { file, failures, counts, tiles, parcels: parcels.finish(host)? });
+        return Ok(Harvest { file, failures, counts, tiles, parcels: parcels.finish(host)?, gaps });
     }
 }
 
@@ -70,6 +74,10 @@ struct Harvester<'a> {
     counts: Counts,
     census: BTreeMap<Tile, TileCensus>,
     parcels: ParcelWriter,
+    gaps: Vec<(Key, Gaps)>,
+    /// The cells whose points bear on those of `--bounds`.
+    reach: Option<Rect>,
+    water_points: u64,
 }
 
 impl<'a> Harvester<'a> {
@@ -81,20 +89,26 @@ impl<'a> Harvester<'a> {
             let roles = [
                 (is_chosen, Marked::SURFACE),
                 (class as u8 == GROUND_CLASS, Marked::GROUND),
+                (class as u8 == WATER_CLASS, Marked::WATER),
                 (is_solid, Marked::SOLID),
             ];
             roles.into_iter().filter_map(|(has, role)| has.then_some(role)).sum()
         });
+        let (margin, sources) =
+            (gridder.weighting().margin(), frame.bounds.map(|bounds| source_cells(params, bounds)));
         Self {
             frame,
             params,
             roles_by_class,
             max_held_points: 2 * cuts.section_points as usize,
-            scatter: Scatter::new(gridder.weighting().margin(), frame.bounds),
+            scatter: Scatter::new(margin, sources),
             gridder,
             counts: Counts::default(),
             census: BTreeMap::new(),
             parcels: ParcelWriter::new(cuts.parcel_bytes),
+            gaps: Vec::new(),
+            reach: sources.map(|cells| cells.grown(margin)),
+            water_points: 0,
         }
     }
 
@@ -102,7 +116,7 @@ impl<'a> Harvester<'a> {
         let lacking = || TaskError::Node(format!("this node's PROJ cannot reproject {:?}", portion.key));
         let transform = |from: &String| crs::transform(from, &self.frame.reference.wkt).ok_or_else(lacking);
         let transform = portion.placing.reproject_from.as_ref().map(transform).transpose()?;
-        let (host, before) = (RefCell::new(host), self.counts);
+        let (host, before, water_before) = (RefCell::new(host), self.counts, self.water_points);
         let mut sink = |points: &[Point]| {
             match &transform {
                 Some(transform) => self.take(&reprojected(points, transform), portion.placing.height_factor),
@@ -123,18 +137,18 @@ impl<'a> Harvester<'a> {
             &portion.section,
             &mut sink,
         );
-        if self.counts.ground == before.ground {
+        // A tile of open sea is classed, though it has no ground.
+        if self.counts.ground == before.ground && self.water_points == water_before {
             self.counts.unclassed += self.counts.solid - before.solid;
         }
-        sort_faults(outcome)
+        let kept = |gaps| self.gaps.extend((gaps != Gaps::default()).then(|| (portion.key.clone(), gaps)));
+        Ok(sort_faults(outcome)?.map(kept))
     }
 
     fn take(&mut self, points: &[Point], height_factor: f64) {
         let (params, mut counts) = (self.params, Counts { read: points.len() as u64, ..Counts::default() });
-        let (wanted, reach) = (
-            Marked::roles_for(params.dtm),
-            self.frame.bounds.map(|bounds| bounds.grown(self.gridder.weighting().margin())),
-        );
+        let (wanted, reach) = (Marked::roles_for(params.surface, params.dtm), self.reach);
+        let counted = if params.surface.is_idw() { reach } else { self.frame.bounds };
         let to_units = self.frame.to_units();
         for point in points.iter().filter(|point| params.keep_withheld || !point.is_withheld) {
             let is_chosen = match params.returns {
@@ -155,11 +169,13 @@ impl<'a> Harvester<'a> {
             let cell = || {
                 (units.0.div_euclid(CELL_UNITS.into()) as i32, units.1.div_euclid(CELL_UNITS.into()) as i32)
             };
-            if reach.is_some_and(|reach| !reach.contains(cell())) {
-                counts.outside += 1;
+            let is_outside = counted.is_some_and(|counted| !counted.contains(cell()));
+            counts.outside += u64::from(is_outside);
+            if is_outside && reach.is_some_and(|reach| !reach.contains(cell())) {
                 continue;
             }
-            counts.surface += u64::from(roles & Marked::SURFACE != 0);
+            self.water_points += u64::from(roles & Marked::WATER != 0);
+            counts.surface += u64::from(roles & Marked::SURFACE != 0 && !is_outside);
             counts.ground += u64::from(roles & Marked::GROUND != 0);
             counts.solid += u64::from(roles & Marked::SOLID != 0);
             self.scatter.push(units, z as f32, roles);
@@ -168,6 +184,8 @@ impl<'a> Harvester<'a> {
     }
 
     fn spill(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
+        // The top surface's sums save no work, so they are made only where they save bytes.
+        let points_to_a_cell = if self.params.surface.is_idw() { 1 } else { TOP_SUM_POINTS };
         for (tile, blocks) in self.scatter.drain() {
             let (mut own, mut halo, mut own_points) = (Extent::EMPTY, Extent::EMPTY, 0);
             blocks.iter().flatten().for_each(|&Marked { point, .. }| {
@@ -181,7 +199,7 @@ impl<'a> Harvester<'a> {
             self.census.entry(tile).or_insert(TileCensus::new(tile)).absorb(census);
             let cells = self.gridder.weighting().reach(own.cells().union(halo.cells()));
             // Points in no spatial order leave a few in every tile, whose sums would be far bigger than they are.
-            if blocks.iter().map(Vec::len).sum::<usize>() < cells.area() {
+            if blocks.iter().map(Vec::len).sum::<usize>() < points_to_a_cell * cells.area() {
                 let bytes =
                     Vec::from_iter(blocks.iter().map(|block| bytemuck::cast_slice(block))).concat().into();
                 self.parcels.push(Piece { tile, sums: None, bytes }, host)?;

@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 
+use mesh_lidar::{Clues, Heading};
 use mesh_protocols::job::TableWriter;
 use mesh_protocols::pack::{Key, PackCursor, Record};
+use mesh_terrain_front::{Params, Returns};
 use mesh_workload::{Computation, Host, TaskError};
 
 use super::file::{open, sort_faults};
@@ -17,10 +19,12 @@ const COMPANIONS: [&str; 26] = [
 ];
 const NOTICES: [&str; 3] = ["readme", "licence", "license"];
 const MAX_PROJECTION_BYTES: u64 = 16 << 10;
+const NO_RETURNS: &str = "--returns needs its columns return_number and number_of_returns: name them with --columns, or leave --returns out";
 
 pub fn survey(
     job: &Computation,
     keys: &[Key],
+    params: &Params,
     cuts: Cuts,
     host: &mut dyn Host,
 ) -> Result<Findings, TaskError> {
@@ -28,7 +32,7 @@ pub fn survey(
     for (position, key) in (0..).zip(keys) {
         let record = find(job, key, host)?;
         let findings = match host.enter_record(position) {
-            Ok(()) => examine(&record, cuts, host)?,
+            Ok(()) => examine(&record, params, cuts, host)?,
             Err(cause) => Err(cause),
         };
         for finding in
@@ -53,6 +57,7 @@ fn find(job: &Computation, key: &Key, host: &mut dyn Host) -> Result<Record, Tas
 
 fn examine(
     record: &Record,
+    params: &Params,
     cuts: Cuts,
     host: &mut dyn Host,
 ) -> Result<Result<Vec<Finding>, String>, TaskError> {
@@ -68,13 +73,17 @@ fn examine(
     {
         return Ok(Ok(vec![Finding::Remark(Remark::Skipped(key))]));
     }
-    let host = RefCell::new(host);
+    let (host, columns) = (RefCell::new(host), params.columns.as_deref().and_then(Heading::of_list));
     let inspected =
-        sort_faults(mesh_lidar::inspect(&mut open(&host, &record.spans, 0), cuts.section_points))?;
-    Ok(inspected.map(|(description, sections)| {
-        [Finding::Cloud(key, description.into())]
-            .into_iter()
-            .chain(sections.into_iter().map(Finding::Section))
-            .collect()
+        mesh_lidar::inspect(&mut open(&host, &record.spans, 0), cuts.section_points, columns.as_ref());
+    Ok(sort_faults(inspected)?.and_then(|(description, sections)| {
+        if let (Returns::First, [false, _]) | (Returns::Last, [_, false]) =
+            (params.returns, description.layout.knows_returns())
+        {
+            return Err(NO_RETURNS.into());
+        }
+        let clues = Some(description.clues).filter(|&clues| clues != Clues::default()).map(Finding::Clues);
+        let cloud = Finding::Cloud(key, description.into());
+        Ok([cloud].into_iter().chain(clues).chain(sections.into_iter().map(Finding::Section)).collect())
     }))
 }

@@ -57,13 +57,16 @@ fn write_plain<T: GdalType + Copy>(
     gdal_setup::take_failure();
     for page in &sheets.pages {
         for sheet in page.read::<Sheet>(host)? {
-            let (raster, size) = (sheet.read(host)?, (sheet.cells.width(), sheet.cells.height()));
+            let cells = sheet.cells.within(*extent);
+            if cells.is_empty() {
+                continue;
+            }
+            let (raster, size) = (sheet.read(host)?, (cells.width(), cells.height()));
             let mut values = Vec::with_capacity(raster.values.len());
-            for row in sheet.cells.rows_of(sheet.cells).rev() {
+            for row in sheet.cells.rows_of(cells).rev() {
                 values.extend(raster.values[row].iter().map(|&value| convert(value)));
             }
-            let corner =
-                ((sheet.cells.west - extent.west) as isize, (extent.north - sheet.cells.north) as isize);
+            let corner = ((cells.west - extent.west) as isize, (extent.north - cells.north) as isize);
             band.write(corner, size, &mut Buffer::new(size, values))?;
             host.show_progress();
         }

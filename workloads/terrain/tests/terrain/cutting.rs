@@ -64,8 +64,11 @@ fn no_cut_leaves_a_seam() {
         .enumerate()
         .map(|(index, tile)| (format!("{index}.laz"), laz.write(tile)))
         .collect();
-    for method in ["class", "opening", "min"] {
-        let flags = format!("--radius 5 --dtm {method}");
+    let methods = ["class", "opening", "min"];
+    for flags in ["--radius 5", ""]
+        .iter()
+        .flat_map(|surface| methods.map(|method| format!("{surface} --dtm {method}")))
+    {
         let whole =
             try_run(&flags, &shuffled, Cuts { region_tiles: 1 << 16, ..Cuts::default() }, Device::Cpu)
                 .unwrap();
@@ -75,7 +78,7 @@ fn no_cut_leaves_a_seam() {
                 let distance = whole.grid(layer).distance(&cut.grid(layer));
                 assert!(
                     distance <= if layer == "hillshade" { 1.0 } else { 1e-4 },
-                    "{layer} by {method}: {distance}"
+                    "{layer} with {flags}: {distance}"
                 );
             }
         }
@@ -85,7 +88,7 @@ fn no_cut_leaves_a_seam() {
 #[test]
 fn a_gpu_gives_the_same_result() {
     let input = files([("a.las", in_utm(&survey(12_000, 50, 40)))]);
-    for flags in ["--radius 3", "--radius 2 --power 1.5"] {
+    for flags in ["", "--radius 3", "--radius 2 --power 1.5"] {
         let [cpu, gpu] = [Device::Cpu, Device::Gpu(0)]
             .map(|device| try_run(flags, &input, Cuts::default(), device).unwrap().finish);
         assert_eq!(cpu, gpu);
@@ -125,9 +128,10 @@ fn classes_and_returns_choose_the_surface_but_not_the_ground() {
     ];
     points.extend(noise);
     let input = files([("a.las", in_utm(&points))]);
-    let ground = run("", &input).grid("dtm");
+    let ground = run("--surface idw", &input).grid("dtm");
     for (flags, expected) in cases {
-        let outcome = run(flags, &input);
+        let outcome = run(&format!("--surface idw {flags}"), &input);
+        assert_eq!(outcome.files["count.tif"], run(flags, &input).files["count.tif"]);
         assert_eq!(outcome.grid("count").values.iter().sum::<f64>(), expected as f64, "{flags}");
         assert_eq!(outcome.grid("dtm").distance(&ground) < 1e-4, flags != "--keep-withheld", "{flags}");
     }
@@ -136,13 +140,25 @@ fn classes_and_returns_choose_the_surface_but_not_the_ground() {
 #[test]
 fn bounds_show_a_part_of_the_same_surface() {
     let input = files([("a.las", in_utm(&survey(4000, 60, 60)))]);
-    let whole = run("--layers dsm", &input).grid("dsm");
-    let part = run("--layers dsm --bounds 500110,5400120,500130.2,5400125", &input);
-    assert_eq!(Vec::from_iter(part.files.keys()), ["dsm.tif", "errors.jsonl", "report.json"]);
-    let part = part.grid("dsm");
-    assert_eq!((part.width, part.values.len()), (21, 105));
-    for (index, value) in part.values.iter().enumerate() {
-        let (x, y) = part.centre(index);
-        assert!((value - whole.values[whole.index(x, y)]).abs() < 1e-4);
+    for (surface, layers) in [("idw", "dsm"), ("top", "count,dsm,dtm")] {
+        let flags = format!("--surface {surface} --layers {layers}");
+        let (whole, part) =
+            (run(&flags, &input), run(&format!("{flags} --bounds 500110,5400120,500130.2,5400125"), &input));
+        assert_eq!(part.files.len(), layers.split(',').count() + 2);
+        // The top surface's planes are fitted in squares that are counted from the origin.
+        for (layer, tolerance) in
+            layers.split(',').map(|layer| (layer, if surface == "idw" { 1e-4 } else { 0.1 }))
+        {
+            let (whole, part, counts) = (whole.grid(layer), part.grid(layer), run("", &input).grid("count"));
+            assert_eq!((part.width, part.values.len()), (21, 105));
+            for (index, value) in part.values.iter().enumerate() {
+                let index = whole.index(part.centre(index).0, part.centre(index).1);
+                let is_filled = surface == "top" && layer == "dsm" && counts.values[index] == 0.0;
+                assert!(
+                    (value - whole.values[index]).abs() < tolerance || is_filled && value.is_finite(),
+                    "{layer}"
+                );
+            }
+        }
     }
 }

@@ -18,16 +18,19 @@ fn worst_error(ground: &Grid) -> f64 {
 fn auto_takes_the_class_where_the_survey_has_one_and_says_so() {
     let classed = survey(30_000, 140, 70);
     let cleared = Vec::from_iter(classed.iter().map(|one| point(one.x, one.y, one.z)));
-    for (input, method) in [
+    let cases = [
         (files([("a.las", in_utm(&classed))]), "class"),
         (files([("a.las", in_utm(&cleared))]), "opening"),
         (files([("a.las", in_utm(&classed[..15_000])), ("b.las", in_utm(&cleared[15_000..]))]), "opening"),
-    ] {
-        let outcome = run("--radius 3", &input);
+    ];
+    for (flags, (input, method)) in
+        ["", "--radius 3"].into_iter().flat_map(|flags| cases.clone().map(|case| (flags, case)))
+    {
+        let outcome = run(flags, &input);
         assert!(outcome.notes.contains(&format!("--dtm {method}")) && outcome.report()["dtm"] == method);
         assert_eq!(
             outcome.files["dtm.tif"],
-            run(&format!("--radius 3 --dtm {method}"), &input).files["dtm.tif"]
+            run(&format!("{flags} --dtm {method}"), &input).files["dtm.tif"]
         );
         // Under roofs too.
         assert!(worst_error(&outcome.grid("dtm")) < 0.5, "{method}: {}", worst_error(&outcome.grid("dtm")));
@@ -45,7 +48,7 @@ fn stray_returns_from_below_do_not_pull_the_ground_down() {
 }
 
 /// The height at each centre of a triangulation of the ground points' means by cell.
-fn triangulated(points: &[Point], grid: &Grid) -> BTreeMap<usize, f64> {
+pub fn triangulated(points: &[Point], grid: &Grid) -> BTreeMap<usize, f64> {
     let mut cells = BTreeMap::<_, Vec<&Point>>::new();
     points
         .iter()
@@ -82,8 +85,10 @@ fn triangulated(points: &[Point], grid: &Grid) -> BTreeMap<usize, f64> {
 #[test]
 #[ignore = "needs MESH_TEST_DATA"]
 fn opening_beats_smrf_on_surveys_whose_classes_are_cleared() {
-    let mut wins = 0;
-    for (name, scores) in read_json("reference/ground_scores.json").as_object().unwrap() {
+    let (mut wins, all) = ([0; 2], read_json("reference/ground_scores.json"));
+    for ((name, scores), surface) in
+        all.as_object().unwrap().iter().flat_map(|one| [(one, "idw"), (one, "top")])
+    {
         let metres = if name.contains("feet") { 0.3048 } else { 1.0 };
         let points =
             points_of(&read_files(name)).into_iter().filter(|point| ![7, 18, 65].contains(&point.class));
@@ -95,7 +100,10 @@ fn opening_beats_smrf_on_surveys_whose_classes_are_cleared() {
             ..one
         }));
         let cleared = Vec::from_iter(points.iter().map(|one| point(one.x, one.y, one.z)));
-        let outcome = run("--dtm opening --layers dtm,count", &files([("a.las", in_utm(&cleared))]));
+        let outcome = run(
+            &format!("--surface {surface} --dtm opening --layers dtm,count"),
+            &files([("a.las", in_utm(&cleared))]),
+        );
         let (ground, count) = (outcome.grid("dtm"), outcome.grid("count"));
         let steps = Vec::from_iter(
             (-3..=3isize)
@@ -109,19 +117,19 @@ fn opening_beats_smrf_on_surveys_whose_classes_are_cleared() {
                 .any(|&count| count > 0.0)
         };
         let scored = triangulated(&points, &ground).into_iter().filter(|&(index, _)| is_near_a_return(index));
-        let errors = Vec::from_iter(scored.map(|(index, height)| ground.values[index] - height));
+        let mut errors = Vec::from_iter(scored.map(|(index, height)| ground.values[index] - height));
+        // The cells are those that were scored for smrf. Only the top surface may leave a few empty, beyond an edge.
+        assert!((errors.len() as f64 / scores["cells"].as_f64().unwrap() - 1.0).abs() < 0.01);
+        errors.retain(|error| surface == "idw" || !error.is_nan());
         let rmse = (errors.iter().map(|error| error * error).sum::<f64>() / errors.len() as f64).sqrt();
         let theirs = scores["pdal_smrf"]["rmse"].as_f64().unwrap();
         println!(
-            "{name}: {rmse:.3} to smrf's {theirs}, over {} cells to its {}",
+            "{name}, {surface}: {rmse:.3} to smrf's {theirs}, over {} cells to its {}",
             errors.len(),
             scores["cells"]
         );
-        // The cells are those that were scored for smrf, and none is empty.
-        assert!(
-            (errors.len() as f64 / scores["cells"].as_f64().unwrap() - 1.0).abs() < 0.01 && rmse.is_finite()
-        );
-        wins += usize::from(rmse < theirs);
+        assert!(errors.len() as f64 > 0.95 * scores["cells"].as_f64().unwrap() && rmse.is_finite());
+        wins[usize::from(surface == "top")] += usize::from(rmse < theirs);
     }
-    assert!(wins >= 3);
+    assert!(wins.iter().all(|&wins| wins >= 3));
 }

@@ -6,5 +6,7 @@ mod flags;
 mod formats;
 mod ground;
 mod references;
+mod reported;
 mod support;
 mod systems;
+mod top;

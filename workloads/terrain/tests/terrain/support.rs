@@ -96,6 +96,11 @@ impl Grid {
         row * self.width + ((x - west) / cell + 1e-7) as usize
     }
 
+    /// At a place east and north of [`CORNER`].
+    pub fn at(&self, east: f64, north: f64) -> f64 {
+        self.values[self.index(CORNER.0 + east, CORNER.1 + north)]
+    }
+
     /// The greatest difference, which is infinite if only one has data somewhere.
     pub fn distance(&self, other: &Self) -> f64 {
         assert_eq!(
@@ -210,12 +215,14 @@ pub fn read_files(name: &str) -> Files {
 pub fn points_of(files: &Files) -> Vec<Point> {
     let mut points = Vec::new();
     for mut file in files.values().map(std::io::Cursor::new) {
-        let (description, sections) = mesh_lidar::inspect(&mut file, 1 << 20).unwrap();
+        let (description, sections) = mesh_lidar::inspect(&mut file, 1 << 20, None).unwrap();
         let mut sink = |batch: &[Point]| {
             points.extend(batch);
             Ok(())
         };
-        sections.iter().for_each(|section| description.layout.read(&mut file, section, &mut sink).unwrap());
+        for section in &sections {
+            description.layout.read(&mut file, section, &mut sink).unwrap();
+        }
     }
     points
 }

@@ -56,11 +56,11 @@ fn the_ground_is_the_same_in_feet() {
 #[test]
 fn degrees_are_refused_with_the_flag_that_helps() {
     let text = files([("a.xyz", b"9.0 48.0 400\n9.0001 48.0001 400\n".to_vec())]);
-    assert!(run(FLAGS, &text).notes.contains("--input-crs EPSG:4326 --crs EPSG:32632"));
+    assert!(refusal(FLAGS, &text).contains("--input-crs EPSG:4326 --crs EPSG:32632"));
     assert!(refusal("--crs EPSG:4326", &text).contains("--input-crs"));
     assert!(refusal("--input-crs EPSG:4326", &text).contains("\"a.xyz\" is in degrees (WGS 84)"));
     assert!(refusal("--crs EPSG:999999", &text).contains("not a known CRS"));
-    let dsm = run("--input-crs EPSG:4326 --crs EPSG:32632", &text).grid("dsm");
+    let dsm = run("--surface idw --input-crs EPSG:4326 --crs EPSG:32632", &text).grid("dsm");
     assert_eq!((dsm.transform[0], dsm.transform[3], dsm.range()), (500_000.0, 5_316_312.0, (400.0, 400.0)));
     let headed = files([("a.csv", b"lon,lat,elev\n9.000001,48.0001,400\n".to_vec())]);
     assert!(refusal(FLAGS, &headed).contains("--crs EPSG:32632"));
@@ -118,4 +118,31 @@ fn a_file_without_a_crs_takes_its_prj_or_is_warned_of() {
 fn a_forced_code_for_x_and_y_leaves_heights_their_unit() {
     let input = files([("a.las", with_wkt("EPSG:32610+6360").write(&survey(200, 20, 20)))]);
     assert_eq!(run("--input-crs EPSG:32611", &input).report()["height_unit"], "US survey foot");
+}
+
+#[test]
+fn a_unit_in_a_heading_is_obeyed_or_refused() {
+    let text = |heading: &str| files([("a.csv", format!("{heading}\n500100.5,5400100.5,100\n").into())]);
+    for (heading, flags, height, unit) in [
+        ("x,y,z_ft", "--crs EPSG:32632", 100.0, "foot"),
+        ("x,y,z (ft)", "--crs EPSG:32632+5773", 30.48, "metre"),
+        ("x,y,z_cm", "--crs EPSG:32632", 1.0, "metre"),
+        ("x_ft,y_ft,z", "", 100.0, "foot"),
+        ("x,y,z", "--columns x,y,z:usft", 100.0, "US survey foot"),
+    ] {
+        let outcome = run(flags, &text(heading));
+        assert!((outcome.grid("dsm").values[0] - height).abs() < 1e-4, "{heading}");
+        assert_eq!(outcome.report()["height_unit"], unit, "{heading}");
+    }
+    assert!(refusal("--crs EPSG:32632", &text("x_ft,y_ft,z")).contains("--input-crs"));
+    assert!(refusal("--input-crs EPSG:32632+5773", &text("x,y,z_ft")).contains("--columns"));
+}
+
+#[test]
+fn numbers_that_do_not_fit_their_crs_are_refused() {
+    let swapped = files([("a.xyz", b"500100 5400100 3".to_vec()), ("b.xyz", b"5400101 500101 3".to_vec())]);
+    let error = refusal("--crs EPSG:32632", &swapped);
+    assert!(error.contains("\"b.xyz\"") && error.contains("--columns y,x,z"), "{error}");
+    let feet = files([("a.las", Recipe::default().write(&[point(1_640_000.0, 17_700_000.0, 3.0)]))]);
+    assert!(refusal("--crs EPSG:32632", &feet).contains("--input-crs"));
 }

@@ -1,0 +1,63 @@
+//! Small inputs that once gave a wrong answer.
+
+use crate::support::*;
+
+const UTM: &str = "--crs EPSG:32632";
+
+fn reported(name: &str) -> Files {
+    files([(name, std::fs::read(format!("{}/tests/reported/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap())])
+}
+
+#[test]
+fn the_ground_and_the_height_above_it_are_zero_over_the_sea() {
+    for method in ["auto", "opening", "min"] {
+        let outcome = run(&format!("{UTM} --dtm {method}"), &reported("coast.csv"));
+        for grid in ["dsm", "dtm", "hag"].map(|layer| outcome.grid(layer)) {
+            let mut sea = (0..grid.values.len()).filter(|&index| grid.centre(index).0 > 105.0);
+            assert!(sea.all(|index| grid.values[index] == 0.0), "{method}");
+        }
+    }
+}
+
+#[test]
+fn numbered_shots_are_refused_until_their_columns_are_named() {
+    let error = refusal(UTM, &reported("shots.csv"));
+    assert!(error.contains("numbers the points") && error.contains("--columns"), "{error}");
+    let (least, most) = run(&format!("{UTM} --columns id,y,x,z"), &reported("shots.csv")).grid("dsm").range();
+    assert_eq!([least, most].map(|height| height as f32), [100.1, 100.6]);
+}
+
+#[test]
+fn returns_and_withheld_points_count_as_in_las() {
+    for (flags, points, height) in [("--returns last", 1, 10.0), ("", 2, 30.0), ("--keep-withheld", 3, 99.0)]
+    {
+        let outcome = run(&format!("{UTM} {flags}"), &reported("pulses.csv"));
+        assert_eq!((outcome.finish.tallies["points"], outcome.grid("dsm").values), (points, vec![height]));
+    }
+    assert!(refusal("--returns last", &reported("gap.csv")).contains("number_of_returns"));
+}
+
+#[test]
+fn degrees_are_not_taken_for_metres() {
+    for flags in ["", UTM] {
+        let error = refusal(flags, &reported("deg.csv"));
+        assert!(error.contains("look like degrees") && error.contains("--input-crs EPSG:4326"), "{error}");
+    }
+    assert_eq!(run(&format!("{UTM} --input-crs EPSG:4326"), &reported("deg.csv")).report()["height"], 101);
+}
+
+#[test]
+fn a_row_with_no_height_is_skipped_and_counted() {
+    let outcome = run(UTM, &reported("gap.csv"));
+    assert_eq!((outcome.finish.tallies["points"], outcome.finish.failed_records), (2, 0));
+    assert!(outcome.notes.contains("1 row lacks x, y or z and is skipped, at line 3"), "{}", outcome.notes);
+}
+
+#[test]
+fn heights_take_the_unit_of_a_crs_that_has_one_but_never_another_datum() {
+    let outcome = run("--crs EPSG:26910+5703", &reported("feet.las"));
+    assert!(outcome.grid("dsm").values.iter().all(|height| (height - 100.0).abs() < 0.005));
+    assert_eq!(outcome.report()["height_unit"], "metre");
+    assert!(outcome.grid("dsm").system.unwrap().name().unwrap().ends_with("NAVD88 height"));
+    assert!(refusal("--crs EPSG:26910+5773", &reported("feet.las")).contains("cannot be moved"));
+}
