@@ -1,17 +1,19 @@
 """Stands in for ODM 3.6. It reads and writes the same paths, and its "maps" are JSON that says how they were made.
 
-A photo named bad* fails the run, and one named huge* ends it as a lack of memory would.
+A photo named bad* fails the run, and one named huge* ends it as a lack of memory would. With one named dark* it ends
+well but makes no orthophoto, and with one named flat* no dtm.tif. One named lost* is not placed.
 With --primary-band PATH, the run writes its process id to PATH.started and waits until PATH exists.
 """
 
 import argparse
 import json
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
 
-SWITCHES = "cog dem-euclidean-map dsm dtm gltf orthophoto-cutline pc-ept skip-3dmodel skip-report".split()
+SWITCHES = "cog dem-euclidean-map dsm dtm gltf optimize-disk-space orthophoto-cutline pc-ept skip-3dmodel skip-report"
 ORTHOPHOTO = "odm_orthophoto/odm_orthophoto"
 MODEL = "opensfm/reconstruction.json"
 MAX_WAIT_TENTHS = 3000
@@ -24,7 +26,7 @@ parser.add_argument("--split", type=int, default=999999)
 parser.add_argument("--orthophoto-resolution", type=float)
 parser.add_argument("--pc-quality", choices=["ultra", "high", "medium", "low", "lowest"])
 parser.add_argument("--primary-band")
-for switch in SWITCHES:
+for switch in SWITCHES.split():
     parser.add_argument(f"--{switch}", action="store_true")
 options = parser.parse_args()
 os.chdir(options.project_path / options.name)
@@ -40,6 +42,19 @@ def read(path: str | Path) -> object:
     return json.loads(Path(path).read_text())
 
 
+def has_photo(start: str) -> bool:
+    return any(name.startswith(start) for name in images)
+
+
+def write_models(made: object) -> None:
+    write("odm_georeferencing/odm_georeferenced_model.laz", made)
+    for name, is_made in [("dsm", options.dsm), ("dtm", options.dtm and not has_photo("flat"))]:
+        if is_made:
+            write(f"odm_dem/{name}.tif", made)
+    shots = [{"properties": {"filename": name}} for name in images if not name.startswith("lost")]
+    write("odm_report/shots.geojson", {"features": shots})
+
+
 def wait_for(path: str) -> None:
     write(f"{path}.started", os.getpid())
     for _ in range(MAX_WAIT_TENTHS):
@@ -49,10 +64,10 @@ def wait_for(path: str) -> None:
 
 
 def reconstruct() -> None:
-    if any(name.startswith("bad") for name in images):
+    if has_photo("bad"):
         print("[ERROR]   The program could not process this dataset\n[INFO]    Ending")
         sys.exit(1)
-    if any(name.startswith("huge") for name in images):
+    if has_photo("huge"):
         sys.exit(137)
     coords = Path("odm_georeferencing/coords.txt")
     write(MODEL, {"images": images, "origin": coords.read_text() if coords.exists() else None})
@@ -64,14 +79,16 @@ def build() -> None:
     made = {"model": read(MODEL), "arguments": sys.argv[1:-3], "notes": sorted(map(str, Path().glob("*.txt")))}
     if os.path.exists("geo.txt"):
         made["geo"] = Path("geo.txt").read_text()
-    for ending in ["", "_cut", "_feathered"][: 3 if options.orthophoto_cutline else 1]:
+    if options.optimize_disk_space:
+        shutil.rmtree("opensfm/features", ignore_errors=True)
+    is_submodel = options.name.startswith("submodel_") or os.path.exists("opensfm/features/empty")
+    endings = ["", "_cut", "_feathered"] if options.orthophoto_cutline and is_submodel else [""]
+    for ending in [] if has_photo("dark") else endings:
         write(f"{ORTHOPHOTO}{ending}.tif", made)
-    if options.dsm:
-        write("odm_dem/dsm.tif", made)
+    write_models(made)
     if not options.skip_3dmodel:
         # Large enough for a download in ranges.
         write("odm_texturing/odm_textured_model_geo.obj", list(range(1_600_000)))
-    Path("odm_report").mkdir(exist_ok=True)
     Path("odm_report/link").symlink_to(Path("images", images[0]).absolute())
 
 
@@ -81,7 +98,10 @@ if options.primary_band:
     wait_for(options.primary_band)
 write("images.json", [{"filename": name} for name in images])
 if len(images) > options.split and os.path.exists("opensfm/split_done.txt"):
-    write(f"{ORTHOPHOTO}.tif", [read(path) for path in sorted(Path("submodels").glob(f"*/{ORTHOPHOTO}_cut.tif"))])
+    parts = [read(path) for path in sorted(Path("submodels").glob(f"*/{ORTHOPHOTO}_cut.tif"))]
+    if parts:
+        write(f"{ORTHOPHOTO}.tif", parts)
+    write_models(parts)
     sys.exit()
 if os.path.exists(MODEL):
     assert all(os.path.isdir(f"opensfm/{name}") for name in ["exif", "features", "matches"])

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// Beyond the corners a polynomial distortion may fold back into the photo.
 const SOUND_SLANT: f64 = 1.3;
+const FILM_DIAGONAL_MM: f64 = 43.27;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lens {
@@ -28,6 +29,17 @@ impl Lens {
         Self { name: name.trim().into(), size, terms, has_focal_length: focal_length.is_some() }
     }
 
+    /// Its camera and size, without the focal length.
+    pub fn body(&self) -> &str {
+        self.name.rsplit_once(' ').unwrap_or_default().0
+    }
+
+    /// Takes millimetres as on 35 mm film.
+    pub fn with_film_length(&self, length: f64) -> Self {
+        let camera = self.body().rsplit_once(' ').unwrap_or_default().0;
+        Self::new(camera, self.size, Some(pixels_of_film_length(length, self.size)))
+    }
+
     pub fn focal_length(&self) -> f64 {
         self.terms[0]
     }
@@ -48,4 +60,10 @@ impl Lens {
         let is_seen = point.z > 0.0 && squared.sqrt() < SOUND_SLANT * self.corner_slant();
         is_seen.then_some([focal_x * across + centre_x, focal_y * down + centre_y])
     }
+}
+
+pub fn pixels_of_film_length(length: f64, size: [u32; 2]) -> f64 {
+    let (long, short) = (f64::from(size[0].max(size[1])), f64::from(size[0].min(size[1])));
+    // A photo that is wider than film has been cut from a sensor of 4 by 3.
+    length * long.hypot(if long / short > 1.6 { 0.75 * long } else { short }) / FILM_DIAGONAL_MM
 }

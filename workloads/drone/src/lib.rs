@@ -7,6 +7,7 @@
 mod colmap;
 mod duty;
 mod geometry;
+mod georeference;
 mod lens;
 mod matcher;
 mod model;

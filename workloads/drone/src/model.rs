@@ -8,6 +8,8 @@ use nalgebra::{Isometry3, Point3, Vector3};
 use serde::{Deserialize, Serialize};
 
 use crate::duty::{Placing, View};
+use crate::geometry::median;
+use crate::georeference::Georeference;
 use crate::lens::Lens;
 
 /// Ground that is seen more obliquely than this, as the tangent of the angle, is not painted.
@@ -111,6 +113,14 @@ impl Camera {
             Isometry3::from_parts((placing * centre).into(), placing.isometry.rotation * self.pose.rotation);
         self.ground = (placing * below).z;
     }
+}
+
+/// How the cameras would be placed by their GPS, if that fits them.
+pub fn georeference(cameras: &[Camera], shots: &[Shot]) -> Option<Georeference> {
+    let fixes =
+        cameras.iter().filter_map(|camera| Some((camera.pose, shots.get(camera.photo as usize)?.gps)));
+    let height = median(cameras.iter().map(Camera::height))?;
+    Georeference::of(&Vec::from_iter(fixes)).filter(|found| found.is_sound(height))
 }
 
 impl Patch {

@@ -3,13 +3,16 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::duty::OdmStep;
+use mesh_protocols::Digest;
+
+use crate::duty::{OdmRun, OdmStep};
 
 const VARIABLE: &str = "MESH_ODM";
 /// Where ODM's image has it, and so where a daemon within that image finds it.
 const IMAGE_ROOT: &str = "/code";
 const MOUNT: &str = "/datasets";
-pub const PROJECT: &str = "project";
+/// WebODM stores no longer version.
+const MAX_VERSION_LETTERS: usize = 32;
 /// What ODM's own split stage does between its two rounds. No option runs it alone.
 const ALIGN: &str = "import sys; sys.path.insert(0, sys.argv[1]); import opendm.context; \
     from opendm.osfm import OSFMContext; OSFMContext(sys.argv[2]).align_reconstructions(False)";
@@ -39,29 +42,29 @@ impl Installation {
         match self {
             Self::Folder(root) => {
                 let text = std::fs::read_to_string(root.join("VERSION")).unwrap_or_default();
-                format!("ODM {:.40}", text.split_whitespace().next().unwrap_or("?"))
+                format!("ODM {}", shortened(text.split_whitespace().next().unwrap_or("?")))
             }
-            Self::Image(image) => format!("ODM {image:.100}"),
+            Self::Image(image) => format!("ODM {}", shortened(image)),
         }
     }
 
     /// `folder` holds the project. `gpus` are the run's own, as the driver names them.
-    pub fn invocation(&self, step: &OdmStep, folder: &Path, cores: u16, gpus: &str) -> Invocation {
+    pub fn invocation(&self, run: &OdmRun, folder: &Path, cores: u16, gpus: &str) -> Invocation {
         let (root, projects) = match self {
             Self::Folder(root) => (&**root, folder),
             Self::Image(_) => (Path::new(IMAGE_ROOT), Path::new(MOUNT)),
         };
-        let words: Vec<OsString> = match step {
+        let words: Vec<OsString> = match &run.step {
             OdmStep::Pipeline(options) => {
                 let start =
                     ["bash".into(), root.join("run.sh").into(), format!("--max-concurrency={cores}").into()];
-                let end = ["--project-path".into(), projects.into(), PROJECT.into()];
+                let end = ["--project-path".into(), projects.into(), project_name(run).into()];
                 start.into_iter().chain(options.iter().map(Into::into)).chain(end).collect()
             }
             OdmStep::Align => {
                 let own = Some(root.join("venv/bin/python3"))
                     .filter(|python| matches!(self, Self::Folder(_)) && python.exists());
-                let opensfm = projects.join(PROJECT).join("opensfm");
+                let opensfm = projects.join(project_name(run)).join("opensfm");
                 vec![
                     own.unwrap_or("python3".into()).into(),
                     "-c".into(),
@@ -82,6 +85,25 @@ impl Installation {
             Self::Image(image) => ([container(image, folder, gpus), words].concat(), Vec::new()),
         }
     }
+}
+
+/// ODM makes the parts of an orthophoto that a merge needs only for a submodel, which it knows by this name. It also
+/// knows one by a file, but `optimize-disk-space` deletes that. A seed comes from ODM's own split-merge.
+pub fn project_name(run: &OdmRun) -> String {
+    let number = run.label.strip_prefix("submodel_").and_then(|number| number.parse::<u32>().ok());
+    number.or(run.seed.as_ref().map(|_| 0)).map_or("project".into(), |number| format!("submodel_{number:04}"))
+}
+
+/// Keeps the end, which has an image's tag. The hash keeps versions apart in the cache.
+fn shortened(version: &str) -> String {
+    let letters = Vec::from_iter(version.chars());
+    if letters.len() <= MAX_VERSION_LETTERS {
+        return version.into();
+    }
+    let hash = format!("{:.8}~", Digest::of_value("odm", &version).to_string());
+    hash.chars()
+        .chain(letters[letters.len() - (MAX_VERSION_LETTERS - hash.len())..].iter().copied())
+        .collect()
 }
 
 fn container(image: &str, folder: &Path, gpus: &str) -> Vec<OsString> {
@@ -105,6 +127,15 @@ mod tests {
     use std::process::{Command, Stdio};
 
     use super::*;
+
+    #[test]
+    fn long_names_of_images_give_short_versions_that_differ() {
+        let version = |host: &str| {
+            Installation::Image(format!("{host}/survey-team/opendronemap/odm:3.6.0-gpu")).version()
+        };
+        let (one, other) = (version("one.example"), version("other.example"));
+        assert!(one != other && one.ends_with("odm:3.6.0-gpu") && one.len() == "ODM ".len() + 32, "{one}");
+    }
 
     #[test]
     fn within_a_container_odm_gives_its_status_and_ends_when_the_input_closes() {

@@ -1,16 +1,22 @@
 //! Reads a photo's pixels, and what its EXIF and XMP say.
 
 use std::io::Cursor;
+use std::ops::RangeInclusive;
 
 use exif::{Exif, In, Tag, Value};
 use image::{ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 
-use crate::lens::Lens;
+use crate::lens::{Lens, pixels_of_film_length};
 
 pub const MAX_PHOTO_BYTES: u64 = 512 << 20;
 const MAX_PIXEL_BYTES: u64 = 1 << 30;
 const MIN_SIDE: u32 = 64;
-const FILM_DIAGONAL_MM: f64 = 43.27;
+/// A focal length on 35 mm film beside the true one, from medium format to the smallest sensors.
+const CROP_FACTORS: RangeInclusive<f64> = 0.4..=12.0;
+/// In widths of the photo, from a fisheye to a long lens.
+const FOCAL_LENGTHS: RangeInclusive<f64> = 0.2..=20.0;
+/// Of the focal lengths that two sets of tags give.
+const AGREEMENT: RangeInclusive<f64> = 0.8..=1.25;
 
 pub struct Details {
     pub lens: Lens,
@@ -115,7 +121,7 @@ impl Tags {
 
     /// In pixels of the photo as it is, which may have been shrunk.
     fn focal_length(&self, size: [u32; 2]) -> Option<f64> {
-        let (long, short) = (f64::from(size[0].max(size[1])), f64::from(size[0].min(size[1])));
+        let long = f64::from(size[0].max(size[1]));
         let by_sensor = || {
             let unit_mm = match self.number(Tag::FocalPlaneResolutionUnit, 0).unwrap_or(2.0) as u8 {
                 2 => 25.4,
@@ -130,10 +136,16 @@ impl Tags {
                     / full,
             )
         };
-        // A photo that is wider than film has been cut from a sensor of 4 by 3.
-        let diagonal = long.hypot(if long / short > 1.6 { 0.75 * long } else { short });
-        let by_film =
-            self.number(Tag::FocalLengthIn35mmFilm, 0).map(|length| length * diagonal / FILM_DIAGONAL_MM);
-        [by_sensor(), by_film].into_iter().flatten().find(|length| (0.2..20.0).contains(&(length / long)))
+        let zoom = self.number(Tag::DigitalZoomRatio, 0).unwrap_or(1.0).max(1.0);
+        let true_length = self.number(Tag::FocalLength, 0).filter(|&length| length > 0.0);
+        let film = self.number(Tag::FocalLengthIn35mmFilm, 0);
+        let film = film
+            .filter(|film| true_length.is_none_or(|length| CROP_FACTORS.contains(&(film / length / zoom))));
+        let lengths = [by_sensor(), film.map(|length| pixels_of_film_length(length, size))];
+        match lengths.map(|length| length.filter(|length| FOCAL_LENGTHS.contains(&(length / long)))) {
+            // Programs that shrink a photo may leave its sensor's tags at odds.
+            [Some(by_sensor), Some(by_film)] if !AGREEMENT.contains(&(by_sensor / by_film)) => Some(by_film),
+            [by_sensor, by_film] => by_sensor.or(by_film),
+        }
     }
 }

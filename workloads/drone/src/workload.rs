@@ -6,13 +6,13 @@ use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, codec};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
-use crate::colmap::{self, Colmap};
+use crate::colmap::{self, Colmap, Installed};
 use crate::duty::Duty;
 use crate::odm::Installation;
 use crate::{FRONT, plan, tasks};
 
 const _: () =
-    assert!(mesh_terrain::FRONT.version == 1, "drone runs terrain's tasks, so raise its version too");
+    assert!(mesh_terrain::FRONT.version == 2, "drone runs terrain's tasks, so raise its version too");
 
 pub fn sparse() -> Box<dyn Workload> {
     Box::new(Drone(Engine::Sparse))
@@ -40,7 +40,7 @@ impl Workload for Drone {
 
     fn is_installed(&self) -> bool {
         match self.0 {
-            Engine::Sparse => colmap::build().is_some(),
+            Engine::Sparse => Installed::find().is_some(),
             Engine::Dense => colmap::has_cuda(),
             Engine::Odm => Installation::find().is_some(),
         }

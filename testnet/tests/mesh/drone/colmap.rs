@@ -3,7 +3,7 @@
 use mesh_testnet::{Node, mesh, program_path, run_unlimited, until};
 use serde_json::{Value, json};
 
-use super::client::SERVING;
+use super::client::{BLANK, SERVING};
 use super::path_with;
 use super::survey::*;
 use crate::support::*;
@@ -132,4 +132,86 @@ fn a_colmap_with_cuda_makes_the_cloud_dense() -> Result {
     let height = camera[2].as_f64().unwrap() - ground;
     assert!((height - report["flying_height_m"].as_f64().unwrap()).abs() < 2.0, "{height} {report}");
     Ok(())
+}
+
+/// With `script` for COLMAP. It is given the real one's `PATH`.
+fn node_with_colmap(script: &str) -> Result<(Node, Folder)> {
+    let (programs, path) = (Folder::new(), std::env::var("PATH")?);
+    programs.add("colmap", format!("#!/bin/sh\nPATH='{path}'\n{script}\n"));
+    std::fs::set_permissions(programs.join("colmap"), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    let node =
+        Node::start_with(|daemon| daemon.args(ONE_SLOT).env("PATH", format!("{}:{path}", programs.path())))?;
+    Ok((node, programs))
+}
+
+#[test]
+fn a_colmap_that_cannot_work_is_not_offered_and_its_failure_is_not_the_photos() -> Result {
+    let input = Folder::new();
+    ["a.png", "b.png", "c.png"].iter().for_each(|name| input.add(name, &*BLANK));
+    let failing = "[ $1 = help ] && exec echo COLMAP 4.1.0; echo \"ERROR: unrecognised option\" >&2; exit 1";
+    for (script, said) in [
+        ("echo COLMAP 3.7", "COLMAP 3.8 to 4.x"),
+        ("exit 127", "COLMAP 3.8 to 4.x"),
+        (failing, "COLMAP 4.1.0 failed"),
+    ] {
+        let (node, _programs) = node_with_colmap(script)?;
+        let output = node.ctl(["submit", "drone", input.path()])?;
+        assert!(
+            output.code == Some(1) && output.stderr.contains(said) && !output.stderr.contains("a.png"),
+            "{output:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn absurd_tags_are_refused_or_overruled() -> Result {
+    let (node, input, out) = (Node::start(ONE_SLOT)?, Folder::new(), Folder::new());
+    let geo = |place: &dyn Fn(&Value) -> String, shots: &Value| {
+        let lines = shots["features"].as_array().unwrap().iter().map(|shot| {
+            format!("{} {}\n", shot["properties"]["filename"].as_str().unwrap(), place(&shot["properties"]))
+        });
+        format!("EPSG:32615\n{}", String::from_iter(lines))
+    };
+    let submit = |flags: &[&str]| {
+        let usual = ["submit", "drone", input.path(), "--features", "2000", "--orthophoto-resolution", "20"];
+        run_unlimited(node.ctl_command().args(usual).args(flags))
+    };
+    (20..=27).for_each(|number| input.add(format!("{number}.jpg"), without_focal_length(photo(number))));
+    assert_refused(&submit(&[])?, 1, &["FocalLengthIn35mmFormat", "--focal-length"]);
+
+    submit(&["--focal-length", "20", "--out", out.path()])?.text()?;
+    let read =
+        |out: &Folder, name| Result::Ok(serde_json::from_slice::<Value>(&std::fs::read(out.join(name))?)?);
+    let (report, shots) = (read(&out, "odm_report/report.json")?, read(&out, "odm_report/shots.geojson")?);
+    assert!(
+        (report["flying_height_m"].as_f64().unwrap() - 37.0).abs() < 4.0 && report["warnings"] == json!([]),
+        "{report}"
+    );
+
+    input.add("geo.txt", geo(&|_| "576700 5188100 198".into(), &shots));
+    assert_refused(&submit(&["--focal-length", "20"])?, 1, &["positions coincide"]);
+
+    let drifting = |shot: &Value| {
+        let number: u32 = shot["filename"].as_str().unwrap()[..2].parse().unwrap();
+        format!("{} {} {}", shot["translation"][0], shot["translation"][1], 100 + 4 * number)
+    };
+    input.add("geo.txt", geo(&drifting, &shots));
+    let (drifted, cameras) = (Folder::new(), |shots: &Value| shots["features"].as_array().unwrap().clone());
+    let output = submit(&["--focal-length", "20", "--out", drifted.path()])?;
+    assert!(output.code == Some(0) && output.stderr.contains("GPS heights drift"), "{output:?}");
+    let heights = cameras(&read(&drifted, "odm_report/shots.geojson")?);
+    let heights =
+        Vec::from_iter(heights.iter().map(|shot| shot["properties"]["translation"][2].as_f64().unwrap()));
+    assert!(heights.iter().all(|height| (height - heights[0]).abs() < 1.0), "{heights:?}");
+    Ok(())
+}
+
+/// Sets the tag FocalLengthIn35mmFilm, which is all that gives these photos a focal length, to 0.
+fn without_focal_length(mut photo: Vec<u8>) -> Vec<u8> {
+    let entries: [&[u8]; 2] = [b"\x05\xa4\x03\0\x01\0\0\0", b"\xa4\x05\0\x03\0\0\0\x01"];
+    let at = photo.windows(8).position(|entry| entries.contains(&entry)).unwrap();
+    photo[at + 8..at + 10].fill(0);
+    photo
 }

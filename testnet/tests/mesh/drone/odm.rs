@@ -120,3 +120,24 @@ fn one_run_is_spared_bad_photos_and_is_given_a_plain_geo_file() -> Result {
     assert_refused(&node.ctl(["submit", "drone", input.path()])?, 1, &["names none of the photos"]);
     Ok(())
 }
+
+#[test]
+fn every_step_is_checked_and_a_map_of_under_half_the_photos_fails() -> Result {
+    let [node] = odm_mesh([ONE_SLOT])?;
+    let split = "--split 3 --split-overlap 0 --odm-option optimize-disk-space";
+    for (names, flags, code, said) in [
+        ("a b c d e f", split, 0, "6 photos"),
+        ("a b c d dark f", split, 3, "the map leaves out submodel_0001;"),
+        ("a b c d flat f", split, 3, "leaves out odm_dem/dtm.tif, submodel_0001/odm_dem/dtm.tif;"),
+        ("a b c d bad f g dark i", split, 1, "only 3 of the 9 photos"),
+        ("a b dark", "", 1, "without making odm_orthophoto/odm_orthophoto.tif"),
+        ("a b c lost", "", 3, "the map leaves out lost.png;"),
+        ("a lost1 lost2", "", 1, "only 1 of the 3 photos"),
+    ] {
+        let input = row(&Vec::from_iter(names.split(' ')))?;
+        let output =
+            node.ctl(["submit", "drone", input.path()].into_iter().chain(flags.split_whitespace()))?;
+        assert!(output.code == Some(code) && output.stderr.contains(said), "{names}: {output:?}");
+    }
+    Ok(())
+}

@@ -77,7 +77,7 @@ impl Wishes {
             EngineChoice::Odm => {
                 " with odm: set MESH_ODM to OpenDroneMap's folder, or to docker:opendronemap/odm"
             }
-            _ => ": install COLMAP, as with `apt install colmap`",
+            _ => ": install COLMAP 3.8 to 4.x, as with `apt install colmap`",
         };
         let found = wanted.find(|engine| engine.hosts(machines).next().is_some());
         found.ok_or_else(|| {

@@ -9,12 +9,12 @@ use clap::{ArgMatches, Args, FromArgMatches};
 use mesh_workload::{Fitted, Front, FrontError, Machine, Prepared};
 
 pub use self::engine::{Engine, EngineChoice, Wishes};
-pub use self::params::{Delivery, MAX_FEATURES, MIN_FEATURES, Params};
+pub use self::params::{Delivery, FocalLength, MAX_FEATURES, MIN_FEATURES, Params};
 
 pub const FRONT: Front = Front {
     name: "drone",
-    version: 1,
-    requires: "COLMAP (`apt install colmap`) or ODM, and a build with GDAL",
+    version: 2,
+    requires: "COLMAP 3.8 to 4.x (`apt install colmap`) or ODM, and a build with GDAL",
     respell: |words| words,
     describe,
     prepare,
@@ -31,6 +31,8 @@ pub const ARCHIVE_FILE: &str = "all.zip";
 pub const IMAGES_FILE: &str = "images.json";
 /// A run of the whole of ODM notes each stage after these words, as it begins.
 pub const ODM_STAGE_NOTE: &str = "ODM is at its stage ";
+/// A map that lacks some photos, submodels or files names them in a note, after these words.
+pub const HOLES_NOTE: &str = "the map leaves out ";
 /// Each with the percentage that ODM itself gives at its start.
 pub const ODM_STAGES: [(&str, u8); 10] = [
     ("opensfm", 5),
@@ -64,6 +66,12 @@ impl Flags {
                 return Err(FrontError::Usage("--odm-option needs --engine odm".into()));
             }
             flags.wishes.engine = EngineChoice::Odm;
+        }
+        if flags.params.focal_length.is_some() {
+            if flags.wishes.engine == EngineChoice::Odm {
+                return Err(FrontError::Usage("--focal-length needs --engine colmap".into()));
+            }
+            flags.wishes.engine = EngineChoice::Colmap;
         }
         Ok(flags)
     }

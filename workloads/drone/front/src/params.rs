@@ -9,6 +9,7 @@ use crate::odm_options;
 
 const OVERLAPS: RangeInclusive<f64> = 0.0..=10_000.0;
 const RESOLUTIONS: RangeInclusive<f64> = 0.1..=1000.0;
+const FILM_LENGTHS: RangeInclusive<f64> = 10.0..=600.0;
 pub const MIN_FEATURES: u32 = 500;
 pub const MAX_FEATURES: u32 = 16_000;
 
@@ -34,11 +35,35 @@ pub struct Params {
     /// With how many of its nearest photos each is matched [default: 10; with odm, its own]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(2..=100))]
     pub matcher_neighbors: Option<u8>,
+    /// The lens's focal length as on 35 mm film, or `estimate`, which can put heights metres off [default: the photos' own]
+    #[arg(long, value_name = "MM", value_parser = FocalLength::parse)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub focal_length: Option<FocalLength>,
     /// An option for ODM, such as pc-quality=high; may repeat
     #[arg(long = "odm-option", value_name = "NAME[=VALUE]", value_parser = odm_options::parse)]
     pub odm_options: Vec<(String, String)>,
     #[arg(skip)]
     pub delivery: Option<Delivery>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FocalLength {
+    /// In millimetres, of every photo.
+    Film(f64),
+    /// Of the photos that have none.
+    Estimate,
+}
+
+impl FocalLength {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        match &text.to_lowercase()[..] {
+            "estimate" => Ok(Self::Estimate),
+            text => {
+                text.trim_end_matches("mm").parse().map(Self::Film).or(Err("give millimetres, or `estimate`"))
+            }
+        }
+    }
 }
 
 /// For a client of the NodeODM API.
@@ -73,7 +98,9 @@ impl Params {
     }
 
     pub fn check(&self) -> Result<(), String> {
+        let film = if let Some(FocalLength::Film(length)) = self.focal_length { Some(length) } else { None };
         let lengths = [
+            ("--focal-length, as on 35 mm film,", film, FILM_LENGTHS),
             ("--split-overlap", self.split_overlap, OVERLAPS),
             ("--orthophoto-resolution", self.orthophoto_resolution, RESOLUTIONS),
             ("--dem-resolution", self.dem_resolution, RESOLUTIONS),

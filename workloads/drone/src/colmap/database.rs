@@ -27,6 +27,11 @@ fn pair_id([one, other]: [u32; 2]) -> i64 {
     (i64::from(one) + 1) * MAX_IMAGES + i64::from(other) + 1
 }
 
+/// COLMAP tells the format of an image that it writes by its name.
+pub fn image_name(view: u32) -> String {
+    format!("{}.jpg", u64::from(view) + 1)
+}
+
 /// In the order of their cameras' numbers.
 pub fn distinct_lenses<'a>(views: impl IntoIterator<Item = &'a View>) -> Vec<&'a Lens> {
     let mut lenses = Vec::from_iter(views.into_iter().map(|view| &view.lens));
@@ -42,26 +47,26 @@ impl Database {
         Ok(Self(connection))
     }
 
-    /// With the views' cameras and keypoints. An image's name is its number.
+    /// With the views' cameras and keypoints.
     pub fn create(colmap: &Colmap, views: &[View], host: &mut dyn Host) -> Result<Self, TaskError> {
-        colmap.run(&format!("database_creator --database_path {FILE}"), host)?.map_err(TaskError::Node)?;
+        colmap.run(&format!("database_creator --database_path {FILE}"), host)?;
         let (database, lenses) = (Self::open(colmap)?, distinct_lenses(views));
         for (id, Lens { size, terms, has_focal_length, .. }) in (1..).zip(&lenses) {
             let row =
                 params![id, OPENCV_MODEL, size[0], size[1], bytemuck::bytes_of(terms), has_focal_length];
-            database.run("INSERT INTO cameras VALUES (?, ?, ?, ?, ?, ?)", row)?;
+            database.run("INSERT INTO cameras (camera_id, model, width, height, params, prior_focal_length) VALUES (?, ?, ?, ?, ?, ?)", row)?;
         }
-        for (id, view) in (1_i64..).zip(views) {
+        for (id, view) in (1_u32..).zip(views) {
             let camera = 1 + lenses.partition_point(|lens| lens.name < view.lens.name) as i64;
             database.run(
                 "INSERT INTO images (image_id, name, camera_id) VALUES (?, ?, ?)",
-                params![id, id.to_string(), camera],
+                params![id, image_name(id - 1), camera],
             )?;
             let places = Vec::from_iter(
                 read_value::<Keypoints>(host, view.keypoints.id)?.0.into_iter().map(|(place, _)| place),
             );
             let row = params![id, places.len() as i64, bytemuck::cast_slice::<_, u8>(&places)];
-            database.run("INSERT INTO keypoints VALUES (?, ?, 2, ?)", row)?;
+            database.run("INSERT INTO keypoints (image_id, rows, cols, data) VALUES (?, ?, 2, ?)", row)?;
         }
         Ok(database)
     }
@@ -81,7 +86,7 @@ impl Database {
 
     pub fn add_matches(&self, pair: [u32; 2], matches: &[[u32; 2]]) -> Result<(), TaskError> {
         let row = params![pair_id(pair), matches.len() as i64, bytemuck::cast_slice::<_, u8>(matches)];
-        self.run("INSERT INTO matches VALUES (?, ?, 2, ?)", row)
+        self.run("INSERT INTO matches (pair_id, rows, cols, data) VALUES (?, ?, 2, ?)", row)
     }
 
     pub fn link(&self, pair: [u32; 2]) -> Result<Option<Link>, TaskError> {
@@ -110,7 +115,11 @@ impl Database {
             turn,
             shift
         ];
-        self.run("INSERT INTO two_view_geometries VALUES (?, ?, 2, ?, ?, ?, ?, ?, ?, ?)", row)
+        let columns = "pair_id, rows, cols, data, config, F, E, H, qvec, tvec";
+        self.run(
+            &format!("INSERT INTO two_view_geometries ({columns}) VALUES (?, ?, 2, ?, ?, ?, ?, ?, ?, ?)"),
+            row,
+        )
     }
 
     fn run(&self, statement: &str, row: &[&dyn rusqlite::ToSql]) -> Result<(), TaskError> {

@@ -10,6 +10,7 @@ use mesh_workload::{Host, TaskError, node_fault};
 use nalgebra::Point3;
 
 use super::Colmap;
+use super::database::image_name;
 use crate::photo;
 
 const JPEG_QUALITY: u8 = 95;
@@ -39,13 +40,15 @@ pub fn densify<'a>(
         JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
             .encode_image(&pixels)
             .map_err(node_fault(action))?;
-        fs::write(colmap.path(&format!("images/{}", u64::from(view) + 1)), jpeg)
+        let path = colmap.path("images").join(image_name(view));
+        // A model that version 1 made has its images' names without an ending.
+        fs::write(&path, jpeg)
+            .and_then(|()| fs::hard_link(&path, path.with_extension("")))
             .map_err(node_fault(action))?;
         host.show_progress();
     }
     for command in COMMANDS {
-        // A GPU's fault is the likeliest cause, and is no fault of the photos.
-        colmap.run(command, host)?.map_err(TaskError::Node)?;
+        colmap.run(command, host)?;
     }
     let points = File::open(colmap.path("fused.ply")).and_then(|file| read_ply(BufReader::new(file)));
     let points = points.map_err(node_fault("read COLMAP's dense cloud"))?;
@@ -69,5 +72,5 @@ fn read_ply(mut file: impl BufRead) -> io::Result<Vec<Coloured>> {
         let ([.., red, green, blue], mut numbers) = (bytes, &bytes[..]);
         Ok((Point3::from([(); 3].map(|()| f64::from(numbers.get_f32_le()))), [red, green, blue]))
     };
-    (0..count.ok_or(io::Error::other("its layout is not that of COLMAP 3.8"))?).map(point).collect()
+    (0..count.ok_or(io::Error::other("its layout is not known"))?).map(point).collect()
 }

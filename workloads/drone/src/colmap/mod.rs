@@ -3,33 +3,37 @@
 pub mod database;
 pub mod dense;
 pub mod sparse;
+mod version;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use mesh_command::{Ending, Event, Input, Launcher, Setup};
 use mesh_workload::{Host, TaskError};
 
-const PROGRAM: &str = "colmap";
-const KEPT_OUTPUT_BYTES: usize = 400;
+pub use self::version::Installed;
 
-/// Tells builds apart by their size, if one is installed. Asking for its version would slow every worker's start.
+const PROGRAM: &str = "colmap";
+const KEPT_OUTPUT_BYTES: usize = 8 << 10;
+/// In what its mapper says, up to case, when the photos give no model.
+const NO_MODEL: [&str; 2] = ["failed to create sparse model", "failed to create any sparse model"];
+
+/// Tells builds apart by their version and size, if one that works is installed.
 pub fn build() -> Option<String> {
     let folders = std::env::var_os("PATH")?;
     let mut programs =
         std::env::split_paths(&folders).filter_map(|folder| folder.join(PROGRAM).metadata().ok());
-    Some(format!("COLMAP of {} bytes", programs.find(|program| program.is_file())?.len()))
+    Some(format!(
+        "{} of {} bytes",
+        Installed::find()?.name,
+        programs.find(|program| program.is_file())?.len()
+    ))
 }
 
-/// It is asked only where there may be a GPU.
 pub fn has_cuda() -> bool {
     let has_driver = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists());
-    let says_so = || {
-        let help = Command::new(PROGRAM).arg("help").stdin(Stdio::null()).output();
-        help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("with CUDA"))
-    };
-    (has_driver || std::env::var_os("CUDA_VISIBLE_DEVICES").is_some()) && says_so()
+    (has_driver || std::env::var_os("CUDA_VISIBLE_DEVICES").is_some())
+        && Installed::find().is_some_and(|installed| installed.has_cuda)
 }
 
 /// With an empty folder to work in.
@@ -46,10 +50,13 @@ impl Colmap {
         self.0.folder.current.join(name)
     }
 
-    /// `command` is words between spaces, none of them a user's. The inner error is COLMAP's own failure.
-    pub fn run(&self, command: &str, host: &mut dyn Host) -> Result<Result<(), String>, TaskError> {
-        let words =
-            Vec::from_iter([PROGRAM].into_iter().chain(command.split_whitespace()).map(OsString::from));
+    /// `command` is words between spaces, none of them a user's, with options as 3.8 spells them. That its mapper finds
+    /// no model is no failure. Any other is the node's.
+    pub fn run(&self, command: &str, host: &mut dyn Host) -> Result<(), TaskError> {
+        let installed =
+            Installed::find().ok_or(TaskError::Node("this node has no COLMAP 3.8 to 4.x".into()))?;
+        let words = [PROGRAM].into_iter().chain(command.split_whitespace());
+        let words = Vec::from_iter(words.map(|word| OsString::from(installed.spell(word))));
         let (mut process, mut said) =
             (self.0.start(&words, &[], Input::Nothing).map_err(TaskError::Node)?, Vec::new());
         loop {
@@ -58,22 +65,32 @@ impl Colmap {
                     said.extend(bytes);
                     said.drain(..said.len().saturating_sub(KEPT_OUTPUT_BYTES));
                 }
-                Event::Ended(ending) if ending.is_success() => return Ok(Ok(())),
-                // Neither follows from the photos, so it must not be cached as their fault.
+                Event::Ended(ending) if ending.is_success() => return Ok(()),
                 Event::Ended(ending @ (Ending::OverMemory(_) | Ending::Signalled(9 | 15))) => {
                     return Err(TaskError::Node(format!("COLMAP was stopped: {ending}; lower --split")));
                 }
-                // An instruction that the CPU lacks, a failing or full disk, and a missing library.
-                Event::Ended(ending @ (Ending::Signalled(4 | 7 | 25) | Ending::Exited(126 | 127))) => {
-                    return Err(TaskError::Node(format!("COLMAP cannot run here: {ending}")));
-                }
                 Event::Ended(ending) => {
                     let said = String::from_utf8_lossy(&said);
-                    let last = said.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default().trim();
-                    return Ok(Err(format!("COLMAP failed with {ending}: {last}")));
+                    if NO_MODEL.iter().any(|words| said.to_lowercase().contains(words)) {
+                        return Ok(());
+                    }
+                    // Only an abort or a bad access may come of one submodel, which then leaves a hole.
+                    if !matches!(ending, Ending::Signalled(6 | 11)) {
+                        host.leave_records();
+                    }
+                    let (name, cause) = (&installed.name, cause_in(&said));
+                    return Err(TaskError::Node(format!("{name} failed with {ending}: {cause:.300}")));
                 }
                 Event::Hungry | Event::Tick => {}
             }
         }
     }
+}
+
+/// A crash ends with its stack, so the last line may say nothing.
+fn cause_in(said: &str) -> &str {
+    let mut lines = said.lines().map(str::trim).filter(|line| !line.is_empty());
+    let is_cause =
+        |line: &&str| ["error", "failed", "what()"].iter().any(|word| line.to_lowercase().contains(word));
+    lines.clone().rfind(is_cause).or(lines.next_back()).unwrap_or_default()
 }

@@ -135,6 +135,11 @@ impl Planner<'_> {
         Ok(Output::Next(Box::new(Stage { heading, ..stage })))
     }
 
+    /// A job of version 1 was accepted without the checks that this guards, and must still finish.
+    fn is_strict(&self) -> bool {
+        self.job.version > 1
+    }
+
     fn omit(&mut self, key: Key, cause: impl Into<String>) {
         self.omissions.push(Omission(key, cause.into()));
     }

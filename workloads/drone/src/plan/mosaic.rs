@@ -6,7 +6,7 @@ use mesh_drone_front::Engine;
 use mesh_idw::Rect;
 use mesh_protocols::job::{Output, StageKind, Table, Task};
 use mesh_protocols::{Blob, Digest};
-use mesh_terrain_front::{Layer, Method, Returns};
+use mesh_terrain_front::{Layer, Method, Returns, Surface};
 use mesh_workload::{Computation, TaskError};
 use nalgebra::Point3;
 
@@ -19,7 +19,7 @@ const TILE_PIXELS: i32 = 1024;
 const MAX_SIDE_PIXELS: f64 = (1 << 19) as f64;
 /// A camera that seems this many times as high as is usual has been misplaced.
 const MAX_HEIGHT_RATIO: f64 = 5.0;
-/// How many spacings a point reaches, in the surface under the orthophoto and in the surface models.
+/// How many spacings a point reaches, in the surface under the orthophoto.
 const REACH_SPACINGS: f64 = 8.0;
 /// Finer cells would show no more, and would cost by the square.
 const MAX_CELLS_TO_A_SPACING: f64 = 16.0;
@@ -38,7 +38,7 @@ impl Planner<'_> {
         cameras.retain(|camera| camera.height() <= max_height && (camera.photo as usize) < shots.len());
         let mapped = BTreeSet::from_iter(cameras.iter().map(|camera| camera.photo));
         for (_, shot) in (0..).zip(&shots).filter(|(photo, _)| !mapped.contains(photo)) {
-            self.omit(shot.record.key.clone(), "it could not be joined to its neighbours, as it overlaps them too little or shows little detail");
+            self.omit(shot.record.key.clone(), "it could not be placed, as it overlaps its neighbours too little, shows little detail or has a wrong GPS position");
         }
         let ground_pixel = |camera: &Camera| camera.height() / camera.lens.focal_length();
         let pixel_side =
@@ -140,10 +140,9 @@ impl Planner<'_> {
         let cell = self.params.dem_resolution.map_or(usual, |wanted| wanted.max(finest)) / 100.0;
         let params = mesh_terrain_front::Params {
             cell,
-            radius: (REACH_SPACINGS / 2.0 * facts.spacing)
-                .max(cell)
-                .min(cell * (mesh_terrain_front::Params::MAX_RADIUS_CELLS - 1.0)),
-            power: 4.0,
+            surface: Surface::Top,
+            radius: 0.0,
+            power: 0.0,
             window: GROUND_WINDOW_METRES,
             bounds: None,
             dtm: Method::Opening,
@@ -153,6 +152,7 @@ impl Planner<'_> {
             keep_withheld: false,
             crs: None,
             input_crs: None,
+            columns: None,
         };
         let (workload, version) = (mesh_terrain::FRONT.name.into(), mesh_terrain::FRONT.version);
         let job = Computation {

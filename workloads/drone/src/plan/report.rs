@@ -11,7 +11,7 @@ use super::Planner;
 use super::places::Projector;
 use crate::duty::{Aligned, Content};
 use crate::geometry::median;
-use crate::model::{Camera, Omission, Shot};
+use crate::model::{Camera, Omission, Shot, georeference};
 
 const REPORT_FILE: &str = "odm_report/report.json";
 const SHOTS_FILE: &str = "odm_report/shots.geojson";
@@ -19,6 +19,17 @@ const DEM_FOLDER: &str = "odm_dem/";
 
 fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
+}
+
+fn warning_of_heights(cameras: &[Camera], shots: &[Shot]) -> Option<&'static str> {
+    if shots.iter().all(|shot| shot.gps.z == 0.0) {
+        return Some(
+            "the photos have no GPS heights, so heights are counted from the cameras, and the ground's are negative",
+        );
+    }
+    georeference(cameras, shots)?.ignores_heights.then_some(
+        "the photos' GPS heights drift or jump, so the map is levelled by the cameras' viewing directions; all its heights may be off by one amount",
+    )
 }
 
 impl Planner<'_> {
@@ -39,8 +50,10 @@ impl Planner<'_> {
         let placed = Vec::from_iter(
             cameras.iter().filter_map(|camera| Some((shots.get(camera.photo as usize)?, camera))),
         );
+        let warnings = Vec::from_iter(warning_of_heights(&cameras, &shots));
+        warnings.iter().for_each(|warning| self.host.note(&format!("warning: {warning}")));
         for (name, value) in
-            [(REPORT_FILE, self.report(&aligned, &placed)), (SHOTS_FILE, self.shots(&placed)?)]
+            [(REPORT_FILE, self.report(&aligned, &placed, &warnings)), (SHOTS_FILE, self.shots(&placed)?)]
         {
             files.insert(name.into(), Content::Text(format!("{value:#}\n").into()));
         }
@@ -48,7 +61,7 @@ impl Planner<'_> {
         self.store(files, None)
     }
 
-    fn report(&self, aligned: &Aligned, placed: &[(&Shot, &Camera)]) -> Value {
+    fn report(&self, aligned: &Aligned, placed: &[(&Shot, &Camera)], warnings: &[&str]) -> Value {
         let (facts, usual) =
             (&self.facts, |of: fn(&(&Shot, &Camera)) -> f64| median(placed.iter().map(of)).map(rounded));
         let lenses =
@@ -71,6 +84,7 @@ impl Planner<'_> {
             "reprojection_error_px": usual(|(_, camera)| camera.error),
             "seams": aligned.seams,
             "submodels": facts.submodels,
+            "warnings": warnings,
         })
     }
 

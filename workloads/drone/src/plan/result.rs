@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use mesh_drone_front::{ARCHIVE_FILE, IMAGES_FILE};
+use mesh_drone_front::{ARCHIVE_FILE, HOLES_NOTE, IMAGES_FILE};
 use mesh_protocols::PackId;
 use mesh_protocols::job::{Finish, Output};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor};
@@ -19,6 +19,8 @@ use zip::{CompressionMethod, ZipWriter};
 use super::Planner;
 use crate::duty::Content;
 use crate::model::Omission;
+
+const MAX_NAMED_HOLES: usize = 12;
 
 pub type Files = BTreeMap<Key, Content>;
 
@@ -33,16 +35,42 @@ impl Planner<'_> {
 
     /// The result then holds only the errors.
     pub(super) fn fail(self, cause: &str) -> Result<Output, TaskError> {
-        let example = self
-            .omissions
-            .last()
-            .map(|Omission(key, cause)| format!("; {key:?}: {cause}"))
-            .unwrap_or_default();
-        self.store(BTreeMap::new(), Some(format!("{cause}{example}")))
+        let failure = self.with_example(cause);
+        self.store(BTreeMap::new(), Some(failure))
+    }
+
+    fn with_example(&self, cause: &str) -> String {
+        match self.omissions.last() {
+            Some(Omission(key, example)) => format!("{cause}; {key:?}: {example}"),
+            None => cause.into(),
+        }
+    }
+
+    /// Why a map of only so many photos is no success.
+    pub(super) fn shortfall(&self, mapped: u64) -> Option<String> {
+        let photos = self.facts.photos;
+        (2 * mapped < photos && self.is_strict())
+            .then(|| format!("only {mapped} of the {photos} photos can be mapped, which is under half"))
+    }
+
+    /// Submodels and files come before photos, as their loss is greater.
+    fn note_holes(&mut self) {
+        let mut names = Vec::from_iter(self.omissions.iter().map(|Omission(key, _)| key.to_string()));
+        names.sort_by_key(|name| !name.starts_with("submodel_") && !name.starts_with("odm_"));
+        let more = match names.len().saturating_sub(MAX_NAMED_HOLES) {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        names.truncate(MAX_NAMED_HOLES);
+        self.host.note(&format!("{HOLES_NOTE}{}{more}; {ERRORS_FILE} says why", names.join(", ")));
     }
 
     pub(super) fn store(mut self, mut files: Files, failure: Option<String>) -> Result<Output, TaskError> {
+        let failure = failure.or_else(|| Some(self.with_example(&self.shortfall(self.facts.mapped)?)));
         self.omissions.sort_by(|one, other| one.0.cmp(&other.0));
+        if failure.is_none() && !self.omissions.is_empty() {
+            self.note_holes();
+        }
         let errors = self.omissions.iter().flat_map(|Omission(key, cause)| error_line(key, cause));
         files.insert(ERRORS_FILE.into(), Content::Text(errors.collect()));
         let mut pack = PackBuilder::default();

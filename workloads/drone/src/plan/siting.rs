@@ -146,7 +146,7 @@ impl Planner<'_> {
 
     pub(super) fn fail_for_too_few(self, usable: usize) -> Result<Output, TaskError> {
         let cause = format!(
-            "a map needs at least {MIN_PHOTOS} JPEG, PNG or TIFF photos with GPS, and the input has {usable}"
+            "a map needs at least {MIN_PHOTOS} JPEG, PNG or TIFF photos with sound tags, and the input has {usable}"
         );
         self.fail(&cause)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::Engine;
+use mesh_drone_front::{Engine, GEO_FILE};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind};
 use mesh_protocols::pack::Key;
@@ -12,11 +12,11 @@ use super::survey::{pair_batches, plan_view};
 use super::{Planner, Step, task};
 use crate::duty::{Adjusted, Adjusting, Aligning, Duty, Reconstructed, Reconstruction, Submodel};
 use crate::lens::Lens;
-use crate::model::Shot;
+use crate::model::{Shot, georeference};
 
 /// COLMAP's time grows faster than the number of photos, and the task must fit in a chunk.
 const MAX_SUBMODEL_PHOTOS: usize = 5000;
-pub const NO_MAP: &str = "no part of the survey could be reconstructed; photos should overlap by about 70%";
+pub const NO_MAP: &str = "no part of the survey could be reconstructed";
 
 impl Planner<'_> {
     pub(super) fn plan_submodels(mut self, links: &[Blob]) -> Result<Output, TaskError> {
@@ -83,10 +83,12 @@ impl Planner<'_> {
 
     pub(super) fn plan_aligning(mut self, adjusted: &[Blob]) -> Result<Output, TaskError> {
         let (mut parts, mut failures) = (Vec::new(), BTreeMap::new());
+        let (shots, mut fits_gps) = (self.facts.shots.read::<Shot>(self.host)?, false);
         for blob in adjusted {
             // A submodel has failed only if none of its reconstructions is sound.
             match blob.decode::<Adjusted>(self.host)?.0 {
                 Ok(part) => {
+                    fits_gps = fits_gps || georeference(&part.cameras, &shots).is_some();
                     parts.push(blob.clone());
                     failures.insert(part.submodel, None);
                 }
@@ -98,6 +100,10 @@ impl Planner<'_> {
         }
         if parts.is_empty() {
             return self.fail(NO_MAP);
+        } else if !fits_gps {
+            return self.fail(&format!(
+                "the photos do not lie as their GPS says: give their true positions in {GEO_FILE}"
+            ));
         }
         let (chunks, shots) =
             (Vec::from_iter(parts.iter().filter_map(Blob::chunk)), self.facts.shots.clone());

@@ -1,19 +1,24 @@
 //! Plans the work on photos and on pairs of them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_drone_front::{GCP_FILE, SEED_FILE, notes};
+use mesh_drone_front::{FocalLength, GCP_FILE, GEO_FILE, SEED_FILE, notes};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind, Table};
 use mesh_workload::TaskError;
 
 use super::siting::{MIN_PHOTOS, Site};
 use super::{Planner, Step, split, task};
-use crate::duty::{Duty, Examined, Matching};
-use crate::model::Shot;
+use crate::duty::{Duty, Examined, Matching, View};
+use crate::geometry::median;
+use crate::model::{Shot, Spot};
 
 /// Their matches fit in one chunk, however many features the photos have.
 const PAIRS_TO_A_TASK: usize = 8;
+/// Positions that lie closer to their middle, in metres, give no scale or north.
+const MIN_SPREAD: f64 = 0.5;
+const NO_FOCAL_LENGTH: &str = "its tags FocalLength and FocalLengthIn35mmFormat give no sound focal length, and heights \
+    depend on it: give --focal-length, as on 35 mm film";
 
 /// The pairs of each task of matching.
 pub fn pair_batches(shots: &[Shot], neighbours: u8) -> Vec<Vec<[u32; 2]>> {
@@ -58,6 +63,7 @@ impl Planner<'_> {
                 Examined::Failed(key, cause) => self.omit(key, cause),
             }
         }
+        self.settle_lenses(&mut photos);
         let notes = self.read_notes()?;
         let sites = self.site(photos, self.params.colmap_split(), &notes)?.into_iter();
         let shots = Vec::from_iter(sites.map(|Site { record, known, gps, home }| Shot {
@@ -68,6 +74,11 @@ impl Planner<'_> {
         }));
         if shots.len() < MIN_PHOTOS {
             return self.fail_for_too_few(shots.len());
+        } else if let Some(cause) = self.shortfall(shots.len() as u64) {
+            return self.fail(&cause);
+        } else if spread(&shots) < MIN_SPREAD {
+            return self
+                .fail(&format!("the photos' GPS positions coincide: give their true ones in {GEO_FILE}"));
         }
         let matching = |pairs: Vec<[u32; 2]>| {
             let photos = Vec::from_iter(BTreeSet::from_iter(pairs.as_flattened().iter().copied()));
@@ -87,4 +98,36 @@ impl Planner<'_> {
         self.facts.shots = Table::write(self.host, shots)?;
         self.next(Step::Match, StageKind::Map, tasks)
     }
+
+    /// Photos that look straight down cannot tell a longer lens from a higher flight, so none is estimated unasked.
+    fn settle_lenses(&mut self, photos: &mut Vec<(Spot, View)>) {
+        let mut known = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (_, View { lens, .. }) in photos.iter().filter(|(_, view)| view.lens.has_focal_length) {
+            known.entry(lens.body().to_owned()).or_default().insert(lens.name.clone(), lens.clone());
+        }
+        for (_, View { lens, .. }) in photos.iter_mut() {
+            let only =
+                known.get(lens.body()).filter(|all| all.len() == 1).and_then(|all| all.values().next());
+            if let Some(FocalLength::Film(length)) = self.params.focal_length {
+                *lens = lens.with_film_length(length);
+            } else if let Some(only) = only.filter(|_| !lens.has_focal_length) {
+                self.host
+                    .note("warning: photos with no sound focal length take that of their camera's others");
+                lens.clone_from(only);
+            }
+        }
+        if self.params.focal_length.is_none() && self.is_strict() {
+            for (spot, _) in photos.extract_if(.., |(_, view)| !view.lens.has_focal_length) {
+                self.omit(spot.record.key, NO_FOCAL_LENGTH);
+            }
+        } else if photos.iter().any(|(_, view)| !view.lens.has_focal_length) {
+            self.host.note("warning: the focal length is estimated, so heights may be metres off");
+        }
+    }
+}
+
+/// How far the furthest photo is from the middle.
+fn spread(shots: &[Shot]) -> f64 {
+    let [x, y] = [0, 1].map(|axis| median(shots.iter().map(|shot| shot.gps[axis])).unwrap_or(0.0));
+    shots.iter().map(|shot| (shot.gps.x - x).hypot(shot.gps.y - y)).fold(0.0, f64::max)
 }

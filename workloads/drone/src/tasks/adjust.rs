@@ -14,10 +14,11 @@ use rstar::primitives::GeomWithData;
 
 use super::exposure;
 use crate::colmap::database::distinct_lenses;
-use crate::colmap::sparse::{self, Track};
+use crate::colmap::sparse::{self, Image, Track};
 use crate::colmap::{Colmap, dense};
 use crate::duty::{Adjusted, Adjusting, Part, Placing, Tie};
-use crate::geometry::{Target, fit, median};
+use crate::geometry::median;
+use crate::georeference::{Georeference, upright};
 use crate::model::{Camera, Keypoints, Patch, Point};
 
 const MAX_ERROR_PIXELS: f64 = 2.0;
@@ -25,19 +26,21 @@ const MAX_ERROR_PIXELS: f64 = 2.0;
 const NEIGHBOURS: usize = 12;
 const MIN_COMPANIONS: usize = 2;
 const STRAY_SHARE_OF_HEIGHT: f64 = 0.02;
-/// A sound model's cameras lie within this share of their height from their GPS, or within the metres.
-const MAX_MISFIT: (f64, f64) = (0.3, 15.0);
+/// In metres, of the cameras of a model that waits for its neighbours to place it.
+const STAND_IN_HEIGHT: f64 = 100.0;
 const MIN_CAMERA_POINTS: usize = 15;
 /// Every part picks the same features as ties.
 const TIE_STRIDE: u32 = 16;
 const PATCH_POINTS: usize = 16_384;
 
 pub fn adjust(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> Result<Adjusted, TaskError> {
-    let sparse = match recalibrate(adjusting, colmap, host)? {
-        Ok(()) => make_part(adjusting, colmap, host)?,
-        Err(cause) => Err(cause),
-    };
-    let part = match sparse {
+    // One that keeps crashing COLMAP then leaves a hole and is not cached.
+    if let Err(cause) = host.enter_record(0) {
+        return Ok(Adjusted(Err((adjusting.submodel, cause))));
+    }
+    recalibrate(adjusting, colmap, host)?;
+    host.leave_records();
+    let part = match make_part(adjusting, colmap, host)? {
         Ok((part, placing)) if adjusting.is_dense => {
             add_dense_points(adjusting, part, &placing, colmap, host)?
         }
@@ -71,17 +74,13 @@ fn add_dense_points(
     Ok(Ok(part))
 }
 
-fn recalibrate(
-    adjusting: &Adjusting,
-    colmap: &Colmap,
-    host: &mut dyn Host,
-) -> Result<Result<(), String>, TaskError> {
+fn recalibrate(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> Result<(), TaskError> {
     let (mut files, folder) = (PackCursor::open(host, adjusting.reconstruction.files)?, colmap.path(""));
     for name in sparse::FILES {
         let bytes = files.next(host)?.map(|record| record.read(host)).transpose()?.unwrap_or_default();
         fs::write(folder.join(name), bytes).map_err(node_fault("write COLMAP's model"))?;
     }
-    let Some(shared) = &adjusting.lenses else { return Ok(Ok(())) };
+    let Some(shared) = &adjusting.lenses else { return Ok(()) };
     let (own, mut calibrations) = (
         distinct_lenses(adjusting.shots.iter().map(|(_, shot)| &shot.view)),
         sparse::read_calibrations(&folder)?,
@@ -106,28 +105,11 @@ fn make_part(
     let (shots, folder) = (&adjusting.shots, colmap.path(""));
     let (mut images, mut tracks) = (sparse::read_images(&folder)?, sparse::read_tracks(&folder)?);
     images.retain(|image| (image.view as usize) < shots.len());
-    let gps = |view: u32| shots[view as usize].1.gps;
-    let targets = Vec::from_iter(images.iter().map(|image| Target {
-        from: image.pose * Point3::origin(),
-        to: gps(image.view),
-        weight: 1.0,
-    }));
-    let down =
-        images.iter().map(|image| image.pose * Vector3::z()).sum::<Vector3<f64>>() / images.len() as f64;
-    let Some(placing) = fit(&[&targets], down) else {
-        return Ok(Err("its photos' GPS positions all coincide".into()));
+    tracks.retain(|track| track.error <= MAX_ERROR_PIXELS && track.position.coords.norm().is_finite());
+    let Some((placing, height)) = place(&images, &tracks, |view| shots[view as usize].1.gps) else {
+        return Ok(Err("its photos do not look down at the ground".into()));
     };
     tracks.iter_mut().for_each(|track| track.position = placing * track.position);
-    tracks.retain(|track| track.error <= MAX_ERROR_PIXELS && track.position.coords.norm().is_finite());
-    let level = |heights: &mut dyn Iterator<Item = f64>| median(heights).unwrap_or(0.0);
-    let height = level(&mut targets.iter().map(|target| target.to.z))
-        - level(&mut tracks.iter().map(|track| track.position.z));
-    let misfit = level(&mut targets.iter().map(|target| (placing * target.from - target.to).norm()));
-    if height <= 0.0 || misfit > (MAX_MISFIT.0 * height).max(MAX_MISFIT.1) {
-        return Ok(Err(format!(
-            "its model does not fit its GPS: the cameras are {misfit:.0} m off, and {height:.0} m above the ground"
-        )));
-    }
     drop_strays(&mut tracks, STRAY_SHARE_OF_HEIGHT * height);
 
     let mut seen = BTreeMap::<u32, Vec<&Track>>::new();
@@ -156,7 +138,7 @@ fn make_part(
             gains: [1.0; 3],
         };
         camera.move_by(&placing);
-        camera.ground = level(&mut seen.iter().map(|track| track.position.z));
+        camera.ground = median(seen.iter().map(|track| track.position.z)).unwrap_or(0.0);
         if seen.len() >= MIN_CAMERA_POINTS && camera.height() > 0.0 {
             cameras.push(camera);
             let keypoints = read_value::<Keypoints>(host, shot.view.keypoints.id)?.0;
@@ -170,6 +152,24 @@ fn make_part(
         return Ok(Err("its photos share too few points".into()));
     }
     Ok(Ok((store(adjusting.submodel, cameras, &tracks, &colours, host)?, placing)))
+}
+
+/// By GPS if that fits, and else only upright. Returns the cameras' height too.
+fn place(images: &[Image], tracks: &[Track], gps: impl Fn(u32) -> Point3<f64>) -> Option<(Placing, f64)> {
+    let height_by = |placing: &Placing| {
+        let cameras = median(images.iter().map(|image| (placing * (image.pose * Point3::origin())).z))?;
+        let ground = median(tracks.iter().map(|track| (placing * track.position).z))?;
+        Some(cameras - ground).filter(|height| height.is_normal() && *height > 0.0)
+    };
+    let fixes = Vec::from_iter(images.iter().map(|image| (image.pose, gps(image.view))));
+    let by_gps = Georeference::of(&fixes).and_then(|found| {
+        let height = height_by(&found.placing)?;
+        found.is_sound(height / found.placing.scaling()).then_some((found.placing, height))
+    });
+    by_gps.or_else(|| {
+        let turn = upright(images.iter().map(|image| &image.pose));
+        Some((turn.append_scaling(STAND_IN_HEIGHT / height_by(&turn)?), STAND_IN_HEIGHT))
+    })
 }
 
 fn drop_strays(tracks: &mut Vec<Track>, tolerance: f64) {

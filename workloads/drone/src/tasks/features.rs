@@ -9,7 +9,7 @@ use mesh_protocols::pack::Record;
 use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::Colmap;
-use crate::colmap::database::{Database, FILE};
+use crate::colmap::database::{Database, FILE, image_name};
 use crate::duty::{Examined, Links, Located, Matching, View};
 use crate::matcher::{DESCRIPTOR_BYTES, mutual_matches};
 use crate::model::{Keypoints, Omission, Photo, Spot};
@@ -57,8 +57,11 @@ fn examine_photo(
          --SiftExtraction.first_octave 0 --SiftExtraction.max_image_size {MAX_SIDE} --SiftExtraction.max_num_features {}",
         params.colmap_features()
     );
-    colmap.run(&command, host)?.map_err(TaskError::Node)?;
-    let (mut places, mut descriptors) = Database::open(colmap)?.features()?.unwrap_or_default();
+    host.leave_records();
+    colmap.run(&command, host)?;
+    let (mut places, mut descriptors) = Database::open(colmap)?
+        .features()?
+        .ok_or(TaskError::Node("COLMAP cannot read plain PGM images".into()))?;
     if places.len() < MIN_FEATURES || descriptors.len() != places.len() * DESCRIPTOR_BYTES {
         return Ok(Err("the photo shows too little detail to match".into()));
     }
@@ -113,7 +116,7 @@ pub fn match_pairs(matching: &Matching, colmap: &Colmap, host: &mut dyn Host) ->
     for &pair in pairs {
         let [one, other] = pair.map(|view| descriptors.get(view as usize).map_or(&[][..], |bytes| bytes));
         database.add_matches(pair, &mutual_matches(one, other, isa))?;
-        list += &format!("{} {}\n", u64::from(pair[0]) + 1, u64::from(pair[1]) + 1);
+        list += &format!("{} {}\n", image_name(pair[0]), image_name(pair[1]));
         host.show_progress();
     }
     drop(database);
@@ -122,7 +125,7 @@ pub fn match_pairs(matching: &Matching, colmap: &Colmap, host: &mut dyn Host) ->
     let command = format!(
         "matches_importer --database_path {FILE} --match_list_path pairs --SiftMatching.use_gpu 0 --SiftMatching.num_threads 1"
     );
-    colmap.run(&command, host)?.map_err(TaskError::Node)?;
+    colmap.run(&command, host)?;
     let database = Database::open(colmap)?;
     pairs.iter().map(|&pair| database.link(pair)).collect::<Result<_, _>>().map(Links)
 }

@@ -17,7 +17,7 @@ use walkdir::WalkDir;
 use zip::ZipArchive;
 
 use crate::duty::{Content, OdmOutputs, OdmRun, ProjectFile};
-use crate::odm::{Installation, PROJECT};
+use crate::odm::{Installation, project_name};
 
 const LOG_FILE: &str = "task_output.txt";
 const MAX_LOG_BYTES: u64 = 64 << 20;
@@ -33,7 +33,7 @@ pub fn run_odm(run: &OdmRun, host: &mut dyn Host) -> Result<OdmOutputs, TaskErro
     let odm = Installation::find().ok_or(TaskError::Node("ODM is no longer where MESH_ODM says".into()))?;
     let mut launcher = Launcher::new(None, &Setup::default(), host)?;
     launcher.clean()?;
-    let project = launcher.folder.current.join(PROJECT);
+    let project = launcher.folder.current.join(project_name(run));
     fs::create_dir(&project).map_err(node_fault(LAY_OUT))?;
     for page in &run.files.pages {
         for ProjectFile(key, content) in page.read(host)? {
@@ -128,11 +128,11 @@ fn follow(
     host: &mut dyn Host,
 ) -> Result<(Ending, String), TaskError> {
     let (folder, fault) = (&launcher.folder.current, node_fault("keep ODM's log"));
-    let (words, env) = odm.invocation(&run.step, folder, host.attempt().cores.max(1), &launcher.gpus());
+    let (words, env) = odm.invocation(run, folder, host.attempt().cores.max(1), &launcher.gpus());
     let input = if matches!(odm, Installation::Image(_)) { Input::Fed } else { Input::Nothing };
     let mut process = launcher.start(&words, &env, input).map_err(TaskError::Node)?;
     let (mut file, mut log) =
-        (create(&folder.join(PROJECT), Path::new(LOG_FILE))?, ErrorLog::new(run.label.clone()));
+        (create(&folder.join(project_name(run)), Path::new(LOG_FILE))?, ErrorLog::new(run.label.clone()));
     let (mut room, mut colours) = (MAX_LOG_BYTES, anstream::adapter::StripBytes::new());
     let ending = loop {
         match process.next(host)? {

@@ -11,6 +11,7 @@ use crate::duty::{Links, Reconstructed, Reconstruction, Submodel};
 use crate::lens::Lens;
 
 const MIN_PHOTOS: usize = 3;
+const ADVICE: &str = "photos should overlap by about 70%";
 /// Looser than COLMAP's own, which adjusts the whole model far more often for no better map.
 const EFFORT: &str = "--Mapper.ba_global_images_ratio 1.4 --Mapper.ba_global_points_ratio 1.4 --Mapper.ba_global_max_refinements 2
     --Mapper.ba_local_max_refinements 1 --Mapper.ba_local_function_tolerance 1e-5 --Mapper.ba_global_function_tolerance 1e-6";
@@ -35,7 +36,7 @@ pub fn reconstruct(
     }
     drop(database);
     if linked < MIN_PHOTOS - 1 {
-        return Ok(Reconstructed(Err("its photos do not overlap".into())));
+        return Ok(Reconstructed(Err(format!("its photos do not overlap; {ADVICE}"))));
     }
     fs::create_dir(colmap.path("models")).map_err(node_fault("make COLMAP's folder"))?;
     // Over flat ground a refined focal length drifts, and bends the model into a bowl.
@@ -45,9 +46,9 @@ pub fn reconstruct(
         "mapper --database_path {FILE} --image_path models --output_path models --Mapper.num_threads 1 --Mapper.extract_colors 0
          --Mapper.min_model_size {MIN_PHOTOS} --Mapper.ba_refine_focal_length {refines} {EFFORT}"
     );
-    let outcome = colmap.run(&command, host)?;
+    colmap.run(&command, host)?;
     let (folders, mut found) = ((0..).map(|number| colmap.path(&format!("models/{number}"))), Vec::new());
-    for folder in folders.take_while(|folder| outcome.is_ok() && folder.exists()) {
+    for folder in folders.take_while(|folder| folder.exists()) {
         let (images, mut pack) = (sparse::read_images(&folder)?, PackBuilder::default());
         let refined = |calibration: sparse::Calibration| {
             let photos = images.iter().filter(|image| image.camera == calibration.camera).count() as u32;
@@ -67,9 +68,8 @@ pub fn reconstruct(
         }
         found.push(Reconstruction { files: pack.finish(host)?.id, lenses });
     }
-    let cause = outcome.err().map(|cause| format!(" ({cause})")).unwrap_or_default();
     Ok(Reconstructed(if found.is_empty() {
-        Err(format!("its photos overlap too little to be joined{cause}"))
+        Err(format!("its photos cannot be joined; {ADVICE}"))
     } else {
         Ok(found)
     }))

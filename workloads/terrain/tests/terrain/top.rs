@@ -114,8 +114,8 @@ fn tall_cells_are_within_five_percent_of_the_highest_return_over_a_tin() {
 
 #[test]
 fn a_wooded_shore_does_not_spread_over_a_lake_that_has_few_returns() {
-    // Without a class, a return that is a few metres from the shore cannot be told from a bank.
-    for (class, radius) in [(9, 37.0), (1, 31.0)] {
+    // Without a class, a return within eight cells of the shore cannot be told from a bank.
+    for (class, radius) in [(9, 37.0), (1, 28.0)] {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(9);
         let lake = |east: f64, north: f64| match (east - 60.0).hypot(north - 60.0) {
             ..40.0 => random.random_bool(0.001).then_some((class, 50.0)),

@@ -32,6 +32,20 @@ impl Arguments {
         self.0.get("end-with").is_some_and(|stage| stage != "odm_postprocess")
     }
 
+    pub fn merges(&self, what: &str) -> bool {
+        !self.ends_early() && self.0.get("merge").is_none_or(|merged| ["all", what].contains(&&merged[..]))
+    }
+
+    pub fn makes_orthophoto(&self) -> bool {
+        self.merges("orthophoto") && !self.is_on("skip-orthophoto")
+    }
+
+    /// The paths of those that are asked for.
+    pub fn elevation_models(&self) -> Vec<&'static str> {
+        let models = [("dsm", "odm_dem/dsm.tif"), ("dtm", "odm_dem/dtm.tif")].into_iter();
+        models.filter(|(option, _)| self.is_on(option) && self.merges("dem")).map(|(_, path)| path).collect()
+    }
+
     /// ODM does any splitting itself.
     pub fn whole(mut self, params: &Params) -> Vec<String> {
         self.0.extend(params.split.map(|size| ("split".into(), size.to_string())));

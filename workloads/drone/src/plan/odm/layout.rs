@@ -10,6 +10,13 @@ use mesh_protocols::pack::{Key, Record};
 use crate::duty::{Content, ProjectFile};
 use crate::model::{Frame, Omission};
 
+pub const ORTHOPHOTO: &str = "odm_orthophoto/odm_orthophoto.tif";
+/// A submodel's, for the merge.
+pub const ORTHOPHOTO_PARTS: [&str; 2] =
+    ["odm_orthophoto/odm_orthophoto_cut.tif", "odm_orthophoto/odm_orthophoto_feathered.tif"];
+pub const CLOUD: &str = "odm_georeferencing/odm_georeferenced_model.laz";
+pub const SHOTS: &str = "odm_report/shots.geojson";
+pub const TRACKS: &str = "opensfm/tracks.csv";
 pub const RECONSTRUCTION: &str = "opensfm/reconstruction.json";
 pub const ALIGNED: &str = "opensfm/reconstruction.aligned.json";
 /// The aligner wants it. It has the paths of another folder, so the next run must make its own.
@@ -20,14 +27,14 @@ pub const SPLIT_DONE: &str = "opensfm/split_done.txt";
 pub const DONE_ALREADY: [&str; 3] = ["opensfm/exif/empty", "opensfm/features/empty", "opensfm/matches/empty"];
 /// Without its mark, ODM would correct for a rolling shutter again, and reconstruct anew.
 pub const RECONSTRUCTED: [&str; 5] =
-    ["opensfm/camera_models.json", IMAGE_LIST, RECONSTRUCTION, "opensfm/rs_done.txt", "opensfm/tracks.csv"];
+    ["opensfm/camera_models.json", IMAGE_LIST, RECONSTRUCTION, "opensfm/rs_done.txt", TRACKS];
 pub const BUILT: [&str; 7] = [
     "cameras.json",
     "odm_dem",
     "odm_georeferencing",
     "odm_orthophoto/cutline.gpkg",
-    "odm_orthophoto/odm_orthophoto_cut.tif",
-    "odm_orthophoto/odm_orthophoto_feathered.tif",
+    ORTHOPHOTO_PARTS[0],
+    ORTHOPHOTO_PARTS[1],
     "odm_report",
 ];
 pub const USUAL_OUTPUTS: [&str; 25] = [
@@ -48,7 +55,7 @@ pub const USUAL_OUTPUTS: [&str; 25] = [
     "odm_orthophoto/odm_orthophoto.mbtiles",
     "odm_orthophoto/odm_orthophoto.png",
     "odm_orthophoto/odm_orthophoto.tfw",
-    "odm_orthophoto/odm_orthophoto.tif",
+    ORTHOPHOTO,
     "odm_orthophoto/odm_orthophoto.wld",
     "odm_orthophoto/odm_orthophoto_extent.dxf",
     "odm_report",

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod layout;
+mod outputs;
 
 use std::collections::BTreeMap;
 
@@ -16,11 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use self::arguments::Arguments;
 use self::layout::*;
+use self::outputs::lack_of;
 use super::siting::MIN_PHOTOS;
 use super::submodels::{NO_MAP, submodel_key};
 use super::{Planner, Step, task};
 use crate::duty::{Duty, Located, OdmOutputs, OdmRun, OdmStep, ProjectFile};
-use crate::model::Omission;
 
 const MAX_SEED_BYTES: u64 = 64 << 30;
 
@@ -103,14 +104,20 @@ impl Planner<'_> {
             Round::Locate => return self.plan_odm_after_locating(outputs),
             Round::Whole | Round::Merge => {
                 let pack = self.only_output(outputs)?;
-                let files = self.files_of(pack)?;
-                return self.store(files, None);
+                return self.finish_odm(pack, matches!(round, Round::Merge));
             }
             Round::Align(submodels) => {
                 let (submodels, aligned) = (submodels.read(self.host)?, self.only_output(outputs)?);
                 return self.plan_odm_building(submodels, Some(aligned));
             }
-            Round::Reconstruct(submodels) | Round::Build(submodels) => self.survivors(submodels, outputs)?,
+            Round::Reconstruct(submodels) => {
+                self.survivors(submodels, outputs, &[RECONSTRUCTION, TRACKS], &[])?
+            }
+            Round::Build(submodels) => {
+                let arguments = Arguments::of(&self.params);
+                let needed: &[&str] = if arguments.makes_orthophoto() { &ORTHOPHOTO_PARTS } else { &[] };
+                self.survivors(submodels, outputs, needed, &arguments.elevation_models())?
+            }
         };
         match round {
             _ if submodels.is_empty() => self.fail(NO_MAP),
@@ -186,20 +193,29 @@ impl Planner<'_> {
         submodels: Vec<Submodel>,
         aligned: Option<PackId>,
     ) -> Result<Output, TaskError> {
-        let (mut aligned, mut tasks) =
-            (aligned.map(|pack| self.files_of(pack)).transpose()?.unwrap_or_default(), Vec::new());
-        for (position, submodel) in submodels.iter().enumerate() {
+        let mut aligned = aligned.map(|pack| self.files_of(pack)).transpose()?;
+        let (mut placed, mut tasks) = (Vec::new(), Vec::new());
+        for (position, submodel) in submodels.into_iter().enumerate() {
             let mut made = self.files_of(submodel.made)?;
             made.remove(&IMAGE_LIST.into());
-            let own = aligned.remove(&(submodel_folder(position) + ALIGNED)[..].into());
-            made.extend(own.map(|content| (RECONSTRUCTION.into(), content)));
+            if let Some(aligned) = &mut aligned {
+                let Some(own) = aligned.remove(&(submodel_folder(position) + ALIGNED)[..].into()) else {
+                    self.omit(submodel_key(submodel.number), lack_of(ALIGNED));
+                    continue;
+                };
+                made.insert(RECONSTRUCTION.into(), own);
+            }
             let made = made.into_iter().map(|(key, content)| ProjectFile(key, content));
             let files =
                 submodel.files.read(self.host)?.into_iter().chain(made).chain(DONE_ALREADY.map(marker));
             let step = OdmStep::Pipeline(Arguments::of(&self.params).submodel());
             tasks.push(odm_task(self.run(Some(submodel.number), files, step, &BUILT)?));
+            placed.push(submodel);
         }
-        let submodels = Table::write(self.host, submodels)?;
+        if placed.is_empty() {
+            return self.fail(NO_MAP);
+        }
+        let submodels = Table::write(self.host, placed)?;
         self.next(Step::Odm(Round::Build(submodels)), StageKind::Map, tasks)
     }
 
@@ -211,6 +227,8 @@ impl Planner<'_> {
                 submodel.files.read(self.host)?.into_iter().map(|file: ProjectFile| (file.0.clone(), file)),
             );
         }
+        self.facts.mapped =
+            shared.keys().filter(|path| path.as_bytes().starts_with(b"images/")).count() as u64;
         let files = shared.into_values().chain(self.side_by_side(submodels)?).chain([marker(SPLIT_DONE)]);
         let (step, outputs) = (OdmStep::Pipeline(Arguments::of(&self.params).merge()), self.final_outputs());
         let run = self.run(None, files, step, &outputs)?;
@@ -226,17 +244,6 @@ impl Planner<'_> {
             files.extend(self.files_of(submodel.made)?.into_iter().map(moved));
         }
         Ok(files)
-    }
-
-    fn survivors(&mut self, submodels: &Table, outputs: &[Blob]) -> Result<Vec<Submodel>, TaskError> {
-        let mut survivors = Vec::new();
-        for (submodel, blob) in submodels.read::<Submodel>(self.host)?.into_iter().zip(outputs) {
-            match blob.decode::<OdmOutputs>(self.host)?.0 {
-                Ok(made) => survivors.push(Submodel { made, ..submodel }),
-                Err(cause) => self.omissions.push(Omission(submodel_key(submodel.number), cause)),
-            }
-        }
-        Ok(survivors)
     }
 
     fn only_output(&mut self, outputs: &[Blob]) -> Result<PackId, TaskError> {
