@@ -59,6 +59,7 @@ impl Georeference {
         let tolerance = (GIMBAL_ERROR + views.scatter).min(MAX_VIEW_ERROR);
         let is_level_by_gps = has_heights && apart(&gps_down, &level) < GIMBAL_ERROR;
         let is_borne_out = gps_error <= tolerance && gps_error < level_error + GIMBAL_ERROR;
+        let roll = |down| (90.0 - apart(down, &views.right)).abs();
         let levelled = |down| Some(Self::new(fit_on_the_map(fixes, down)?, fixes, &views, true));
         if heights_fit && (is_level_by_gps || is_borne_out) {
             Some(by_gps)
@@ -66,6 +67,9 @@ impl Georeference {
             levelled(level)
         } else if views.is_sure {
             levelled(views.down)
+        } else if roll(&level) <= tolerance && roll(&gps_down) > tolerance {
+            // A camera may be pitched, but is not rolled.
+            levelled(level)
         } else {
             let others = [level, views.down].into_iter().filter_map(levelled);
             let best = others.min_by(|one, other| one.misfit.total_cmp(&other.misfit));
@@ -92,8 +96,9 @@ pub fn upright<'a>(poses: impl Iterator<Item = &'a Isometry3<f64>>) -> Placing {
 
 /// What the cameras' rotations say of the way down.
 struct Views {
-    /// The mean viewing direction.
+    /// The means of the cameras' own axes.
     ahead: Vector3<f64>,
+    right: Vector3<f64>,
     down: Vector3<f64>,
     /// In degrees.
     scatter: f64,
@@ -114,7 +119,7 @@ impl Views {
             is_sure.then(|| (axis * axis.dot(&ahead).signum(), scatter))
         });
         let (down, scatter) = axis.unwrap_or((ahead, degrees(ahead.norm())));
-        Self { ahead, down, scatter, is_sure: axis.is_some() }
+        Self { ahead, right: mean * Vector3::x(), down, scatter, is_sure: axis.is_some() }
     }
 }
 

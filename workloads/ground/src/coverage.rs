@@ -14,8 +14,6 @@ use crate::{Fit, Raster, Samples, maximum, minimum};
 const FEW_POINTS: i32 = 12;
 /// A point is crowded if its square has more than this, or is over half full.
 const CROWD: i32 = 2 * FEW_POINTS;
-/// The half-width of the squares that are always tried, in metres. It shuts the shadows of walls and crowns.
-const LEAST_HALF_WIDTH: f64 = 2.0;
 const MAX_HALF_WIDTH: i32 = 64;
 
 pub struct Coverage {
@@ -28,13 +26,13 @@ pub struct Coverage {
 impl Coverage {
     pub const REACH: i32 = 5 * MAX_HALF_WIDTH / 2;
 
-    /// `cell` is in metres.
-    pub fn new(samples: &Raster, cell: f64) -> Self {
+    /// Gaps up to twice `radius` cells wide are always small.
+    pub fn new(samples: &Raster, radius: f64) -> Self {
         let mut sparse = samples.map(|value| if value.is_nan() { f32::NAN } else { 0.0 });
-        let mut half_width = ((LEAST_HALF_WIDTH / cell).round() as i32).clamp(1, MAX_HALF_WIDTH);
+        let mut half_width = (radius.round() as i32).clamp(1, MAX_HALF_WIDTH);
         let mut own =
             Self { half_widths: sparse.clone(), least_half_width: half_width, counts: Counts::new(samples) };
-        loop {
+        while own.half_widths.values.iter().any(|known| known.is_nan()) {
             let mut shut = closing(&own.taking_part(samples, half_width), half_width);
             if half_width > own.least_half_width {
                 shut.mask(&maximum(&sparse, half_width));
@@ -45,10 +43,11 @@ impl Coverage {
             // The corner of a full survey has more.
             sparse = own.counts.thinned(&sparse, half_width, FEW_POINTS.min((half_width + 1).pow(2) - 1));
             if half_width == MAX_HALF_WIDTH || sparse.is_blank() {
-                return own;
+                break;
             }
             half_width = MAX_HALF_WIDTH.min(2 * half_width);
         }
+        own
     }
 
     /// Fits planes across the small gaps, but never beyond the heights around a gap, as they would beside a wall.

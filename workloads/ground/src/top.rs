@@ -19,10 +19,16 @@ pub struct Top {
     /// A cell's side in metres, and a metre in the unit of the heights.
     pub cell: f64,
     pub metre: f64,
+    /// Of the gaps that are always filled, in metres.
+    pub radius: f64,
 }
 
 impl Top {
     pub const REACH: i32 = Coverage::REACH + 16;
+
+    pub fn coverage(&self, samples: &Raster) -> Coverage {
+        Coverage::new(samples, self.radius / self.cell)
+    }
 
     /// Takes the coverage of `highest`, and what [`Self::water`] gave.
     pub fn surface(&self, highest: &Raster, coverage: &Coverage, water: &Raster) -> Raster {
@@ -49,8 +55,7 @@ impl Top {
             (_, is_dry) => f32::from(!is_dry),
         });
         let dry = wetness.map(|wetness| if wetness == 0.0 { 0.0 } else { f32::NAN });
-        let (on_land, mut wet) =
-            (Coverage::new(&dry, self.cell).half_widths, Coverage::new(&wetness, self.cell));
+        let (on_land, mut wet) = (self.coverage(&dry).half_widths, self.coverage(&wetness));
         let mut shares = wet.filled(&wetness);
         shares.combine(&on_land, |share, on_land| if on_land.is_nan() { 1.0 } else { share });
         wet.half_widths

@@ -13,7 +13,8 @@ pub(crate) const SEPARATORS: [u8; 5] = *b";\t|, ";
 /// What rasters that were written out as text have for a height where they have none.
 const NO_DATA: [f64; 4] = [-9999.0, -32767.0, -32768.0, -99999.0];
 /// What tables have where they have no value.
-const NO_VALUE: [&str; 8] = ["", "-", "?", "na", "n/a", "null", "none", "nodata"];
+const NO_VALUE: [&str; 12] =
+    ["", "-", "?", "na", "n/a", "nan", "-nan", "inf", "-inf", "null", "none", "nodata"];
 /// Of the classes that change a raster.
 const CLASS_NAMES: [(&str, u8); 5] =
     [("ground", 2), ("noise", 7), ("low noise", 7), ("water", 9), ("high noise", 18)];
@@ -217,5 +218,5 @@ pub(crate) fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> 
 fn number(field: &[u8]) -> Option<f64> {
     let text = str::from_utf8(field).ok()?;
     let text = if field.contains(&b',') { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
-    text.parse().ok()
+    text.parse().ok().filter(|number: &f64| number.is_finite())
 }

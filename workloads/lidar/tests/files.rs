@@ -215,7 +215,7 @@ fn stated_units_are_passed_on() {
 fn rows_that_lack_a_value_are_counted_by_line_wherever_the_cuts_fall() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(3);
     for (end, top) in ["\n", "\r\n", "\r"].into_iter().zip([&["x,y,z"][..], &["A title", "", "x,y,z"], &[]]) {
-        let kinds = ["10.5,20.5,", "1.5,NA,3", "#N/A,5,6", "", "1.5,2.5,3", "100.25,200.25,300"];
+        let kinds = ["10.5,20.5,", "1.5,NaN,NA", "#N/A,5,6", "", "1.5,2.5,3", "100.25,200.25,300"];
         let rows =
             Vec::from_iter((0..40).map(|row| kinds[if row == 0 { 0 } else { random.random_range(0..6) }]));
         let lines = [top, &rows].concat();

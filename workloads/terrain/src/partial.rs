@@ -1,5 +1,6 @@
 //! What some of a tile's points add up to.
 
+use std::borrow::Cow;
 use std::convert::identity;
 
 use bytemuck::{Pod, Zeroable};
@@ -249,18 +250,19 @@ impl Partial {
     pub fn planes(&self) -> impl Iterator<Item = (Plane, Bytes)> {
         let shortened =
             |sums: &[Sum]| Vec::from_iter(sums.iter().map(|sum| sum.shortened())).into_flattened();
+        let (surface, ground) = (shortened(&self.surface), shortened(&self.ground));
         let planes = [
-            (Plane::Surface, shortened(&self.surface)),
-            (Plane::Ground, shortened(&self.ground)),
-            (Plane::Tallies, bytemuck::cast_slice(&self.tallies).to_vec()),
-            (Plane::Lowest, bytemuck::cast_slice(&self.lowest).to_vec()),
-            (Plane::GroundCentroids, bytemuck::cast_slice(&self.ground_centroids).to_vec()),
-            (Plane::WaterCentroids, bytemuck::cast_slice(&self.water_centroids).to_vec()),
+            (Plane::Surface, Cow::Owned(surface)),
+            (Plane::Ground, Cow::Owned(ground)),
+            (Plane::Tallies, bytemuck::cast_slice(&self.tallies).into()),
+            (Plane::Lowest, bytemuck::cast_slice(&self.lowest).into()),
+            (Plane::GroundCentroids, bytemuck::cast_slice(&self.ground_centroids).into()),
+            (Plane::WaterCentroids, bytemuck::cast_slice(&self.water_centroids).into()),
         ];
         planes
             .into_iter()
-            .filter(|(_, bytes)| bytes.iter().any(|&byte| byte != 0))
-            .map(|(plane, bytes)| (plane, bytes.into()))
+            .filter(|(_, bytes)| bytes.chunks(256).any(|run| run.iter().fold(0, |all, byte| all | byte) != 0))
+            .map(|(plane, bytes)| (plane, bytes.into_owned().into()))
     }
 
     /// Takes one of a later partial's [`Self::planes`].

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 pub struct Params {
     pub cell: f64,
+    /// For the top surface, that of the gaps that are always filled.
     pub radius: f64,
     pub power: f64,
     pub window: f64,
@@ -25,7 +26,6 @@ pub struct Params {
     /// Each is `EPSG:` and a code, or WKT.
     pub crs: Option<String>,
     pub input_crs: Option<String>,
-    /// The top surface takes no radius or power.
     #[serde(default, skip_serializing_if = "Surface::is_idw")]
     pub surface: Surface,
     /// Of text files, as `--columns` lists them.

@@ -1,6 +1,6 @@
 //! Makes a region's top surface, ground, height above it, and hillshade.
 
-use mesh_ground::{Coverage, Fit, Opening, Raster, Samples, Top, hillshade, maximum, minimum};
+use mesh_ground::{Fit, Opening, Raster, Samples, Top, hillshade, maximum, minimum};
 use mesh_idw::{Rect, TILE_SIDE};
 use mesh_terrain_front::{Layer, Method, Params};
 use mesh_workload::{Host, TaskError};
@@ -22,7 +22,9 @@ pub fn halo(params: &Params, method: Method) -> i32 {
     let of_surface = if params.surface.is_idw() { 0 } else { Top::REACH };
     match method {
         Method::Class => Fit::reach(widest_gap(params)).max(of_surface),
-        Method::Opening => opening(params, 1.0).reach().max(radius_cells(params)).max(of_surface),
+        Method::Opening => {
+            opening(params, 1.0).reach().max(if of_surface > 0 { of_surface } else { radius_cells(params) })
+        }
         Method::Min => params.half_window() + of_surface,
         Method::Auto | Method::None => 1 + of_surface,
     }
@@ -88,10 +90,10 @@ fn by_distance(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Res
 
 fn by_top(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<Models, TaskError> {
     let (cells, mut read) = (deriving.cells, |subject| assemble(deriving, subject, host));
-    let top = Top { cell: params.cell, metre: 1.0 / deriving.up };
+    let top = Top { cell: params.cell, metre: 1.0 / deriving.up, radius: params.radius };
     let (highest, lowest, water_returns) =
         (read(Subject::Highest)?, read(Subject::Lowest)?, read(Subject::Water)?);
-    let (covered, water) = (Coverage::new(&highest, params.cell), top.water(&water_returns, &lowest));
+    let (covered, water) = (top.coverage(&highest), top.water(&water_returns, &lowest));
     let surface = top.surface(&highest, &covered, &water);
     let mut ground = match deriving.method {
         Method::Class => {
@@ -112,7 +114,7 @@ fn by_top(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<M
     ground.combine(&water.cropped(cells), |ground, water| if water.is_nan() { ground } else { water });
     let has_every_return =
         highest.values.iter().zip(&lowest.values).all(|(high, low)| high.is_nan() == low.is_nan());
-    let covered = if has_every_return { covered } else { Coverage::new(&lowest, params.cell) };
+    let covered = if has_every_return { covered } else { top.coverage(&lowest) };
     ground.mask(&covered.half_widths.cropped(cells));
     ground
         .combine(&surface.cropped(cells), |ground, surface| if surface < ground { surface } else { ground });

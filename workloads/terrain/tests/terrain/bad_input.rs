@@ -66,7 +66,7 @@ fn no_points_is_an_error_that_says_why() {
         ("", files([("a.las", in_utm(&[]))]), "\"a.las\": it has no points"),
         ("", files([("a.csv", b"x,y,z\n".to_vec())]), "no points"),
         ("", files([("a.las", b"LASF".to_vec())]), "\"a.las\": the file is cut short"),
-        ("", files([("a.xyz", b"1e300 nan 3".to_vec())]), "off any map"),
+        ("", files([("a.xyz", b"1e300 2 3".to_vec())]), "off any map"),
         ("--classes 9", some(), "--classes"),
         ("--bounds 0,0,9,9", some(), "--bounds"),
         ("--bounds 0,0,1e9,1e9", some(), "too many"),
