@@ -110,17 +110,17 @@ impl Counts {
 
     /// The samples that have at most `most` in the square around them.
     fn thinned(&self, samples: &Raster, half_width: i32, most: i32) -> Raster {
-        Raster::from_fn(samples.cells, |cell| match samples.get(cell) {
-            value if value.is_nan() || self.within(Rect::of_cell(cell).grown(half_width)) > most => f32::NAN,
-            value => value,
-        })
-    }
-
-    /// Takes a rectangle that has a cell of the raster.
-    fn within(&self, part: Rect) -> i32 {
-        let Rect { west, south, east, north } =
-            part.within(self.cells).moved((-self.cells.west, -self.cells.south));
-        let sum = |x: i32, y: i32| self.sums[y as usize * (self.cells.width() + 1) + x as usize];
-        sum(east, north) - sum(west, north) - sum(east, south) + sum(west, south)
+        let (width, height, reach) = (self.cells.width(), self.cells.height(), half_width as usize);
+        let (mut thinned, corners) =
+            (samples.clone(), |row: usize| &self.sums[row * (width + 1)..][..=width]);
+        for (y, row) in thinned.values.chunks_mut(width.max(1)).enumerate() {
+            let (south, north) = (corners(y.saturating_sub(reach)), corners(height.min(y + reach + 1)));
+            for (x, value) in row.iter_mut().enumerate() {
+                let (west, east) = (x.saturating_sub(reach), width.min(x + reach + 1));
+                let count = north[east] - north[west] - south[east] + south[west];
+                *value = if count > most { f32::NAN } else { *value };
+            }
+        }
+        thinned
     }
 }

@@ -28,6 +28,8 @@ const REGROUPED_PARCELS: usize = 128;
 /// A raster this big with so few points must be a mistake.
 const HUGE_CELLS: usize = 1 << 28;
 const MAX_CELLS_PER_POINT: u64 = 1000;
+/// More points than this in files with no ground class cover too much to guess the ground from around them.
+const MAX_UNCLASSED: u64 = 10_000;
 
 impl Planner<'_> {
     pub(super) fn plan_after_reads(mut self, outputs: &[Blob]) -> Result<Output, TaskError> {
@@ -119,7 +121,9 @@ impl Planner<'_> {
             Method::Auto if ground < solid / 1000 => {
                 (Method::Opening, "opening, as hardly any point is marked as ground")
             }
-            Method::Auto if unclassed > solid / 10 => {
+            Method::Auto
+                if unclassed > solid / 10 || unclassed > MAX_UNCLASSED && !self.params.surface.is_idw() =>
+            {
                 (Method::Opening, "opening, as part of the survey has no point marked as ground")
             }
             Method::Auto => (Method::Class, "class, as the survey has points classed as ground"),

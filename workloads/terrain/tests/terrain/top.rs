@@ -135,3 +135,12 @@ fn a_wooded_shore_does_not_spread_over_a_lake_that_has_few_returns() {
         }
     }
 }
+
+#[test]
+fn one_tile_without_classes_among_many_gets_a_ground_of_its_own() {
+    let (classed, bare): (Vec<_>, Vec<_>) =
+        survey(150_000, 400, 60).into_iter().partition(|one| one.x < CORNER.0 + 370.0);
+    let bare = Vec::from_iter(bare.iter().map(|one| point(one.x, one.y, one.z)));
+    let outcome = run("--layers dtm", &files([("a.las", in_utm(&classed)), ("b.las", in_utm(&bare))]));
+    assert_eq!(outcome.report()["dtm"], "opening");
+}
