@@ -4,6 +4,8 @@ use mesh_idw::Rect;
 
 use crate::{Coverage, Raster};
 
+/// Of the gaps that are always filled, in metres. It shuts the shadows of walls and crowns.
+const GAP_RADIUS: f64 = 2.0;
 /// A pit lies this many metres, or a cell's side if that is more, below all its neighbours but one. A ditch has two.
 const PIT_DEPTH: f64 = 1.0;
 const PIT_NEIGHBOURS: usize = 5;
@@ -19,15 +21,13 @@ pub struct Top {
     /// A cell's side in metres, and a metre in the unit of the heights.
     pub cell: f64,
     pub metre: f64,
-    /// Of the gaps that are always filled, in metres.
-    pub radius: f64,
 }
 
 impl Top {
     pub const REACH: i32 = Coverage::REACH + 16;
 
     pub fn coverage(&self, samples: &Raster) -> Coverage {
-        Coverage::new(samples, self.radius / self.cell)
+        Coverage::new(samples, GAP_RADIUS / self.cell)
     }
 
     /// Takes the coverage of `highest`, and what [`Self::water`] gave.

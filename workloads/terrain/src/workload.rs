@@ -115,11 +115,10 @@ impl Mapper for Runner {
 }
 
 pub fn weighting(params: &Params) -> Result<Weighting, TaskError> {
-    // With the top surface, a point counts only in its own cell.
-    let cells = if params.surface.is_idw() { params.radius / params.cell } else { 0.0 };
     // The division may round a radius at the limit to just above it.
-    let radius = cells.min(Weighting::MAX_RADIUS_CELLS);
-    let is_sound = params.cell.is_normal() && params.cell > 0.0 && cells < radius + 1e-6;
+    let radius = (params.radius / params.cell).min(Weighting::MAX_RADIUS_CELLS);
+    let is_sound =
+        params.cell.is_normal() && params.cell > 0.0 && params.radius / params.cell < radius + 1e-6;
     Weighting::new(radius, params.power)
         .filter(|_| is_sound)
         .ok_or_else(|| TaskError::Job("the cell, radius or power is out of range".into()))

@@ -90,6 +90,15 @@ fn against_reference(out: &Folder) -> Result<(f64, f64)> {
 }
 
 pub fn assert_near_reference(out: &Folder) -> Result {
+    let [surface, ground] =
+        ["dsm", "dtm"].map(|name| Band::read(out.join(&format!("odm_dem/{name}.tif")), 1));
+    assert!(
+        surface?
+            .values
+            .iter()
+            .zip(&ground?.values)
+            .all(|(surface, ground)| ground <= surface || *surface == -9999.0)
+    );
     let (correlation, difference) = against_reference(out)?;
     println!("correlation {correlation:.3}, median difference {difference:.3} m");
     assert!(correlation >= 0.7 && difference < 0.5);

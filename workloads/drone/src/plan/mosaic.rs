@@ -19,7 +19,7 @@ const TILE_PIXELS: i32 = 1024;
 const MAX_SIDE_PIXELS: f64 = (1 << 19) as f64;
 /// A camera that seems this many times as high as is usual has been misplaced.
 const MAX_HEIGHT_RATIO: f64 = 5.0;
-/// How many spacings a point reaches, in the surface under the orthophoto. The surface models fill gaps as wide.
+/// How many spacings a point reaches, in the surface under the orthophoto and in the surface models.
 const REACH_SPACINGS: f64 = 8.0;
 /// Finer cells would show no more, and would cost by the square.
 const MAX_CELLS_TO_A_SPACING: f64 = 16.0;
@@ -140,9 +140,13 @@ impl Planner<'_> {
         let cell = self.params.dem_resolution.map_or(usual, |wanted| wanted.max(finest)) / 100.0;
         let params = mesh_terrain_front::Params {
             cell,
-            surface: Surface::Top,
-            radius: REACH_SPACINGS / 2.0 * facts.spacing,
-            power: 0.0,
+            // Features are too few to reach the photos' edges, so each counts for some way around it.
+            surface: Surface::Idw,
+            caps_ground: true,
+            radius: (REACH_SPACINGS / 2.0 * facts.spacing)
+                .max(cell)
+                .min(cell * (mesh_terrain_front::Params::MAX_RADIUS_CELLS - 1.0)),
+            power: 4.0,
             window: GROUND_WINDOW_METRES,
             bounds: None,
             dtm: Method::Opening,

@@ -118,7 +118,9 @@ impl Planner<'_> {
         }
         if self.params.focal_length.is_none() && self.is_strict() {
             for (spot, _) in photos.extract_if(.., |(_, view)| !view.lens.has_focal_length) {
-                self.omit(spot.record.key, NO_FOCAL_LENGTH);
+                let also =
+                    if spot.place.is_none() { "the photo has no GPS position of its own, and " } else { "" };
+                self.omit(spot.record.key, format!("{also}{NO_FOCAL_LENGTH}"));
             }
         } else if photos.iter().any(|(_, view)| !view.lens.has_focal_length) {
             self.host.note("warning: the focal length is estimated, so heights may be metres off");

@@ -28,8 +28,6 @@ const UNITS: [(&str, f64); 6] = [
 ];
 const LEAST_LENGTH: f64 = 0.001;
 const MAX_LENGTH: f64 = 1e6;
-/// It shuts the shadows of walls and crowns.
-const GAP_RADIUS: f64 = 2.0;
 const USUAL_RADIUS: f64 = 10.0;
 const USUAL_POWER: f64 = 2.0;
 const MAX_WKT_BYTES: u64 = 16 << 10;
@@ -88,6 +86,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         crs: crs("crs")?,
         input_crs: crs("input-crs")?,
         surface,
+        caps_ground: !surface.is_idw(),
         columns: flags.get_one("columns").cloned(),
     };
     let too_long = |name, length: f64, most: f64| {
@@ -98,7 +97,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     };
     let mistake = (needs_ground && dtm == Method::None)
         .then(|| "--dtm none gives no dtm or hag: take them out of --layers".into())
-        .or_else(|| too_long("radius", params.radius, Params::MAX_RADIUS_CELLS).filter(|_| surface.is_idw()))
+        .or_else(|| too_long("radius", params.radius, Params::MAX_RADIUS_CELLS))
         .or_else(|| too_long("window", params.window, Params::MAX_WINDOW_CELLS).filter(|_| needs_ground));
     if let Some(mistake) = mistake {
         return Err(FrontError::Usage(mistake));
@@ -119,7 +118,7 @@ fn read_surface(flags: &ArgMatches) -> Result<(Surface, f64, f64), FrontError> {
         (Some(Surface::Top), Some(_)) => {
             Err(FrontError::Usage("--surface top takes no --radius or --power: leave them out".into()))
         }
-        (Some(Surface::Top) | None, None) => Ok((Surface::Top, GAP_RADIUS, 0.0)),
+        (Some(Surface::Top) | None, None) => Ok((Surface::Top, 0.0, 0.0)),
         _ => Ok((Surface::Idw, radius.unwrap_or(USUAL_RADIUS), power.unwrap_or(USUAL_POWER))),
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 pub struct Params {
     pub cell: f64,
-    /// For the top surface, that of the gaps that are always filled.
+    /// This and the power are 0 for the top surface.
     pub radius: f64,
     pub power: f64,
     pub window: f64,
@@ -28,6 +28,9 @@ pub struct Params {
     pub input_crs: Option<String>,
     #[serde(default, skip_serializing_if = "Surface::is_idw")]
     pub surface: Surface,
+    /// The ground is lowered wherever it would be above the surface.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub caps_ground: bool,
     /// Of text files, as `--columns` lists them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<String>,

@@ -22,9 +22,7 @@ pub fn halo(params: &Params, method: Method) -> i32 {
     let of_surface = if params.surface.is_idw() { 0 } else { Top::REACH };
     match method {
         Method::Class => Fit::reach(widest_gap(params)).max(of_surface),
-        Method::Opening => {
-            opening(params, 1.0).reach().max(if of_surface > 0 { of_surface } else { radius_cells(params) })
-        }
+        Method::Opening => opening(params, 1.0).reach().max(radius_cells(params)).max(of_surface),
         Method::Min => params.half_window() + of_surface,
         Method::Auto | Method::None => 1 + of_surface,
     }
@@ -48,7 +46,10 @@ pub fn derive(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Resu
     if params.layers.contains(&Layer::Hillshade) {
         rasters.push((Layer::Hillshade, hillshade(&surface, cells, params.cell / deriving.up)));
     }
-    if let Some(ground) = ground {
+    if let Some(mut ground) = ground {
+        if params.caps_ground {
+            ground.combine(&own_surface, |ground, surface| if surface < ground { surface } else { ground });
+        }
         let mut above = own_surface.clone();
         above.combine(&ground, |surface, ground| if surface < ground { 0.0 } else { surface - ground });
         rasters.extend([(Layer::Dtm, ground), (Layer::Hag, above)]);
@@ -90,7 +91,7 @@ fn by_distance(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Res
 
 fn by_top(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<Models, TaskError> {
     let (cells, mut read) = (deriving.cells, |subject| assemble(deriving, subject, host));
-    let top = Top { cell: params.cell, metre: 1.0 / deriving.up, radius: params.radius };
+    let top = Top { cell: params.cell, metre: 1.0 / deriving.up };
     let (highest, lowest, water_returns) =
         (read(Subject::Highest)?, read(Subject::Lowest)?, read(Subject::Water)?);
     let (covered, water) = (top.coverage(&highest), top.water(&water_returns, &lowest));
@@ -116,8 +117,6 @@ fn by_top(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<M
         highest.values.iter().zip(&lowest.values).all(|(high, low)| high.is_nan() == low.is_nan());
     let covered = if has_every_return { covered } else { top.coverage(&lowest) };
     ground.mask(&covered.half_widths.cropped(cells));
-    ground
-        .combine(&surface.cropped(cells), |ground, surface| if surface < ground { surface } else { ground });
     Ok((surface, Some(ground)))
 }
 

@@ -86,6 +86,19 @@ fn no_cut_leaves_a_seam() {
 }
 
 #[test]
+fn wide_gaps_and_water_leave_no_seam_either() {
+    let flooded = |one: Point| {
+        if one.x < CORNER.0 + 250.0 { Point { class: 9, z: 320.0 + one.z % 0.2, ..one } } else { one }
+    };
+    let input = files([("a.las", in_utm(&Vec::from_iter(survey(300, 640, 400).into_iter().map(flooded))))]);
+    let [whole, cut] = [1 << 16, 1]
+        .map(|region_tiles| try_run("", &input, Cuts { region_tiles, ..FINE }, Device::Cpu).unwrap());
+    for layer in ["dsm", "dtm"] {
+        assert!(whole.grid(layer).distance(&cut.grid(layer)) < 1e-4, "{layer}");
+    }
+}
+
+#[test]
 fn a_gpu_gives_the_same_result() {
     let input = files([("a.las", in_utm(&survey(12_000, 50, 40)))]);
     for flags in ["", "--radius 3", "--radius 2 --power 1.5"] {
