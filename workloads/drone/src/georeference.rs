@@ -162,7 +162,7 @@ mod tests {
     fn errors(flight: Flight, tagged: impl Fn(usize, f64) -> f64) -> (f64, f64, bool) {
         let truth = Placing::new(Vector3::new(5.0, -70.0, 200.0), Vector3::new(2.0, -0.4, 1.0), 17.0);
         let fix = |index: usize| {
-            let (line, step) = (index / 8, if index / 8 % 2 == 0 { index % 8 } else { 7 - index % 8 });
+            let (line, step) = (index / 8, if index % 16 < 8 { index % 8 } else { 7 - index % 8 });
             let noise = |seed: f64| (seed * (index * index) as f64).sin();
             let place = Point3::new(
                 line as f64 * 25.0,

@@ -149,10 +149,11 @@ impl Name {
         })
     }
 
-    /// How many neutral words it has beside `wanted`, if it has that and is understood.
-    fn padding_of(&self, wanted: &str) -> Option<usize> {
+    /// How many neutral words and `synonyms` it has beside `wanted`, if it has that and is understood.
+    fn padding_of(&self, wanted: &str, synonyms: &[&str]) -> Option<usize> {
         let is_neutral = |word: &String| {
-            NEUTRAL.split(' ').any(|known| known == word) || word.contains(|letter: char| letter.is_numeric())
+            NEUTRAL.split(' ').chain(synonyms.iter().copied()).any(|known| known == word)
+                || word.contains(|letter: char| letter.is_numeric())
         };
         let rest = || self.words.iter().filter(|word| *word != wanted && unit_of(word).is_none());
         let is_understood = self.words.iter().any(|word| word == wanted)
@@ -187,7 +188,8 @@ fn names(text: &[u8], separator: u8) -> Vec<Name> {
 /// The column with the plainest and surest of the names, unless two are as good.
 fn find(names: &[Name], known: &[&str]) -> Option<usize> {
     let ranked = names.iter().enumerate().filter_map(|(column, name)| {
-        let rank = known.iter().enumerate().find_map(|(rank, word)| Some((name.padding_of(word)? > 0, rank)));
+        let rank =
+            known.iter().enumerate().find_map(|(rank, word)| Some((name.padding_of(word, known)? > 0, rank)));
         Some((rank?, column))
     });
     let (best, column) = ranked.clone().min()?;

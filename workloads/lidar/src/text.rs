@@ -33,7 +33,7 @@ pub struct Columns {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Extras {
     /// The lines that end before the body starts.
-    pub(crate) title_lines: u64,
+    pub(crate) title_lines: u32,
     pub(crate) return_number: Option<usize>,
     pub(crate) return_count: Option<usize>,
     pub(crate) withheld: Option<usize>,
@@ -84,7 +84,8 @@ impl Columns {
         let range = self.bytes_of(section);
         let text = read_range(file, range.clone())?;
         let (is_first, mut start) = (section.bytes.start == self.body.start, range.start);
-        let mut gaps = Gaps { lines: if is_first { extras.title_lines } else { 0 }, ..Gaps::default() };
+        let mut gaps =
+            Gaps { lines: if is_first { extras.title_lines.into() } else { 0 }, ..Gaps::default() };
         for line in text.split(is_line_end) {
             if start >= section.bytes.end {
                 break;
@@ -164,8 +165,8 @@ fn ends_line(text: &[u8], at: usize) -> bool {
     text.get(at) == Some(&b'\n') || text.get(at) == Some(&b'\r') && text.get(at + 1) != Some(&b'\n')
 }
 
-pub(crate) fn count_lines(text: &[u8], part: Range<usize>) -> u64 {
-    part.filter(|&at| ends_line(text, at)).count() as u64
+pub(crate) fn count_lines(text: &[u8], part: Range<usize>) -> u32 {
+    part.filter(|&at| ends_line(text, at)).count() as u32
 }
 
 fn is_line_end(byte: &u8) -> bool {

@@ -112,6 +112,7 @@ fn text_as_people_save_it_gives_the_same_points() {
         "Survey of 2026\n12 26 2026\n\nId;Northing (m);Easting (m);Elevation\na;2;1,5;-3,25\n;;;\nb;5,5;4;6\n",
         "\"name\",\"x\",\"y\",\"z\"\n\"a, b\",\"1,5\",\"2\",\"-3,25\"\nc,4,5.5,6\n",
         "//X Y Z\n# a note\n1,5 2 -3,25\n4e0 +5.5 6\n",
+        "Northing(Y),Easting(X),Antenna height,Ortho height\n2,1.5,9,-3.25\n5.5,4,9,6\n",
         "X [m] Y [m] Z [m]\n1.5 2 -3.25\n4 5.5 6\n",
         "x\ty\tz\n1.5\t2\t-3.25\nx\ty\tz\n4\t5.5\t6\n",
         "\"x\",\"y\",\"z\"\n\"1\",1.5,2,-3.25\n\"2\",4,5.5,6\n",

@@ -254,7 +254,8 @@ mod tests {
 
     #[test]
     fn neighbours_place_a_part_whose_gps_is_of_no_use() {
-        let faults: [fn(usize, Point3<f64>) -> Point3<f64>; 4] = [
+        type Fault = fn(usize, Point3<f64>) -> Point3<f64>;
+        let faults: [Fault; 4] = [
             |photo, gps| gps + Vector3::z() * 3.0 * photo as f64,
             |photo, gps| gps + Vector3::z() * if photo < 24 { 0.0 } else { 70.0 },
             |photo, gps| if photo < 24 { gps } else { Point3::new(150.0, 90.0, 100.0) },
