@@ -145,7 +145,7 @@ async fn info(State(service): Shared) -> Outcome<Json<Value>> {
         "maxImages": MAX_PHOTOS,
         "maxParallelTasks": service.settings.width(engine, &machines),
         "engine": engine.name(),
-        "engineVersion": libraries.unwrap_or("?"),
+        "engineVersion": format!("{:.32}", libraries.unwrap_or("?")),
     })))
 }
 

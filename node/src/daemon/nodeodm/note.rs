@@ -1,6 +1,6 @@
 //! What a task is beside its job. It travels in the job's docket.
 
-use mesh_drone_front::{ODM_STAGE_NOTE, ODM_STAGES};
+use mesh_drone_front::{HOLES_NOTE, ODM_STAGE_NOTE, ODM_STAGES};
 use mesh_protocols::DataError;
 use mesh_protocols::client::{Course, JobView};
 use mesh_protocols::job::{Ending, Sequel, Verdict};
@@ -136,13 +136,18 @@ impl Task {
             course.progress().notes.iter().partition(|note| note.starts_with(ODM_STAGE_NOTE));
         lines.extend(stages.into_iter().cloned());
         if let Course::Ended(Verdict { ending, finish, progress }) = course {
+            let (holes, notes): (Vec<_>, Vec<_>) =
+                notes.into_iter().partition(|note| note.starts_with(HOLES_NOTE));
             lines.extend(notes.into_iter().chain(&progress.stderr.lines).cloned());
-            let left_out = finish.iter().map(|finish| finish.failed_records).filter(|&count| count > 0);
-            lines.extend(
-                left_out.map(|count| format!("Photos or submodels left out: {count}; errors.jsonl says why")),
-            );
+            let left_out = finish.as_ref().map_or(0, |finish| finish.failed_records);
             lines.push(match ending {
-                Ending::Done => "Done".into(),
+                Ending::Done => match (holes.first(), left_out) {
+                    (Some(holes), _) => format!("Done, but {holes}"),
+                    (None, 0) => "Done".into(),
+                    (None, count) => {
+                        format!("Done, but {count} photos or submodels are left out; errors.jsonl says why")
+                    }
+                },
                 Ending::Failed(cause) => format!("Failed: {cause}"),
                 Ending::Cancelled => "Cancelled".into(),
             });

@@ -3,7 +3,7 @@
 use mesh_testnet::{Node, process, until};
 use serde_json::{Value, json};
 
-use super::client::BLANK;
+use super::client::{Api, BLANK, SERVING, photos};
 use super::{Gate, odm_mesh, path_with};
 use crate::support::*;
 
@@ -139,5 +139,15 @@ fn every_step_is_checked_and_a_map_of_under_half_the_photos_fails() -> Result {
             node.ctl(["submit", "drone", input.path()].into_iter().chain(flags.split_whitespace()))?;
         assert!(output.code == Some(code) && output.stderr.contains(said), "{names}: {output:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_task_with_holes_completes_and_its_last_line_names_them() -> Result {
+    let [node] = odm_mesh([&[SERVING, ONE_SLOT].concat()])?;
+    let api = Api::of(&node)?;
+    let uuid = api.start(&[], &[&photos()[..], &[("lost.jpg", &BLANK)]].concat())?;
+    let last = api.await_code(&uuid, 40)?["output"].as_array().and_then(|lines| lines.last().cloned());
+    assert_eq!(last, Some(json!("Done, but the map leaves out lost.jpg; errors.jsonl says why")));
     Ok(())
 }
