@@ -80,6 +80,7 @@ interface Face {
   h: number;
   score: number;
   landmarks?: Record<string, [number, number]>;
+  page?: number;
 }
 
 interface Photo {

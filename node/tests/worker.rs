@@ -23,8 +23,11 @@ fn receive<T: Format>(pipe: &mut impl Read) -> T {
 /// The first plan step of a job with this many records.
 fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
     let front = mesh_faces_front::FRONT;
-    let prepared =
-        (front.prepare)(&(front.describe)(clap::Command::new("faces")).get_matches_from(["faces"])).unwrap();
+    let prepared = (front.prepare)(
+        &(front.describe)(clap::Command::new("faces"))
+            .get_matches_from(["faces", "--cascade=frontalface_default"]),
+    )
+    .unwrap();
     let (mut input, mut files) = (PackBuilder::default(), PackBuilder::default());
     (0..records)
         .for_each(|number| input.append(chunks, &number.to_string().as_str().into(), b"bytes").unwrap());

@@ -49,6 +49,8 @@ impl Host {
         {
             command.env_remove(variable);
         }
+        // No address, so that no test fetches the model from its authors.
+        command.env("MESH_YUNET_URL", "none");
         command.env_remove("MESH_S3_INSTANCE_ROLE").stdin(Stdio::null());
         command
     }

@@ -10,6 +10,8 @@ use rand::{Rng, SeedableRng};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// The flag with which `faces` needs no model.
+pub const CASCADE: &str = "--cascade=frontalface_default";
 /// Flags of `faces` that list every hit, so that the result depends on every window.
 pub const THOROUGH: &[&str] = &["--scale-factor", "1.03", "--min-neighbors", "0"];
 

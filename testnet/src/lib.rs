@@ -16,7 +16,7 @@ mod waiting;
 
 pub use self::flood::Flood;
 pub use self::host::{Host, program, program_path};
-pub use self::input::{Folder, THOROUGH, files_below, noise, picture};
+pub use self::input::{CASCADE, Folder, THOROUGH, files_below, noise, picture};
 pub use self::lan::Lan;
 pub use self::node::{Node, mesh, mesh_on, mesh_with};
 pub use self::output::{Output, run, run_unlimited};

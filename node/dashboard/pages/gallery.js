@@ -30,7 +30,9 @@ function picture(job, { key, width, height, faces }) {
     else image.replaceWith(el("small", { class: "faint" }, "The browser cannot show this file."));
   };
   const image = el("img", { src: places.shift(), alt: "", loading: "lazy", decoding: "async", onerror });
-  const marks = faces.map(({ x, y, w, h, landmarks }) => [
+  // A browser shows only a file's first page.
+  const onFirstPage = faces.filter(({ page }) => (page ?? 1) === 1);
+  const marks = onFirstPage.map(({ x, y, w, h, landmarks }) => [
     svg("rect", { x, y, width: w, height: h }),
     Object.values(landmarks ?? {}).map(([cx, cy]) => svg("circle", { cx, cy, r: w / 30 })),
   ]);

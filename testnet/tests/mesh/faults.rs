@@ -65,8 +65,18 @@ fn a_rotten_copy_is_never_served_and_is_mended() -> Result {
 fn a_cached_result_whose_holder_has_died_is_computed_again() -> Result {
     let (mut nodes, input) = (mesh(3, ONE_SLOT)?, Folder::of_pictures(200, 100));
     let submit = |node: &Node, out: &Folder| {
-        node.ctl(["submit", "faces", input.path(), "--annotate", "--replicas", "1", "--out", out.path()])?
-            .text()
+        node.ctl([
+            "submit",
+            "faces",
+            CASCADE,
+            input.path(),
+            "--annotate",
+            "--replicas",
+            "1",
+            "--out",
+            out.path(),
+        ])?
+        .text()
     };
     let (first, second) = (Folder::new(), Folder::new());
     let result = submit(&nodes[0], &first)?;
@@ -81,7 +91,7 @@ fn a_job_on_a_pack_from_before_the_mesh_grew_survives_the_first_node() -> Result
     let (mut first, input) = (Node::start(NO_SLOTS)?, Folder::of_pictures(100, 200));
     first.ctl(["put", input.path(), "--name", "early"])?.text()?;
     let second = first.invite(NO_SLOTS)?;
-    let job = first.ctl(["submit", "faces", "pack:early", "--detach"])?.text()?;
+    let job = first.ctl(["submit", "faces", CASCADE, "pack:early", "--detach"])?.text()?;
     first.kill();
     let done = second.invite(ONE_SLOT)?.ctl(["wait", &job, "--json"])?.json()?;
     assert_eq!(done["tallies"]["images"], 100);

@@ -77,13 +77,14 @@ fn an_old_job_goes_with_its_result_and_its_cached_tasks() -> Result {
     let (input, out) = (Folder::of_pictures(40, 60), Folder::new());
     nodes[0].ctl(["put", input.path(), "--name", "pictures"])?.text()?;
     let before = copies(&nodes);
-    let job = nodes[0].ctl(["submit", "faces", "pack:pictures", "--annotate", "--detach"])?.text()?;
+    let job =
+        nodes[0].ctl(["submit", "faces", CASCADE, "pack:pictures", "--annotate", "--detach"])?.text()?;
     until("the job is forgotten", || Ok(nodes[1].ctl(["status", &job])?.stderr.contains("no job")))?;
     until("only the input is left", || Ok(copies(&nodes) == before))?;
     assert_eq!(nodes[0].ctl(["jobs", "--json"])?.json()?, json!([]));
 
     let again = nodes[1]
-        .ctl(["submit", "faces", "pack:pictures", "--annotate", "--json", "--out", out.path()])?
+        .ctl(["submit", "faces", CASCADE, "pack:pictures", "--annotate", "--json", "--out", out.path()])?
         .json()?;
     assert_eq!((&again["records"]["cached"], out.lines("faces.jsonl").len()), (&json!(0), 40));
     Ok(())

@@ -11,7 +11,7 @@ use crate::support::*;
 fn a_rerun_computes_nothing_and_one_more_photo_little() -> Result {
     let (nodes, input) = (mesh(2, ONE_SLOT)?, Folder::of_pictures(10_000, 24));
     let submit = |node: &Node, flags: &[&str]| {
-        run(node.ctl_command().args(["submit", "faces", "--json", input.path()]).args(flags))?.json()
+        run(node.ctl_command().args(["submit", "faces", CASCADE, "--json", input.path()]).args(flags))?.json()
     };
     let first = submit(&nodes[0], &[])?;
     assert_eq!((&first["tallies"]["images"], &first["result_copies"]), (&json!(10_000), &json!(2)));
@@ -32,7 +32,8 @@ fn a_rerun_computes_nothing_and_one_more_photo_little() -> Result {
 fn other_flags_and_no_cache_compute_again() -> Result {
     let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(20, 40));
     node.ctl(["put", input.path(), "--name", "pictures"])?.text()?;
-    for flags in [&[][..], &["--no-cache"], &["--min-neighbors", "0"], &["--cascade", "eye"]] {
+    for flags in [&[CASCADE][..], &[CASCADE, "--no-cache"], &["--min-neighbors", "0"], &["--cascade", "eye"]]
+    {
         let status =
             run(node.ctl_command().args(["submit", "faces", "--json", "pack:pictures"]).args(flags))?
                 .json()?;
@@ -53,7 +54,7 @@ fn bad_files_and_one_that_crashes_its_worker_cost_only_themselves() -> Result {
     input.add("empty.jpg", "");
     input.add("notes \"1\".txt", "not a picture");
     let submitted =
-        node.ctl(["submit", "faces", input.path(), "--out", out.path(), "--annotate", "--xml"])?;
+        node.ctl(["submit", "faces", CASCADE, input.path(), "--out", out.path(), "--annotate", "--xml"])?;
     assert_eq!(submitted.code, Some(3), "{submitted:?}");
 
     let errors = out.lines("errors.jsonl");
@@ -69,12 +70,12 @@ fn bad_files_and_one_that_crashes_its_worker_cost_only_themselves() -> Result {
 #[test]
 fn local_needs_no_daemon_leaves_nothing_and_gives_the_same_result() -> Result {
     let (input, temporary) = (Folder::of_pictures(20, 40), Folder::new());
-    let expected = Node::start(ONE_SLOT)?.ctl(["submit", "faces", input.path()])?.text()?;
+    let expected = Node::start(ONE_SLOT)?.ctl(["submit", "faces", CASCADE, input.path()])?.text()?;
     // The second run must not read the first one's result, which lies in its input.
     for _ in 0..2 {
         let mut command = program("meshctl");
         command
-            .args(["submit", "faces", ".", "--local"])
+            .args(["submit", "faces", CASCADE, ".", "--local"])
             .current_dir(input.path())
             .env("TMPDIR", temporary.path());
         assert_eq!(run(&mut command)?.text()?, expected);
@@ -87,7 +88,7 @@ fn local_needs_no_daemon_leaves_nothing_and_gives_the_same_result() -> Result {
 #[test]
 fn a_job_says_why_it_waits_and_runs_when_a_node_joins() -> Result {
     let (store, input) = (Node::start(NO_SLOTS)?, Folder::of_pictures(20, 40));
-    let job = store.ctl(["submit", "faces", input.path(), "--detach"])?.text()?;
+    let job = store.ctl(["submit", "faces", CASCADE, input.path(), "--detach"])?.text()?;
     let waiting = store.status(&job)?;
     assert!(
         waiting["state"] == "waiting" && waiting["waiting_for"].as_str().unwrap().contains("--slots"),
@@ -122,7 +123,7 @@ fn cancelling_from_another_node_kills_the_workers() -> Result {
     for node in &nodes {
         eventually("its worker is gone", || Ok(node.workers()?.is_empty().then_some(())))?;
     }
-    nodes[0].ctl(["submit", "faces", Folder::of_pictures(3, 40).path()])?.text()?;
+    nodes[0].ctl(["submit", "faces", CASCADE, Folder::of_pictures(3, 40).path()])?.text()?;
     assert_eq!(nodes[0].status(&job)?["state"], "cancelled");
     Ok(())
 }
@@ -132,7 +133,7 @@ fn an_urgent_job_overtakes_a_long_one() -> Result {
     let (node, long, short) =
         (Node::start(ONE_SLOT)?, Folder::of_pictures(2000, 100), Folder::of_pictures(100, 40));
     let slow = node.ctl(["submit", "faces", long.path(), "--scale-factor", "1.002", "--detach"])?.text()?;
-    node.ctl(["submit", "faces", short.path(), "--priority", "1"])?.text()?;
+    node.ctl(["submit", "faces", CASCADE, short.path(), "--priority", "1"])?.text()?;
     assert_eq!(node.status(&slow)?["state"], "running");
     Ok(())
 }
@@ -143,7 +144,7 @@ fn real_photos_give_the_recorded_boxes_on_three_nodes() -> Result {
     let (nodes, out) = (mesh(3, ONE_SLOT)?, Folder::new());
     run(nodes[0]
         .ctl_command()
-        .args(["submit", "faces", "--out", out.path()])
+        .args(["submit", "faces", CASCADE, "--out", out.path()])
         .arg(test_data().join("photos")))?
     .text()?;
     let recorded: Value = serde_json::from_slice(&fs::read(test_data().join("opencv-boxes.json"))?)?;

@@ -97,7 +97,7 @@ fn a_killed_daemon_leaves_no_worker_whether_idle_busy_or_hung() -> Result {
         let job = node.ctl(command)?.text()?;
         until("the job is planned", || Ok(node.status(&job)?["records"]["total"] == 1))?;
     }
-    node.ctl(["submit", "faces", Folder::of_pictures(1, 40).path()])?.text()?;
+    node.ctl(["submit", "faces", CASCADE, Folder::of_pictures(1, 40).path()])?.text()?;
     let workers = node.workers()?;
     assert_eq!(workers.len(), 3);
     node.kill();

@@ -66,7 +66,9 @@ fn a_busy_port_or_folder_and_a_bad_configuration_stop_the_daemon() -> Result {
 #[test]
 fn mistakes_on_the_command_line_name_their_cure() -> Result {
     let (mut node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(1, 30));
-    let faces = |flags: &[&str]| run(node.ctl_command().args(["submit", "faces", input.path()]).args(flags));
+    let faces = |flags: &[&str]| {
+        run(node.ctl_command().args(["submit", "faces", "--min-neighbors=3", input.path()]).args(flags))
+    };
     assert_refused(&faces(&[&input.join("absent")])?, 1, &["absent", "check the path", "pack:NAME"]);
     assert_refused(&faces(&["--retry-failed", input.path()])?, 2, &["faces has no --retry-failed"]);
     assert_refused(&node.ctl(["cat", "0123456789abcdef", "key"])?, 1, &["meshctl wait 0123456789abcdef"]);

@@ -105,7 +105,7 @@ fn a_file_that_cannot_be_opened_is_refused_with_the_offset_and_can_be_stored_raw
     assert_refused(&node.ctl(["put", &path])?, 1, &["bad.seq", &second, "ends at offset 5000", "--raw"]);
     file[5000] ^= 1;
     input.add("bad.seq", &file);
-    assert_refused(&node.ctl(["submit", "faces", &path])?, 1, &["bad.seq", &second, "is damaged"]);
+    assert_refused(&node.ctl(["submit", "faces", CASCADE, &path])?, 1, &["bad.seq", &second, "is damaged"]);
     input.add("bad.seq", sequence_file(compression, &[records[0].clone(), (&"k".repeat(8193), vec![])]));
     assert_refused(&node.ctl(["put", &path])?, 1, &[&second, "key of 8193 bytes"]);
     let no_scratch = run(node.ctl_command().args(["put", &path]).env("TMPDIR", input.join("none")))?;

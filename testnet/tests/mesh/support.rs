@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-pub use mesh_testnet::{Folder, THOROUGH, files_below, noise, picture};
+pub use mesh_testnet::{CASCADE, Folder, THOROUGH, files_below, noise, picture};
 use mesh_testnet::{Node, Output, run, until};
 use serde_json::Value;
 use ureq::http::{Request, Response};

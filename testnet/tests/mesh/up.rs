@@ -32,7 +32,10 @@ fn up_gives_a_working_mesh_and_leaves_nothing_behind() -> Result {
         run(program("meshctl").env("MESH_DIR", after(line, "MESH_DIR=")).args(arguments))
     };
     let input = Folder::of_pictures(5, 40);
-    assert_eq!(ctl(&lines[0], &["submit", "faces", "--json", input.path()])?.json()?["result_copies"], 2);
+    assert_eq!(
+        ctl(&lines[0], &["submit", "faces", CASCADE, "--json", input.path()])?.json()?["result_copies"],
+        2
+    );
 
     let second: u32 = after(&lines[1], "pid ").parse()?;
     kill_process(Pid::from_raw(second as i32).unwrap(), Signal::KILL)?;

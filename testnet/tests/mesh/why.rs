@@ -10,8 +10,9 @@ fn a_job_says_who_holds_it_up() -> Result {
     let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(20, 40));
     let worker = rustix::process::Pid::from_raw(node.workers()?[0] as i32).unwrap();
     rustix::process::kill_process(worker, Signal::STOP)?;
-    let submit =
-        |priority| node.ctl(["submit", "faces", input.path(), "--detach", "--priority", priority])?.text();
+    let submit = |priority| {
+        node.ctl(["submit", "faces", CASCADE, input.path(), "--detach", "--priority", priority])?.text()
+    };
     let reason = |job: &str| {
         eventually("the job gives a reason", || {
             Ok(node.status(job)?["waiting_for"].as_str().map(String::from))
@@ -31,8 +32,9 @@ fn why_names_a_missing_gpu_and_the_holder_that_is_down() -> Result {
     let (holder, pack) = (nodes[0].id()?, nodes[0].ctl(["put", input.path(), "--replicas", "1"])?.text()?);
     // Jobs need a storing node, but this one has no room for the pictures.
     nodes.push(nodes[0].invite(&["--slots", "0", "--storage", "4KiB", "--cache", "0"])?);
-    let job =
-        nodes[0].ctl(["submit", "faces", &format!("pack:{pack}"), "--replicas", "1", "--detach"])?.text()?;
+    let job = nodes[0]
+        .ctl(["submit", "faces", CASCADE, &format!("pack:{pack}"), "--replicas", "1", "--detach"])?
+        .text()?;
     await_why(&nodes[1], &job, &["no live node runs", "--slots"])?;
 
     nodes[0].kill();

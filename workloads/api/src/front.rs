@@ -30,6 +30,12 @@ impl Front {
     pub fn capability(&self, libraries: String) -> Capability {
         Capability { workload: self.name.into(), version: self.version, libraries }
     }
+
+    /// Where fronts keep, for this user, what is slow to make or to fetch.
+    pub fn cache_folder() -> Option<PathBuf> {
+        let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("meshd"))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

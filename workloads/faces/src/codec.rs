@@ -40,6 +40,18 @@ impl From<BadImage> for Failure {
     }
 }
 
+impl From<TaskError> for Failure {
+    fn from(error: TaskError) -> Self {
+        Self::Task(error)
+    }
+}
+
+impl From<opencv::Error> for Failure {
+    fn from(error: opencv::Error) -> Self {
+        Self::Task(node_error(error))
+    }
+}
+
 /// The mesh gives each task one core, and OpenCL would change the boxes.
 pub fn set_up_opencv() {
     static SET_UP: Once = Once::new();
@@ -72,17 +84,18 @@ pub struct Photo {
 }
 
 impl Photo {
-    pub fn decode(file: &[u8]) -> Result<Self, Failure> {
+    /// OpenCV misses a WebP's orientation, and a JPEG's if other metadata comes first. `all_orientations` finds those.
+    pub fn decode(file: &[u8], all_orientations: bool) -> Result<Self, Failure> {
         let header::Header { format, pixels } = header::inspect(file)?;
-        let decoded =
-            Mat::from_slice(file).and_then(|file| imgcodecs::imdecode(&file, imgcodecs::IMREAD_COLOR));
-        match decoded {
+        let orientation = all_orientations.then(|| header::orientation(file, format)).flatten();
+        let mode = imgcodecs::IMREAD_COLOR | orientation.map_or(0, |_| imgcodecs::IMREAD_IGNORE_ORIENTATION);
+        match Mat::from_slice(file).and_then(|file| imgcodecs::imdecode(&file, mode)) {
             Ok(colour) if !colour.empty() => {
                 // A header can state its size twice.
                 header::count_pixels(colour.cols() as u64, colour.rows() as u64)?;
-                Ok(Self { colour, format })
+                Ok(Self { colour: upright(colour, orientation.unwrap_or(1))?, format })
             }
-            Err(error) if error.code == core::StsNoMem => Err(Failure::Task(node_error(error))),
+            Err(error) if error.code == core::StsNoMem => Err(error.into()),
             // The decoders report a failed allocation as they do a damaged file.
             _ if Vec::<u8>::new().try_reserve_exact(pixels as usize * DECODER_BYTES_PER_PIXEL).is_err() => {
                 let cause = format!("there is not enough memory to decode an image of {pixels} pixels");
@@ -152,6 +165,18 @@ impl Photo {
             Err(opencv::Error::new(core::StsError, format!("the {extension} encoder wrote nothing")))
         }
     }
+}
+
+/// Exif's orientations 5 to 8 are 1 to 4 of the transposed image.
+fn upright(mut image: Mat, orientation: u8) -> opencv::Result<Mat> {
+    if orientation > 4 {
+        core::transpose(&std::mem::take(&mut image), &mut image)?;
+    }
+    // OpenCV's codes for flipping left to right, both ways, and top to bottom.
+    if let Some(code) = [None, Some(1), Some(-1), Some(0)][usize::from(orientation - 1) % 4] {
+        core::flip(&std::mem::take(&mut image), &mut image, code)?;
+    }
+    Ok(image)
 }
 
 /// The format that the key's extension names, else the source's own. PNG holds what that format cannot.

@@ -12,6 +12,9 @@ pub struct Face {
     pub score: Score,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub landmarks: Option<Landmarks>,
+    /// From 1, in a file that has several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub page: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -33,6 +36,6 @@ pub struct Landmarks {
 
 impl From<Detection> for Face {
     fn from(Detection { x, y, w, h, neighbors }: Detection) -> Self {
-        Self { x, y, w, h, score: Score::Neighbors(neighbors), landmarks: None }
+        Self { x, y, w, h, score: Score::Neighbors(neighbors), landmarks: None, page: None }
     }
 }

@@ -4,9 +4,11 @@
 //! `docs/faces.md` describes the flags and the result.
 
 mod codec;
+mod companions;
 mod face;
 mod finder;
 mod mapper;
+mod paged;
 mod voc;
 mod workload;
 

@@ -83,7 +83,7 @@ impl Workload for Faces {
         if carry.is_empty() {
             let (params, settings) = read_settings(job)?;
             if let Some(model) = params.model {
-                load_yunet(job, params, model, host)?;
+                load_yunet(job, &params, model, host)?;
             } else if let Model::OpenCv { file, kind } = &*self.model(job, host)? {
                 codec::set_up_opencv();
                 OpenCvFinder::new(file, settings)?;
@@ -103,7 +103,8 @@ impl Workload for Faces {
     ) -> Result<Box<dyn Mapper>, TaskError> {
         let (params, settings) = read_settings(job)?;
         if let Some(model) = params.model {
-            return Ok(Box::new(FacesMapper::new(params, Box::new(load_yunet(job, params, model, host)?))));
+            let yunet = load_yunet(job, &params, model, host)?;
+            return Ok(Box::new(FacesMapper::new(params, Box::new(yunet))));
         }
         codec::set_up_opencv();
         let finder: Box<dyn Finder> = match (&*self.model(job, host)?, device) {
@@ -127,7 +128,7 @@ impl Workload for Faces {
 
 fn load_yunet(
     job: &Computation,
-    params: Params,
+    params: &Params,
     model: ModelParams,
     host: &mut dyn Host,
 ) -> Result<YuNet, TaskError> {
@@ -140,5 +141,6 @@ fn load_yunet(
 
 fn read_settings(job: &Computation) -> Result<(Params, Settings), TaskError> {
     let params: Params = read_params(job)?;
-    Ok((params, params.settings().map_err(|error| TaskError::Job(error.to_string()))?))
+    let settings = params.settings().map_err(|error| TaskError::Job(error.to_string()))?;
+    Ok((params, settings))
 }

@@ -1,14 +1,24 @@
-//! What can be told about an image file without decoding it: its format, its size, and whether it is whole.
+//! What can be told about an image file without decoding it: its format, size, orientation and pages, and whether
+//! it is whole.
 //!
 //! `imagesize` reads the headers of PNG, WebP and TIFF. It refuses the fill bytes of a JPEG, top-down and
 //! OS/2 bitmaps and some PNM comments, all of which OpenCV decodes, so those three formats are read here.
 
+mod segments;
+mod tiff;
+
 use std::fmt;
+
+use self::tiff::Tiff;
+pub use self::tiff::{MAX_PAGES, Pages};
 
 /// Above the 200 megapixels of the largest phone and medium-format sensors.
 pub const MAX_PIXELS: u64 = 250_000_000;
 /// The longest side that libpng takes.
 pub const MAX_SIDE: u64 = 1_000_000;
+
+const EXIF_PREFIX: &[u8] = b"Exif\0\0";
+const ORIENTATION_TAG: u64 = 274;
 
 /// The formats that may reach OpenCV's decoders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +61,12 @@ pub enum BadImage {
         "the {0} file cannot be decoded: it is damaged, cut short or of a kind that OpenCV does not read"
     )]
     Undecodable(Format),
+    #[error("the TIFF file has over {MAX_PAGES} pages: split it")]
+    TooManyPages,
+    #[error("only a preview in the file can be read, as in a camera's raw file: export it as JPEG or TIFF")]
+    OnlyPreview,
+    #[error("the PNG file is an animation: save its frames as files of their own")]
+    Animated,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +96,28 @@ pub fn inspect(file: &[u8]) -> Result<Header, BadImage> {
 
 pub fn jpeg_is_whole(file: &[u8]) -> bool {
     walk_jpeg(file).1
+}
+
+/// The Exif orientation of a JPEG, PNG or WebP, from 1 to 8.
+pub fn orientation(file: &[u8], format: Format) -> Option<u8> {
+    let block = match format {
+        Format::Jpeg => {
+            segments::of_jpeg(file).find(|(marker, body)| *marker == 0xe1 && body.starts_with(EXIF_PREFIX))?.1
+        }
+        Format::Png => segments::of_png(file).find(|(name, _)| name == b"eXIf")?.1,
+        Format::WebP => segments::of_webp(file).find(|(name, _)| name == b"EXIF")?.1,
+        Format::Tiff | Format::Bmp | Format::Pnm => return None,
+    };
+    // Many programs write JPEG's prefix in the other formats too.
+    let exif = Tiff::new(block.strip_prefix(EXIF_PREFIX).unwrap_or(block))?;
+    let value = exif.value(exif.first_directory()?, ORIENTATION_TAG)?;
+    (1..=8).contains(&value).then_some(value as u8)
+}
+
+pub fn is_animated_png(file: &[u8]) -> bool {
+    let has_frames = |body: &[u8]| bytes_at(body, 0).is_some_and(|frames| u32::from_be_bytes(frames) > 1);
+    recognise(file) == Ok(Format::Png)
+        && segments::of_png(file).any(|(name, body)| &name == b"acTL" && has_frames(body))
 }
 
 /// The number of pixels, unless the size is over the limits.
@@ -116,39 +154,24 @@ fn probed_size(file: &[u8]) -> Option<(u64, u64)> {
     imagesize::blob_size(file).ok().map(|size| (size.width as u64, size.height as u64))
 }
 
-/// The first frame's size, and whether its end marker is reached. Segments are stepped over, so the end
-/// of a thumbnail does not count, and whatever follows the end is ignored.
+/// The first frame's size, and whether its end marker is reached. Whatever follows the end is ignored.
 fn walk_jpeg(file: &[u8]) -> (Option<(u64, u64)>, bool) {
-    let number_at = |at| bytes_at(file, at).map(u16::from_be_bytes);
-    let (mut size, mut at) = (None, 2);
-    while let Some(found) = file.get(at..).and_then(|rest| memchr::memchr(0xff, rest)) {
-        at += found + 1;
-        match file.get(at) {
-            None => break,
-            Some(0xd9) => return (size, true),
-            // Stuffing, fill, and markers that have no segment.
-            Some(0x00 | 0x01 | 0xd0..=0xd8 | 0xff) => {}
-            Some(marker) => {
-                if size.is_none() && matches!(marker, 0xc0..=0xc3 | 0xc5..=0xc7 | 0xc9..=0xcb | 0xcd..=0xcf) {
-                    size = number_at(at + 6).map(u64::from).zip(number_at(at + 4).map(u64::from));
-                }
-                at += 1 + number_at(at + 1).map_or(0, usize::from);
+    let mut size = None;
+    for (marker, body) in segments::of_jpeg(file) {
+        let number_at = |at| bytes_at(body, at).map(u16::from_be_bytes).map(u64::from);
+        match marker {
+            segments::JPEG_END => return (size, true),
+            0xc0..=0xc3 | 0xc5..=0xc7 | 0xc9..=0xcb | 0xcd..=0xcf => {
+                size = size.or(number_at(3).zip(number_at(1)))
             }
+            _ => {}
         }
     }
     (size, false)
 }
 
 fn png_is_whole(file: &[u8]) -> bool {
-    let mut at = 8usize;
-    while let Some(length) = bytes_at(file, at).map(u32::from_be_bytes) {
-        let is_last = bytes_at(file, at + 4) == Some(*b"IEND");
-        at = at.saturating_add(length as usize).saturating_add(12);
-        if is_last {
-            return at <= file.len();
-        }
-    }
-    false
+    segments::of_png(file).any(|(name, _)| &name == b"IEND")
 }
 
 fn riff_is_whole(file: &[u8]) -> bool {

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use mesh_grammar::{Grammar, GrammarError, Options, Source};
 use mesh_protocols::Digest;
+use mesh_workload::Front;
 
 const KEPT: usize = 8;
 /// Smaller sources compile at once.
@@ -21,8 +22,7 @@ pub struct Compiled {
 }
 
 pub fn folder() -> Option<PathBuf> {
-    let chosen = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("meshd/grammars"))
+    Some(Front::cache_folder()?.join("grammars"))
 }
 
 pub fn compile(source: &Source, options: Options, folder: Option<&Path>) -> Result<Compiled, GrammarError> {

@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use mesh_faces::FRONT;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::pack::Key;
+use mesh_testnet::CASCADE;
 use mesh_workload::{Computation, Device, Front, Prepared, job_alone, run_alone};
 
 pub fn prepare(front: &Front, flags: &[&str]) -> anyhow::Result<Prepared> {
@@ -18,8 +19,10 @@ pub fn prepare(front: &Front, flags: &[&str]) -> anyhow::Result<Prepared> {
 
 /// Two workers take every other file each. Their mean time stands for a perfect split.
 pub fn seconds_on_two(files: &[PathBuf]) -> anyhow::Result<f64> {
-    let halves =
-        [load(&FRONT, &[], files.iter().step_by(2))?, load(&FRONT, &[], files.iter().skip(1).step_by(2))?];
+    let halves = [
+        load(&FRONT, &[CASCADE], files.iter().step_by(2))?,
+        load(&FRONT, &[CASCADE], files.iter().skip(1).step_by(2))?,
+    ];
     let workers = halves.map(|(job, mut chunks)| {
         std::thread::spawn(move || {
             let started = Instant::now();

@@ -76,7 +76,7 @@ fn submit(node: &Node, input: &Folder, number: u32) -> anyhow::Result<String> {
         );
     }
     let words: &[&str] = match number % 3 {
-        0 => &["faces", input.path()],
+        0 => &["faces", mesh_testnet::CASCADE, input.path()],
         1 => &["exec", input.path(), "--", "sha256sum", "{}"],
         _ => &["stream", input.path(), "--mapper", "cat", "--reducer", "uniq -c"],
     };

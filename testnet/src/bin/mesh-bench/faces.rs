@@ -24,7 +24,10 @@ fn cpu_seconds(photos: &Path) -> anyhow::Result<(f64, f64)> {
     let before = clock::children_seconds()?;
     let mut node = Node::start(ONE_SLOT)?;
     run_unlimited(
-        node.ctl_command().args(["submit", "faces", "--device", "cpu", "--out"]).arg(out.path()).arg(photos),
+        node.ctl_command()
+            .args(["submit", "faces", mesh_testnet::CASCADE, "--device", "cpu", "--out"])
+            .arg(out.path())
+            .arg(photos),
     )?
     .text()?;
     let memory = node.peak_memory_bytes()? as f64 / MIB;
@@ -64,7 +67,10 @@ pub fn beside_bare_workers(photos: &Path) -> anyhow::Result<Vec<Row>> {
     let pack = format!("pack:{}", run_unlimited(nodes[0].ctl_command().arg("put").arg(photos))?.text()?);
     let submit = |input: &dyn AsRef<std::ffi::OsStr>| {
         run_unlimited(
-            nodes[1].ctl_command().args(["submit", "faces", "--device", "cpu", "--json"]).arg(input),
+            nodes[1]
+                .ctl_command()
+                .args(["submit", "faces", mesh_testnet::CASCADE, "--device", "cpu", "--json"])
+                .arg(input),
         )?
         .json()
     };

@@ -23,7 +23,7 @@ struct Job<'a> {
 
 pub fn of_faces(input: &Path) -> anyhow::Result<Vec<Row>> {
     let (front, workload) = (mesh_faces::FRONT, mesh_faces::workload());
-    Job { front, workload, input, flags: &[], warming: &["--min-size", "300"] }.measure()
+    Job { front, workload, input, flags: &[mesh_testnet::CASCADE], warming: &["--min-size", "300"] }.measure()
 }
 
 pub fn of_terrain(input: &Path) -> anyhow::Result<Vec<Row>> {

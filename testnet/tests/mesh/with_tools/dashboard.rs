@@ -32,7 +32,7 @@ fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
     let meeting = format!("cd {}; touch {{}}; until [ -e 1 -a -e 2 ]; do sleep 0.1; done", input.path());
     let script = format!("{meeting}; echo '{MARKUP}' | tee /dev/stderr $MESH_OUT/{{}}.html");
     let jobs = json!({
-        "faces": submit(&["faces", "photos"])?,
+        "faces": submit(&["faces", CASCADE, "photos"])?,
         "terrain": submit(&["terrain", "slope.csv", "--crs=EPSG:32632", "--radius=1.5"])?,
         "parse": submit(&["parse", "lines.txt", "--grammar=toy.pcfg"])?,
         "exec": submit(&["exec", "--range=1..2", "--", &script])?,

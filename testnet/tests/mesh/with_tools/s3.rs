@@ -28,9 +28,18 @@ fn a_job_goes_from_s3_to_s3_over_a_bad_line_and_gives_the_id_of_a_local_folder()
     assert_eq!(ctl(&["put", "s3://lab/in/"])?.text()?, pack);
 
     let out = Folder::new();
-    let local = ctl(&["submit", "faces", input.path(), "--min-size=24", "--no-cache", "--out", out.path()])?;
-    let remote =
-        ctl(&["submit", "faces", "s3://lab/in", "--min-size=24", "--out", "s3://lab/in/result", "--json"])?;
+    let local =
+        ctl(&["submit", "faces", CASCADE, input.path(), "--min-size=24", "--no-cache", "--out", out.path()])?;
+    let remote = ctl(&[
+        "submit",
+        "faces",
+        CASCADE,
+        "s3://lab/in",
+        "--min-size=24",
+        "--out",
+        "s3://lab/in/result",
+        "--json",
+    ])?;
     let status: serde_json::Value = serde_json::from_slice(&remote.stdout)?;
     assert_eq!(
         (remote.code, status["result"].as_str()),

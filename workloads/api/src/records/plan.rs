@@ -42,6 +42,12 @@ pub enum BatchRecord {
 }
 
 impl BatchRecord {
+    pub fn key(&self) -> &Key {
+        match self {
+            Self::Readable(Record { key, .. }) | Self::TooLarge { key, .. } => key,
+        }
+    }
+
     pub fn spans(&self) -> &[Span] {
         if let Self::Readable(record) = self { &record.spans } else { &[] }
     }

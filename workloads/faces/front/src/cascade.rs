@@ -64,7 +64,7 @@ fn shipped_cascades() -> Vec<PathBuf> {
 }
 
 /// `eye` for `haarcascade_eye.xml`. LBP cascades keep their prefix, as some share a name with a Haar one.
-fn short_name(path: &Path) -> &str {
+pub fn short_name(path: &Path) -> &str {
     let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
     let name = name.strip_suffix(".xml").unwrap_or(name);
     name.strip_prefix("haarcascade_").unwrap_or(name)

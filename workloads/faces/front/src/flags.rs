@@ -1,18 +1,20 @@
 //! The flags of `meshctl submit faces`.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use mesh_haar::SettingsError;
 use mesh_workload::{Front, FrontError, Prepared};
 
-use crate::cascade::read_cascade;
-use crate::model::read_model;
+use crate::cascade::{read_cascade, short_name};
+use crate::model::{default_model, read_model};
 use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params};
 
 pub const FRONT: Front = Front {
     name: "faces",
-    version: 1,
+    version: 2,
     requires: "a build with OpenCV",
     respell: std::convert::identity,
     describe,
@@ -20,75 +22,114 @@ pub const FRONT: Front = Front {
 };
 
 const DEFAULT_CASCADE: &str = "frontalface_default";
-const DEFAULT_MODEL: ModelParams = ModelParams { min_score: 0.5, side: 1280 };
+const DEFAULT_MIN_SCORE: f64 = 0.5;
+/// Any of these chooses a cascade in place of YuNet.
+const CASCADE_FLAGS: [&str; 3] = ["cascade", "scale-factor", "min-neighbors"];
 
 fn describe(command: Command) -> Command {
     let flag = |name, help| Arg::new(name).long(name).help(help);
     let number = |name, value, help| flag(name, help).value_name(value).allow_negative_numbers(true);
-    command.about("Find faces in photos with a Haar cascade or with YuNet").args([
-        flag("cascade", "A cascade file, or the name of one that OpenCV ships, such as eye")
-            .value_name("FILE")
-            .value_parser(value_parser!(PathBuf))
-            .default_value(DEFAULT_CASCADE),
-        flag("model", "YuNet's ONNX file, in place of a cascade; it finds far more faces")
+    command.about("Find or blur faces in photos, with YuNet or with a Haar cascade").args([
+        flag("model", "Another ONNX file of YuNet [default: yunet_n, which is fetched once]")
             .value_name("FILE.onnx")
             .value_parser(value_parser!(PathBuf))
-            .conflicts_with_all(["cascade", "scale-factor", "min-neighbors"]),
-        number("min-score", "SCORE", "With --model, the lowest score that counts as a face [default: 0.5]")
-            .requires("model"),
+            .conflicts_with_all(CASCADE_FLAGS),
+        number("min-score", "SCORE", "The lowest score of YuNet's that counts as a face [default: 0.5]")
+            .conflicts_with_all(CASCADE_FLAGS),
         number(
             "model-size",
             "N",
-            "With --model, longer photos are shrunk to this many pixels [default: 1280]",
+            "Shrink longer photos to this many pixels for YuNet, which misses small faces",
         )
-        .requires("model"),
-        number("scale-factor", "RATIO", "The ratio between one size looked for and the next")
+        .conflicts_with_all(CASCADE_FLAGS),
+        flag(
+            "cascade",
+            "Use a cascade: a file, or one that OpenCV ships, such as frontalface_default or eye",
+        )
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf)),
+        number("scale-factor", "RATIO", "Use a cascade, with this ratio between one size and the next")
             .default_value("1.1"),
-        number("min-neighbors", "N", "A face needs more overlapping hits than this; 0 lists every hit")
-            .default_value("3"),
-        number("min-size", "N|WxH", "The smallest face looked for, in pixels [default: 30; with --model, 0]"),
+        number(
+            "min-neighbors",
+            "N",
+            "Use a cascade, and ask for more hits on a face than this; 0 lists every hit",
+        )
+        .default_value("3"),
+        number(
+            "min-size",
+            "N|WxH",
+            "The smallest face looked for, in pixels [default: 0; with a cascade, 30]",
+        ),
         number("max-size", "N|WxH", "The largest face looked for, in pixels"),
         flag("annotate", "Also write each image with its boxes drawn, under annotated/")
             .action(ArgAction::SetTrue),
         flag("blur", "Also write each image with its faces blurred, under blurred/")
             .action(ArgAction::SetTrue),
         flag("xml", "Also write each image's boxes as Pascal VOC, under xml/").action(ArgAction::SetTrue),
+        flag("all-files", "Do not skip hidden files, sidecars and others such as Thumbs.db")
+            .action(ArgAction::SetTrue),
     ])
 }
 
 fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
-    let params = read_params(flags)?;
-    let cascade = flags.get_one::<PathBuf>("cascade").map_or(Path::new(DEFAULT_CASCADE), PathBuf::as_path);
-    let (name, file) = match flags.get_one::<PathBuf>("model") {
-        Some(model) => (MODEL_FILE, read_model(model)?),
-        None => (CASCADE_FILE, read_cascade(cascade)?),
+    let is_given = |name: &&str| flags.value_source(name) == Some(ValueSource::CommandLine);
+    let cascade = CASCADE_FLAGS
+        .iter()
+        .any(is_given)
+        .then(|| flags.get_one::<PathBuf>("cascade").map_or(Path::new(DEFAULT_CASCADE), PathBuf::as_path));
+    let (params, mut remarks) = (read_params(flags, cascade)?, Vec::new());
+    if cascade.is_none() && raw_values(flags, "device").any(|device| device.eq_ignore_ascii_case("gpu")) {
+        return Err(FrontError::Usage(format!(
+            "YuNet runs only on CPUs: leave out --device gpu, or use a cascade with --cascade {DEFAULT_CASCADE}"
+        )));
+    }
+    let (name, file) = match (cascade, flags.get_one::<PathBuf>("model")) {
+        (Some(cascade), _) => (CASCADE_FILE, read_cascade(cascade)?),
+        (None, Some(model)) => (MODEL_FILE, read_model(model)?),
+        (None, None) => (MODEL_FILE, default_model(&mut remarks)?),
     };
-    let caution = "warning: a cascade misses most faces that are small or turned: to anonymise, add --model";
+    let caution =
+        "warning: a cascade misses most faces that are small or turned: to anonymise, leave out its flags";
+    remarks.extend((params.blur && cascade.is_some()).then(|| caution.into()));
     Ok(Prepared {
         params: serde_json::json!(params),
         files: [(name, file.into())].into(),
-        needs_cpu: params.model.is_some(),
-        remarks: Vec::from_iter((params.blur && params.model.is_none()).then(|| caution.into())),
+        needs_cpu: cascade.is_none(),
+        remarks,
         ..Prepared::default()
     })
 }
 
-fn read_params(flags: &ArgMatches) -> Result<Params, FrontError> {
+/// Of an argument that `submit` has for every workload.
+fn raw_values<'a>(flags: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a OsStr> + use<'a> {
+    flags.try_get_raw(name).ok().flatten().into_iter().flatten()
+}
+
+/// A file that the user names is meant, however hidden.
+fn names_hidden_file(flags: &ArgMatches) -> bool {
+    let is_hidden =
+        |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    raw_values(flags, "input").map(Path::new).any(|path| is_hidden(path) && path.is_file())
+}
+
+fn read_params(flags: &ArgMatches, cascade: Option<&Path>) -> Result<Params, FrontError> {
     const SIZE: &str = "a size in pixels, such as 30 or 40x20";
     let text = |name| flags.get_one::<String>(name).map(String::as_str);
     let refuse = |name, wanted| {
         FrontError::Usage(format!("--{name} takes {wanted}, not {:?}", text(name).unwrap_or_default()))
     };
-    let has_model = flags.contains_id("model");
+    let (has_model, blur) = (cascade.is_none(), flags.get_flag("blur"));
     let model = ModelParams {
         min_score: text("min-score")
-            .map_or(Some(DEFAULT_MODEL.min_score), |text| text.parse().ok())
+            .map_or(Some(DEFAULT_MIN_SCORE), |text| text.parse().ok())
             .filter(|score| ModelParams::SCORES.contains(score))
             .ok_or_else(|| refuse("min-score", "a number from 0.05 to 1, such as 0.5"))?,
         side: text("model-size")
-            .map_or(Some(DEFAULT_MODEL.side), parse_whole)
-            .filter(|side| ModelParams::SIDES.contains(side))
-            .ok_or_else(|| refuse("model-size", "a number of pixels from 64 to 4096"))?,
+            .map(|text| parse_whole(text).filter(|side| ModelParams::SIDES.contains(side)))
+            .map(|side| side.ok_or_else(|| refuse("model-size", "a number of pixels from 64 to 4096")))
+            .transpose()?,
+        all_turns: blur,
     };
     let params = Params {
         scale_factor: text("scale-factor")
@@ -104,8 +145,13 @@ fn read_params(flags: &ArgMatches) -> Result<Params, FrontError> {
             .transpose()?,
         annotate: flags.get_flag("annotate"),
         xml: flags.get_flag("xml"),
-        blur: flags.get_flag("blur"),
+        blur,
         model: has_model.then_some(model),
+        method: cascade.map_or("YuNet".into(), |path| format!("the cascade {}", short_name(path))),
+        all_pages: true,
+        // A cascade that only lists boxes is there to give OpenCV's own.
+        all_orientations: has_model || blur,
+        skips_companions: !flags.get_flag("all-files") && !names_hidden_file(flags),
     };
     let settings = params.settings().map_err(|error| {
         let name = if matches!(error, SettingsError::ScaleFactor(_)) { "scale-factor" } else { "min-size" };

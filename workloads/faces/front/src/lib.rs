@@ -4,6 +4,7 @@
 //! the linker cannot drop all of the bindings' C++ glue.
 
 mod cascade;
+mod download;
 mod flags;
 mod model;
 mod params;

@@ -1,6 +1,6 @@
 //! What the front tells the tasks.
 
-use std::ops::RangeInclusive;
+use std::ops::{Not, RangeInclusive};
 
 use mesh_haar::{Settings, SettingsError, Size};
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,8 @@ pub const CASCADE_FILE: &str = "cascade";
 pub const MODEL_FILE: &str = "model";
 pub const MAX_MODEL_BYTES: u64 = 64 << 20;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Those that a job may lack are off, as they are in jobs of version 1.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Params {
     pub scale_factor: f64,
@@ -25,6 +26,17 @@ pub struct Params {
     /// Set if a model takes the cascade's place.
     #[serde(default)]
     pub model: Option<ModelParams>,
+    /// Names the detector in the job's summary.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub method: String,
+    /// Otherwise only a file's first page or frame is read.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub all_pages: bool,
+    /// Otherwise only those orientation tags count that OpenCV reads.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub all_orientations: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub skips_companions: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -32,7 +44,10 @@ pub struct Params {
 pub struct ModelParams {
     pub min_score: f64,
     /// A photo with a longer side is shrunk to this.
-    pub side: u32,
+    pub side: Option<u32>,
+    /// Whether faces that lie on their side or upside down are looked for.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub all_turns: bool,
 }
 
 impl ModelParams {
@@ -40,7 +55,7 @@ impl ModelParams {
     pub const SIDES: RangeInclusive<u32> = 64..=4096;
 
     pub fn is_sound(&self) -> bool {
-        Self::SCORES.contains(&self.min_score) && Self::SIDES.contains(&self.side)
+        Self::SCORES.contains(&self.min_score) && self.side.is_none_or(|side| Self::SIDES.contains(&side))
     }
 }
 

@@ -3,6 +3,7 @@
 mod cpu;
 mod gpu;
 mod opencv;
+mod views;
 mod yunet;
 
 pub use cpu::CpuFinder;

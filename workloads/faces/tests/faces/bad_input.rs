@@ -47,7 +47,7 @@ fn bad_files_are_listed_and_the_rest_finish() {
 
 #[test]
 fn other_formats_never_reach_opencvs_decoders() {
-    let other = |extension: &str| (extension.into(), encode(&picture(0), extension));
+    let other = |extension: &str| (format!("a{extension}").as_str().into(), encode(&picture(0), extension));
     assert_all_fail(&[".pam", ".ras", ".jp2"].map(other).into(), "not an image in a supported format");
 }
 

@@ -4,7 +4,7 @@ use mesh_workload::{Device, FrontError, TaskError};
 use opencv::core::Size;
 
 use crate::drawn::{OPENCV_DATA, Reference, album};
-use crate::support::{Outcome, boxes, prepare, run, try_run};
+use crate::support::{Outcome, boxes, prepare, prepare_exactly, run, try_run};
 
 /// Runs the job, and checks that it finds something and just what OpenCV does.
 fn run_like(flags: &str, reference: Reference) -> Outcome {
@@ -27,6 +27,16 @@ fn each_flag_reaches_the_detector() {
     run_like("--min-size 20x62 --max-size 75", Reference { min_size, max_size, ..default });
     let cascade = "haarcascades/haarcascade_frontalface_alt2.xml";
     assert!(run_like("--cascade frontalface_alt2", Reference { cascade, ..default }).notes.is_empty());
+}
+
+#[test]
+fn any_flag_that_only_a_cascade_has_chooses_the_usual_one() {
+    let usual = prepare(&["--cascade", "frontalface_default"]).unwrap();
+    assert_eq!(usual.params["method"], "the cascade frontalface_default");
+    for flag in ["--scale-factor=1.1", "--min-neighbors=3"] {
+        let prepared = prepare_exactly(&[flag]).unwrap();
+        assert_eq!((&prepared.params, &prepared.files), (&usual.params, &usual.files));
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod drawn;
+mod files;
 mod flags;
 mod formats;
 mod gpu;

@@ -1,7 +1,7 @@
-//! `--model` and `--blur`.
+//! YuNet and `--blur`.
 
 use mesh_workload::{Device, TaskError};
-use opencv::core::{Mat, Rect, Size};
+use opencv::core::{self, Mat, Rect, Size};
 use opencv::prelude::*;
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use crate::drawn::{decode, encode, picture};
 use crate::support::*;
 
 fn model() -> String {
-    format!("--model={}", face_data().join("yunet/yunet_s_640_640.onnx").display())
+    format!("--model={}", face_data().join("yunet/yunet_n_640_640.onnx").display())
 }
 
 fn holds(area: [f64; 4], point: [f64; 2]) -> bool {
@@ -74,31 +74,102 @@ fn mark(flags: &[&str]) -> Marks {
 #[test]
 #[ignore = "needs MESH_TEST_DATA"]
 fn yunet_finds_far_more_of_the_labelled_faces_than_the_cascade() {
-    let (yunet, cascade) = (mark(&[&model()]), mark(&[]));
-    println!("YuNet: {yunet:?}\ncascade: {cascade:?}");
-    assert!(yunet.frontal[1] * 10 >= yunet.frontal[0] * 9 && yunet.noses[1] > 2 * cascade.noses[1]);
-    assert!(yunet.false_boxes <= cascade.false_boxes && yunet.misplaced <= 1);
+    let cascade = mark(&[]);
+    println!("cascade: {cascade:?}");
+    for (flag, most_misplaced) in [(model(), 2), (model().replace("yunet_n", "yunet_s"), 1)] {
+        let yunet = mark(&[&flag]);
+        println!("{flag}: {yunet:?}");
+        assert!(yunet.frontal[1] >= 26 && yunet.noses[1] >= 37 && yunet.noses[1] > 2 * cascade.noses[1]);
+        assert!(yunet.false_boxes <= cascade.false_boxes && yunet.misplaced <= most_misplaced);
+    }
+}
+
+/// A real head, two thirds of whose width is face.
+fn head() -> Mat {
+    let portrait = decode(&std::fs::read(face_data().join("photos/coco-253955.jpg")).unwrap());
+    let faces = faces_in(&run(&[&model()], &[("a".into(), encode(&portrait, ".bmp"))].into()));
+    let [x, y, w, h] =
+        faces.iter().map(|face| area(face).map(|number| number as i32)).max_by_key(|area| area[2]).unwrap();
+    portrait.roi(Rect::new(x - w / 4, y - h / 4, w * 3 / 2, h * 3 / 2)).unwrap().clone_pointee()
+}
+
+fn faces_in(outcome: &Outcome) -> Vec<Value> {
+    outcome.lines("faces.jsonl")[0]["faces"].as_array().unwrap().clone()
+}
+
+fn with_width(picture: &Mat, width: i32) -> Mat {
+    let (mut scaled, size) = (Mat::default(), Size::new(width, width * picture.rows() / picture.cols()));
+    opencv::imgproc::resize(picture, &mut scaled, size, 0.0, 0.0, opencv::imgproc::INTER_AREA).unwrap();
+    scaled
+}
+
+/// Pastes each at its place, on grey. Returns their areas beside the file.
+fn collage(size: Size, heads: &[(Mat, [i32; 2])]) -> (Files, Vec<[f64; 4]>) {
+    let mut canvas = Mat::new_size_with_default(size, core::CV_8UC3, core::Scalar::all(110.0)).unwrap();
+    let paste = |(head, [x, y]): &(Mat, [i32; 2])| {
+        head.copy_to(&mut canvas.roi_mut(Rect::new(*x, *y, head.cols(), head.rows())).unwrap()).unwrap();
+        [*x, *y, head.cols(), head.rows()].map(f64::from)
+    };
+    let areas = heads.iter().map(paste).collect();
+    ([("a.bmp".into(), encode(&canvas, ".bmp"))].into(), areas)
+}
+
+/// Each head has one box, which holds its middle and most of its width, and whose nose is within it.
+fn assert_found_once(outcome: &Outcome, heads: &[[f64; 4]]) {
+    let faces = faces_in(outcome);
+    assert_eq!(faces.len(), heads.len(), "{faces:?}");
+    for &[x, y, w, h] in heads {
+        let face = faces.iter().find(|face| holds(area(face), [x + w / 2.0, y + h / 2.0])).unwrap();
+        assert!(
+            area(face)[2] > w / 2.0 && holds(area(face), numbers(&face["landmarks"]["nose"]).unwrap()),
+            "{face}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn small_faces_and_those_on_a_seam_are_found_in_a_large_photo() {
+    let head = head();
+    let small = (0..17).map(|step| (with_width(&head, 30 + step), [20 + 347 * step, 30 + 211 * step]));
+    // The first seam is from 974 to 1134 across.
+    let on_seam = [(60, [950, 1500]), (120, [1080, 1800]), (230, [940, 2100]), (600, [760, 2900])];
+    let heads = Vec::from_iter(small.chain(on_seam.map(|(width, place)| (with_width(&head, width), place))));
+    let (input, areas) = collage(Size::new(6000, 4000), &heads);
+    assert_found_once(&run(&[&model()], &input), &areas);
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn blurring_finds_a_face_whichever_way_it_is_turned() {
+    let mut heads = vec![(with_width(&head(), 90), [30, 40])];
+    for place in [[400, 200], [800, 10], [1300, 150]] {
+        let mut turned = Mat::default();
+        core::rotate(&heads[heads.len() - 1].0, &mut turned, core::ROTATE_90_CLOCKWISE).unwrap();
+        heads.push((turned, place));
+    }
+    let (input, areas) = collage(Size::new(1500, 340), &heads);
+    assert_found_once(&run(&[&model(), "--blur"], &input), &areas);
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn a_webp_that_is_stored_on_its_side_is_blurred_upright() {
+    let file = std::fs::read(face_data().join("awkward/face-orientation-6.webp")).unwrap();
+    let outcome = run(&[&model(), "--blur"], &[("a.webp".into(), file)].into());
+    let line = &outcome.lines("faces.jsonl")[0];
+    assert_eq!((&line["width"], &line["height"]), (&270.into(), &360.into()));
+    assert!(faces_in(&outcome).iter().any(|face| holds(area(face), [133.0, 120.0])), "{line}");
+    let again = run(&[], &[("a".into(), outcome.file("blurred/a.webp").into())].into());
+    assert_eq!(again.finish.tallies["faces"], 0);
 }
 
 #[test]
 #[ignore = "needs MESH_TEST_DATA"]
 fn a_face_is_found_once_at_any_size() {
-    let portrait = decode(&std::fs::read(face_data().join("photos/coco-253955.jpg")).unwrap());
-    let faces =
-        &run(&[&model()], &[("a".into(), encode(&portrait, ".bmp"))].into()).lines("faces.jsonl")[0]["faces"];
-    let [x, y, w, h] = faces
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|face| area(face).map(|number| number as i32))
-        .max_by_key(|area| area[2])
-        .unwrap();
-    let head = portrait.roi(Rect::new(x - w / 4, y - h / 4, w * 3 / 2, h * 3 / 2)).unwrap();
-    let scaled = |side: i32| {
-        let mut scaled = Mat::default();
-        opencv::imgproc::resize_def(&head, &mut scaled, Size::new(side, side * h / w)).unwrap();
-        (format!("{side}.bmp").as_str().into(), encode(&scaled, ".bmp"))
-    };
+    let head = head();
+    let scaled =
+        |width: i32| (format!("{width}.bmp").as_str().into(), encode(&with_width(&head, width), ".bmp"));
     let photos: Files = [1, 40, 300, 2000].map(scaled).into();
     let counts = |outcome: &Outcome| {
         Vec::from_iter(

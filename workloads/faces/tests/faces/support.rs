@@ -42,7 +42,13 @@ pub fn boxes(line: &Value) -> Vec<[i32; 5]> {
     line["faces"].as_array().unwrap().iter().map(fields).collect()
 }
 
+/// With the usual cascade, unless the flags name a detector. So no test fetches the model.
 pub fn prepare(flags: &[&str]) -> Result<Prepared, FrontError> {
+    let names_one = flags.iter().any(|flag| flag.starts_with("--cascade") || flag.starts_with("--model"));
+    prepare_exactly(&[flags, if names_one { &[] } else { &["--cascade", "frontalface_default"] }].concat())
+}
+
+pub fn prepare_exactly(flags: &[&str]) -> Result<Prepared, FrontError> {
     let command = (FRONT.describe)(clap::Command::new("faces").no_binary_name(true));
     (FRONT.prepare)(&command.try_get_matches_from(flags).unwrap())
 }
