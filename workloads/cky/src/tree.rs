@@ -27,7 +27,9 @@ impl Parse {
     pub fn write_brackets(&self, grammar: &Grammar, tokens: &[&str], out: &mut Vec<u8>) {
         let (began, mut tokens) = (out.len(), tokens.iter());
         let mut write = |parts: &[&[u8]], is_spaced: bool| {
-            out.extend((is_spaced && out.len() > began).then_some(b' '));
+            // NLTK would read a backslash and the bracket after it as part of a word.
+            let follows_backslash = parts == [b")"] && out.ends_with(b"\\");
+            out.extend(((is_spaced || follows_backslash) && out.len() > began).then_some(b' '));
             parts.iter().for_each(|part| out.extend(*part));
         };
         // For each open node, the children to come and whether it is shown.

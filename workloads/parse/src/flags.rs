@@ -9,10 +9,10 @@ use mesh_grammar::{Options, Source, UnaryMode};
 use mesh_workload::{Front, FrontError, Prepared};
 use serde::{Deserialize, Serialize};
 
-use crate::cache;
+use crate::{cache, tokens};
 
 pub const FRONT: Front =
-    Front { name: "parse", version: 1, requires: "mesh-worker", respell: |words| words, describe, prepare };
+    Front { name: "parse", version: 2, requires: "mesh-worker", respell: |words| words, describe, prepare };
 
 /// Among the job's files. Workers write out those under `shipped/`.
 const GRAMMAR_KEY: &str = "shipped/grammar";
@@ -34,6 +34,9 @@ struct Flags {
     /// Prune from coarse to fine: several times as fast, but not always the best parse
     #[arg(long)]
     prune: bool,
+    /// Parse each line as it is, even if it does not look like a sentence's tokens
+    #[arg(long, alias = "tokenized")]
+    tokenised: bool,
 }
 
 /// The other flags are compiled into the grammar.
@@ -43,9 +46,19 @@ pub(crate) struct Params {
     pub max_words: u16,
     /// Of a word, a span and a split, so that planning needs no grammar.
     cost: [u64; 3],
+    /// Jobs of version 1 lack this and the next.
+    #[serde(default)]
+    pub checks_tokens: bool,
+    /// Otherwise only ASCII's split tokens.
+    #[serde(default)]
+    all_spaces: bool,
 }
 
 impl Params {
+    pub fn is_space(&self) -> fn(char) -> bool {
+        if self.all_spaces { tokens::is_space } else { |letter| letter.is_ascii_whitespace() }
+    }
+
     pub fn cost(&self) -> Cost {
         let [word, span, split] = self.cost;
         Cost { word, span, split }
@@ -78,6 +91,11 @@ fn prepare(matches: &ArgMatches) -> Result<Prepared, FrontError> {
         remarks.push(format!("this grammar has so many symbols that --max-words is lowered to {max_words}"));
     }
     let Cost { word, span, split } = Cost::of(&grammar);
-    let params = serde_json::json!(Params { max_words, cost: [word, span, split] });
+    let params = serde_json::json!(Params {
+        max_words,
+        cost: [word, span, split],
+        checks_tokens: !flags.tokenised,
+        all_spaces: true
+    });
     Ok(Prepared { params, files: [(GRAMMAR_KEY, bytes)].into(), remarks, ..Prepared::default() })
 }

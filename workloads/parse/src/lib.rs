@@ -4,6 +4,8 @@ mod cache;
 mod flags;
 mod mapper;
 mod plan;
+mod survey;
+mod tokens;
 pub mod train;
 mod workload;
 

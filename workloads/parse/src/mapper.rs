@@ -9,7 +9,9 @@ use mesh_workload::records::Fragment;
 use mesh_workload::{Host, Mapper, TaskError};
 use serde_json::json;
 
+use crate::flags::Params;
 use crate::plan::{Piece, Pieces};
+use crate::tokens::{self, Sign};
 
 const TREES_FILE: &str = "trees.mrg";
 const SCORES_FILE: &str = "scores.txt";
@@ -21,6 +23,7 @@ pub struct ParseMapper {
     pub grammar: Grammar,
     pub parser: Parser,
     pub max_words: usize,
+    pub params: Params,
 }
 
 struct Line<'a> {
@@ -67,14 +70,19 @@ impl ParseMapper {
                 "the line has a carriage return within it: save the file with LF or CRLF line ends".into()
             );
         }
-        let count = text.split_ascii_whitespace().count();
+        let split = || tokens::split(text, self.params.is_space());
+        let count = split().count();
         if count > self.max_words {
             return Err(format!(
                 "it has {count} words, and --max-words is {}: raise that, or split it",
                 self.max_words
             ));
         }
-        let tokens = Vec::from_iter(text.split_ascii_whitespace());
+        let is_word = |token: &str| self.grammar.find_word(token).is_some();
+        if let Some(sign) = self.params.checks_tokens.then(|| Sign::find(text, is_word)).flatten() {
+            return Err(format!("the line {}", sign.complaint()));
+        }
+        let tokens = Vec::from_iter(split());
         let look_up = |(position, token): (usize, &&str)| {
             let lacking =
                 || format!("the grammar has neither the word {} nor a signature for it", quoted(token));

@@ -13,6 +13,9 @@ use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
 use crate::flags::{MAX_WORDS, Params};
+use crate::survey::Survey;
+use crate::tokens;
+use crate::workload::map_grammar;
 
 /// Costs are rough microseconds on a core. With a large grammar, smaller tasks would leave many lanes empty.
 const TASKS: Cutter = Cutter::new(500_000, 300_000, 2_000_000);
@@ -56,9 +59,16 @@ pub fn cut(job: &Computation, params: Params, host: &mut dyn Host) -> Result<Sta
     let (table, pieces, lines) = Default::default();
     let mut planner = Planner { params, table, cutter: TASKS, sentences: 0, pieces, lines, cost: 0 };
     let mut inputs = Inputs::open(job, host)?;
+    let mut short_files = Survey::default();
     while let Some(record) = inputs.next(host)? {
-        planner.add_file(&record, host)?;
+        let survey = planner.add_file(&record, host)?;
+        if survey.is_short() {
+            short_files.absorb(survey);
+        } else {
+            survey.judge(|| map_grammar(job, host))?;
+        }
     }
+    short_files.judge(|| map_grammar(job, host))?;
     if !planner.pieces.is_empty() || inputs.records == 0 {
         planner.end_task(host)?;
     }
@@ -66,7 +76,8 @@ pub fn cut(job: &Computation, params: Params, host: &mut dyn Host) -> Result<Sta
 }
 
 impl Planner {
-    fn add_file(&mut self, record: &Record, host: &mut dyn Host) -> Result<(), TaskError> {
+    fn add_file(&mut self, record: &Record, host: &mut dyn Host) -> Result<Survey, TaskError> {
+        let mut survey = Survey::default();
         let (mut line, mut start, mut end, mut first_line, mut lines) = (Vec::new(), 0, 0, 1, 0);
         for span in &record.spans {
             let bytes = span.read(host)?;
@@ -83,6 +94,7 @@ impl Planner {
                     )));
                 } else if part.ends_with(b"\n") {
                     lines += 1;
+                    self.params.checks_tokens.then(|| survey.add(&record.key, lines, &line));
                     if self.add_line(&take(&mut line)) {
                         self.pieces.push(piece(record, start..end, first_line, false));
                         self.end_task(host)?;
@@ -91,18 +103,19 @@ impl Planner {
                 }
             }
         }
+        self.params.checks_tokens.then(|| survey.add(&record.key, lines + 1, &line));
         let is_full = !line.is_empty() && self.add_line(&line);
         self.pieces.push(piece(record, start..end, first_line, true));
         self.cost += FILE_COST;
         if is_full || self.cutter.cuts_after(&record.identity(), FILE_COST) {
             self.end_task(host)?;
         }
-        Ok(())
+        Ok(survey)
     }
 
     /// Returns whether the task ends with it.
     fn add_line(&mut self, line: &[u8]) -> bool {
-        let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count();
+        let words = tokens::split(&String::from_utf8_lossy(line), self.params.is_space()).count();
         let parsed = if words <= self.params.max_words.min(MAX_WORDS).into() { words as u64 } else { 0 };
         let cost = self.params.cost().of_sentence(parsed) + LINE_COST + line.len() as u64 / BYTES_PER_COST;
         let digest = Digest::of(line);

@@ -75,7 +75,7 @@ impl Workload for Parse {
         };
         let max_words = Parser::longest_sentence(&grammar, params.max_words.min(MAX_WORDS).into());
         let parser = parser.map_err(TaskError::gpu)?;
-        Ok(Box::new(ParseMapper { grammar, parser, max_words }))
+        Ok(Box::new(ParseMapper { grammar, parser, max_words, params }))
     }
 
     fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
@@ -84,7 +84,7 @@ impl Workload for Parse {
 }
 
 /// A node's workers share one file, and so its pages.
-fn map_grammar(job: &Computation, host: &mut dyn Host) -> Result<Grammar, TaskError> {
+pub(crate) fn map_grammar(job: &Computation, host: &mut dyn Host) -> Result<Grammar, TaskError> {
     let pack = job.files.ok_or_else(|| TaskError::Job("the job came without its grammar".into()))?;
     let file = Shipped::with(pack, host, |folder| File::open(folder.join(GRAMMAR_FILE)))?;
     // SAFETY: a shipped file is read-only, and is only ever unlinked, which a mapping outlives.

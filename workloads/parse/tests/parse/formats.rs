@@ -2,10 +2,11 @@
 
 use mesh_parse::{FRONT, train};
 use mesh_protocols::chunk::MemoryChunks;
-use mesh_workload::{Front, Workload, transcript};
+use mesh_workload::{Computation, Front, Workload, transcript};
 
 use crate::support::{self, Files, job};
 
+const FIRST_PARAMS: &str = r#"{"cost":[5010,510,3150],"max_words":200}"#;
 const TREES: Files<'_> =
     &[("trees", b"(S (NP (D the) (N dog)) (VP (V barks)))\n(S (NP (N dogs)) (VP (V see) (NP (N dogs))))\n")];
 
@@ -27,6 +28,12 @@ fn training_keeps_its_tasks_and_its_files() {
 fn parsing_keeps_its_tasks_and_its_compiled_grammar() {
     let folder = support::train(&[], TREES).save();
     let flags = ["--grammar", folder.path().to_str().unwrap(), "--prune"];
-    let text = transcribe(FRONT, &*mesh_parse::workload(), &flags, &[("in", b"the dog barks\n\ndogs see\n")]);
-    expect_test::expect_file!["../golden/parse.txt"].assert_eq(&text);
+    let input: Files<'_> = &[("in", b"the dog barks\n\ndogs see\n")];
+    let text = transcribe(FRONT, &*mesh_parse::workload(), &flags, input);
+    expect_test::expect_file!["../golden/parse-2.txt"].assert_eq(&text);
+
+    let mut chunks = MemoryChunks::default();
+    let (params, job) = (FIRST_PARAMS.into(), job(FRONT, &flags, input, &mut chunks).unwrap());
+    let lines = transcript(&*mesh_parse::workload(), &Computation { version: 1, params, ..job }, &mut chunks);
+    expect_test::expect_file!["../golden/parse.txt"].assert_eq(&(lines.unwrap().join("\n") + "\n"));
 }

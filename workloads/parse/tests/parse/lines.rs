@@ -12,7 +12,7 @@ N -> 'dogs' [0.5] | 'UNK-LC' [0.25] | '(' [0.25]
 V -> 'bark' [1.0]";
 const DOGS_BARK: &str = "(S (NP (N dogs)) (VP (V bark)))";
 
-fn grammar(text: &str) -> NamedTempFile {
+pub fn grammar(text: &str) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     file

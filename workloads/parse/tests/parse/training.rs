@@ -86,6 +86,7 @@ fn a_grammar_trained_on_craft_parses_its_test_set() {
     let grammar = train(&[], &[("in", &read("craft.train.mrg.gz"))]).save();
     let outcome = parse(grammar.path(), &[], read("craft.test.txt"));
     let found = against("craft.test.mrg", &outcome);
+    assert!(!outcome.files["errors.jsonl"].contains("--tokenised"), "{:?}", outcome.errors());
     assert!(outcome.finish.tallies["trees"] * 100 >= 99 * 2326 && found.f1 >= 70.0, "{found:?}");
 }
 
