@@ -6,6 +6,7 @@ mod disks;
 mod doctor;
 mod drone;
 mod exec;
+mod faces;
 mod faults;
 mod frames;
 mod growth;

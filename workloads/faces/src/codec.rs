@@ -84,10 +84,11 @@ pub struct Photo {
 }
 
 impl Photo {
-    /// OpenCV misses a WebP's orientation, and a JPEG's if other metadata comes first. `all_orientations` finds those.
-    pub fn decode(file: &[u8], all_orientations: bool) -> Result<Self, Failure> {
+    /// OpenCV misses a WebP's orientation, and a JPEG's if other metadata comes first, and it scrambles a mirrored
+    /// TIFF's tiles. With `all_orientations` the turning is done here instead.
+    pub fn decode(file: &mut [u8], all_orientations: bool) -> Result<Self, Failure> {
         let header::Header { format, pixels } = header::inspect(file)?;
-        let orientation = all_orientations.then(|| header::orientation(file, format)).flatten();
+        let orientation = all_orientations.then(|| header::take_orientation(file, format)).flatten();
         let mode = imgcodecs::IMREAD_COLOR | orientation.map_or(0, |_| imgcodecs::IMREAD_IGNORE_ORIENTATION);
         match Mat::from_slice(file).and_then(|file| imgcodecs::imdecode(&file, mode)) {
             Ok(colour) if !colour.empty() => {

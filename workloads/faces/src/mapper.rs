@@ -1,6 +1,5 @@
 //! A map task: decodes a batch of records, finds the faces and writes its part of the result.
 
-use bytes::Bytes;
 use mesh_faces_front::Params;
 use mesh_haar::Size;
 use mesh_image_header::{BadImage, MAX_PAGES, Pages, is_animated_png};
@@ -117,7 +116,7 @@ impl FacesMapper {
             self.fragment.tally("skipped files", 1);
             return Ok(());
         }
-        let file = match record {
+        let mut file = match record {
             BatchRecord::Readable(record) => read(position, record, host)?,
             BatchRecord::TooLarge { size, .. } => {
                 let limit = MAX_FILE_BYTES >> 30;
@@ -129,14 +128,14 @@ impl FacesMapper {
         if self.params.all_pages {
             if is_animated_png(&file) {
                 return Err(BadImage::Animated.into());
-            } else if let Some(pages) = Pages::find(&file)? {
+            } else if let Some(pages) = Pages::find(&mut file)? {
                 check_length(&voc_name(key, MAX_PAGES))?;
                 self.finish_waiting(host)?;
                 host.enter_record(position).map_err(Failure::Record)?;
                 return self.search_pages(key, pages, host);
             }
         }
-        let photo = Photo::decode(&file, self.params.all_orientations)?;
+        let photo = Photo::decode(&mut file, self.params.all_orientations)?;
         self.finder.submit(&photo)?;
         let (size, photo) = (photo.size(), self.pictures().next().map(|_| photo));
         self.waiting.push(Waiting { position, key: key.clone(), size, photo });
@@ -144,7 +143,7 @@ impl FacesMapper {
     }
 
     /// Holds one page at a time. If any fails, nothing of the file is written.
-    fn search_pages(&mut self, key: &Key, pages: Pages, host: &mut dyn Host) -> Result<(), Failure> {
+    fn search_pages(&mut self, key: &Key, pages: Pages<'_>, host: &mut dyn Host) -> Result<(), Failure> {
         let mut files = Vec::from_iter(self.pictures().map(|_| PagedFile::default()));
         let mut writers = files.iter_mut().map(PagedFile::writer).collect::<Result<Vec<_>, _>>()?;
         let (count, mut found) = (pages.count(), Vec::new());
@@ -208,12 +207,12 @@ impl FacesMapper {
     }
 }
 
-fn read(position: u32, record: &Record, host: &mut dyn Host) -> Result<Bytes, Failure> {
+fn read(position: u32, record: &Record, host: &mut dyn Host) -> Result<Vec<u8>, Failure> {
     host.enter_record(position).map_err(Failure::Record)?;
     #[cfg(debug_assertions)]
     misbehave_if_asked(&record.key);
     check_length(&Picture::Annotated.name(&record.key))?;
-    record.read(host).map_err(|error| Failure::Task(error.into()))
+    record.read(host).map(Vec::from).map_err(|error| Failure::Task(error.into()))
 }
 
 fn check_length(name: &Key) -> Result<(), Failure> {

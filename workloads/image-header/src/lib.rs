@@ -18,7 +18,6 @@ pub const MAX_PIXELS: u64 = 250_000_000;
 pub const MAX_SIDE: u64 = 1_000_000;
 
 const EXIF_PREFIX: &[u8] = b"Exif\0\0";
-const ORIENTATION_TAG: u64 = 274;
 
 /// The formats that may reach OpenCV's decoders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,20 +97,19 @@ pub fn jpeg_is_whole(file: &[u8]) -> bool {
     walk_jpeg(file).1
 }
 
-/// The Exif orientation of a JPEG, PNG or WebP, from 1 to 8.
-pub fn orientation(file: &[u8], format: Format) -> Option<u8> {
+/// The orientation tag, from 1 to 8. A TIFF's is reset, since its decoder cannot be told to ignore it.
+pub fn take_orientation(file: &mut [u8], format: Format) -> Option<u8> {
     let block = match format {
         Format::Jpeg => {
             segments::of_jpeg(file).find(|(marker, body)| *marker == 0xe1 && body.starts_with(EXIF_PREFIX))?.1
         }
         Format::Png => segments::of_png(file).find(|(name, _)| name == b"eXIf")?.1,
         Format::WebP => segments::of_webp(file).find(|(name, _)| name == b"EXIF")?.1,
-        Format::Tiff | Format::Bmp | Format::Pnm => return None,
+        Format::Tiff => return tiff::take_orientation(file),
+        Format::Bmp | Format::Pnm => return None,
     };
     // Many programs write JPEG's prefix in the other formats too.
-    let exif = Tiff::new(block.strip_prefix(EXIF_PREFIX).unwrap_or(block))?;
-    let value = exif.value(exif.first_directory()?, ORIENTATION_TAG)?;
-    (1..=8).contains(&value).then_some(value as u8)
+    Tiff::new(block.strip_prefix(EXIF_PREFIX).unwrap_or(block))?.orientation()
 }
 
 pub fn is_animated_png(file: &[u8]) -> bool {

@@ -3,11 +3,13 @@
 //! The `tiff` crate opens only images that it can decode, and OpenCV decodes more kinds.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use crate::{BadImage, Format};
 
 pub const MAX_PAGES: usize = 10_000;
 
+const ORIENTATION: u64 = 274;
 const SUBFILE_TYPE: u64 = 254;
 /// The bits of a subfile type that mark a smaller copy of a page, or its mask.
 const NOT_A_PAGE: u64 = 0b101;
@@ -54,14 +56,25 @@ impl<'a> Tiff<'a> {
 
     /// The value of a tag that holds one whole number.
     pub fn value(self, directory: u64, tag: u64) -> Option<u64> {
-        let mut entries = self.directory(directory)?.0.chunks(self.entry_bytes());
-        let entry = entries.find(|entry| self.number(&entry[..2]) == tag)?;
-        let value = &entry[4 + self.word..];
-        match self.number(&entry[2..4]) {
-            SHORT => Some(self.number(&value[..2])),
-            LONG => Some(self.number(&value[..4])),
+        Some(self.number(&self.file[self.place_of(directory, tag)?]))
+    }
+
+    fn place_of(self, directory: u64, tag: u64) -> Option<Range<usize>> {
+        let (entries, after) = self.directory(directory)?;
+        let index = entries.chunks(self.entry_bytes()).position(|entry| self.number(&entry[..2]) == tag)?;
+        let entry = self.file.len() - after.len() - entries.len() + index * self.entry_bytes();
+        let start = entry + 4 + self.word;
+        match self.number(&self.file[entry + 2..entry + 4]) {
+            SHORT => Some(start..start + 2),
+            LONG => Some(start..start + 4),
             _ => None,
         }
+    }
+
+    /// That of the first directory, from 1 to 8.
+    pub fn orientation(self) -> Option<u8> {
+        let value = self.value(self.first_directory()?, ORIENTATION)?;
+        (1..=8).contains(&value).then_some(value as u8)
     }
 
     /// Zero at the end of the chain.
@@ -70,16 +83,24 @@ impl<'a> Tiff<'a> {
     }
 }
 
+/// Returns the first page's orientation, and marks the page as upright.
+pub(crate) fn take_orientation(file: &mut [u8]) -> Option<u8> {
+    let tiff = Tiff::new(file)?;
+    let (orientation, place) = (tiff.orientation()?, tiff.place_of(tiff.first_directory()?, ORIENTATION)?);
+    file[place].iter_mut().for_each(|byte| *byte = (*byte).min(1));
+    Some(orientation)
+}
+
 /// Shows a TIFF file's pages, one at a time, to a decoder that reads only a first page.
-pub struct Pages {
-    file: Vec<u8>,
+pub struct Pages<'a> {
+    file: &'a mut [u8],
     /// For each page, the header's pointer to it.
     pointers: Vec<Vec<u8>>,
 }
 
-impl Pages {
+impl<'a> Pages<'a> {
     /// It is `None` unless the file is a TIFF with several directories. Previews and masks are no pages.
-    pub fn find(file: &[u8]) -> Result<Option<Self>, BadImage> {
+    pub fn find(file: &'a mut [u8]) -> Result<Option<Self>, BadImage> {
         let Some(tiff) = Tiff::new(file) else { return Ok(None) };
         let (mut seen, mut pointers) = (BTreeSet::new(), Vec::new());
         let mut at = tiff.first_directory().ok_or(BadImage::BadHeader(Format::Tiff))?;
@@ -100,7 +121,7 @@ impl Pages {
             (0, _) => Err(BadImage::BadHeader(Format::Tiff)),
             (_, 0) => Err(BadImage::OnlyPreview),
             (1, _) => Ok(None),
-            _ => Ok(Some(Self { file: file.into(), pointers })),
+            _ => Ok(Some(Self { file, pointers })),
         }
     }
 
@@ -109,10 +130,10 @@ impl Pages {
     }
 
     /// The file, starting at its next page each time.
-    pub fn each<E>(mut self, mut visit: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+    pub fn each<E>(self, mut visit: impl FnMut(&mut [u8]) -> Result<(), E>) -> Result<(), E> {
         self.pointers.iter().try_for_each(|pointer| {
             self.file[pointer.len()..2 * pointer.len()].copy_from_slice(pointer);
-            visit(&self.file)
+            visit(self.file)
         })
     }
 }

@@ -96,6 +96,12 @@ fn an_image_that_may_be_decoded_is_within_the_limit() {
             if rng.random_ratio(1, 8) { mutate::text(rng, image) } else { mutate::bytes(rng, image, donor) };
         let Ok(header) = within_memory(64 << 10, || header::inspect(&file)) else { return false };
         assert!((1..=MAX_PIXELS).contains(&header.pixels));
+        let mut file = file;
+        assert!(header::take_orientation(&mut file, header.format).is_none_or(|tag| (1..=8).contains(&tag)));
+        if let Ok(Some(pages)) = header::Pages::find(&mut file) {
+            assert!(pages.count() <= header::MAX_PAGES);
+            drop(pages.each(|page| header::inspect(page).map(drop)));
+        }
         true
     });
 }

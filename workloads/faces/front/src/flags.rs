@@ -129,7 +129,7 @@ fn read_params(flags: &ArgMatches, cascade: Option<&Path>) -> Result<Params, Fro
             .map(|text| parse_whole(text).filter(|side| ModelParams::SIDES.contains(side)))
             .map(|side| side.ok_or_else(|| refuse("model-size", "a number of pixels from 64 to 4096")))
             .transpose()?,
-        all_turns: blur,
+        is_thorough: blur,
     };
     let params = Params {
         scale_factor: text("scale-factor")

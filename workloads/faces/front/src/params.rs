@@ -45,9 +45,9 @@ pub struct ModelParams {
     pub min_score: f64,
     /// A photo with a longer side is shrunk to this.
     pub side: Option<u32>,
-    /// Whether faces that lie on their side or upside down are looked for.
+    /// Whether a photo is searched in all four quarter turns, and at more sizes.
     #[serde(default, skip_serializing_if = "Not::not")]
-    pub all_turns: bool,
+    pub is_thorough: bool,
 }
 
 impl ModelParams {

@@ -16,9 +16,16 @@ const OVERVIEW_SIDE: u32 = 320;
 /// A box this near to a tile's edge may show only part of its face.
 const EDGE: f64 = 4.0;
 
-/// The photo's longer side at each size that is searched.
-pub fn sides(longest: u32) -> impl Iterator<Item = u32> {
-    let next = |&side: &u32| (side > OVERVIEW_SIDE * 3 / 2).then(|| (side / SHRINK).max(OVERVIEW_SIDE));
+/// The photo's longer side at each size that is searched. A thorough search halves it each time, and at least once,
+/// which also blends the dots of a fax or a printed photo into a face.
+pub fn sides(longest: u32, is_thorough: bool) -> impl Iterator<Item = u32> {
+    let next = move |&side: &u32| {
+        if is_thorough {
+            (side > OVERVIEW_SIDE || (side == longest && side > 1)).then_some(side / 2)
+        } else {
+            (side > OVERVIEW_SIDE * 3 / 2).then(|| (side / SHRINK).max(OVERVIEW_SIDE))
+        }
+    };
     std::iter::successors(Some(longest), next)
 }
 
@@ -101,7 +108,9 @@ mod tests {
 
     #[test]
     fn sizes_go_down_to_an_overview() {
-        let found = [1, 480, 640, 1280, 6000].map(|side| Vec::from_iter(sides(side)));
+        let found = [1, 480, 640, 1280, 6000].map(|side| Vec::from_iter(sides(side, false)));
         assert_eq!(found, [&[1][..], &[480], &[640, 320], &[1280, 320], &[6000, 1500, 375]]);
+        let found = [1, 128, 1280].map(|side| Vec::from_iter(sides(side, true)));
+        assert_eq!(found, [&[1][..], &[128, 64], &[1280, 640, 320]]);
     }
 }

@@ -54,7 +54,8 @@ impl YuNet {
 
     fn detect(&mut self, photo: &Photo) -> opencv::Result<Vec<Face>> {
         let (size, mut candidates) = (photo.size(), Vec::new());
-        for side in views::sides(size.width.max(size.height).min(self.model.side.unwrap_or(u32::MAX))) {
+        let longest = size.width.max(size.height).min(self.model.side.unwrap_or(u32::MAX));
+        for side in views::sides(longest, self.model.is_thorough) {
             candidates.extend(self.search(photo.colour(), side)?);
         }
         let (areas, scores) = candidates
@@ -88,7 +89,7 @@ impl YuNet {
             photo
         };
         let (tiles, mut candidates) = (views::tiles(size), Vec::new());
-        for quarter_turns in QUARTER_TURNS.into_iter().take(if self.model.all_turns { 4 } else { 1 }) {
+        for quarter_turns in QUARTER_TURNS.into_iter().take(if self.model.is_thorough { 4 } else { 1 }) {
             for &tile in &tiles {
                 let view = View { photo: photo.size()?, image: size, tile, quarter_turns };
                 self.look(&cut_out(image, &view)?, &view, &mut candidates)?;

@@ -110,7 +110,37 @@ fn stored(upright: &Mat, orientation: u8) -> Mat {
     turned
 }
 
-fn tagged_files(picture: &Mat, orientation: u8) -> [(&'static str, Vec<u8>); 5] {
+fn tiled_tiff(picture: &Mat, orientation: u8) -> Vec<u8> {
+    const SIDE: i32 = 64;
+    let (mut rgb, mut padded, mut file) = (Mat::default(), Mat::default(), Cursor::new(Vec::new()));
+    imgproc::cvt_color_def(picture, &mut rgb, imgproc::COLOR_BGR2RGB).unwrap();
+    core::copy_make_border_def(&rgb, &mut padded, 0, SIDE, 0, SIDE, core::BORDER_CONSTANT).unwrap();
+    let mut encoder = TiffEncoder::new(&mut file).unwrap();
+    let (mut directory, mut offsets) = (encoder.image_directory().unwrap(), Vec::new());
+    let starts = |len| (0..len).step_by(SIDE as usize);
+    for (x, y) in starts(picture.rows()).flat_map(|y| starts(picture.cols()).map(move |x| (x, y))) {
+        let tile = padded.roi(core::Rect::new(x, y, SIDE, SIDE)).unwrap().clone_pointee();
+        offsets.push(directory.write_data(tile.data_bytes().unwrap()).unwrap() as u32);
+    }
+    for (tag, value) in [
+        (Tag::ImageWidth, picture.cols()),
+        (Tag::ImageLength, picture.rows()),
+        (Tag::BitsPerSample, 8),
+        (Tag::PhotometricInterpretation, 2),
+        (Tag::Orientation, orientation.into()),
+        (Tag::SamplesPerPixel, 3),
+        (Tag::TileWidth, SIDE),
+        (Tag::TileLength, SIDE),
+    ] {
+        directory.write_tag(tag, value as u16).unwrap();
+    }
+    directory.write_tag(Tag::TileOffsets, &offsets[..]).unwrap();
+    directory.write_tag(Tag::TileByteCounts, &vec![(3 * SIDE * SIDE) as u32; offsets.len()][..]).unwrap();
+    directory.finish().unwrap();
+    file.into_inner()
+}
+
+fn tagged_files(picture: &Mat, orientation: u8) -> [(&'static str, Vec<u8>); 6] {
     let exif = [&b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0"[..], &[orientation], &[0; 6]].concat();
     let prefixed = [b"Exif\0\0", &exif[..]].concat();
     let [jpeg, png, webp] = [".jpg", ".png", ".webp"].map(|format| encode(picture, format));
@@ -123,6 +153,7 @@ fn tagged_files(picture: &Mat, orientation: u8) -> [(&'static str, Vec<u8>); 5] 
     [
         ("xmp first", [&jpeg[..2], b"\xff\xe1\0\x05xmp\xff\xe1\0\x22", &prefixed, &jpeg[2..]].concat()),
         ("png", [&png[..33], b"\0\0\0\x1aeXIf", &exif, b"crc.", &png[33..]].concat()),
+        ("tiled tiff", tiled_tiff(picture, orientation)),
         ("webp", webp_with(&exif)),
         ("prefixed webp", webp_with(&prefixed)),
         ("tiff", tagged_tiff::<TiffKindStandard>(&[(picture, Tag::Orientation, orientation.into())])),

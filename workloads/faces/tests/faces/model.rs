@@ -181,6 +181,14 @@ fn a_face_is_found_once_at_any_size() {
 }
 
 #[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn blurring_finds_a_face_in_the_dots_of_a_fax() {
+    let file = std::fs::read(face_data().join("awkward/pillow-hopper_g4.tif")).unwrap();
+    let faces = faces_in(&run(&[&model(), "--blur"], &[("a.tif".into(), file)].into()));
+    assert!(faces.iter().any(|face| holds(area(face), [65.0, 50.0])), "{faces:?}");
+}
+
+#[test]
 fn blurring_wipes_out_the_faces_and_touches_nothing_else() {
     let original = picture(0);
     let outcome = run(&["--blur"], &[("a.png".into(), encode(&original, ".png"))].into());
