@@ -207,7 +207,7 @@ impl Listener {
     async fn listen(&mut self) -> io::Result<()> {
         let greeting = self.read_frame().await?;
         self.idle_bytes.get_or_init(|| self.id.and_then(private_bytes).unwrap_or(0));
-        drop(self.executor.cast(ExecutorMessage::Greeted(greeting)));
+        drop(self.executor.cast(ExecutorMessage::Greeted { child: self.number, greeting }));
         let permits = Arc::new(Semaphore::new(MAX_UNHANDLED_MESSAGES));
         loop {
             match self.read_frame().await? {

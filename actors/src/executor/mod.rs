@@ -1,13 +1,15 @@
 //! Keeps one device's `mesh-worker` children, and passes messages between them and the node.
 
 mod child;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mesh_protocols::worker::{Attempt, Device, FromWorker, Greeting, ToWorker};
+use mesh_protocols::worker::{Attempt, Capability, Device, FromWorker, Greeting, TaskError, ToWorker};
 use mesh_protocols::{Event, JobId, RunId};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -20,6 +22,12 @@ use crate::driver::Inbox;
 const GREETING_TIME: Duration = Duration::from_secs(120);
 /// An idle worker then gives its memory back.
 const IDLE_TIME: Duration = Duration::from_secs(120);
+/// A GPU's does so sooner, as a command may be given the card.
+const GPU_IDLE_TIME: Duration = Duration::from_secs(10);
+/// CUDA's names for a card that other programs have filled or locked.
+const GPU_IS_TAKEN: [&str; 2] = ["CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_DEVICE_UNAVAILABLE"];
+/// Such a card takes its self-test again after this.
+const RETEST_TIME: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 60 });
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const NO_DRIVER: &str = "the machine has an NVIDIA card, but CUDA finds none: install the driver, see that `nvidia-smi` works for this user, and restart meshd";
 
@@ -27,7 +35,10 @@ pub(crate) enum ExecutorMessage {
     Tell(RunId, ToWorker),
     Kill(RunId),
     Release(JobId),
-    Greeted(Greeting),
+    Greeted {
+        child: u64,
+        greeting: Greeting,
+    },
     Heard {
         child: u64,
         run: RunId,
@@ -52,6 +63,9 @@ struct Worker {
     jobs: BTreeSet<JobId>,
     /// Its programs may have loaded models on these, so it serves only runs that are given the same.
     gpus: Vec<u16>,
+    /// CUDA has reported an error, which may have broken its context. It ends with its last run.
+    is_spent: bool,
+    has_greeted: bool,
 }
 
 struct Executor;
@@ -66,6 +80,9 @@ struct ExecutorState {
     /// Keeps a second sample from being sent before the node has taken the first.
     sampling: Arc<Semaphore>,
     first_greeting: Option<oneshot::Sender<Result<Greeting, String>>>,
+    /// What the node has been told that the device can run.
+    capabilities: Vec<Capability>,
+    retest_at: Option<Instant>,
 }
 
 /// Starts a first worker and tells the node what it can run. Returns how many GPUs it sees.
@@ -122,6 +139,8 @@ impl Actor for Executor {
             spawned: 0,
             sampling: Arc::new(Semaphore::new(1)),
             first_greeting: Some(greeting),
+            capabilities: Vec::new(),
+            retest_at: None,
         };
         if let Err(error) = state.spawn(Vec::new()) {
             state.greet(Err(error.to_string()));
@@ -149,7 +168,7 @@ impl Actor for Executor {
                     }
                 }
             }
-            ExecutorMessage::Greeted(greeting) => state.greet(Ok(greeting)),
+            ExecutorMessage::Greeted { child, greeting } => state.handle_greeting(child, greeting),
             ExecutorMessage::Heard { child, run, message, permit } => {
                 if let Some(worker) =
                     state.workers.get_mut(&child).filter(|worker| worker.runs.contains(&run))
@@ -159,6 +178,7 @@ impl Actor for Executor {
                         events.extend(worker.whereabouts(run).filter(|_| result.is_err()));
                         worker.runs.remove(&run);
                         worker.last_used = Instant::now();
+                        worker.is_spent |= matches!(result, Err(TaskError::Gpu(_)));
                     }
                     events.push(Event::Worker { run, message });
                     state.inbox.post_all(events, permit);
@@ -188,7 +208,17 @@ impl Worker {
 
 impl ExecutorState {
     fn sample(&mut self) {
-        self.workers.retain(|_, worker| !worker.runs.is_empty() || worker.last_used.elapsed() < IDLE_TIME);
+        let idle_time = if self.device == Device::Cpu { IDLE_TIME } else { GPU_IDLE_TIME };
+        self.workers.retain(|_, worker| {
+            let limit = if worker.has_greeted { idle_time } else { GREETING_TIME };
+            !worker.runs.is_empty() || (!worker.is_spent && worker.last_used.elapsed() < limit)
+        });
+        if let Some(at) = self.retest_at.as_mut().filter(|at| **at <= Instant::now()) {
+            *at = Instant::now() + RETEST_TIME;
+            if self.workers.is_empty() {
+                drop(self.spawn(Vec::new()));
+            }
+        }
         let Ok(permit) = self.sampling.clone().try_acquire_owned() else { return };
         let mut events = Vec::new();
         for worker in self.workers.values() {
@@ -204,6 +234,33 @@ impl ExecutorState {
         }
     }
 
+    /// Each new worker of a GPU takes the self-test, and may fare better or worse than the first.
+    fn handle_greeting(&mut self, child: u64, greeting: Greeting) {
+        self.workers.entry(child).and_modify(|worker| worker.has_greeted = true);
+        if self.device == Device::Cpu {
+            return self.greet(Ok(greeting));
+        }
+        if !self.capabilities.iter().all(|known| greeting.capabilities.contains(known)) {
+            let cause = greeting.warnings.first().map_or("CUDA no longer finds it", String::as_str);
+            for run in self.workers.remove(&child).into_iter().flat_map(|worker| worker.runs) {
+                self.inbox
+                    .post(Event::Worker { run, message: FromWorker::Finished(Err(TaskError::gpu(cause))) });
+            }
+            return;
+        }
+        let is_taken =
+            greeting.warnings.iter().any(|line| GPU_IS_TAKEN.iter().any(|name| line.contains(name)));
+        self.retest_at = is_taken.then(|| Instant::now() + RETEST_TIME);
+        self.workers.entry(child).and_modify(|worker| worker.is_spent |= is_taken);
+        let has_gained = greeting.capabilities.len() > self.capabilities.len();
+        self.capabilities.clone_from(&greeting.capabilities);
+        if self.first_greeting.is_some() {
+            self.greet(Ok(greeting));
+        } else if has_gained {
+            self.inbox.post(Event::Greeted { device: self.device, greeting });
+        }
+    }
+
     fn greet(&mut self, greeting: Result<Greeting, String>) {
         if let Some(sender) = self.first_greeting.take() {
             drop(sender.send(greeting));
@@ -215,7 +272,15 @@ impl ExecutorState {
         let child = Child::spawn(&self.program, self.device, self.spawned, self.myself.clone())?;
         self.workers.insert(
             self.spawned,
-            Worker { child, runs: BTreeSet::new(), last_used: Instant::now(), jobs: BTreeSet::new(), gpus },
+            Worker {
+                child,
+                runs: BTreeSet::new(),
+                last_used: Instant::now(),
+                jobs: BTreeSet::new(),
+                gpus,
+                is_spent: false,
+                has_greeted: false,
+            },
         );
         Ok(self.spawned)
     }
@@ -226,7 +291,8 @@ impl ExecutorState {
 
     /// A GPU's runs share one worker, and so one CUDA context. A CPU's each have their own.
     fn free_child(&mut self, Attempt { job, gpus, .. }: &Attempt) -> std::io::Result<u64> {
-        let is_free = |worker: &Worker| self.device != Device::Cpu || worker.runs.is_empty();
+        let is_free =
+            |worker: &Worker| !worker.is_spent && (self.device != Device::Cpu || worker.runs.is_empty());
         let free = self.workers.iter().filter(|(_, worker)| is_free(worker) && worker.gpus == *gpus);
         let best = free.min_by_key(|(_, worker)| !worker.jobs.contains(job));
         best.map(|(&child, _)| child).map_or_else(|| self.spawn(gpus.clone()), Ok)

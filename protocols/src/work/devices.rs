@@ -20,6 +20,11 @@ const FEEDING_MEMORY: f64 = 0.8;
 const MAX_TIMINGS: usize = 4;
 
 const MAX_WARNINGS: usize = 32;
+/// A GPU rests after an error, and for twice as long after each further one, until a task succeeds on it.
+const FIRST_REST: Duration = Duration::from_secs(10);
+const LONGEST_REST: Duration = Duration::from_secs(600);
+/// Starts the warning that lasts as long as a rest.
+pub(super) const RESTING: &str = "failed and is tried again in";
 
 /// A map task that has succeeded.
 pub(super) struct Success<'a> {
@@ -49,6 +54,15 @@ struct SharedClock {
     runs: u32,
 }
 
+/// A GPU that is set aside for a while, or was so last.
+#[derive(Default)]
+struct Rest {
+    length: Duration,
+    ends_at: Time,
+    /// What it gets back then.
+    abilities: Vec<Ability>,
+}
+
 #[derive(Default)]
 pub(crate) struct Devices {
     /// The node then claims to run nothing.
@@ -64,6 +78,7 @@ pub(crate) struct Devices {
     clocks: BTreeMap<Device, SharedClock>,
     /// Runs that have died on a GPU since one succeeded there.
     deaths: BTreeMap<Device, u16>,
+    rests: BTreeMap<Device, Rest>,
 }
 
 impl Devices {
@@ -104,15 +119,18 @@ impl Devices {
                 (2, 1)
             }
         };
+        self.rests.remove(&device);
+        self.warnings.retain(|line| !line.starts_with(&format!("{device}: ")));
         for warning in greeting.warnings {
-            self.warn(cx, format!("{device}: {warning}"));
+            self.warn(cx, device, &warning);
         }
         self.abilities.retain(|ability| ability.device != device);
         let able = |capability| Ability { capability, device, lanes, feeders, timings: Vec::new() };
         self.abilities.extend(greeting.capabilities.into_iter().map(able));
     }
 
-    pub fn warn(&mut self, cx: &mut Context, line: String) {
+    pub fn warn(&mut self, cx: &mut Context, device: Device, warning: &str) {
+        let line = format!("{device}: {warning}");
         self.warnings.extend((self.warnings.len() < MAX_WARNINGS).then(|| clipped(line.clone())));
         cx.log(LogLine::warning("device_fault", line));
     }
@@ -132,6 +150,7 @@ impl Devices {
         let Success { device, workload, .. } = *success;
         self.has_changed = true;
         self.deaths.remove(&device);
+        self.rests.retain(|&other, rest| other != device || !rest.abilities.is_empty());
         let learnt = self.learnt.entry((device, workload.into())).or_default();
         learnt.add(success);
         let is_it = |able: &&mut Ability| able.device == device && able.capability.workload == workload;
@@ -151,12 +170,34 @@ impl Devices {
         *deaths > 2 * (MAX_FEEDERS + 1)
     }
 
-    /// Returns whether the device was still in use.
+    /// Returns whether the device was still in use, or would have come back.
     pub fn retire(&mut self, device: Device) -> bool {
+        let was_resting = self.rests.remove(&device).is_some_and(|rest| !rest.abilities.is_empty());
+        !self.withdraw(device).is_empty() || was_resting
+    }
+
+    /// Returns for how long, if the device was in use. Most errors pass, as when another program frees its memory.
+    pub fn rest(&mut self, device: Device, now: Time) -> Option<Duration> {
+        let abilities = Some(self.withdraw(device)).filter(|abilities| !abilities.is_empty())?;
+        let rest = self.rests.entry(device).or_default();
+        let length = (2 * rest.length).clamp(FIRST_REST, LONGEST_REST);
+        *rest = Rest { length, ends_at: now + length, abilities };
+        Some(length)
+    }
+
+    pub fn end_rests(&mut self, now: Time) {
+        for (&device, rest) in &mut self.rests {
+            if now >= rest.ends_at && !rest.abilities.is_empty() {
+                self.has_changed = true;
+                self.abilities.append(&mut rest.abilities);
+                self.warnings.retain(|line| !line.starts_with(&format!("{device}: {RESTING}")));
+            }
+        }
+    }
+
+    fn withdraw(&mut self, device: Device) -> Vec<Ability> {
         self.has_changed = true;
-        let before = self.abilities.len();
-        self.abilities.retain(|ability| ability.device != device);
-        self.abilities.len() < before
+        self.abilities.extract_if(.., |ability| ability.device == device).collect()
     }
 }
 

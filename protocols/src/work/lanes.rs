@@ -23,10 +23,11 @@ struct Taken {
     /// For each GPU, its runs, and the most cores that they keep busy.
     lanes: BTreeMap<Device, (u32, u32)>,
     memory_bytes: u64,
+    /// Those that commands have to themselves.
     gpus: BTreeSet<u16>,
     /// A run waits for several slots or for memory. Smaller ones must not take each as it comes free.
     is_cpu_reserved: bool,
-    /// Likewise for one that waits for several GPUs.
+    /// Likewise for a command that waits for several GPUs, or for built-in kernels to leave one.
     are_gpus_reserved: bool,
     /// A run waits for cores that all feed GPUs.
     is_gpu_held_back: bool,
@@ -66,6 +67,22 @@ impl Taken {
         self.lanes.get(&gpu).map_or(0, |(runs, _)| *runs)
     }
 
+    /// Whether it is a GPU that a command has, or waits for.
+    fn is_commands(&self, device: Device) -> bool {
+        matches!(device, Device::Gpu(ordinal) if self.are_gpus_reserved || self.gpus.contains(&ordinal))
+    }
+
+    /// The GPUs on which nothing runs.
+    fn free_gpus(&self, own: &Profile) -> impl Iterator<Item = u16> {
+        (0..own.gpu_count).filter(|&gpu| !self.gpus.contains(&gpu) && self.runs_on(Device::Gpu(gpu)) == 0)
+    }
+
+    /// Whether the job has kernels, and commands have every GPU that could run them.
+    fn is_shut_out(&self, own: &Profile, spec: &JobSpec) -> bool {
+        let mut gpus = own.serving(spec, StageKind::Map).filter(|able| able.device != Device::Cpu).peekable();
+        gpus.peek().is_some() && gpus.all(|able| self.is_commands(able.device))
+    }
+
     fn feeders(&self) -> u32 {
         self.lanes.values().map(|&(runs, most)| runs.min(most)).sum()
     }
@@ -74,12 +91,15 @@ impl Taken {
         let (slots, runs) = (u32::from(own.slots), self.runs_on(able.device));
         if able.device != Device::Cpu {
             let has_core = runs >= able.feeders.into() || self.cores + self.feeders() < slots;
-            return runs < able.lanes.into() && has_core && !self.is_gpu_held_back;
+            let is_withheld = self.is_gpu_held_back || self.is_commands(able.device);
+            return runs < able.lanes.into() && has_core && !is_withheld;
         }
-        let spared = own.serving(request.spec, StageKind::Map).filter(|_| request.spares_feeders);
+        let spared = own
+            .serving(request.spec, StageKind::Map)
+            .filter(|able| request.spares_feeders && !self.is_commands(able.device));
         let feeders = self.feeders().max(spared.map(|able| u32::from(able.feeders)).sum());
         let cores = u32::from(cores(request.run.needs(&request.spec.needs)));
-        let free_gpus = usize::from(own.gpu_count).saturating_sub(self.gpus.len()) as u32;
+        let free_gpus = self.free_gpus(own).count() as u32;
         let on_gpus = free_gpus
             .checked_div(request.spec.needs.gpus.into())
             .filter(|_| request.spares_feeders && gpus.is_empty());
@@ -98,14 +118,11 @@ impl Taken {
         }
         let does_without = spec.needs.gpus_are_optional && bound_to == Some(DeviceKind::Cpu);
         let wanted = needs.filter(|_| !does_without).map_or(0, |needs| usize::from(needs.gpus));
-        let mut gpus: Vec<_> = (0..own.gpu_count)
-            .filter(|gpu| !self.gpus.contains(gpu) && !self.are_gpus_reserved)
-            .take(wanted)
-            .collect();
+        let mut gpus = Vec::from_iter(self.free_gpus(own).filter(|_| !self.are_gpus_reserved).take(wanted));
         if gpus.len() < wanted {
             gpus.clear();
             if !spec.needs.gpus_are_optional || bound_to == Some(DeviceKind::Gpu) {
-                self.are_gpus_reserved |= wanted > 1;
+                self.are_gpus_reserved |= wanted > 1 || !self.lanes.is_empty();
                 return None;
             }
         }
@@ -159,7 +176,7 @@ impl Runner {
                 break;
             }
             run.claim.earmark.take_if(|kind| own.map_lanes(spec)[*kind] == 0);
-            let bound_to = run.claim.earmark.filter(|_| !crosses);
+            let bound_to = run.claim.earmark.filter(|_| !crosses && !taken.is_shut_out(own, spec));
             let spares_feeders = run.kind() == StageKind::Map && feeding.contains(&run.claim.job);
             let Some((device, gpus)) = taken.find_room(own, &Request { spec, run, bound_to, spares_feeders })
             else {

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use super::Runner;
+use super::devices::RESTING;
 use super::run::{Excess, Phase, Run, Writes};
 use crate::message::{Fact, News, Setback};
 use crate::node::{Context, Mesh, Signal};
@@ -24,6 +25,7 @@ impl Runner {
     }
 
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
+        self.devices.end_rests(cx.now);
         for (&id, run) in &mut self.runs {
             let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { continue };
             let limit = Duration::from_millis(spec.limits.time_ms);
@@ -66,8 +68,14 @@ impl Runner {
         self.shares.charge(run.claim.job, cx.now - running.since);
         if device != Device::Cpu {
             // Several runs share a GPU's worker, so only a CPU's can tell which record is to blame.
-            if self.devices.record_gpu_death(device) || excess.is_some() {
-                self.retire_gpu(cx, id, device, if excess.is_some() { "a task hung on it" } else { cause });
+            if (self.devices.record_gpu_death(device) || excess.is_some()) && self.devices.retire(device) {
+                let cause = if excess.is_some() { "a task hung on it" } else { cause };
+                self.tell_of_gpu(
+                    cx,
+                    id,
+                    device,
+                    &format!("failed and is set aside until meshd restarts: {cause}"),
+                );
             }
             return self.retry(id, true);
         }
@@ -99,7 +107,9 @@ impl Runner {
         let cause = match (error, run.writes.failure.clone()) {
             (_, Some(shortfall)) => Setback::Storage(shortfall),
             (TaskError::Gpu(cause), _) if device != Device::Cpu => {
-                self.retire_gpu(cx, id, device, &cause);
+                if let Some(length) = self.devices.rest(device, cx.now) {
+                    self.tell_of_gpu(cx, id, device, &format!("{RESTING} {} s: {cause}", length.as_secs()));
+                }
                 return self.retry(id, true);
             }
             (TaskError::Missing(chunk), _) => Setback::Missing(vec![chunk]),
@@ -111,16 +121,12 @@ impl Runner {
         self.give_up(cx, id, cause);
     }
 
-    fn retire_gpu(&mut self, cx: &mut Context, id: RunId, device: Device, cause: &str) {
-        if self.devices.retire(device) {
-            cx.reach(Rare::GpuRetired);
-            let line =
-                format!("{device} of node {} failed and is set aside until meshd restarts: {cause}", cx.me);
-            if let Some(run) = self.runs.get(&id) {
-                note(cx, run.claim.job, line.clone());
-            }
-            self.devices.warn(cx, line);
+    fn tell_of_gpu(&mut self, cx: &mut Context, id: RunId, device: Device, fate: &str) {
+        cx.reach(Rare::GpuRetired);
+        if let Some(run) = self.runs.get(&id) {
+            note(cx, run.claim.job, format!("{device} of node {} {fate}", cx.me));
         }
+        self.devices.warn(cx, device, fate);
     }
 
     pub(super) fn retry(&mut self, id: RunId, cpu_only: bool) {

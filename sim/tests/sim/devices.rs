@@ -141,3 +141,49 @@ fn a_program_on_the_cpu_leaves_a_slot_to_its_gpu() {
         assert!(share > 0.85, "{share}");
     });
 }
+
+/// Each job is 20 seconds of the GPU's time.
+#[test]
+fn kernels_and_commands_take_turns_on_a_gpu() {
+    run(&[node(4, 1)], async |sim| {
+        let began = sim.now();
+        let kernels = submit(sim, 400, 200, |spec| spec.device = DeviceChoice::Gpu).await;
+        let commands = submit(sim, 200, 100, |spec| {
+            program_with(1, false)(spec);
+            spec.priority = 0;
+        })
+        .await;
+        for job in [commands, kernels] {
+            finish(sim, 0, job).await;
+            assert!(sim.now() - began > seconds(25), "{:?}", sim.now() - began);
+        }
+        assert!((seconds(40)..seconds(46)).contains(&(sim.now() - began)), "{:?}", sim.now() - began);
+    });
+}
+
+#[test]
+fn a_job_with_kernels_goes_on_on_cpus_while_a_command_has_the_gpu() {
+    run(&[node(2, 1)], async |sim| {
+        submit(sim, 1, 200_000, |spec| {
+            program_with(1, false)(spec);
+            spec.limits.time_ms = 300_000;
+        })
+        .await;
+        sim.sleep(seconds(3)).await;
+        let (began, job) = (sim.now(), submit(sim, 100, 100, |_| {}).await);
+        assert_eq!(finish(sim, 0, job).await.progress.devices.cpu.records, 100);
+        assert!(sim.now() - began < seconds(15), "{:?}", sim.now() - began);
+    });
+}
+
+#[test]
+fn a_gpu_that_reports_errors_is_used_again_once_they_stop() {
+    run(&[node(2, 1)], async |sim| {
+        sim.world().weather.gpu_faults = 1.0;
+        let done = finish(sim, 0, submit(sim, 400, 200, |_| {}).await).await;
+        assert_eq!(done.progress.devices.cpu.records, 400);
+        sim.world().weather.gpu_faults = 0.0;
+        let job = submit(sim, 100, 200, |spec| spec.device = DeviceChoice::Gpu).await;
+        assert_eq!(finish(sim, 0, job).await.progress.devices.gpu.records, 100);
+    });
+}
