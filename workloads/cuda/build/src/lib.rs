@@ -9,6 +9,9 @@ use std::{env, fs};
 // The flags lie in files so that `lint.sh` reads the same ones.
 const COMMON_FLAGS: &str = include_str!("../common-flags.txt");
 const DEVICE_FLAGS: &str = include_str!("../device-flags.txt");
+/// Drivers refuse PTX that is newer than they are. Clang takes the version of any CUDA toolkit that it finds, so the
+/// device flags give it a path that has none.
+const PTX_VERSION: &str = ".version 7.0";
 const INCLUDE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/include");
 /// Names the compiler to use in place of `clang++`.
 const CLANG_VARIABLE: &str = "MESH_CLANG";
@@ -33,11 +36,16 @@ pub fn compile_kernels(source: &str) {
             panic!("cannot run {}: {error}; install clang or set {CLANG_VARIABLE}", clang())
         });
     assert!(status.success(), "clang could not compile {}", source.display());
+    let ptx = fs::read_to_string(ptx).expect("clang wrote the PTX");
+    assert!(
+        ptx.lines().any(|line| line == PTX_VERSION),
+        "{} wrote no PTX of {PTX_VERSION}: set {CLANG_VARIABLE} to another",
+        clang()
+    );
 
     if shim_is_wanted() {
         compile_for_host(source, &format!("{name}_shim"));
-        let table = shim_table(&fs::read_to_string(ptx).expect("clang wrote the PTX"));
-        fs::write(out.join(format!("{name}_shim.rs")), table).expect("OUT_DIR is writable");
+        fs::write(out.join(format!("{name}_shim.rs")), shim_table(&ptx)).expect("OUT_DIR is writable");
     }
 }
 
