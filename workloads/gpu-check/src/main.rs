@@ -31,6 +31,9 @@ struct Options {
     /// A Haar cascade to check and time with [default: a generated one]
     #[arg(long, value_name = "FILE")]
     cascade: Option<PathBuf>,
+    /// A LAS or LAZ survey to check and time gridding with [default: generated points]
+    #[arg(long, value_name = "FILE")]
+    points: Option<PathBuf>,
     /// A grammar to check and time parsing with [default: a generated one]
     #[arg(long, value_name = "PATH")]
     grammar: Option<PathBuf>,
@@ -42,14 +45,29 @@ struct Options {
     seconds: u64,
 }
 
+struct Checks {
+    haar: HaarCheck,
+    points: Vec<mesh_idw::Point>,
+    cky: CkyCheck,
+}
+
+impl Checks {
+    fn load(options: &Options) -> anyhow::Result<Self> {
+        Ok(Self {
+            haar: HaarCheck::load(options.cascade.as_deref(), &options.photos)?,
+            points: idw::load(options.points.as_deref())?,
+            cky: CkyCheck::load(options.grammar.as_deref())?,
+        })
+    }
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
     let stop = |status, line: String| {
         eprintln!("mesh-gpu-check: {line}");
         ExitCode::from(status)
     };
-    let haar = HaarCheck::load(options.cascade.as_deref(), &options.photos);
-    let checks = match haar.and_then(|haar| Ok((haar, CkyCheck::load(options.grammar.as_deref())?))) {
+    let checks = match Checks::load(&options) {
         Ok(checks) => checks,
         Err(error) => return stop(EXIT_USAGE, format!("{error:#}")),
     };
@@ -71,7 +89,7 @@ fn main() -> ExitCode {
 /// Returns how many GPUs failed.
 fn check_gpus(
     gpus: &[String],
-    (haar, cky): &(HaarCheck, CkyCheck),
+    Checks { haar, points, cky }: &Checks,
     timing: Timing,
     out: &mut dyn Write,
 ) -> io::Result<usize> {
@@ -80,7 +98,7 @@ fn check_gpus(
         writeln!(out, "GPU {ordinal}: {name}")?;
         let haar = haar.run(&|| mesh_haar_cuda::gpu_stream(ordinal), timing, out);
         let stream = mesh_idw::gpu_stream(ordinal).map_err(anyhow::Error::from);
-        let idw = stream.and_then(|stream| idw::run(&stream, mesh_idw::Rect::TILE, timing.duration, out));
+        let idw = stream.and_then(|stream| idw::run(&stream, points, timing.duration, out));
         let cky = cky.run(&|| mesh_cky::gpu_stream(ordinal), timing, out);
         failures += usize::from(haar.is_err() || idw.is_err() || cky.is_err());
         for error in [haar, idw, cky].into_iter().filter_map(Result::err) {

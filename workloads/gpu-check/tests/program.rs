@@ -22,7 +22,7 @@ fn a_bad_file_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let empty = file.path().to_str().unwrap();
     let missing = format!("{empty}.missing");
-    for arguments in [&[empty][..], &["--cascade", empty], &[&missing]] {
+    for arguments in [&[empty][..], &["--cascade", empty], &["--points", empty], &[&missing]] {
         let (status, line) = run(arguments);
         assert!(status == Some(2) && line.contains(empty), "{line}");
     }
