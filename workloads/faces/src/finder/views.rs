@@ -17,7 +17,7 @@ const OVERVIEW_SIDE: u32 = 320;
 const EDGE: f64 = 4.0;
 
 /// The photo's longer side at each size that is searched. A thorough search halves it each time, and at least once,
-/// which also blends the dots of a fax or a printed photo into a face.
+/// since grain can hide a face at one size.
 pub fn sides(longest: u32, is_thorough: bool) -> impl Iterator<Item = u32> {
     let next = move |&side: &u32| {
         if is_thorough {

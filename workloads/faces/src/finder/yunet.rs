@@ -16,6 +16,8 @@ use crate::face::{Face, Landmarks, Score};
 const STRIDES: [i32; 3] = [8, 16, 32];
 const OUTPUTS: [(&str, usize); 4] = [("cls", 1), ("obj", 1), ("bbox", 4), ("kps", 10)];
 const MAX_OVERLAP: f32 = 0.3;
+/// A fax makes its greys of black and white dots, which hide half of its faces until blended over this many pixels.
+const DOT_BLENDING: f64 = 1.5;
 /// In this order, the network meets each of the two shapes once.
 const QUARTER_TURNS: [u8; 4] = [0, 2, 1, 3];
 
@@ -54,9 +56,14 @@ impl YuNet {
 
     fn detect(&mut self, photo: &Photo) -> opencv::Result<Vec<Face>> {
         let (size, mut candidates) = (photo.size(), Vec::new());
+        let (mut image, mut blended) = (photo.colour(), Mat::default());
+        if self.model.is_thorough && image.data_bytes()?.iter().all(|level| matches!(level, 0 | 255)) {
+            imgproc::gaussian_blur_def(image, &mut blended, core::Size::default(), DOT_BLENDING)?;
+            image = &blended;
+        }
         let longest = size.width.max(size.height).min(self.model.side.unwrap_or(u32::MAX));
         for side in views::sides(longest, self.model.is_thorough) {
-            candidates.extend(self.search(photo.colour(), side)?);
+            candidates.extend(self.search(image, side)?);
         }
         let (areas, scores) = candidates
             .iter()

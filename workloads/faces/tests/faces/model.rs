@@ -186,6 +186,21 @@ fn blurring_finds_a_face_in_the_dots_of_a_fax() {
     let file = std::fs::read(face_data().join("awkward/pillow-hopper_g4.tif")).unwrap();
     let faces = faces_in(&run(&[&model(), "--blur"], &[("a.tif".into(), file)].into()));
     assert!(faces.iter().any(|face| holds(area(face), [65.0, 50.0])), "{faces:?}");
+
+    // Floyd and Steinberg's dithering.
+    let grey = decode(&std::fs::read(face_data().join("awkward/face-grey.jpg")).unwrap());
+    let mut levels =
+        Vec::from_iter(grey.data_bytes().unwrap().iter().step_by(3).map(|&level| i32::from(level)));
+    let mut file = b"P5 270 360 255 ".to_vec();
+    for at in 0..levels.len() {
+        let dot = if levels[at] > 127 { 255 } else { 0 };
+        let owed = levels[at] - i32::from(dot);
+        for (ahead, share) in [(1, 7), (269, 3), (270, 5), (271, 1)] {
+            levels.get_mut(at + ahead).into_iter().for_each(|level| *level += owed * share / 16);
+        }
+        file.push(dot);
+    }
+    assert_eq!(faces_in(&run(&[&model(), "--blur"], &[("a.pgm".into(), file)].into())).len(), 1);
 }
 
 #[test]
