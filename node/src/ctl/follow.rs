@@ -137,5 +137,8 @@ pub fn summary(status: &JobStatus) -> String {
             format!("on {}, with {} from the cache", counted(nodes, "nodes"), counted(cached, "records"))
         }
     };
-    format!("done in {:.1} s {nodes}: {}", status.elapsed_ms as f64 / 1000.0, counts.join(", "))
+    // A workload that has several methods names the job's in its parameters.
+    let method =
+        status.params["method"].as_str().map(|name| format!(", by {}", printable(name))).unwrap_or_default();
+    format!("done in {:.1} s {nodes}{method}: {}", status.elapsed_ms as f64 / 1000.0, counts.join(", "))
 }

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use super::Runner;
 use super::run::{Run, Running};
 use crate::job::{JobSpec, StageKind};
-use crate::membership::Profile;
+use crate::membership::{Ability, Profile};
 use crate::node::{Context, Mesh};
 use crate::testing::Rare;
 use crate::worker::{Device, DeviceKind};
@@ -45,10 +45,18 @@ impl Runner {
         let is_for_gpu =
             |run: &&Run| run.running().map(Running::kind).or(run.claim.earmark) == Some(DeviceKind::Gpu);
         let busy_lanes = self.unfinished().filter(is_for_gpu).count() as u64;
+        let commands_gpus = || self.runs.values().filter_map(Run::running).flat_map(|running| &running.gpus);
         let has_waiting = |job| self.unfinished().any(|run| run.claim.job == job && run.running().is_none());
         let movable = self.runs.iter().filter_map(|(&id, run)| {
             let spec = mesh.catalog.active().get(&run.claim.job)?;
-            let has_room = run.running()?.kind() == DeviceKind::Cpu && busy_lanes < own.map_lanes(spec).gpu;
+            // A command has its GPU to itself, and so fills all of a kernel's lanes there.
+            let is_held = |able: &&Ability| commands_gpus().any(|&gpu| able.device == Device::Gpu(gpu));
+            let held = own
+                .serving(spec, StageKind::Map)
+                .filter(is_held)
+                .map(|able| u64::from(able.lanes).saturating_sub(1));
+            let has_room = run.running()?.kind() == DeviceKind::Cpu
+                && busy_lanes + held.sum::<u64>() < own.map_lanes(spec).gpu;
             let left = has_room.then(|| time_left(cx.now, own, spec, run, (own, DeviceKind::Gpu)))??;
             (!has_waiting(run.claim.job)).then_some((left, id))
         });

@@ -91,8 +91,12 @@ impl World {
         let machine = &self.machines[index];
         let attempts = machine.process.iter().flat_map(|process| process.attempts.values());
         let others = attempts.map(|other| (other.device, &other.order.attempt));
-        let shares_gpu =
-            others.clone().any(|(_, other)| other.gpus.iter().any(|gpu| order.attempt.gpus.contains(gpu)));
+        let is_on = |device, gpus: &[u16]| matches!(device, Device::Gpu(gpu) if gpus.contains(&gpu));
+        let shares_gpu = others.clone().any(|(its_device, other)| {
+            other.gpus.iter().any(|gpu| order.attempt.gpus.contains(gpu))
+                || is_on(its_device, &order.attempt.gpus)
+                || is_on(device, &other.gpus)
+        });
         let (on_cpu, on_gpus): (Vec<_>, Vec<_>) =
             others.chain([(device, &order.attempt)]).partition(|(device, _)| *device == Device::Cpu);
         let fed = BTreeSet::from_iter(on_gpus.iter().map(|(device, _)| device)).len() as u16;

@@ -25,7 +25,7 @@ fn with_no_flag_the_model_in_the_cache_is_used() -> Result {
     let (photo, cache, out) = (test_data().join("photos/coco-253955.jpg"), Folder::new(), Folder::new());
     cache.add(MODEL, std::fs::read(test_data().join("yunet/yunet_n_640_640.onnx"))?);
     let output = submit(&photo.to_string_lossy(), &cache, &out)?;
-    assert_eq!(output.code, Some(0), "{output:?}");
+    assert!(output.code == Some(0) && format!("{output:?}").contains(", by YuNet: "), "{output:?}");
     assert!(out.lines("faces.jsonl")[0]["faces"][0]["landmarks"].is_object());
     Ok(())
 }
