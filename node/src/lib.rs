@@ -10,3 +10,5 @@ mod text;
 mod tls;
 mod units;
 mod workloads;
+
+pub use workloads::ONLY_VARIABLE;

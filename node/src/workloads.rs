@@ -3,6 +3,9 @@
 //! It is a macro because a program links every crate that it names. Only `mesh-worker` expands the right-hand
 //! column, so only it loads OpenCV and GDAL.
 
+/// Keeps a temporary node's workers to the one workload that it is for, so that they need not look for the others' engines.
+pub const ONLY_VARIABLE: &str = "MESH_ONLY_WORKLOAD";
+
 /// Calls `$list!` with each workload's front, the feature that builds it if any, and a constructor for each of its engines.
 #[macro_export]
 macro_rules! workloads {

@@ -149,7 +149,7 @@ pub enum TaskError {
     /// The task is tried on another node.
     #[error("{0}")]
     Node(String),
-    /// The GPU is set aside, and the task goes to a CPU.
+    /// The GPU is set aside for a while, and the task goes to a CPU.
     #[error("{0}")]
     Gpu(String),
     /// The chunk is computed again if it can be, and awaited if not.

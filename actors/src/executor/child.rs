@@ -85,11 +85,9 @@ impl Child {
         command.arg("--data-dir").arg(&program.data_dir);
         if let Device::Gpu(ordinal) = device {
             command.arg("--gpu").arg(ordinal.to_string());
-        } else if number == 1 {
+        } else {
             // Only the first worker's greeting is used.
-            command.arg("--find-gpus");
-        }
-        if device == Device::Cpu {
+            command.args((number > 1).then_some("--quiet"));
             crate::user_namespace::enter_if_allowed(&mut command);
         }
         for variable in SECRET_VARIABLES {

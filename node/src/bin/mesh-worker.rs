@@ -16,9 +16,12 @@ struct Arguments {
     /// Use this GPU instead of the CPU
     #[arg(long, value_name = "ORDINAL")]
     gpu: Option<u16>,
-    /// Describe the GPUs and the sandbox in the greeting
+    /// Greet with nothing, as another worker has described the machine
     #[arg(long)]
-    find_gpus: bool,
+    quiet: bool,
+    /// Offer only this workload, with its engines
+    #[arg(long, value_name = "NAME", env = meshd::ONLY_VARIABLE)]
+    only: Option<String>,
     /// The node's data folder
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -40,7 +43,7 @@ fn gpu_names() -> Vec<String> {
 }
 
 fn main() -> ExitCode {
-    let Arguments { gpu, find_gpus, data_dir } = Arguments::parse();
+    let Arguments { gpu, quiet, only, data_dir } = Arguments::parse();
     meshd::heap::reuse_large_buffers();
     let device = gpu.map_or(Device::Cpu, Device::Gpu);
     // A panic on a task's thread must look like any other crash, or the task would hang.
@@ -49,16 +52,16 @@ fn main() -> ExitCode {
         report(panic);
         std::process::abort();
     }));
-    let workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
-    // Looking for GPUs starts their driver.
-    let machine = || Greeting {
-        gpus: if find_gpus || gpu.is_some() { gpu_names() } else { Vec::new() },
-        warnings: data_dir
-            .iter()
-            .filter(|_| find_gpus)
-            .flat_map(|data| mesh_command::sandbox_notes(data))
-            .collect(),
-        capabilities: Vec::new(),
+    let mut workloads: Vec<Box<dyn Workload>> = meshd::workloads!(built);
+    workloads.retain(|workload| only.as_ref().is_none_or(|only| workload.name().starts_with(only)));
+    // Describing the machine starts its GPUs' driver, and the programs that workloads run.
+    let machine = || {
+        let sandboxed = data_dir.iter().filter(|_| gpu.is_none());
+        (!quiet).then(|| Greeting {
+            gpus: gpu_names(),
+            warnings: sandboxed.flat_map(|data| mesh_command::sandbox_notes(data)).collect(),
+            capabilities: Vec::new(),
+        })
     };
     match mesh_workload::serve(workloads, device, machine, data_dir.clone(), |data_dir| {
         Box::new(Reader::beside(data_dir))

@@ -14,6 +14,7 @@ use super::client::Client;
 use super::text::bytes;
 use crate::api::Submission;
 use crate::places;
+use crate::workloads::ONLY_VARIABLE;
 
 const START_TIME: Duration = Duration::from_secs(300);
 /// Enough for all that a node logs before it is ready.
@@ -27,8 +28,8 @@ pub struct LocalNode {
 }
 
 impl LocalNode {
-    pub fn start(slots: Option<u16>) -> anyhow::Result<(Self, Client)> {
-        // /tmp may be small, and commands could not read the files that they make beside a data folder there.
+    pub fn start(workload: &str, slots: Option<u16>) -> anyhow::Result<(Self, Client)> {
+        // /tmp may be small, and Landlock could not hide a data folder there.
         let parent =
             std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty()).unwrap_or("/var/tmp".into());
         let folder = tempfile::TempDir::with_prefix_in("meshd-", parent)
@@ -40,6 +41,7 @@ impl LocalNode {
             .arg(folder.path())
             .args(slots.map(|slots| format!("--slots={slots}")))
             .env_remove("MESH_JOIN")
+            .env(ONLY_VARIABLE, workload)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(log.try_clone()?)

@@ -30,11 +30,11 @@ pub type NewLinkReader = fn(Option<PathBuf>) -> Box<dyn LinkReader>;
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
 /// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
-/// `machine` begins the greeting, with what does not depend on the workloads.
+/// `machine` begins the greeting, with what does not depend on the workloads. If it gives none, the greeting is empty.
 pub fn serve(
     workloads: Vec<Box<dyn Workload>>,
     device: Device,
-    machine: impl FnOnce() -> Greeting,
+    machine: impl FnOnce() -> Option<Greeting>,
     data_folder: Option<PathBuf>,
     link_reader: NewLinkReader,
 ) -> io::Result<()> {
@@ -45,7 +45,7 @@ pub fn serve(
     set_child_subreaper(Some(getpid()))?;
     let outbox = Outbox::take_stdout()?;
     std::thread::Builder::new().spawn(die_with_daemon)?;
-    outbox.send(&greet(&workloads, device, machine()));
+    outbox.send(&machine().map(|begun| greet(&workloads, device, begun)).unwrap_or_default());
     let served = serve_runs(workloads, device, data_folder, link_reader, &outbox);
     mesh_sweep::kill_offspring_for_good();
     served
@@ -58,7 +58,7 @@ fn serve_runs(
     link_reader: NewLinkReader,
     outbox: &Outbox,
 ) -> io::Result<()> {
-    let named = workloads.into_iter().map(|workload| (workload.capability().workload, workload));
+    let named = workloads.into_iter().map(|workload| (workload.name(), workload));
     let workloads: Workloads = Arc::new(named.collect());
     let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
     let mut input = io::stdin().lock();

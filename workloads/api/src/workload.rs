@@ -51,6 +51,11 @@ pub trait Host: ChunkSource + ChunkSink + Send {
 pub trait Workload: Send + Sync {
     fn capability(&self) -> Capability;
 
+    /// Every worker asks, so it must be quick even where finding the libraries is not.
+    fn name(&self) -> String {
+        self.capability().workload
+    }
+
     /// Whether the machine has the programs that it runs.
     fn is_installed(&self) -> bool {
         true

@@ -38,6 +38,10 @@ impl Workload for Drone {
         Capability { workload: self.0.workload().into(), version: FRONT.version, libraries }
     }
 
+    fn name(&self) -> String {
+        self.0.workload().into()
+    }
+
     fn is_installed(&self) -> bool {
         match self.0 {
             Engine::Sparse => Installed::find().is_some(),

@@ -99,7 +99,7 @@ pub fn submit(
     submission.scheduling().map_err(FrontError::Usage)?;
 
     let (local, client) = if options.local {
-        LocalNode::start(options.slots).map(|(node, client)| (Some(node), client))?
+        LocalNode::start(name, options.slots).map(|(node, client)| (Some(node), client))?
     } else {
         (None, connect()?)
     };
