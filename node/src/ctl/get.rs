@@ -73,10 +73,10 @@ fn unwritable(path: &Path) -> String {
     format!("cannot write to {} (choose another --out)", path.display())
 }
 
-/// Whether the pack is what a job gives, by the files that those have.
+/// Whether a job gave the pack. Listing the jobs takes a while, so only a pack that looks like a result is looked up.
 pub fn is_result(mut client: &Client, pack: PackId) -> anyhow::Result<bool> {
     let mut has = |name: &str| PackCursor::find(&mut client, pack, &name.into()).map(|found| found.is_some());
-    Ok(has(ERRORS_FILE)? || has(SUCCESS)?)
+    Ok((has(ERRORS_FILE)? || has(SUCCESS)?) && client.jobs()?.iter().any(|job| job.result == Some(pack)))
 }
 
 /// A result takes the place of any earlier one. Another pack's files are written over those of their names.

@@ -18,6 +18,8 @@ pub struct Source {
     pub key: Key,
     pub path: PathBuf,
     pub size: u64,
+    /// How much of the key is of a path that the user gave.
+    pub named_bytes: usize,
     /// Set for a SequenceFile that is to be opened: what its records' keys start with.
     pub records_prefix: Option<Key>,
 }
@@ -95,7 +97,13 @@ fn find(
         } else if metadata.is_file() {
             let (key, size) = (key_of(&name(path)?), metadata.len());
             let records_prefix = (opens && is_sequence_file(path)).then(Key::default);
-            sources.push(Source { key, path: path.clone(), size, records_prefix });
+            sources.push(Source {
+                named_bytes: key.as_bytes().len(),
+                key,
+                path: path.clone(),
+                size,
+                records_prefix,
+            });
         } else {
             tell(format_args!("skipped {}: it is not a file or a folder", path.display()));
         }
@@ -137,6 +145,7 @@ fn walk(folder: &Path, prefix: &Path, out: Option<&fs::Metadata>) -> anyhow::Res
                 sources.push(Source {
                     key,
                     size: target.len(),
+                    named_bytes: prefix.as_os_str().len(),
                     path: entry.into_path(),
                     records_prefix: None,
                 });

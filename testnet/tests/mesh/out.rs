@@ -55,6 +55,26 @@ fn a_result_replaces_the_last_one_and_loses_none_of_the_users_files() -> Result 
     assert_eq!(meshctl(&node, &here, &["put", "out"])?.text()?, result, "the list is no input");
     let chained = meshctl(&node, &here, &["submit", "exec", "out/files", "--out=out", "--", "true"])?;
     assert_refused(&chained, 1, &["files/4", "another --out"]);
+    for flags in [["--lines", "out/files/4"], ["--range=1..1", "--file=out/files/4"]] {
+        let chained =
+            meshctl(&node, &here, &["submit", "exec", flags[0], flags[1], "--out=out", "--", "true"])?;
+        assert_refused(&chained, 1, &["is an input", "another --out"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn files_that_no_result_brought_are_never_removed() -> Result {
+    let (node, here) = (Node::start(ONE_SLOT)?, Folder::new());
+    here.add("out/files/same", "1\n");
+    here.add("stored/_SUCCESS", "");
+    here.add("stored/files/part", "2");
+    let pack = meshctl(&node, &here, &["put", "stored"])?.text()?;
+    meshctl(&node, &here, &["get", &pack, "--out=out"])?.text()?;
+    for script in ["echo {} >same", "true"] {
+        meshctl(&node, &here, &["submit", "exec", "--range=1..1", "--out=out", "--", script])?.text()?;
+    }
+    assert_eq!(texts(&here, "files"), ["files/part=2", "files/same=1"]);
     Ok(())
 }
 

@@ -61,6 +61,8 @@ fn inputs_may_share_a_name_but_may_not_be_sequence_files() -> Result {
     ["a/_raw/x", "a/_raw/_logs/y", "a/_logs/z"].iter().for_each(|name| folder.add(name, name));
     stream(&node, &folder, &["-input", "a/_raw/*", "-input", "logs/a", "-output", "named"])?.text()?;
     assert_eq!(read(&folder, "named/part-00000"), "1\t\na/_raw/x\t\n");
+    stream(&node, &folder, &["a/_raw", "a/_logs", "logs/a", "--out", "folder"])?.text()?;
+    assert_eq!(read(&folder, "folder/part-00000"), "1\t\na/_raw/x\t\n");
     assert_refused(&stream(&node, &folder, &["a"])?, 1, &["every input file is skipped"]);
     let pack = node.ctl(["put", &folder.join("logs")])?.text()?;
     node.ctl(["export", pack.trim(), "--seqfile", &folder.join("logs.seq")])?.text()?;

@@ -59,6 +59,8 @@ pub struct Prepared {
     pub runs_programs: bool,
     /// It reads files as lines, as Hadoop does: so several may have one name, and none may be a SequenceFile.
     pub reads_text_files: bool,
+    /// For a workload that skips some paths: whether this is one, and is read all the same if the user names it.
+    pub is_read_if_named: Option<fn(&[u8]) -> bool>,
     /// It can take the records that passed from an earlier result, for `--retry-failed`.
     pub takes_earlier: bool,
     /// For a workload that has several engines, and picks one by what the nodes have installed.

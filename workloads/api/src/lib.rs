@@ -7,6 +7,7 @@
 mod alone;
 mod files;
 mod front;
+mod named;
 mod pipe_host;
 pub mod records;
 mod serve;
@@ -17,5 +18,6 @@ pub use files::{append_file, node_fault, write_spans};
 pub use front::{Fit, Fitted, Front, FrontError, Machine, Prepared, parse_memory, parse_size};
 pub use mesh_protocols::job::Computation;
 pub use mesh_protocols::worker::{Attempt, Device, TaskError, Trial};
+pub use named::Named;
 pub use serve::serve;
 pub use workload::{Host, Mapper, Workload, read_file, read_params};

@@ -28,8 +28,9 @@ const MAX_FIRST_FAILURES: u32 = 10;
 const MAX_FALSE_STARTS: u32 = 3;
 /// A failure that is the node's is tried again this often whatever the job says, so that another node gets its turn.
 const MIN_NODE_RETRIES: u32 = 2;
-/// Earlier jobs may share their tasks with nodes that cannot read what is kept of a failure.
-const KEEPS_FAILURES_FROM: u32 = 2;
+/// An earlier job ends as it began, and may share its tasks with nodes that are not upgraded. So it keeps nothing
+/// of a failure, makes no folders in `$MESH_OUT`, and gives no line on standard input.
+const GENEROUS_FROM: u32 = 2;
 pub const COLLECTED: &str = "collected files";
 pub const PASSED: &str = "records";
 pub const KEPT: &str = "kept records";
@@ -134,7 +135,7 @@ impl ExecMapper {
                 host.say(vec![format!("{} (try {tries})", round.trial.error)]);
                 round.new_failures += 1;
                 let record = Failed { key: item.key, number: item.number, failure, tries };
-                if !self.has_tries_left(&record) && self.job.version >= KEEPS_FAILURES_FROM {
+                if !self.has_tries_left(&record) && self.job.version >= GENEROUS_FROM {
                     let tails = capture.tails().map_err(node_fault("read a command's output"))?;
                     round.harvest.mark(Tag { position, kind: Kind::Tails(tails.into()) });
                     // Output past the limit would fill the mesh instead.
@@ -187,16 +188,19 @@ impl ExecMapper {
         let text = path.as_ref().map_or(item.key.as_bytes(), |path| path.as_os_str().as_bytes());
         let name = Name { text, is_file: path.is_some(), number: item.number };
         let words = self.template.fill(&name).map_err(Fault::because)?;
+        let is_generous = self.job.version >= GENEROUS_FROM;
         if let Some((path, spans)) = path.as_ref().zip(spans) {
             command::write_record(folder, path, spans, given, host)?;
-            if let Some(parent) = path.parent().filter(|parent| *parent != Path::new("")) {
+            if let Some(parent) = path.parent().filter(|parent| is_generous && *parent != Path::new("")) {
                 fs::create_dir_all(folder.out.join(parent)).map_err(node_fault("make the task's folder"))?;
             }
         }
         let input = match &path {
             _ if self.template.names_record() => Input::Nothing,
             Some(path) => command::file_input(folder, path)?,
-            None if self.params.source == Source::List => command::line_input(folder, &item.key)?,
+            None if is_generous && self.params.source == Source::List => {
+                command::line_input(folder, &item.key)?
+            }
             None => Input::Nothing,
         };
         Ok((words, input))

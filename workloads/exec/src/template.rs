@@ -104,7 +104,12 @@ pub fn foreign_placeholder(words: &[Key]) -> Option<String> {
     words.iter().zip(places(words)).find_map(|(word, place)| {
         let parts_words =
             |letter: char| place == Place::Script && (letter.is_whitespace() || ";|&<>".contains(letter));
-        word.to_string().split(parts_words).find(is_foreign).map(Into::into)
+        let is_quote = |letter: char| place == Place::Script && letter == '"';
+        word.to_string()
+            .split(parts_words)
+            .map(|word| word.trim_matches(is_quote))
+            .find(is_foreign)
+            .map(Into::into)
     })
 }
 
@@ -339,6 +344,7 @@ mod tests {
             assert_eq!(found(&["echo", word]).as_deref(), Some(word));
             assert_eq!(found(&["sh", "-c", &format!("cat {{}} >{word}; true")]).as_deref(), Some(word));
         }
+        assert_eq!(found(&["sh", "-c", "echo \"{1}\""]).as_deref(), Some("{1}"));
         for word in ["{}", "{.}", "{#}", "a{1}", "{1,2}", "{1..3}", "{-}", "{print}", "${1}", "a {1} b"] {
             assert_eq!(found(&["grep", word]), None, "{word}");
         }

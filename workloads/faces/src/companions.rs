@@ -1,6 +1,6 @@
 //! Tells by its name a file that a system or a photo program left among the photos.
 
-use mesh_protocols::pack::Key;
+use mesh_faces_front::is_hidden;
 
 /// In lower case, as are the next two.
 const FILES: [&str; 7] = [
@@ -17,10 +17,10 @@ const FOLDERS: [&str; 5] = ["__macosx", "@eadir", "@__thumb", "$recycle.bin", "s
 const SIDECARS: [&str; 7] = ["xmp", "aae", "json", "pp3", "dop", "on1", "arp"];
 
 /// Why the file is not searched, if it is not.
-pub fn reason_to_skip(key: &Key) -> Option<&'static str> {
-    let path = String::from_utf8_lossy(key.as_bytes()).to_ascii_lowercase();
+pub fn reason_to_skip(path: &[u8]) -> Option<&'static str> {
+    let path = String::from_utf8_lossy(path).to_ascii_lowercase();
     let name = path.rsplit('/').next().unwrap_or_default();
-    if path.split('/').any(|part| part.starts_with('.') && !matches!(part, "." | "..")) {
+    if is_hidden(path.as_bytes()) {
         Some("it is hidden, or in a hidden folder")
     } else if FILES.contains(&name) || path.split('/').any(|part| FOLDERS.contains(&part)) {
         Some("it is a system's own file")

@@ -20,6 +20,7 @@ use crate::voc;
 /// An uncompressed colour image at the pixel limit fits.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const FACES_FILE: &str = "faces.jsonl";
+pub const SKIPPED_TALLY: &str = "skipped files";
 const SKIPPED_FILE: &str = "skipped.jsonl";
 /// Photos wait for their boxes to be drawn until they add up to this.
 const MAX_HELD_PIXELS: u64 = 8_000_000;
@@ -100,7 +101,7 @@ impl FacesMapper {
     }
 
     fn reason_to_skip(&self, key: &Key) -> Option<&'static str> {
-        self.params.skips_companions.then(|| reason_to_skip(key)).flatten()
+        self.params.skips_companions.then(|| reason_to_skip(self.params.named.rest_of(key))).flatten()
     }
 
     /// Blurring comes first, so that the result holds no clear face.
@@ -113,7 +114,7 @@ impl FacesMapper {
         let key = record.key();
         if let Some(reason) = self.reason_to_skip(key) {
             self.fragment.append_line(SKIPPED_FILE, &Skipped { key, reason });
-            self.fragment.tally("skipped files", 1);
+            self.fragment.tally(SKIPPED_TALLY, 1);
             return Ok(());
         }
         let mut file = match record {

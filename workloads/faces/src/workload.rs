@@ -14,7 +14,7 @@ use mesh_workload::records::{self, Batching};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_file, read_params};
 
 use crate::finder::{CascadeFinder, CpuFinder, Finder, OpenCvFinder, YuNet};
-use crate::mapper::{FacesMapper, MAX_FILE_BYTES};
+use crate::mapper::{FacesMapper, MAX_FILE_BYTES, SKIPPED_TALLY};
 use crate::{FRONT, codec};
 
 const BATCHING: Batching =
@@ -92,7 +92,20 @@ impl Workload for Faces {
                 ));
             }
         }
-        records::plan(job, BATCHING, carry, outputs, host)
+        let mut output = records::plan(job, BATCHING, carry, outputs, host)?;
+        if let Output::Finish(finish) = &mut output
+            && finish.failed_records == 0
+            && finish
+                .tallies
+                .iter()
+                .filter(|(_, count)| **count > 0)
+                .map(|(name, _)| name)
+                .eq([SKIPPED_TALLY])
+        {
+            finish.failure =
+                Some("every file was skipped, as skipped.jsonl says: --all-files reads them".into());
+        }
+        Ok(output)
     }
 
     fn mapper(

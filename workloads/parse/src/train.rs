@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub const FRONT: Front = Front {
     name: "train-grammar",
-    version: 1,
+    version: 2,
     requires: "mesh-worker",
     respell: |words| words,
     describe,

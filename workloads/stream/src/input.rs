@@ -41,6 +41,7 @@ pub struct SplitText<'a> {
     source: Source,
     block: Bytes,
     starts_file: bool,
+    is_strict: bool,
     ends: LineEnds,
     pub lines: u64,
 }
@@ -52,7 +53,12 @@ enum Source {
 }
 
 impl<'a> SplitText<'a> {
-    pub fn open(split: &'a Split, folder: &Path, host: &mut dyn Host) -> Result<Self, TaskError> {
+    pub fn open(
+        split: &'a Split,
+        folder: &Path,
+        is_strict: bool,
+        host: &mut dyn Host,
+    ) -> Result<Self, TaskError> {
         let source = match codec_of(&split.file).filter(|_| split.size() > 0) {
             Some(codec) => {
                 let reader = codec.reader(BufReader::new(copy_to_disk(split, folder, host)?));
@@ -65,7 +71,7 @@ impl<'a> SplitText<'a> {
             }
         };
         let (starts_file, ends) = (split.bytes.start == 0, LineEnds::new(split.file.to_string()));
-        Ok(Self { split, source, block: Bytes::new(), starts_file, ends, lines: 0 })
+        Ok(Self { split, source, block: Bytes::new(), starts_file, is_strict, ends, lines: 0 })
     }
 }
 
@@ -90,7 +96,7 @@ impl Text for SplitText<'_> {
             NOT_LINES.iter().find(|(signature, _)| start.starts_with(signature)).map(|(_, advice)| *advice);
         let sequence =
             seqfile::is_sequence_file(start).then_some("a SequenceFile: run `exec` on its records");
-        if let Some(advice) = known.or(sequence) {
+        if let Some(advice) = known.or(sequence).filter(|_| self.is_strict) {
             return Err(TaskError::Job(format!("{} is not lines of text, but {advice}", self.split.file)));
         }
         let has_mark = start.starts_with(BYTE_ORDER_MARK);

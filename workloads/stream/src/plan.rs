@@ -76,10 +76,10 @@ fn plan_mappers(
     settings: &Settings,
     host: &mut dyn Host,
 ) -> Result<Option<Stage>, TaskError> {
-    let census = Census::take(job, &settings.params.entered, host)?;
-    if census.files == 0 && census.hidden_bytes > 0 {
+    let census = Census::take(job, &settings.params.named, host)?;
+    if census.files == 0 && census.hidden_bytes > 0 && settings.is_strict {
         return Err(TaskError::Job(
-            "every input file is skipped, as a name in its path starts with _ or a dot: rename it".into(),
+            "every input file is skipped, as a name in its path starts with _ or a dot: rename it, or name it as an input".into(),
         ));
     } else if census.hidden_files > 0 {
         host.note(&format!(
@@ -90,7 +90,7 @@ fn plan_mappers(
     let (split_bytes, task_splits) =
         (census.split_bytes(settings.splits), (census.files / WANTED_TASKS).clamp(1, MAX_TASK_SPLITS));
     let (mut tasks, mut group, mut count) = (TableWriter::default(), Vec::<Split>::new(), 0u32);
-    splits::visit_files(job, &settings.params.entered, host, |file, host| {
+    splits::visit_files(job, &settings.params.named, host, |file, host| {
         for split in splits::cut(&file, split_bytes, count)? {
             let bytes: u64 = group.iter().chain([&split]).map(Split::size).sum();
             if !group.is_empty() && (bytes > split_bytes || group.len() as u64 == task_splits) {

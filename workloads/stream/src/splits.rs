@@ -1,11 +1,10 @@
 //! Cuts input files into splits, each of which is one mapper's input.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{ChunkRef, Digest};
-use mesh_workload::{Computation, Host, TaskError};
+use mesh_workload::{Computation, Host, Named, TaskError};
 use serde::{Deserialize, Serialize};
 
 use crate::contract::MAX_LINE_BYTES;
@@ -67,13 +66,9 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(
-        job: &Computation,
-        entered: &BTreeSet<String>,
-        host: &mut dyn Host,
-    ) -> Result<Self, TaskError> {
+    pub fn take(job: &Computation, named: &Named, host: &mut dyn Host) -> Result<Self, TaskError> {
         let mut census = Self::default();
-        (census.hidden_files, census.hidden_bytes) = visit_files(job, entered, host, |file, _| {
+        (census.hidden_files, census.hidden_bytes) = visit_files(job, named, host, |file, _| {
             (census.files, census.bytes) = (census.files + 1, census.bytes.saturating_add(file.size()));
             Ok(())
         })?;
@@ -89,14 +84,31 @@ impl Census {
     }
 }
 
-pub fn is_hidden(name: &[u8]) -> bool {
-    matches!(name, [b'_' | b'.', ..])
+pub fn is_hidden(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'/').any(|name| matches!(name, [b'_' | b'.', ..]))
+}
+
+/// A shell's `result/*` also names what Hadoop and Spark keep beside the parts, and that is never input.
+pub fn is_read_if_named(path: &[u8]) -> bool {
+    const OWN: [&str; 9] = [
+        "_SUCCESS",
+        "_logs",
+        "_temporary",
+        "_metadata",
+        "_common_metadata",
+        "_spark_metadata",
+        "_delta_log",
+        "_started_",
+        "_committed_",
+    ];
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    is_hidden(path) && !name.ends_with(b".crc") && !OWN.iter().any(|own| name.starts_with(own.as_bytes()))
 }
 
 /// Visits the input's files but for the hidden ones, and returns their number and size.
 pub fn visit_files(
     job: &Computation,
-    entered: &BTreeSet<String>,
+    named: &Named,
     host: &mut dyn Host,
     mut visit: impl FnMut(Record, &mut dyn Host) -> Result<(), TaskError>,
 ) -> Result<(u64, u64), TaskError> {
@@ -104,10 +116,7 @@ pub fn visit_files(
     for &pack in &job.inputs {
         let mut cursor = PackCursor::open(host, pack)?;
         while let Some(file) = cursor.next(host)? {
-            let mut names = file.key.as_bytes().rsplit(|&byte| byte == b'/');
-            let hides =
-                |folder: &[u8]| is_hidden(folder) && !entered.contains(&*String::from_utf8_lossy(folder));
-            if names.next().is_some_and(is_hidden) || names.any(hides) {
+            if is_hidden(named.rest_of(&file.key)) {
                 hidden = (hidden.0 + 1, hidden.1.saturating_add(file.size()));
             } else {
                 visit(file, host)?;

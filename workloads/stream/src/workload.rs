@@ -125,7 +125,7 @@ impl Mapper for Runner {
 }
 
 fn read_settings(job: &Computation) -> Result<Settings, TaskError> {
-    Settings::new(read_params(job)?).map_err(TaskError::Job)
+    Settings::new(read_params(job)?, job.version).map_err(TaskError::Job)
 }
 
 fn read_duty(task: &Task) -> Result<Duty, DataError> {

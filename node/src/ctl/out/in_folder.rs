@@ -62,10 +62,10 @@ fn read_lines(list: File) -> impl Iterator<Item = Line> {
     serde_json::Deserializer::from_reader(BufReader::new(list)).into_iter().map_while(Result::ok)
 }
 
-/// A job's result would remove its own input, if that is the last result in `out`.
-pub fn check_inputs_stay(out: &Path, inputs: &[PathBuf]) -> anyhow::Result<()> {
+/// A job's result would remove what the job reads, if that is of the last result in `out`.
+pub fn check_inputs_stay<'a>(out: &Path, inputs: impl Iterator<Item = &'a PathBuf>) -> anyhow::Result<()> {
     let (Ok(list), Ok(root)) = (File::open(out.join(LIST)), out.canonicalize()) else { return Ok(()) };
-    let within = inputs.iter().flat_map(|input| input.canonicalize());
+    let within = inputs.flat_map(|input| input.canonicalize());
     let within =
         BTreeSet::from_iter(within.filter_map(|input| Some(input.strip_prefix(&root).ok()?.to_owned())));
     let is_input = |key: &Key| Path::new(os_text(key)).ancestors().any(|path| within.contains(path));
@@ -105,12 +105,24 @@ impl<'a> ResultList<'a> {
         }
         let (mut list, mut earlier) = (BufWriter::new(target.begin()?), BTreeMap::new());
         list.get_ref().set_len(0)?;
+        if let Some(versions) = stale.remove(&SUCCESS.into()) {
+            remove_if_any(folder, &SUCCESS.into(), &versions)?;
+        }
         while let Some(record) = next()? {
+            let parts = parts_of(&record);
             if record.key == SUCCESS.into() {
-                remove_if_any(folder, &record.key, &[parts_of(&record)])?;
+                remove_if_any(folder, &record.key, std::slice::from_ref(&parts))?;
             }
-            earlier.extend(stale.remove_entry(&record.key));
-            write_line(&mut list, record.key.clone(), parts_of(&record))?;
+            match stale.remove_entry(&record.key) {
+                // The user had this very file first, so no later result may remove it.
+                None if record.size() > 0
+                    && file_of(folder, &record.key).is_some_and(|file| consists_of(&file, &parts)) =>
+                {
+                    continue;
+                }
+                entry => earlier.extend(entry),
+            }
+            write_line(&mut list, record.key, parts)?;
         }
         let own_bytes = list.stream_position()?;
         for (key, versions) in &earlier {
@@ -154,9 +166,13 @@ impl Drop for ResultList<'_> {
     }
 }
 
+fn file_of(folder: &OutFolder, key: &Key) -> Option<File> {
+    folder.existing(key)?.finished()
+}
+
 /// Removes the file if it is one of these versions.
 fn remove_if_any(folder: &OutFolder, key: &Key, versions: &[Parts]) -> io::Result<()> {
-    match folder.existing(key).and_then(|target| target.finished()) {
+    match file_of(folder, key) {
         Some(file) if versions.iter().any(|parts| consists_of(&file, parts)) => return folder.remove(key),
         Some(_) => tell_changed(key),
         None => {}

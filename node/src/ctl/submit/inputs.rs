@@ -21,6 +21,7 @@ pub struct Inputs {
     /// The files as they were when found, if they are not to be stored.
     shared: Option<Vec<(Key, Original)>>,
     objects: Vec<(Key, Original)>,
+    named_in_s3: Vec<Key>,
 }
 
 pub fn is_pack(input: &Path) -> bool {
@@ -53,7 +54,14 @@ impl Inputs {
             ));
         }
         let packs = packs.iter().map(|pack| pack.to_string_lossy().into()).collect();
-        Ok(Self { packs, files, shared: shared.transpose()?, objects })
+        let named_in_s3 = locations.iter().map(|location| location.name().into()).collect();
+        Ok(Self { packs, files, shared: shared.transpose()?, objects, named_in_s3 })
+    }
+
+    /// The keys of the files and folders that were given, some many times.
+    pub fn named(&self) -> impl Iterator<Item = Key> {
+        let of_files = self.files.iter().flatten().map(|file| &file.key.as_bytes()[..file.named_bytes]);
+        of_files.map(|key| Key::new(key.to_vec())).chain(self.named_in_s3.iter().cloned())
     }
 
     pub fn resolve_packs(&self, client: &Client) -> anyhow::Result<Vec<PackId>> {

@@ -13,7 +13,7 @@ use clap::{Arg, ArgMatches, value_parser};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
-use mesh_workload::{Fit, Fitted, Front, FrontError, Prepared};
+use mesh_workload::{Fit, Fitted, Front, FrontError, Named, Prepared};
 
 use self::inputs::{Inputs, is_pack};
 use self::shipping::Cargo;
@@ -91,7 +91,8 @@ pub fn submit(
     check_usage(options, inputs.iter().any(|input| is_pack(input)), out.is_some())?;
     let out = out.or_else(|| options.local.then(|| format!("{name}-result").into()));
     let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
-    out.as_deref().map(|out| check_inputs_stay(out, &inputs)).transpose()?;
+    out.as_deref().map(|out| check_inputs_stay(out, paths_read(flags, &prepared))).transpose()?;
+    Named::add_to(&mut prepared, found.named());
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);
@@ -130,6 +131,13 @@ pub fn submit(
         found.tell_of_changes();
     }
     outcome
+}
+
+/// The inputs, what is shipped, and the file of any flag, such as a grammar.
+fn paths_read<'a>(flags: &'a ArgMatches, prepared: &'a Prepared) -> impl Iterator<Item = &'a PathBuf> {
+    let names = flags.ids().map(clap::Id::as_str).filter(|name| !["out", EARLIER].contains(name));
+    let given = names.filter_map(|name| flags.try_get_many(name).ok()?).flatten();
+    given.chain(&prepared.inputs).chain(prepared.shipped.values())
 }
 
 /// Prints the id of a job that the mesh has taken, or follows the job.

@@ -18,7 +18,7 @@ const SERVICE_CONFIG_DIR: &str = "/etc/meshd";
 /// Every node of a user finds these, whatever its environment is, and they outlast a reboot.
 const REGISTRIES: &str = "/var/tmp";
 const REGISTRY_PREFIX: &str = "meshd-nodes-";
-/// In a data folder. A zero byte ends each path.
+/// In every registered data folder, so a later folder at its path is not taken for one. A zero byte ends each path.
 const SECRET_FILES: &str = "secret-files";
 
 /// Where a user's node keeps its data unless it is told: the one in force comes first.
@@ -59,13 +59,16 @@ pub fn register(data_dir: &Path) -> io::Result<()> {
     if registry.symlink_metadata()?.uid() != geteuid().as_raw() {
         return Err(io::Error::other(format!("{} belongs to another user", registry.display())));
     }
-    let is_dangling =
-        |link: &PathBuf| link.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    entries(&registry).filter(is_dangling).for_each(|link| drop(fs::remove_file(link)));
+    fs::File::options().append(true).create(true).open(data_dir.join(SECRET_FILES))?;
+    entries(&registry).filter(|link| is_dangling(link)).for_each(|link| drop(fs::remove_file(link)));
     let link = registry.join(format!("{:.16}", Digest::of(data_dir.as_os_str().as_bytes())));
     let fresh = link.with_extension("new");
     drop(fs::remove_file(&fresh));
     symlink(&data_dir, &fresh).and_then(|()| fs::rename(fresh, link))
+}
+
+fn is_dangling(link: &Path) -> bool {
+    link.join(SECRET_FILES).metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
 pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -95,7 +98,8 @@ impl Private {
         let mut paths = vec![own.to_owned(), SERVICE_DIR.into(), SERVICE_CONFIG_DIR.into()];
         paths.extend(default_data_dirs().chain(secret_files(own)));
         for registry in &watched {
-            let named = entries(registry).flat_map(|link| [secret_files(&link), vec![link]].concat());
+            let links = entries(registry).filter(|link| !is_dangling(link));
+            let named = links.flat_map(|link| [secret_files(&link), vec![link]].concat());
             let user = owner(registry);
             paths.extend(named.filter(|path| user == Some(geteuid().as_raw()) || owner(path) == user));
         }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use mesh_haar::SettingsError;
-use mesh_workload::{Front, FrontError, Prepared};
+use mesh_workload::{Front, FrontError, Named, Prepared};
 
 use crate::cascade::{read_cascade, short_name};
 use crate::model::{default_model, read_model};
-use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params};
+use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params, is_hidden};
 
 pub const FRONT: Front = Front {
     name: "faces",
@@ -96,6 +96,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         params: serde_json::json!(params),
         files: [(name, file.into())].into(),
         needs_cpu: cascade.is_none(),
+        is_read_if_named: Some(is_hidden),
         remarks,
         ..Prepared::default()
     })
@@ -104,13 +105,6 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
 /// Of an argument that `submit` has for every workload.
 fn raw_values<'a>(flags: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a OsStr> + use<'a> {
     flags.try_get_raw(name).ok().flatten().into_iter().flatten()
-}
-
-/// A file that the user names is meant, however hidden.
-fn names_hidden_file(flags: &ArgMatches) -> bool {
-    let is_hidden =
-        |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    raw_values(flags, "input").map(Path::new).any(|path| is_hidden(path) && path.is_file())
 }
 
 fn read_params(flags: &ArgMatches, cascade: Option<&Path>) -> Result<Params, FrontError> {
@@ -151,7 +145,8 @@ fn read_params(flags: &ArgMatches, cascade: Option<&Path>) -> Result<Params, Fro
         all_pages: true,
         // A cascade that only lists boxes is there to give OpenCV's own.
         all_orientations: has_model || blur,
-        skips_companions: !flags.get_flag("all-files") && !names_hidden_file(flags),
+        skips_companions: !flags.get_flag("all-files"),
+        named: Named::default(),
     };
     let settings = params.settings().map_err(|error| {
         let name = if matches!(error, SettingsError::ScaleFactor(_)) { "scale-factor" } else { "min-size" };

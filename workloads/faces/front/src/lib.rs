@@ -10,4 +10,4 @@ mod model;
 mod params;
 
 pub use flags::FRONT;
-pub use params::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params};
+pub use params::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params, is_hidden};

@@ -3,6 +3,7 @@
 use std::ops::{Not, RangeInclusive};
 
 use mesh_haar::{Settings, SettingsError, Size};
+use mesh_workload::Named;
 use serde::{Deserialize, Serialize};
 
 /// The names under which the cascade or the model travels with the job.
@@ -37,6 +38,12 @@ pub struct Params {
     pub all_orientations: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub skips_companions: bool,
+    #[serde(default, skip_serializing_if = "Named::is_empty")]
+    pub named: Named,
+}
+
+pub fn is_hidden(path: &[u8]) -> bool {
+    path.split(|&byte| byte == b'/').any(|name| name.starts_with(b".") && !matches!(name, b"." | b".."))
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -189,6 +189,19 @@ fn hidden_files_and_companions_are_listed_apart_from_failures() {
     assert!(outcome.errors().keys().eq(["thumbs.jpg"]));
     assert_eq!((outcome.finish.tallies["skipped files"], outcome.finish.tallies["images"]), (6, 2));
     assert_eq!(run(&["--all-files"], &input).finish.failed_records, 7);
+    let only_skipped = run(&[], &[("Thumbs.db".into(), b"junk".to_vec())].into());
+    assert!(only_skipped.finish.failure.unwrap().contains("--all-files"));
+
+    input.insert(".thumbnails/.b.png".into(), b"junk".into());
+    let mut prepared = prepare(&[]).unwrap();
+    mesh_workload::Named::add_to(&mut prepared, [".thumbnails", "may"].into_iter().map(Into::into));
+    assert!(
+        try_run(prepared, &input, Device::Cpu)
+            .unwrap()
+            .errors()
+            .keys()
+            .eq([".thumbnails/a.png", "thumbs.jpg"])
+    );
 }
 
 #[test]

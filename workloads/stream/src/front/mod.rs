@@ -2,17 +2,17 @@
 
 mod respell;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use mesh_command::Setup;
-use mesh_workload::{Front, FrontError, Prepared};
+use mesh_workload::{Front, FrontError, Named, Prepared};
 
 use self::respell::{REFUSAL, respell};
 use crate::archives::Archive;
 use crate::settings::{Params, Settings, names};
-use crate::splits::is_hidden;
+use crate::splits::is_read_if_named;
 
 pub const FRONT: Front =
     Front { name: "stream", version: 2, requires: "mesh-worker", respell, describe, prepare };
@@ -88,6 +88,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         )));
     }
     prepared.reads_text_files = true;
+    prepared.is_read_if_named = Some(is_read_if_named);
     for (source, name) in texts("file-as").map(|text| source_and_name(text)) {
         Setup::ship_as(&mut prepared, source, name)?;
     }
@@ -101,11 +102,11 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         archives: archives
             .map(|(source, name)| Archive::ship(&mut prepared, source, name))
             .collect::<Result<_, _>>()?,
-        entered: hidden_folders(flags),
+        named: Named::default(),
         setup,
     };
     prepared.params = serde_json::json!(params);
-    Settings::new(params).map_err(FrontError::Usage)?;
+    Settings::new(params, FRONT.version).map_err(FrontError::Usage)?;
     Ok(prepared)
 }
 
@@ -129,16 +130,4 @@ fn read_settings(flags: &ArgMatches) -> Result<BTreeMap<String, String>, FrontEr
         settings.extend(flags.get_one::<String>(flag).map(|value| (name.into(), value.clone())));
     }
     Ok(settings)
-}
-
-/// The names of the hidden folders that the inputs lie in.
-fn hidden_folders(flags: &ArgMatches) -> BTreeSet<String> {
-    let inputs = Vec::from_iter(flags.try_get_many::<PathBuf>("input").ok().flatten().into_iter().flatten());
-    // The keys of one input's files start below it.
-    let several = inputs.iter().filter(|_| inputs.len() > 1);
-    let folders = Vec::from_iter(
-        several.filter_map(|input| std::path::absolute(input).ok()?.parent()?.canonicalize().ok()),
-    );
-    let names = folders.iter().flat_map(|folder| folder.iter()).map(|name| name.to_string_lossy());
-    names.filter(|name| is_hidden(name.as_bytes())).map(Into::into).collect()
 }

@@ -4,6 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use crate::splits::is_hidden;
+
 /// A hidden flag, which carries an error to the step that can report it.
 pub const REFUSAL: &str = "refusal";
 const MAX_ALTERNATIVES: usize = 100_000;
@@ -65,7 +67,7 @@ fn translate(words: Vec<OsString>) -> Result<Vec<OsString>, String> {
             Some(Meaning::Paths(ours)) => {
                 let before = respelled.len();
                 while let Some(list) = words.next_if(|word| !word.as_bytes().starts_with(b"-")) {
-                    for path in expand(&list)? {
+                    for path in expand(&list, ours.is_none())? {
                         let is_renamed = ours == Some("--file") && path.as_bytes().contains(&b'#');
                         let ours = if is_renamed { Some("--file-as") } else { ours };
                         respelled.push(ours.map(|ours| joined(ours, &path)).unwrap_or(path));
@@ -91,7 +93,7 @@ fn joined(flag: &str, value: &OsStr) -> OsString {
 }
 
 /// Hadoop expands lists and wildcards itself. What matches nothing is kept, for its reader to report.
-fn expand(list: &OsStr) -> Result<Vec<OsString>, String> {
+fn expand(list: &OsStr, skips_hidden: bool) -> Result<Vec<OsString>, String> {
     let Some(list) = list.to_str().filter(|list| !Path::new(list).exists()) else {
         return Ok(vec![list.into()]);
     };
@@ -102,8 +104,15 @@ fn expand(list: &OsStr) -> Result<Vec<OsString>, String> {
             return Err(format!("{pattern} is not on this machine: copy it here first"));
         }
         let mut matches = Vec::new();
-        for found in alternatives(pattern)?.iter().flat_map(|pattern| glob::glob(pattern)).flatten() {
-            matches.push(found.map_err(|error| error.to_string())?.into());
+        for pattern in alternatives(pattern)? {
+            let name_is_hidden =
+                |path: &Path| path.file_name().is_some_and(|name| is_hidden(name.as_bytes()));
+            for found in glob::glob(&pattern).into_iter().flatten() {
+                let found = found.map_err(|error| error.to_string())?;
+                if !skips_hidden || !name_is_hidden(&found) || name_is_hidden(pattern.as_ref()) {
+                    matches.push(found.into());
+                }
+            }
         }
         paths.extend(if matches.is_empty() { vec![pattern.into()] } else { matches });
     }

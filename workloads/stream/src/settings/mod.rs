@@ -3,10 +3,11 @@
 mod given;
 pub mod names;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mesh_command::Setup;
+use mesh_workload::Named;
 use serde::{Deserialize, Serialize};
 
 use self::given::Given;
@@ -29,9 +30,8 @@ pub struct Params {
     pub settings: BTreeMap<String, String>,
     pub lazy_output: bool,
     pub archives: Vec<Archive>,
-    /// Folders of these names hide nothing, as the user has named paths within them.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub entered: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Named::is_empty")]
+    pub named: Named,
     pub setup: Setup,
 }
 
@@ -60,6 +60,8 @@ pub struct SplitHints {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub params: Params,
+    /// Not set for a job of version 1, which ends as it began: it maps any file, and applies no `mapreduce.map.env`.
+    pub is_strict: bool,
     pub mapper: Program,
     pub combiner: Option<Vec<String>>,
     pub reducer: Program,
@@ -85,7 +87,7 @@ pub struct Settings {
 
 impl Settings {
     /// An error names the setting at fault.
-    pub fn new(params: Params) -> Result<Self, String> {
+    pub fn new(params: Params, version: u32) -> Result<Self, String> {
         names::refuse_unsupported(&params.settings)?;
         let given = Given(&params.settings);
         given.class(names::OUTPUT_FORMAT, &["TextOutputFormat"])?;
@@ -114,7 +116,10 @@ impl Settings {
         let fields = if keeps_key { &map_output.fields } else { &reduce_output }.clone();
         let timeout_ms =
             params.setup.timeout_ms.or(given.number("mapreduce.task.timeout")?).unwrap_or(TIMEOUT_MS);
+        let is_strict = version >= 2;
+        let environment = |name| if is_strict { given.environment(name) } else { Ok(BTreeMap::new()) };
         Ok(Self {
+            is_strict,
             mapper: program("mapper", params.mapper.as_deref(), "IdentityMapper")?,
             combiner,
             reducer,
@@ -138,8 +143,8 @@ impl Settings {
             timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms)),
             exit_status_counts: given.flag("stream.non.zero.exit.is.failure", true)?,
             reporter_prefix: given.text("stream.stderr.reporter.prefix", "reporter:").into(),
-            map_env: given.environment("mapreduce.map.env")?,
-            reduce_env: given.environment("mapreduce.reduce.env")?,
+            map_env: environment("mapreduce.map.env")?,
+            reduce_env: environment("mapreduce.reduce.env")?,
             params,
         })
     }
