@@ -4,6 +4,7 @@ use mesh_drone_front::{Engine, Params};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, codec};
+use mesh_terrain::is_strict;
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
 use crate::colmap::{self, Colmap, Installed};
@@ -66,7 +67,7 @@ impl Workload for Drone {
         _device: Device,
         _host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError> {
-        Ok(Box::new(Runner { params: params(job)?, terrain: None }))
+        Ok(Box::new(Runner { params: params(job)?, is_strict: is_strict(job), terrain: None }))
     }
 
     fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
@@ -81,23 +82,32 @@ fn params(job: &Computation) -> Result<Params, TaskError> {
 
 struct Runner {
     params: Params,
+    is_strict: bool,
     terrain: Option<(Computation, Box<dyn Mapper>)>,
 }
 
 impl Mapper for Runner {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let output = match codec::decode(&task.payload)? {
-            Duty::Examine(record) => {
-                codec::encode(&tasks::examine(record, &self.params, &Colmap::new(host)?, host)?)
-            }
+            Duty::Examine(record) => codec::encode(&tasks::examine(
+                record,
+                &self.params,
+                &Colmap::new(self.is_strict, host)?,
+                host,
+            )?),
             Duty::Match(matching) => {
-                codec::encode(&tasks::match_pairs(&matching, &Colmap::new(host)?, host)?)
+                codec::encode(&tasks::match_pairs(&matching, &Colmap::new(self.is_strict, host)?, host)?)
             }
             Duty::Reconstruct(submodel) => {
-                codec::encode(&tasks::reconstruct(&submodel, &Colmap::new(host)?, host)?)
+                codec::encode(&tasks::reconstruct(&submodel, &Colmap::new(self.is_strict, host)?, host)?)
             }
-            Duty::Adjust(adjusting) => codec::encode(&tasks::adjust(&adjusting, &Colmap::new(host)?, host)?),
-            Duty::Align(aligning) => codec::encode(&tasks::align(&aligning, host)?),
+            Duty::Adjust(adjusting) => codec::encode(&tasks::adjust(
+                &adjusting,
+                self.is_strict,
+                &Colmap::new(self.is_strict, host)?,
+                host,
+            )?),
+            Duty::Align(aligning) => codec::encode(&tasks::align(&aligning, self.is_strict, host)?),
             Duty::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
             Duty::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),
             Duty::WriteCloud(frame, patches) => codec::encode(&tasks::write_cloud(&frame, &patches, host)?),

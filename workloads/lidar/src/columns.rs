@@ -1,6 +1,7 @@
 //! Works out from the start of a text file what its columns hold, and refuses what would be a guess.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use crate::heading::{Heading, Unit, is_meant_as_heading};
 use crate::text::{Columns, Extras, Row, SEPARATORS, count_lines, fields, is_blank, lines};
@@ -14,7 +15,7 @@ const OPENING_BYTES: u64 = 64 << 10;
 const TYPICAL_LINE_BYTES: u64 = 28;
 /// No summit or trench is so far from the sea's level, even in feet.
 const MAX_HEIGHT: f64 = 40_000.0;
-const WGS_84: &str = r#"GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]]"#;
+pub(crate) const WGS_84: &str = r#"GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]]"#;
 const CURE: &str = "name its columns with --columns, such as id,y,x,z or x,y,z:ft";
 
 /// A file's first lines.
@@ -36,14 +37,7 @@ pub(crate) fn inspect(
     section_points: u64,
     given: Option<&Heading>,
 ) -> Result<(Description, Vec<Section>)> {
-    let text = read_range(file, 0..size.min(OPENING_BYTES))?;
-    if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-        return Err(bad("it is UTF-16 text: save it as UTF-8"));
-    } else if text.contains(&0) {
-        return Err(bad("it is not LAS, LAZ or text: convert it, or unpack it if it is an archive"));
-    } else if text.trim_ascii_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"ncols")) {
-        return Err(bad("it is an ASCII grid, not points: convert it, as with `gdal_translate -of XYZ`"));
-    }
+    let text = read_opening(file, size)?;
     let whole_lines = text.iter().rposition(|byte| b"\n\r".contains(byte)).filter(|_| size > OPENING_BYTES);
     let opening = Opening { text: &text[..whole_lines.unwrap_or(text.len())], file_size: size };
     let reading = match given {
@@ -54,13 +48,28 @@ pub(crate) fn inspect(
     let ending = read_range(file, size.saturating_sub(OPENING_BYTES).max(text.len() as u64)..size)?;
     let rows = lines(&opening.text[start as usize..]).chain(lines(&ending).skip(1));
     let sample = Vec::from_iter(rows.filter_map(|(_, line)| reading.point(line)));
-    let sections =
-        even_cuts(size - start, section_points.saturating_mul(TYPICAL_LINE_BYTES)).map(|run| Section {
-            points: (run.end - run.start).div_ceil(TYPICAL_LINE_BYTES),
-            bytes: start + run.start..start + run.end,
-            chunks: Vec::new(),
-        });
-    Ok((reading.describe(&sample)?, sections.collect()))
+    Ok((reading.describe(&sample)?, cut(start..size, section_points)))
+}
+
+pub(crate) fn read_opening(file: &mut dyn File, size: u64) -> Result<Vec<u8>> {
+    let text = read_range(file, 0..size.min(OPENING_BYTES))?;
+    if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
+        return Err(bad("it is UTF-16 text: save it as UTF-8"));
+    } else if text.contains(&0) {
+        return Err(bad("it is not LAS, LAZ or text: convert it, or unpack it if it is an archive"));
+    } else if text.trim_ascii_start().get(..5).is_some_and(|word| word.eq_ignore_ascii_case(b"ncols")) {
+        return Err(bad("it is an ASCII grid, not points: convert it, as with `gdal_translate -of XYZ`"));
+    }
+    Ok(text)
+}
+
+pub(crate) fn cut(Range { start, end }: Range<u64>, section_points: u64) -> Vec<Section> {
+    let section = |run: Range<u64>| Section {
+        points: (run.end - run.start).div_ceil(TYPICAL_LINE_BYTES),
+        bytes: start + run.start..start + run.end,
+        chunks: Vec::new(),
+    };
+    even_cuts(end - start, section_points.saturating_mul(TYPICAL_LINE_BYTES)).map(section).collect()
 }
 
 impl Opening<'_> {

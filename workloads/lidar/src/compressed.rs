@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::header::Header;
 use crate::las::Records;
-use crate::{Batch, File, Layout, Point, Result, Section, bad, cut_short, damaged, field, read_range};
+use crate::{Batch, File, Layout, Point, Result, Rules, Section, bad, cut_short, damaged, field, read_range};
 
 /// The first LASzip's, which has no chunks.
 const POINTWISE_COMPRESSOR: u16 = 1;
@@ -43,6 +43,7 @@ pub(crate) fn cut(
     header: &Header,
     laszip: &[u8],
     section_points: u64,
+    rules: Rules,
 ) -> Result<(Layout, Vec<Section>, Option<String>)> {
     let coding = Coding {
         records: header.records.clone(),
@@ -88,7 +89,7 @@ pub(crate) fn cut(
         }
     }
     let is_known = sections.last().and_then(|last| last.chunks.last()).is_none_or(|last| !last.is_doubtful);
-    Ok((Layout::Laz(coding), sections, header.check_count(points)?.filter(|_| is_known)))
+    Ok((Layout::Laz(coding), sections, header.check_count(points, rules)?.filter(|_| is_known)))
 }
 
 fn read_table(file: &mut dyn File, header: &Header, vlr: &LazVlr) -> Result<Vec<Chunk>> {
@@ -152,14 +153,20 @@ impl Coding {
         }
     }
 
-    pub(crate) fn read(&self, file: &mut dyn File, section: &Section, batch: &mut Batch<'_>) -> Result<()> {
+    pub(crate) fn read(
+        &self,
+        file: &mut dyn File,
+        section: &Section,
+        rules: Rules,
+        batch: &mut Batch<'_>,
+    ) -> Result<()> {
         let (vlr, mut at) = (self.vlr()?, section.bytes.start);
         for &chunk in &section.chunks {
             let bytes = read_range(file, at..at + chunk.bytes)?;
             let is_sound = if self.records.is_extended {
                 self.read_layered(&vlr, &bytes, chunk, batch)?
             } else if chunk.is_doubtful && chunk.points <= MAX_HELD_POINTS {
-                self.read_doubtful(&vlr, &bytes, chunk, batch)?
+                self.read_doubtful(&vlr, &bytes, chunk, rules, batch)?
             } else {
                 let mut decoder = sequential_decoder(&vlr, &bytes)?;
                 self.decode(&mut decoder, chunk.points, batch)? && decoder.get().is_empty()
@@ -191,7 +198,14 @@ impl Coding {
 
     /// If the header's count does not use up the bytes, the points that do are taken, provided that they keep to the
     /// header's bounds. Those of a damaged chunk would wander off.
-    fn read_doubtful(&self, vlr: &LazVlr, bytes: &[u8], chunk: Chunk, batch: &mut Batch<'_>) -> Result<bool> {
+    fn read_doubtful(
+        &self,
+        vlr: &LazVlr,
+        bytes: &[u8],
+        chunk: Chunk,
+        rules: Rules,
+        batch: &mut Batch<'_>,
+    ) -> Result<bool> {
         let mut decoder = sequential_decoder(vlr, bytes)?;
         let (mut record, mut points, mut enough) = (vec![0; self.records.len], Vec::new(), None);
         let mut is_as_claimed = false;
@@ -209,7 +223,7 @@ impl Coding {
             points.truncate(enough.unwrap_or(0));
             if points.is_empty() || !points.iter().all(|point| self.keeps_to_bounds(point)) {
                 return Ok(false);
-            } else if (points.len() as u64) < chunk.points {
+            } else if (points.len() as u64) < chunk.points && rules == Rules::Strict {
                 return Err(cut_short("before all the points that its header promises"));
             }
         }

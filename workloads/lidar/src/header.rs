@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::las::Records;
-use crate::{CrsRecords, File, Result, bad, cut_short, damaged, field, read_range};
+use crate::{CrsRecords, File, Result, Rules, bad, cut_short, damaged, field, read_range};
 
 const LEAST_HEADER_BYTES: u64 = 227;
 const HEADER_BYTES_1_3: u64 = 235;
@@ -114,15 +114,15 @@ impl Header {
         Ok(())
     }
 
-    /// For a file that turns out to hold `points`. Returns a warning if they are more than it says.
-    pub fn check_count(&self, points: u64) -> Result<Option<String>> {
+    /// For a file that turns out to hold `points`. Returns a warning if it says otherwise.
+    pub fn check_count(&self, points: u64, rules: Rules) -> Result<Option<String>> {
         let claimed = self.claimed_points;
-        if points < claimed {
+        if points < claimed && rules == Rules::Strict {
             return Err(cut_short(&format!(
                 "after {points} of the {claimed} points that its header promises"
             )));
         }
-        Ok((points > claimed)
+        Ok((points != claimed)
             .then(|| format!("its header says {claimed} points, but it holds {points}, which are used")))
     }
 }

@@ -5,7 +5,7 @@ use std::io::SeekFrom;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::header::Header;
-use crate::{Batch, File, Layout, Point, Result, Section, bad, cut_short, damaged, even_cuts, field};
+use crate::{Batch, File, Layout, Point, Result, Rules, Section, bad, cut_short, damaged, even_cuts, field};
 
 /// By point format. Extra bytes may follow.
 pub(crate) const RECORD_BYTES: [usize; 11] = [20, 28, 26, 34, 57, 63, 30, 36, 38, 59, 67];
@@ -85,7 +85,11 @@ impl Records {
     }
 }
 
-pub(crate) fn cut(header: &Header, section_points: u64) -> Result<(Layout, Vec<Section>, Option<String>)> {
+pub(crate) fn cut(
+    header: &Header,
+    section_points: u64,
+    rules: Rules,
+) -> Result<(Layout, Vec<Section>, Option<String>)> {
     let (len, bytes) = (header.records.len as u64, header.data.end - header.data.start);
     let (room, claimed) = (bytes / len, header.claimed_points);
     let points = if bytes.is_multiple_of(len) && (room > 0 || claimed == 0) {
@@ -104,5 +108,5 @@ pub(crate) fn cut(header: &Header, section_points: u64) -> Result<(Layout, Vec<S
         bytes: place(run.start)..place(run.end),
         chunks: Vec::new(),
     });
-    Ok((Layout::Las(header.records.clone()), sections.collect(), header.check_count(points)?))
+    Ok((Layout::Las(header.records.clone()), sections.collect(), header.check_count(points, rules)?))
 }

@@ -8,6 +8,7 @@ mod compressed;
 mod header;
 mod heading;
 mod las;
+mod lenient;
 #[cfg(feature = "synthetic")]
 pub mod synthetic;
 mod text;
@@ -96,23 +97,36 @@ pub struct Section {
     chunks: Vec<compressed::Chunk>,
 }
 
+/// What is done with a file that is in doubt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rules {
+    /// Columns are guessed, units ignored, and a file may have fewer points than it promises. There are no [`Clues`],
+    /// no [`Gaps`] and no [`Layout::Table`], which older nodes cannot decode.
+    Lenient,
+    Strict,
+}
+
 /// Describes the file, and cuts it into sections of about `section_points`. `columns` overrules a text's heading.
 pub fn inspect(
     file: &mut dyn File,
     section_points: u64,
     columns: Option<&Heading>,
+    rules: Rules,
 ) -> Result<(Description, Vec<Section>)> {
     let size = file.seek(SeekFrom::End(0))?;
     if size == 0 {
         return Err(bad("the file is empty: copy it again"));
     }
     if read_range(file, 0..size.min(4))? != b"LASF" {
-        return columns::inspect(file, size, section_points, columns);
+        return match rules {
+            Rules::Lenient => lenient::inspect(file, size, section_points),
+            Rules::Strict => columns::inspect(file, size, section_points, columns),
+        };
     }
     let header = header::Header::read(file, size)?;
     let (layout, sections, warning) = match &header.laszip {
-        Some(record) => compressed::cut(file, &header, record, section_points)?,
-        None => las::cut(&header, section_points)?,
+        Some(record) => compressed::cut(file, &header, record, section_points, rules)?,
+        None => las::cut(&header, section_points, rules)?,
     };
     // A compressed chunk starts with a plain record too.
     let first =
@@ -122,7 +136,7 @@ pub fn inspect(
     let somewhere = first.map(|point| (point.x, point.y));
     let bounds = [header.claimed_bounds.map(|(least, _)| least), header.claimed_bounds.map(|(_, most)| most)];
     // Coarser steps than these would be tens of metres.
-    let could_be_degrees = header.records.scales[0].abs() < 2e-4;
+    let could_be_degrees = rules == Rules::Strict && header.records.scales[0].abs() < 2e-4;
     let corners = bounds.into_iter().chain(first.map(|point| [point.x, point.y, point.z]));
     let clues =
         Clues { looks_like_degrees: could_be_degrees && looks_like_degrees(corners), ..Clues::default() };
@@ -172,12 +186,16 @@ impl Layout {
         &self,
         file: &mut dyn File,
         section: &Section,
+        rules: Rules,
         sink: &mut dyn FnMut(&[Point]) -> io::Result<()>,
     ) -> Result<Gaps> {
         let mut batch = Batch { points: Vec::with_capacity(Batch::POINTS), sink };
         let gaps = match self {
             Self::Las(records) => records.read(file, section, &mut batch).map(|()| Gaps::default())?,
-            Self::Laz(coding) => coding.read(file, section, &mut batch).map(|()| Gaps::default())?,
+            Self::Laz(coding) => coding.read(file, section, rules, &mut batch).map(|()| Gaps::default())?,
+            Self::Text(columns) if rules == Rules::Lenient => {
+                columns.read_leniently(file, section, &mut batch).map(|()| Gaps::default())?
+            }
             Self::Text(columns) => columns.read(&text::Extras::default(), file, section, &mut batch)?,
             Self::Table(columns, extras) => columns.read(extras, file, section, &mut batch)?,
         };

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Error, File, Point, Result, Section, bad, read_range};
 
-const MAX_LINE_BYTES: u64 = 16 << 10;
+pub(crate) const MAX_LINE_BYTES: u64 = 16 << 10;
 /// In the order tried. The last stands for any run of spaces and tabs.
 pub(crate) const SEPARATORS: [u8; 5] = *b";\t|, ";
 /// What rasters that were written out as text have for a height where they have none.
-const NO_DATA: [f64; 4] = [-9999.0, -32767.0, -32768.0, -99999.0];
+pub(crate) const NO_DATA: [f64; 4] = [-9999.0, -32767.0, -32768.0, -99999.0];
 /// What tables have where they have no value.
 const NO_VALUE: [&str; 12] =
     ["", "-", "?", "na", "n/a", "nan", "-nan", "inf", "-inf", "null", "none", "nodata"];
@@ -169,11 +169,11 @@ pub(crate) fn count_lines(text: &[u8], part: Range<usize>) -> u32 {
     part.filter(|&at| ends_line(text, at)).count() as u32
 }
 
-fn is_line_end(byte: &u8) -> bool {
+pub(crate) fn is_line_end(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-fn without_mark(line: &[u8]) -> &[u8] {
+pub(crate) fn without_mark(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
 }
 
@@ -215,9 +215,13 @@ pub(crate) fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> 
     })
 }
 
-/// Takes a decimal comma too.
 fn number(field: &[u8]) -> Option<f64> {
+    any_number(field).filter(|number| number.is_finite())
+}
+
+/// Takes a decimal comma too.
+pub(crate) fn any_number(field: &[u8]) -> Option<f64> {
     let text = str::from_utf8(field).ok()?;
     let text = if field.contains(&b',') { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
-    text.parse().ok().filter(|number: &f64| number.is_finite())
+    text.parse().ok()
 }

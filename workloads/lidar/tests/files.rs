@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use mesh_lidar::synthetic::{Recipe, point};
-use mesh_lidar::{Gaps, Heading, Point, inspect};
+use mesh_lidar::{Gaps, Heading, Point, Rules, inspect};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -31,8 +31,9 @@ fn read(file: &[u8], section_points: u64) -> Result<Vec<Point>, String> {
 /// Gives each section only its own bytes.
 fn read_as(file: &[u8], section_points: u64, columns: Option<&str>) -> Result<(Vec<Point>, Gaps), String> {
     let columns = columns.map(|list| Heading::of_list(list).unwrap());
-    let (description, sections) = inspect(&mut Cursor::new(file), section_points, columns.as_ref())
-        .map_err(|error| error.to_string())?;
+    let (description, sections) =
+        inspect(&mut Cursor::new(file), section_points, columns.as_ref(), Rules::Strict)
+            .map_err(|error| error.to_string())?;
     let (mut points, mut gaps) = (Vec::new(), Gaps::default());
     for section in &sections {
         let range = description.layout.bytes_of(section);
@@ -42,7 +43,7 @@ fn read_as(file: &[u8], section_points: u64, columns: Option<&str>) -> Result<(V
             points.extend(batch);
             Ok(())
         };
-        let read = description.layout.read(&mut Cursor::new(known), section, &mut sink);
+        let read = description.layout.read(&mut Cursor::new(known), section, Rules::Strict, &mut sink);
         gaps.absorb(&read.map_err(|error| error.to_string())?);
     }
     Ok((points, gaps))
@@ -207,7 +208,7 @@ fn stated_units_are_passed_on() {
         ("x,y,z_m", Some("x:usft,y,z:ft"), us_foot, foot),
     ] {
         let (text, columns) = (format!("{heading}\n1,2,3\n"), columns.and_then(Heading::of_list));
-        let clues = inspect(&mut Cursor::new(text), 9, columns.as_ref()).unwrap().0.clues;
+        let clues = inspect(&mut Cursor::new(text), 9, columns.as_ref(), Rules::Strict).unwrap().0.clues;
         assert_eq!((clues.across, clues.up), (across, up), "{heading}");
     }
 }

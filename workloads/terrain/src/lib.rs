@@ -17,4 +17,4 @@ mod tile;
 mod workload;
 
 pub use mesh_terrain_front::FRONT;
-pub use workload::{Cuts, workload, workload_with};
+pub use workload::{Cuts, is_strict, workload, workload_with};

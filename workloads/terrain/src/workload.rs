@@ -3,6 +3,7 @@
 use mesh_cuda::{GpuError, Stream};
 use mesh_idw::{Gridder, Weighting, check};
 use mesh_isa::{Isa, Verified};
+use mesh_lidar::Rules;
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, codec};
@@ -27,6 +28,16 @@ impl Default for Cuts {
     fn default() -> Self {
         Self { section_points: 1 << 20, parcel_bytes: 256 << 10, region_tiles: 4 }
     }
+}
+
+/// A job of version 1 shares its tasks with nodes that know no other, and its flags cannot be changed. So it emits only
+/// what those decode, and is spared every later check.
+pub fn is_strict(job: &Computation) -> bool {
+    job.version > 1
+}
+
+pub fn rules(job: &Computation) -> Rules {
+    if is_strict(job) { Rules::Strict } else { Rules::Lenient }
 }
 
 pub fn workload() -> Box<dyn Workload> {
@@ -104,7 +115,9 @@ impl Mapper for Runner {
         let Self { job, params, cuts, gridder } = self;
         let output = match codec::decode(&task.payload)? {
             Duty::Survey(keys) => codec::encode(&tasks::survey(job, &keys, params, *cuts, host)?),
-            Duty::Read(reading) => codec::encode(&tasks::read(&reading, params, *cuts, gridder, host)?),
+            Duty::Read(reading) => {
+                codec::encode(&tasks::read(&reading, params, rules(job), *cuts, gridder, host)?)
+            }
             Duty::Regroup(intake) => codec::encode(&tasks::regroup(&intake, *cuts, host)?),
             Duty::Add(adding) => codec::encode(&tasks::add(&adding, params, gridder, host)?),
             Duty::Derive(deriving) => codec::encode(&tasks::derive(&deriving, params, host)?),

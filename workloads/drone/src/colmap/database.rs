@@ -27,11 +27,6 @@ fn pair_id([one, other]: [u32; 2]) -> i64 {
     (i64::from(one) + 1) * MAX_IMAGES + i64::from(other) + 1
 }
 
-/// COLMAP tells the format of an image that it writes by its name.
-pub fn image_name(view: u32) -> String {
-    format!("{}.jpg", u64::from(view) + 1)
-}
-
 /// In the order of their cameras' numbers.
 pub fn distinct_lenses<'a>(views: impl IntoIterator<Item = &'a View>) -> Vec<&'a Lens> {
     let mut lenses = Vec::from_iter(views.into_iter().map(|view| &view.lens));
@@ -60,7 +55,7 @@ impl Database {
             let camera = 1 + lenses.partition_point(|lens| lens.name < view.lens.name) as i64;
             database.run(
                 "INSERT INTO images (image_id, name, camera_id) VALUES (?, ?, ?)",
-                params![id, image_name(id - 1), camera],
+                params![id, colmap.image_name(id - 1), camera],
             )?;
             let places = Vec::from_iter(
                 read_value::<Keypoints>(host, view.keypoints.id)?.0.into_iter().map(|(place, _)| place),

@@ -10,7 +10,6 @@ use mesh_workload::{Host, TaskError, node_fault};
 use nalgebra::Point3;
 
 use super::Colmap;
-use super::database::image_name;
 use crate::photo;
 
 const JPEG_QUALITY: u8 = 95;
@@ -40,11 +39,7 @@ pub fn densify<'a>(
         JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY)
             .encode_image(&pixels)
             .map_err(node_fault(action))?;
-        let path = colmap.path("images").join(image_name(view));
-        // A model that version 1 made has its images' names without an ending.
-        fs::write(&path, jpeg)
-            .and_then(|()| fs::hard_link(&path, path.with_extension("")))
-            .map_err(node_fault(action))?;
+        fs::write(colmap.path("images").join(colmap.image_name(view)), jpeg).map_err(node_fault(action))?;
         host.show_progress();
     }
     for command in COMMANDS {

@@ -11,6 +11,8 @@ mod siting;
 mod split;
 mod submodels;
 mod survey;
+#[cfg(test)]
+mod version_1;
 
 use std::collections::BTreeSet;
 
@@ -135,9 +137,9 @@ impl Planner<'_> {
         Ok(Output::Next(Box::new(Stage { heading, ..stage })))
     }
 
-    /// A job of version 1 was accepted without the checks that this guards, and must still finish.
+    /// The versions of `drone` keep step with those of `terrain`.
     fn is_strict(&self) -> bool {
-        self.job.version > 1
+        mesh_terrain::is_strict(self.job)
     }
 
     fn omit(&mut self, key: Key, cause: impl Into<String>) {

@@ -127,6 +127,7 @@ impl Planner<'_> {
         };
         let (orthophoto, cloud): (Written, Written) =
             (orthophoto.decode(self.host)?, cloud.decode(self.host)?);
+        let caps_ground = self.is_strict();
         let (facts, inputs) = (&mut self.facts, cloud.packs.iter().map(|pack| pack.id).collect());
         (facts.painted_pixels, facts.cameras_over_orthophoto, facts.points) =
             (orthophoto.count, orthophoto.cameras_over_it, cloud.count);
@@ -142,7 +143,7 @@ impl Planner<'_> {
             cell,
             // Features are too few to reach the photos' edges, so each counts for some way around it.
             surface: Surface::Idw,
-            caps_ground: true,
+            caps_ground,
             radius: (REACH_SPACINGS / 2.0 * facts.spacing)
                 .max(cell)
                 .min(cell * (mesh_terrain_front::Params::MAX_RADIUS_CELLS - 1.0)),
@@ -158,10 +159,9 @@ impl Planner<'_> {
             input_crs: None,
             columns: None,
         };
-        let (workload, version) = (mesh_terrain::FRONT.name.into(), mesh_terrain::FRONT.version);
         let job = Computation {
-            workload,
-            version,
+            workload: mesh_terrain::FRONT.name.into(),
+            version: self.job.version,
             params: serde_json::json!(params).to_string(),
             files: None,
             inputs,

@@ -50,7 +50,7 @@ impl Planner<'_> {
         let placed = Vec::from_iter(
             cameras.iter().filter_map(|camera| Some((shots.get(camera.photo as usize)?, camera))),
         );
-        let warnings = Vec::from_iter(warning_of_heights(&cameras, &shots));
+        let warnings = Vec::from_iter(warning_of_heights(&cameras, &shots).filter(|_| self.is_strict()));
         warnings.iter().for_each(|warning| self.host.note(&format!("warning: {warning}")));
         for (name, value) in
             [(REPORT_FILE, self.report(&aligned, &placed, &warnings)), (SHOTS_FILE, self.shots(&placed)?)]

@@ -100,7 +100,7 @@ impl Planner<'_> {
         }
         if parts.is_empty() {
             return self.fail(NO_MAP);
-        } else if !fits_gps {
+        } else if !fits_gps && self.is_strict() {
             return self.fail(&format!(
                 "the photos do not lie as their GPS says: give their true positions in {GEO_FILE}"
             ));

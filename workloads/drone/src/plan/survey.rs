@@ -76,7 +76,7 @@ impl Planner<'_> {
             return self.fail_for_too_few(shots.len());
         } else if let Some(cause) = self.shortfall(shots.len() as u64) {
             return self.fail(&cause);
-        } else if spread(&shots) < MIN_SPREAD {
+        } else if spread(&shots) < MIN_SPREAD && self.is_strict() {
             return self
                 .fail(&format!("the photos' GPS positions coincide: give their true ones in {GEO_FILE}"));
         }

@@ -17,7 +17,7 @@ use crate::colmap::database::distinct_lenses;
 use crate::colmap::sparse::{self, Image, Track};
 use crate::colmap::{Colmap, dense};
 use crate::duty::{Adjusted, Adjusting, Part, Placing, Tie};
-use crate::geometry::median;
+use crate::geometry::{Target, fit, median};
 use crate::georeference::{Georeference, upright};
 use crate::model::{Camera, Keypoints, Patch, Point};
 
@@ -28,19 +28,29 @@ const MIN_COMPANIONS: usize = 2;
 const STRAY_SHARE_OF_HEIGHT: f64 = 0.02;
 /// In metres, of the cameras of a model that waits for its neighbours to place it.
 const STAND_IN_HEIGHT: f64 = 100.0;
+/// In version 1, a sound model's cameras lie within this share of their height from their GPS, or within the metres.
+const MAX_MISFIT: (f64, f64) = (0.3, 15.0);
 const MIN_CAMERA_POINTS: usize = 15;
 /// Every part picks the same features as ties.
 const TIE_STRIDE: u32 = 16;
 const PATCH_POINTS: usize = 16_384;
 
-pub fn adjust(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> Result<Adjusted, TaskError> {
+pub fn adjust(
+    adjusting: &Adjusting,
+    is_strict: bool,
+    colmap: &Colmap,
+    host: &mut dyn Host,
+) -> Result<Adjusted, TaskError> {
     // One that keeps crashing COLMAP then leaves a hole and is not cached.
     if let Err(cause) = host.enter_record(0) {
         return Ok(Adjusted(Err((adjusting.submodel, cause))));
     }
-    recalibrate(adjusting, colmap, host)?;
+    let recalibrated = recalibrate(adjusting, colmap, host)?;
     host.leave_records();
-    let part = match make_part(adjusting, colmap, host)? {
+    if let Err(cause) = recalibrated {
+        return Ok(Adjusted(Err((adjusting.submodel, cause))));
+    }
+    let part = match make_part(adjusting, is_strict, colmap, host)? {
         Ok((part, placing)) if adjusting.is_dense => {
             add_dense_points(adjusting, part, &placing, colmap, host)?
         }
@@ -74,13 +84,17 @@ fn add_dense_points(
     Ok(Ok(part))
 }
 
-fn recalibrate(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> Result<(), TaskError> {
+fn recalibrate(
+    adjusting: &Adjusting,
+    colmap: &Colmap,
+    host: &mut dyn Host,
+) -> Result<Result<(), String>, TaskError> {
     let (mut files, folder) = (PackCursor::open(host, adjusting.reconstruction.files)?, colmap.path(""));
     for name in sparse::FILES {
         let bytes = files.next(host)?.map(|record| record.read(host)).transpose()?.unwrap_or_default();
         fs::write(folder.join(name), bytes).map_err(node_fault("write COLMAP's model"))?;
     }
-    let Some(shared) = &adjusting.lenses else { return Ok(()) };
+    let Some(shared) = &adjusting.lenses else { return Ok(Ok(())) };
     let (own, mut calibrations) = (
         distinct_lenses(adjusting.shots.iter().map(|(_, shot)| &shot.view)),
         sparse::read_calibrations(&folder)?,
@@ -94,11 +108,12 @@ fn recalibrate(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> R
     sparse::write_calibrations(&folder, &calibrations)?;
     let command = "bundle_adjuster --input_path . --output_path . --BundleAdjustment.refine_focal_length 0
         --BundleAdjustment.refine_extra_params 0 --BundleAdjustment.function_tolerance 1e-6 --BundleAdjustment.max_num_iterations 30";
-    colmap.run(command, host)
+    colmap.run_on_submodel(command, host)
 }
 
 fn make_part(
     adjusting: &Adjusting,
+    is_strict: bool,
     colmap: &Colmap,
     host: &mut dyn Host,
 ) -> Result<Result<(Part, Placing), String>, TaskError> {
@@ -106,8 +121,10 @@ fn make_part(
     let (mut images, mut tracks) = (sparse::read_images(&folder)?, sparse::read_tracks(&folder)?);
     images.retain(|image| (image.view as usize) < shots.len());
     tracks.retain(|track| track.error <= MAX_ERROR_PIXELS && track.position.coords.norm().is_finite());
-    let Some((placing, height)) = place(&images, &tracks, |view| shots[view as usize].1.gps) else {
-        return Ok(Err("its photos do not look down at the ground".into()));
+    let place = if is_strict { place } else { place_by_gps_alone };
+    let (placing, height) = match place(&images, &tracks, &|view| shots[view as usize].1.gps) {
+        Ok(placed) => placed,
+        Err(cause) => return Ok(Err(cause)),
     };
     tracks.iter_mut().for_each(|track| track.position = placing * track.position);
     drop_strays(&mut tracks, STRAY_SHARE_OF_HEIGHT * height);
@@ -155,7 +172,11 @@ fn make_part(
 }
 
 /// By GPS if that fits, and else only upright. Returns the cameras' height too.
-fn place(images: &[Image], tracks: &[Track], gps: impl Fn(u32) -> Point3<f64>) -> Option<(Placing, f64)> {
+fn place(
+    images: &[Image],
+    tracks: &[Track],
+    gps: &dyn Fn(u32) -> Point3<f64>,
+) -> Result<(Placing, f64), String> {
     let height_by = |placing: &Placing| {
         let cameras = median(images.iter().map(|image| (placing * (image.pose * Point3::origin())).z))?;
         let ground = median(tracks.iter().map(|track| (placing * track.position).z))?;
@@ -166,10 +187,36 @@ fn place(images: &[Image], tracks: &[Track], gps: impl Fn(u32) -> Point3<f64>) -
         let height = height_by(&found.placing)?;
         found.is_sound(height / found.placing.scaling()).then_some((found.placing, height))
     });
-    by_gps.or_else(|| {
-        let turn = upright(images.iter().map(|image| &image.pose));
-        Some((turn.append_scaling(STAND_IN_HEIGHT / height_by(&turn)?), STAND_IN_HEIGHT))
-    })
+    by_gps
+        .or_else(|| {
+            let turn = upright(images.iter().map(|image| &image.pose));
+            Some((turn.append_scaling(STAND_IN_HEIGHT / height_by(&turn)?), STAND_IN_HEIGHT))
+        })
+        .ok_or_else(|| "its photos do not look down at the ground".into())
+}
+
+/// For a job of version 1, whose aligner takes every part to lie where its GPS says.
+fn place_by_gps_alone(
+    images: &[Image],
+    tracks: &[Track],
+    gps: &dyn Fn(u32) -> Point3<f64>,
+) -> Result<(Placing, f64), String> {
+    let target =
+        |image: &Image| Target { from: image.pose * Point3::origin(), to: gps(image.view), weight: 1.0 };
+    let targets = Vec::from_iter(images.iter().map(target));
+    let down =
+        images.iter().map(|image| image.pose * Vector3::z()).sum::<Vector3<f64>>() / images.len() as f64;
+    let placing = fit(&[&targets], down).ok_or("its photos' GPS positions all coincide")?;
+    let level = |heights: &mut dyn Iterator<Item = f64>| median(heights).unwrap_or(0.0);
+    let height = level(&mut targets.iter().map(|target| target.to.z))
+        - level(&mut tracks.iter().map(|track| (placing * track.position).z));
+    let misfit = level(&mut targets.iter().map(|target| (placing * target.from - target.to).norm()));
+    if height <= 0.0 || misfit > (MAX_MISFIT.0 * height).max(MAX_MISFIT.1) {
+        return Err(format!(
+            "its model does not fit its GPS: the cameras are {misfit:.0} m off, and {height:.0} m above the ground"
+        ));
+    }
+    Ok((placing, height))
 }
 
 fn drop_strays(tracks: &mut Vec<Track>, tolerance: f64) {

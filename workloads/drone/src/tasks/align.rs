@@ -24,7 +24,7 @@ const MAX_STEP: f64 = 10.0;
 /// By pair of parts, the lower first: where each puts the points that they share.
 type Shared = BTreeMap<[usize; 2], Vec<[Point3<f64>; 2]>>;
 
-pub fn align(aligning: &Aligning, host: &mut dyn Host) -> Result<Aligned, TaskError> {
+pub fn align(aligning: &Aligning, is_strict: bool, host: &mut dyn Host) -> Result<Aligned, TaskError> {
     let (shots, mut parts, mut tones) = (aligning.shots.read::<Shot>(host)?, Vec::new(), Vec::new());
     for blob in &aligning.parts {
         parts.extend(blob.decode::<Adjusted>(host)?.0);
@@ -36,7 +36,7 @@ pub fn align(aligning: &Aligning, host: &mut dyn Host) -> Result<Aligned, TaskEr
         tones.extend(part.tones.read::<Tone>(host)?);
     }
     let shared = shared_points(sightings);
-    let placings = Placer::place(&parts, &shots, &shared);
+    let placings = place(&parts, &shots, &shared, is_strict);
 
     // A photo is placed by its own submodel if that has it, and else by the largest part.
     let mut owners = BTreeMap::new();
@@ -80,6 +80,39 @@ fn shared_points(mut sightings: Vec<(Tie, usize)>) -> Shared {
     }
     shared.retain(|_, points| points.len() >= MIN_SHARED);
     shared
+}
+
+fn place(parts: &[Part], shots: &[Shot], shared: &Shared, is_strict: bool) -> Vec<Option<Placing>> {
+    if is_strict { Placer::place(parts, shots, shared) } else { place_all(parts, shots, shared) }
+}
+
+/// For a job of version 1, whose parts have each been fitted to GPS already, by a looser measure.
+fn place_all(parts: &[Part], shots: &[Shot], shared: &Shared) -> Vec<Option<Placing>> {
+    let to_gps = |camera: &Camera, placing: &Placing| Target {
+        from: placing * camera.centre(),
+        to: shots[camera.photo as usize].gps,
+        weight: GPS_WEIGHT,
+    };
+    let mut placings = vec![Placing::identity(); parts.len()];
+    for (index, part) in std::iter::repeat_n(parts.iter().enumerate(), SWEEPS).flatten() {
+        let mut ties = Vec::new();
+        for (pair, points) in shared {
+            let Some(own) = pair.iter().position(|&part| part == index) else { continue };
+            ties.extend(points.iter().map(|both| Target {
+                from: both[own],
+                to: placings[pair[1 - own]] * both[1 - own],
+                weight: 1.0,
+            }));
+        }
+        let gps = Vec::from_iter(part.cameras.iter().map(|camera| to_gps(camera, &Placing::identity())));
+        placings[index] = fit(&[&ties, &gps], -Vector3::z()).unwrap_or(placings[index]);
+    }
+    let all = parts
+        .iter()
+        .zip(&placings)
+        .flat_map(|(part, placing)| part.cameras.iter().map(|camera| to_gps(camera, placing)));
+    let whole = fit(&[&Vec::from_iter(all)], -Vector3::z()).unwrap_or_else(Placing::identity);
+    placings.into_iter().map(|placing| Some(whole * placing)).collect()
 }
 
 struct Placer<'a> {
@@ -208,7 +241,11 @@ mod tests {
 
     /// Three parts of twelve photos in a row over flat ground. Returns how far each part's cameras end up from the
     /// first's error in height, or `None` for a part that is left out.
-    fn errors(gps: impl Fn(usize, Point3<f64>) -> Point3<f64>, links: &[[usize; 2]]) -> Vec<Option<f64>> {
+    fn errors(
+        gps: impl Fn(usize, Point3<f64>) -> Point3<f64>,
+        links: &[[usize; 2]],
+        is_strict: bool,
+    ) -> Vec<Option<f64>> {
         let (lens, chunk) = (Lens::new("", [40, 30], Some(50.0)), Chunk::new("").unwrap().reference());
         let truth = |photo: usize| Point3::new((photo / 4) as f64 * 30.0, (photo % 4) as f64 * 30.0, 100.0);
         let shot = |photo| Shot {
@@ -246,7 +283,7 @@ mod tests {
             (*pair, ground.map(|point| pair.map(|part| own(part) * point)).collect())
         };
         let (parts, shots) = ([0, 1, 2].map(part), Vec::from_iter((0..36).map(shot)));
-        let placings = Placer::place(&parts, &shots, &links.iter().map(points).collect());
+        let placings = place(&parts, &shots, &links.iter().map(points).collect(), is_strict);
         let miss = |photo: usize| Some(placings[photo / 12]? * camera(photo).centre() - truth(photo));
         let rise = Vector3::z() * miss(0).unwrap().z;
         [11, 23, 35].iter().map(|&photo| Some((miss(photo)? - rise).norm())).collect()
@@ -269,9 +306,10 @@ mod tests {
             },
         ];
         for (number, fault) in faults.into_iter().enumerate() {
-            let found = errors(fault, &[[0, 1], [1, 2]]);
+            let found = errors(fault, &[[0, 1], [1, 2]], true);
             assert!(found.iter().all(|error| error.is_some_and(|error| error < 0.05)), "{number}: {found:?}");
         }
-        assert_eq!(errors(faults[2], &[[0, 1]])[2], None);
+        assert_eq!(errors(faults[2], &[[0, 1]], true)[2], None);
+        assert!(errors(faults[2], &[[0, 1]], false)[2].is_some(), "version 1 leaves out no part");
     }
 }

@@ -9,7 +9,7 @@ use mesh_protocols::pack::Record;
 use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::Colmap;
-use crate::colmap::database::{Database, FILE, image_name};
+use crate::colmap::database::{Database, FILE};
 use crate::duty::{Examined, Links, Located, Matching, View};
 use crate::matcher::{DESCRIPTOR_BYTES, mutual_matches};
 use crate::model::{Keypoints, Omission, Photo, Spot};
@@ -116,7 +116,7 @@ pub fn match_pairs(matching: &Matching, colmap: &Colmap, host: &mut dyn Host) ->
     for &pair in pairs {
         let [one, other] = pair.map(|view| descriptors.get(view as usize).map_or(&[][..], |bytes| bytes));
         database.add_matches(pair, &mutual_matches(one, other, isa))?;
-        list += &format!("{} {}\n", image_name(pair[0]), image_name(pair[1]));
+        list += &format!("{} {}\n", colmap.image_name(pair[0]), colmap.image_name(pair[1]));
         host.show_progress();
     }
     drop(database);

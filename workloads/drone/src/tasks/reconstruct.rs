@@ -46,7 +46,9 @@ pub fn reconstruct(
         "mapper --database_path {FILE} --image_path models --output_path models --Mapper.num_threads 1 --Mapper.extract_colors 0
          --Mapper.min_model_size {MIN_PHOTOS} --Mapper.ba_refine_focal_length {refines} {EFFORT}"
     );
-    colmap.run(&command, host)?;
+    if let Err(cause) = colmap.run_on_submodel(&command, host)? {
+        return Ok(Reconstructed(Err(cause)));
+    }
     let (folders, mut found) = ((0..).map(|number| colmap.path(&format!("models/{number}"))), Vec::new());
     for folder in folders.take_while(|folder| folder.exists()) {
         let (images, mut pack) = (sparse::read_images(&folder)?, PackBuilder::default());

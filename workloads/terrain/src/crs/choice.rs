@@ -29,6 +29,7 @@ pub struct Placing {
 /// Returns a placing for each source, of which there is at least one, or why the job is refused.
 pub fn choose(
     params: &Params,
+    is_strict: bool,
     sources: &[Source],
     warn: &mut dyn FnMut(String),
 ) -> Result<(Reference, Vec<Placing>), String> {
@@ -39,7 +40,8 @@ pub fn choose(
             "--crs is for the rasters, and {name:?} is not projected: give a UTM zone, say, and name the points' own CRS with --input-crs"
         ));
     }
-    let systems = sources.iter().map(|source| source.system(forced.as_ref(), wanted.as_ref(), warn));
+    let systems =
+        sources.iter().map(|source| source.system(forced.as_ref(), wanted.as_ref(), is_strict, warn));
     let systems = systems.collect::<Result<Vec<_>, _>>()?;
     let known = Vec::from_iter(
         sources.iter().zip(&systems).filter_map(|(source, system)| Some((source, system.as_ref()?))),
@@ -65,7 +67,7 @@ pub fn choose(
         ));
     }
 
-    place(&known, wanted.as_ref())
+    place(&known, wanted.as_ref(), is_strict)
 }
 
 fn place_on_no_map(sources: &[Source]) -> Result<(Reference, Vec<Placing>), String> {
@@ -87,18 +89,23 @@ fn height_factor(from: f64, to: f64) -> f64 {
     if is_same_unit(from, to) { 1.0 } else { from / to }
 }
 
-fn place(known: &[(&Source, &System)], wanted: Option<&System>) -> Result<(Reference, Vec<Placing>), String> {
+fn place(
+    known: &[(&Source, &System)],
+    wanted: Option<&System>,
+    is_strict: bool,
+) -> Result<(Reference, Vec<Placing>), String> {
     let first = known[0].1;
     // A flag that says nothing of heights leaves them the points' unit and datum.
     let kept = known
         .iter()
         .map(|(_, system)| *system)
         .find(|system| wanted.is_none_or(|wanted| system.has_same_map(wanted)));
-    let kept = wanted.filter(|wanted| wanted.up.is_some()).or(kept);
+    let for_heights = wanted.filter(|_| is_strict);
+    let kept = for_heights.filter(|wanted| wanted.up.is_some()).or(kept);
     let (target, up_of) =
         (kept.or(wanted).unwrap_or(first), |system: &System| system.up.unwrap_or(system.across()));
     let (written, up) = kept.map_or((&target.horizontal, up_of(first)), |kept| (&kept.whole, up_of(kept)));
-    let up = if is_usual_unit(up) { up } else { target.across() };
+    let up = if is_usual_unit(up) || !is_strict { up } else { target.across() };
     let wkt = written.to_wkt().map_err(|_| {
         format!("a GeoTIFF cannot hold the CRS {:?}: choose another with --crs", target.name())
     })?;
@@ -112,7 +119,7 @@ fn place(known: &[(&Source, &System)], wanted: Option<&System>) -> Result<(Refer
                 target.name()
             ));
         }
-        if let Some((own, other)) = wanted.and_then(|wanted| differing_datums(system, wanted)) {
+        if let Some((own, other)) = for_heights.and_then(|wanted| differing_datums(system, wanted)) {
             return Err(format!(
                 "{:?} has heights above {own:?}, and they cannot be moved to {other:?}: give --crs no vertical part, or overrule the file with --input-crs",
                 source.key

@@ -32,6 +32,7 @@ impl Source {
         &self,
         forced: Option<&System>,
         wanted: Option<&System>,
+        is_strict: bool,
         warn: &mut dyn FnMut(String),
     ) -> Result<Option<System>, String> {
         let stated = System::of_records(&self.records);
@@ -43,7 +44,7 @@ impl Source {
         // A local system places nothing, so the flag's is better.
         let is_placed = stated.as_ref().is_some_and(|stated| !stated.horizontal.is_local());
         let assumed = wanted.filter(|_| !is_placed);
-        if self.is_text || !is_placed {
+        if is_strict && (self.is_text || !is_placed) {
             self.check_numbers(assumed.or(stated.as_ref()))?;
         }
         let Some(assumed) = assumed else { return stated.map(|stated| self.with_units(stated)).transpose() };
@@ -52,6 +53,9 @@ impl Source {
             self.key,
             assumed.name()
         ));
+        if !is_strict {
+            return Ok(Some(assumed.clone()));
+        }
         // Metres are also what GDAL gives a local system that states no unit.
         let across = stated.map(|local| local.across()).filter(|&across| across != 1.0);
         self.check_across(across, assumed)?;

@@ -141,9 +141,10 @@ impl Planner<'_> {
             sources[index].places.extend(somewhere.map(|place| (key.clone(), place)));
             source_of.push(index);
         }
-        let params = self.params.clone();
+        let (params, is_strict) = (self.params.clone(), crate::is_strict(self.job));
         let (reference, placings) =
-            crs::choose(&params, &sources, &mut |warning| self.warn(warning)).map_err(TaskError::Job)?;
+            crs::choose(&params, is_strict, &sources, &mut |warning| self.warn(warning))
+                .map_err(TaskError::Job)?;
         self.facts.frame = Frame::new(&params, reference)?;
         Ok(source_of.into_iter().map(|index| placings[index].clone()).collect())
     }

@@ -6,7 +6,7 @@ use std::io;
 
 use gdal::spatial_ref::CoordTransform;
 use mesh_idw::{CELL_UNITS, Extent, Gridder, Rect};
-use mesh_lidar::{Gaps, Point};
+use mesh_lidar::{Gaps, Point, Rules};
 use mesh_protocols::pack::{Key, Span};
 use mesh_terrain_front::{Params, Returns};
 use mesh_workload::{Host, TaskError};
@@ -33,6 +33,7 @@ const MAX_TILES: usize = 1 << 16;
 pub fn read(
     reading: &Reading,
     params: &Params,
+    rules: Rules,
     cuts: Cuts,
     gridder: &mut Gridder,
     host: &mut dyn Host,
@@ -40,7 +41,7 @@ pub fn read(
     let mut failures = BTreeMap::new();
     // Sums cannot be taken apart, so a file that fails midway makes the others start again.
     'again: loop {
-        let mut harvester = Harvester::new(&reading.frame, params, cuts, gridder);
+        let mut harvester = Harvester::new(&reading.frame, params, rules, cuts, gridder);
         let mut file = None;
         for (position, portion) in (0..).zip(&reading.portions) {
             if failures.contains_key(&portion.key) {
@@ -67,6 +68,7 @@ pub fn read(
 struct Harvester<'a> {
     frame: &'a Frame,
     params: &'a Params,
+    rules: Rules,
     gridder: &'a mut Gridder,
     roles_by_class: [u32; 256],
     max_held_points: usize,
@@ -81,7 +83,7 @@ struct Harvester<'a> {
 }
 
 impl<'a> Harvester<'a> {
-    fn new(frame: &'a Frame, params: &'a Params, cuts: Cuts, gridder: &'a mut Gridder) -> Self {
+    fn new(frame: &'a Frame, params: &'a Params, rules: Rules, cuts: Cuts, gridder: &'a mut Gridder) -> Self {
         let roles_by_class = std::array::from_fn(|class| {
             let is_solid = !NOISE_CLASSES.contains(&(class as u8));
             let is_chosen =
@@ -99,6 +101,7 @@ impl<'a> Harvester<'a> {
         Self {
             frame,
             params,
+            rules,
             roles_by_class,
             max_held_points: 2 * cuts.section_points as usize,
             scatter: Scatter::new(margin, sources),
@@ -117,6 +120,7 @@ impl<'a> Harvester<'a> {
         let transform = |from: &String| crs::transform(from, &self.frame.reference.wkt).ok_or_else(lacking);
         let transform = portion.placing.reproject_from.as_ref().map(transform).transpose()?;
         let (host, before, water_before) = (RefCell::new(host), self.counts, self.water_points);
+        let rules = self.rules;
         let mut sink = |points: &[Point]| {
             match &transform {
                 Some(transform) => self.take(&reprojected(points, transform), portion.placing.height_factor),
@@ -135,6 +139,7 @@ impl<'a> Harvester<'a> {
         let outcome = portion.layout.read(
             &mut open(&host, &portion.spans, portion.offset),
             &portion.section,
+            rules,
             &mut sink,
         );
         // A tile of open sea is classed, though it has no ground.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use mesh_lidar::{Clues, Heading};
+use mesh_lidar::{Clues, Heading, Rules};
 use mesh_protocols::job::TableWriter;
 use mesh_protocols::pack::{Key, PackCursor, Record};
 use mesh_terrain_front::{Params, Returns};
@@ -11,6 +11,7 @@ use mesh_workload::{Computation, Host, TaskError};
 use super::file::{open, sort_faults};
 use crate::Cuts;
 use crate::duty::{Finding, Findings, Remark};
+use crate::workload::rules;
 
 /// What surveys are delivered with: indexes, metadata, previews and checksums.
 const COMPANIONS: [&str; 26] = [
@@ -32,7 +33,7 @@ pub fn survey(
     for (position, key) in (0..).zip(keys) {
         let record = find(job, key, host)?;
         let findings = match host.enter_record(position) {
-            Ok(()) => examine(&record, params, cuts, host)?,
+            Ok(()) => examine(&record, params, rules(job), cuts, host)?,
             Err(cause) => Err(cause),
         };
         for finding in
@@ -58,6 +59,7 @@ fn find(job: &Computation, key: &Key, host: &mut dyn Host) -> Result<Record, Tas
 fn examine(
     record: &Record,
     params: &Params,
+    rules: Rules,
     cuts: Cuts,
     host: &mut dyn Host,
 ) -> Result<Result<Vec<Finding>, String>, TaskError> {
@@ -75,10 +77,11 @@ fn examine(
     }
     let (host, columns) = (RefCell::new(host), params.columns.as_deref().and_then(Heading::of_list));
     let inspected =
-        mesh_lidar::inspect(&mut open(&host, &record.spans, 0), cuts.section_points, columns.as_ref());
+        mesh_lidar::inspect(&mut open(&host, &record.spans, 0), cuts.section_points, columns.as_ref(), rules);
     Ok(sort_faults(inspected)?.and_then(|(description, sections)| {
         if let (Returns::First, [false, _]) | (Returns::Last, [_, false]) =
             (params.returns, description.layout.knows_returns())
+            && rules == Rules::Strict
         {
             return Err(NO_RETURNS.into());
         }

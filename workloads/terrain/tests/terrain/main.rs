@@ -10,3 +10,4 @@ mod reported;
 mod support;
 mod systems;
 mod top;
+mod version_1;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use gdal::spatial_ref::SpatialRef;
 use gdal::{Dataset, Metadata};
-use mesh_lidar::Point;
 use mesh_lidar::synthetic::{Recipe, point};
+use mesh_lidar::{Point, Rules};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::PackCursor;
@@ -215,13 +215,13 @@ pub fn read_files(name: &str) -> Files {
 pub fn points_of(files: &Files) -> Vec<Point> {
     let mut points = Vec::new();
     for mut file in files.values().map(std::io::Cursor::new) {
-        let (description, sections) = mesh_lidar::inspect(&mut file, 1 << 20, None).unwrap();
+        let (description, sections) = mesh_lidar::inspect(&mut file, 1 << 20, None, Rules::Strict).unwrap();
         let mut sink = |batch: &[Point]| {
             points.extend(batch);
             Ok(())
         };
         for section in &sections {
-            description.layout.read(&mut file, section, &mut sink).unwrap();
+            description.layout.read(&mut file, section, Rules::Strict, &mut sink).unwrap();
         }
     }
     points

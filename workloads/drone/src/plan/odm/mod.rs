@@ -199,11 +199,12 @@ impl Planner<'_> {
             let mut made = self.files_of(submodel.made)?;
             made.remove(&IMAGE_LIST.into());
             if let Some(aligned) = &mut aligned {
-                let Some(own) = aligned.remove(&(submodel_folder(position) + ALIGNED)[..].into()) else {
+                let own = aligned.remove(&(submodel_folder(position) + ALIGNED)[..].into());
+                if own.is_none() && self.is_strict() {
                     self.omit(submodel_key(submodel.number), lack_of(ALIGNED));
                     continue;
-                };
-                made.insert(RECONSTRUCTION.into(), own);
+                }
+                made.extend(own.map(|content| (RECONSTRUCTION.into(), content)));
             }
             let made = made.into_iter().map(|(key, content)| ProjectFile(key, content));
             let files =
