@@ -117,7 +117,7 @@ pub struct Counts {
     pub ground: u64,
     /// Neither noise nor withheld.
     pub solid: u64,
-    /// The solid ones of sections that have no ground class.
+    /// Those of class 0 or 1 in sections that have no ground class.
     pub unclassed: u64,
     /// With a coordinate that is no number, or beyond any map.
     pub wild: u64,

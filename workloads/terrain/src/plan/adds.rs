@@ -28,7 +28,7 @@ const REGROUPED_PARCELS: usize = 128;
 /// A raster this big with so few points must be a mistake.
 const HUGE_CELLS: usize = 1 << 28;
 const MAX_CELLS_PER_POINT: u64 = 1000;
-/// More points than this in files with no ground class cover too much to guess the ground from around them.
+/// More unclassified points than this in files with no ground class cover too much to guess the ground from around them.
 const MAX_UNCLASSED: u64 = 10_000;
 
 impl Planner<'_> {

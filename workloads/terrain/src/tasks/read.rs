@@ -21,6 +21,7 @@ use crate::partial::{Marked, Partial};
 use crate::tile::Tile;
 use crate::{Cuts, crs};
 
+const UNCLASSIFIED: [u8; 2] = [0, 1];
 const GROUND_CLASS: u8 = 2;
 const WATER_CLASS: u8 = 9;
 const NOISE_CLASSES: [u8; 2] = [7, 18];
@@ -80,6 +81,7 @@ struct Harvester<'a> {
     /// The cells whose points bear on those of `--bounds`.
     reach: Option<Rect>,
     water_points: u64,
+    unclassified_points: u64,
 }
 
 impl<'a> Harvester<'a> {
@@ -112,6 +114,7 @@ impl<'a> Harvester<'a> {
             gaps: Vec::new(),
             reach: sources.map(|cells| cells.grown(margin)),
             water_points: 0,
+            unclassified_points: 0,
         }
     }
 
@@ -120,7 +123,7 @@ impl<'a> Harvester<'a> {
         let transform = |from: &String| crs::transform(from, &self.frame.reference.wkt).ok_or_else(lacking);
         let transform = portion.placing.reproject_from.as_ref().map(transform).transpose()?;
         let (host, before, water_before) = (RefCell::new(host), self.counts, self.water_points);
-        let rules = self.rules;
+        let (rules, unclassified_before) = (self.rules, self.unclassified_points);
         let mut sink = |points: &[Point]| {
             match &transform {
                 Some(transform) => self.take(&reprojected(points, transform), portion.placing.height_factor),
@@ -144,7 +147,10 @@ impl<'a> Harvester<'a> {
         );
         // A tile of open sea is classed, though it has no ground.
         if self.counts.ground == before.ground && self.water_points == water_before {
-            self.counts.unclassed += self.counts.solid - before.solid;
+            self.counts.unclassed += match rules {
+                Rules::Strict => self.unclassified_points - unclassified_before,
+                Rules::Lenient => self.counts.solid - before.solid,
+            };
         }
         let kept = |gaps| self.gaps.extend((gaps != Gaps::default()).then(|| (portion.key.clone(), gaps)));
         Ok(sort_faults(outcome)?.map(kept))
@@ -180,6 +186,8 @@ impl<'a> Harvester<'a> {
                 continue;
             }
             self.water_points += u64::from(roles & Marked::WATER != 0);
+            self.unclassified_points +=
+                u64::from(roles & Marked::SOLID != 0 && UNCLASSIFIED.contains(&point.class));
             counts.surface += u64::from(roles & Marked::SURFACE != 0 && !is_outside);
             counts.ground += u64::from(roles & Marked::GROUND != 0);
             counts.solid += u64::from(roles & Marked::SOLID != 0);

@@ -38,6 +38,28 @@ fn auto_takes_the_class_where_the_survey_has_one_and_says_so() {
 }
 
 #[test]
+fn only_a_tile_of_classes_0_and_1_counts_as_unclassified() {
+    let tile = |class, width: u32, count: u32, rise: f64| {
+        let one = |n: u32| {
+            let (x, y) = (CORNER.0 + f64::from(n % width) / 5.0, CORNER.1 + f64::from(n / width) / 5.0);
+            Point { class, ..point(x, y, 300.0 + rise) }
+        };
+        in_utm(&Vec::from_iter((0..count).map(one)))
+    };
+    for (flags, ground_points) in [("", 200_000), ("--radius 1", 50_000)] {
+        let ground = tile(2, 500, ground_points, 0.0);
+        for (class, method) in [(6, "class"), (5, "class"), (1, "opening"), (0, "opening")] {
+            let input = files([("a.las", ground.clone()), ("b.las", tile(class, 100, 11_000, 9.0))]);
+            assert_eq!(
+                run(&format!("--layers dtm {flags}"), &input).report()["dtm"],
+                method,
+                "{class} {flags}"
+            );
+        }
+    }
+}
+
+#[test]
 fn stray_returns_from_below_do_not_pull_the_ground_down() {
     let sunk = |(index, one): (usize, &Point)| {
         point(one.x, one.y, one.z - if index % 1500 == 0 { 20.0 } else { 0.0 })
