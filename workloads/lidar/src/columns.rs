@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::heading::{Heading, Unit, is_meant_as_heading};
+use crate::heading::{Heading, Unit, has_mixed_pair, is_meant_as_heading, split_label};
 use crate::text::{Columns, Extras, Row, SEPARATORS, count_lines, fields, is_blank, lines};
 use crate::{
     Clues, CrsRecords, Description, File, Layout, Point, Result, Section, bad, even_cuts, looks_like_degrees,
-    read_range,
+    read_range, title,
 };
 
 /// The heading or the first point must lie within these.
@@ -15,6 +15,8 @@ const OPENING_BYTES: u64 = 64 << 10;
 const TYPICAL_LINE_BYTES: u64 = 28;
 /// No summit or trench is so far from the sea's level, even in feet.
 const MAX_HEIGHT: f64 = 40_000.0;
+/// Errors, speeds and a geoid's height stay under this, and a map's coordinates seldom do.
+const MAX_OFFSET: f64 = 1000.0;
 pub(crate) const WGS_84: &str = r#"GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]]"#;
 const CURE: &str = "name its columns with --columns, such as id,y,x,z or x,y,z:ft";
 
@@ -107,18 +109,63 @@ impl Opening<'_> {
             .map(move |(at, line)| (start + at, line))
     }
 
+    /// Those above the body.
+    fn lines_above(&self, reading: &Reading) -> Vec<&[u8]> {
+        lines(&self.text[..reading.columns.body.start as usize]).map(|(_, line)| line).collect()
+    }
+
+    /// Obeys the units that the titles and the body's first comments state.
+    fn with_titles<'a>(
+        &'a self,
+        mut reading: Reading,
+        is_given: bool,
+        mut titles: Vec<&'a [u8]>,
+    ) -> Result<Reading> {
+        let body = lines(&self.text[reading.columns.body.start as usize..]).map(|(_, line)| line);
+        let comments = body.take_while(|line| reading.point(line).is_none()).filter(|line| is_blank(line));
+        titles.extend(comments);
+        title::take_units(&mut reading.units, is_given, &titles).map_err(|line| {
+            bad(format!(
+                "its title, \"{:.80}\", leaves its units in doubt: state them with --columns, such as x:ft,y:ft,z:ft or id,y:m,x:m,z:m",
+                String::from_utf8_lossy(line)
+            ))
+        })?;
+        Ok(reading)
+    }
+
+    fn check_numbering(&self, reading: &Reading) -> Result<()> {
+        let rows = self.filled(reading.columns.body.start as usize);
+        let rows = Vec::from_iter(rows.filter_map(|(_, row)| Some((row, reading.point(row)?))));
+        if is_numbered(&rows, reading.columns.separator) {
+            return Err(bad(format!("its first column numbers the points: {CURE}")));
+        }
+        Ok(())
+    }
+
+    /// The columns of its first point.
+    fn width_of(&self, reading: &Reading) -> usize {
+        let first =
+            self.filled(reading.columns.body.start as usize).find(|(_, row)| reading.point(row).is_some());
+        first.map_or(0, |(_, row)| width(row, reading.columns.separator))
+    }
+
     /// By the first heading that has a point below it, or else by the last.
     fn headed(&self) -> Result<Option<Reading>> {
         let mut found = None;
         for (at, line) in lines(self.text) {
             let Some(mut heading) = Heading::read(line) else { continue };
-            let mut end = at + line.len();
+            let (mut end, mut titles) =
+                (at + line.len(), Vec::from_iter(lines(&self.text[..at]).map(|(_, title)| title)));
             if let Some((at, units)) = self.filled(end).next()
                 && !units.iter().any(u8::is_ascii_digit)
                 && Heading::read(units).is_none()
-                && heading.take_units(units, heading.separator)
             {
-                end = at + units.len();
+                if heading.take_units(units, heading.separator, heading.width) {
+                    end = at + units.len();
+                } else if title::states_units(units) {
+                    titles.push(units);
+                    end = at + units.len();
+                }
             }
             let plain = self.reading(&heading, heading.separator, 0, end);
             let row = self.filled(end).find(|(_, row)| !matches!(plain.row(row), Row::Gap));
@@ -142,7 +189,17 @@ impl Opening<'_> {
                      part them, or {CURE}"
                 )));
             }
-            return Ok(Some(self.finished(reading, line)));
+            let is_small = |point: Point| point.x.abs().max(point.y.abs()) < MAX_OFFSET;
+            if heading.passes_over_degrees && reading.point(row).is_some_and(is_small) {
+                return Err(bad(format!(
+                    "its columns e and n may be offsets or errors of its lon and lat: {CURE}"
+                )));
+            } else if filled > named {
+                self.check_numbering(&reading)?;
+            }
+            let goes_on = filled < named && heading.separator == b' ';
+            titles.extend(if goes_on { Some(line) } else { split_label(line).map(|(label, _)| label) });
+            return self.with_titles(self.finished(reading, line), false, titles).map(Some);
         }
         Ok(found.map(|(reading, line)| self.finished(reading, line)))
     }
@@ -169,27 +226,37 @@ impl Opening<'_> {
         let (mut reading, above) = self.first_rows(given).ok_or_else(|| {
             bad("no line at its start has numbers where --columns puts x, y and z: check that list")
         })?;
-        let mut heading = given.clone();
-        heading.take_units(above, reading.columns.separator);
+        let (mut heading, mut titles) = (given.clone(), self.lines_above(&reading));
+        let (separator, width) = (reading.columns.separator, self.width_of(&reading));
+        if heading.take_units(above, separator, width) {
+            titles.retain(|&title| title != above);
+        } else if separator != b' ' && self::width(above, separator) == width {
+            // The units of a heading's other columns do not matter.
+            titles.retain(|&title| title != above);
+            titles.extend(given.axes.iter().filter_map(|&axis| fields(above, separator).nth(axis)));
+        }
         reading.units = heading.units;
-        Ok(self.finished(reading, above))
+        self.with_titles(self.finished(reading, above), true, titles)
     }
 
     fn bare(&self) -> Result<Reading> {
-        let (reading, above) = Heading::of_list("x,y,z").and_then(|plain| self.first_rows(&plain)).ok_or_else(|| {
+        let (reading, _) = Heading::of_list("x,y,z").and_then(|plain| self.first_rows(&plain)).ok_or_else(|| {
             bad(format!("it is not LAS or LAZ, and no line at its start begins with x, y and z: convert it, or {CURE}"))
         })?;
-        let (separator, start) = (reading.columns.separator, reading.columns.body.start as usize);
-        let rows = Vec::from_iter(self.filled(start).filter_map(|(_, row)| Some((row, reading.point(row)?))));
-        if rows.first().is_some_and(|(row, _)| is_meant_as_heading(above, width(row, separator))) {
-            let above = String::from_utf8_lossy(above);
+        let (titles, width) = (self.lines_above(&reading), self.width_of(&reading));
+        if let Some(heading) = titles.iter().rfind(|line| is_meant_as_heading(line, width)) {
+            let fault = if has_mixed_pair(heading) {
+                "has no pair for x and y, as x and y, easting and northing, e and n, or lon and lat are"
+            } else {
+                "does not plainly name x, y and z"
+            };
             return Err(bad(format!(
-                "its heading, \"{above:.80}\", does not plainly name x, y and z: {CURE}"
+                "its heading, \"{:.80}\", {fault}: {CURE}",
+                String::from_utf8_lossy(heading)
             )));
-        } else if is_numbered(&rows, separator) {
-            return Err(bad(format!("its first column numbers the points: {CURE}")));
         }
-        Ok(self.finished(reading, &[]))
+        self.check_numbering(&reading)?;
+        self.with_titles(self.finished(reading, &[]), false, titles)
     }
 }
 
@@ -201,18 +268,19 @@ fn width(row: &[u8], separator: u8) -> usize {
         .map_or(0, |last| last + 1)
 }
 
-/// Surveyors' numbers are whole and seldom repeat, but may jump. A grid's x may be whole too, but its y then stays.
+/// Surveyors' numbers are whole and seldom repeat, but may jump. A grid's x may be whole too, but it comes round again
+/// while its y mostly stays.
 fn is_numbered(rows: &[(&[u8], Point)], separator: u8) -> bool {
-    let could_be = |(row, _): &(&[u8], Point)| {
-        width(row, separator) > 3
-            && fields(row, separator).next().is_some_and(|first| first.iter().all(u8::is_ascii_digit))
-    };
+    let could_be =
+        |(row, point): &(&[u8], Point)| width(row, separator) > 3 && point.x >= 0.0 && point.x.fract() == 0.0;
     let numbers = BTreeSet::from_iter(rows.iter().map(|(_, point)| point.x as u64));
     let rises = rows.windows(2).all(|pair| pair[0].1.x < pair[1].1.x);
+    let turns = rows.windows(2).filter(|pair| pair[0].1.y != pair[1].1.y).count();
+    let is_grid = numbers.len() < rows.len() && 4 * turns < rows.len();
     rows.iter().all(could_be)
         && 2 * numbers.len() > rows.len()
-        && rows.windows(2).any(|pair| pair[0].1.y != pair[1].1.y)
-        && (rises || rows.iter().any(|(_, point)| point.y.fract() != 0.0))
+        && turns > 0
+        && (rises || !is_grid && rows.iter().any(|(_, point)| point.y.fract() != 0.0))
 }
 
 impl Reading {

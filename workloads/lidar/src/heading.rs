@@ -3,12 +3,20 @@
 //! A name counts only if every word of it is understood, so `z_ft` is a height and `z_error` is not.
 
 use crate::text::{SEPARATORS, fields};
+use crate::title::states_units;
 
 /// Of x, y and z, the surest first.
 const AXES: [&[&str]; 3] = [
     &["x", "easting", "east", "e", "longitude", "long", "lon", "lng"],
     &["y", "northing", "north", "n", "latitude", "lat"],
     &["z", "elevation", "elev", "height", "altitude", "alt", "h"],
+];
+/// The names in `AXES` that go together, the surest first. Alone, `n` may be a geoid's height and `e` an error.
+const PAIRS: [[&[&str]; 2]; 4] = [
+    [&["x"], &["y"]],
+    [&["easting", "east"], &["northing", "north"]],
+    [&["e"], &["n"]],
+    [&["longitude", "long", "lon", "lng"], &["latitude", "lat"]],
 ];
 const CLASS: &[&str] = &["classification", "class"];
 /// These three are matched with a name's words joined.
@@ -40,11 +48,24 @@ pub(crate) enum Unit {
     Degree,
 }
 
+impl Unit {
+    pub(crate) fn of_survey(self, is_of_survey: bool) -> Self {
+        if is_of_survey && self == Self::Length(0.3048) { Self::Length(US_FOOT) } else { self }
+    }
+
+    /// `ft` may be either foot.
+    pub(crate) fn is_like(self, other: Self) -> bool {
+        self.of_survey(true) == other.of_survey(true)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Heading {
     pub(crate) separator: u8,
     pub(crate) width: usize,
     pub(crate) axes: [usize; 3],
+    /// x and y are `e` and `n`, though it names a longitude and a latitude too.
+    pub(crate) passes_over_degrees: bool,
     pub(crate) units: [Option<Unit>; 3],
     pub(crate) class: Option<usize>,
     pub(crate) return_number: Option<usize>,
@@ -66,23 +87,24 @@ impl Heading {
     }
 
     pub(crate) fn read(line: &[u8]) -> Option<Self> {
-        let unmarked = unmarked(line);
-        // As in `Columns: x y z`.
-        let after_colon = unmarked.windows(2).position(|pair| pair == b": ").map(|at| &unmarked[at + 2..]);
-        let mut texts = after_colon.into_iter().chain([unmarked]);
-        texts.find_map(|text| SEPARATORS.into_iter().find_map(|separator| Self::split(text, separator)))
+        splits(line).find_map(|(text, separator)| Self::split(text, separator))
     }
 
     fn split(text: &[u8], separator: u8) -> Option<Self> {
         let names = names(text, separator);
-        let [x, y, z] = AXES.map(|known| find(&names, known));
-        let (x, y, z) = (x?, y?, z?);
+        let ([x, y], z) = (find_pair(&names)?, find(&names, AXES[2])?);
         let joined = |known: &[&str]| names.iter().position(|name| known.contains(&&name.words.concat()[..]));
         let mut units = [x, y, z].map(|column| names[column].unit());
         if names[x].words.iter().any(|word| word.starts_with("lon") || word == "lng") {
             units[0] = units[0].or(Some(Unit::Degree));
         }
+        let has_names =
+            |pair: [&[&str]; 2], names| [0, 1].map(|axis| !ranked(names, pair[axis], AXES[axis]).is_empty());
+        let [.., letters, degrees] = PAIRS;
         Some(Self {
+            passes_over_degrees: has_names(letters, &names[x..=x])[0]
+                && has_names(degrees, &names) == [true; 2]
+                && units[0] != Some(Unit::Degree),
             separator,
             width: names.len(),
             axes: [x, y, z],
@@ -94,28 +116,58 @@ impl Heading {
         })
     }
 
-    /// Takes the units that it lacks from a line of names or of units. Returns whether the line states any.
-    pub(crate) fn take_units(&mut self, line: &[u8], separator: u8) -> bool {
+    /// Takes the units that it lacks from a line of names or of units above rows of `width` columns. Returns whether
+    /// the line is such, and states any.
+    pub(crate) fn take_units(&mut self, line: &[u8], separator: u8, width: usize) -> bool {
         let names = names(unmarked(line), separator);
         let stated = self.axes.map(|column| names.get(column)?.unit());
-        self.units.iter_mut().zip(stated).for_each(|(own, stated)| *own = own.or(stated));
-        stated.iter().any(Option::is_some)
+        let is_bare_unit = |name: &Name| name.words.len() == 1 && name.unit().is_some();
+        // A sentence has no columns, and a spreadsheet pads one with empty cells.
+        let is_title = if separator == b' ' {
+            stated.contains(&None) && (names.len() != width || names.iter().any(is_bare_unit))
+        } else {
+            names.iter().skip(1).all(|name| name.words.is_empty() && name.bracketed.is_empty())
+        } || names
+            .iter()
+            .any(|name| name.words.iter().any(|word| word.starts_with("unit")) && states_units(line));
+        if !is_title {
+            self.units.iter_mut().zip(stated).for_each(|(own, stated)| *own = own.or(stated));
+        }
+        !is_title && stated.iter().any(Option::is_some)
     }
 }
 
 /// Whether a line above rows of `width` columns is meant to name them, and is no title.
 pub(crate) fn is_meant_as_heading(line: &[u8], width: usize) -> bool {
-    SEPARATORS.into_iter().any(|separator| {
-        let names = names(unmarked(line), separator);
+    let names_columns = |(text, separator)| {
+        let names = names(text, separator);
         let words = || names.iter().flat_map(|name| &name.words);
         let is_number = |name: &Name| name.words.first().is_some_and(|word| word.parse::<u64>().is_ok());
         let has_axis = words().any(|word| AXES.iter().any(|known| known.contains(&&word[..])));
-        let is_comment = separator == b' ' && unmarked(line).len() < line.trim_ascii_start().len();
         let has_name_for_each = names.len() == width && words().count() >= width.min(3);
         !names.iter().any(is_number)
             && names.len() >= 3
-            && (has_name_for_each && (has_axis || !is_comment) || has_axis && separator != b' ')
-    })
+            && (has_name_for_each || has_axis && separator != b' ')
+    };
+    has_mixed_pair(line) || !states_units(line) && splits(line).any(names_columns)
+}
+
+/// Whether it names x, y and z, but x and y by names that do not go together.
+pub(crate) fn has_mixed_pair(line: &[u8]) -> bool {
+    splits(line)
+        .map(|(text, separator)| names(text, separator))
+        .any(|names| AXES.iter().all(|known| find(&names, known).is_some()) && find_pair(&names).is_none())
+}
+
+/// What comes before the names, as in `Columns: x y z`, and the rest.
+pub(crate) fn split_label(line: &[u8]) -> Option<(&[u8], &[u8])> {
+    line.windows(2).position(|pair| pair == b": ").map(|at| (&line[..at], &line[at + 2..]))
+}
+
+/// Each text and separator that the line's names may have.
+fn splits(line: &[u8]) -> impl Iterator<Item = (&[u8], u8)> {
+    let texts = split_label(line).map(|(_, rest)| rest).into_iter().chain([unmarked(line)]);
+    texts.flat_map(|text| SEPARATORS.map(|separator| (text, separator)))
 }
 
 fn unmarked(line: &[u8]) -> &[u8] {
@@ -144,9 +196,7 @@ impl Name {
         if words.clone().next_back().is_some_and(|word| ["in", "inch", "inches"].contains(&&word[..])) {
             return Some(Unit::Length(0.0254));
         }
-        words.find_map(|word| unit_of(word)).map(|unit| {
-            if is_of_survey && unit == Unit::Length(0.3048) { Unit::Length(US_FOOT) } else { unit }
-        })
+        words.find_map(|word| unit_of(word)).map(|unit| unit.of_survey(is_of_survey))
     }
 
     /// How many neutral words and `synonyms` it has beside `wanted`, if it has that and is understood.
@@ -163,7 +213,7 @@ impl Name {
     }
 }
 
-fn unit_of(word: &str) -> Option<Unit> {
+pub(crate) fn unit_of(word: &str) -> Option<Unit> {
     let length =
         LENGTHS.iter().find(|(names, _)| names.contains(&word)).map(|&(_, metres)| Unit::Length(metres));
     length.or(DEGREES.contains(&word).then_some(Unit::Degree))
@@ -185,13 +235,31 @@ fn names(text: &[u8], separator: u8) -> Vec<Name> {
     texts.iter().map(|text| Name::new(text)).collect()
 }
 
-/// The column with the plainest and surest of the names, unless two are as good.
+/// Each column that has one of the `wanted` names, with whether that is padded and how sure it is.
+fn ranked(names: &[Name], wanted: &[&str], synonyms: &[&str]) -> Vec<((bool, usize), usize)> {
+    let rank = |name: &Name| {
+        wanted.iter().enumerate().find_map(|(rank, word)| Some((name.padding_of(word, synonyms)? > 0, rank)))
+    };
+    names.iter().enumerate().filter_map(|(column, name)| Some((rank(name)?, column))).collect()
+}
+
+/// Unless two are as good.
+fn best<R: Ord + Copy, T: Ord + Copy>(ranked: &[(R, T)]) -> Option<T> {
+    let &(best, found) = ranked.iter().min()?;
+    ranked.iter().all(|&(rank, other)| rank != best || other == found).then_some(found)
+}
+
+/// The column with the plainest and surest of the names.
 fn find(names: &[Name], known: &[&str]) -> Option<usize> {
-    let ranked = names.iter().enumerate().filter_map(|(column, name)| {
-        let rank =
-            known.iter().enumerate().find_map(|(rank, word)| Some((name.padding_of(word, known)? > 0, rank)));
-        Some((rank?, column))
+    best(&ranked(names, known, known))
+}
+
+/// The columns of x and y that have the plainest and surest pair of names.
+fn find_pair(names: &[Name]) -> Option<[usize; 2]> {
+    let pairs = PAIRS.iter().enumerate().filter_map(|(rank, pair)| {
+        let [xs, ys] = [0, 1].map(|axis| ranked(names, pair[axis], AXES[axis]));
+        let is_padded = xs.iter().min()?.0.0 || ys.iter().min()?.0.0;
+        Some(((is_padded, rank), best(&xs).zip(best(&ys))))
     });
-    let (best, column) = ranked.clone().min()?;
-    (ranked.filter(|&(rank, _)| rank == best).count() == 1).then_some(column)
+    pairs.min()?.1.filter(|(x, y)| x != y).map(Into::into)
 }

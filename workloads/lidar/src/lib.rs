@@ -12,6 +12,7 @@ mod lenient;
 #[cfg(feature = "synthetic")]
 pub mod synthetic;
 mod text;
+mod title;
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;

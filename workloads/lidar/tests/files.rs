@@ -122,10 +122,16 @@ fn text_as_people_save_it_gives_the_same_points() {
         "# Columns: x y z\n1.5 2 -3.25 7\n4 5.5 6 7\n",
         "# columns: y x z\n2,1.5,-3.25\n5.5,4,6\n",
         "# X Y Z coordinates of the quarry\nz,y,x\n-3.25,2,1.5,,\n6,5.5,4\n",
+        "lat,lon,h,N\n2,1.5,-3.25,47.3\n5.5,4,6,47.3\n",
+        "e,lon,lat,h\n0.1,1.5,2,-3.25\n0.1,4,5.5,6\n",
+        "x,Northing,Easting,z\n9,2,1.5,-3.25\n9,5.5,4,6\n",
+        "N,E,H,y\n2,1.5,-3.25,9\n5.5,4,6,9\n",
+        "# Shot by M. Smith on a 5 m grid\n# 2 Jan 2026 (dd/mm/yyyy)\n1.5 2 -3.25\n4 5.5 6\n",
         "2\n1.5|2|-3.25\n4|5.5|6\n\x1a",
     ] {
         assert_eq!(read(text.as_bytes(), 1000).as_ref(), Ok(&expected), "{text:?}");
     }
+    assert_eq!(read(b"lat,lon,N,E,h\n48,9,6000,5000,3\n", 9), Ok(vec![point(5000.0, 6000.0, 3.0)]));
     assert_eq!(read(b"z,class,x,y\n3,2,1,2\n", 9), Ok(vec![Point { class: 2, ..point(1.0, 2.0, 3.0) }]));
 }
 
@@ -175,12 +181,31 @@ fn columns_that_are_in_doubt_are_refused_until_they_are_named() {
     for (text, cause, columns) in [
         ("1,20,10,5,TREE\n2,21,12,5,TREE\n3,23,11,6,ROAD\n", "numbers the points", "id,y,x,z"),
         ("107 20 10 5\n3 21.5 12 5\n", "numbers the points", "3,2,4"),
+        ("1.0, 20.0, 10.0, 5.0\n2.0, 21.0, 12.0, 5.0\n", "numbers the points", "id,y,x,z"),
+        (
+            "1.000000e+00 2.0e+01 1.0e+01 5.0e+00\n2.000000e+00 2.1e+01 1.2e+01 5.0e+00\n",
+            "numbers the points",
+            "3,2,4",
+        ),
+        ("# x y z\n0.0 10 20 5\n1.0 10 21 5\n2.0 11 20 5\n", "numbers the points", "id,x,y,z"),
+        ("lat,lon,h,N,e\n20,10,5,47.3,0.1\n", "offsets or errors", "lat,lon,h"),
+        ("lon,N,h\n10,20,5\n", "no pair", "x,y,z"),
+        ("# e lat h\n10 20 5 0.5\n", "no pair", "x,y,z"),
+        ("x,northing,z\n10,20,5\n", "no pair", "x,y,z"),
+        ("# Hochwert Rechtswert Hoehe\n20 10 5\n", "Hochwert", "y,x,z"),
+        ("# Spalten: Hochwert Rechtswert Hoehe\n# 2026\n20,10,5\n", "Hochwert", "y,x,z"),
+        ("// Hoch [m] Rechts [m] Hoehe [m]\n20 10 5\n", "Hoch", "y,x,z"),
+        ("# NAD83 zone 3 (ftUS)\nx,y,z\n10,20,5\n", "units in doubt", "x:usft,y,z:usft"),
+        ("# Vertical datum: NAVD 88 meters\n10 20 5 0.5 1 1\n", "units in doubt", "x:ft,y,z:m"),
+        ("# Units: chains\nx,y,z\n10,20,5\n", "units in doubt", "x:m,y,z:m"),
+        ("# Units: feet\nx_m,y_m,z_m\n10,20,5\n", "units in doubt", "x:m,y,z:m"),
+        ("# Units: feet\n# Units: m\n10 20 5\n", "units in doubt", "x:m,y,z:m"),
         ("P1,20,10,5\n", "no line", "-,n,e,z,code"),
         ("Hoch;Rechts;Höhe\n20;10;5\n", "Hoch;Rechts;Höhe", "y,x,z"),
         ("# lat lon depth\n20 10 5\n", "lat lon depth", "y,x,z"),
         ("x,y,z_error,level\n10,20,1,5\n", "z_error", "1,2,4"),
         ("x,y,z_1,z_2\n10,20,1,5\n", "z_1", "x,y,-,z"),
-        ("x,y,z (fathoms)\n10,20,5\n", "fathoms", "x,y,z"),
+        ("x,y,z (fathoms)\n10,20,5\n", "fathoms", "x:m,y,z:m"),
         ("10 20 500000 5\n", "heights", "x,y,-,z"),
         ("lon,lat,z,h\n10,200,20,5\n", "longitudes", "x,-,y,z"),
     ] {
@@ -196,6 +221,26 @@ fn columns_that_are_in_doubt_are_refused_until_they_are_named() {
 }
 
 #[test]
+fn a_regular_grid_is_not_taken_for_numbered_points() {
+    // The widest has only a row and a half in the part that is inspected.
+    for (width, height) in [(2, 2), (7, 5), (1300, 3), (4000, 2)] {
+        for is_by_rows in [true, false] {
+            let row = |n: u32| {
+                let (x, y) = if is_by_rows { (n % width, n / width) } else { (n / height, n % height) };
+                format!(
+                    "{:.1} {:.1} {:e} 2.0\n",
+                    f64::from(500_000 + x),
+                    f64::from(5_400_000 + y) + 0.5,
+                    31.25 + f64::from(n % 3)
+                )
+            };
+            let text = String::from_iter((0..width * height).map(row));
+            assert_eq!(read(text.as_bytes(), 999).map(|points| points.len() as u32), Ok(width * height));
+        }
+    }
+}
+
+#[test]
 fn stated_units_are_passed_on() {
     let (foot, us_foot) = (Some(0.3048), Some(1200.0 / 3937.0));
     for (heading, columns, across, up) in [
@@ -204,6 +249,20 @@ fn stated_units_are_passed_on() {
         ("Easting (US survey feet);Northing (ftUS);Height in feet", None, us_foot, foot),
         ("X [m] Y [m] Z [mm above datum]", None, Some(1.0), Some(0.001)),
         ("x,y,Elevation (NAVD88)\nft,ft,cm", None, foot, Some(0.01)),
+        ("# Units: US survey feet\nx,y,z", None, us_foot, us_foot),
+        ("# Units: US survey feet", None, us_foot, us_foot),
+        ("# Units: US survey feet", Some("x,y,z"), us_foot, us_foot),
+        ("# Units: US survey feet", Some("x:m,y,z"), Some(1.0), us_foot),
+        ("Units: feet,,", Some("x,y,z"), foot, foot),
+        ("x,y,z\n# All values in ft", None, foot, foot),
+        ("x y z\nUnits: feet", None, foot, foot),
+        ("# Heights in feet", None, None, foot),
+        ("# X Y Z in feet", None, foot, foot),
+        ("# Coordinates in feet: x y z", None, foot, None),
+        ("# Units: feet, heights in metres\nx,y,z", None, foot, Some(1.0)),
+        ("# Units: feet\nlon,lat,h", None, None, foot),
+        ("# Flown at 400 ft\nx_m,y_m,z_m", None, Some(1.0), Some(1.0)),
+        ("a,b,c,pole (ft)\n1,2,3,4", Some("x,y,z"), None, None),
         ("a,b,c (ft)", Some("x,y,z"), None, foot),
         ("x,y,z_m", Some("x:usft,y,z:ft"), us_foot, foot),
     ] {

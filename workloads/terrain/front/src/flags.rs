@@ -125,7 +125,7 @@ fn read_surface(flags: &ArgMatches) -> Result<(Surface, f64, f64), FrontError> {
 
 fn parse_columns(text: &str) -> Result<String, &'static str> {
     mesh_lidar::Heading::of_list(text).map(|_| text.trim().to_lowercase()).ok_or(
-        "name the columns in order, with x, y and z once each, such as id,y,x,z or x,y,z:ft; or number those three, such as 3,2,4",
+        "name the columns in order, with x, y and z (or e, n and z, or lon, lat and z) once each, such as id,y,x,z or x,y,z:ft; or number those three, such as 3,2,4",
     )
 }
 

@@ -61,3 +61,27 @@ fn heights_take_the_unit_of_a_crs_that_has_one_but_never_another_datum() {
     assert!(outcome.grid("dsm").system.unwrap().name().unwrap().ends_with("NAVD88 height"));
     assert!(refusal("--crs EPSG:26910+5773", &reported("feet.las")).contains("cannot be moved"));
 }
+
+#[test]
+fn a_geoid_s_height_does_not_move_the_map() {
+    let bounds = |text: &str| run(UTM, &files([("a.csv", text.into())])).report()["bounds"].clone();
+    let with_geoid = bounds("lat,lon,h,N\n48.0001,9.0001,300,47.7\n48.0002,9.0002,301,47.7\n");
+    assert_eq!(with_geoid, bounds("lat,lon,h\n48.0001,9.0001,300\n48.0002,9.0002,301\n"));
+    assert!((with_geoid[1].as_f64().unwrap() - 5_316_311.0).abs() < 2.0, "{with_geoid}");
+}
+
+#[test]
+fn a_title_s_unit_is_obeyed_or_refused() {
+    let input = files([("a.csv", "# Units: US survey feet\nx,y,z\n1,1,10\n99,99,10\n".into())]);
+    let report = run("", &input).report();
+    assert!(report["unit"] == "US survey foot" && report["height_unit"] == "US survey foot", "{report}");
+    assert_eq!(report["width"], 31);
+    assert!(refusal(UTM, &input).contains("has the unit US survey foot"));
+}
+
+#[test]
+fn input_that_is_all_skipped_fails() {
+    let error = refusal("", &files([(".a.xyz", "1 2 3\n".into()), ("a.xml", "<a/>".into())]));
+    assert!(error.contains("no points to grid"), "{error}");
+    assert_eq!(run("", &files([(".survey/_raw/a.xyz", "1 2 3\n".into())])).finish.tallies["points"], 1);
+}
