@@ -33,7 +33,7 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         (JobState::Done, Some(result)) => result,
         (JobState::Cancelled, _) => bail!("job {job} was cancelled"),
         (JobState::Failed, Some(result)) => {
-            out.map(|out| get::get(client, result, true, out)).transpose()?;
+            out.map(|out| get::get(client, result, Some(&status), out)).transpose()?;
             let place = out.map_or(format!("pack {result}"), |out| out.display().to_string());
             bail!(
                 "job {job} failed, and what it had done is in {place}: {}",
@@ -51,7 +51,7 @@ pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> 
         first_error(client, result).inspect(|error| tell(format_args!("the first is {error}")));
     }
     if let Some(out) = out {
-        get::get(client, result, true, out)?;
+        get::get(client, result, Some(&status), out)?;
         tell(format_args!("the result is in {}", out.display()));
     } else {
         tell(format_args!("to fetch the result: meshctl get {result} --out DIR"));

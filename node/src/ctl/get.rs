@@ -16,10 +16,11 @@ use mesh_workload::records::ERRORS_FILE;
 use super::client::Client;
 use super::out::folder::OutFolder;
 use super::out::in_folder::{ResultList, consists_of, has_part, parts_of};
-use super::out::{SUCCESS, is_bookkeeping};
+use super::out::{SUCCESS, Worth, is_bookkeeping};
 use super::read_ahead::{ReadAhead, next_window};
 use super::s3;
 use super::text::{byte_bar, counted, tell};
+use crate::api::JobStatus;
 use crate::recent::Recent;
 
 /// Stands for the nothing between two slashes.
@@ -73,22 +74,24 @@ fn unwritable(path: &Path) -> String {
     format!("cannot write to {} (choose another --out)", path.display())
 }
 
-/// Whether a job gave the pack. Listing the jobs takes a while, so only a pack that looks like a result is looked up.
-pub fn is_result(mut client: &Client, pack: PackId) -> anyhow::Result<bool> {
+/// The job that gave the pack. Listing the jobs takes a while, so only a pack that looks like a result is looked up.
+pub fn job_of(mut client: &Client, pack: PackId) -> anyhow::Result<Option<JobStatus>> {
     let mut has = |name: &str| PackCursor::find(&mut client, pack, &name.into()).map(|found| found.is_some());
-    Ok((has(ERRORS_FILE)? || has(SUCCESS)?) && client.jobs()?.iter().any(|job| job.result == Some(pack)))
+    let jobs = if has(ERRORS_FILE)? || has(SUCCESS)? { client.jobs()? } else { Vec::new() };
+    Ok(jobs.into_iter().find(|job| job.result == Some(pack)))
 }
 
-/// A result takes the place of any earlier one. Another pack's files are written over those of their names.
-pub fn get(mut client: &Client, pack: PackId, is_result: bool, out: &Path) -> anyhow::Result<()> {
+/// The result of a `job` takes the place of any earlier one. Another pack's files are written over those of their names.
+pub fn get(mut client: &Client, pack: PackId, job: Option<&JobStatus>, out: &Path) -> anyhow::Result<()> {
+    let worth = job.map(Worth::of);
     let failures = match s3::location(out)? {
-        Some(location) => s3::upload(client, pack, is_result, location)?,
+        Some(location) => s3::upload(client, pack, worth, location)?,
         None => {
             let (folder, mut manifests) = (open_out(out)?, Recent::new(client, RECENT_MANIFESTS));
             let mut cursor = PackCursor::open(&mut client, pack)?;
             let next =
                 || cursor.next(&mut client)?.map(|record| placed(record, pack, &mut manifests)).transpose();
-            let list = is_result.then(|| ResultList::begin(&folder, out, next)).transpose();
+            let list = worth.map(|worth| ResultList::begin(&folder, out, worth, next)).transpose();
             let (list, bar) =
                 (list.with_context(|| unwritable(out))?, byte_bar("fetching", client.pack_info(pack)?.bytes));
             Download { client, folder: &folder, list, bar, failures: 0 }.run(pack)?

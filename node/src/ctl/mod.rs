@@ -97,7 +97,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Get { pack, out } => {
             let client = connect()?;
             let pack = client.resolve(&pack)?;
-            get::get(&client, pack, get::is_result(&client, pack)?, &out)?;
+            get::get(&client, pack, get::job_of(&client, pack)?.as_ref(), &out)?;
         }
         Command::Export { pack, seqfile, force } => export::export(&connect()?, &pack, &seqfile, force)?,
         Command::Evalb { gold, test, format } => evalb::evalb(&gold, &test, format)?,

@@ -11,7 +11,7 @@ use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, Original, PackCursor};
 
 use super::client::Client;
-use super::out::{SUCCESS, in_bucket, is_bookkeeping};
+use super::out::{SUCCESS, Worth, in_bucket, is_bookkeeping};
 use super::parallel::for_each_fed;
 use super::read_ahead::{ReadAhead, next_window};
 use super::text::{byte_bar, tell};
@@ -73,15 +73,15 @@ pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Ve
 }
 
 /// Returns how many records could not be written.
-pub fn upload(mut client: &Client, pack: PackId, is_result: bool, out: Location) -> anyhow::Result<u64> {
+pub fn upload(mut client: &Client, pack: PackId, worth: Option<Worth>, out: Location) -> anyhow::Result<u64> {
     let bar = byte_bar("sending", client.pack_info(pack)?.bytes);
     let (bucket, failures) = (Bucket::open(out)?, AtomicU64::new(0));
     let (mut cursor, mut keys, mut mark) = (PackCursor::open(&mut client, pack)?, BTreeSet::new(), None);
-    if is_result {
+    if let Some(worth) = worth {
         while let Some(record) = cursor.next(&mut client)? {
             keys.insert(record.key);
         }
-        in_bucket::begin(&bucket, &keys)?;
+        in_bucket::begin(&bucket, &keys, worth)?;
     }
     let write = |key: &Key, size, next: &mut dyn FnMut() -> anyhow::Result<Option<Bytes>>| {
         let counted = || Ok(next()?.inspect(|bytes| bar.inc(bytes.len() as u64)));
@@ -119,8 +119,8 @@ pub fn upload(mut client: &Client, pack: PackId, is_result: bool, out: Location)
         }
         Ok(())
     })?;
-    if is_result {
-        in_bucket::finish(&bucket, &keys)?;
+    if let Some(worth) = worth {
+        in_bucket::finish(&bucket, &keys, worth)?;
     }
     mark.filter(|_| failures.load(Ordering::Relaxed) == 0).map(write_small).transpose()?;
     Ok(failures.into_inner())

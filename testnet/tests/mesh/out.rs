@@ -95,3 +95,33 @@ fn success_is_marked_only_once_every_part_is_there() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn a_job_that_gives_nothing_sets_the_last_result_aside_once() -> Result {
+    let (node, here) = (Node::start(ONE_SLOT)?, Folder::new());
+    here.add("in/a", "1");
+    fs::create_dir(here.join("none"))?;
+    let submit = |input, script| meshctl(&node, &here, &["submit", "exec", input, "--out=out", "--", script]);
+    let copies = || Vec::from_iter(texts(&here, "").into_iter().filter(|text| text.contains("/b=")));
+    submit("in", "cp {} b")?.text()?;
+    (0..2).try_for_each(|_| submit("in", "pc {} b").map(|typo| assert_eq!(typo.code, Some(3))))?;
+    assert_eq!(copies(), [".meshd-replaced/1/files/b=1"]);
+    assert!(!fs::exists(here.join("out/files"))? && !fs::exists(here.join("out/.meshd-replaced/2"))?);
+    submit("in", "cp {} b")?.text()?;
+    submit("none", "cp {} b")?.text()?;
+    assert_eq!(copies(), [".meshd-replaced/1/files/b=1", ".meshd-replaced/2/files/b=1"]);
+    Ok(())
+}
+
+#[test]
+fn a_retry_refuses_output_that_was_edited() -> Result {
+    let (node, here) = (Node::start(ONE_SLOT)?, Folder::new());
+    let submit = |flag| {
+        meshctl(&node, &here, &["submit", "exec", "--range=1..3", flag, "--", "echo {}; test {} != 2"])
+    };
+    assert_eq!(submit("--out=out")?.code, Some(3));
+    assert_eq!(submit("--retry-failed=out")?.code, Some(3));
+    here.add("out/stdout", "3\n1\n");
+    assert_refused(&submit("--retry-failed=out")?, 1, &["out/stdout has been changed"]);
+    Ok(())
+}

@@ -51,6 +51,28 @@ impl Setup {
         Self::ship_as(prepared, source, &typed)
     }
 
+    /// Warns if `command` names a script in the current folder that it will not find. Call once all is shipped.
+    pub fn check_shipped(&self, prepared: &mut Prepared, command: &str) {
+        const SCRIPTS: [&str; 10] = ["py", "sh", "r", "pl", "rb", "js", "jl", "m", "awk", "jar"];
+        let is_script = |path: &Path| {
+            SCRIPTS.iter().any(|kind| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(kind)))
+        };
+        let is_shipped = |path: &Path| {
+            prepared.shipped.contains_key(&Path::new(SHIPPED).join(path))
+                || self.aliases.iter().any(|(name, _)| *name == word(path))
+        };
+        let words = command.split(|letter: char| letter.is_whitespace() || "'\";|&".contains(letter));
+        let mut paths = words.map(|word| Path::new(word.trim_start_matches("./")));
+        let lacking = paths.find(|path| {
+            is_plain(path) && is_script(path) && path.is_file() && !path.ancestors().any(is_shipped)
+        });
+        prepared.remarks.extend(
+            lacking.map(|path| {
+                format!("warning: commands run in an empty folder: add --file {}", path.display())
+            }),
+        );
+    }
+
     /// Has commands find `source` as `name` in their folder.
     pub fn ship_as(prepared: &mut Prepared, source: &Path, name: &Path) -> Result<(), FrontError> {
         let whole = source.canonicalize().map_err(|error| unreadable(source, &error))?;

@@ -1,6 +1,7 @@
 //! The flags of `meshctl submit exec`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
@@ -95,6 +96,13 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     if let Some(path) = flags.get_one::<PathBuf>("lines") {
         let list = list::read(path, flags.get_flag("null"))?;
         prepared.remarks.extend(list.is_empty().then(|| "warning: the list has no lines".into()));
+        let first = list.split(|&byte| byte == 0).next().map(OsStr::from_bytes).map(Path::new);
+        if first.is_some_and(|path| path.is_relative() && path.is_file()) && prepared.shipped.is_empty() {
+            let advice = "give the files as INPUT, or list whole paths on a disk that the nodes share";
+            prepared.remarks.push(format!(
+                "warning: the lines name files here, but commands run in an empty folder: {advice}"
+            ));
+        }
         prepared.files.insert(LIST_FILE, list.into());
     }
     let text = |name| flags.get_one::<OsString>(name).map(word);
@@ -129,7 +137,9 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         prepared.remarks.push(format!("the command has no {{}}, so {instead}"));
     }
     let typed = params.command.iter().skip(if is_script { 2 } else { 0 });
-    prepared.title = Some(typed.map(Key::to_string).collect::<Vec<_>>().join(" "));
+    let typed = typed.map(Key::to_string).collect::<Vec<_>>().join(" ");
+    params.setup.check_shipped(&mut prepared, &typed);
+    prepared.title = Some(typed);
     prepared.params = serde_json::json!(params);
     Ok(prepared)
 }

@@ -30,7 +30,9 @@ struct Listed {
 }
 
 fn unfit(cause: impl std::fmt::Display) -> TaskError {
-    TaskError::Job(format!("the earlier result is not one of exec, or has been changed: {cause}"))
+    TaskError::Job(format!(
+        "the earlier result is not one of exec, or has been changed: {cause}; retry by the job's id, or submit the job afresh"
+    ))
 }
 
 fn find(earlier: PackId, key: &Key, host: &mut dyn Host) -> Result<Record, TaskError> {

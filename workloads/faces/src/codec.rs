@@ -85,15 +85,16 @@ pub struct Photo {
 
 impl Photo {
     /// OpenCV misses a WebP's orientation, and a JPEG's if other metadata comes first, and it scrambles a mirrored
-    /// TIFF's tiles. With `all_orientations` the turning is done here instead.
-    pub fn decode(file: &mut [u8], all_orientations: bool) -> Result<Self, Failure> {
+    /// TIFF's tiles. With `is_careful` the turning is done here instead, and a 16-bit file is scaled by the bits it uses.
+    pub fn decode(file: &mut [u8], is_careful: bool) -> Result<Self, Failure> {
         let header::Header { format, pixels } = header::inspect(file)?;
-        let orientation = all_orientations.then(|| header::take_orientation(file, format)).flatten();
+        let orientation = is_careful.then(|| header::take_orientation(file, format)).flatten();
         let mode = imgcodecs::IMREAD_COLOR | orientation.map_or(0, |_| imgcodecs::IMREAD_IGNORE_ORIENTATION);
         match Mat::from_slice(file).and_then(|file| imgcodecs::imdecode(&file, mode)) {
             Ok(colour) if !colour.empty() => {
                 // A header can state its size twice.
                 header::count_pixels(colour.cols() as u64, colour.rows() as u64)?;
+                let colour = if is_careful { with_used_bits(colour, file, format, mode)? } else { colour };
                 Ok(Self { colour: upright(colour, orientation.unwrap_or(1))?, format })
             }
             Err(error) if error.code == core::StsNoMem => Err(error.into()),
@@ -166,6 +167,21 @@ impl Photo {
             Err(opencv::Error::new(core::StsError, format!("the {extension} encoder wrote nothing")))
         }
     }
+}
+
+/// Instruments store 10 to 14 bits in files of 16, whose top 8 bits are then nearly black.
+fn with_used_bits(colour: Mat, file: &[u8], format: Format, mode: i32) -> opencv::Result<Mat> {
+    let may_be_deep = matches!(format, Format::Png | Format::Tiff | Format::Pnm);
+    if !may_be_deep || colour.data_bytes()?.iter().any(|&level| level > 64) {
+        return Ok(colour);
+    }
+    let deep = imgcodecs::imdecode(&Mat::from_slice(file)?, mode | imgcodecs::IMREAD_ANYDEPTH);
+    let Some(deep) = deep.ok().filter(|deep| deep.depth() == core::CV_16U) else { return Ok(colour) };
+    let levels =
+        (core::norm(&deep, core::NORM_INF, &core::no_array())? as u32 + 1).next_power_of_two().max(256);
+    let mut scaled = Mat::default();
+    deep.convert_to(&mut scaled, core::CV_8U, 255.0 / f64::from(levels - 1), 0.0)?;
+    Ok(scaled)
 }
 
 /// Exif's orientations 5 to 8 are 1 to 4 of the transposed image.

@@ -42,13 +42,17 @@ impl OutFolder {
     pub fn remove(&self, key: &Key) -> io::Result<()> {
         let file = self.reach(key, false)?;
         unlinkat(&file.folder, &file.name[..], AtFlags::empty())?;
+        self.remove_empty_above(key);
+        Ok(())
+    }
+
+    pub fn remove_empty_above(&self, key: &Key) {
         let above = Path::new(os_text(key)).ancestors().skip(1).map_while(|path| self.existing(&word(path)));
         for Target { folder, name } in above {
             if unlinkat(folder, &name[..], AtFlags::REMOVEDIR).is_err() {
                 break;
             }
         }
-        Ok(())
     }
 
     fn reach(&self, key: &Key, makes_folders: bool) -> io::Result<Target> {

@@ -7,7 +7,7 @@ use mesh_external::{Bucket, S3Error};
 use mesh_protocols::pack::{Key, Object};
 use serde::{Deserialize, Serialize};
 
-use super::{LIST, SUCCESS, set_aside_in, tell_changed, tell_set_aside};
+use super::{LIST, SUCCESS, Worth, set_aside_in, tell_changed, tell_removed, tell_set_aside};
 use crate::ctl::parallel::for_each_fed;
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +15,7 @@ struct Line {
     key: Key,
     /// `None` while it is being written.
     etag: Option<String>,
+    worth: Worth,
 }
 
 fn objects(bucket: &Bucket) -> Result<BTreeMap<Key, Object>, S3Error> {
@@ -23,18 +24,21 @@ fn objects(bucket: &Bucket) -> Result<BTreeMap<Key, Object>, S3Error> {
 }
 
 /// Clears the way for a result with these keys.
-pub fn begin(bucket: &Bucket, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
+pub fn begin(bucket: &Bucket, keys: &BTreeSet<Key>, worth: Worth) -> anyhow::Result<()> {
     let mut objects = objects(bucket)?;
     let list = objects.remove(&LIST.into()).map(|list| bucket.read(&list)).transpose()?.unwrap_or_default();
     let lines = serde_json::Deserializer::from_slice(&list).into_iter().map_while(Result::ok);
-    let earlier = BTreeMap::from_iter(lines.map(|Line { key, etag }| (key, etag)));
+    let earlier = BTreeMap::from_iter(lines.map(|line: Line| (line.key.clone(), line)));
     if objects.get(&SUCCESS.into()).is_some_and(|mark| mark.size == 0) && keys.contains(&SUCCESS.into()) {
         objects.remove(&SUCCESS.into());
         bucket.remove(&SUCCESS.into())?;
     }
     let (mut stale, mut in_the_way) = (Vec::new(), Vec::new());
     for (key, object) in &objects {
-        let is_intact = earlier.get(key).map(|etag| etag.is_none() || *etag == object.etag);
+        let is_intact = earlier.get(key).map(|line| line.etag.is_none() || line.etag == object.etag);
+        if is_intact == Some(true) && worth.spares(earlier[key].worth) {
+            in_the_way.push(key);
+        }
         match (keys.contains(key), is_intact) {
             (true, None | Some(false)) => in_the_way.push(key),
             (false, Some(true)) => stale.push(key),
@@ -52,20 +56,26 @@ pub fn begin(bucket: &Bucket, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
         for_each_fed(copy, |feed| Ok(in_the_way.iter().copied().try_for_each(feed)?))?;
         tell_set_aside(in_the_way.len() as u64, first, &place);
     }
+    tell_removed(&Vec::from_iter(stale.iter().copied().filter(|key| !worth.spares(earlier[key].worth))));
     for_each_fed(|key| Ok(bucket.remove(key)?), |feed| Ok(stale.into_iter().try_for_each(feed)?))?;
-    write_list(bucket, keys, &BTreeMap::new())
+    write_list(bucket, keys, worth, &BTreeMap::new())
 }
 
 /// Call once the objects are written, so that later changes to them show.
-pub fn finish(bucket: &Bucket, keys: &BTreeSet<Key>) -> anyhow::Result<()> {
-    write_list(bucket, keys, &objects(bucket)?)
+pub fn finish(bucket: &Bucket, keys: &BTreeSet<Key>, worth: Worth) -> anyhow::Result<()> {
+    write_list(bucket, keys, worth, &objects(bucket)?)
 }
 
-fn write_list(bucket: &Bucket, keys: &BTreeSet<Key>, objects: &BTreeMap<Key, Object>) -> anyhow::Result<()> {
+fn write_list(
+    bucket: &Bucket,
+    keys: &BTreeSet<Key>,
+    worth: Worth,
+    objects: &BTreeMap<Key, Object>,
+) -> anyhow::Result<()> {
     let mut list = Vec::new();
     for key in keys {
         let etag = objects.get(key).and_then(|object| object.etag.clone());
-        serde_json::to_writer(&mut list, &Line { key: key.clone(), etag })?;
+        serde_json::to_writer(&mut list, &Line { key: key.clone(), etag, worth })?;
         list.push(b'\n');
     }
     let (size, mut whole) = (list.len() as u64, Some(Bytes::from(list)));

@@ -15,7 +15,7 @@ use mesh_workload::records::ERRORS_FILE;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{OutFolder, Target};
-use super::{LIST, SUCCESS, set_aside_in, tell_changed, tell_set_aside};
+use super::{LIST, SUCCESS, Worth, set_aside_in, tell_changed, tell_removed, tell_set_aside};
 use crate::ctl::text::tell;
 
 /// The length and hash of each of a file's parts.
@@ -25,18 +25,24 @@ type Parts = Vec<(u32, Digest)>;
 struct Line {
     key: Key,
     parts: Parts,
+    worth: Worth,
 }
 
 pub struct ResultList<'a> {
-    folder: &'a OutFolder,
-    path: PathBuf,
     /// What earlier results had under this one's keys.
-    earlier: BTreeMap<Key, Vec<Parts>>,
+    earlier: BTreeMap<Key, Vec<Line>>,
     file: File,
     /// The earlier results' lines follow, until all their files have been replaced.
     own_bytes: u64,
+    aside: SetAside<'a>,
+}
+
+/// Files that are moved out of a result's way. The user is told of them at the end.
+struct SetAside<'a> {
+    folder: &'a OutFolder,
+    path: PathBuf,
     /// Into which folder, the first, and how many.
-    set_aside: Option<(String, Key, u64)>,
+    moved: Option<(String, Key, u64)>,
 }
 
 pub fn parts_of(record: &Record) -> Parts {
@@ -80,76 +86,100 @@ pub fn check_inputs_stay<'a>(out: &Path, inputs: impl Iterator<Item = &'a PathBu
     }
 }
 
-fn write_line(list: &mut impl Write, key: Key, parts: Parts) -> io::Result<()> {
-    serde_json::to_writer(&mut *list, &Line { key, parts })?;
+/// A retry puts new output at recorded places in these files.
+pub fn check_output_intact(result: &Path) -> anyhow::Result<()> {
+    let Ok(list) = File::open(result.join(LIST)) else { return Ok(()) };
+    let is_output = |line: &Line| matches!(line.key.as_bytes(), b"stdout" | b"stdout.unmerged");
+    for Line { key, parts, .. } in read_lines(list).filter(is_output) {
+        let path = result.join(os_text(&key));
+        if File::open(&path).is_ok_and(|file| !consists_of(&file, &parts)) {
+            bail!("{} has been changed: retry by the job's id, or submit the job afresh", path.display());
+        }
+    }
+    Ok(())
+}
+
+fn write_line(list: &mut impl Write, line: &Line) -> io::Result<()> {
+    serde_json::to_writer(&mut *list, line)?;
     writeln!(list)
 }
 
+fn is_any(file: &File, versions: &[Line]) -> bool {
+    versions.iter().any(|line| consists_of(file, &line.parts))
+}
+
+/// What earlier results put in the folder.
+fn read_earlier(list: &Target, path: &Path) -> BTreeMap<Key, Vec<Line>> {
+    let mut earlier = BTreeMap::<Key, Vec<Line>>::new();
+    if let Some(list) = list.finished() {
+        read_lines(list).for_each(|line| earlier.entry(line.key.clone()).or_default().push(line));
+    } else if path.join(ERRORS_FILE).is_file() {
+        tell(format_args!(
+            "warning: {} has an earlier result but no {LIST}, so its other files stay: remove them",
+            path.display()
+        ));
+    }
+    earlier
+}
+
 impl<'a> ResultList<'a> {
-    /// Lists the records that `next` gives, and removes the files of earlier results that are not among them.
+    /// Lists the records that `next` gives, and clears away the files of earlier results that are not among them.
     pub fn begin(
         folder: &'a OutFolder,
         path: &Path,
+        worth: Worth,
         mut next: impl FnMut() -> anyhow::Result<Option<Record>>,
     ) -> anyhow::Result<Self> {
-        let (target, mut stale) = (folder.target(&LIST.into())?, BTreeMap::<Key, Vec<Parts>>::new());
-        if let Some(list) = target.finished() {
-            for Line { key, parts } in read_lines(list) {
-                stale.entry(key).or_default().push(parts);
+        let (target, mut aside) =
+            (folder.target(&LIST.into())?, SetAside { folder, path: path.into(), moved: None });
+        let mut stale = read_earlier(&target, path);
+        let holds = |key: &Key, versions: &[Line]| file_of(folder, key).map(|file| is_any(&file, versions));
+        let remove_mark = || match file_of(folder, &SUCCESS.into()) {
+            Some(file) if consists_of(&file, &Parts::new()) => folder.remove(&SUCCESS.into()),
+            _ => Ok(()),
+        };
+        stale.remove(&SUCCESS.into()).map(|_| remove_mark()).transpose()?;
+        for (key, versions) in stale.extract_if(.., |_, versions| worth.spares(versions[0].worth)) {
+            if holds(&key, &versions) == Some(true) {
+                aside.take(&key)?;
             }
-        } else if path.join(ERRORS_FILE).is_file() {
-            tell(format_args!(
-                "warning: {} has an earlier result but no {LIST}, so its other files stay: remove them",
-                path.display()
-            ));
         }
         let (mut list, mut earlier) = (BufWriter::new(target.begin()?), BTreeMap::new());
         list.get_ref().set_len(0)?;
-        if let Some(versions) = stale.remove(&SUCCESS.into()) {
-            remove_if_any(folder, &SUCCESS.into(), &versions)?;
-        }
         while let Some(record) = next()? {
-            let parts = parts_of(&record);
-            if record.key == SUCCESS.into() {
-                remove_if_any(folder, &record.key, std::slice::from_ref(&parts))?;
-            }
-            match stale.remove_entry(&record.key) {
+            let line = [Line { parts: parts_of(&record), key: record.key, worth }];
+            let [Line { key, parts, .. }] = &line;
+            (*key == SUCCESS.into()).then(remove_mark).transpose()?;
+            match stale.remove_entry(key) {
                 // The user had this very file first, so no later result may remove it.
-                None if record.size() > 0
-                    && file_of(folder, &record.key).is_some_and(|file| consists_of(&file, &parts)) =>
-                {
-                    continue;
-                }
+                None if !parts.is_empty() && holds(key, &line) == Some(true) => continue,
                 entry => earlier.extend(entry),
             }
-            write_line(&mut list, record.key, parts)?;
+            write_line(&mut list, &line[0])?;
         }
         let own_bytes = list.stream_position()?;
-        for (key, versions) in &earlier {
-            versions.iter().try_for_each(|parts| write_line(&mut list, key.clone(), parts.clone()))?;
-        }
+        earlier.values().flatten().try_for_each(|line| write_line(&mut list, line))?;
+        let mut removed = Vec::new();
         for (key, versions) in &stale {
-            remove_if_any(folder, key, versions)?;
+            match holds(key, versions) {
+                Some(true) => removed.push(folder.remove(key).map(|()| key)?),
+                Some(false) => tell_changed(key),
+                None => {}
+            }
         }
+        tell_removed(&removed);
         let file = list.into_inner()?;
         target.finish()?;
-        Ok(Self { folder, path: path.into(), earlier, file, own_bytes, set_aside: None })
+        Ok(Self { earlier, file, own_bytes, aside })
     }
 
     /// Call before `target` is given the new bytes of `key`.
     pub fn make_way(&mut self, key: &Key, target: &Target) -> io::Result<()> {
         let versions = self.earlier.get(key).map_or(&[][..], Vec::as_slice);
-        let is_earlier = |file: File| versions.iter().any(|parts| consists_of(&file, parts));
-        if !target.is_taken() || target.finished().is_some_and(is_earlier) {
+        if !target.is_taken() || target.finished().is_some_and(|file| is_any(&file, versions)) {
             return Ok(());
         }
-        let (place, _, count) = self.set_aside.get_or_insert_with(|| {
-            let free = (1..u64::MAX).map(set_aside_in).find(|place| !self.path.join(place).exists());
-            (free.unwrap_or_default(), key.clone(), 0)
-        });
-        target.move_to(&self.folder.target(&key.wrapped(place, ""))?)?;
-        *count += 1;
-        Ok(())
+        self.aside.keep(key, target)
     }
 
     /// Call once every file is written.
@@ -158,9 +188,28 @@ impl<'a> ResultList<'a> {
     }
 }
 
-impl Drop for ResultList<'_> {
+impl SetAside<'_> {
+    fn keep(&mut self, key: &Key, target: &Target) -> io::Result<()> {
+        let (place, _, count) = self.moved.get_or_insert_with(|| {
+            let free = (1..u64::MAX).map(set_aside_in).find(|place| !self.path.join(place).exists());
+            (free.unwrap_or_default(), key.clone(), 0)
+        });
+        target.move_to(&self.folder.target(&key.wrapped(place, ""))?)?;
+        *count += 1;
+        Ok(())
+    }
+
+    /// Leaves no empty folder behind.
+    fn take(&mut self, key: &Key) -> io::Result<()> {
+        self.keep(key, &self.folder.target(key)?)?;
+        self.folder.remove_empty_above(key);
+        Ok(())
+    }
+}
+
+impl Drop for SetAside<'_> {
     fn drop(&mut self) {
-        if let Some((place, first, count)) = &self.set_aside {
+        if let Some((place, first, count)) = &self.moved {
             tell_set_aside(*count, first, &self.path.join(place).to_string_lossy());
         }
     }
@@ -168,14 +217,4 @@ impl Drop for ResultList<'_> {
 
 fn file_of(folder: &OutFolder, key: &Key) -> Option<File> {
     folder.existing(key)?.finished()
-}
-
-/// Removes the file if it is one of these versions.
-fn remove_if_any(folder: &OutFolder, key: &Key, versions: &[Parts]) -> io::Result<()> {
-    match file_of(folder, key) {
-        Some(file) if versions.iter().any(|parts| consists_of(&file, parts)) => return folder.remove(key),
-        Some(_) => tell_changed(key),
-        None => {}
-    }
-    Ok(())
 }

@@ -20,7 +20,7 @@ use self::shipping::Cargo;
 use super::arguments::{Format, SubmitOptions};
 use super::client::Client;
 use super::local::LocalNode;
-use super::out::in_folder::check_inputs_stay;
+use super::out::in_folder::{check_inputs_stay, check_output_intact};
 use super::text::{print_json, print_line, tell};
 use super::{follow, get, put};
 use crate::api::{NodeInfo, Submission, Submitted};
@@ -182,6 +182,7 @@ fn cargo(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<Cargo> {
 
 fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Result<PackId> {
     if source.join(ERRORS_FILE).is_file() {
+        check_output_intact(source)?;
         let mut cargo = Cargo::default();
         cargo.add_path(Path::new(""), source, None)?;
         return cargo.store(client, replicas)?.context("the result's folder is empty");

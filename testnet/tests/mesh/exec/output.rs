@@ -166,3 +166,18 @@ fn the_log_is_followed_from_another_node() -> Result {
     assert!(log.last().unwrap().starts_with("done in"), "{log:?}");
     Ok(())
 }
+
+#[test]
+fn files_here_that_commands_will_not_find_are_pointed_out() -> Result {
+    let (node, here) = (mesh_testnet::Node::start(ONE_SLOT)?, Folder::new());
+    here.add("job.sh", "true");
+    here.add("list", "job.sh\n");
+    let said = |words: &[&str]| {
+        mesh_testnet::run(node.ctl_command().args(["submit", "exec"]).args(words).current_dir(here.path()))
+            .map(|output| output.stderr)
+    };
+    assert!(said(&["--range=1..1", "--", "sh ./job.sh {}"])?.contains("add --file job.sh"));
+    assert!(said(&["--lines=list", "--", "cat {} | wc"])?.contains("give the files as INPUT"));
+    assert!(!said(&["--lines=list", "--file=job.sh", "--", "sh", "job.sh", "{}"])?.contains("warning"));
+    Ok(())
+}

@@ -18,6 +18,7 @@ const OUTPUTS: [(&str, usize); 4] = [("cls", 1), ("obj", 1), ("bbox", 4), ("kps"
 const MAX_OVERLAP: f32 = 0.3;
 /// A fax makes its greys of black and white dots, which hide half of its faces until blended over this many pixels.
 const DOT_BLENDING: f64 = 1.5;
+const DARK: f64 = 128.0;
 /// In this order, the network meets each of the two shapes once.
 const QUARTER_TURNS: [u8; 4] = [0, 2, 1, 3];
 
@@ -60,6 +61,13 @@ impl YuNet {
         if self.model.is_thorough && image.data_bytes()?.iter().all(|level| matches!(level, 0 | 255)) {
             imgproc::gaussian_blur_def(image, &mut blended, core::Size::default(), DOT_BLENDING)?;
             image = &blended;
+        }
+        // Anyone can brighten a dark photo, and see the faces that it hid from the network.
+        let (brightest, mut brightened) =
+            (core::norm(image, core::NORM_INF, &core::no_array())?, Mat::default());
+        if self.model.is_thorough && (1.0..DARK).contains(&brightest) {
+            image.convert_to(&mut brightened, core::CV_8U, 255.0 / brightest, 0.0)?;
+            image = &brightened;
         }
         let longest = size.width.max(size.height).min(self.model.side.unwrap_or(u32::MAX));
         for side in views::sides(longest, self.model.is_thorough) {

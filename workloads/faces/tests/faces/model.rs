@@ -204,6 +204,24 @@ fn blurring_finds_a_face_in_the_dots_of_a_fax() {
 }
 
 #[test]
+#[ignore = "needs MESH_TEST_DATA"]
+fn blurring_finds_a_face_in_a_file_that_looks_black() {
+    let grey = decode(&std::fs::read(face_data().join("awkward/face-grey.jpg")).unwrap());
+    let levels = || grey.data_bytes().unwrap().iter().step_by(3);
+    let twelve_bits = levels().flat_map(|&level| (u16::from(level) << 4).to_be_bytes());
+    let deep = Vec::from_iter(b"P5 270 360 65535 ".iter().copied().chain(twelve_bits));
+    let dark = Vec::from_iter(b"P5 270 360 255 ".iter().copied().chain(levels().map(|level| level >> 4)));
+    let outcome = run(&[&model(), "--blur"], &[("dark.pgm".into(), dark), ("deep.pgm".into(), deep)].into());
+    assert!(
+        outcome.lines("faces.jsonl").iter().map(|line| line["faces"].as_array().unwrap().len()).eq([1, 1])
+    );
+    assert_eq!(
+        decode(outcome.file("blurred/deep.pgm")).data_bytes().unwrap()[..30],
+        grey.data_bytes().unwrap()[..30]
+    );
+}
+
+#[test]
 fn blurring_wipes_out_the_faces_and_touches_nothing_else() {
     let original = picture(0);
     let outcome = run(&["--blur"], &[("a.png".into(), encode(&original, ".png"))].into());

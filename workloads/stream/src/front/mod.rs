@@ -105,6 +105,9 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         named: Named::default(),
         setup,
     };
+    for command in [&params.mapper, &params.combiner, &params.reducer].into_iter().flatten() {
+        params.setup.check_shipped(&mut prepared, command);
+    }
     prepared.params = serde_json::json!(params);
     Settings::new(params, FRONT.version).map_err(FrontError::Usage)?;
     Ok(prepared)

@@ -13,6 +13,7 @@ use super::{Facts, Planner};
 use crate::crs::unit_name;
 use crate::duty::{Counts, Remark, Written};
 
+const SPARSE_CELLS: u64 = 1000;
 const REPORT_FILE: &str = "report.json";
 
 enum Content {
@@ -45,7 +46,18 @@ impl Planner<'_> {
         self.finish(&[], Some(format!("there are no points to grid; {cause}")))
     }
 
-    pub(super) fn finish(self, written: &[Blob], failure: Option<String>) -> Result<Output, TaskError> {
+    fn warn_if_sparse(&mut self) {
+        let cells_a_point = self.facts.extent.area() as u64 / self.facts.counts.surface.max(1);
+        if cells_a_point > SPARSE_CELLS && !self.params.surface.is_idw() {
+            let factor = cells_a_point.isqrt();
+            self.warn(format!(
+                "there are {cells_a_point} cells to a point, so the rasters are mostly gaps: make --cell {factor} times as large"
+            ));
+        }
+    }
+
+    pub(super) fn finish(mut self, written: &[Blob], failure: Option<String>) -> Result<Output, TaskError> {
+        failure.is_none().then(|| self.warn_if_sparse());
         let failures = BTreeMap::from_iter(self.remarks.iter().filter_map(|remark| match remark {
             Remark::Failed(key, cause) => Some((key, cause)),
             _ => None,

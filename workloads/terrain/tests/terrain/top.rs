@@ -144,3 +144,10 @@ fn one_tile_without_classes_among_many_gets_a_ground_of_its_own() {
     let outcome = run("--layers dtm", &files([("a.las", in_utm(&classed)), ("b.las", in_utm(&bare))]));
     assert_eq!(outcome.report()["dtm"], "opening");
 }
+
+#[test]
+fn cells_far_finer_than_the_points_are_warned_of() {
+    let input = scan(300.0, 50.0, |_, _| Some((2, 10.0)));
+    let warns = |flags| run(flags, &input).notes.contains("make --cell");
+    assert_eq!((warns(""), warns("--cell 25")), (true, false));
+}
