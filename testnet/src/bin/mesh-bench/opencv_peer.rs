@@ -18,7 +18,10 @@ pub fn detect_all(files: &[PathBuf]) -> anyhow::Result<(f64, Vec<Boxes>)> {
     opencv::core::set_num_threads(0)?;
     opencv::core::set_use_opencl(false)?;
     let mut cascade = tempfile::NamedTempFile::with_suffix(".xml")?;
-    bare::prepare(&mesh_faces::FRONT, &[])?.files.values().try_for_each(|file| cascade.write_all(file))?;
+    bare::prepare(&mesh_faces::FRONT, &[mesh_testnet::CASCADE])?
+        .files
+        .values()
+        .try_for_each(|file| cascade.write_all(file))?;
     let mut classifier = CascadeClassifier::new(cascade.path())?;
 
     let started = clock::own_seconds()?;
