@@ -76,8 +76,9 @@ pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Ve
 pub fn upload(mut client: &Client, pack: PackId, worth: Option<Worth>, out: Location) -> anyhow::Result<u64> {
     let bar = byte_bar("sending", client.pack_info(pack)?.bytes);
     let (bucket, failures) = (Bucket::open(out)?, AtomicU64::new(0));
-    let (mut cursor, mut keys, mut mark) = (PackCursor::open(&mut client, pack)?, BTreeSet::new(), None);
+    let (mut keys, mut mark) = (BTreeSet::new(), None);
     if let Some(worth) = worth {
+        let mut cursor = PackCursor::open(&mut client, pack)?;
         while let Some(record) = cursor.next(&mut client)? {
             keys.insert(record.key);
         }

@@ -28,8 +28,11 @@ impl Named {
     /// The part of a key that the user did not name. It is empty for a named file.
     pub fn rest_of<'k>(&self, key: &'k Key) -> &'k [u8] {
         let path = key.as_bytes();
+        if self.is_empty() {
+            return path;
+        }
         let mut ends = (1..=path.len()).rev().filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
-        let end = ends.find(|&end| !self.is_empty() && self.0.contains(&Key::new(path[..end].to_vec())));
+        let end = ends.find(|&end| self.0.contains(&Key::new(path[..end].to_vec())));
         end.map_or(path, |end| path.get(end + 1..).unwrap_or_default())
     }
 }

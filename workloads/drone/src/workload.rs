@@ -101,12 +101,9 @@ impl Mapper for Runner {
             Duty::Reconstruct(submodel) => {
                 codec::encode(&tasks::reconstruct(&submodel, &Colmap::new(self.is_strict, host)?, host)?)
             }
-            Duty::Adjust(adjusting) => codec::encode(&tasks::adjust(
-                &adjusting,
-                self.is_strict,
-                &Colmap::new(self.is_strict, host)?,
-                host,
-            )?),
+            Duty::Adjust(adjusting) => {
+                codec::encode(&tasks::adjust(&adjusting, &Colmap::new(self.is_strict, host)?, host)?)
+            }
             Duty::Align(aligning) => codec::encode(&tasks::align(&aligning, self.is_strict, host)?),
             Duty::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
             Duty::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),

@@ -261,7 +261,7 @@ impl Opening<'_> {
 }
 
 /// Without empty fields at its end.
-fn width(row: &[u8], separator: u8) -> usize {
+pub(crate) fn width(row: &[u8], separator: u8) -> usize {
     Vec::from_iter(fields(row, separator))
         .iter()
         .rposition(|field| !field.is_empty())

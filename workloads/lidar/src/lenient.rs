@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::columns::{WGS_84, cut, read_opening};
+use crate::columns::{WGS_84, cut, read_opening, width};
 use crate::text::{
     Columns, MAX_LINE_BYTES, NO_DATA, SEPARATORS, any_number as number, fields, is_blank, is_line_end, lines,
     without_mark,
@@ -58,10 +58,7 @@ impl Columns {
             };
             found = Some((with(heading.separator, 0), heading.has_longitude));
             let Some((_, row)) = lines(&opening[end..]).find(|(_, row)| !is_blank(row)) else { continue };
-            let width = |separator| {
-                Vec::from_iter(fields(row, separator)).iter().rposition(|field| !field.is_empty())
-            };
-            let width = |separator| width(separator).map_or(0, |last| last + 1);
+            let width = |separator| width(row, separator);
             // R gives each row a quoted name, which its heading leaves out.
             let shift =
                 |separator| usize::from(row.starts_with(b"\"") && width(separator) == heading.width + 1);

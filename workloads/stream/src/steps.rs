@@ -56,7 +56,7 @@ impl Steps<'_> {
         host: &mut dyn Host,
     ) -> Result<u64, Setback> {
         let settings = self.programs.settings;
-        let mut plain = SplitText::open(split, &self.room.folder, self.programs.settings.is_strict, host)?;
+        let mut plain = SplitText::open(split, &self.room.folder, settings.is_strict, host)?;
         let text: &mut dyn Text = match &settings.map_input {
             Some(format) => &mut KeyValueText::new(&mut plain, format),
             None => &mut plain,

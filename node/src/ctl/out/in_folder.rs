@@ -138,7 +138,9 @@ impl<'a> ResultList<'a> {
             Some(file) if consists_of(&file, &Parts::new()) => folder.remove(&SUCCESS.into()),
             _ => Ok(()),
         };
-        stale.remove(&SUCCESS.into()).map(|_| remove_mark()).transpose()?;
+        if stale.remove(&SUCCESS.into()).is_some() {
+            remove_mark()?;
+        }
         for (key, versions) in stale.extract_if(.., |_, versions| worth.spares(versions[0].worth)) {
             if holds(&key, &versions) == Some(true) {
                 aside.take(&key)?;
@@ -147,15 +149,17 @@ impl<'a> ResultList<'a> {
         let (mut list, mut earlier) = (BufWriter::new(target.begin()?), BTreeMap::new());
         list.get_ref().set_len(0)?;
         while let Some(record) = next()? {
-            let line = [Line { parts: parts_of(&record), key: record.key, worth }];
-            let [Line { key, parts, .. }] = &line;
-            (*key == SUCCESS.into()).then(remove_mark).transpose()?;
-            match stale.remove_entry(key) {
+            let line = Line { parts: parts_of(&record), key: record.key, worth };
+            if line.key == SUCCESS.into() {
+                remove_mark()?;
+            }
+            let is_there = || file_of(folder, &line.key).is_some_and(|file| consists_of(&file, &line.parts));
+            match stale.remove_entry(&line.key) {
                 // The user had this very file first, so no later result may remove it.
-                None if !parts.is_empty() && holds(key, &line) == Some(true) => continue,
+                None if !line.parts.is_empty() && is_there() => continue,
                 entry => earlier.extend(entry),
             }
-            write_line(&mut list, &line[0])?;
+            write_line(&mut list, &line)?;
         }
         let own_bytes = list.stream_position()?;
         earlier.values().flatten().try_for_each(|line| write_line(&mut list, line))?;

@@ -75,7 +75,6 @@ pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-#[derive(Clone, Default)]
 pub(super) struct Private {
     /// Free of links, and none within another.
     pub paths: Vec<PathBuf>,

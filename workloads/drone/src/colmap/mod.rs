@@ -39,7 +39,7 @@ pub fn has_cuda() -> bool {
 /// With an empty folder to work in.
 pub struct Colmap {
     launcher: Launcher,
-    is_strict: bool,
+    pub is_strict: bool,
 }
 
 impl Colmap {

@@ -35,12 +35,7 @@ const MIN_CAMERA_POINTS: usize = 15;
 const TIE_STRIDE: u32 = 16;
 const PATCH_POINTS: usize = 16_384;
 
-pub fn adjust(
-    adjusting: &Adjusting,
-    is_strict: bool,
-    colmap: &Colmap,
-    host: &mut dyn Host,
-) -> Result<Adjusted, TaskError> {
+pub fn adjust(adjusting: &Adjusting, colmap: &Colmap, host: &mut dyn Host) -> Result<Adjusted, TaskError> {
     // One that keeps crashing COLMAP then leaves a hole and is not cached.
     if let Err(cause) = host.enter_record(0) {
         return Ok(Adjusted(Err((adjusting.submodel, cause))));
@@ -50,7 +45,7 @@ pub fn adjust(
     if let Err(cause) = recalibrated {
         return Ok(Adjusted(Err((adjusting.submodel, cause))));
     }
-    let part = match make_part(adjusting, is_strict, colmap, host)? {
+    let part = match make_part(adjusting, colmap, host)? {
         Ok((part, placing)) if adjusting.is_dense => {
             add_dense_points(adjusting, part, &placing, colmap, host)?
         }
@@ -113,7 +108,6 @@ fn recalibrate(
 
 fn make_part(
     adjusting: &Adjusting,
-    is_strict: bool,
     colmap: &Colmap,
     host: &mut dyn Host,
 ) -> Result<Result<(Part, Placing), String>, TaskError> {
@@ -121,7 +115,7 @@ fn make_part(
     let (mut images, mut tracks) = (sparse::read_images(&folder)?, sparse::read_tracks(&folder)?);
     images.retain(|image| (image.view as usize) < shots.len());
     tracks.retain(|track| track.error <= MAX_ERROR_PIXELS && track.position.coords.norm().is_finite());
-    let place = if is_strict { place } else { place_by_gps_alone };
+    let place = if colmap.is_strict { place } else { place_by_gps_alone };
     let (placing, height) = match place(&images, &tracks, &|view| shots[view as usize].1.gps) {
         Ok(placed) => placed,
         Err(cause) => return Ok(Err(cause)),

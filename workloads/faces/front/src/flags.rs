@@ -1,6 +1,5 @@
 //! The flags of `meshctl submit faces`.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
@@ -79,7 +78,8 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         .any(is_given)
         .then(|| flags.get_one::<PathBuf>("cascade").map_or(Path::new(DEFAULT_CASCADE), PathBuf::as_path));
     let (params, mut remarks) = (read_params(flags, cascade)?, Vec::new());
-    if cascade.is_none() && raw_values(flags, "device").any(|device| device.eq_ignore_ascii_case("gpu")) {
+    let mut devices = flags.try_get_raw("device").ok().flatten().into_iter().flatten();
+    if cascade.is_none() && devices.any(|device| device.eq_ignore_ascii_case("gpu")) {
         return Err(FrontError::Usage(format!(
             "YuNet runs only on CPUs: leave out --device gpu, or use a cascade with --cascade {DEFAULT_CASCADE}"
         )));
@@ -100,11 +100,6 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
         remarks,
         ..Prepared::default()
     })
-}
-
-/// Of an argument that `submit` has for every workload.
-fn raw_values<'a>(flags: &'a ArgMatches, name: &str) -> impl Iterator<Item = &'a OsStr> + use<'a> {
-    flags.try_get_raw(name).ok().flatten().into_iter().flatten()
 }
 
 fn read_params(flags: &ArgMatches, cascade: Option<&Path>) -> Result<Params, FrontError> {

@@ -63,9 +63,10 @@ impl YuNet {
             image = &blended;
         }
         // Anyone can brighten a dark photo, and see the faces that it hid from the network.
-        let (brightest, mut brightened) =
-            (core::norm(image, core::NORM_INF, &core::no_array())?, Mat::default());
-        if self.model.is_thorough && (1.0..DARK).contains(&brightest) {
+        let mut brightened = Mat::default();
+        if self.model.is_thorough
+            && let brightest @ 1.0..DARK = core::norm(image, core::NORM_INF, &core::no_array())?
+        {
             image.convert_to(&mut brightened, core::CV_8U, 255.0 / brightest, 0.0)?;
             image = &brightened;
         }
