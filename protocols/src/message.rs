@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{CatalogMessage, Item};
 use crate::codec::{self, CodecError, Format};
 use crate::job::{Progress, Stage};
-pub use crate::keeper::ledger::{Completion, Draft, Fact, TaskId};
+pub use crate::keeper::ledger::{Completion, Draft, Fact, Stop, TaskId};
 use crate::membership::{Introduction, Membership, Profile, ProfileVersion};
 use crate::version::{self, Versions};
 use crate::worker::Trial;
@@ -335,13 +335,15 @@ pub struct Mark {
 /// Records that a task keeps failing at, by position, with the error to list for each.
 pub type Condemned = BTreeMap<u32, String>;
 
-/// What a task's earlier attempts leave to the next.
+/// What a task's next attempt must know of earlier work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Past {
     pub condemned: Condemned,
     /// As in [`Fact::Draft`], or 0.
     pub serial: u32,
     pub draft: Option<Draft>,
+    /// The cause of the job's [`Fact::Stop`].
+    pub stop: Option<String>,
 }
 
 /// Tasks that the receiver is to hold.

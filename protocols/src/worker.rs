@@ -81,6 +81,8 @@ pub struct Attempt {
     pub gpus: Vec<u16>,
     /// The output of the last attempt, if its [`Trial`] was not final.
     pub earlier: Option<Blob>,
+    /// Why the job was stopped, if it was. The result is then made of only some tasks' outputs and drafts.
+    pub stop: Option<String>,
 }
 
 /// How the records of one attempt fared under a user's program, which may fail on one node and pass on another.

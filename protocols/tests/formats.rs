@@ -246,6 +246,7 @@ fn facts() -> Vec<Fact> {
     completions
         .map(|completion| Fact::Task { task: TASK, round: 35, completion })
         .chain([Fact::Draft { task: TASK, serial: 87, draft: draft() }, Fact::Note("note".into())])
+        .chain([Fact::Stop(Stop { stage: TASK.stage, cause: "cause".into() })])
         .collect()
 }
 
@@ -371,7 +372,12 @@ fn questions_and_answers() -> Vec<Message> {
 
 #[test]
 fn messages_between_nodes() {
-    let past = Past { condemned: [(2, "error".into())].into(), serial: 87, draft: draft() };
+    let past = Past {
+        condemned: [(2, "error".into())].into(),
+        serial: 87,
+        draft: draft(),
+        stop: Some("cause".into()),
+    };
     let (mut tasks, pasts) = (RoaringBitmap::from([1]), [(1, past)].into());
     tasks.insert_range(100..100_000);
     let work = Assignment {
@@ -467,6 +473,7 @@ fn messages_to_and_from_workers() {
             memory_bytes: Some(80),
             gpus: vec![81],
             earlier: Some(Blob::Stored(CHUNK)),
+            stop: Some("cause".into()),
         },
     };
     let errors = [TaskError::Job, TaskError::Node, TaskError::Gpu].map(|error| error("cause".into()));

@@ -103,9 +103,14 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// Commutative, associative and idempotent. A result outlives a cancellation that races it.
+    /// Commutative, associative and idempotent. A result outlives a cancellation that races it, and a whole one
+    /// beats that of a failure.
     pub fn join(self, other: Self) -> Self {
-        let (finish, progress) = (self.finish, self.progress).max((other.finish, other.progress));
+        let ranked = |finish: Option<Finish>, progress| {
+            (finish.as_ref().map(|finish| finish.failure.is_none()), finish, progress)
+        };
+        let (_, finish, progress) =
+            ranked(self.finish, self.progress).max(ranked(other.finish, other.progress));
         Self { ending: self.ending.max(other.ending), finish, progress }
     }
 

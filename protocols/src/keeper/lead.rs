@@ -90,8 +90,10 @@ impl Lead {
         let frontier = ledger.frontier();
         let stage = match frontier {
             Frontier::Finished(finish) => {
+                let failure = ledger.stop().map(|stop| &stop.cause).or(finish.failure.as_ref());
+                let finish = Finish { failure: failure.cloned(), ..finish.clone() };
                 let ending = finish.failure.clone().map_or(Ending::Done, Ending::Failed);
-                return conclude(cx, state, ending, Some(finish.clone()));
+                return conclude(cx, state, ending, Some(finish));
             }
             Frontier::Broken(cause) => return conclude(cx, state, Ending::Failed(cause.into()), None),
             _ if cx.now < self.act_at => return,
@@ -275,6 +277,10 @@ impl Lead {
     }
 
     fn handle_missing(&mut self, cx: &mut Context, state: &mut Led<'_>, chunks: &[ChunkId]) {
+        // What a stopped job would compute again is only more failures.
+        if let Some(stop) = state.replica.ledger().stop() {
+            return conclude(cx, state, Ending::Failed(stop.cause.clone()), None);
+        }
         let mut voids = state.replica.ledger().lost_drafts(chunks);
         if !voids.is_empty() {
             cx.reach(Rare::DraftLost);

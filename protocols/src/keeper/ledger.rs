@@ -87,6 +87,14 @@ pub enum Fact {
         serial: u32,
         draft: Option<Draft>,
     },
+    /// The stage ends here. The job goes on with the outputs and drafts that it has, and then fails for this cause.
+    Stop(Stop),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stop {
+    pub stage: StageId,
+    pub cause: String,
 }
 
 impl Format for (JobId, Fact) {
@@ -113,6 +121,7 @@ pub(super) struct Ledger {
     stages: BTreeMap<StageId, StageLedger>,
     drafts: BTreeMap<TaskId, (u32, Option<Draft>)>,
     notes: Vec<String>,
+    stop: Option<Stop>,
 }
 
 impl Ledger {
@@ -122,6 +131,13 @@ impl Ledger {
             Fact::Note(line) => {
                 let is_news = self.notes.len() < MAX_NOTES && !self.notes.contains(line);
                 self.notes.extend(is_news.then(|| line.clone()));
+                is_news
+            }
+            Fact::Stop(stop) => {
+                let is_news = self.stop.as_ref() < Some(stop);
+                if is_news {
+                    self.stop = Some(stop.clone());
+                }
                 is_news
             }
             Fact::Draft { task, serial, draft } => {
@@ -156,6 +172,14 @@ impl Ledger {
         Some(Fact::Task { task, round, completion })
     }
 
+    pub fn stop(&self) -> Option<&Stop> {
+        self.stop.as_ref()
+    }
+
+    fn is_stopped(&self, stage: StageId) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.stage == stage)
+    }
+
     pub fn draft(&self, task: TaskId) -> (u32, Option<Draft>) {
         self.drafts.get(&task).cloned().unwrap_or_default()
     }
@@ -188,7 +212,11 @@ impl Ledger {
         self.stages.get(&stage).map_or(0, |stage| stage.round)
     }
 
+    /// Those of the tasks that need not run.
     pub fn done_among(&self, stage: StageId, tasks: &RoaringBitmap) -> RoaringBitmap {
+        if self.is_stopped(stage) {
+            return tasks.clone();
+        }
         self.stages.get(&stage).map(|stage| &stage.done & tasks).unwrap_or_default()
     }
 
@@ -209,12 +237,17 @@ impl Ledger {
         times.iter().sum::<u64>().checked_div(times.len() as u64).map(Duration::from_millis)
     }
 
-    /// In task order.
-    pub fn outputs(&self, stage: StageId) -> impl Iterator<Item = Blob> {
-        self.completions(stage).filter_map(|(_, completion)| match &completion.output {
-            Output::Data(blob) => Some(blob.clone()),
+    /// In task order. In a stopped stage, a task's draft stands for the output that it lacks.
+    pub fn outputs(&self, stage: StageId) -> Vec<Blob> {
+        let drafts = self.drafts.iter().filter(|(task, _)| task.stage == stage && self.is_stopped(stage));
+        let drafts = drafts.filter_map(|(task, (_, draft))| Some((task.index, &draft.as_ref()?.output)));
+        let done = self.completions(stage).filter_map(|(index, completion)| match &completion.output {
+            Output::Data(blob) => Some((index, blob)),
             _ => None,
-        })
+        });
+        let mut outputs = BTreeMap::from_iter(drafts);
+        outputs.extend(done);
+        outputs.into_values().cloned().collect()
     }
 
     /// Whether any record of the stage has passed.
@@ -237,7 +270,7 @@ impl Ledger {
                         .stages
                         .get(&stage.id)
                         .map_or(0, |known| known.done.range_cardinality(..stage.table.len));
-                    if done < stage.table.len.into() {
+                    if done < stage.table.len.into() && !self.is_stopped(stage.id) {
                         return Frontier::Run(stage);
                     }
                     previous = Some(stage);
@@ -402,6 +435,28 @@ mod tests {
         ) {
             prop_assert_eq!(ledger_of(&facts), ledger_of(&shuffled));
         }
+    }
+
+    #[test]
+    fn a_stopped_stage_gives_its_outputs_and_drafts() {
+        let maps = Stage::new(StageKind::Map, Table { len: 3, pages: vec![] }, 3, "maps".into());
+        let blob = |number| Blob::Stored(chunk(number));
+        let draft = |index, number| Fact::Draft {
+            task: TaskId { stage: maps.id, index },
+            serial: 1,
+            draft: Some(Draft { output: blob(number), wrote: vec![], by: NodeId::default() }),
+        };
+        let mut ledger = ledger_of(&[
+            done(Stage::plan_id(None), 0, 0, Output::Next(maps.clone().into())),
+            draft(0, 7),
+            draft(1, 8),
+            done(maps.id, 1, 0, Output::Data(blob(9))),
+        ]);
+        assert_eq!(ledger.outputs(maps.id), [blob(9)]);
+
+        ledger.add(&Fact::Stop(Stop { stage: maps.id, cause: "hopeless".into() }));
+        assert!(matches!(ledger.frontier(), Frontier::Plan { previous: Some(stage) } if *stage == maps));
+        assert_eq!(ledger.outputs(maps.id), [blob(7), blob(9)]);
     }
 
     #[test]

@@ -18,6 +18,7 @@ enum Change {
     Task(TaskId),
     Draft(TaskId),
     Note(Box<str>),
+    Stop,
 }
 
 /// How much of the log another keeper has.
@@ -87,6 +88,7 @@ impl Replica {
                 Fact::Task { task, .. } => Change::Task(task),
                 Fact::Draft { task, .. } => Change::Draft(task),
                 Fact::Note(line) => Change::Note(line.into()),
+                Fact::Stop(_) => Change::Stop,
             });
         }
         is_news
@@ -103,6 +105,7 @@ impl Replica {
                     [&self.job.0[..], &task.stage.0, &task.index.to_be_bytes(), b"d"].concat()
                 }
                 Fact::Note(line) => [&self.job.0[..], &Digest::of(line.as_bytes()).0].concat(),
+                Fact::Stop(_) => [&self.job.0[..], b"stop"].concat(),
             };
             cx.save(RowTable::Ledgers, key, &(self.job, fact));
         }
@@ -133,6 +136,9 @@ impl Replica {
                         Fact::Draft { task, serial, draft }
                     }
                     Change::Note(line) => Fact::Note(line.to_string()),
+                    Change::Stop => {
+                        Fact::Stop(self.ledger.stop().expect("the log names a known stop").clone())
+                    }
                 };
                 bytes += codec::encoded_len(&fact);
                 facts.push(fact);

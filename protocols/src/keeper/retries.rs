@@ -4,7 +4,7 @@ use roaring::RoaringBitmap;
 
 use super::election::Election;
 use super::lead::{Lead, Led, conclude};
-use super::ledger::{Fact, TaskId};
+use super::ledger::{Fact, Stop, TaskId};
 use super::trust::Refutation;
 use crate::NodeId;
 use crate::job::{Ending, StageKind};
@@ -48,13 +48,13 @@ impl Lead {
         let stops = !trial.keeps_going
             && trial.given_up > 0
             && (HOPELESS_RECORDS..step.stage.records).contains(&hopeless);
-        if stops && !ledger.has_success(task.stage) {
+        if stops && ledger.stop().is_none() && !ledger.has_success(task.stage) {
             cx.reach(Rare::JobStopped);
             let cause = format!(
                 "the first {hopeless} records failed and none passed, so the rest were not run (--keep-going runs them); one was {}",
                 trial.error
             );
-            conclude(cx, state, Ending::Failed(cause), None);
+            state.replica.record(cx, Fact::Stop(Stop { stage: task.stage, cause }));
         } else if ledger.draft(task).0 > MAX_DRAFTS {
             conclude(
                 cx,

@@ -68,7 +68,7 @@ impl Step {
                 let drops_last = cx.is_sabotaged(Sabotage::DropLastOutput);
                 for stage in previous.iter() {
                     let count = stage.table.len - u32::from(drops_last && stage.table.len > 1);
-                    for output in ledger.outputs(stage.id).take(count as usize) {
+                    for output in ledger.outputs(stage.id).into_iter().take(count as usize) {
                         outputs.push(&mut pages, output)?;
                     }
                 }
@@ -215,7 +215,8 @@ impl Step {
         let past = |index| {
             let task = TaskId { stage: self.stage.id, index };
             let (serial, draft) = state.replica.ledger().draft(task);
-            Some((index, Past { condemned: failures.condemned(task), serial, draft }))
+            let stop = state.replica.ledger().stop().map(|stop| stop.cause.clone());
+            Some((index, Past { condemned: failures.condemned(task), serial, draft, stop }))
                 .filter(|(_, past)| *past != Past::default())
         };
         let pasts = self.tried_among(&tasks).filter_map(past).collect();

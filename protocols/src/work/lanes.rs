@@ -247,6 +247,7 @@ fn order(own: &Profile, spec: &JobSpec, run: &Run, running: &Running) -> Order {
         memory_bytes: Some(spec.limits.memory_bytes.unwrap_or(u64::MAX).min(own.memory_bytes)),
         gpus: running.gpus.clone(),
         earlier: run.claim.past.draft.as_ref().map(|draft| draft.output.clone()),
+        stop: run.claim.past.stop.clone(),
     };
     let (computation, work) = (spec.computation.clone(), run.claim.work.clone());
     Order { computation, work, condemned: run.claim.past.condemned.clone(), attempt }

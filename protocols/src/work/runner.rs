@@ -102,7 +102,8 @@ impl Runner {
             self.shares.enter(claim.job, self.runs.values().map(|run| run.claim.job));
         }
         let mut run = Run::new(claim);
-        let ability = mesh.profiles.own().serving(spec, run.kind()).next().filter(|_| spec.use_cache);
+        let uses_cache = spec.use_cache && run.claim.past.stop.is_none();
+        let ability = mesh.profiles.own().serving(spec, run.kind()).next().filter(|_| uses_cache);
         run.cache_key =
             ability.zip(run.task()).map(|(able, task)| Results::key(&able.capability, spec, task));
         // After a loss, the cache may name the very output that is gone.

@@ -131,11 +131,20 @@ fn check_result(world: &mut World, job: JobId, input: PackId, finish: &Finish) {
     };
     let input = world.facts.jobs.inputs[&input].clone();
     let lines: Vec<_> = text.lines().filter_map(|line| line.split_once(' ')).collect();
-    if !lines.iter().map(|(key, _)| Key::from(*key)).eq(input.records.keys().cloned()) {
+    let keys = Vec::from_iter(lines.iter().map(|(key, _)| Key::from(*key)));
+    let is_stopped = finish.failure.is_some();
+    let is_listed = |key: &Key| input.records.contains_key(key);
+    if !(keys.is_sorted_by(|left, right| left < right) && keys.iter().all(is_listed))
+        || (keys.len() < input.records.len() && !is_stopped)
+    {
         return world
             .violate(Invariant::EveryRecord, format!("job {job:?} does not list each of its records once"));
     }
-    for ((_, found), (key, bytes)) in lines.into_iter().zip(&input.records) {
+    // In a draft, a record that has tries left has their count.
+    for ((_, found), key) in
+        lines.into_iter().zip(&keys).filter(|((_, found), _)| !(is_stopped && found.starts_with('#')))
+    {
+        let bytes = &input.records[key];
         let may_fail = world.facts.jobs.may_fail(key, bytes);
         if found != format!("{:.16}", Digest::of(bytes)) && !(may_fail && found == FAILED) {
             return world.violate(

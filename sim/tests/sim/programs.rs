@@ -80,6 +80,7 @@ fn a_hopeless_job_stops_early() {
                 matches!(verdict.ending, Ending::Failed(_)) && verdict.progress.records_done < 150,
                 "{verdict:?}"
             );
+            assert!(verdict.finish.is_some_and(|finish| finish.failure.is_some()));
         });
     }
 }

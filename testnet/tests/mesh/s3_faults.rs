@@ -99,3 +99,19 @@ fn half_a_source_of_credentials_is_refused_and_no_metadata_address_is_asked() ->
     assert!(metadata.accept().is_err());
     Ok(())
 }
+
+#[test]
+fn parse_lists_a_refused_object_and_reads_the_others() -> Result {
+    let ((endpoint, _), folder, out) = (start_store()?, Folder::new(), Folder::new());
+    folder.add("grammar.pcfg", b"S -> 'a' [1.0]\n");
+    let node = Node::start_with(|daemon| daemon.args(ONE_SLOT).envs(KEYS))?;
+    let mut meshctl = node.ctl_command();
+    meshctl.envs(KEYS).env("AWS_ENDPOINT_URL", &endpoint).env("AWS_REGION", "the-region");
+    meshctl.args(["submit", "parse", "s3://lab/in", "--grammar", &folder.join("grammar.pcfg")]);
+    let output = run(meshctl.args(["--out", out.path()]))?;
+    assert_eq!(output.code, Some(3), "{}", output.stderr);
+    let [failure] = &out.lines("errors.jsonl")[..] else { panic!() };
+    assert!(failure["key"] == "denied" && failure["error"].as_str().unwrap().contains("AccessDenied"));
+    assert_eq!(std::fs::read_to_string(out.join("trees.mrg"))?.trim(), "(S a)");
+    Ok(())
+}

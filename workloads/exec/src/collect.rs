@@ -57,7 +57,11 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
         .filter_map(|&name| counts.tallies.get(name))
         .copied()
         .fold(unrun, u64::saturating_add);
-    index.extend(line(&Entry::Total { format: INDEX_FORMAT, records, checksum: format!("{checksum:016x}") }));
+    let failure = host.attempt().stop;
+    index.extend(line(&match failure {
+        Some(_) => Entry::Stopped { stopped_after: records },
+        None => Entry::Total { format: INDEX_FORMAT, records, checksum: format!("{checksum:016x}") },
+    }));
     let (mut claims, mut is_beaten) = (Claims::default(), false);
     let mut fixed = [(INDEX, &index[..]), (STDERR, &[]), (STDOUT, &[])]
         .map(|(name, bytes)| (Key::from(name), bytes))
@@ -85,7 +89,7 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
     if result.bytes == index.len() as u64 && result.records == FIXED_FILES && records > 0 {
         host.note("the commands printed nothing and gave no file, so the result is empty");
     }
-    Ok(Finish { result, failed_records, tallies: counts.tallies, failure: None })
+    Ok(Finish { result, failed_records, tallies: counts.tallies, failure })
 }
 
 /// Writes the files that lost their paths, and then `errors.jsonl`. Returns how many lines that has, and how many

@@ -19,6 +19,8 @@ pub enum Entry {
     },
     /// How many the job had, and their [`crate::roster::Roster::checksum`] in hexadecimal.
     Total { format: u32, records: u64, checksum: String },
+    /// In the place of the total, if the job was stopped with records that it had not run.
+    Stopped { stopped_after: u64 },
     /// Where the collected standard output is, if not in `stdout`.
     Unmerged { stdout: Key },
 }

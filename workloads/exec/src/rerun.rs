@@ -148,6 +148,11 @@ fn keep_files(earlier: PackId, batcher: &mut Batcher, host: &mut dyn Host) -> Re
                     "{INDEX} has format {format}, but this node reads format {INDEX_FORMAT}: upgrade it"
                 )));
             }
+            Entry::Stopped { stopped_after } => {
+                return Err(TaskError::Job(format!(
+                    "the earlier job was stopped after {stopped_after} records, so it has no whole result to mend: submit the job afresh"
+                )));
+            }
             Entry::Unmerged { stdout } => found.stdout = stdout,
         }
     }

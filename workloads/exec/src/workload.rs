@@ -34,7 +34,9 @@ impl Workload for Exec {
             [] => plan::plan(job, &params, host)?,
             reduce::MARK => return Ok(Output::Finish(Box::new(records::read_finish(host, outputs)?))),
             _ => match records::plan_after_maps(carry, outputs, host)? {
-                Output::Finish(collected) if params.merge.is_some() => reduce::stage(*collected, host)?,
+                Output::Finish(collected) if params.merge.is_some() && collected.failure.is_none() => {
+                    reduce::stage(*collected, host)?
+                }
                 output => return Ok(output),
             },
         };

@@ -4,13 +4,13 @@ use mesh_cky::{Parse, Parser};
 use mesh_grammar::Grammar;
 use mesh_grammar::text::{BYTE_ORDER_MARK, quoted};
 use mesh_protocols::job::Task;
-use mesh_protocols::{Blob, codec};
+use mesh_protocols::{Blob, DataError, codec};
 use mesh_workload::records::Fragment;
 use mesh_workload::{Host, Mapper, TaskError};
 use serde_json::json;
 
 use crate::flags::Params;
-use crate::plan::{Piece, Pieces};
+use crate::plan::{Piece, Pieces, UNREADABLE};
 use crate::tokens::{self, Sign};
 
 const TREES_FILE: &str = "trees.mrg";
@@ -35,6 +35,8 @@ struct Line<'a> {
 impl Mapper for ParseMapper {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let Pieces(pieces) = codec::decode(&task.payload)?;
+        let (unreadable, pieces): (Vec<_>, Vec<_>) =
+            pieces.into_iter().partition(|piece| piece.first_line == UNREADABLE);
         let texts = pieces.iter().map(|piece| piece.record.read(host)).collect::<Result<Vec<_>, _>>()?;
         let (mut fragment, mut lines, mut sentences) = (Fragment::default(), Vec::new(), Vec::new());
         [TREES_FILE, SCORES_FILE, INPUTS_FILE].into_iter().for_each(|file| fragment.append(file.into(), &[]));
@@ -56,6 +58,15 @@ impl Mapper for ParseMapper {
         }
         let parses = self.parser.parse(&sentences).map_err(TaskError::gpu)?;
         lines.iter().zip(parses).for_each(|(line, parse)| self.write(line, parse, &mut fragment));
+        for Piece { record, .. } in unreadable {
+            match record.read(host) {
+                Err(DataError::Invalid(cause)) => fragment.fail(&record.key, &cause),
+                Err(error) => return Err(error.into()),
+                Ok(_) => {
+                    fragment.fail(&record.key, "it could not be read when the job began: submit it again")
+                }
+            }
+        }
         Ok(fragment.store(host)?)
     }
 }

@@ -32,10 +32,13 @@ pub struct Piece {
     pub record: Record,
     /// Where they lie within those spans.
     pub bytes: std::ops::Range<u64>,
-    /// From 1.
+    /// From 1, or [`UNREADABLE`].
     pub first_line: u64,
     pub ends_file: bool,
 }
+
+/// Marks a piece that stands for a file which could not be opened, such as an object that is refused.
+pub const UNREADABLE: u64 = 0;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Pieces(pub Vec<Piece>);
@@ -80,7 +83,14 @@ impl Planner {
         let mut survey = Survey::default();
         let (mut line, mut start, mut end, mut first_line, mut lines) = (Vec::new(), 0, 0, 1, 0);
         for span in &record.spans {
-            let bytes = span.read(host)?;
+            let bytes = match span.read(host) {
+                Err(DataError::Invalid(_)) if end == 0 => {
+                    self.pieces.push(piece(record, 0..1, UNREADABLE, true));
+                    self.end_task(host)?;
+                    return Ok(survey);
+                }
+                read => read?,
+            };
             if end == 0 {
                 check_start(&record.key, &bytes)?;
             }

@@ -126,7 +126,18 @@ fn a_job_whose_first_records_all_fail_stops() -> Result {
             line.contains("--keep-going") && line.contains("\"no-such-program\" was not found"),
             "{line}"
         );
+        assert!((100..400).contains(&ran.errors().len()), "{}", ran.errors().len());
     }
+    let flags = ["--range", "1..5000", "--retries", "0", "--merge", "echo merged"];
+    let ran = shell(&nodes[0], &flags, "echo out {}; echo made >f; false")?.ends(1);
+    let key = ran.errors().remove(0).0;
+    assert_eq!(ran.file(&format!("failed/{key}/stdout")), format!("out {key}\n"));
+    assert_eq!(
+        (ran.file(&format!("failed/{key}/files/f")), ran.file("stdout")),
+        ("made\n".into(), "".into())
+    );
+    let retry = shell(&nodes[0], &["--range", "1..5000", "--retry-failed", ran.out.path()], "true")?.ends(1);
+    assert!(retry.output.stderr.contains("was stopped after"), "{}", retry.output.stderr);
     let flags = ["--range", "1..150", "--retries", "0", "--batch", "50", "--keep-going", "--", "false"];
     assert_eq!(exec(&nodes[0], &flags)?.ends(3).errors().len(), 150);
     Ok(())
