@@ -46,6 +46,18 @@ pub(crate) fn members(root: Pid) -> Vec<Pid> {
     members
 }
 
+/// The clock ticks that its living members have spent on a processor.
+pub(crate) fn cpu_ticks(root: Pid) -> u64 {
+    let of = |member: Pid| {
+        let stat = fs::read(format!("/proc/{}/stat", member.as_raw_nonzero())).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // utime and stime follow the name, which may hold spaces and brackets.
+        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<u64>>()
+    };
+    members(root).into_iter().filter_map(of).sum()
+}
+
 /// Counts memory that no file backs. Forked processes share theirs, and it counts once.
 #[derive(Default)]
 pub(crate) struct MemoryMeter {

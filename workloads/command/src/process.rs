@@ -108,6 +108,11 @@ impl Process {
         self.awaits_end_of_output = true;
     }
 
+    /// It changes while the program computes.
+    pub fn cpu_ticks(&self) -> u64 {
+        family::cpu_ticks(Pid::from_child(&self.child))
+    }
+
     pub fn wake_every(&mut self, period: Duration) {
         self.tick = Some((Instant::now() + period, period));
     }

@@ -165,6 +165,18 @@ fn a_colmap_that_cannot_work_is_not_offered_and_its_failure_is_not_the_photos() 
 }
 
 #[test]
+fn a_colmap_that_hangs_is_started_again() -> Result {
+    let (input, notes) = (Folder::new(), Folder::new());
+    ["a.png", "b.png", "c.png"].iter().for_each(|name| input.add(name, &*BLANK));
+    let script =
+        format!("[ $1 = help ] && exec echo COLMAP 3.8; mkdir {} && sleep 3600; exit 1", notes.join("hung"));
+    let (node, _programs) = node_with_colmap(&script)?;
+    let output = node.ctl(["submit", "drone", input.path()])?;
+    assert!(output.stderr.contains("COLMAP 3.8 hung") && output.stderr.contains("3.8 failed"), "{output:?}");
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs MESH_TEST_DATA"]
 fn absurd_tags_are_refused_or_overruled() -> Result {
     let (node, input, out) = (Node::start(ONE_SLOT)?, Folder::new(), Folder::new());
@@ -205,6 +217,14 @@ fn absurd_tags_are_refused_or_overruled() -> Result {
     let heights =
         Vec::from_iter(heights.iter().map(|shot| shot["properties"]["translation"][2].as_f64().unwrap()));
     assert!(heights.iter().all(|height| (height - heights[0]).abs() < 1.0), "{heights:?}");
+
+    let straying = |shot: &Value| {
+        let [x, y, z] = [0, 1, 2].map(|axis| shot["translation"][axis].as_f64().unwrap());
+        format!("{} {y} {z}", if shot["filename"] == "23.jpg" { x + 60.0 } else { x })
+    };
+    input.add("geo.txt", geo(&straying, &shots));
+    let output = submit(&["--focal-length", "20"])?;
+    assert!(output.code == Some(0) && output.stderr.contains("1 of the photos lie over 30 m"), "{output:?}");
     Ok(())
 }
 

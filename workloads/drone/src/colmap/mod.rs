@@ -7,6 +7,7 @@ mod version;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use mesh_command::{Ending, Event, Input, Launcher, Setup};
 use mesh_workload::{Host, TaskError};
@@ -14,6 +15,8 @@ use mesh_workload::{Host, TaskError};
 pub use self::version::Installed;
 
 const PROGRAM: &str = "colmap";
+/// COLMAP can miss the signal that ends its threads, and then sleeps for ever. Otherwise it always computes.
+const MAX_IDLE_SECONDS: u32 = 15;
 const KEPT_OUTPUT_BYTES: usize = 8 << 10;
 /// In what its mapper says, up to case, when the photos give no model.
 const NO_MODEL: [&str; 2] = ["failed to create sparse model", "failed to create any sparse model"];
@@ -76,6 +79,8 @@ impl Colmap {
         let words = Vec::from_iter(words.map(|word| OsString::from(installed.spell(word))));
         let (mut process, mut said) =
             (self.launcher.start(&words, &[], Input::Nothing).map_err(TaskError::Node)?, Vec::new());
+        process.wake_every(Duration::from_secs(1));
+        let (mut cpu_ticks, mut idle_seconds) = (0, 0);
         loop {
             match process.next(host)? {
                 Event::Output(bytes) | Event::Errors(bytes) => {
@@ -104,7 +109,15 @@ impl Colmap {
                     }
                     return Err(TaskError::Node(cause));
                 }
-                Event::Hungry | Event::Tick => {}
+                Event::Tick if idle_seconds == MAX_IDLE_SECONDS => {
+                    host.leave_records();
+                    return Err(TaskError::Node(format!("{} hung, and was stopped", installed.name)));
+                }
+                Event::Tick => {
+                    let before = std::mem::replace(&mut cpu_ticks, process.cpu_ticks());
+                    idle_seconds = if cpu_ticks == before { idle_seconds + 1 } else { 0 };
+                }
+                Event::Hungry => {}
             }
         }
     }

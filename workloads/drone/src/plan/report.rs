@@ -16,6 +16,8 @@ use crate::model::{Camera, Omission, Shot, georeference};
 const REPORT_FILE: &str = "odm_report/report.json";
 const SHOTS_FILE: &str = "odm_report/shots.geojson";
 const DEM_FOLDER: &str = "odm_dem/";
+/// In metres. Even a fast aircraft's late fix is nearer.
+const FAR_FROM_GPS: f64 = 30.0;
 
 fn rounded(value: f64) -> f64 {
     (value * 1000.0).round() / 1000.0
@@ -30,6 +32,14 @@ fn warning_of_heights(cameras: &[Camera], shots: &[Shot]) -> Option<&'static str
     georeference(cameras, shots)?.ignores_heights.then_some(
         "the photos' GPS heights drift or jump, so the map is levelled by the cameras' viewing directions; all its heights may be off by one amount",
     )
+}
+
+fn warning_of_positions(placed: &[(&Shot, &Camera)]) -> Option<String> {
+    let is_far = |(shot, camera): &&(&Shot, &Camera)| (camera.centre() - shot.gps).xy().norm() > FAR_FROM_GPS;
+    let far = placed.iter().filter(is_far).count();
+    (far > 0).then(|| {
+        format!("{far} of the photos lie over {FAR_FROM_GPS} m from their GPS positions, and were placed by what they share with the others")
+    })
 }
 
 impl Planner<'_> {
@@ -50,7 +60,9 @@ impl Planner<'_> {
         let placed = Vec::from_iter(
             cameras.iter().filter_map(|camera| Some((shots.get(camera.photo as usize)?, camera))),
         );
-        let warnings = Vec::from_iter(warning_of_heights(&cameras, &shots).filter(|_| self.is_strict()));
+        let warnings =
+            [warning_of_heights(&cameras, &shots).map(String::from), warning_of_positions(&placed)];
+        let warnings = Vec::from_iter(warnings.into_iter().flatten().filter(|_| self.is_strict()));
         warnings.iter().for_each(|warning| self.host.note(&format!("warning: {warning}")));
         for (name, value) in
             [(REPORT_FILE, self.report(&aligned, &placed, &warnings)), (SHOTS_FILE, self.shots(&placed)?)]
@@ -61,7 +73,7 @@ impl Planner<'_> {
         self.store(files, None)
     }
 
-    fn report(&self, aligned: &Aligned, placed: &[(&Shot, &Camera)], warnings: &[&str]) -> Value {
+    fn report(&self, aligned: &Aligned, placed: &[(&Shot, &Camera)], warnings: &[String]) -> Value {
         let (facts, usual) =
             (&self.facts, |of: fn(&(&Shot, &Camera)) -> f64| median(placed.iter().map(of)).map(rounded));
         let lenses =
