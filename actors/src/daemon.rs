@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mesh_protocols::codec::CodecError;
-use mesh_protocols::worker::Device;
 use mesh_protocols::{Event, Exit, Node, Settings, Stored, TICK};
 use ractor::{Actor, ActorRef, SpawnErr};
 use tokio::sync::{Semaphore, oneshot};
@@ -18,7 +17,7 @@ use tokio::time::MissedTickBehavior;
 use crate::chunk_store::ChunkStore;
 use crate::counters::Counters;
 use crate::driver::{Client, Driver, DriverMessage, Drivers, Inbox};
-use crate::executor::{self, ExecutorMessage, WorkerProgram};
+use crate::executor::{self, WorkerProgram};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
 use crate::provider::Provider;
 use crate::reserve::restore_reserve;
@@ -92,7 +91,8 @@ impl Daemon {
 
         let program =
             WorkerProgram::new(worker_program, &data_dir).map_err(|error| disk_error(error.to_string()))?;
-        let executors = if slots > 0 { start_executors(&inbox, &program).await? } else { BTreeMap::new() };
+        let executors =
+            if slots > 0 { executor::start_all(&inbox, &program).await? } else { BTreeMap::new() };
         let mut chunk_stores = Vec::new();
         for _ in 0..CHUNK_STORES {
             chunk_stores.push(spawn(&inbox, store.clone(), inbox.clone()).await?);
@@ -170,19 +170,6 @@ pub(crate) async fn spawn<A: Actor>(
     arguments: A::Arguments,
 ) -> Result<ActorRef<A::Msg>, SpawnErr> {
     Ok(Actor::spawn_linked(None, actor, arguments, inbox.0.get_cell()).await?.0)
-}
-
-/// The CPU's worker says which GPUs there are.
-async fn start_executors(
-    inbox: &Inbox,
-    program: &WorkerProgram,
-) -> Result<BTreeMap<Device, ActorRef<ExecutorMessage>>, SpawnErr> {
-    let (cpu, gpus) = executor::start(inbox, program, Device::Cpu).await?;
-    let devices: Vec<_> = (0..=u16::MAX).take(gpus).map(Device::Gpu).collect();
-    let started =
-        futures::future::try_join_all(devices.iter().map(|&device| executor::start(inbox, program, device)));
-    let gpus = started.await?.into_iter().map(|(executor, _)| executor);
-    Ok(devices.into_iter().zip(gpus).chain([(Device::Cpu, cpu)]).collect())
 }
 
 /// Never has more than one event in the mailbox.

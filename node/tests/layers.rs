@@ -6,17 +6,15 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each top folder, and those whose crates it may depend on.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 6] = [
     ("protocols", &[]),
-    ("sweep", &[]),
-    ("external", &["protocols"]),
-    ("actors", &["protocols", "sweep"]),
-    ("workloads", &["protocols", "sweep", "workloads"]),
-    ("node", &["protocols", "sweep", "external", "actors", "workloads"]),
+    ("actors", &["protocols", "workloads"]),
+    ("workloads", &["protocols", "workloads"]),
+    ("node", &["protocols", "actors", "workloads"]),
     ("sim", &["protocols", "workloads"]),
     ("testnet", &["protocols", "workloads"]),
 ];
-/// The machines and the workloads do no input or output of the mesh's.
+/// The machines and the workloads do no input or output of the mesh's. Only the client of S3 needs a runtime.
 const RUNTIME: [&str; 4] = ["tokio", "libp2p", "ractor", "redb"];
 
 #[test]
@@ -31,7 +29,8 @@ fn each_crate_depends_only_on_the_layers_below_it() {
     for package in workspace["packages"].as_array().unwrap() {
         let layer = layer_of(&package["manifest_path"]).unwrap();
         let (_, allowed) = LAYERS.iter().find(|(name, _)| *name == layer).expect("its folder is a layer");
-        let is_pure = ["protocols", "workloads", "sim"].contains(&&layer[..]);
+        let is_pure =
+            ["protocols", "workloads", "sim"].contains(&&layer[..]) && package["name"] != "mesh-in-place";
         for used in package["dependencies"].as_array().unwrap().iter().filter(|used| used["kind"] != "dev") {
             let is_allowed = match layer_of(&used["path"]) {
                 Some(other) => allowed.contains(&&other[..]),

@@ -18,7 +18,8 @@ fn only_the_worker_links_opencv_and_gdal() {
 
 #[test]
 fn the_manual_names_every_command_and_flag() {
-    let pages = std::fs::read_dir("../docs").unwrap().map(|page| page.unwrap().path());
+    let folders = ["../docs/guide", "../docs/reference"].map(|folder| std::fs::read_dir(folder).unwrap());
+    let pages = folders.into_iter().flatten().map(|page| page.unwrap().path());
     let pages = pages.filter(|page| page.extension().is_some_and(|ending| ending == "md"));
     let manual: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
     let help = |program, arguments: &[&str]| {

@@ -22,9 +22,9 @@ fn receive<T: Format>(pipe: &mut impl Read) -> T {
 
 /// The first plan step of a job with this many records.
 fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
-    let front = mesh_faces_front::FRONT;
-    let prepared = (front.prepare)(
-        &(front.describe)(clap::Command::new("faces"))
+    let cli = mesh_faces_cli::CLI;
+    let prepared = (cli.prepare)(
+        &(cli.describe)(clap::Command::new("faces"))
             .get_matches_from(["faces", "--cascade=frontalface_default"]),
     )
     .unwrap();
@@ -34,13 +34,13 @@ fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
     prepared.files.iter().for_each(|(&name, bytes)| files.append(chunks, &name.into(), bytes).unwrap());
     let computation = Computation {
         earlier: None,
-        workload: front.name.into(),
-        version: front.version,
+        workload: cli.name.into(),
+        version: cli.version,
         params: prepared.params.to_string(),
         files: Some(files.finish(chunks).unwrap().id),
         inputs: vec![input.finish(chunks).unwrap().id],
     };
-    let work = Work::Plan { carry: Default::default(), outputs: Table::default() };
+    let work = Work::Plan { state: Default::default(), outputs: Table::default() };
     ToWorker::Start(Box::new(Order {
         computation,
         work,

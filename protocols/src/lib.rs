@@ -1,7 +1,7 @@
 //! The mesh's logic as pure state machines, and every wire and stored type.
 //!
 //! A [`Node`] takes an [`Event`] and the time, and returns [`Effect`]s. It touches no socket, file or clock, so
-//! the daemon and the simulator drive the very same code. `docs/architecture.md` describes the machines.
+//! the daemon and the simulator drive the very same code. `docs/internals/architecture.md` describes the machines.
 
 mod canvass;
 pub mod catalog;

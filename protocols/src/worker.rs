@@ -105,7 +105,7 @@ pub struct Trial {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Work {
-    Plan { carry: Bytes, outputs: Table },
+    Plan { state: Bytes, outputs: Table },
     Map(Task),
     Merge(Task),
 }

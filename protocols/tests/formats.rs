@@ -458,7 +458,7 @@ fn messages_to_and_from_workers() {
         }],
     );
     let works = [
-        Work::Plan { carry: "carry".into(), outputs: stage().table },
+        Work::Plan { state: "carry".into(), outputs: stage().table },
         Work::Map(task()),
         Work::Merge(task()),
     ];

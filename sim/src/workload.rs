@@ -198,7 +198,7 @@ impl Attempt {
         let record_ms = self.order.computation.params.split(' ').next().and_then(|time| time.parse().ok());
         let record_time = Duration::from_millis(record_ms.unwrap_or(0));
         let (output, takes) = match &self.order.work {
-            Work::Plan { carry, outputs } => (host.plan(input, carry, outputs), OTHER_TIME),
+            Work::Plan { state, outputs } => (host.plan(input, state, outputs), OTHER_TIME),
             Work::Merge(task) => (host.merge(task).map(Blob::Stored).map(Output::Data), OTHER_TIME),
             Work::Map(task) if program::is_program(&self.order.computation) => {
                 let takes =
@@ -233,7 +233,7 @@ impl Attempt {
 }
 
 impl Host {
-    fn plan(&mut self, input: PackId, carry: &[u8], outputs: &Table) -> Result<Output, DataError> {
+    fn plan(&mut self, input: PackId, state: &[u8], outputs: &Table) -> Result<Output, DataError> {
         // Spares decoding the first pages again for each one that arrives.
         outputs.pages.iter().try_for_each(|page| self.read(page.chunk.id).map(drop))?;
         let inputs: Vec<Blob> = outputs.read(self)?;
@@ -242,7 +242,7 @@ impl Host {
             None if !self.is_study => FAN_IN,
             _ => STUDY_FAN_IN,
         };
-        let product: &[u8] = if inputs.len() <= fan_in && !carry.is_empty() { b"pack" } else { b"lines" };
+        let product: &[u8] = if inputs.len() <= fan_in && !state.is_empty() { b"pack" } else { b"lines" };
         let merge = |inputs: &[Blob]| Task {
             identity: Digest::of_value("merge", &(product, inputs)),
             inputs: inputs.iter().filter_map(Blob::chunk).collect(),
@@ -250,7 +250,7 @@ impl Host {
             cost: 1,
             records: 0,
         };
-        let (kind, tasks) = match carry {
+        let (kind, tasks) = match state {
             b"" => (StageKind::Map, self.batches(input)?),
             b"lines" => (StageKind::Merge, inputs.chunks(fan_in).map(merge).collect()),
             _ => {

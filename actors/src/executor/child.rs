@@ -49,7 +49,7 @@ impl WorkerProgram {
 }
 
 fn clear(folder: &Path) {
-    if let Err(error) = mesh_sweep::remove(folder) {
+    if let Err(error) = mesh_cleanup::remove(folder) {
         tracing::warn!("cannot remove {}: {error}", folder.display());
     }
 }
@@ -126,7 +126,7 @@ impl Child {
             // The session's id cannot have been reused, as its leader has not been waited for.
             if let Some(id) = id {
                 let sweep = move || {
-                    mesh_sweep::kill_family(id);
+                    mesh_cleanup::kill_family(id);
                     clear(&work_folder.join(id.as_raw_nonzero().to_string()));
                 };
                 drop(tokio::task::spawn_blocking(sweep).await);

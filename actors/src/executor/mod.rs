@@ -85,8 +85,20 @@ struct ExecutorState {
     retest_at: Option<Instant>,
 }
 
+/// The CPU's worker says which GPUs there are.
+pub(crate) async fn start_all(
+    inbox: &Inbox,
+    program: &WorkerProgram,
+) -> Result<BTreeMap<Device, ActorRef<ExecutorMessage>>, SpawnErr> {
+    let (cpu, gpus) = start(inbox, program, Device::Cpu).await?;
+    let devices: Vec<_> = (0..=u16::MAX).take(gpus).map(Device::Gpu).collect();
+    let started = futures::future::try_join_all(devices.iter().map(|&device| start(inbox, program, device)));
+    let gpus = started.await?.into_iter().map(|(executor, _)| executor);
+    Ok(devices.into_iter().zip(gpus).chain([(Device::Cpu, cpu)]).collect())
+}
+
 /// Starts a first worker and tells the node what it can run. Returns how many GPUs it sees.
-pub(crate) async fn start(
+async fn start(
     inbox: &Inbox,
     program: &WorkerProgram,
     device: Device,

@@ -97,7 +97,7 @@ impl Card {
         let (workload, params) = ("parse".into(), String::new());
         let computation =
             Computation { workload, version: 1, params, files: None, inputs: Vec::new(), earlier: None };
-        let work = Work::Plan { carry: Default::default(), outputs: Table::default() };
+        let work = Work::Plan { state: Default::default(), outputs: Table::default() };
         let order = Order { computation, work, condemned: Default::default(), attempt: Attempt::default() };
         assert!(self.executor.cast(ExecutorMessage::Tell(run, ToWorker::Start(order.into()))).is_ok());
         let Event::Worker { message: FromWorker::Finished(Err(error)), .. } = self.next().await else {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use mesh_cuda::GpuError;
-use mesh_external::Reader;
+use mesh_in_place::Reader;
 use mesh_protocols::worker::Greeting;
 use mesh_workload::{Device, Workload};
 
@@ -28,7 +28,7 @@ struct Arguments {
 }
 
 macro_rules! built {
-    ($($front:path, $($feature:literal,)? $($workload:path)|+;)*) => {
+    ($($cli:path, $($feature:literal,)? $($workload:path)|+;)*) => {
         [$($(#[cfg(feature = $feature)])? vec![$($workload()),+]),*].into_iter().flatten().collect()
     };
 }

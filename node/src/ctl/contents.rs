@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use indicatif::ProgressBar;
-use mesh_external::Reader;
+use mesh_in_place::Reader;
 use mesh_protocols::ChunkSink;
 use mesh_protocols::pack::{Key, LinkReader, Original, PackBuilder, PackInfo};
 

@@ -16,7 +16,7 @@ use super::client::Client;
 use super::parallel::for_each_fed;
 use super::text::{bytes, counted, print_json, print_line};
 use crate::api::{NodeHealth, NodeInfo, word};
-use crate::workloads::fronts;
+use crate::workloads::clis;
 
 const DIAL_TIME: Duration = Duration::from_secs(1);
 /// Over the time that the question may take.
@@ -294,8 +294,8 @@ impl Examination {
                 "start one with --slots above 0, or `meshctl resume` one".into(),
             ));
         }
-        for front in fronts() {
-            let (name, mut libraries) = (front.name, BTreeSet::new());
+        for cli in clis() {
+            let (name, mut libraries) = (cli.name, BTreeSet::new());
             for node in &working {
                 let own = node.workloads.iter().find(|able| able.name.starts_with(name));
                 libraries.extend(own.filter(|own| own.name == name).map(|own| own.libraries.as_str()));
@@ -304,12 +304,12 @@ impl Examination {
                         Some(node.id),
                         Level::Note,
                         format!("it cannot run {name}"),
-                        format!("that needs {}; then restart meshd", front.requires),
+                        format!("that needs {}; then restart meshd", cli.requires),
                     )),
-                    Some(version) if version != front.version => {
+                    Some(version) if version != cli.version => {
                         let what = format!(
                             "it runs version {version} of {name}, and this meshctl submits version {}",
-                            front.version
+                            cli.version
                         );
                         found.push((
                             Some(node.id),

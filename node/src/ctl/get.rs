@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
-use mesh_external::Bucket;
+use mesh_in_place::Bucket;
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{ChunkSource, PackId};
 use mesh_workload::records::ERRORS_FILE;

@@ -33,7 +33,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
-use mesh_workload::FrontError;
+use mesh_workload::CliError;
 
 use self::arguments::{Arguments, Command};
 use self::client::{CallError, Client};
@@ -53,7 +53,7 @@ pub fn main() -> ExitCode {
         }
         text::tell(format_args!("meshctl: {error:#}"));
         match error.downcast_ref() {
-            Some(FrontError::Usage(_)) => ExitCode::from(WRONG_USAGE),
+            Some(CliError::Usage(_)) => ExitCode::from(WRONG_USAGE),
             _ => ExitCode::FAILURE,
         }
     })

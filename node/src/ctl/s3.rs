@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::bail;
 use bytes::Bytes;
-use mesh_external::{Bucket, Location, S3Error};
+use mesh_in_place::{Bucket, Location, S3Error};
 use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, Original, PackCursor};
 

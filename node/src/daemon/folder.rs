@@ -124,7 +124,7 @@ impl DataFolder {
         // The mark goes last.
         entries.sort_by_key(|entry| entry.file_name() == IDENTITY_FILE);
         for path in entries.iter().map(fs::DirEntry::path) {
-            if path.is_dir() { mesh_sweep::remove(&path) } else { fs::remove_file(&path) }?;
+            if path.is_dir() { mesh_cleanup::remove(&path) } else { fs::remove_file(&path) }?;
         }
         Ok(())
     }

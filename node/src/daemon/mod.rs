@@ -99,9 +99,9 @@ fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     await_workers();
     folder.withdraw_access();
     // The next start tries again.
-    let _ = mesh_sweep::remove(&folder.path.join(WORK_FOLDER));
+    let _ = mesh_cleanup::remove(&folder.path.join(WORK_FOLDER));
     if arguments.temporary || (options.rented.is_some() && !matches!(result, Ok(Next::StartAgain))) {
-        mesh_sweep::remove(&folder.path)?;
+        mesh_cleanup::remove(&folder.path)?;
     }
     if result? == Next::StartAgain {
         // The secret is part of every connection and of the API, so a fresh start is the surest change.

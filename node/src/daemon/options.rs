@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use clap::Parser;
-use mesh_drone_front::EngineChoice;
+use mesh_drone_cli::EngineChoice;
 use mesh_protocols::Pace;
 use mesh_protocols::version::Versions;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use mesh_actors::Client;
-use mesh_external::Reader;
+use mesh_in_place::Reader;
 use mesh_protocols::client::{Refusal, Reply, Request};
 use mesh_protocols::pack::{Key, Link, LinkReader, PackCursor, Record, Span};
 use mesh_protocols::{ChunkId, ChunkSource, DataError, PackId};

@@ -26,8 +26,8 @@ pub struct Stage {
     pub table: Table,
     /// How many records its tasks cover, for progress bars.
     pub records: u64,
-    /// What the workload wants its next plan step to know. Empty before the first.
-    pub carry: Bytes,
+    /// The planner's state: what the workload wants its next plan step to know. Empty before the first.
+    pub state: Bytes,
     pub heading: Option<Heading>,
 }
 
@@ -40,16 +40,16 @@ pub struct Heading {
 }
 
 impl Stage {
-    pub fn new(kind: StageKind, table: Table, records: u64, carry: Bytes) -> Self {
-        let id = StageId(Digest::of_value("stage", &(kind, &table, &carry)).prefix());
-        Self { id, kind, table, records, carry, heading: None }
+    pub fn new(kind: StageKind, table: Table, records: u64, state: Bytes) -> Self {
+        let id = StageId(Digest::of_value("stage", &(kind, &table, &state)).prefix());
+        Self { id, kind, table, records, state, heading: None }
     }
 
     /// The plan step that follows `previous`, or that starts the job.
     pub fn plan(previous: Option<&Stage>, outputs: Table) -> Self {
-        let carry = previous.map(|stage| stage.carry.clone()).unwrap_or_default();
+        let state = previous.map(|stage| stage.state.clone()).unwrap_or_default();
         let id = Self::plan_id(previous.map(|stage| stage.id));
-        Self { id, kind: StageKind::Plan, table: outputs, records: 0, carry, heading: None }
+        Self { id, kind: StageKind::Plan, table: outputs, records: 0, state, heading: None }
     }
 
     pub fn plan_id(previous: Option<StageId>) -> StageId {
@@ -58,7 +58,7 @@ impl Stage {
 
     /// Alike for stages whose costs mean the same, whatever their input. Timings are filed under it.
     pub(crate) fn recipe(&self, job: &Computation) -> u64 {
-        Digest::of_value("recipe", &(&job.params, job.files, &self.carry)).draw()
+        Digest::of_value("recipe", &(&job.params, job.files, &self.state)).draw()
     }
 
     pub fn task_count(&self) -> u32 {

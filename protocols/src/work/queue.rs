@@ -137,7 +137,7 @@ impl Queues {
         queue.claimed.insert(index);
         let (stage, elected) = (&queue.stage, queue.stock.remove(index));
         let work = match stage.kind {
-            StageKind::Plan => Work::Plan { carry: stage.carry.clone(), outputs: stage.table.clone() },
+            StageKind::Plan => Work::Plan { state: stage.state.clone(), outputs: stage.table.clone() },
             StageKind::Map => Work::Map(queue.stock.task(index)?.clone()),
             StageKind::Merge => Work::Merge(queue.stock.task(index)?.clone()),
         };

@@ -40,11 +40,11 @@ impl Workload for Copier {
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        records::plan(job, BATCHING, carry, outputs, host)
+        records::plan(job, BATCHING, state, outputs, host)
     }
 
     fn mapper(&self, _: &Computation, _: Device, _: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {

@@ -180,7 +180,7 @@ impl Trio {
     fn work(&mut self, index: usize, run: RunId, Order { computation, work, .. }: Order) {
         let mut bench = Workbench::new(&mut self.chunks);
         let output = match work {
-            Work::Plan { carry, outputs } => Copier.plan(&computation, &carry, &outputs, &mut bench),
+            Work::Plan { state, outputs } => Copier.plan(&computation, &state, &outputs, &mut bench),
             Work::Map(task) => Copier.map(&task, &mut bench).map(Output::Data),
             Work::Merge(task) => Copier.merge(&computation, &task, &mut bench).map(Output::Data),
         };

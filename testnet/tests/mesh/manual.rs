@@ -25,25 +25,25 @@ fn check(page: &str) -> Result {
 
 #[test]
 fn for_those_who_come_from_gnu_parallel() -> Result {
-    check("parallel.md")
+    check("guide/parallel.md")
 }
 
 #[test]
 fn for_those_who_come_from_hadoop() -> Result {
-    check("hadoop.md")
+    check("guide/hadoop.md")
 }
 
 #[test]
 fn for_workers() -> Result {
-    check("worker.md")
+    check("reference/worker.md")
 }
 
 #[test]
 fn for_terrain() -> Result {
-    check("terrain.md")
+    check("reference/terrain.md")
 }
 
 #[test]
 fn for_parsing() -> Result {
-    check("parse.md")
+    check("reference/parse.md")
 }

@@ -182,7 +182,7 @@ fn hadoops_files_are_stored_with_every_record() -> Result {
     Ok(())
 }
 
-/// See docs/seqfiles.md.
+/// See docs/reference/seqfiles.md.
 #[cfg_attr(feature = "hadoop-jars", test)]
 #[cfg_attr(not(feature = "hadoop-jars"), expect(dead_code))]
 fn hadoops_own_reader_accepts_an_export() -> Result {

@@ -2,7 +2,7 @@
 //!
 //! With COLMAP, its stages find each photo's features, match neighbours, reconstruct submodels, adjust them to one
 //! calibration, align them, paint the orthophoto by tiles, and hand the points to `terrain`. With ODM, each stage is runs
-//! of that program. `docs/drone.md` has the design.
+//! of that program. `docs/reference/drone.md` has the design.
 
 mod colmap;
 mod duty;
@@ -17,5 +17,5 @@ mod plan;
 mod tasks;
 mod workload;
 
-pub use mesh_drone_front::FRONT;
+pub use mesh_drone_cli::CLI;
 pub use workload::{dense, odm, sparse};

@@ -1,6 +1,6 @@
 //! The half of `drone` that runs in `mesh-worker`.
 
-use mesh_drone_front::{Engine, Params};
+use mesh_drone_cli::{Engine, Params};
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, codec};
@@ -10,10 +10,9 @@ use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read
 use crate::colmap::{self, Colmap, Installed};
 use crate::duty::Duty;
 use crate::odm::Installation;
-use crate::{FRONT, plan, tasks};
+use crate::{CLI, plan, tasks};
 
-const _: () =
-    assert!(mesh_terrain::FRONT.version == 2, "drone runs terrain's tasks, so raise its version too");
+const _: () = assert!(mesh_terrain::CLI.version == 2, "drone runs terrain's tasks, so raise its version too");
 
 pub fn sparse() -> Box<dyn Workload> {
     Box::new(Drone(Engine::Sparse))
@@ -36,7 +35,7 @@ impl Workload for Drone {
             Engine::Sparse | Engine::Dense => [colmap::build(), Some(mesh_terrain::files::gdal_versions())],
         };
         let libraries = Vec::from_iter(versions.into_iter().flatten()).join(", ");
-        Capability { workload: self.0.workload().into(), version: FRONT.version, libraries }
+        Capability { workload: self.0.workload().into(), version: CLI.version, libraries }
     }
 
     fn name(&self) -> String {
@@ -54,11 +53,11 @@ impl Workload for Drone {
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        plan::plan(job, self.0, params(job)?, carry, outputs, host)
+        plan::plan(job, self.0, params(job)?, state, outputs, host)
     }
 
     fn mapper(

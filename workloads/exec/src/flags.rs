@@ -10,14 +10,14 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use mesh_command::{os_text, word};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::pack::Key;
-use mesh_workload::{Front, FrontError, Prepared};
+use mesh_workload::{Cli, CliError, Prepared};
 
 use crate::list;
 use crate::params::{LIST_FILE, Params, Source};
 use crate::plan::{MAX_BATCH, MAX_NUMBERS};
 use crate::template::{Template, foreign_placeholder};
 
-pub const FRONT: Front = Front {
+pub const CLI: Cli = Cli {
     name: "exec",
     version: 2,
     requires: "mesh-worker",
@@ -89,7 +89,7 @@ fn in_shell(script: Key) -> Vec<Key> {
     vec!["sh".into(), "-c".into(), script]
 }
 
-fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
+fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
     let ((command, is_script), source) = (read_command(flags)?, read_source(flags)?);
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, DEFAULT_RETRIES)?;
     prepared.takes_earlier = true;
@@ -144,11 +144,11 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, FrontError> {
     Ok(prepared)
 }
 
-fn check_placeholders(params: &Params) -> Result<(), FrontError> {
+fn check_placeholders(params: &Params) -> Result<(), CliError> {
     let mut commands = [&params.command].into_iter().chain(&params.gpu_command);
     let foreign = commands.find_map(|words| foreign_placeholder(words));
     match foreign.filter(|_| params.replace.is_none() && !params.worker) {
-        Some(word) => Err(FrontError::Usage(format!(
+        Some(word) => Err(CliError::Usage(format!(
             "exec has no placeholder {word}: use {{}} {{.}} {{/}} {{/.}} {{//}} or {{#}}; \
              to pass {word} on as it is, add --replace {{}}"
         ))),
@@ -157,18 +157,18 @@ fn check_placeholders(params: &Params) -> Result<(), FrontError> {
 }
 
 /// Says too whether it is a script.
-fn read_command(flags: &ArgMatches) -> Result<(Vec<Key>, bool), FrontError> {
+fn read_command(flags: &ArgMatches) -> Result<(Vec<Key>, bool), CliError> {
     let words: Vec<_> = flags.get_many::<OsString>("command").into_iter().flatten().map(word).collect();
     let is_script = |word: &Key| {
         word.as_bytes().iter().any(|byte| byte.is_ascii_whitespace() || b";|&<>$".contains(byte))
             && !Path::new(os_text(word)).is_file()
     };
     match &words[..] {
-        [] => Err(FrontError::Usage(
+        [] => Err(CliError::Usage(
             "give the command after --, as in `submit exec photos -- sha256sum {}`".into(),
         )),
         _ if words.iter().any(|word| [&b":::"[..], b"::::"].contains(&word.as_bytes())) => {
-            Err(FrontError::Usage("in place of :::, give files before the --, or --lines or --range".into()))
+            Err(CliError::Usage("in place of :::, give files before the --, or --lines or --range".into()))
         }
         [only] if is_script(only) => Ok((in_shell(only.clone()), true)),
         [first, ..] if is_assignment(first) => Ok(([vec!["env".into()], words].concat(), false)),
@@ -180,7 +180,7 @@ fn is_assignment(word: &Key) -> bool {
     word.as_bytes().iter().find(|byte| !byte.is_ascii_alphanumeric() && **byte != b'_') == Some(&b'=')
 }
 
-fn read_source(flags: &ArgMatches) -> Result<Source, FrontError> {
+fn read_source(flags: &ArgMatches) -> Result<Source, CliError> {
     let given = [
         flags.contains_id("input").then_some(Source::Records),
         flags.get_one::<(Source, u8)>("range").map(|(range, _)| *range),
@@ -188,6 +188,6 @@ fn read_source(flags: &ArgMatches) -> Result<Source, FrontError> {
     ];
     match given.into_iter().flatten().collect::<Vec<_>>()[..] {
         [source] => Ok(source),
-        _ => Err(FrontError::Usage("give one of INPUT, --range and --lines".into())),
+        _ => Err(CliError::Usage("give one of INPUT, --range and --lines".into())),
     }
 }

@@ -23,7 +23,7 @@ mod roster;
 mod template;
 mod workload;
 
-pub use flags::FRONT;
+pub use flags::CLI;
 pub use workload::workload;
 
 /// The files of a result, in key order but for `errors.jsonl`, which follows the second.

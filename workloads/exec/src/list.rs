@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use mesh_workload::FrontError;
+use mesh_workload::CliError;
 
 pub const MAX_LIST_BYTES: u64 = 256 << 20;
 const MAX_LINE_BYTES: usize = 32 << 10;
 
 /// Each line that is not blank, ended by a zero byte.
-pub fn read(path: &Path, ends_with_zero: bool) -> Result<Vec<u8>, FrontError> {
+pub fn read(path: &Path, ends_with_zero: bool) -> Result<Vec<u8>, CliError> {
     let mut text = Vec::new();
     let mut read = |source: &mut dyn Read| source.take(MAX_LIST_BYTES).read_to_end(&mut text);
     let is_stdin = path == Path::new("-");
@@ -22,7 +22,7 @@ pub fn read(path: &Path, ends_with_zero: bool) -> Result<Vec<u8>, FrontError> {
     let list = done
         .map_err(|error| format!("cannot be read: {error}"))
         .and_then(|_| normalise(&text, ends_with_zero));
-    list.map_err(|cause| FrontError::File(format!("the list {} {cause}", path.display())))
+    list.map_err(|cause| CliError::File(format!("the list {} {cause}", path.display())))
 }
 
 fn normalise(text: &[u8], ends_with_zero: bool) -> Result<Vec<u8>, String> {

@@ -1,4 +1,4 @@
-//! A `--worker` program, which is started once and fed record after record. `docs/worker.md` has the protocol.
+//! A `--worker` program, which is started once and fed record after record. `docs/reference/worker.md` has the protocol.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -226,16 +226,16 @@ impl<'a> Reply<'a> {
                 Some(frame) => frame,
                 None => {
                     let len = bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |end| end + 1);
-                    self.header.extend(front(&mut bytes, &mut (len.min(MAX_HEADER_BYTES) as u64)));
+                    self.header.extend(cli(&mut bytes, &mut (len.min(MAX_HEADER_BYTES) as u64)));
                     if !self.header.ends_with(b"\n") && self.header.len() < MAX_HEADER_BYTES {
                         break;
                     }
                     Frame::parse(&std::mem::take(&mut self.header))?
                 }
             };
-            frame.name.extend(front(&mut bytes, &mut frame.name_left));
+            frame.name.extend(cli(&mut bytes, &mut frame.name_left));
             if frame.name_left == 0 {
-                let data = front(&mut bytes, &mut frame.data_left);
+                let data = cli(&mut bytes, &mut frame.data_left);
                 self.take_data(&mut frame, data)?;
             }
             if frame.name_left > 0 || frame.data_left > 0 {
@@ -289,8 +289,8 @@ impl<'a> Reply<'a> {
 }
 
 /// Splits off as many of the `left` bytes as there are.
-fn front<'a>(bytes: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
-    let (front, rest) = bytes.split_at((*left).min(bytes.len() as u64) as usize);
-    (*bytes, *left) = (rest, *left - front.len() as u64);
-    front
+fn cli<'a>(bytes: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
+    let (cli, rest) = bytes.split_at((*left).min(bytes.len() as u64) as usize);
+    (*bytes, *left) = (rest, *left - cli.len() as u64);
+    cli
 }

@@ -22,7 +22,7 @@ use crate::params::Params;
 use crate::paths::{Tree, below, path_of};
 use crate::{BY_RECORD, FILES, INDEX, STDOUT, UNMERGED, command};
 
-/// The stage's carry, and the start of its task's payload. No format's version byte is a letter.
+/// The stage's state, and the start of its task's payload. No format's version byte is a letter.
 pub const MARK: &[u8] = b"merge";
 const LABEL: &str = "--merge";
 

@@ -9,7 +9,7 @@ use crate::harvest::Tag;
 use crate::mapper::ExecMapper;
 use crate::params::Params;
 use crate::roster::Roster;
-use crate::{FRONT, collect, plan, reduce};
+use crate::{CLI, collect, plan, reduce};
 
 pub fn workload() -> Box<dyn Workload> {
     Box::new(Exec)
@@ -19,21 +19,21 @@ struct Exec;
 
 impl Workload for Exec {
     fn capability(&self) -> Capability {
-        FRONT.capability(String::new())
+        CLI.capability(String::new())
     }
 
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
         let params: Params = read_params(job)?;
-        let stage = match carry {
+        let stage = match state {
             [] => plan::plan(job, &params, host)?,
             reduce::MARK => return Ok(Output::Finish(Box::new(records::read_finish(host, outputs)?))),
-            _ => match records::plan_after_maps(carry, outputs, host)? {
+            _ => match records::plan_after_maps(state, outputs, host)? {
                 Output::Finish(collected) if params.merge.is_some() && collected.failure.is_none() => {
                     reduce::stage(*collected, host)?
                 }

@@ -11,9 +11,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn job(words: &[&str], records: &[(&[u8], &str)], chunks: &mut MemoryChunks) -> Computation {
-    let command = (mesh_exec::FRONT.describe)(clap::Command::new("exec").arg(clap::Arg::new("input")));
-    let prepared =
-        (mesh_exec::FRONT.prepare)(&command.get_matches_from([&["exec"], words].concat())).unwrap();
+    let command = (mesh_exec::CLI.describe)(clap::Command::new("exec").arg(clap::Arg::new("input")));
+    let prepared = (mesh_exec::CLI.prepare)(&command.get_matches_from([&["exec"], words].concat())).unwrap();
     let mut pack = PackBuilder::default();
     for (key, text) in records {
         pack.append(chunks, &Key::new(key.to_vec()), text.as_bytes()).unwrap();
@@ -21,7 +20,7 @@ fn job(words: &[&str], records: &[(&[u8], &str)], chunks: &mut MemoryChunks) -> 
     let (params, inputs) = (prepared.params.to_string(), vec![pack.finish(chunks).unwrap().id]);
     Computation {
         workload: "exec".into(),
-        version: mesh_exec::FRONT.version,
+        version: mesh_exec::CLI.version,
         params,
         files: None,
         inputs,

@@ -1,6 +1,6 @@
 //! Tells by its name a file that a system or a photo program left among the photos.
 
-use mesh_faces_front::is_hidden;
+use mesh_faces_cli::is_hidden;
 
 /// In lower case, as are the next two.
 const FILES: [&str; 7] = [

@@ -1,6 +1,6 @@
 //! A map task: decodes a batch of records, finds the faces and writes its part of the result.
 
-use mesh_faces_front::Params;
+use mesh_faces_cli::Params;
 use mesh_haar::Size;
 use mesh_image_header::{BadImage, MAX_PAGES, Pages, is_animated_png};
 use mesh_protocols::Blob;

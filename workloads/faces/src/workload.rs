@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use mesh_cuda::{GpuError, Stream};
-use mesh_faces_front::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params};
+use mesh_faces_cli::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params};
 use mesh_haar::{Cascade, CascadeError, Settings};
 use mesh_haar_cuda::{GpuDetector, Limits};
 use mesh_protocols::job::{Output, Table, Task};
@@ -15,7 +15,7 @@ use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read
 
 use crate::finder::{CascadeFinder, CpuFinder, Finder, OpenCvFinder, YuNet};
 use crate::mapper::{FacesMapper, MAX_FILE_BYTES, SKIPPED_TALLY};
-use crate::{FRONT, codec};
+use crate::{CLI, codec};
 
 const BATCHING: Batching =
     Batching { records: 8, bytes_per_record: 1 << 20, max_record_bytes: MAX_FILE_BYTES };
@@ -63,7 +63,7 @@ impl Faces {
 impl Workload for Faces {
     fn capability(&self) -> Capability {
         let libraries = format!("OpenCV {}", codec::opencv_version());
-        FRONT.capability(libraries)
+        CLI.capability(libraries)
     }
 
     fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
@@ -76,11 +76,11 @@ impl Workload for Faces {
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        if carry.is_empty() {
+        if state.is_empty() {
             let (params, settings) = read_settings(job)?;
             if let Some(model) = params.model {
                 load_yunet(job, &params, model, host)?;
@@ -92,7 +92,7 @@ impl Workload for Faces {
                 ));
             }
         }
-        let mut output = records::plan(job, BATCHING, carry, outputs, host)?;
+        let mut output = records::plan(job, BATCHING, state, outputs, host)?;
         if let Output::Finish(finish) = &mut output
             && finish.failed_records == 0
             && finish

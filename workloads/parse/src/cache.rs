@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use mesh_grammar::{Grammar, GrammarError, Options, Source};
 use mesh_protocols::Digest;
-use mesh_workload::Front;
+use mesh_workload::Cli;
 
 const KEPT: usize = 8;
 /// Smaller sources compile at once.
@@ -22,7 +22,7 @@ pub struct Compiled {
 }
 
 pub fn folder() -> Option<PathBuf> {
-    Some(Front::cache_folder()?.join("grammars"))
+    Some(Cli::cache_folder()?.join("grammars"))
 }
 
 pub fn compile(source: &Source, options: Options, folder: Option<&Path>) -> Result<Compiled, GrammarError> {

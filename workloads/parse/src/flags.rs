@@ -6,13 +6,13 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, Args, FromArgMatches, value_parser};
 use mesh_cky::{Cost, Parser};
 use mesh_grammar::{Options, Source, UnaryMode};
-use mesh_workload::{Front, FrontError, Prepared};
+use mesh_workload::{Cli, CliError, Prepared};
 use serde::{Deserialize, Serialize};
 
 use crate::{cache, tokens};
 
-pub const FRONT: Front =
-    Front { name: "parse", version: 2, requires: "mesh-worker", respell: |words| words, describe, prepare };
+pub const CLI: Cli =
+    Cli { name: "parse", version: 2, requires: "mesh-worker", respell: |words| words, describe, prepare };
 
 /// Among the job's files. Workers write out those under `shipped/`.
 const GRAMMAR_KEY: &str = "shipped/grammar";
@@ -75,14 +75,14 @@ fn describe(command: clap::Command) -> clap::Command {
     Flags::augment_args(command)
 }
 
-fn prepare(matches: &ArgMatches) -> Result<Prepared, FrontError> {
-    let flags = Flags::from_arg_matches(matches).map_err(|error| FrontError::Usage(error.to_string()))?;
-    let source = Source::open(&flags.grammar).map_err(|error| FrontError::File(error.0))?;
+fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
+    let flags = Flags::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))?;
+    let source = Source::open(&flags.grammar).map_err(|error| CliError::File(error.0))?;
     let options =
         Options { unary: flags.unary.unwrap_or(source.format.usual_unary_mode()), prunes: flags.prune };
     let cache::Compiled { grammar, bytes, mut remarks } =
         cache::compile(&source, options, cache::folder().as_deref())
-            .map_err(|error| FrontError::File(error.0))?;
+            .map_err(|error| CliError::File(error.0))?;
     if flags.prune && grammar.pruning.is_none() {
         remarks.push("this grammar has too few rules between its substates to gain by --prune, so it is parsed exactly".into());
     }

@@ -9,5 +9,5 @@ mod tokens;
 pub mod train;
 mod workload;
 
-pub use flags::FRONT;
+pub use flags::CLI;
 pub use workload::{workload, workload_on};

@@ -12,11 +12,11 @@ use mesh_protocols::worker::Capability;
 use mesh_treebank::{Counts, Markov, Trained, Tree, read_trees};
 use mesh_workload::records::{self, BatchRecord, Batching, ERRORS_FILE, Fragment, MergedParts};
 use mesh_workload::{
-    Computation, Device, Front, FrontError, Host, Mapper, Prepared, TaskError, Workload, read_params,
+    Cli, CliError, Computation, Device, Host, Mapper, Prepared, TaskError, Workload, read_params,
 };
 use serde::{Deserialize, Serialize};
 
-pub const FRONT: Front = Front {
+pub const CLI: Cli = Cli {
     name: "train-grammar",
     version: 2,
     requires: "mesh-worker",
@@ -49,8 +49,8 @@ fn describe(command: clap::Command) -> clap::Command {
     Flags::augment_args(command)
 }
 
-fn prepare(matches: &ArgMatches) -> Result<Prepared, FrontError> {
-    let flags = Flags::from_arg_matches(matches).map_err(|error| FrontError::Usage(error.to_string()))?;
+fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
+    let flags = Flags::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))?;
     Ok(Prepared { params: serde_json::json!(flags), ..Prepared::default() })
 }
 
@@ -62,17 +62,17 @@ struct Train;
 
 impl Workload for Train {
     fn capability(&self) -> Capability {
-        FRONT.capability(String::new())
+        CLI.capability(String::new())
     }
 
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        records::plan(job, BATCHING, carry, outputs, host)
+        records::plan(job, BATCHING, state, outputs, host)
     }
 
     fn mapper(

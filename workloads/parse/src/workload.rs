@@ -17,7 +17,7 @@ use mesh_workload::{
 
 use crate::flags::{GRAMMAR_FILE, MAX_WORDS, Params};
 use crate::mapper::ParseMapper;
-use crate::{FRONT, plan};
+use crate::{CLI, plan};
 
 pub fn workload() -> Box<dyn Workload> {
     workload_on(mesh_cky::gpu_stream)
@@ -35,7 +35,7 @@ struct Parse {
 
 impl Workload for Parse {
     fn capability(&self) -> Capability {
-        FRONT.capability(String::new())
+        CLI.capability(String::new())
     }
 
     fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
@@ -46,14 +46,14 @@ impl Workload for Parse {
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        if carry.is_empty() {
+        if state.is_empty() {
             return Ok(Output::Next(Box::new(plan::cut(job, read_params(job)?, host)?)));
         }
-        records::plan_after_maps(carry, outputs, host)
+        records::plan_after_maps(state, outputs, host)
     }
 
     fn mapper(

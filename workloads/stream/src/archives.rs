@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use mesh_command::{Folder, Setup, is_plain};
 use mesh_hadoop::Codec;
-use mesh_workload::{FrontError, Prepared, TaskError, node_fault};
+use mesh_workload::{CliError, Prepared, TaskError, node_fault};
 use serde::{Deserialize, Serialize};
 
 /// Among the shipped files, and in the spool.
@@ -29,7 +29,7 @@ enum Kind {
 }
 
 impl Archive {
-    pub fn ship(prepared: &mut Prepared, source: &Path, name: &Path) -> Result<Self, FrontError> {
+    pub fn ship(prepared: &mut Prepared, source: &Path, name: &Path) -> Result<Self, CliError> {
         let kinds = [
             (".zip", Kind::Zip),
             (".jar", Kind::Zip),
@@ -40,12 +40,12 @@ impl Archive {
         let spelling = source.to_string_lossy().to_lowercase();
         let Some((_, kind)) = kinds.into_iter().find(|(ending, _)| spelling.ends_with(ending)) else {
             let source = source.display();
-            return Err(FrontError::Usage(format!(
+            return Err(CliError::Usage(format!(
                 "{source} is no .zip, .jar, .tar, .tgz or .tar.gz: use -files"
             )));
         };
         if !is_one_name(name) || name.to_str().is_none() {
-            return Err(FrontError::Usage(format!("an archive cannot be named {name:?}: give a plain name")));
+            return Err(CliError::Usage(format!("an archive cannot be named {name:?}: give a plain name")));
         }
         Setup::ship_as(prepared, source, &Path::new(FOLDER).join(name))?;
         Ok(Self { name: name.into(), kind })

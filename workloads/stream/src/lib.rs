@@ -1,12 +1,12 @@
 //! The `stream` workload: Hadoop Streaming jobs.
 //!
-//! `front` reads the flags into `settings`, and `plan` cuts the input into `splits` and the job into stages. A
+//! `cli` reads the flags into `settings`, and `plan` cuts the input into `splits` and the job into stages. A
 //! task's `steps` run the user's programs, pass their records through the `shuffle`, and write the `parts`.
 //! Hadoop's own rules are all in `contract`.
 
 mod archives;
+mod cli;
 mod contract;
-mod front;
 mod input;
 mod parts;
 mod plan;
@@ -18,5 +18,5 @@ mod steps;
 mod task;
 mod workload;
 
-pub use front::FRONT;
+pub use cli::CLI;
 pub use workload::{workload, workload_within};

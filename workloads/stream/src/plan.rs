@@ -21,30 +21,30 @@ const MAX_TASK_SPLITS: u64 = 64;
 
 /// What the stages so far have made.
 #[derive(Default, Serialize, Deserialize)]
-struct Carry {
+struct PlannerState {
     has_reduced: bool,
     files: Table,
     totals: Totals,
 }
 
-impl Format for Carry {
+impl Format for PlannerState {
     const NAME: &'static str = "the state of a stream job";
 }
 
 pub fn plan(
     job: &Computation,
     settings: &Settings,
-    carry: &[u8],
+    state: &[u8],
     outputs: &Table,
     host: &mut dyn Host,
 ) -> Result<Output, TaskError> {
-    if carry.is_empty()
+    if state.is_empty()
         && let Some(stage) = plan_mappers(job, settings, host)?
     {
         return Ok(Output::Next(Box::new(stage)));
     }
-    let Carry { has_reduced, files, mut totals } =
-        if carry.is_empty() { Carry::default() } else { codec::decode(carry)? };
+    let PlannerState { has_reduced, files, mut totals } =
+        if state.is_empty() { PlannerState::default() } else { codec::decode(state)? };
     let (mut files, outputs) = (files.read::<Files>(host)?, outputs.read::<Blob>(host)?);
     let mut reducers = vec![Intake::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
     for output in &outputs {
@@ -59,10 +59,10 @@ pub fn plan(
         }
     }
     let stage = if !reducers.is_empty() {
-        let carry = Carry { has_reduced: true, files: Table::write(host, files)?, totals };
-        plan_reducers(reducers, outputs, &carry, host)?
+        let state = PlannerState { has_reduced: true, files: Table::write(host, files)?, totals };
+        plan_reducers(reducers, outputs, &state, host)?
     } else if files.len() > 1 {
-        plan_join(files, &Carry { has_reduced: true, files: Table::default(), totals }, host)?
+        plan_join(files, &PlannerState { has_reduced: true, files: Table::default(), totals }, host)?
     } else {
         let result = files.pop().map_or_else(|| parts::join(&[], host), |Files(pack)| Ok(pack))?;
         return Ok(Output::Finish(Box::new(finish(result, totals, host))));
@@ -105,8 +105,8 @@ fn plan_mappers(
         return Ok(None);
     }
     tasks.push(host, map_task(group))?;
-    let carry = codec::encode(&Carry::default()).into();
-    Ok(Some(Stage::new(StageKind::Map, tasks.finish(host)?, count.into(), carry)))
+    let state = codec::encode(&PlannerState::default()).into();
+    Ok(Some(Stage::new(StageKind::Map, tasks.finish(host)?, count.into(), state)))
 }
 
 fn map_task(splits: Vec<Split>) -> Task {
@@ -119,7 +119,7 @@ fn map_task(splits: Vec<Split>) -> Task {
 fn plan_reducers(
     reducers: Vec<Intake>,
     outputs: Vec<Blob>,
-    carry: &Carry,
+    state: &PlannerState,
     host: &mut dyn Host,
 ) -> Result<Stage, TaskError> {
     // Written by this step, the table is made again if it is lost.
@@ -130,14 +130,14 @@ fn plan_reducers(
     }
     let tasks = tasks.finish(host)?;
     let records = tasks.len.into();
-    Ok(Stage::new(StageKind::Map, tasks, records, codec::encode(carry).into()))
+    Ok(Stage::new(StageKind::Map, tasks, records, codec::encode(state).into()))
 }
 
-fn plan_join(files: Vec<Files>, carry: &Carry, host: &mut dyn Host) -> Result<Stage, TaskError> {
+fn plan_join(files: Vec<Files>, state: &PlannerState, host: &mut dyn Host) -> Result<Stage, TaskError> {
     let bytes = files.iter().map(|Files(pack)| pack.bytes).fold(0, u64::saturating_add);
     let duty = Duty::Join(Table::write(host, files)?);
     let task = Intake { bytes, ..Intake::default() }.task(Digest::of_value("join", &duty), 0, &duty);
-    Ok(Stage::new(StageKind::Merge, Table::write(host, [task])?, 0, codec::encode(carry).into()))
+    Ok(Stage::new(StageKind::Merge, Table::write(host, [task])?, 0, codec::encode(state).into()))
 }
 
 fn finish(result: PackInfo, totals: Totals, host: &mut dyn Host) -> Finish {

@@ -14,7 +14,7 @@ use crate::settings::Settings;
 use crate::shuffle::Room;
 use crate::steps::Steps;
 use crate::task::{Duty, Files, Outcome};
-use crate::{FRONT, parts, plan};
+use crate::{CLI, parts, plan};
 
 const MAX_SORT_BYTES: usize = 64 << 20;
 /// A combiner has a sort on either side, and the programs need memory too.
@@ -35,17 +35,17 @@ struct Stream {
 
 impl Workload for Stream {
     fn capability(&self) -> Capability {
-        FRONT.capability(String::new())
+        CLI.capability(String::new())
     }
 
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        plan::plan(job, &read_settings(job)?, carry, outputs, host)
+        plan::plan(job, &read_settings(job)?, state, outputs, host)
     }
 
     fn mapper(

@@ -6,7 +6,7 @@ use mesh_protocols::ChunkRef;
 use mesh_protocols::codec::Format;
 use mesh_protocols::job::{Row, Table};
 use mesh_protocols::pack::{Key, PackInfo, Span};
-use mesh_terrain_front::{Layer, Method};
+use mesh_terrain_cli::{Layer, Method};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crs::Placing;

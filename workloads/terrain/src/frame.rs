@@ -1,7 +1,7 @@
 //! The grid that is fixed for a whole job.
 
 use mesh_idw::{CELL_UNITS, Rect};
-use mesh_terrain_front::Params;
+use mesh_terrain_cli::Params;
 use mesh_workload::TaskError;
 use serde::{Deserialize, Serialize};
 

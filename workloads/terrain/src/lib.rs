@@ -1,7 +1,7 @@
 //! The `terrain` workload: surface and ground models from point clouds.
 //!
 //! Its stages survey the files, read their sections into partial sums, add those by tile, derive the ground by region,
-//! and write a GeoTIFF for each layer. `docs/gridding.md` has the design.
+//! and write a GeoTIFF for each layer. `docs/internals/gridding.md` has the design.
 
 mod crs;
 mod duty;
@@ -16,5 +16,5 @@ mod tasks;
 mod tile;
 mod workload;
 
-pub use mesh_terrain_front::FRONT;
+pub use mesh_terrain_cli::CLI;
 pub use workload::{Cuts, is_strict, workload, workload_with};

@@ -9,7 +9,7 @@ use mesh_cuda::GpuError;
 use mesh_ground::Samples;
 use mesh_idw::{CELL_UNITS, Gridder, Point, Rect, Sum};
 use mesh_protocols::DataError;
-use mesh_terrain_front::{Method, Params, Surface};
+use mesh_terrain_cli::{Method, Params, Surface};
 use serde::{Deserialize, Serialize};
 
 /// A point of a tile, with the planes that it goes into.

@@ -7,7 +7,7 @@ use mesh_idw::Rect;
 use mesh_protocols::chunk::{read_slice, write_bytes};
 use mesh_protocols::job::Row;
 use mesh_protocols::{ChunkRef, DataError};
-use mesh_terrain_front::Layer;
+use mesh_terrain_cli::Layer;
 use mesh_workload::Host;
 use serde::{Deserialize, Serialize};
 

@@ -7,11 +7,11 @@ use mesh_lidar::Rules;
 use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_protocols::{Blob, codec};
-use mesh_terrain_front::Params;
+use mesh_terrain_cli::Params;
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
 use crate::duty::Duty;
-use crate::{FRONT, gdal_setup, plan, tasks};
+use crate::{CLI, gdal_setup, plan, tasks};
 
 /// How finely work is cut. Other values give other last bits, so only tests change them.
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +70,7 @@ impl Terrain {
 
 impl Workload for Terrain {
     fn capability(&self) -> Capability {
-        FRONT.capability(gdal_setup::versions())
+        CLI.capability(gdal_setup::versions())
     }
 
     fn test_gpu(&self, ordinal: u16) -> Option<Result<(), String>> {
@@ -82,11 +82,11 @@ impl Workload for Terrain {
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        plan::plan(job, self.cuts, carry, outputs, host)
+        plan::plan(job, self.cuts, state, outputs, host)
     }
 
     fn mapper(

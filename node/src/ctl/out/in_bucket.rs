@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use mesh_external::{Bucket, S3Error};
+use mesh_in_place::{Bucket, S3Error};
 use mesh_protocols::pack::{Key, Object};
 use serde::{Deserialize, Serialize};
 

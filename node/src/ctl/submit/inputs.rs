@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use mesh_external::file_original;
+use mesh_in_place::file_original;
 use mesh_protocols::pack::{Key, LinkBuilder, Original};
 use mesh_protocols::{ChunkSink, PackId};
 

@@ -13,7 +13,7 @@ use clap::{Arg, ArgMatches, value_parser};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
-use mesh_workload::{Fit, Fitted, Front, FrontError, Named, Prepared};
+use mesh_workload::{Cli, CliError, Fit, Fitted, Named, Prepared};
 
 use self::inputs::{Inputs, is_pack};
 use self::shipping::Cargo;
@@ -24,7 +24,7 @@ use super::out::in_folder::{check_inputs_stay, check_output_intact};
 use super::text::{print_json, print_line, tell};
 use super::{follow, get, put};
 use crate::api::{NodeInfo, Submission, Submitted};
-use crate::workloads::fronts;
+use crate::workloads::clis;
 
 const INPUT: &str = "input";
 const EARLIER: &str = "retry-failed";
@@ -34,10 +34,10 @@ const TITLE_BYTES: usize = 200;
 pub fn respelled_arguments() -> Vec<OsString> {
     let mut words: Vec<_> = std::env::args_os().collect();
     let after_submit = words.iter().enumerate().skip_while(|(_, word)| *word != "submit");
-    let mut named = after_submit
-        .filter_map(|(at, word)| Some((at, fronts().into_iter().find(|front| word == front.name)?)));
-    if let Some((at, front)) = named.next() {
-        let rest = (front.respell)(words.split_off(at + 1));
+    let mut named =
+        after_submit.filter_map(|(at, word)| Some((at, clis().into_iter().find(|cli| word == cli.name)?)));
+    if let Some((at, cli)) = named.next() {
+        let rest = (cli.respell)(words.split_off(at + 1));
         words.extend(rest);
     }
     words
@@ -50,8 +50,7 @@ pub fn add_workloads(submit: clap::Command) -> clap::Command {
         .required(true)
         .num_args(1..)
         .value_parser(value_parser!(PathBuf));
-    let workloads =
-        fronts().into_iter().map(|front| (front.describe)(clap::Command::new(front.name).arg(&input)));
+    let workloads = clis().into_iter().map(|cli| (cli.describe)(clap::Command::new(cli.name).arg(&input)));
     let earlier = Arg::new(EARLIER)
         .long(EARLIER)
         .global(true)
@@ -73,15 +72,13 @@ pub fn submit(
     (name, flags): (&str, &ArgMatches),
     connect: impl FnOnce() -> anyhow::Result<Client>,
 ) -> anyhow::Result<ExitCode> {
-    let front = fronts().into_iter().find(|front| front.name == name).context("no such workload")?;
-    let mut prepared = (front.prepare)(flags)?;
+    let cli = clis().into_iter().find(|cli| cli.name == name).context("no such workload")?;
+    let mut prepared = (cli.prepare)(flags)?;
     if prepared.needs_cpu && options.device == DeviceChoice::Gpu {
-        bail!(FrontError::Usage(format!(
-            "with these flags {name} runs only on CPUs: leave out --device gpu"
-        )));
+        bail!(CliError::Usage(format!("with these flags {name} runs only on CPUs: leave out --device gpu")));
     }
     if flags.contains_id(EARLIER) && !prepared.takes_earlier {
-        bail!(FrontError::Usage(format!(
+        bail!(CliError::Usage(format!(
             "{name} has no --{EARLIER}: leave it out, to run the whole job again"
         )));
     }
@@ -96,8 +93,8 @@ pub fn submit(
     let cargo = cargo(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);
-    let mut submission = submission(options, &front, prepared, &inputs);
-    submission.scheduling().map_err(FrontError::Usage)?;
+    let mut submission = submission(options, &cli, prepared, &inputs);
+    submission.scheduling().map_err(CliError::Usage)?;
 
     let (local, client) = if options.local {
         LocalNode::start(name, options.slots).map(|(node, client)| (Some(node), client))?
@@ -198,15 +195,15 @@ fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Resul
 }
 
 /// Without its packs.
-fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs: &[PathBuf]) -> Submission {
+fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[PathBuf]) -> Submission {
     let typed = || inputs.iter().map(|input| input.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let mut title = options.title.clone().or(prepared.title).unwrap_or_else(typed);
     title.truncate(title.floor_char_boundary(TITLE_BYTES));
     let (timeout, requested) =
         (options.timeout.filter(|_| !prepared.runs_programs), prepared.needs.memory_bytes);
     Submission {
-        workload: front.name.into(),
-        version: front.version,
+        workload: cli.name.into(),
+        version: cli.version,
         params: prepared.params,
         files: None,
         inputs: Vec::new(),
@@ -230,7 +227,7 @@ fn submission(options: &SubmitOptions, front: &Front, prepared: Prepared, inputs
 }
 
 /// clap cannot relate flags that may come on either side of the workload's name.
-fn check_usage(options: &SubmitOptions, has_packs: bool, has_out: bool) -> Result<(), FrontError> {
+fn check_usage(options: &SubmitOptions, has_packs: bool, has_out: bool) -> Result<(), CliError> {
     let fault = if options.detach && options.local {
         "--detach needs a node that stays: start `meshd`, and leave out --local"
     } else if options.detach && has_out {
@@ -242,5 +239,5 @@ fn check_usage(options: &SubmitOptions, has_packs: bool, has_out: bool) -> Resul
     } else {
         return Ok(());
     };
-    Err(FrontError::Usage(fault.into()))
+    Err(CliError::Usage(fault.into()))
 }

@@ -3,7 +3,7 @@
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
-use mesh_drone_front::ARCHIVE_FILE;
+use mesh_drone_cli::ARCHIVE_FILE;
 
 use super::failure::Outcome;
 use super::{Asking, Shared, tasks};

@@ -1,6 +1,6 @@
 //! The NodeODM API. A task is a `drone` job whose docket has its UUID as key, so any node answers for any task.
 //!
-//! Only an upload that has not been committed belongs to one node. `docs/nodeodm.md` has the routes.
+//! Only an upload that has not been committed belongs to one node. `docs/reference/nodeodm.md` has the routes.
 
 mod caller;
 mod download;
@@ -28,7 +28,7 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use mesh_actors::Client;
-use mesh_drone_front::{Engine, MAX_PHOTOS};
+use mesh_drone_cli::{Engine, MAX_PHOTOS};
 use mesh_protocols::UploadId;
 use mesh_protocols::client::{Course, Request};
 use mesh_protocols::membership::MemberState;

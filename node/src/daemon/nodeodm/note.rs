@@ -1,6 +1,6 @@
 //! What a task is beside its job. It travels in the job's docket.
 
-use mesh_drone_front::{HOLES_NOTE, ODM_STAGE_NOTE, ODM_STAGES};
+use mesh_drone_cli::{HOLES_NOTE, ODM_STAGE_NOTE, ODM_STAGES};
 use mesh_protocols::DataError;
 use mesh_protocols::client::{Course, JobView};
 use mesh_protocols::job::{Ending, Sequel, Verdict};

@@ -1,7 +1,7 @@
 //! A task's options: which each engine offers, and what they mean to the job.
 
-use mesh_drone_front::odm_options::{self, OdmOption, spelled};
-use mesh_drone_front::{Engine, MAX_FEATURES, MIN_FEATURES, Params};
+use mesh_drone_cli::odm_options::{self, OdmOption, spelled};
+use mesh_drone_cli::{Engine, MAX_FEATURES, MIN_FEATURES, Params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

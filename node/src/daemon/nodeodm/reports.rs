@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use mesh_actors::Client;
-use mesh_drone_front::{ARCHIVE_FILE, IMAGES_FILE};
-use mesh_external::{Bucket, Location};
+use mesh_drone_cli::{ARCHIVE_FILE, IMAGES_FILE};
+use mesh_in_place::{Bucket, Location};
 use mesh_protocols::JobId;
 use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::job::Sequel;

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 
 use anyhow::{Context, anyhow, ensure};
-use mesh_drone_front::{Engine, EngineChoice, Wishes};
-use mesh_external::Location;
+use mesh_drone_cli::{Engine, EngineChoice, Wishes};
+use mesh_in_place::Location;
 use mesh_protocols::job::MAX_REPLICAS;
 use mesh_workload::Machine;
 

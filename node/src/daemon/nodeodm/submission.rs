@@ -2,8 +2,8 @@
 
 use bytesize::ByteSize;
 use mesh_actors::unix_ms;
-use mesh_drone_front::notes::{Lines, filled_lines};
-use mesh_drone_front::{Delivery, Engine, EngineChoice, FRONT, GROUPS_FILE, Params, SEED_FILE};
+use mesh_drone_cli::notes::{Lines, filled_lines};
+use mesh_drone_cli::{CLI, Delivery, Engine, EngineChoice, GROUPS_FILE, Params, SEED_FILE};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::Request;
 use mesh_protocols::job::{Computation, DeviceChoice, Docket, JobSpec, Limits, Scheduling};
@@ -63,7 +63,7 @@ impl Service {
             is_reported: note.webhook.is_some() || note.node_webhook.is_some() || note.s3.is_some(),
             ..Docket::default()
         };
-        let (workload, version, params) = (workload.into(), FRONT.version, params.to_string());
+        let (workload, version, params) = (workload.into(), CLI.version, params.to_string());
         let spec = JobSpec {
             computation: Computation {
                 workload,

@@ -102,7 +102,7 @@ pub async fn read_form(request: HttpRequest) -> Outcome<Fields> {
             object.retain(|_, value| !value.is_null());
             object
                 .into_iter()
-                .map(|(name, value)| (name, mesh_drone_front::odm_options::spelled(&value)))
+                .map(|(name, value)| (name, mesh_drone_cli::odm_options::spelled(&value)))
                 .collect()
         }
         Err(_) => url::form_urlencoded::parse(&body).into_owned().collect(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use mesh_drone_front::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS, SEED_FILE, notes};
+use mesh_drone_cli::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS, SEED_FILE, notes};
 use mesh_protocols::{ChunkRef, UploadId};
 
 use super::caller::Caller;

@@ -1,6 +1,6 @@
 //! What the `faces` workload reads before OpenCV does: cascades, parameters and the headers of images.
 
-use mesh_faces_front::{FRONT, Params};
+use mesh_faces_cli::{CLI, Params};
 use mesh_fuzz::{copier, fuzz, mutate, pick, within_memory};
 use mesh_haar::{Cascade, Detector, GreyImage, Isa, Settings, Size, plan_levels};
 use mesh_haar_cuda::{Limits, Picture, compare_with_cpu, pgm, shim_stream};
@@ -75,13 +75,13 @@ fn parameters_that_are_taken_plan_levels_within_the_image() {
 
 #[test]
 fn flags_that_are_taken_give_parameters_that_tasks_take() {
-    let mut command = (FRONT.describe)(clap::Command::new("faces"));
+    let mut command = (CLI.describe)(clap::Command::new("faces"));
     let flags = [("scale-factor", "1.1"), ("min-neighbors", "3"), ("min-size", "20x30"), ("max-size", "90")];
     fuzz(500, 0.1, |rng| {
         let (flag, value) = pick(rng, &flags);
         let words = ["faces", "--cascade", CASCADE_PATH, &format!("--{flag}={}", mutant_text(rng, value))];
         let matches = command.try_get_matches_from_mut(words).unwrap();
-        let Ok(prepared) = (FRONT.prepare)(&matches) else { return false };
+        let Ok(prepared) = (CLI.prepare)(&matches) else { return false };
         serde_json::from_value::<Params>(prepared.params).unwrap().settings().unwrap();
         true
     });

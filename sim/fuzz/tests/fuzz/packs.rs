@@ -137,11 +137,11 @@ impl Workload for Misled {
     fn plan(
         &self,
         job: &Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        Copier.plan(job, carry, outputs, &mut Misleader { host, seed: self.0 })
+        Copier.plan(job, state, outputs, &mut Misleader { host, seed: self.0 })
     }
 
     fn mapper(&self, _: &Computation, _: Device, _: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {

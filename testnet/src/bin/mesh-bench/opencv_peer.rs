@@ -18,7 +18,7 @@ pub fn detect_all(files: &[PathBuf]) -> anyhow::Result<(f64, Vec<Boxes>)> {
     opencv::core::set_num_threads(0)?;
     opencv::core::set_use_opencl(false)?;
     let mut cascade = tempfile::NamedTempFile::with_suffix(".xml")?;
-    bare::prepare(&mesh_faces::FRONT, &[mesh_testnet::CASCADE])?
+    bare::prepare(&mesh_faces::CLI, &[mesh_testnet::CASCADE])?
         .files
         .values()
         .try_for_each(|file| cascade.write_all(file))?;

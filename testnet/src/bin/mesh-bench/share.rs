@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use mesh_testnet::{Folder, Node, run_unlimited};
-use mesh_workload::{Device, Front, Workload, run_alone};
+use mesh_workload::{Cli, Device, Workload, run_alone};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::table::Row;
@@ -13,7 +13,7 @@ use crate::{ONE_SLOT, bare, clock, faces, median};
 const ROUNDS: usize = 7;
 
 struct Job<'a> {
-    front: Front,
+    cli: Cli,
     workload: Box<dyn Workload>,
     input: &'a Path,
     flags: &'a [&'a str],
@@ -22,21 +22,21 @@ struct Job<'a> {
 }
 
 pub fn of_faces(input: &Path) -> anyhow::Result<Vec<Row>> {
-    let (front, workload) = (mesh_faces::FRONT, mesh_faces::workload());
-    Job { front, workload, input, flags: &[mesh_testnet::CASCADE], warming: &["--min-size", "300"] }.measure()
+    let (cli, workload) = (mesh_faces::CLI, mesh_faces::workload());
+    Job { cli, workload, input, flags: &[mesh_testnet::CASCADE], warming: &["--min-size", "300"] }.measure()
 }
 
 pub fn of_terrain(input: &Path) -> anyhow::Result<Vec<Row>> {
-    let (front, workload, flags) =
-        (mesh_terrain::FRONT, mesh_terrain::workload(), &["--radius", "10", "--layers", "dsm"]);
-    Job { front, workload, input, flags, warming: &["--cell", "4"] }.measure()
+    let (cli, workload, flags) =
+        (mesh_terrain::CLI, mesh_terrain::workload(), &["--radius", "10", "--layers", "dsm"]);
+    Job { cli, workload, input, flags, warming: &["--cell", "4"] }.measure()
 }
 
 pub fn of_parse(craft: &Path) -> anyhow::Result<Vec<Row>> {
     let (input, grammar) = (&craft.join("craft.bench200.txt"), craft.join("latent/craft-sm5"));
-    let (front, workload, flags) =
-        (mesh_parse::FRONT, mesh_parse::workload(), &["--grammar", &grammar.to_string_lossy()]);
-    Job { front, workload, input, flags, warming: &["--max-words", "12"] }.measure()
+    let (cli, workload, flags) =
+        (mesh_parse::CLI, mesh_parse::workload(), &["--grammar", &grammar.to_string_lossy()]);
+    Job { cli, workload, input, flags, warming: &["--max-words", "12"] }.measure()
 }
 
 impl Job<'_> {
@@ -51,7 +51,7 @@ impl Job<'_> {
         let share = |([whole, _], bare): &([f64; 2], f64)| 100.0 * (1.0 - bare / whole);
         rounds.sort_by(|one, other| share(one).total_cmp(&share(other)));
         let outside = median(rounds.iter().map(|([whole, outside], _)| 100.0 * outside / whole).collect());
-        let (name, least, most) = (self.front.name, share(&rounds[0]), share(&rounds[ROUNDS - 1]));
+        let (name, least, most) = (self.cli.name, share(&rounds[0]), share(&rounds[ROUNDS - 1]));
         println!(
             "{name}: the mesh's share is {least:.1} to {most:.1}%; meshd and meshctl take {outside:.1}%"
         );
@@ -63,12 +63,12 @@ impl Job<'_> {
     ///
     /// A shared machine's speed drifts by more than the share. So both workers run at once, in slices of one core.
     fn round(&self, files: &[PathBuf], cache: &Folder) -> anyhow::Result<([f64; 2], f64)> {
-        let (job, mut chunks) = bare::load(&self.front, self.flags, files.iter())?;
+        let (job, mut chunks) = bare::load(&self.cli, self.flags, files.iter())?;
         let node = Node::start(ONE_SLOT)?;
         let pack = format!("pack:{}", run_unlimited(node.ctl_command().arg("put").arg(self.input))?.text()?);
         let submit = |more: &[&str]| {
             let mut command = node.ctl_command();
-            command.args(["submit", self.front.name, &pack, "--device", "cpu"]).args(self.flags).args(more);
+            command.args(["submit", self.cli.name, &pack, "--device", "cpu"]).args(self.flags).args(more);
             let output = run_unlimited(command.env("XDG_CACHE_HOME", cache.path()))?;
             ensure!(matches!(output.code, Some(0 | 3)), "{output:?}");
             let workers = node.workers()?.into_iter().map(clock::seconds_of).sum::<Result<f64, _>>()?;

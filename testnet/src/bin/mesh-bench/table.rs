@@ -1,4 +1,4 @@
-//! The table that `docs/performance.md` shows.
+//! The table that `docs/internals/performance.md` shows.
 
 pub struct Row {
     what: String,

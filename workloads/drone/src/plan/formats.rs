@@ -1,6 +1,6 @@
 //! A specimen of each value that passes between nodes. Outputs are cached, so a change here needs a new version.
 
-use mesh_drone_front::Delivery;
+use mesh_drone_cli::Delivery;
 use mesh_idw::Rect;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::pack::{Record, Span};
@@ -170,7 +170,7 @@ fn pages() -> [String; 7] {
     ]
 }
 
-fn carries() -> impl Iterator<Item = Carry> {
+fn carries() -> impl Iterator<Item = PlannerState> {
     let facts = Facts {
         photos: 1,
         mapped: 2,
@@ -195,11 +195,12 @@ fn carries() -> impl Iterator<Item = Carry> {
     ];
     let steps =
         [Step::Examine, Step::Match, Step::Reconstruct, Step::Adjust, Step::Align, Step::Paint, Step::Write];
-    let full = Carry { finished: Step::Terrain(terrain(), vec![1]), omissions: table("omissions"), facts };
+    let full =
+        PlannerState { finished: Step::Terrain(terrain(), vec![1]), omissions: table("omissions"), facts };
     steps
         .into_iter()
         .chain(rounds.map(Step::Odm))
-        .map(|finished| Carry { finished, ..Carry::default() })
+        .map(|finished| PlannerState { finished, ..PlannerState::default() })
         .chain([full])
 }
 

@@ -16,7 +16,7 @@ mod version_1;
 
 use std::collections::BTreeSet;
 
-use mesh_drone_front::{Engine, Params};
+use mesh_drone_cli::{Engine, Params};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Heading, Output, Stage, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, PackInfo};
@@ -39,7 +39,7 @@ enum Step {
     Align,
     Paint,
     Write,
-    /// With that job's own carry.
+    /// With that job's own state.
     Terrain(Computation, Vec<u8>),
     Odm(odm::Round),
 }
@@ -63,13 +63,13 @@ impl Step {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Carry {
+struct PlannerState {
     finished: Step,
     omissions: Table,
     facts: Facts,
 }
 
-impl Format for Carry {
+impl Format for PlannerState {
     const NAME: &'static str = "the state of a drone job";
 }
 
@@ -105,12 +105,12 @@ pub fn plan(
     job: &Computation,
     engine: Engine,
     params: Params,
-    carry: &[u8],
+    state: &[u8],
     outputs: &Table,
     host: &mut dyn Host,
 ) -> Result<Output, TaskError> {
-    let Carry { finished, omissions, facts } =
-        if carry.is_empty() { Carry::default() } else { codec::decode(carry)? };
+    let PlannerState { finished, omissions, facts } =
+        if state.is_empty() { PlannerState::default() } else { codec::decode(state)? };
     let (omissions, blobs) = (omissions.read(host)?, outputs.read::<Blob>(host)?);
     let planner = Planner { job, engine, params, host, omissions, facts };
     match finished {
@@ -124,7 +124,7 @@ pub fn plan(
         Step::Align => planner.plan_painting(&blobs),
         Step::Paint => planner.plan_writing(&blobs),
         Step::Write => planner.start_terrain(&blobs),
-        Step::Terrain(job, carry) => planner.plan_terrain(job, &carry, outputs),
+        Step::Terrain(job, state) => planner.plan_terrain(job, &state, outputs),
     }
 }
 
@@ -132,8 +132,8 @@ impl Planner<'_> {
     fn next(self, step: Step, kind: StageKind, tasks: Vec<Task>) -> Result<Output, TaskError> {
         let records = tasks.iter().map(|task| u64::from(task.records)).sum();
         let (heading, omissions) = (Some(step.heading()), Table::write(self.host, self.omissions)?);
-        let carry = codec::encode(&Carry { finished: step, omissions, facts: self.facts });
-        let stage = Stage::new(kind, Table::write(self.host, tasks)?, records, carry.into());
+        let state = codec::encode(&PlannerState { finished: step, omissions, facts: self.facts });
+        let stage = Stage::new(kind, Table::write(self.host, tasks)?, records, state.into());
         Ok(Output::Next(Box::new(Stage { heading, ..stage })))
     }
 

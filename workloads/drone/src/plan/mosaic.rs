@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_drone_front::Engine;
+use mesh_drone_cli::Engine;
 use mesh_idw::Rect;
 use mesh_protocols::job::{Output, StageKind, Table, Task};
 use mesh_protocols::{Blob, Digest};
-use mesh_terrain_front::{Layer, Method, Returns, Surface};
+use mesh_terrain_cli::{Layer, Method, Returns, Surface};
 use mesh_workload::{Computation, TaskError};
 use nalgebra::Point3;
 
@@ -139,14 +139,14 @@ impl Planner<'_> {
         let usual = (facts.spacing * 100.0 / if self.engine == Engine::Dense { 1.0 } else { 4.0 }).ceil();
         let finest = (facts.spacing * 100.0 / MAX_CELLS_TO_A_SPACING).ceil();
         let cell = self.params.dem_resolution.map_or(usual, |wanted| wanted.max(finest)) / 100.0;
-        let params = mesh_terrain_front::Params {
+        let params = mesh_terrain_cli::Params {
             cell,
             // Features are too few to reach the photos' edges, so each counts for some way around it.
             surface: Surface::Idw,
             caps_ground,
             radius: (REACH_SPACINGS / 2.0 * facts.spacing)
                 .max(cell)
-                .min(cell * (mesh_terrain_front::Params::MAX_RADIUS_CELLS - 1.0)),
+                .min(cell * (mesh_terrain_cli::Params::MAX_RADIUS_CELLS - 1.0)),
             power: 4.0,
             window: GROUND_WINDOW_METRES,
             bounds: None,
@@ -160,7 +160,7 @@ impl Planner<'_> {
             columns: None,
         };
         let job = Computation {
-            workload: mesh_terrain::FRONT.name.into(),
+            workload: mesh_terrain::CLI.name.into(),
             version: self.job.version,
             params: serde_json::json!(params).to_string(),
             files: None,
@@ -173,10 +173,10 @@ impl Planner<'_> {
     pub(super) fn plan_terrain(
         self,
         job: Computation,
-        carry: &[u8],
+        state: &[u8],
         outputs: &Table,
     ) -> Result<Output, TaskError> {
-        let stage = match mesh_terrain::workload().plan(&job, carry, outputs, self.host)? {
+        let stage = match mesh_terrain::workload().plan(&job, state, outputs, self.host)? {
             Output::Next(stage) => stage,
             Output::Finish(finish) => return self.finish(*finish),
             Output::Data(_) => {
@@ -189,6 +189,6 @@ impl Planner<'_> {
             Task { identity, ..task(&Duty::Terrain(job.clone(), inner), chunks, cost as usize) }
         };
         let tasks = stage.table.read::<Task>(self.host)?.into_iter().map(wrap).collect();
-        self.next(Step::Terrain(job, stage.carry.into()), stage.kind, tasks)
+        self.next(Step::Terrain(job, stage.state.into()), stage.kind, tasks)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use gdal::spatial_ref::{AxisMappingStrategy, CoordTransform, SpatialRef};
-use mesh_drone_front::GEO_FILE;
-use mesh_drone_front::notes::{self, Line, Lines};
+use mesh_drone_cli::GEO_FILE;
+use mesh_drone_cli::notes::{self, Line, Lines};
 use nalgebra::Point3;
 
 use crate::geometry::median;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::Engine;
+use mesh_drone_cli::Engine;
 use mesh_protocols::job::{Finish, Output};
 use mesh_workload::TaskError;
 use serde_json::{Value, json};

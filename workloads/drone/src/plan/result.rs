@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use mesh_drone_front::{ARCHIVE_FILE, HOLES_NOTE, IMAGES_FILE};
+use mesh_drone_cli::{ARCHIVE_FILE, HOLES_NOTE, IMAGES_FILE};
 use mesh_protocols::PackId;
 use mesh_protocols::job::{Finish, Output};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use mesh_drone_front::notes::{self, Lines, MAX_NOTE_BYTES};
-use mesh_drone_front::{GEO_FILE, GROUPS_FILE, MAX_PHOTOS};
+use mesh_drone_cli::notes::{self, Lines, MAX_NOTE_BYTES};
+use mesh_drone_cli::{GEO_FILE, GROUPS_FILE, MAX_PHOTOS};
 use mesh_protocols::job::{Output, Task};
 use mesh_protocols::pack::Record;
 use mesh_workload::TaskError;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::{Engine, GEO_FILE};
+use mesh_drone_cli::{Engine, GEO_FILE};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind};
 use mesh_protocols::pack::Key;

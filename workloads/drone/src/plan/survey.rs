@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mesh_drone_front::{FocalLength, GCP_FILE, GEO_FILE, SEED_FILE, notes};
+use mesh_drone_cli::{FocalLength, GCP_FILE, GEO_FILE, SEED_FILE, notes};
 use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind, Table};
 use mesh_workload::TaskError;

@@ -43,10 +43,14 @@ impl Node {
     fn plan_after(&mut self, version: u32, finished: Step, outputs: &[impl Format]) -> Output {
         let (workload, params) = ("drone".into(), "{}".into());
         let job = Computation { workload, version, params, files: None, inputs: Vec::new(), earlier: None };
-        let carry = Carry { finished, facts: Facts { spacing: 1.0, ..Facts::default() }, ..Carry::default() };
+        let state = PlannerState {
+            finished,
+            facts: Facts { spacing: 1.0, ..Facts::default() },
+            ..PlannerState::default()
+        };
         let blobs = outputs.iter().map(|output| Blob::Inline(codec::encode(output).into()));
         let outputs = Table::write(self, blobs).unwrap();
-        plan(&job, Engine::Sparse, Params::default(), &codec::encode(&carry), &outputs, self).unwrap()
+        plan(&job, Engine::Sparse, Params::default(), &codec::encode(&state), &outputs, self).unwrap()
     }
 }
 

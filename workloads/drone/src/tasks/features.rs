@@ -3,7 +3,7 @@
 use std::fs;
 
 use image::RgbImage;
-use mesh_drone_front::{MAX_FEATURES, Params};
+use mesh_drone_cli::{MAX_FEATURES, Params};
 use mesh_protocols::chunk::{write_bytes, write_value};
 use mesh_protocols::pack::Record;
 use mesh_workload::{Host, TaskError, node_fault};

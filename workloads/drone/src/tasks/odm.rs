@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use mesh_command::{Ending, ErrorLog, Event, Input, Launcher, Setup, is_plain};
-use mesh_drone_front::{ODM_STAGE_NOTE, ODM_STAGES, SEED_FILE};
+use mesh_drone_cli::{ODM_STAGE_NOTE, ODM_STAGES, SEED_FILE};
 use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, PackBuilder};
 use mesh_workload::{Host, TaskError, append_file, node_fault};

@@ -1,6 +1,6 @@
 //! YuNet, by a plain forward pass: OpenCV 4.6's `FaceDetectorYN` reads only an older layout of its outputs.
 
-use mesh_faces_front::{ModelParams, Params};
+use mesh_faces_cli::{ModelParams, Params};
 use mesh_haar::Size;
 use mesh_workload::TaskError;
 use opencv::core::{self, Mat, Point2d, Rect2d, Scalar, Vector};

@@ -1,6 +1,6 @@
 //! Flags and cascades, good and bad.
 
-use mesh_workload::{Device, FrontError, TaskError};
+use mesh_workload::{CliError, Device, TaskError};
 use opencv::core::Size;
 
 use crate::drawn::{OPENCV_DATA, Reference, album};
@@ -72,7 +72,7 @@ fn a_bad_value_gives_one_line_that_names_its_flag() {
     ];
     for (flag, values) in cases {
         for value in values {
-            let Err(FrontError::Usage(line)) = prepare(&[flag, value]) else { panic!("{flag} {value}") };
+            let Err(CliError::Usage(line)) = prepare(&[flag, value]) else { panic!("{flag} {value}") };
             assert!(line.starts_with(flag) && !line.contains('\n'), "{line}");
         }
     }
@@ -88,7 +88,7 @@ fn a_missing_or_bad_cascade_gives_one_line_that_says_what_to_do() {
     for name in ["empty", "half", "text", "missing", "haarcascade_eye.xml", ""] {
         let path = folder.path().join(name);
         let path = path.to_str().unwrap();
-        let Err(FrontError::File(line)) = prepare(&["--cascade", path]) else { panic!("{name}") };
+        let Err(CliError::File(line)) = prepare(&["--cascade", path]) else { panic!("{name}") };
         assert!(line.contains(path) && line.contains("give --cascade") && !line.contains('\n'), "{line}");
     }
 }

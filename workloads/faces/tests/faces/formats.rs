@@ -1,6 +1,6 @@
 //! What a stored job holds.
 
-use mesh_faces_front::Params;
+use mesh_faces_cli::Params;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_workload::{Computation, transcript};
 use serde_json::json;

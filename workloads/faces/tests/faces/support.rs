@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use mesh_faces::FRONT;
+use mesh_faces::CLI;
 use mesh_protocols::PackId;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor};
-use mesh_workload::{Computation, Device, FrontError, Prepared, TaskError, Workload, run_alone};
+use mesh_workload::{CliError, Computation, Device, Prepared, TaskError, Workload, run_alone};
 use serde_json::Value;
 
 pub type Files = BTreeMap<Key, Vec<u8>>;
@@ -43,14 +43,14 @@ pub fn boxes(line: &Value) -> Vec<[i32; 5]> {
 }
 
 /// With the usual cascade, unless the flags name a detector. So no test fetches the model.
-pub fn prepare(flags: &[&str]) -> Result<Prepared, FrontError> {
+pub fn prepare(flags: &[&str]) -> Result<Prepared, CliError> {
     let names_one = flags.iter().any(|flag| flag.starts_with("--cascade") || flag.starts_with("--model"));
     prepare_exactly(&[flags, if names_one { &[] } else { &["--cascade", "frontalface_default"] }].concat())
 }
 
-pub fn prepare_exactly(flags: &[&str]) -> Result<Prepared, FrontError> {
-    let command = (FRONT.describe)(clap::Command::new("faces").no_binary_name(true));
-    (FRONT.prepare)(&command.try_get_matches_from(flags).unwrap())
+pub fn prepare_exactly(flags: &[&str]) -> Result<Prepared, CliError> {
+    let command = (CLI.describe)(clap::Command::new("faces").no_binary_name(true));
+    (CLI.prepare)(&command.try_get_matches_from(flags).unwrap())
 }
 
 /// The workload, with the host shim in place of a GPU.
@@ -77,8 +77,8 @@ pub fn store_job(prepared: Prepared, input: &Files, chunks: &mut MemoryChunks) -
     let files = prepared.files.iter().map(|(&name, bytes)| (name.into(), bytes.to_vec())).collect();
     Computation {
         earlier: None,
-        workload: FRONT.name.into(),
-        version: FRONT.version,
+        workload: CLI.name.into(),
+        version: CLI.version,
         params: prepared.params.to_string(),
         files: Some(store_pack(&files, chunks)),
         inputs: vec![store_pack(input, chunks)],

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use mesh_parse::{FRONT, train, workload_on};
+use mesh_parse::{CLI, train, workload_on};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::PackCursor;
-use mesh_workload::{Computation, Device, Front, Workload, job_alone, run_alone};
+use mesh_workload::{Cli, Computation, Device, Workload, job_alone, run_alone};
 
 pub type Files<'a> = &'a [(&'a str, &'a [u8])];
 
@@ -39,27 +39,26 @@ impl Outcome {
 }
 
 pub fn job(
-    front: Front,
+    cli: Cli,
     flags: &[&str],
     input: Files<'_>,
     chunks: &mut MemoryChunks,
 ) -> Result<Computation, String> {
-    let matches =
-        (front.describe)(clap::Command::new("job").no_binary_name(true)).try_get_matches_from(flags);
+    let matches = (cli.describe)(clap::Command::new("job").no_binary_name(true)).try_get_matches_from(flags);
     let prepared =
-        (front.prepare)(&matches.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
-    Ok(job_alone(&front, &prepared, input.iter().map(|&(key, bytes)| (key.into(), bytes)), chunks).unwrap())
+        (cli.prepare)(&matches.map_err(|error| error.to_string())?).map_err(|error| error.to_string())?;
+    Ok(job_alone(&cli, &prepared, input.iter().map(|&(key, bytes)| (key.into(), bytes)), chunks).unwrap())
 }
 
 fn run(
-    front: Front,
+    cli: Cli,
     workload: &dyn Workload,
     flags: &[&str],
     input: Files<'_>,
     device: Device,
 ) -> Result<Outcome, String> {
     let mut chunks = MemoryChunks::default();
-    let job = job(front, flags, input, &mut chunks)?;
+    let job = job(cli, flags, input, &mut chunks)?;
     let (finish, _) = run_alone(workload, &job, device, &mut chunks).map_err(|error| error.to_string())?;
     let (mut cursor, mut files) = (PackCursor::open(&mut chunks, finish.result.id).unwrap(), BTreeMap::new());
     while let Some(record) = cursor.next(&mut chunks).unwrap() {
@@ -73,7 +72,7 @@ fn run(
 
 pub fn parse_on(device: Device, grammar: &Path, flags: &[&str], input: Files<'_>) -> Result<Outcome, String> {
     let flags = [&["--grammar", grammar.to_str().unwrap()], flags].concat();
-    run(FRONT, &*workload_on(|_| Ok(mesh_cky::shim_stream())), &flags, input, device)
+    run(CLI, &*workload_on(|_| Ok(mesh_cky::shim_stream())), &flags, input, device)
 }
 
 pub fn parse(grammar: &Path, flags: &[&str], text: impl AsRef<[u8]>) -> Outcome {
@@ -81,5 +80,5 @@ pub fn parse(grammar: &Path, flags: &[&str], text: impl AsRef<[u8]>) -> Outcome 
 }
 
 pub fn train(flags: &[&str], input: Files<'_>) -> Outcome {
-    run(train::FRONT, &*train::workload(), flags, input, Device::Cpu).unwrap()
+    run(train::CLI, &*train::workload(), flags, input, Device::Cpu).unwrap()
 }

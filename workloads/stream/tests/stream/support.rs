@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use clap::{Arg, value_parser};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::pack::{PackBuilder, PackCursor};
-use mesh_stream::FRONT;
+use mesh_stream::CLI;
 use mesh_workload::{Computation, Device, Prepared, Workload, run_alone};
 
 pub const ORDER_BY_FIELDS: &str = "-Dmapreduce.job.output.key.comparator.class=org.apache.hadoop.mapreduce.lib.partition.KeyFieldBasedComparator";
@@ -32,7 +32,7 @@ impl Ran {
 }
 
 pub fn respell(words: &[&str]) -> Vec<OsString> {
-    (FRONT.respell)(words.iter().map(OsString::from).collect())
+    (CLI.respell)(words.iter().map(OsString::from).collect())
 }
 
 pub fn prepare(words: &[&str]) -> Result<Prepared, String> {
@@ -40,8 +40,8 @@ pub fn prepare(words: &[&str]) -> Result<Prepared, String> {
         .no_binary_name(true)
         .arg(Arg::new("input").required(true).num_args(1..).value_parser(value_parser!(std::path::PathBuf)))
         .arg(Arg::new("out").long("out").value_parser(value_parser!(std::path::PathBuf)));
-    let matches = (FRONT.describe)(command).try_get_matches_from(respell(&[&["in"], words].concat()));
-    (FRONT.prepare)(&matches.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
+    let matches = (CLI.describe)(command).try_get_matches_from(respell(&[&["in"], words].concat()));
+    (CLI.prepare)(&matches.map_err(|error| error.to_string())?).map_err(|error| error.to_string())
 }
 
 pub fn run(text: impl AsRef<[u8]>, words: &[&str]) -> Ran {
@@ -58,8 +58,8 @@ pub fn run_on(workload: &dyn Workload, files: &[(&str, &[u8])], words: &[&str]) 
         pack.append(&mut chunks, &name.into(), bytes).unwrap();
     }
     let job = Computation {
-        workload: FRONT.name.into(),
-        version: FRONT.version,
+        workload: CLI.name.into(),
+        version: CLI.version,
         params: prepare(words)?.params.to_string(),
         files: None,
         inputs: vec![pack.finish(&mut chunks).unwrap().id],

@@ -1,7 +1,7 @@
 //! Chooses the rasters' CRS, and how each file's points get there.
 
 use mesh_lidar::CrsRecords;
-use mesh_terrain_front::Params;
+use mesh_terrain_cli::Params;
 use serde::{Deserialize, Serialize};
 
 use super::source::{Source, utm_zone};

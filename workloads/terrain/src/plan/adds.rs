@@ -7,7 +7,7 @@ use mesh_lidar::Gaps;
 use mesh_protocols::job::{Output, StageKind, Table};
 use mesh_protocols::pack::Key;
 use mesh_protocols::{Blob, ChunkRef};
-use mesh_terrain_front::Method;
+use mesh_terrain_cli::Method;
 use mesh_workload::TaskError;
 
 use super::{Planner, Step, extent, task};

@@ -12,7 +12,7 @@ use mesh_idw::Rect;
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Output, Stage, StageKind, Table, Task};
 use mesh_protocols::{Blob, ChunkRef, Digest};
-use mesh_terrain_front::{Method, Params};
+use mesh_terrain_cli::{Method, Params};
 use mesh_workload::{Computation, Host, TaskError, read_params};
 use serde::{Deserialize, Serialize};
 
@@ -43,13 +43,13 @@ enum Step {
 
 /// What the stages so far have found.
 #[derive(Default, Serialize, Deserialize)]
-struct Carry {
+struct PlannerState {
     finished: Step,
     remarks: Table,
     facts: Facts,
 }
 
-impl Format for Carry {
+impl Format for PlannerState {
     const NAME: &'static str = "the state of a terrain job";
 }
 
@@ -76,14 +76,14 @@ struct Planner<'a> {
 pub fn plan(
     job: &Computation,
     cuts: Cuts,
-    carry: &[u8],
+    state: &[u8],
     outputs: &Table,
     host: &mut dyn Host,
 ) -> Result<Output, TaskError> {
     let params = read_params(job)?;
     weighting(&params)?;
-    let Carry { finished, remarks, facts } =
-        if carry.is_empty() { Carry::default() } else { codec::decode(carry)? };
+    let PlannerState { finished, remarks, facts } =
+        if state.is_empty() { PlannerState::default() } else { codec::decode(state)? };
     let (remarks, outputs) = (remarks.read(host)?, outputs.read::<Blob>(host)?);
     let planner = Planner { job, params, cuts, host, remarks, facts };
     match finished {
@@ -99,9 +99,12 @@ pub fn plan(
 
 impl Planner<'_> {
     fn next(self, step: Step, kind: StageKind, tasks: Table, records: u64) -> Result<Output, TaskError> {
-        let carry =
-            Carry { finished: step, remarks: Table::write(self.host, self.remarks)?, facts: self.facts };
-        Ok(Output::Next(Box::new(Stage::new(kind, tasks, records, codec::encode(&carry).into()))))
+        let state = PlannerState {
+            finished: step,
+            remarks: Table::write(self.host, self.remarks)?,
+            facts: self.facts,
+        };
+        Ok(Output::Next(Box::new(Stage::new(kind, tasks, records, codec::encode(&state).into()))))
     }
 
     fn warn(&mut self, warning: String) {

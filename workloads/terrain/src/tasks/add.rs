@@ -3,7 +3,7 @@
 use mesh_ground::Raster;
 use mesh_idw::{CELL_UNITS, Gridder, Rect, Sum};
 use mesh_protocols::DataError;
-use mesh_terrain_front::{Layer, Params};
+use mesh_terrain_cli::{Layer, Params};
 use mesh_workload::{Host, TaskError};
 
 use crate::Cuts;

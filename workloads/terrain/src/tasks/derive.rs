@@ -2,7 +2,7 @@
 
 use mesh_ground::{Fit, Opening, Raster, Samples, Top, hillshade, maximum, minimum};
 use mesh_idw::{Rect, TILE_SIDE};
-use mesh_terrain_front::{Layer, Method, Params};
+use mesh_terrain_cli::{Layer, Method, Params};
 use mesh_workload::{Host, TaskError};
 
 use crate::duty::Deriving;

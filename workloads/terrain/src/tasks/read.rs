@@ -8,7 +8,7 @@ use gdal::spatial_ref::CoordTransform;
 use mesh_idw::{CELL_UNITS, Extent, Gridder, Rect};
 use mesh_lidar::{Gaps, Point, Rules};
 use mesh_protocols::pack::{Key, Span};
-use mesh_terrain_front::{Params, Returns};
+use mesh_terrain_cli::{Params, Returns};
 use mesh_workload::{Host, TaskError};
 
 use super::derive::source_cells;

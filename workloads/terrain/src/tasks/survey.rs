@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use mesh_lidar::{Clues, Heading, Rules};
 use mesh_protocols::job::TableWriter;
 use mesh_protocols::pack::{Key, PackCursor, Record};
-use mesh_terrain_front::{Params, Returns};
+use mesh_terrain_cli::{Params, Returns};
 use mesh_workload::{Computation, Host, TaskError};
 
 use super::file::{open, sort_faults};

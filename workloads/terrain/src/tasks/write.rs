@@ -4,7 +4,7 @@ use std::path::Path;
 
 use gdal::raster::{Buffer, GdalType};
 use gdal::{Dataset, Metadata};
-use mesh_terrain_front::Layer;
+use mesh_terrain_cli::Layer;
 use mesh_workload::{Host, TaskError};
 
 use crate::duty::{Writing, Written};

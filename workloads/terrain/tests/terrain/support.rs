@@ -10,7 +10,7 @@ use mesh_lidar::{Point, Rules};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::PackCursor;
-use mesh_terrain::{Cuts, FRONT, workload_with};
+use mesh_terrain::{CLI, Cuts, workload_with};
 use mesh_workload::{Computation, Device, Prepared, job_alone, run_alone};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -121,9 +121,9 @@ impl Grid {
 }
 
 pub fn prepare(flags: &str) -> Result<Prepared, String> {
-    let command = (FRONT.describe)(clap::Command::new("terrain").no_binary_name(true));
+    let command = (CLI.describe)(clap::Command::new("terrain").no_binary_name(true));
     let flags = command.try_get_matches_from(flags.split_whitespace()).map_err(|error| error.to_string())?;
-    (FRONT.prepare)(&flags).map_err(|error| error.to_string())
+    (CLI.prepare)(&flags).map_err(|error| error.to_string())
 }
 
 pub fn run(flags: &str, input: &Files) -> Outcome {
@@ -136,7 +136,7 @@ pub fn refusal(flags: &str, input: &Files) -> String {
 
 pub fn job(flags: &str, input: &Files, chunks: &mut MemoryChunks) -> Result<Computation, String> {
     let records = input.iter().map(|(key, bytes)| (key[..].into(), &bytes[..]));
-    Ok(job_alone(&FRONT, &prepare(flags)?, records, chunks).unwrap())
+    Ok(job_alone(&CLI, &prepare(flags)?, records, chunks).unwrap())
 }
 
 /// `Device::Gpu` is the host shim.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::{Params, odm_options};
+use mesh_drone_cli::{Params, odm_options};
 
 /// Merging needs the first two. The others would make what is thrown away.
 const FOR_SUBMODELS: [&str; 4] = ["dem-euclidean-map", "orthophoto-cutline", "skip-3dmodel", "skip-report"];

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::notes::{self, Lines};
-use mesh_drone_front::odm_options::SHELL_MARKS;
-use mesh_drone_front::{GEO_FILE, IMAGES_FILE};
+use mesh_drone_cli::notes::{self, Lines};
+use mesh_drone_cli::odm_options::SHELL_MARKS;
+use mesh_drone_cli::{GEO_FILE, IMAGES_FILE};
 use mesh_protocols::pack::{Key, Record};
 
 use crate::duty::{Content, ProjectFile};

@@ -8,7 +8,7 @@ mod outputs;
 
 use std::collections::BTreeMap;
 
-use mesh_drone_front::{GEO_FILE, GROUPS_FILE, SEED_FILE, notes};
+use mesh_drone_cli::{GEO_FILE, GROUPS_FILE, SEED_FILE, notes};
 use mesh_protocols::job::{Output, StageKind, Table, Task};
 use mesh_protocols::pack::{Key, Record};
 use mesh_protocols::{Blob, PackId};

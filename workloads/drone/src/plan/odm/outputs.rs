@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use mesh_drone_front::IMAGES_FILE;
+use mesh_drone_cli::IMAGES_FILE;
 use mesh_protocols::job::{Output, Table};
 use mesh_protocols::pack::Key;
 use mesh_protocols::{Blob, PackId};

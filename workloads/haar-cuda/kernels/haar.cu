@@ -1,4 +1,0 @@
-// The kernels of the Haar detector, as one module. docs/gpu.md shows how a pass runs them.
-
-#include "cascade.h"
-#include "integrals.h"

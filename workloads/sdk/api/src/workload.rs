@@ -1,0 +1,156 @@
+//! The half of a workload that runs in `mesh-worker`.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use mesh_protocols::job::{Computation, Output, Table, Task};
+use mesh_protocols::pack::PackCursor;
+use mesh_protocols::worker::{Attempt, Capability, Device, Order, TaskError, Trial, Work};
+use mesh_protocols::{Blob, ChunkSink, ChunkSource, JobId};
+use serde::de::DeserializeOwned;
+
+/// A lane that alternates between more jobs sets each up anew.
+const MAX_MAPPERS: usize = 4;
+
+/// All that a task sees of the mesh. The last five methods serve only workloads that run users' programs.
+pub trait Host: ChunkSource + ChunkSink + Send {
+    /// Adds a line to the job's log. Equal lines appear once.
+    fn note(&mut self, line: &str);
+
+    /// Call before touching the task's record at `position`, so that a failure is blamed on it alone. If the
+    /// task keeps failing at the record, this returns the error to list for it, and it must be skipped.
+    fn enter_record(&mut self, position: u32) -> Result<(), String>;
+
+    /// Call once no record is being touched.
+    fn leave_records(&mut self);
+
+    /// Call during long work that neither reads, writes nor enters a record, or the task is taken to hang.
+    fn show_progress(&mut self) {}
+
+    fn attempt(&self) -> Attempt {
+        Attempt::default()
+    }
+
+    /// The node's, which programs must not read.
+    fn data_folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// Passes a program's standard error on to `meshctl logs`.
+    fn say(&mut self, _lines: Vec<String>) {}
+
+    /// Says what the task's programs have resident. It counts as progress.
+    fn report_memory(&mut self, _bytes: u64) {}
+
+    /// Call before returning an output. Unless the trial is final, the task is run again, on another node if there
+    /// is one, with that output as [`Attempt::earlier`].
+    fn report_trial(&mut self, _trial: Trial) {}
+}
+
+/// How work is cut and merged must depend on the job alone, and every device must give the same bytes.
+pub trait Workload: Send + Sync {
+    fn capability(&self) -> Capability;
+
+    /// Every worker asks, so it must be quick even where finding the libraries is not.
+    fn name(&self) -> String {
+        self.capability().workload
+    }
+
+    /// Whether the machine has the programs that it runs.
+    fn is_installed(&self) -> bool {
+        true
+    }
+
+    /// Checks the GPU's kernels against the CPU's, if it has any. No task runs on a GPU that fails.
+    fn test_gpu(&self, _ordinal: u16) -> Option<Result<(), String>> {
+        None
+    }
+
+    /// Returns the next stage or the result. `state` and `outputs` are those of the stage just finished, and
+    /// both are empty at the start.
+    fn plan(
+        &self,
+        job: &Computation,
+        state: &[u8],
+        outputs: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError>;
+
+    /// Does the set-up that a job's map tasks share. A GPU has several mappers at once, each on a thread.
+    fn mapper(
+        &self,
+        job: &Computation,
+        device: Device,
+        host: &mut dyn Host,
+    ) -> Result<Box<dyn Mapper>, TaskError>;
+
+    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError>;
+}
+
+/// Kept from task to task of one job, and dropped after an error or once the job ends.
+pub trait Mapper {
+    fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError>;
+}
+
+pub fn read_params<T: DeserializeOwned>(job: &Computation) -> Result<T, TaskError> {
+    serde_json::from_str(&job.params)
+        .map_err(|error| TaskError::Job(format!("the parameters do not suit {}: {error}", job.workload)))
+}
+
+/// Reads a file that travels with the job, refusing one over `max_bytes`.
+pub fn read_file(
+    job: &Computation,
+    name: &str,
+    max_bytes: u64,
+    host: &mut dyn Host,
+) -> Result<Bytes, TaskError> {
+    let record = job.files.map(|files| PackCursor::find(host, files, &name.into())).transpose()?.flatten();
+    let record = record.ok_or_else(|| TaskError::Job(format!("the job came without its file {name:?}")))?;
+    if record.size() > max_bytes {
+        return Err(TaskError::Job(format!(
+            "the job's file {name:?} is over the limit of {max_bytes} bytes"
+        )));
+    }
+    Ok(record.read(host)?)
+}
+
+/// Carries out orders one after another, keeping the mappers of its last few jobs.
+pub(crate) struct Lane {
+    device: Device,
+    mappers: Vec<(JobId, Box<dyn Mapper>)>,
+}
+
+impl Lane {
+    pub fn new(device: Device) -> Self {
+        Self { device, mappers: Vec::new() }
+    }
+
+    pub fn release(&mut self, job: JobId) {
+        self.mappers.retain(|(kept, _)| *kept != job);
+    }
+
+    pub fn run(
+        &mut self,
+        workload: &dyn Workload,
+        order: &Order,
+        host: &mut dyn Host,
+    ) -> Result<Output, TaskError> {
+        let job = &order.computation;
+        match &order.work {
+            Work::Plan { state, outputs } => workload.plan(job, state, outputs, host),
+            Work::Merge(task) => workload.merge(job, task, host).map(Output::Data),
+            Work::Map(task) => {
+                let mut mapper = match self.mappers.iter().position(|(kept, _)| *kept == order.attempt.job) {
+                    Some(index) => self.mappers.remove(index).1,
+                    None => {
+                        self.mappers.truncate(MAX_MAPPERS - 1);
+                        workload.mapper(job, self.device, host)?
+                    }
+                };
+                let output = mapper.map(task, host)?;
+                self.mappers.insert(0, (order.attempt.job, mapper));
+                Ok(Output::Data(output))
+            }
+        }
+    }
+}

@@ -1,7 +1,0 @@
-//! The half of the `terrain` workload that runs in `meshctl`, which must not load GDAL.
-
-mod flags;
-mod params;
-
-pub use flags::FRONT;
-pub use params::{Layer, Method, Params, Returns, Surface};
