@@ -4,27 +4,28 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use mesh_protocols::codec::CodecError;
-use mesh_protocols::{Event, Exit, Node, Settings, Stored, TICK};
+use mesh_protocols::{Event, Exit, Node, ServiceKind, Settings, Stored, TICK};
 use ractor::{Actor, ActorRef, SpawnErr};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use crate::chunk_store::ChunkStore;
-use crate::counters::Counters;
-use crate::driver::{Client, Driver, DriverMessage, Drivers, Inbox};
+use crate::chunk_files::ChunkFiles;
 use crate::executor::{self, WorkerProgram};
+use crate::inbox::{Client, Inbox};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
+use crate::outlets::Outlets;
 use crate::provider::Provider;
 use crate::reserve::restore_reserve;
-use crate::row_store::{ROWS_FILE, RowMessage, RowStore, Rows};
+use crate::row_store::{Migration, ROWS_FILE, RowMessage, RowStore, Rows};
+use crate::service::ServiceActor;
+use crate::supervisor::Supervisor;
 
 /// Chunks are spread over this many actors, so that several syncs are under way at once.
-const CHUNK_STORES: usize = 8;
+const CHUNK_WRITERS: usize = 8;
 const GAUGE_PERIOD: Duration = Duration::from_secs(2);
 /// Chunks leave this much of a disk, or a hundredth if that is less, for ledgers and other programs.
 const DISK_RESERVE: u64 = 1 << 30;
@@ -39,6 +40,7 @@ pub struct DaemonConfig {
     pub private_key: [u8; 32],
     pub worker_program: PathBuf,
     pub provider: Option<Provider>,
+    pub migration: Migration,
     /// The folder will be thrown away, so nothing is synced.
     pub temporary: bool,
 }
@@ -72,30 +74,37 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once the node listens and knows what its workers can run.
     pub async fn start(config: DaemonConfig) -> Result<Self, StartError> {
-        let DaemonConfig { settings, data_dir, listen, private_key, worker_program, provider, temporary } =
-            config;
+        let DaemonConfig {
+            settings,
+            data_dir,
+            listen,
+            private_key,
+            worker_program,
+            provider,
+            migration,
+            temporary,
+        } = config;
         let disk_error = |cause: String| StartError::Disk { path: data_dir.clone(), cause };
-        let store = ChunkStore::new(&data_dir, !temporary);
-        let rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
+        let store = ChunkFiles::new(&data_dir, !temporary);
+        let mut rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
             .map_err(|error| disk_error(error.to_string()))?;
+        rows.migrate(migration).map_err(|error| disk_error(error.to_string()))?;
         let stored = Stored {
             chunks: store.scan().map_err(|error| disk_error(error.to_string()))?,
             rows: rows.scan().map_err(|error| disk_error(error.to_string()))?,
         };
         let Settings { slots, secret, memory_bytes, .. } = settings;
         let (own_addresses, versions) = (settings.me.addresses.clone(), settings.me.versions);
-        let ((stops, stopped), counters) = (oneshot::channel(), Arc::<Counters>::default());
-        let (driver, _) =
-            Actor::spawn(None, Driver, (Node::new(settings, stored)?, counters.clone(), stops)).await?;
-        let inbox = Inbox(driver.clone());
+        let actor = ServiceActor { outlets: Default::default(), counters: Default::default() };
+        let (inbox, stopped) = start_services(Node::new(settings, stored)?, &actor).await?;
 
         let program =
             WorkerProgram::new(worker_program, &data_dir).map_err(|error| disk_error(error.to_string()))?;
         let executors =
             if slots > 0 { executor::start_all(&inbox, &program).await? } else { BTreeMap::new() };
-        let mut chunk_stores = Vec::new();
-        for _ in 0..CHUNK_STORES {
-            chunk_stores.push(spawn(&inbox, store.clone(), inbox.clone()).await?);
+        let mut chunk_files = Vec::new();
+        for _ in 0..CHUNK_WRITERS {
+            chunk_files.push(spawn(&inbox, store.clone(), inbox.clone()).await?);
         }
         let rows = spawn(&inbox, RowStore, (rows, inbox.clone())).await?;
         let network = NetworkConfig {
@@ -107,31 +116,28 @@ impl Daemon {
             inbox: inbox.clone(),
         };
         let network = spawn(&inbox, Network, network).await?;
-        let drivers = Drivers {
+        let outlets = Outlets {
             network: network.clone(),
-            chunk_stores,
+            chunk_files,
             rows: rows.clone(),
             executors,
             provider,
             inbox: inbox.clone(),
+            runtime: tokio::runtime::Handle::current(),
         };
-        let _ = driver.cast(DriverMessage::Attach(Box::new(drivers)));
-
-        let mut clocks = JoinSet::new();
         let mut system = sysinfo::System::new();
         let mut gauges = move || read_gauges(&mut system, &data_dir, memory_bytes, !temporary);
         inbox.post(gauges());
+        drop(actor.outlets.set(outlets));
+        // The scheduler has then told the others what the workers can run.
+        inbox.call(ServiceKind::Scheduler, Event::Tick).await;
+        let mut clocks = JoinSet::new();
         clocks.spawn(repeat(inbox.clone(), GAUGE_PERIOD, gauges));
-        clocks.spawn(repeat(inbox.clone(), TICK, || Event::Tick));
-        Ok(Self {
-            client: Client::new(driver, counters),
-            inbox,
-            network,
-            rows,
-            own_addresses,
-            stopped,
-            _clocks: clocks,
-        })
+        for service in ServiceKind::ALL {
+            clocks.spawn(tick(inbox.clone(), service));
+        }
+        let client = Client::new(inbox.clone(), actor.counters);
+        Ok(Self { client, inbox, network, rows, own_addresses, stopped, _clocks: clocks })
     }
 
     pub fn client(&self) -> Client {
@@ -156,12 +162,27 @@ impl Daemon {
 
     /// Hands the node's tasks back, writes what is unsaved, and ends the workers.
     pub async fn stop(self) {
+        for service in ServiceKind::ALL {
+            let _ = tokio::time::timeout(FAREWELL_TIME, self.inbox.call(service, Event::Stop)).await;
+        }
         let (sender, sent) = oneshot::channel();
-        let _ = self.inbox.0.cast(DriverMessage::Stop(sender));
+        let _ = self.network.cast(NetworkMessage::Flush(sender));
         let _ = tokio::time::timeout(FAREWELL_TIME, sent).await;
         let _ = self.rows.drain_and_wait(Some(STOP_TIME)).await;
-        let _ = self.inbox.0.stop_and_wait(None, Some(STOP_TIME)).await;
+        let _ = self.inbox.supervisor.stop_and_wait(None, Some(STOP_TIME)).await;
     }
+}
+
+async fn start_services(
+    node: Node,
+    actor: &ServiceActor,
+) -> Result<(Inbox, oneshot::Receiver<Stopped>), SpawnErr> {
+    let ((stops, stopped), mut services) = (oneshot::channel(), Vec::new());
+    let (supervisor, _) = Actor::spawn(None, Supervisor, stops).await?;
+    for service in node.services {
+        services.push(actor.clone().start(service, &supervisor).await?);
+    }
+    Ok((Inbox::new(supervisor, services), stopped))
 }
 
 pub(crate) async fn spawn<A: Actor>(
@@ -169,17 +190,30 @@ pub(crate) async fn spawn<A: Actor>(
     actor: A,
     arguments: A::Arguments,
 ) -> Result<ActorRef<A::Msg>, SpawnErr> {
-    Ok(Actor::spawn_linked(None, actor, arguments, inbox.0.get_cell()).await?.0)
+    Ok(Actor::spawn_linked(None, actor, arguments, inbox.supervisor.get_cell()).await?.0)
 }
 
-/// Never has more than one event in the mailbox.
-async fn repeat(inbox: Inbox, period: Duration, mut event: impl FnMut() -> Event) {
-    let turn = Arc::new(Semaphore::new(1));
+fn interval(period: Duration) -> tokio::time::Interval {
     let mut interval = tokio::time::interval(period);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while let Ok(permit) = turn.clone().acquire_owned().await {
+    interval
+}
+
+/// Each service has its own, which waits for that service alone.
+async fn tick(inbox: Inbox, service: ServiceKind) {
+    let mut interval = interval(TICK);
+    loop {
         interval.tick().await;
-        inbox.post_all(vec![event()], Some(permit));
+        inbox.call(service, Event::Tick).await;
+    }
+}
+
+/// It waits for no service. One that stands still stops the daemon long before these pile up.
+async fn repeat(inbox: Inbox, period: Duration, mut event: impl FnMut() -> Event) {
+    let mut interval = interval(period);
+    loop {
+        interval.tick().await;
+        inbox.post(event());
     }
 }
 

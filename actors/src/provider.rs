@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mesh_protocols::Event;
-use mesh_protocols::fleet::{Denial, Errand, Listed, Provided};
+use mesh_protocols::autoscale::{Denial, Listed, ProviderCall, ProviderReply};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::driver::Inbox;
+use crate::inbox::Inbox;
 
 const COMMAND_TIME: Duration = Duration::from_secs(90);
 const MAX_LIST_BYTES: u64 = 1 << 20;
@@ -20,8 +20,8 @@ const MAX_COMPLAINT_BYTES: usize = 300;
 /// `EX_TEMPFAIL`.
 const AT_QUOTA: i32 = 75;
 
-/// Gives the command for an errand.
-pub type Provider = Arc<dyn Fn(&Errand) -> std::process::Command + Send + Sync>;
+/// Gives the command for a provider call.
+pub type Provider = Arc<dyn Fn(&ProviderCall) -> std::process::Command + Send + Sync>;
 
 struct Ending {
     status: ExitStatus,
@@ -30,9 +30,9 @@ struct Ending {
 }
 
 /// The node bounds how many are under way.
-pub(crate) fn send(provider: &Provider, errand: Errand, inbox: Inbox) {
-    let command = provider(&errand);
-    tokio::spawn(async move { inbox.post(Event::Provided(outcome(errand, run(command.into()).await))) });
+pub(crate) async fn call(provider: Provider, call: ProviderCall, inbox: Inbox) {
+    let ending = run(provider(&call).into()).await;
+    inbox.post(Event::Provided(outcome(call, ending)));
 }
 
 async fn run(mut command: tokio::process::Command) -> io::Result<Ending> {
@@ -60,26 +60,26 @@ fn last_text(file: &File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
-fn outcome(errand: Errand, ending: io::Result<Ending>) -> Provided {
+fn outcome(provider_call: ProviderCall, ending: io::Result<Ending>) -> ProviderReply {
     let is_at_quota = ending.as_ref().is_ok_and(|ending| ending.status.code() == Some(AT_QUOTA));
     let printed = ending.map_err(|error| format!("its command failed: {error}")).and_then(|ending| {
         let mut line =
             ending.stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default().to_owned();
-        if let Errand::Start { ticket, .. } = &errand {
+        if let ProviderCall::Start { ticket, .. } = &provider_call {
             line = line.replace(&ticket.to_string(), "TICKET");
         }
         line.truncate(line.floor_char_boundary(MAX_COMPLAINT_BYTES));
         if ending.status.success() { Ok(ending.stdout) } else { Err(format!("{line} ({})", ending.status)) }
     });
-    match errand {
-        Errand::List { .. } => {
-            Provided::Listed(printed.map(|text| text.lines().filter_map(listed).collect()))
+    match provider_call {
+        ProviderCall::List { .. } => {
+            ProviderReply::Listed(printed.map(|text| text.lines().filter_map(listed).collect()))
         }
-        Errand::Start { name, .. } => {
+        ProviderCall::Start { name, .. } => {
             let denial = |cause| if is_at_quota { Denial::Quota } else { Denial::Failed(cause) };
-            Provided::Started { name, outcome: printed.map(drop).map_err(denial) }
+            ProviderReply::Started { name, outcome: printed.map(drop).map_err(denial) }
         }
-        Errand::Stop { name } => Provided::Stopped { name, outcome: printed.map(drop) },
+        ProviderCall::Stop { name } => ProviderReply::Stopped { name, outcome: printed.map(drop) },
     }
 }
 

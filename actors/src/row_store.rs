@@ -12,8 +12,9 @@ use redb::{
     Database, DatabaseError, Durability, ReadableDatabase, ReadableTable, StorageError, TableDefinition,
 };
 
-use crate::driver::Inbox;
+use crate::inbox::Inbox;
 use crate::reserve::release_reserve;
+use crate::supervisor::Pulse;
 
 pub const ROWS_FILE: &str = "rows.redb";
 const TABLES: [RowTable; 7] = [
@@ -90,6 +91,9 @@ pub fn damage_to_rows(data_dir: &Path) -> Option<String> {
     }
 }
 
+/// Gives a catalog row in the present format, if it is in an earlier one.
+pub type Migration = fn(&[u8]) -> Option<Vec<u8>>;
+
 pub(crate) struct Rows {
     path: PathBuf,
     /// redb refuses everything after an I/O error, so the file is then closed and opened again.
@@ -105,6 +109,19 @@ impl Rows {
         let mut rows = Self { path, database, syncs, erased: Vec::new(), saved: BTreeMap::new() };
         rows.commit()?;
         Ok(rows)
+    }
+
+    /// All rows change in one commit, or none does.
+    pub fn migrate(&mut self, migration: Migration) -> Result<(), redb::Error> {
+        let transaction = self.database.as_ref().ok_or(redb::Error::DatabaseClosed)?.begin_read()?;
+        for row in transaction.open_table(definition(RowTable::Catalog))?.iter()? {
+            let (key, value) = row?;
+            self.saved.extend(
+                migration(value.value()).map(|value| ((RowTable::Catalog, key.value().into()), value)),
+            );
+        }
+        drop(transaction);
+        if self.saved.is_empty() { Ok(()) } else { self.commit() }
     }
 
     pub fn scan(&self) -> Result<Vec<(RowTable, Vec<u8>)>, redb::Error> {
@@ -181,6 +198,7 @@ pub(crate) struct RowStore;
 pub(crate) struct RowState {
     rows: Rows,
     inbox: Inbox,
+    pulse: Pulse,
     /// The greatest token that waits. Answering it answers the lesser ones.
     sync: Option<u64>,
     commit_is_planned: bool,
@@ -197,7 +215,14 @@ impl Actor for RowStore {
         _: ActorRef<RowMessage>,
         (rows, inbox): Self::Arguments,
     ) -> Result<RowState, ActorProcessingErr> {
-        Ok(RowState { rows, inbox, sync: None, commit_is_planned: false, is_failing: false })
+        Ok(RowState {
+            rows,
+            pulse: inbox.pulse("disk"),
+            inbox,
+            sync: None,
+            commit_is_planned: false,
+            is_failing: false,
+        })
     }
 
     async fn handle(
@@ -206,6 +231,7 @@ impl Actor for RowStore {
         message: RowMessage,
         state: &mut RowState,
     ) -> Result<(), ActorProcessingErr> {
+        let _busy = state.pulse.begin();
         match message {
             RowMessage::Op(RowOp::Save { table, key, value }) => {
                 drop(state.rows.saved.insert((table, key), value))

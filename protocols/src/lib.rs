@@ -1,39 +1,40 @@
 //! The mesh's logic as pure state machines, and every wire and stored type.
 //!
-//! A [`Node`] takes an [`Event`] and the time, and returns [`Effect`]s. It touches no socket, file or clock, so
-//! the daemon and the simulator drive the very same code. `docs/internals/architecture.md` describes the machines.
+//! A [`Service`] takes an [`Input`] and the time, and returns [`Effect`]s and mail for its node's other services. It
+//! touches no socket, file or clock, so the daemon and the simulator drive the very same code.
+//! `docs/internals/architecture.md` describes the machines.
 
-mod canvass;
-pub mod catalog;
-pub mod chunk;
-pub mod chunk_file;
-pub mod client;
-pub mod codec;
-pub mod connections;
-mod cutter;
-mod data;
-pub mod fleet;
-mod ids;
-pub mod job;
-mod keeper;
+// Each paragraph's modules use only those above them. `node/tests/layers.rs` reads the order from here.
+mod types;
+mod wire;
+
+mod machine;
+
+mod rpc;
+
 pub mod membership;
-pub mod message;
-mod node;
-pub mod pack;
-pub mod testing;
-mod ticket;
-mod upkeep;
-pub mod version;
-mod work;
-pub mod worker;
 
-pub use chunk::{Blob, Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
-pub use cutter::Cutter;
-pub use data::{CachedOutput, OwnedOutput};
-pub use ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};
-pub use node::{
-    DiskOp, Effect, Event, Exit, LogLine, Node, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK,
-    Time,
+pub mod catalog;
+
+mod storage;
+
+mod coordinator;
+
+mod scheduler;
+
+pub mod autoscale;
+
+mod node;
+
+pub use machine::{
+    DiskOp, Effect, Event, Exit, LogLine, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK,
+    testing,
 };
-pub use ticket::{BadTicket, Secret, Ticket};
-pub use work::CacheOwner;
+pub use node::{Input, Mail, Node, Response, Service, ServiceKind};
+pub use storage::{CacheOwner, CachedOutput, OwnedOutput};
+pub use types::chunk::{Blob, Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
+pub use types::cutter::Cutter;
+pub use types::ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};
+pub use types::ticket::{BadTicket, Secret, Ticket};
+pub use types::{Time, chunk, chunk_file, client, extensions, job, pack, worker};
+pub use wire::{codec, connections, message, version};

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use data_encoding::HEXLOWER;
-use mesh_protocols::catalog::{CatalogMessage, Grant, Item, JobRecord, NameRecord, Pin, StoredItem, Writer};
+use mesh_protocols::catalog::{Item, JobRecord, NameRecord, Pin, StoredItem, Token, Writer};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::codec::{self, CodecError, Format};
+use mesh_protocols::extensions::{Extensions, Tag};
 use mesh_protocols::job::*;
-use mesh_protocols::membership::{Ability, Backlog, Member, Profile, Standing, Timing};
+use mesh_protocols::membership::{Ability, AdminState, Backlog, Member, Profile, Timing};
 use mesh_protocols::message::*;
 use mesh_protocols::pack::{
     Link, LinkBuilder, Links, Manifest, Object, Original, PackBuilder, PackInfo, Store,
@@ -66,6 +67,7 @@ fn start(id: NodeId, versions: Versions, stored: Stored) -> Result<Node, CodecEr
             memory_bytes: 0,
             cache_bytes: 0,
             labels,
+            known_tags: Vec::new(),
             seed: 1,
             growth: None,
             idle_limit: Time::ZERO,
@@ -84,6 +86,10 @@ fn first_sent(effects: &[Effect]) -> Message {
         .unwrap()
 }
 
+fn extensions() -> Extensions {
+    Extensions::default().with(&ConcurrencyGroup { name: "group".into(), width: 114, turn: 115 })
+}
+
 fn member() -> Member {
     let addresses = vec!["192.0.2.1:7400".into()];
     Member {
@@ -94,7 +100,7 @@ fn member() -> Member {
         name: "host".into(),
         addresses,
         storage_bytes: 1 << 40,
-        versions: Versions::up_to(2),
+        versions: Versions { oldest: 1, newest: 2 },
         rented: Some(99),
     }
 }
@@ -186,32 +192,36 @@ fn items() -> Vec<Item> {
         speculates: true,
         title,
         submitted_unix_ms: 32,
-        docket: Some(Docket {
-            key: "key".into(),
-            note: "note".into(),
-            width: 96,
-            is_reported: true,
-            turn: 97,
-            taker: NODE,
-        }),
+        extensions: extensions(),
     };
-    let verdicts = [Ending::Failed("cause".into()), Ending::Done, Ending::Cancelled]
-        .map(|ending| Some(Verdict { ending, finish: Some(finish()), progress: progress() }));
-    let sequels = [Sequel::Reported, Sequel::Withdrawn];
-    let job = |verdict| {
-        Item::Job(Box::new(JobRecord { id: JOB, spec: spec.clone(), verdict, sequels: sequels.into() }))
+    let outcomes = [Ending::Failed("cause".into()), Ending::Done, Ending::Cancelled]
+        .map(|ending| Some(Outcome { ending, finish: Some(finish()), progress: progress() }));
+    let labels = Labels::from([("label".into(), "value".into())]);
+    let job = |outcome| {
+        Item::Job(Box::new(JobRecord {
+            id: JOB,
+            spec: spec.clone(),
+            outcome,
+            labels: labels.clone(),
+            extensions: extensions(),
+        }))
     };
-    verdicts
+    outcomes
         .into_iter()
         .chain([None])
         .map(job)
         .chain(
-            [Standing::Working, Standing::Draining, Standing::Leaving, Standing::Left]
-                .map(|standing| Item::Standing { node: NODE, counter: 59, standing }),
+            [AdminState::Working, AdminState::Draining, AdminState::Leaving, AdminState::Left]
+                .map(|admin_state| Item::AdminState { node: NODE, counter: 59, admin_state }),
         )
         .chain([Item::Expired(JOB), Item::Floor(60)])
         .chain([
-            Item::Grant(Grant { hash: DIGEST, name: "name".into(), generation: 98 }),
+            Item::Token(Token {
+                hash: DIGEST,
+                name: "name".into(),
+                generation: 98,
+                extensions: extensions(),
+            }),
             Item::Revoked(DIGEST),
         ])
         .chain([Item::Name(
@@ -282,7 +292,7 @@ fn profile() -> Profile {
         abilities: vec![Ability {
             capability: capability(),
             device: Device::Gpu(1),
-            lanes: 40,
+            slots: 40,
             feeders: 41,
             timings: vec![Timing {
                 recipe: 93,
@@ -297,18 +307,20 @@ fn profile() -> Profile {
         stored_bytes: 44,
         busy: 45,
         running: vec![JOB],
-        upkeep_waits_for: Some("cause".into()),
+        repair_waits_for: Some("cause".into()),
         relays: vec![NODE],
         grows_mesh: true,
         growth: Some("growth".into()),
         is_growth_failing: true,
+        known_tags: vec![Tag { number: 113, is_required: true }],
+        extensions: extensions(),
         backlog: vec![Backlog { job: JOB, tasks: 46, cost: 47 }],
     }
 }
 
 /// A hello, its welcome and the first SWIM packet, from real nodes.
 fn membership_messages() -> Vec<Message> {
-    let node = |id| start(id, Versions::up_to(2), Stored::default()).unwrap();
+    let node = |id| start(id, Versions::SUPPORTED, Stored::default()).unwrap();
     let (joiner, mut sponsor) = (NodeId([2; 8]), node(NODE));
     let hello = first_sent(&node(joiner).handle(Time::ZERO, Event::Introduced(NODE)));
     let welcome =
@@ -319,7 +331,7 @@ fn membership_messages() -> Vec<Message> {
         Message::Members(introduction),
         welcome,
         first_sent(&sponsor.handle(5 * TICK, Event::Tick)),
-        Message::Incompatible(Versions::up_to(2)),
+        Message::Incompatible(Versions::SUPPORTED),
     ]
 }
 
@@ -330,24 +342,24 @@ fn questions_and_answers() -> Vec<Message> {
         Question::Share { id: CHUNK.id, is_referred: true },
         Question::Holds(CHUNK.id),
         Question::Verify(CHUNK.id),
-        Question::Keep { id: CHUNK.id, reads: true, is_cached: false },
-        Question::Put { chunk: chunk.clone(), is_cached: true },
+        Question::Keep { id: CHUNK.id, reads: true, cache: CacheUse::None },
+        Question::Put { chunk: chunk.clone(), cache: CacheUse::By(JOB) },
         Question::Publish(items().pop().unwrap().into()),
         Question::Progress(JOB),
         Question::Cached(DIGEST),
-        Question::Census,
+        Question::Barrier,
         Question::Rekey(SECRET),
         Question::Checkup { unix_ms: 104 },
     ];
-    let census =
-        CensusReturn { checksum: 64, oldest_upload: UploadId([65; 12]), next_upload: UploadId([66; 12]) };
+    let barrier =
+        BarrierAck { checksum: 64, oldest_upload: UploadId([65; 12]), next_upload: UploadId([66; 12]) };
     let answers = [
         Answer::Chunk(chunk),
         Answer::Referred(NODE),
         Answer::Kept,
         Answer::Progress(progress().into()),
         Answer::Cached(cached()),
-        Answer::Census(census),
+        Answer::Barrier(barrier),
         Answer::Busy,
         Answer::Checkup(Box::new(Checkup {
             clock_ahead_ms: -105,
@@ -356,17 +368,17 @@ fn questions_and_answers() -> Vec<Message> {
             warnings: vec!["warning".into()],
         })),
     ];
-    let misses = [
-        Miss::Lacks,
-        Miss::Damaged,
-        Miss::OverQuota,
-        Miss::DiskFull,
-        Miss::Disk("cause".into()),
-        Miss::Leaving,
-        Miss::Wrong,
+    let nacks = [
+        Nack::Lacks,
+        Nack::Damaged,
+        Nack::OverQuota,
+        Nack::DiskFull,
+        Nack::Disk("cause".into()),
+        Nack::Leaving,
+        Nack::Wrong,
     ];
     let answers =
-        answers.into_iter().chain(misses.map(Answer::No)).map(|answer| Message::Answer { id: 52, answer });
+        answers.into_iter().chain(nacks.map(Answer::No)).map(|answer| Message::Answer { id: 52, answer });
     questions.map(|question| Message::Ask { id: 52, question }).into_iter().chain(answers).collect()
 }
 
@@ -390,16 +402,16 @@ fn messages_between_nodes() {
         pasts,
         age_ms: 107,
     };
-    let setbacks = [
-        Setback::Job("cause".into()),
-        Setback::Node("cause".into()),
-        Setback::Missing(vec![CHUNK.id]),
-        Setback::Storage("cause".into()),
-        Setback::Record { position: 67, error: "error".into() },
+    let failures = [
+        TaskFailure::Job("cause".into()),
+        TaskFailure::Node("cause".into()),
+        TaskFailure::Missing(vec![CHUNK.id]),
+        TaskFailure::Storage("cause".into()),
+        TaskFailure::Record { position: 67, error: "error".into() },
     ];
     let of_programs =
         [News::Tried { task: TASK, attempt: 48, trial: trial() }, News::Said(vec!["line".into()])];
-    let news = setbacks.map(|cause| News::Setback { task: TASK, attempt: 48, cause });
+    let news = failures.map(|cause| News::TaskFailure { task: TASK, attempt: 48, cause });
     let news = news.into_iter().chain(facts().pop().map(News::Fact)).chain(of_programs).collect();
     let catalog = [
         CatalogMessage::News(items().pop().unwrap()),
@@ -413,10 +425,10 @@ fn messages_between_nodes() {
     messages.extend(catalog.map(Message::Catalog));
     messages.extend([
         Message::Profiles { profiles: vec![profile()], known: vec![(NODE, (107, 108))] },
-        Message::Remember { key: DIGEST, cached: cached() },
+        Message::Remember { job: JOB, key: DIGEST, cached: cached() },
         Message::Assign(work.clone().into()),
         Message::Steal { job: JOB, thief: profile().into() },
-        Message::Grant { job: JOB, work: Some(work.into()) },
+        Message::StolenWork { job: JOB, work: Some(work.into()) },
         Message::Report(Report {
             job: JOB,
             holding: vec![(TASK.stage, tasks.clone())],
@@ -433,12 +445,11 @@ fn messages_between_nodes() {
         },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
         Message::Appended { job: JOB, up_to: MARK },
-        Message::RememberFor { job: JOB, key: DIGEST, cached: cached() },
-        Message::Ask { id: 1, question: Question::KeepFor { job: JOB, id: CHUNK.id, reads: true } },
-        Message::Ask { id: 2, question: Question::PutFor { job: JOB, chunk: Chunk::new("bytes").unwrap() } },
     ]);
-    let envelopes =
-        messages.into_iter().map(|message| Envelope { version: message.version(), messages: vec![message] });
+    let envelopes = messages.into_iter().map(|message| Envelope {
+        version: if let Message::Incompatible(_) = message { 1 } else { Versions::SUPPORTED.newest },
+        messages: vec![message],
+    });
     check_with(
         "envelope",
         envelopes,
@@ -507,12 +518,12 @@ fn stored_rows_and_chunks() {
         "catalog-item",
         items().into_iter().map(|item| StoredItem { item, changed_at: Duration::from_millis(68) }),
     );
-    let calendar = OwnRow::Calendar {
+    let retention = OwnRow::Retention {
         uptime: Duration::from_secs(69),
         generation: 70,
         generation_began: Duration::from_secs(1),
     };
-    check("own-row", [calendar, OwnRow::Secret(SECRET)]);
+    check("own-row", [retention, OwnRow::Secret(SECRET)]);
     check("cached-output", [CachedOutput { id: CHUNK.id, generation: 71 }]);
     check("owned-output", [OwnedOutput { output: CachedOutput { id: CHUNK.id, generation: 71 }, job: JOB }]);
     check("cache-owner", [CacheOwner(JOB)]);
@@ -559,38 +570,21 @@ fn a_ticket_is_one_word_and_a_typo_is_noticed() {
 fn the_future_and_huge_claims_are_refused() {
     let future = codec::decode::<Member>(&[2, 0]).unwrap_err();
     assert_eq!(future, CodecError::Version { name: Member::NAME, found: 2, known: 1 });
-    let terabyte = [&[1, 1, 0, 0xfd][..], &(1u64 << 40).to_le_bytes()].concat();
+    let terabyte = [&[Versions::SUPPORTED.newest, 1, 0, 0xfd][..], &(1u64 << 40).to_le_bytes()].concat();
     assert!(matches!(Envelope::decode(&terabyte, Versions::SUPPORTED), Err(CodecError::Damaged { .. })));
     assert!(Chunk::new(Bytes::from(vec![0; chunk::MAX_CHUNK_BYTES + 1])).is_err());
 }
 
+/// These are the bytes that protocols 1 and 2 read.
 #[test]
-fn nodes_with_no_common_version_refuse_each_other_and_name_both() {
-    let joiner = NodeId([2; 8]);
-    let mut old = start(joiner, Versions::up_to(1), Stored::default()).unwrap();
-    let mut new = start(NODE, Versions { oldest: 2, newest: 3 }, Stored::default()).unwrap();
-    let hello = first_sent(&old.handle(Time::ZERO, Event::Introduced(NODE)));
-    let refusal = new.handle(Time::ZERO, Event::Received { from: joiner, message: hello });
-    let heard = old.handle(Time::ZERO, Event::Received { from: NODE, message: first_sent(&refusal) });
-    for effects in [refusal, heard] {
-        let names_both = |line: &str| line.contains("version 1") && line.contains("versions 2 to 3");
-        assert!(
-            effects.iter().any(|effect| matches!(effect, Effect::Log(line) if names_both(&line.text))),
-            "{effects:?}"
-        );
-        assert!(!effects.iter().any(|effect| matches!(effect, Effect::Route { .. })));
-    }
-}
-
-#[test]
-fn an_old_node_refuses_what_only_a_new_one_reads() {
-    let row = codec::encode(&StoredItem { item: Item::Expired(JOB), changed_at: Duration::ZERO });
-    let stored = Stored { chunks: Vec::new(), rows: vec![(RowTable::Catalog, row)] };
-    let refusal = start(NODE, Versions::up_to(1), stored).err();
-    assert_eq!(refusal, Some(CodecError::Version { name: StoredItem::NAME, found: 2, known: 1 }));
-    let frame = Envelope { version: 2, messages: Vec::new() }.frame();
+fn an_envelope_of_another_version_is_refused_in_one_that_every_release_reads() {
+    let old = Envelope { version: 2, messages: Vec::new() }.frame();
     assert!(matches!(
-        Envelope::decode(&frame[4..], Versions::up_to(1)),
-        Err(CodecError::Version { found: 2, known: 1, .. })
+        Envelope::decode(&old[4..], Versions::SUPPORTED),
+        Err(CodecError::Version { found: 2, .. })
     ));
+    let mut node = start(NODE, Versions::SUPPORTED, Stored::default()).unwrap();
+    let effects = node.handle(Time::ZERO, Event::Unreadable { from: NodeId([2; 8]), version: 2 });
+    let messages = vec![Message::Swim(Bytes::new()), first_sent(&effects)];
+    assert_eq!(Envelope { version: 3, messages }.frame()[4..], [1, 1, 4, 3, 3]);
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use mesh_protocols::autoscale::{Growth, Size};
 use mesh_protocols::client::{Reply, Request};
-use mesh_protocols::fleet::{Growth, Size};
 use rand::RngExt;
 
 use crate::chaos::Fault;
@@ -19,7 +19,7 @@ const RECORD_TIME: Duration = Duration::from_secs(1);
 const PROVIDER_PERIOD: Duration = Duration::from_millis(200);
 const GROWING_TIME: Duration = Duration::from_secs(60);
 const JOB_TIME: Duration = Duration::from_secs(900);
-/// For the idle time, a list after a calm rest, and a machine that only its boot time gives away, with mishaps.
+/// For the idle time, a list after a calm rest, and a machine that only its boot time gives away, with faults.
 const SHRINKING_TIME: Duration = Duration::from_secs(400);
 
 pub(crate) async fn play(sim: &Sim, nodes: u16, struck: &mut BTreeMap<Fault, u64>) {
@@ -66,7 +66,7 @@ pub(crate) async fn play(sim: &Sim, nodes: u16, struck: &mut BTreeMap<Fault, u64
     expect(sim, SHRINKING_TIME, has_shrunk).await;
 }
 
-/// Returns whether it is free of mishaps and quotas.
+/// Returns whether it is free of faults and quotas.
 fn set_up_provider(world: &mut World) -> bool {
     let size = |name: &str, slots| Size {
         name: name.into(),
@@ -83,7 +83,7 @@ fn set_up_provider(world: &mut World) -> bool {
     world.provider.idle_limit = Duration::from_secs(world.rng.random_range(2..30));
     let is_gentle = world.chance(0.4);
     if !is_gentle {
-        world.provider.mishaps = 0.15;
+        world.provider.faults = 0.15;
         world.provider.quota = world.chance(0.3).then(|| world.rng.random_range(0..MAX_MACHINES).into());
     }
     is_gentle

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mesh_protocols::ServiceKind;
 use mesh_protocols::client::Request;
-use mesh_protocols::membership::Standing;
+use mesh_protocols::membership::AdminState;
 use mesh_protocols::version::Versions;
 use rand::RngExt;
 use serde::Serialize;
@@ -18,6 +19,9 @@ use crate::world::{Cut, Fate, Shape, World};
 pub(crate) const ANCHOR: usize = 0;
 const LONGEST: Duration = Duration::from_secs(20);
 const SLOWNESS: u32 = 8;
+/// Those of a later release, which would still speak to this one.
+pub const NEXT_VERSIONS: Versions =
+    Versions { newest: Versions::SUPPORTED.newest + 1, ..Versions::SUPPORTED };
 /// A pack or two fill it.
 pub(crate) const SMALL_QUOTA: u64 = 4 << 10;
 
@@ -28,6 +32,8 @@ pub enum Fault {
     PowerCut,
     Upgrade,
     Freeze,
+    /// One service is busy, while the others go on.
+    Stall,
     Slow,
     Partition,
     OneWay,
@@ -43,16 +49,16 @@ pub enum Fault {
 
 impl Fault {
     /// Some are listed twice, to strike more often.
-    pub(crate) const MENU: [Self; 19] = {
+    pub(crate) const MENU: [Self; 20] = {
         use Fault::*;
         [
-            Crash, Crash, Crash, PowerCut, Upgrade, Freeze, Slow, Partition, Partition, OneWay, Flap, Rot,
-            Rot, FullDisk, Join, Drain, Leave, Lose, Rekey,
+            Crash, Crash, Crash, PowerCut, Upgrade, Freeze, Stall, Slow, Partition, Partition, OneWay, Flap,
+            Rot, Rot, FullDisk, Join, Drain, Leave, Lose, Rekey,
         ]
     };
 }
 
-pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
+pub(crate) fn pick_shape(world: &mut World) -> Shape {
     Shape {
         cache_bytes: Shape::default().cache_bytes,
         slots: world.rng.random_range(0..=3),
@@ -62,11 +68,8 @@ pub(crate) fn pick_shape(world: &mut World, has_old_versions: bool) -> Shape {
         storage_bytes: world
             .pick(vec![0, SMALL_QUOTA, 1 << 30, 1 << 30, 1 << 30, 1 << 30, 3 << 30])
             .unwrap_or(0),
-        versions: if has_old_versions && world.chance(0.6) {
-            Versions::up_to(1)
-        } else {
-            Versions::SUPPORTED
-        },
+        versions: if world.chance(0.3) { NEXT_VERSIONS } else { Versions::SUPPORTED },
+        known_tags: Shape::default().known_tags,
         clock_rate: world.rng.random_range(900..=1100),
         rented: None,
     }
@@ -90,6 +93,7 @@ pub(crate) async fn strike(sim: Sim, fault: Fault, ends_at: Duration) {
             |world, victim| set_slowness(world, victim, 1),
         ),
         Fault::FullDisk => (fill_disk, clear_disk),
+        Fault::Stall => return sim.with(|world| stall(world, victim, ends_at)),
         Fault::Rot => return sim.with(|world| rot(world, victim)),
         Fault::Join => return sim.with(|world| join(world, victim)),
         Fault::PowerCut => return power_cut(&sim, victims, ends_at),
@@ -98,17 +102,17 @@ pub(crate) async fn strike(sim: Sim, fault: Fault, ends_at: Duration) {
         }
         Fault::Rekey => return rekey(&sim).await,
         Fault::Drain | Fault::Leave | Fault::Lose => {
-            let standing = sim.with(|world| doom(world, fault, victim));
-            if standing == Standing::Left && !lasts().await {
+            let admin_state = sim.with(|world| doom(world, fault, victim));
+            if admin_state == AdminState::Left && !lasts().await {
                 return;
             }
-            let is_told = stand(&sim, victim, standing).await;
-            match standing {
-                Standing::Left if is_told && lasts().await => sim.with(|world| turn_up(world, victim)),
-                Standing::Draining | Standing::Leaving
+            let is_told = stand(&sim, victim, admin_state).await;
+            match admin_state {
+                AdminState::Left if is_told && lasts().await => sim.with(|world| turn_up(world, victim)),
+                AdminState::Draining | AdminState::Leaving
                     if sim.with(|world| world.chance(0.5)) && lasts().await =>
                 {
-                    stand(&sim, victim, Standing::Working).await;
+                    stand(&sim, victim, AdminState::Working).await;
                 }
                 _ => {}
             }
@@ -123,16 +127,16 @@ pub(crate) async fn strike(sim: Sim, fault: Fault, ends_at: Duration) {
 
 type Change = fn(&mut World, usize);
 
-pub(crate) async fn stand(sim: &Sim, machine: usize, standing: Standing) -> bool {
+pub(crate) async fn stand(sim: &Sim, machine: usize, admin_state: AdminState) -> bool {
     let Some(user) = User::anywhere(sim) else { return false };
     let (node, fate) = sim.with(|world| (world.machines[machine].id, world.machines[machine].fate));
-    let outcome = user.request(Request::Stand(node, standing)).await;
-    user.report(format!("ask that m{machine} ({fate:?}) be {standing:?}"), outcome).is_ok()
+    let outcome = user.request(Request::SetAdminState(node, admin_state)).await;
+    user.report(format!("ask that m{machine} ({fate:?}) be {admin_state:?}"), outcome).is_ok()
 }
 
-pub(crate) fn upgrade(world: &mut World, machine: usize) {
+fn upgrade(world: &mut World, machine: usize) {
     if !world.machines[machine].is_up() {
-        world.machines[machine].shape.versions = Versions::SUPPORTED;
+        world.machines[machine].shape.versions = NEXT_VERSIONS;
         world.start(machine);
     }
 }
@@ -147,20 +151,25 @@ pub(crate) fn clear_disk(world: &mut World, machine: usize) {
 
 /// A lost machine comes back with its old disk, once every member that is up knows that it has been removed.
 pub(crate) fn turn_up(world: &mut World, lost: usize) {
-    let standing = mesh_protocols::catalog::Item::Standing {
+    let admin_state = mesh_protocols::catalog::Item::AdminState {
         node: world.machines[lost].id,
         counter: 0,
-        standing: Standing::Left,
+        admin_state: AdminState::Left,
     };
     let knows = |machine: &crate::world::Machine| {
         matches!(
-            machine.disk.synced_item(standing.key()),
-            Some(mesh_protocols::catalog::Item::Standing { standing: Standing::Left, .. })
+            machine.disk.synced_item(admin_state.key()),
+            Some(mesh_protocols::catalog::Item::AdminState { admin_state: AdminState::Left, .. })
         )
     };
     if world.machines.iter().all(|machine| !machine.is_member() || knows(machine)) {
         world.start(lost);
     }
+}
+
+fn stall(world: &mut World, machine: usize, ends_at: Duration) {
+    let span = world.up_to(LONGEST).min(ends_at.saturating_sub(world.now));
+    world.pick(ServiceKind::ALL.into()).into_iter().for_each(|service| world.stall(machine, service, span));
 }
 
 fn set_slowness(world: &mut World, machine: usize, slowness: u32) {
@@ -192,17 +201,16 @@ fn rot(world: &mut World, machine: usize) {
 
 fn join(world: &mut World, sponsor: usize) {
     if world.machines[sponsor].serves_clients() {
-        let has_old_version = world.chance(0.2);
-        let shape = pick_shape(world, has_old_version);
+        let shape = pick_shape(world);
         world.add_machine(shape, Some(sponsor));
     }
 }
 
 /// Returns what the operator is to ask for. Only a machine with no sole copy of a name or job is lost.
-fn doom(world: &mut World, fault: Fault, victim: usize) -> Standing {
+fn doom(world: &mut World, fault: Fault, victim: usize) -> AdminState {
     let has_lost_one = world.machines.iter().any(|machine| machine.fate == Fate::Lost);
     match fault {
-        _ if victim == ANCHOR => Standing::Draining,
+        _ if victim == ANCHOR => AdminState::Draining,
         Fault::Lose
             if !has_lost_one
                 && world.machines[victim].is_founder
@@ -212,13 +220,13 @@ fn doom(world: &mut World, fault: Fault, victim: usize) -> Standing {
             chunks::note_departure(world, victim);
             world.machines[victim].fate = Fate::Lost;
             world.tell(format_args!("m{victim} is lost"));
-            Standing::Left
+            AdminState::Left
         }
         Fault::Leave => {
             world.machines[victim].fate = Fate::Dismissed;
-            Standing::Leaving
+            AdminState::Leaving
         }
-        _ => Standing::Draining,
+        _ => AdminState::Draining,
     }
 }
 

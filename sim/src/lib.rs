@@ -16,5 +16,6 @@ pub mod users;
 pub mod workload;
 pub mod world;
 
+pub use chaos::NEXT_VERSIONS;
 pub use scenario::{History, Options, run};
 pub use script::Sim;

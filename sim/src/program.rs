@@ -5,7 +5,7 @@ use mesh_protocols::job::{Computation, DeviceChoice, JobSpec};
 use mesh_protocols::pack::Key;
 use mesh_protocols::worker::Trial;
 
-use crate::workload::{FAILED, Mishap};
+use crate::workload::{FAILED, RecordFault};
 
 const MARK: &str = " program";
 const TRIES: u32 = 3;
@@ -33,7 +33,9 @@ pub(crate) fn attempt(
         let before = earlier.next().and_then(|line| line.split_once(' ')).map_or("#0", |(_, state)| state);
         let state = match before.strip_prefix('#').and_then(|tries| tries.parse::<u32>().ok()) {
             None => before.into(),
-            Some(tries) if is_missing || Mishap::of(bytes).is_some() || (bytes == FLAKY && tries == 0) => {
+            Some(tries)
+                if is_missing || RecordFault::of(bytes).is_some() || (bytes == FLAKY && tries == 0) =>
+            {
                 wronged.extend(is_missing.then(|| key.clone()));
                 trial.error = format!("{key}: exit status 1");
                 if tries + 1 < TRIES { format!("#{}", tries + 1) } else { FAILED.into() }

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mesh_protocols::JobId;
-use mesh_protocols::client::{Course, JobView, NodeView, Reply, Request};
+use mesh_protocols::client::{JobPhase, JobView, NodeView, Reply, Request};
 use mesh_protocols::job::{DeviceChoice, JobState};
-use mesh_protocols::membership::{MemberState, Standing};
-use mesh_protocols::version::Versions;
+use mesh_protocols::membership::{AdminState, MemberState};
 
 use crate::Sim;
 use crate::chaos::{self, ANCHOR};
@@ -40,16 +39,7 @@ pub(crate) async fn heal_all(sim: &Sim, are_users_done: impl Fn() -> bool) {
     let members = sim.with(|world| {
         world.tell("every machine comes back");
         world.cuts.clear();
-        let members = world.machines_where(|machine| machine.is_member());
-        for &machine in members
-            .iter()
-            .filter(|&&machine| world.machines[machine].shape.versions != Versions::SUPPORTED)
-            .collect::<Vec<_>>()
-        {
-            world.stop(machine);
-            chaos::upgrade(world, machine);
-        }
-        BTreeSet::from_iter(members)
+        BTreeSet::from_iter(world.machines_where(|machine| machine.is_member()))
     });
     reunite(sim, &members).await;
     expect(sim, JOB_TIME, |_| {
@@ -97,14 +87,14 @@ pub(crate) async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut Wo
 
 fn tell_waits(world: &mut World) {
     for machine in 0..world.machines.len() {
-        if let Some(cause) = upkeep_wait(world, machine) {
+        if let Some(cause) = repair_wait(world, machine) {
             world.tell(format_args!("m{machine} says: {cause}"));
         }
     }
 }
 
-fn upkeep_wait(world: &mut World, machine: usize) -> Option<String> {
-    nodes(world, machine).into_iter().next()?.profile?.upkeep_waits_for
+fn repair_wait(world: &mut World, machine: usize) -> Option<String> {
+    nodes(world, machine).into_iter().next()?.profile?.repair_waits_for
 }
 
 fn nodes(world: &mut World, machine: usize) -> Vec<NodeView> {
@@ -125,13 +115,6 @@ async fn reunite(sim: &Sim, core: &BTreeSet<usize>) {
             world.machines[machine].slowness = 1;
             chaos::clear_disk(world, machine);
             world.thaw(machine);
-            // A mesh that has stored the newest format refuses an old newcomer, even one that has joined another side.
-            let is_refused = !world.machines[machine].is_founder
-                && world.machines[machine].shape.versions != Versions::SUPPORTED;
-            if is_refused {
-                world.stop(machine);
-                world.machines[machine].shape.versions = Versions::SUPPORTED;
-            }
             if world.machines[machine].shape.storage_bytes == chaos::SMALL_QUOTA {
                 world.stop(machine);
                 world.machines[machine].shape.storage_bytes = 1 << 30;
@@ -190,19 +173,19 @@ fn tend(world: &mut World, core: &BTreeSet<usize>) -> Pending {
             .iter()
             .position(|machine| machine.id == view.member.id)
             .expect("only machines are members");
-        let standing = match (world.machines[index].fate, view.standing) {
-            (Fate::Lost | Fate::Left, Standing::Left)
-            | (Fate::Stays | Fate::Dismissed, Standing::Working) => continue,
-            (Fate::Lost | Fate::Left, _) => Standing::Left,
-            (_, Standing::Draining) => Standing::Working,
-            (_, Standing::Leaving) if has_only_lost_chunks(world, index) => Standing::Left,
+        let admin_state = match (world.machines[index].fate, view.admin_state) {
+            (Fate::Lost | Fate::Left, AdminState::Left)
+            | (Fate::Stays | Fate::Dismissed, AdminState::Working) => continue,
+            (Fate::Lost | Fate::Left, _) => AdminState::Left,
+            (_, AdminState::Draining) => AdminState::Working,
+            (_, AdminState::Leaving) if has_only_lost_chunks(world, index) => AdminState::Left,
             // Leaving may need a member that is still away.
-            _ if world.cuts.is_empty() => Standing::Leaving,
+            _ if world.cuts.is_empty() => AdminState::Leaving,
             _ => continue,
         };
-        pending = Err((Invariant::Heals, format!("m{index} is still {:?}", view.standing)));
-        if standing != Standing::Leaving {
-            world.ask(ANCHOR, Request::Stand(view.member.id, standing));
+        pending = Err((Invariant::Heals, format!("m{index} is still {:?}", view.admin_state)));
+        if admin_state != AdminState::Leaving {
+            world.ask(ANCHOR, Request::SetAdminState(view.member.id, admin_state));
         }
     }
     pending
@@ -242,8 +225,7 @@ async fn await_jobs(sim: &Sim, core: &BTreeSet<usize>) {
         drop(tend(world, core));
         let core = living(world, core);
         for &machine in &core {
-            for job in
-                jobs(world, machine).into_iter().filter(|job| matches!(job.course, Course::Underway(_)))
+            for job in jobs(world, machine).into_iter().filter(|job| matches!(job.phase, JobPhase::Active(_)))
             {
                 if can_finish(world, &core, &job) {
                     return Err((
@@ -262,7 +244,7 @@ async fn await_jobs(sim: &Sim, core: &BTreeSet<usize>) {
 fn give_up_hopeless(world: &mut World) -> Pending {
     let members = world.machines_where(|machine| machine.is_member());
     let mut pending = Ok(());
-    for job in jobs(world, ANCHOR).into_iter().filter(|job| matches!(job.course, Course::Underway(_))) {
+    for job in jobs(world, ANCHOR).into_iter().filter(|job| matches!(job.phase, JobPhase::Active(_))) {
         pending = Err((Invariant::JobsFinish, format!("job {:?} has not ended", job.id)));
         if !can_finish(world, &members, &job) {
             world.ask(ANCHOR, Request::Cancel(job.id));
@@ -282,11 +264,11 @@ fn are_cancelled(world: &mut World) -> Pending {
         .collect();
     for machine in world.machines_where(|machine| machine.serves_clients()) {
         let is_revived =
-            |job: &JobView| cancelled.contains(&job.id) && job.course.state() != JobState::Cancelled;
+            |job: &JobView| cancelled.contains(&job.id) && job.phase.state() != JobState::Cancelled;
         if let Some(job) = jobs(world, machine).into_iter().find(is_revived) {
             return Err((
                 Invariant::CancelledStays,
-                format!("m{machine} calls the cancelled job {:?} {:?}", job.id, job.course.state()),
+                format!("m{machine} calls the cancelled job {:?} {:?}", job.id, job.phase.state()),
             ));
         }
     }

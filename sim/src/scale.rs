@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use mesh_protocols::Pace;
 use mesh_protocols::chunk::MemoryChunks;
-use mesh_protocols::client::{Course, Request};
+use mesh_protocols::client::{JobPhase, Request};
 use mesh_protocols::job::{Ending, Limits, Progress};
-use mesh_protocols::membership::Standing;
+use mesh_protocols::membership::AdminState;
 use mesh_protocols::pack::PackBuilder;
 use rand::Rng;
 
@@ -44,7 +44,7 @@ pub struct Figures {
     pub idle_connections: f64,
     /// The most copies of the model that one node sent.
     pub model_copies: f64,
-    /// From the job's submission to its verdict.
+    /// From the job's submission to its outcome.
     pub took: Duration,
     pub efficiency: f64,
     /// Of the messages during the job, the share that the busiest node sent or received.
@@ -126,14 +126,14 @@ impl Scale {
             sim.spawn(replace_machines(sim.clone(), period));
         }
         while sim.now() - began < 3 * self.ideal_time() + 10 * LOOK_PERIOD {
-            let course = user.status(job, LOOK_PERIOD).await.ok()?;
-            let Progress { tasks, waiting_for, .. } = course.progress();
+            let phase = user.status(job, LOOK_PERIOD).await.ok()?;
+            let Progress { tasks, waiting_for, .. } = phase.progress();
             let (seconds, cause) =
                 ((sim.now() - began).as_secs(), waiting_for.as_deref().unwrap_or_default());
             tell(format!("{seconds} s: {} of {} tasks {cause}", tasks.done, tasks.total).trim_end());
             connections = connections.max(self.connections(sim));
-            if let Course::Ended(verdict) = course {
-                return (verdict.ending == Ending::Done).then_some((sim.now() - began, connections));
+            if let JobPhase::Ended(outcome) = phase {
+                return (outcome.ending == Ending::Done).then_some((sim.now() - began, connections));
             }
         }
         None
@@ -203,7 +203,7 @@ async fn replace_machines(sim: Sim, period: Duration) {
         let (operator, Some(node)) = (User::at(&sim, HOME), lost) else { return };
         sim.spawn(async move {
             operator.sim.sleep(REMOVAL_DELAY).await;
-            let outcome = operator.request(Request::Stand(node, Standing::Left)).await.map(drop);
+            let outcome = operator.request(Request::SetAdminState(node, AdminState::Left)).await.map(drop);
             drop(operator.report(format!("remove {node}"), outcome));
         });
     }

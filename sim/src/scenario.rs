@@ -112,8 +112,7 @@ impl Sim {
 
 async fn play(sim: &Sim, nodes: u16, struck: &mut BTreeMap<Fault, u64>) {
     let shapes: Vec<_> = sim.with(|world| {
-        let has_old_versions = world.chance(0.3);
-        let mut shapes: Vec<_> = (0..nodes).map(|_| chaos::pick_shape(world, has_old_versions)).collect();
+        let mut shapes: Vec<_> = (0..nodes).map(|_| chaos::pick_shape(world)).collect();
         let anchor = &mut shapes[chaos::ANCHOR];
         (anchor.slots, anchor.storage_bytes) = (anchor.slots.max(1), 1 << 30);
         shapes

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mesh_protocols::catalog::{Item, JobRecord, NameRecord};
 use mesh_protocols::chunk::MemoryChunks;
-use mesh_protocols::client::{Course, Refusal, Reply, Request};
+use mesh_protocols::client::{JobPhase, Refusal, Reply, Request};
 use mesh_protocols::job::{DeviceChoice, JobSpec, Policy};
 use mesh_protocols::pack::{Key, PackBuilder, PackInfo};
 use mesh_protocols::{Cutter, JobId, UploadId};
@@ -15,7 +15,7 @@ use rand::RngExt;
 use crate::Sim;
 use crate::checks::{Invariant, catalog, chunks, jobs};
 use crate::program;
-use crate::workload::{self, HEAVY, Mishap};
+use crate::workload::{self, HEAVY, RecordFault};
 use crate::world::World;
 
 const NAMES: [&str; 3] = ["red", "green", "blue"];
@@ -63,7 +63,7 @@ impl Input {
         Self::new(
             world,
             (0..count)
-                .map(|number| (Key::new(format!("{serial}-{number}")), Mishap::Fail.poison()))
+                .map(|number| (Key::new(format!("{serial}-{number}")), RecordFault::Fail.poison()))
                 .collect(),
         )
     }
@@ -78,7 +78,7 @@ impl Input {
         for number in 0..world.rng.random_range(1..=most) {
             let bytes = match () {
                 () if world.chance(poison) => {
-                    world.pick(Mishap::ALL.into()).map(Mishap::poison).unwrap_or_default()
+                    world.pick(RecordFault::ALL.into()).map(RecordFault::poison).unwrap_or_default()
                 }
                 () if world.chance(0.1) => HEAVY.into(),
                 () if world.chance(0.1) => program::FLAKY.into(),
@@ -144,8 +144,12 @@ impl User {
         );
         let debt = self.sim.with(|world| chunks::open_debt(world, what, replicas));
         let outcome = self.upload(input, replicas, debt, async |upload| {
-            let Reply::Submitted(id) =
-                self.request(Request::Within(upload, Box::new(Request::Submit(spec.clone().into())))).await?
+            let Reply::Submitted(id) = self
+                .request(Request::Within(
+                    upload,
+                    Box::new(Request::Submit(spec.clone().into(), Default::default())),
+                ))
+                .await?
             else {
                 unreachable!("a submission gets an id")
             };
@@ -162,22 +166,22 @@ impl User {
         self.report(told, outcome.await)
     }
 
-    pub async fn status(&self, job: JobId, wait: Duration) -> Result<Course, Refusal> {
+    pub async fn status(&self, job: JobId, wait: Duration) -> Result<JobPhase, Refusal> {
         let cancelled_before =
             self.sim.with(|world| world.facts.jobs.taken.get(&job).map(|taken| taken.cancelled_on));
         let upsets = self.sim.world().machines[self.machine].upsets;
-        let course = self.request(Request::Status { job, wait }).await.map(|reply| match reply {
-            Reply::Status(view) => view.course,
+        let phase = self.request(Request::Status { job, wait }).await.map(|reply| match reply {
+            Reply::Status(view) => view.phase,
             other => unreachable!("{other:?} is no status"),
         });
         self.sim.with(|world| {
             if cancelled_before == world.facts.jobs.taken.get(&job).map(|taken| taken.cancelled_on) {
                 // An answer that a freeze held up says nothing of the time between.
                 let is_fresh = world.machines[self.machine].upsets == upsets;
-                jobs::check_status(world, self.machine, job, course.as_ref().ok().filter(|_| is_fresh));
+                jobs::check_status(world, self.machine, job, phase.as_ref().ok().filter(|_| is_fresh));
             }
         });
-        course
+        phase
     }
 
     pub async fn cancel(&self, job: JobId) -> Result<(), Refusal> {
@@ -329,14 +333,14 @@ async fn watch(sim: Sim, job: JobId) {
             continue;
         };
         match user.status(job, WATCH_PERIOD).await {
-            Ok(Course::Ended(verdict)) => {
-                drop(user.report(format!("wait {job:?}"), Ok(&verdict.ending)));
-                return verdict
+            Ok(JobPhase::Ended(outcome)) => {
+                drop(user.report(format!("wait {job:?}"), Ok(&outcome.ending)));
+                return outcome
                     .finish
                     .into_iter()
                     .for_each(|finish| jobs::note_result(&mut sim.world(), job, &finish));
             }
-            Ok(Course::Underway(_)) => {}
+            Ok(JobPhase::Active(_)) => {}
             Err(_) if jobs::has_ended(&sim.world(), job) => return,
             Err(_) => sim.sleep(WATCH_PERIOD).await,
         }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::{program, study};
 
 pub const RESULT_KEY: &str = "hashes.txt";
-/// Stands for the hash of a record that was skipped.
+/// AdminStateChanged for the hash of a record that was skipped.
 pub const FAILED: &str = "failed";
 pub const NODE_MEMORY: u64 = 100 << 20;
 /// A record of these bytes is sound, but two at once are too much for a node.
@@ -40,14 +40,14 @@ const OTHER_TIME: Duration = Duration::from_millis(20);
 const TIME_LIMIT_MS: u64 = 8000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mishap {
+pub enum RecordFault {
     Crash,
     Hang,
     Fail,
     Leak,
 }
 
-impl Mishap {
+impl RecordFault {
     pub const ALL: [Self; 4] = [Self::Crash, Self::Hang, Self::Fail, Self::Leak];
 
     /// The bytes of a record that always does this.
@@ -56,7 +56,7 @@ impl Mishap {
     }
 
     pub fn of(bytes: &[u8]) -> Option<Self> {
-        Self::ALL.into_iter().find(|&mishap| bytes == [b'!', mishap as u8])
+        Self::ALL.into_iter().find(|&record_fault| bytes == [b'!', record_fault as u8])
     }
 }
 
@@ -105,7 +105,7 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
         needs: Needs::default(),
         scheduling: Scheduling::default(),
         speculates: true,
-        docket: None,
+        extensions: Default::default(),
         title: String::new(),
         submitted_unix_ms: 0,
     }
@@ -142,7 +142,7 @@ struct Host {
 
 pub(crate) enum Step {
     Read(ChunkId),
-    Stumble { position: u32, mishap: Mishap },
+    Stumble { position: u32, record_fault: RecordFault },
     Finish(Finished),
 }
 
@@ -206,7 +206,7 @@ impl Attempt {
                 (host.run_program(task, &self.order).map(Output::Data), takes)
             }
             Work::Map(task) => match host.map(task, &self.order) {
-                Ok(Err((position, mishap))) => return Step::Stumble { position, mishap },
+                Ok(Err((position, record_fault))) => return Step::Stumble { position, record_fault },
                 Ok(Ok(output)) => (Ok(Output::Data(output)), record_time * task.records),
                 Err(error) => (Err(error), OTHER_TIME),
             },
@@ -304,7 +304,7 @@ impl Host {
         Ok(records.split_inclusive(|record| cutter.cuts_after(&record.identity(), 1)).map(task).collect())
     }
 
-    fn map(&mut self, task: &Task, order: &Order) -> Result<Result<Blob, (u32, Mishap)>, DataError> {
+    fn map(&mut self, task: &Task, order: &Order) -> Result<Result<Blob, (u32, RecordFault)>, DataError> {
         if self.range.is_some() {
             let line = format!("{} {:.16}\n", String::from_utf8_lossy(&task.payload), Digest::of(&[]));
             return Blob::write(self, line.into(), Blob::MAX_INLINE_OUTPUT).map(Ok);
@@ -316,8 +316,8 @@ impl Host {
                 continue;
             }
             let bytes = record.read(self)?;
-            if let Some(mishap) = Mishap::of(&bytes) {
-                return Ok(Err((position, mishap)));
+            if let Some(record_fault) = RecordFault::of(&bytes) {
+                return Ok(Err((position, record_fault)));
             }
             self.is_heavy |= bytes == HEAVY;
             lines += &format!("{} {:.16}\n", record.key, Digest::of(&bytes));

@@ -16,7 +16,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use self::child::Child;
 pub(crate) use self::child::WorkerProgram;
-use crate::driver::Inbox;
+use crate::inbox::Inbox;
 
 /// A GPU's self-test includes compiling its kernels.
 const GREETING_TIME: Duration = Duration::from_secs(120);

@@ -8,7 +8,8 @@ use mesh_protocols::worker::{Order, Work, frame};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::*;
-use crate::driver::DriverMessage;
+use crate::service::ServiceMessage;
+use crate::supervisor::Supervisor;
 
 /// It greets, waits for an order, and answers that.
 const SCRIPT: &str =
@@ -17,7 +18,7 @@ const SCRIPT: &str =
 struct Recorder;
 
 impl Actor for Recorder {
-    type Msg = DriverMessage;
+    type Msg = ServiceMessage;
     type State = UnboundedSender<Event>;
     type Arguments = Self::State;
 
@@ -35,8 +36,12 @@ impl Actor for Recorder {
         message: Self::Msg,
         sender: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        if let DriverMessage::Events(events, _) = message {
-            events.into_iter().for_each(|event| drop(sender.send(event)));
+        if let ServiceMessage::Inputs(inputs, _) = message {
+            for input in inputs {
+                if let mesh_protocols::Input::Event(event) = input {
+                    drop(sender.send(event));
+                }
+            }
         }
         Ok(())
     }
@@ -70,7 +75,8 @@ impl Card {
             .unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o700)).unwrap();
         fs::write(folder.path().join("greeting"), frame(&greeting(is_full))).unwrap();
-        let inbox = Inbox(Actor::spawn(None, Recorder, sender).await.unwrap().0);
+        let supervisor = Actor::spawn(None, Supervisor, oneshot::channel().0).await.unwrap().0;
+        let inbox = Inbox::new(supervisor, vec![Actor::spawn(None, Recorder, sender).await.unwrap().0; 3]);
         let program = WorkerProgram::new(path, folder.path()).unwrap();
         let mut card =
             Self { executor: start(&inbox, &program, Device::Gpu(0)).await.unwrap().0, folder, events };

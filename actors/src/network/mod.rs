@@ -1,8 +1,8 @@
 //! Carries messages between nodes over libp2p: TCP, Noise and Yamux on one port.
 
-mod lane;
-mod porch;
+mod handshakes;
 mod relays;
+mod send_queue;
 mod ticket;
 mod wire;
 
@@ -27,14 +27,15 @@ use mesh_protocols::{Event, NodeId, Secret};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
 
-use self::lane::{Kind, Lane};
-use self::porch::Porch;
+use self::handshakes::PendingHandshakes;
 use self::relays::Relays;
+use self::send_queue::{Kind, SendQueue};
 pub use self::ticket::JoinError;
 pub(crate) use self::ticket::join;
 pub use self::wire::public_key;
-use self::wire::{Behaviour, BehaviourEvent, Budget, Parcel};
-use crate::driver::Inbox;
+use self::wire::{Behaviour, BehaviourEvent, Budget, Frame};
+use crate::inbox::Inbox;
+use crate::supervisor::Pulse;
 
 /// Of bulk messages waiting for all peers together.
 const MAX_BULK_BYTES: usize = 64 << 20;
@@ -72,8 +73,8 @@ struct Peer {
     relays: Vec<NodeId>,
     /// The last direct dial failed, so its relays are tried too.
     is_hidden: bool,
-    control: Lane<OutboundRequestId>,
-    bulk: Lane<OutboundRequestId>,
+    control: SendQueue<OutboundRequestId>,
+    bulk: SendQueue<OutboundRequestId>,
 }
 
 pub(crate) struct Network;
@@ -83,10 +84,11 @@ pub(crate) struct NetworkState {
     swarm: Swarm<Behaviour>,
     alarm: Arc<Alarm>,
     inbox: Inbox,
+    pulse: Pulse,
     own_addresses: Vec<SocketAddr>,
     peers: HashMap<NodeId, Peer>,
     probes: HashMap<ConnectionId, oneshot::Sender<NodeId>>,
-    porch: Porch,
+    handshakes: PendingHandshakes,
     started: Instant,
     connections: Connections<PeerId>,
     bulk_budget: Budget,
@@ -128,12 +130,12 @@ impl Actor for Network {
     ) -> Result<NetworkState, ActorProcessingErr> {
         let listen = config.listen.local_addr()?;
         drop(config.listen);
-        let (porch, bulk_budget) = (Porch::default(), Budget::default());
+        let (handshakes, bulk_budget) = (PendingHandshakes::default(), Budget::default());
         let mut swarm = wire::swarm(
             config.private_key,
             &config.secret,
             config.versions,
-            porch.clone(),
+            handshakes.clone(),
             bulk_budget.clone(),
         )?;
         swarm
@@ -149,13 +151,14 @@ impl Actor for Network {
             myself,
             swarm,
             alarm,
+            pulse: config.inbox.pulse("network"),
             inbox: config.inbox,
             relays: Relays::new(&own_addresses),
             own_relays: Vec::new(),
             own_addresses,
             peers,
             probes,
-            porch,
+            handshakes,
             started: Instant::now(),
             connections: Connections::default(),
             bulk_budget,
@@ -169,6 +172,7 @@ impl Actor for Network {
         message: NetworkMessage,
         state: &mut NetworkState,
     ) -> Result<(), ActorProcessingErr> {
+        let _busy = state.pulse.begin();
         match message {
             NetworkMessage::Route(member, version) => state.route(member, version),
             NetworkMessage::Relays(node, relays) => {
@@ -200,7 +204,7 @@ fn literal(addresses: &[String]) -> Vec<SocketAddr> {
 
 impl Peer {
     fn new(id: PeerId) -> Self {
-        let (control, bulk) = (Lane::new(Kind::Control), Lane::new(Kind::Bulk));
+        let (control, bulk) = (SendQueue::new(Kind::Control), SendQueue::new(Kind::Bulk));
         let version = Versions::SUPPORTED.oldest;
         let (advertised, resolved, relays) = Default::default();
         Self {
@@ -216,7 +220,7 @@ impl Peer {
         }
     }
 
-    fn lane(&mut self, kind: Kind) -> &mut Lane<OutboundRequestId> {
+    fn send_queue(&mut self, kind: Kind) -> &mut SendQueue<OutboundRequestId> {
         match kind {
             Kind::Control => &mut self.control,
             Kind::Bulk => &mut self.bulk,
@@ -254,7 +258,7 @@ impl NetworkState {
             return;
         }
         match self.peers.get_mut(&to) {
-            Some(peer) => peer.lane(kind).push(message),
+            Some(peer) => peer.send_queue(kind).push(message),
             None => return self.inbox.post(Event::Unreachable(to)),
         }
         self.flush(to, kind);
@@ -262,16 +266,16 @@ impl NetworkState {
 
     fn flush(&mut self, node: NodeId, kind: Kind) {
         let Some(peer) = self.peers.get_mut(&node) else { return };
-        if peer.lane(kind).queued_bytes() > 0 && !self.swarm.is_connected(&peer.id) {
+        if peer.send_queue(kind).queued_bytes() > 0 && !self.swarm.is_connected(&peer.id) {
             let circuits = self.circuits_to(node);
             // If the dial cannot start, the request below fails in its turn.
             self.dial(node, circuits, PeerCondition::DisconnectedAndNotDialing);
         }
         let Some(peer) = self.peers.get_mut(&node) else { return };
         let (id, version) = (peer.id, peer.version);
-        peer.lane(kind).flush(|messages| {
-            let envelope = Envelope { version, messages };
-            self.swarm.behaviour_mut().of(kind).send_request(&id, Parcel { envelope, permit: None })
+        peer.send_queue(kind).flush(|messages| {
+            let envelope = Ok(Envelope { version, messages });
+            self.swarm.behaviour_mut().of(kind).send_request(&id, Frame { envelope, permit: None })
         });
     }
 
@@ -313,7 +317,7 @@ impl NetworkState {
                 }
                 SwarmEvent::Behaviour(BehaviourEvent::Bulk(event)) => self.handle_exchange(Kind::Bulk, event),
                 SwarmEvent::IncomingConnectionError { send_back_addr, .. } => {
-                    self.porch.leave(&send_back_addr)
+                    self.handshakes.leave(&send_back_addr)
                 }
                 SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                     self.handle_connected(connection_id, peer_id, endpoint)
@@ -365,7 +369,7 @@ impl NetworkState {
 
     fn handle_connected(&mut self, connection: ConnectionId, id: PeerId, endpoint: ConnectedPoint) {
         if let ConnectedPoint::Listener { send_back_addr, .. } = &endpoint {
-            self.porch.leave(send_back_addr);
+            self.handshakes.leave(send_back_addr);
         }
         self.connections.note_use(id, self.started.elapsed());
         let Some(node) = wire::node_id(&id) else { return };
@@ -380,7 +384,7 @@ impl NetworkState {
         self.probes.remove(&connection).map(|reply| reply.send(node));
     }
 
-    fn handle_exchange(&mut self, kind: Kind, event: request_response::Event<Parcel, ()>) {
+    fn handle_exchange(&mut self, kind: Kind, event: request_response::Event<Frame, ()>) {
         use request_response::{Event as Exchange, Message as Part};
         if let Exchange::Message { peer, .. } = event
             && self.swarm.is_connected(&peer)
@@ -391,12 +395,7 @@ impl NetworkState {
             Exchange::Message { peer, message: Part::Request { request, channel, .. }, .. } => {
                 let _ = self.swarm.behaviour_mut().of(kind).send_response(channel, ());
                 if let Some(from) = wire::node_id(&peer) {
-                    let events = request
-                        .envelope
-                        .messages
-                        .into_iter()
-                        .map(|message| Event::Received { from, message });
-                    self.inbox.post_all(events.collect(), request.permit);
+                    self.deliver(kind, from, request);
                 }
             }
             Exchange::Message { peer, message: Part::Response { request_id, .. }, .. } => {
@@ -406,6 +405,20 @@ impl NetworkState {
                 self.handle_sent(peer, kind, request_id, Some(error))
             }
             Exchange::InboundFailure { .. } | Exchange::ResponseSent { .. } => {}
+        }
+    }
+
+    fn deliver(&self, kind: Kind, from: NodeId, Frame { envelope, permit }: Frame) {
+        match (envelope, kind) {
+            (Err(version), _) => self.inbox.post_all(vec![Event::Unreadable { from, version }], permit),
+            (Ok(Envelope { messages, .. }), Kind::Control) => {
+                messages.into_iter().for_each(|message| self.inbox.offer(from, message))
+            }
+            // A chunk costs too much to send again, so its sender waits instead.
+            (Ok(Envelope { messages, .. }), Kind::Bulk) => {
+                let events = messages.into_iter().map(|message| Event::Received { from, message });
+                self.inbox.post_all(events.collect(), permit);
+            }
         }
     }
 
@@ -420,17 +433,17 @@ impl NetworkState {
         else {
             return;
         };
-        peer.lane(kind).end_flight(&flight);
+        peer.send_queue(kind).end_flight(&flight);
         match failure {
             Some(OutboundFailure::DialFailure) if !self.swarm.is_connected(&id) => {
-                peer.lane(kind).clear();
+                peer.send_queue(kind).clear();
                 peer.is_hidden = true;
                 self.inbox.post(Event::Unreachable(node));
                 self.resolve(node);
             }
             // The peer is frozen, or the connection is stuck, in which case a new one works at once.
             Some(OutboundFailure::Timeout) if kind == Kind::Control => {
-                peer.lane(kind).clear();
+                peer.send_queue(kind).clear();
                 let _ = self.swarm.disconnect_peer_id(id);
             }
             _ => {}

@@ -14,6 +14,7 @@ use libp2p::multiaddr::Protocol;
 use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::{self, NetworkBehaviour};
 use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, ping, relay, tcp, yamux};
+use mesh_protocols::codec::CodecError;
 use mesh_protocols::connections::{IDLE_TIME, MAX_CONNECTIONS, PING_PERIOD};
 use mesh_protocols::message::Envelope;
 use mesh_protocols::version::Versions;
@@ -22,8 +23,8 @@ use mesh_protocols::{NodeId, Secret};
 use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle, set_tcp_user_timeout};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::lane::Kind;
-use super::porch::Porch;
+use super::handshakes::PendingHandshakes;
+use super::send_queue::Kind;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 /// The system ends a connection whose bytes go unacknowledged for this long. During a partition TCP backs off for
@@ -31,7 +32,7 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(5);
 /// NAT forgets a quiet connection, and that to a relay may be quiet for long.
 const KEEP_ALIVE_TIME: Duration = Duration::from_secs(25);
-/// The porch keeps their number lower. This only covers those that it has cut off and that have yet to notice.
+/// [`PendingHandshakes`] keeps their number lower. This only covers those that it has cut off and that have yet to notice.
 const MAX_HANDSHAKES: u32 = 1024;
 const MAX_RESERVATIONS: usize = 512;
 const MAX_CIRCUITS: usize = 8192;
@@ -76,7 +77,7 @@ pub(super) fn swarm(
     private_key: [u8; 32],
     secret: &Secret,
     versions: Versions,
-    porch: Porch,
+    handshakes: PendingHandshakes,
     bulk_budget: Budget,
 ) -> Result<Swarm<Behaviour>, noise::Error> {
     let key = Keypair::from(keypair(private_key));
@@ -86,7 +87,7 @@ pub(super) fn swarm(
         let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
         let _ = set_socket_keepalive(&stream.0, true).and(set_tcp_keepidle(&stream.0, KEEP_ALIVE_TIME));
         if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
-            porch.enter(&send_back_addr, &stream.0);
+            handshakes.enter(&send_back_addr, &stream.0);
         }
         stream
     });
@@ -163,8 +164,9 @@ pub(super) fn multiaddr(address: SocketAddr) -> Multiaddr {
 }
 
 #[derive(Debug)]
-pub(super) struct Parcel {
-    pub envelope: Envelope,
+pub(super) struct Frame {
+    /// Or the version of one that was received and cannot be read.
+    pub envelope: Result<Envelope, u8>,
     /// Of a received envelope's share of the inbound budget.
     pub permit: Option<OwnedSemaphorePermit>,
 }
@@ -178,24 +180,29 @@ pub(super) struct EnvelopeCodec {
 
 impl request_response::Codec for EnvelopeCodec {
     type Protocol = StreamProtocol;
-    type Request = Parcel;
+    type Request = Frame;
     type Response = ();
 
     async fn read_request<T: AsyncRead + Unpin + Send>(
         &mut self,
         _: &StreamProtocol,
         io: &mut T,
-    ) -> io::Result<Parcel> {
+    ) -> io::Result<Frame> {
         let mut header = [0; 4];
         io.read_exact(&mut header).await?;
         let len = frame_len(header).ok_or_else(|| io::Error::other("the envelope is too long"))?;
         let permit = self.budget.0.clone().acquire_many_owned(len.max(1024) as u32).await.ok();
         let mut body = vec![0; len];
         io.read_exact(&mut body).await?;
-        let envelope = Envelope::decode(&body, self.versions)
-            .inspect_err(|error| tracing::warn!("{error}"))
-            .map_err(io::Error::other)?;
-        Ok(Parcel { envelope, permit })
+        let envelope = match Envelope::decode(&body, self.versions) {
+            Ok(envelope) => Ok(envelope),
+            Err(CodecError::Version { found, .. }) => Err(found),
+            Err(error) => {
+                tracing::warn!("{error}");
+                return Err(io::Error::other(error));
+            }
+        };
+        Ok(Frame { envelope, permit })
     }
 
     async fn read_response<T: AsyncRead + Unpin + Send>(
@@ -210,10 +217,9 @@ impl request_response::Codec for EnvelopeCodec {
         &mut self,
         _: &StreamProtocol,
         io: &mut T,
-        parcel: Parcel,
+        frame: Frame,
     ) -> io::Result<()> {
-        let bytes = parcel.envelope.frame();
-        drop(parcel);
+        let bytes = frame.envelope.map(|envelope| envelope.frame()).unwrap_or_default();
         io.write_all(&bytes).await
     }
 
@@ -241,7 +247,7 @@ mod tests {
                 [byte; 32],
                 &Secret::found([0; 32]),
                 Versions::SUPPORTED,
-                Porch::default(),
+                PendingHandshakes::default(),
                 Budget::default(),
             )
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mesh_protocols::client::{Course, JobView};
+use mesh_protocols::client::{JobPhase, JobView};
 use mesh_protocols::job::{
     Bar, BarKind, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, Scheduling, Tail, TaskCounts,
     Track,
@@ -127,11 +127,11 @@ impl Submission {
 }
 
 impl From<JobView> for JobStatus {
-    fn from(JobView { id, spec, course, .. }: JobView) -> Self {
-        let state = course.state();
-        let (progress, finish, ending) = match course {
-            Course::Underway(progress) => (progress, None, None),
-            Course::Ended(verdict) => (verdict.progress, verdict.finish, Some(verdict.ending)),
+    fn from(JobView { id, spec, phase, .. }: JobView) -> Self {
+        let state = phase.state();
+        let (progress, finish, ending) = match phase {
+            JobPhase::Active(progress) => (progress, None, None),
+            JobPhase::Ended(outcome) => (outcome.progress, outcome.finish, Some(outcome.ending)),
         };
         let records = RecordCounts {
             total: progress.records_total,

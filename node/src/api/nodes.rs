@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mesh_protocols::NodeId;
 use mesh_protocols::client::NodeView;
-use mesh_protocols::membership::{MemberState, Standing};
+use mesh_protocols::membership::{AdminState, MemberState};
 use mesh_protocols::message::Checkup;
 use mesh_workload::Machine;
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,7 @@ pub struct WorkloadInfo {
 }
 
 impl NodeInfo {
-    pub(crate) fn new(NodeView { member, state, standing, profile }: NodeView, is_self: bool) -> Self {
+    pub(crate) fn new(NodeView { member, state, admin_state, profile }: NodeView, is_self: bool) -> Self {
         let (free_storage_bytes, free_memory_bytes) =
             profile.as_ref().map(|profile| (profile.free_storage, profile.free_memory)).unzip();
         let profile = profile.unwrap_or_default();
@@ -73,7 +73,7 @@ impl NodeInfo {
             version: ability.capability.version,
             libraries: ability.capability.libraries,
             device: ability.device.to_string(),
-            lanes: ability.lanes,
+            lanes: ability.slots,
             feeders: ability.feeders,
             startup_ms: ability.timings.first().map(|timing| timing.startup_us as f64 / 1e3),
             cost_ms: ability
@@ -104,9 +104,9 @@ impl NodeInfo {
             stored_bytes: profile.stored_bytes,
             free_storage_bytes,
             free_memory_bytes,
-            leaving: standing == Standing::Leaving,
+            leaving: admin_state == AdminState::Leaving,
             protocol: member.versions.newest,
-            upkeep_waiting_for: profile.upkeep_waits_for.filter(|_| !is_dead),
+            upkeep_waiting_for: profile.repair_waits_for.filter(|_| !is_dead),
             relays: profile.relays,
             rented: member.rented.is_some(),
             growth_failing: profile.is_growth_failing && !is_dead,

@@ -1,7 +1,7 @@
 //! Packs, and their chunks and records.
 
 use mesh_protocols::client::{CopiesView, NameView};
-use mesh_protocols::message::Miss;
+use mesh_protocols::message::Nack;
 use mesh_protocols::pack::Key;
 use mesh_protocols::{NodeId, PackId, UploadId};
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ impl From<CopiesView> for ChunkCopies {
         let nodes = |answered| {
             faults
                 .iter()
-                .filter(move |(_, miss)| Miss::is_answer(miss) == answered)
+                .filter(move |(_, miss)| Nack::is_answer(miss) == answered)
                 .map(|(node, _)| *node)
                 .collect()
         };

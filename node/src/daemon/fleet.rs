@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use mesh_actors::Provider;
-use mesh_protocols::fleet::{Errand, Growth, Size};
+use mesh_protocols::autoscale::{Growth, ProviderCall, Size};
 use serde::{Deserialize, Serialize};
 
 use super::options::{Options, exact_bytes};
@@ -128,16 +128,16 @@ impl Fleet {
 
     /// Everything reaches a command in variables, so that nothing is ever taken for shell code.
     pub fn provider(self, program: PathBuf, listen: SocketAddr) -> Provider {
-        Arc::new(move |errand| {
-            let mut command = self.command(errand);
+        Arc::new(move |provider_call| {
+            let mut command = self.command(provider_call);
             command
                 .env("MESH_PROGRAM", &program)
                 .env("MESH_LISTEN", SocketAddr::new(listen.ip(), 0).to_string());
             command.env_remove("MESH_JOIN").env_remove("MESH_DIR");
-            match errand {
-                Errand::List { prefix } => command.env("MESH_PREFIX", prefix),
-                Errand::Stop { name } => command.env("MESH_MACHINE", name),
-                Errand::Start { name, size, ticket } => {
+            match provider_call {
+                ProviderCall::List { prefix } => command.env("MESH_PREFIX", prefix),
+                ProviderCall::Stop { name } => command.env("MESH_MACHINE", name),
+                ProviderCall::Start { name, size, ticket } => {
                     command.env("MESH_JOIN", ticket.to_string()).envs(self.variables(name, size))
                 }
             };
@@ -145,11 +145,11 @@ impl Fleet {
         })
     }
 
-    fn command(&self, errand: &Errand) -> Command {
-        let (verb, own) = match errand {
-            Errand::List { .. } => ("list", &self.list),
-            Errand::Start { .. } => ("start", &self.start),
-            Errand::Stop { .. } => ("stop", &self.stop),
+    fn command(&self, provider_call: &ProviderCall) -> Command {
+        let (verb, own) = match provider_call {
+            ProviderCall::List { .. } => ("list", &self.list),
+            ProviderCall::Start { .. } => ("start", &self.start),
+            ProviderCall::Stop { .. } => ("stop", &self.stop),
         };
         let script = match self.provider {
             Some(BuiltIn::Local) => include_str!("../../../configs/providers/local"),

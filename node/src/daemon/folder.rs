@@ -15,7 +15,7 @@ use crate::api::Access;
 use crate::places::{API_FILE, LOCK_FILE};
 
 /// Of the folder as a whole.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const IDENTITY_FILE: &str = "node.json";
 const REPLICAS_FOLDER: &str = "replicas";
@@ -158,7 +158,7 @@ impl DataFolder {
         };
         let damaged = || format!("{} is damaged (to join again, {})", path.display(), self.disposal());
         let Versioned { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
-        if format != FORMAT {
+        if !(1..=FORMAT).contains(&format) {
             bail!(
                 "{} has format {format}, but this meshd reads format {FORMAT}: upgrade meshd",
                 self.path.display()
@@ -170,7 +170,12 @@ impl DataFolder {
             flags.retain(|_, value| !value.is_null() && *value != serde_json::json!([]));
         }
         let wrong = || format!("{} has a wrong value (mend it, or {})", path.display(), self.disposal());
-        let identity: Identity = serde_json::from_value(saved).with_context(wrong)?;
+        let mut identity: Identity = serde_json::from_value(saved).with_context(wrong)?;
+        // It is saved before any row is migrated, so that an older program refuses the folder from then on.
+        if std::mem::replace(&mut identity.format, FORMAT) == 1 {
+            // No version that format 1 could ask for is still spoken.
+            identity.flags.protocol = None;
+        }
         if identity.is_outdated { Err(self.outdated()) } else { Ok(identity) }
     }
 

@@ -4,6 +4,7 @@ mod addresses;
 mod ask;
 mod fleet;
 mod folder;
+mod format_1;
 mod http;
 mod logging;
 mod nodeodm;
@@ -21,8 +22,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use clap::Parser;
 use mesh_actors::{Client, Daemon, DaemonConfig, Stopped};
+use mesh_protocols::autoscale::{name_prefix, number_in};
 use mesh_protocols::client::{NodeView, Reply, Request};
-use mesh_protocols::fleet::{name_prefix, number_in};
+use mesh_protocols::extensions::Tag;
 use mesh_protocols::membership::{Member, MemberState};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::WORK_FOLDER;
@@ -163,6 +165,7 @@ async fn serve(
             .clone()
             .zip(std::env::current_exe().ok())
             .map(|(fleet, program)| fleet.provider(program, listen)),
+        migration: format_1::migrate,
         temporary,
     };
     tokio::spawn(secrets::stay_registered(folder.path.clone()));
@@ -283,6 +286,7 @@ fn settings(
         gpus: options.gpus,
         cache_bytes: options.cache.map_or(MAX_DEFAULT_CACHE.min(disk / 20), |size| size.as_u64()),
         labels: options.labels(),
+        known_tags: Tag::KNOWN.into(),
         seed: u64::from_le_bytes(random()?),
         growth: options.fleet.as_ref().map(fleet::Fleet::growth),
         idle_limit: options.idle.unwrap_or(fleet::DEFAULT_IDLE),

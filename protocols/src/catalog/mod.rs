@@ -1,16 +1,20 @@
-//! What every node keeps a whole copy of: names, jobs, tokens, and the standing of members.
+//! What every node keeps a whole copy of: names, jobs, tokens, and the admin state of members.
 //!
-//! Copies of an item merge in any order. News is pushed at once, and a periodic comparison of checksums with a
-//! random peer finds whatever the pushes missed.
+//! Any node must take a write while others are away, so there is no order of writes to agree on. Two copies of an item
+//! are joined instead, by a rule that is commutative, associative and idempotent: a state-based CRDT. News is pushed at
+//! once, and a periodic comparison of checksums with a random peer finds whatever the pushes missed.
+//!
+//! Invariant: an item only moves up its order, and its tombstone is erased only once every member has synced it.
 
-mod dockets;
-mod item;
-mod names;
+mod active;
 mod store;
 mod sync;
 
-pub use item::{Grant, Item, JobRecord, StoredItem};
-pub use names::{NameRecord, Pin, Writer, check_name};
+pub(crate) use active::ActiveJobs;
 pub(crate) use store::Catalog;
-pub use sync::CatalogMessage;
 pub(crate) use sync::Gossip;
+
+pub use crate::types::item::{Item, JobRecord, StoredItem, Token};
+pub use crate::types::names::{NameRecord, Pin, Writer, check_name};
+
+pub(crate) type Mesh = crate::membership::Mesh<Catalog>;

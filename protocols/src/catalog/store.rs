@@ -1,13 +1,12 @@
 //! This node's copy of the catalog.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::dockets::Dockets;
-use super::{Grant, Item, JobRecord, NameRecord, StoredItem, Writer};
-use crate::job::{Ending, JobSpec};
-use crate::membership::Standing;
-use crate::node::{Context, Signal};
+use super::{ActiveJobs, Item, JobRecord, NameRecord, StoredItem, Token, Writer};
+use crate::job::{Ending, JobSpec, Selector};
+use crate::machine::{Context, Signal};
+use crate::membership::AdminState;
 use crate::testing::{Rare, Sabotage};
 use crate::{Digest, Effect, JobId, NodeId, PackId, RowOp, RowTable};
 
@@ -19,8 +18,9 @@ pub(crate) struct Catalog {
     /// A key's first byte is its bucket.
     items: BTreeMap<Digest, StoredItem>,
     pub(super) checksums: [u64; BUCKETS],
-    active: BTreeMap<JobId, JobSpec>,
-    pub(super) dockets: Dockets,
+    active: ActiveJobs,
+    /// By the label, without its value.
+    labelled: BTreeSet<(String, JobId)>,
     /// Erased tombstones, which are not taken back from nodes that have yet to erase theirs.
     ghosts: BTreeMap<Digest, StoredItem>,
 }
@@ -33,10 +33,16 @@ pub(super) enum Merged {
     Erased(Box<Item>),
 }
 
+impl AsRef<ActiveJobs> for Catalog {
+    fn as_ref(&self) -> &ActiveJobs {
+        &self.active
+    }
+}
+
 impl Catalog {
     pub fn new(stored: Vec<StoredItem>) -> Self {
-        let (items, active, dockets, ghosts) = Default::default();
-        let mut catalog = Self { items, checksums: [0; BUCKETS], active, dockets, ghosts };
+        let (items, active, labelled, ghosts) = Default::default();
+        let mut catalog = Self { items, checksums: [0; BUCKETS], active, labelled, ghosts };
         for entry in stored {
             catalog.replace(entry.item.key(), Some(entry));
         }
@@ -45,7 +51,7 @@ impl Catalog {
 
     /// The jobs that have not ended.
     pub fn active(&self) -> &BTreeMap<JobId, JobSpec> {
-        &self.active
+        self.active.active()
     }
 
     pub fn job(&self, id: JobId) -> Option<&JobRecord> {
@@ -55,9 +61,32 @@ impl Catalog {
         }
     }
 
-    pub fn grant(&self, hash: Digest) -> Option<&Grant> {
-        match self.get(Item::grant_key(hash))? {
-            Item::Grant(grant) => Some(grant),
+    pub fn jobs(&self) -> impl Iterator<Item = &JobRecord> {
+        self.items().filter_map(|item| if let Item::Job(record) = item { Some(&**record) } else { None })
+    }
+
+    pub fn labelled(&self, Selector { label, value, without, ended_only }: &Selector) -> Vec<&JobRecord> {
+        let jobs =
+            self.labelled.range((label.clone(), JobId::default())..).take_while(|(own, _)| own == label);
+        let is_picked = |record: &&JobRecord| {
+            value.as_ref().is_none_or(|value| record.labels.get(label) == Some(value))
+                && without.as_ref().is_none_or(|other| !record.labels.contains_key(other))
+                && (record.outcome.is_some() || !ended_only)
+        };
+        let mut picked = Vec::from_iter(jobs.filter_map(|&(_, job)| self.job(job)).filter(is_picked));
+        picked.sort_by_cached_key(|record| record.spec.group().map(|group| group.turn));
+        picked
+    }
+
+    /// After that of every job of the concurrency group, ended or not.
+    pub fn next_turn(&self, name: &str) -> u64 {
+        let groups = self.jobs().filter_map(|record| record.spec.group()).filter(|group| group.name == name);
+        groups.map(|group| group.turn.saturating_add(1)).max().unwrap_or(0)
+    }
+
+    pub fn token(&self, hash: Digest) -> Option<&Token> {
+        match self.get(Item::token_key(hash))? {
+            Item::Token(token) => Some(token),
             _ => None,
         }
     }
@@ -68,7 +97,7 @@ impl Catalog {
     }
 
     pub fn has_ended(&self, id: JobId) -> bool {
-        !self.active.contains_key(&id) && self.items.contains_key(&Item::job_key(id))
+        !self.active().contains_key(&id) && self.items.contains_key(&Item::job_key(id))
     }
 
     /// The record that a listed name belongs to, which is empty if the name was never used.
@@ -86,21 +115,25 @@ impl Catalog {
         Writer { node: cx.me, boot: cx.boot, floor }
     }
 
-    /// The item that gives a member another standing.
-    pub fn next_standing(&self, node: NodeId, standing: Standing) -> Item {
-        let last = if let Some(&Item::Standing { counter, .. }) = self.get(Item::standing_key(node)) {
-            counter
-        } else {
-            0
+    /// The item that puts a member in another state, and whether that is a change.
+    pub fn next_admin_state(&self, node: NodeId, admin_state: AdminState) -> (Item, bool) {
+        let (last, known) = match self.get(Item::admin_state_key(node)) {
+            Some(&Item::AdminState { counter, admin_state, .. }) => (counter, admin_state),
+            _ => (0, AdminState::default()),
         };
-        Item::Standing { node, counter: last.saturating_add(1), standing }
+        let is_change = known != admin_state && known != AdminState::Left;
+        (Item::AdminState { node, counter: last.saturating_add(1), admin_state }, is_change)
     }
 
-    pub fn standings(&self) -> BTreeMap<NodeId, Standing> {
-        let standing = |item: &Item| {
-            if let Item::Standing { node, standing, .. } = *item { Some((node, standing)) } else { None }
+    pub fn admin_states(&self) -> BTreeMap<NodeId, AdminState> {
+        let admin_state = |item: &Item| {
+            if let Item::AdminState { node, admin_state, .. } = *item {
+                Some((node, admin_state))
+            } else {
+                None
+            }
         };
-        self.items().filter_map(standing).collect()
+        self.items().filter_map(admin_state).collect()
     }
 
     pub fn items(&self) -> impl ExactSizeIterator<Item = &Item> {
@@ -163,22 +196,27 @@ impl Catalog {
             return Merged::Erased(Box::new(joined));
         }
         let is_cancelled = |record: &JobRecord| {
-            record.verdict.as_ref().is_some_and(|verdict| verdict.ending == Ending::Cancelled)
+            record.outcome.as_ref().is_some_and(|outcome| outcome.ending == Ending::Cancelled)
         };
         let is_ignored = cx.is_sabotaged(Sabotage::IgnoreCancellation)
             && matches!(&joined, Item::Job(record) if is_cancelled(record));
+        debug_assert_eq!(joined.key(), key, "a join keeps its key");
         if known == Some(&joined) || is_ignored {
             return Merged::Known;
         }
         match joined {
             Item::Job(ref record) => cx.signal(Signal::JobChanged { job: record.id, fresh }),
             Item::Expired(job) => cx.signal(Signal::JobChanged { job, fresh }),
-            Item::Standing { node, standing, .. } => cx.signal(Signal::Stands(node, standing)),
-            Item::Name(_) | Item::Floor(_) | Item::Grant(_) | Item::Revoked(_) => {}
+            Item::AdminState { node, admin_state, .. } => {
+                cx.signal(Signal::AdminStateChanged(node, admin_state))
+            }
+            Item::Name(_) | Item::Floor(_) | Item::Token(_) | Item::Revoked(_) => {}
         }
         if known.is_some() && joined.is_tombstone() {
             cx.signal(Signal::Unpinned);
         }
+        let has_reopened = matches!((matches!(known, Some(Item::Job(record)) if record.outcome.is_some()), &joined), (true, Item::Job(record)) if record.outcome.is_none());
+        debug_assert!(!has_reopened, "a job that has ended stays so");
         self.ghosts.remove(&key);
         self.replace(key, Some(StoredItem { item: joined, changed_at: cx.uptime() }));
         self.save(cx, key);
@@ -200,17 +238,17 @@ impl Catalog {
         if let Some(old) = self.items.remove(&key) {
             self.checksums[usize::from(key.0[0])] ^= checksum(&old);
             if let Item::Job(record) = old.item {
-                self.active.remove(&record.id);
-                self.dockets.remove(&record);
+                self.active.set(record.id, None);
+                for label in record.labels.into_keys() {
+                    self.labelled.remove(&(label, record.id));
+                }
             }
         }
         let Some(entry) = entry else { return };
         self.checksums[usize::from(key.0[0])] ^= checksum(&entry);
         if let Item::Job(record) = &entry.item {
-            self.dockets.add(record);
-            if record.verdict.is_none() {
-                self.active.insert(record.id, record.spec.clone());
-            }
+            self.labelled.extend(record.labels.keys().map(|label| (label.clone(), record.id)));
+            self.active.set(record.id, record.outcome.is_none().then(|| record.spec.clone()));
         }
         self.items.insert(key, entry);
     }

@@ -1,10 +1,10 @@
 //! What follows from the member list, worked out once after each change. No frequent event then walks the list.
 
-use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::sync::{Mutex, OnceLock};
 
 use super::placement::Place;
-use super::{Membership, Placed};
+use super::{Members, Placed};
 use crate::{JobId, NodeId};
 
 #[derive(Default)]
@@ -17,18 +17,17 @@ pub(super) struct Directory {
     pub suspects: Vec<NodeId>,
     pub absent: Vec<NodeId>,
     pub former_holders: Vec<NodeId>,
-    pub mesh_version: u8,
     /// Equal on nodes that have nothing to tell each other about members.
     pub view: u64,
     /// Changes when the places of chunks may have.
     pub placement: u64,
-    pub checksum: OnceCell<u64>,
-    pub keepers: RefCell<BTreeMap<JobId, Vec<NodeId>>>,
+    pub checksum: OnceLock<u64>,
+    pub coordinators: Mutex<BTreeMap<JobId, Vec<NodeId>>>,
 }
 
 impl Directory {
-    pub fn of(members: &Membership) -> Self {
-        let mut directory = Self { mesh_version: u8::MAX, ..Self::default() };
+    pub fn of(members: &Members) -> Self {
+        let mut directory = Self::default();
         for (&id, peer) in &members.peers {
             let (member, is_storing) = (&peer.member, members.is_storing(&peer.member));
             let (is_present, is_responsive) = (peer.is_present(), peer.is_responsive());
@@ -39,7 +38,6 @@ impl Directory {
             directory.suspects.extend((peer.state == foca::State::Suspect).then_some(id));
             directory.absent.extend((!is_present).then_some(id));
             directory.former_holders.extend((is_present && !is_storing).then_some(id));
-            directory.mesh_version = directory.mesh_version.min(member.versions.newest);
 
             let mark = |low: u64| Placed(u64::from(member.boot) << 32 ^ low).draw(id);
             directory.view ^= mark(u64::from(member.revival) << 2 | peer.state as u64);

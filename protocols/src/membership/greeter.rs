@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
-use super::{Introduction, Member, Membership};
-use crate::catalog::{Catalog, Item};
+use super::{Detector, Introduction, Member};
+use crate::machine::{Context, Signal};
 use crate::message::Message;
-use crate::node::{Context, Signal};
 use crate::version::Versions;
 use crate::{Effect, Exit, LogLine, NodeId, Time};
 
@@ -34,7 +32,7 @@ impl Default for Greeter {
     }
 }
 
-impl Membership {
+impl Detector {
     pub fn greet(&self, cx: &mut Context, node: NodeId) {
         cx.send(node, Message::Hello(self.introduction(node, false)));
     }
@@ -44,23 +42,7 @@ impl Membership {
         self.greet(cx, sponsor);
     }
 
-    pub fn handle_hello(
-        &mut self,
-        cx: &mut Context,
-        catalog: &Catalog,
-        from: NodeId,
-        introduction: Introduction,
-    ) {
-        let (mut own, sender) =
-            (self.me().versions, introduction.states.first().map(|state| state.id().versions));
-        // A newcomer has to read all that is stored, or no census would ever agree.
-        if self.get(from).is_none() {
-            own.oldest = catalog.items().map(Item::version).fold(own.oldest, u8::max);
-        }
-        if let Some(theirs) = sender.filter(|&theirs| own.highest_common(theirs).is_none()) {
-            cx.send(from, Message::Incompatible(own));
-            return self.complain(cx, from, theirs, own);
-        }
+    pub fn handle_hello(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
         let differs = self.learn(cx, introduction);
         cx.send(from, Message::Welcome(self.introduction(from, differs)));
     }
@@ -81,11 +63,13 @@ impl Membership {
         cx.signal(Signal::Met(from));
     }
 
-    pub fn handle_incompatible(&mut self, cx: &mut Context, node: NodeId, theirs: Versions) {
-        self.complain(cx, node, theirs, self.me().versions);
+    pub fn handle_unreadable(&mut self, cx: &mut Context, from: NodeId, version: u8) {
+        cx.send(from, Message::Incompatible(self.me().versions));
+        self.handle_incompatible(cx, from, Versions { oldest: version, newest: version });
     }
 
-    fn complain(&mut self, cx: &mut Context, node: NodeId, theirs: Versions, own: Versions) {
+    pub fn handle_incompatible(&mut self, cx: &mut Context, node: NodeId, theirs: Versions) {
+        let own = self.me().versions;
         if cx.due(&mut self.greeter.complain_at, COMPLAINT_PERIOD) {
             let name = self.describe(node);
             cx.log(
@@ -120,8 +104,7 @@ impl Membership {
     fn greet_absent(&self, cx: &mut Context, count: usize) {
         let absent = &self.directory().absent;
         for &node in Vec::from_iter(absent.sample(&mut cx.rng, count)) {
-            let is_dead = self.is_dead_for(node, cx.now, Duration::ZERO);
-            if !is_dead || self.is_among_few(cx, absent.len().div_ceil(count)) {
+            if !self.is_dead(node) || self.is_among_few(cx, absent.len().div_ceil(count)) {
                 self.greet(cx, node);
             }
         }
@@ -137,12 +120,6 @@ impl Membership {
         }
     }
 
-    /// For what a few nodes are enough to do, for each of some `subjects`, however large the mesh.
-    pub fn is_among_few(&self, cx: &mut Context, subjects: usize) -> bool {
-        let present = self.count() - self.directory().absent.len();
-        (cx.rng.random_range(0..present as u32) as usize) < GREETING_FAN_OUT * subjects
-    }
-
     fn introduction(&self, receiver: NodeId, is_full: bool) -> Introduction {
         let is_listed = |state: &&foca::Member<Member>| {
             state.id().id == receiver || (is_full && state.state() != foca::State::Down)
@@ -150,7 +127,8 @@ impl Membership {
         let mut states = vec![foca::Member::alive(self.me().clone())];
         states.extend(self.swim.detector.iter_membership_state().filter(is_listed).cloned());
         let absent = self.absent().filter(|&node| is_full || node == receiver).map(|node| &self.peers[&node]);
-        let absent = absent.filter(|peer| peer.state == foca::State::Down).map(|peer| peer.member.clone());
+        let absent =
+            absent.filter(|peer| peer.state == foca::State::Down).map(|peer| Member::clone(&peer.member));
         Introduction { states, absent: absent.collect(), view: self.directory().view }
     }
 

@@ -1,9 +1,11 @@
 //! Weighted rendezvous hashing: every node ranks the members alike for a key, with no table to keep.
 
-use super::{Member, Membership, Standing};
+use std::sync::PoisonError;
+
+use super::{AdminState, Member, Members};
 use crate::{ChunkId, Digest, JobId, NodeId};
 
-const KEEPERS: usize = 3;
+pub(crate) const COORDINATORS: usize = 3;
 /// More than can be unfinished at once.
 const MAX_JOBS_REMEMBERED: usize = 4096;
 
@@ -82,9 +84,9 @@ impl Placed {
     }
 }
 
-impl Membership {
+impl Members {
     pub fn is_storing(&self, member: &Member) -> bool {
-        member.storage_bytes > 0 && self.standing(member.id) < Standing::Leaving
+        member.storage_bytes > 0 && self.admin_state(member.id) < AdminState::Leaving
     }
 
     /// Present members that take no replicas, but may still have some.
@@ -108,13 +110,13 @@ impl Membership {
         key.into().best_present(&self.directory().places, count)
     }
 
-    /// The nodes that keep a job's ledger. The first leads the job.
-    pub fn keepers(&self, job: JobId) -> Vec<NodeId> {
-        let mut known = self.directory().keepers.borrow_mut();
+    /// Those of a job that asks for nothing new.
+    pub fn usual_coordinators(&self, job: JobId) -> Vec<NodeId> {
+        let mut known = self.directory().coordinators.lock().unwrap_or_else(PoisonError::into_inner);
         if known.len() >= MAX_JOBS_REMEMBERED {
             known.clear();
         }
-        known.entry(job).or_insert_with(|| self.best_present(job, KEEPERS)).clone()
+        known.entry(job).or_insert_with(|| self.best_present(job, COORDINATORS)).clone()
     }
 
     /// Whether `node` is among the first `replicas` for the chunk.

@@ -1,11 +1,12 @@
 //! Every node's profile. Each alone writes its own, and two nodes swap those of a few members that either has newer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::{Membership, Profile, ProfileVersion};
+use super::{Members, Profile, ProfileVersion};
 use crate::job::JobSpec;
+use crate::machine::{Context, Signal};
 use crate::message::Message;
-use crate::node::Context;
 use crate::worker::Device;
 use crate::{Effect, NodeId, codec};
 
@@ -15,9 +16,10 @@ const GOSSIP_BYTES: usize = 16 << 10;
 /// Free memory is news once it has changed by this share.
 const MEMORY_STEPS: u64 = 32;
 
+/// Each service has a copy. Membership gossips, and tells the others what it learns.
 pub(crate) struct Profiles {
     own: Profile,
-    others: BTreeMap<NodeId, Profile>,
+    others: BTreeMap<NodeId, Arc<Profile>>,
     with_gpus: BTreeSet<NodeId>,
     /// Counts the profiles learnt that had tasks to steal.
     backlogs_learnt: u64,
@@ -35,6 +37,11 @@ impl Profiles {
         &self.own
     }
 
+    /// For the services that do not write it.
+    pub fn copy_own(&mut self, own: &Profile) {
+        self.own.clone_from(own);
+    }
+
     pub fn edit_own(&mut self) -> &mut Profile {
         self.own.version.1 += 1;
         &mut self.own
@@ -47,12 +54,12 @@ impl Profiles {
     }
 
     pub fn get(&self, node: NodeId) -> Option<&Profile> {
-        if node == self.own.node { Some(&self.own) } else { self.others.get(&node) }
+        if node == self.own.node { Some(&self.own) } else { self.others.get(&node).map(Arc::as_ref) }
     }
 
     /// This node's included.
     pub fn all(&self) -> impl Iterator<Item = &Profile> {
-        std::iter::once(&self.own).chain(self.others.values())
+        std::iter::once(&self.own).chain(self.others.values().map(Arc::as_ref))
     }
 
     pub fn backlogs_learnt(&self) -> u64 {
@@ -62,8 +69,8 @@ impl Profiles {
     /// Whether the job has both CPUs and GPUs to run on.
     pub fn are_mixed(&self, spec: &JobSpec) -> bool {
         let mut with_gpus = self.with_gpus.iter().filter_map(|&node| self.get(node)).chain([&self.own]);
-        with_gpus.any(|node| node.map_lanes(spec).gpu > 0)
-            && self.all().any(|node| node.map_lanes(spec).cpu > 0)
+        with_gpus.any(|node| node.map_slots(spec).gpu > 0)
+            && self.all().any(|node| node.map_slots(spec).cpu > 0)
     }
 
     pub fn forget(&mut self, node: NodeId) {
@@ -71,25 +78,21 @@ impl Profiles {
         self.with_gpus.remove(&node);
     }
 
-    pub fn learn(&mut self, cx: &mut Context, members: &Membership, profile: Profile) {
-        let (node, known) = (profile.node, self.others.get(&profile.node));
-        if node == self.own.node
-            || members.has_left(node)
-            || known.is_some_and(|known| known.version >= profile.version)
-        {
-            return;
-        }
-        if known.map_or(&[][..], |known| &known.relays) != profile.relays {
-            cx.emit(Effect::Relays { node, relays: profile.relays.clone() });
+    /// Returns whether it was news.
+    pub fn learn(&mut self, members: &Members, profile: Arc<Profile>) -> bool {
+        let node = profile.node;
+        if self.version_of(node) >= profile.version || node == self.own.node || members.has_left(node) {
+            return false;
         }
         if profile.gpu_count > 0 || profile.abilities.iter().any(|able| able.device != Device::Cpu) {
             self.with_gpus.insert(node);
         }
         self.backlogs_learnt += u64::from(!profile.backlog.is_empty());
         self.others.insert(node, profile);
+        true
     }
 
-    pub fn gossip(&mut self, cx: &mut Context, members: &Membership, to: NodeId) {
+    pub fn gossip(&mut self, cx: &mut Context, members: &Members, to: NodeId) {
         let ids = &members.directory().ids;
         let (before, after) = ids.split_at(self.cursor % ids.len());
         // One place is the receiver's.
@@ -103,12 +106,26 @@ impl Profiles {
     pub fn handle_gossip(
         &mut self,
         cx: &mut Context,
-        members: &Membership,
+        members: &Members,
         from: NodeId,
         profiles: Vec<Profile>,
         theirs: &[(NodeId, ProfileVersion)],
     ) {
-        profiles.into_iter().for_each(|profile| self.learn(cx, members, profile));
+        let mut profiles = Vec::from_iter(profiles.into_iter().map(Arc::new));
+        let offer = profiles.first().filter(|own| own.node == from && !own.backlog.is_empty()).cloned();
+        profiles.retain(|profile| {
+            let has_moved = self.get(profile.node).map_or(&[][..], |known| &known.relays) != profile.relays;
+            let is_news = self.learn(members, profile.clone());
+            if is_news && has_moved {
+                cx.emit(Effect::Relays { node: profile.node, relays: profile.relays.clone() });
+            }
+            is_news
+        });
+        if !profiles.is_empty() {
+            cx.signal(Signal::Profiles(profiles));
+        }
+        offer.into_iter().for_each(|offerer| cx.signal(Signal::Offered(offerer)));
+
         let (mut profiles, mut known, mut bytes) = (Vec::new(), Vec::new(), 0);
         for &(node, version) in theirs.iter().take(COMPARED_MEMBERS) {
             match self.get(node) {

@@ -13,9 +13,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Member;
-use super::patience::Patience;
+use super::backoff::Backoff;
+use crate::machine::{Context, Rng};
 use crate::message::Message;
-use crate::node::{Context, Rng};
 use crate::{NodeId, Time, codec};
 
 const PACKET_BYTES: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
@@ -28,7 +28,7 @@ pub(super) type Detector = Foca<Member, PacketCodec, Rng, NoCustomBroadcast>;
 pub(super) struct Swim {
     pub detector: Detector,
     pub runtime: Runtime,
-    pub patience: Patience,
+    pub backoff: Backoff,
     timers: BTreeMap<(Time, u64), Timer<Member>>,
     timers_set: u64,
     revive_at: Time,
@@ -59,7 +59,7 @@ impl Swim {
         Self {
             detector,
             runtime: Runtime::new(),
-            patience: Patience::default(),
+            backoff: Backoff::default(),
             timers: BTreeMap::new(),
             timers_set: 0,
             revive_at: Time::ZERO,
@@ -101,7 +101,7 @@ impl Swim {
         }
         while let Some((after, timer)) = self.runtime.to_schedule() {
             // A suspect's denial has to spread as fast as ever.
-            let factor = if let Timer::PeriodicGossip(_) = timer { 1 } else { self.patience.factor(cx.now) };
+            let factor = if let Timer::PeriodicGossip(_) = timer { 1 } else { self.backoff.factor(cx.now) };
             self.timers_set += 1;
             self.timers.insert((cx.now + after * factor, self.timers_set), timer);
         }

@@ -1,6 +1,7 @@
 //! What a node tells `meshctl doctor` of itself.
 
-use super::{Caller, Context, Mesh};
+use crate::coordinator::Mesh;
+use crate::machine::{Caller, Context};
 use crate::message::{Answer, Checkup};
 
 const MAX_LISTED: usize = 64;

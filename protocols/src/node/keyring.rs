@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Caller, Context, Effect, Exit, OwnRow, RowTable, Signal, Time};
-use crate::Secret;
-use crate::message::{Answer, Miss};
+use crate::machine::{Caller, Context, Signal};
+use crate::message::{Answer, Nack};
+use crate::{Effect, Exit, OwnRow, RowTable, Secret, Time};
 
 /// Lets the answer get out, and a repeat of the question get in.
 const CHANGE_AFTER: Duration = Duration::from_secs(2);
@@ -28,10 +28,11 @@ impl Keyring {
 
     pub fn handle_rekey(&mut self, cx: &mut Context, caller: Caller, secret: Secret) {
         if secret.mesh != self.newest.mesh || secret < self.newest {
-            return cx.answer(caller, Answer::No(Miss::Wrong));
+            return cx.answer(caller, Answer::No(Nack::Wrong));
         }
         if std::mem::replace(&mut self.newest, secret) != secret {
             self.change_at = Some(cx.now + CHANGE_AFTER);
+            cx.signal(Signal::Rekeyed(secret));
         }
         cx.save(RowTable::Own, "secret", &OwnRow::Secret(secret));
         cx.signal(Signal::AnswerOnceSynced(caller, Answer::Kept));

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::{Caller, Context, Effect, RowOp};
-use crate::message::{Answer, Miss};
+use crate::machine::{Caller, Context};
+use crate::message::{Answer, Nack};
 use crate::testing::TableSize;
+use crate::{Effect, RowOp};
 
 const MAX_WAITING: usize = 4096;
 
@@ -26,7 +27,7 @@ impl Syncs {
 
     pub fn handle_synced(&mut self, cx: &mut Context, token: u64, result: &Result<(), String>) {
         while let Some((_, caller, answer)) = self.waiting.pop_front_if(|(waiting, ..)| *waiting <= token) {
-            cx.answer(caller, result.clone().map_or_else(|cause| Answer::No(Miss::Disk(cause)), |()| answer));
+            cx.answer(caller, result.clone().map_or_else(|cause| Answer::No(Nack::Disk(cause)), |()| answer));
         }
     }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use mesh_protocols::client::Request;
 use mesh_protocols::codec::{self, Format};
+use mesh_protocols::job::TaskId;
 use mesh_protocols::job::{Output, Stage, StageKind, Task};
-use mesh_protocols::membership::Standing;
-use mesh_protocols::message::{Envelope, Message, News, Setback, TaskId};
+use mesh_protocols::membership::AdminState;
+use mesh_protocols::message::{Envelope, Message, News, TaskFailure};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{Device, FromWorker, TaskError};
 use mesh_protocols::{Blob, Chunk, ChunkId, ChunkRef, Event, NodeId, RunId};
@@ -88,7 +89,10 @@ impl Liar {
             (0, _) => earlier,
             (
                 1..4,
-                Message::Assign(_) | Message::Grant { .. } | Message::Report(_) | Message::Receipt { .. },
+                Message::Assign(_)
+                | Message::StolenWork { .. }
+                | Message::Report(_)
+                | Message::Receipt { .. },
             ) => decode(&encode(with_other_tasks(rng, message.clone())))?,
             (_, Message::Swim(packet)) => Message::Swim(mutate::bytes(rng, packet, packet).into()),
             _ => mutate::decodable(rng, &encode(message.clone()), &encode(earlier), decode)?,
@@ -131,13 +135,14 @@ impl Liar {
             Request::Put { replicas, .. } | Request::Copies { replicas, .. } => *replicas = number as u8,
             Request::Name { pack, .. } => (pack.records, pack.bytes) = (number, number),
             Request::Status { wait, .. } => *wait = Duration::from_secs(number),
-            Request::Submit(spec) => {
+            Request::Submit(spec, _) => {
                 (spec.priority, spec.limits.time_ms) = (number as i32, mutate::edge(&mut self.rng));
                 spec.limits.memory_bytes = Some(mutate::edge(&mut self.rng));
             }
             _ => {
-                let standing = *pick(&mut self.rng, &[Standing::Draining, Standing::Leaving, Standing::Left]);
-                return Request::Stand(*pick(&mut self.rng, &Trio::IDS), standing);
+                let admin_state =
+                    *pick(&mut self.rng, &[AdminState::Draining, AdminState::Leaving, AdminState::Left]);
+                return Request::SetAdminState(*pick(&mut self.rng, &Trio::IDS), admin_state);
             }
         }
         request
@@ -173,14 +178,14 @@ fn other_stage(rng: &mut Rng, stage: &Stage) -> Stage {
     stage
 }
 
-/// Changing bytes seldom gives a valid set of tasks, or a setback where there was none.
+/// Changing bytes seldom gives a valid set of tasks, or a task failure where there was none.
 fn with_other_tasks(rng: &mut Rng, mut message: Message) -> Message {
     let (mut tasks, index) = (RoaringBitmap::new(), *pick(rng, &[0, 0, 1, 5, u32::MAX]));
     // Sets of billions are left out only because each takes megabytes, in the message too.
     tasks.insert_range(index..=index.saturating_add(*pick(rng, &[0, 3, 5000, 1 << 20])));
     tasks.remove(rng.random_range(0..8));
     match &mut message {
-        Message::Assign(work) | Message::Grant { work: Some(work), .. } => {
+        Message::Assign(work) | Message::StolenWork { work: Some(work), .. } => {
             (work.tasks, work.elected) = (tasks, rng.random());
             work.stage = other_stage(rng, &work.stage);
         }
@@ -188,13 +193,13 @@ fn with_other_tasks(rng: &mut Rng, mut message: Message) -> Message {
         Message::Report(report) => {
             let stage = report.holding.first().map_or(Stage::plan_id(None), |(stage, _)| *stage);
             let causes = [
-                Setback::Node(String::new()),
-                Setback::Storage(String::new()),
-                Setback::Missing(Vec::new()),
-                Setback::Record { position: index, error: String::new() },
+                TaskFailure::Node(String::new()),
+                TaskFailure::Storage(String::new()),
+                TaskFailure::Missing(Vec::new()),
+                TaskFailure::Record { position: index, error: String::new() },
             ];
             let (task, cause) = (TaskId { stage, index }, pick(rng, &causes).clone());
-            report.news.push(News::Setback { task, attempt: rng.random(), cause });
+            report.news.push(News::TaskFailure { task, attempt: rng.random(), cause });
             report.holding = vec![(stage, tasks)];
         }
         _ => {}

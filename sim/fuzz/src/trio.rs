@@ -109,7 +109,7 @@ impl Trio {
 
     pub fn submit(&mut self, index: usize, input: PackInfo) {
         let spec = JobSpec {
-            docket: None,
+            extensions: Default::default(),
             computation: copier::computation(input.id),
             device: DeviceChoice::Auto,
             use_cache: true,
@@ -122,7 +122,7 @@ impl Trio {
             title: "input".into(),
             submitted_unix_ms: 0,
         };
-        self.ask(index, Request::Submit(spec.into()));
+        self.ask(index, Request::Submit(spec.into(), Default::default()));
     }
 
     /// Lets time pass. Nodes get what `tamper` makes of each event.
@@ -155,7 +155,7 @@ impl Trio {
                 let Some(receiver) = Self::IDS.iter().position(|&id| id == to) else {
                     return self.send(index, Event::Unreachable(to));
                 };
-                let frame = Envelope { version: message.version(), messages: vec![message] }.frame();
+                let frame = Envelope { version: Versions::SUPPORTED.newest, messages: vec![message] }.frame();
                 let envelope = Envelope::decode(&frame[4..], Versions::SUPPORTED);
                 for message in envelope.expect("a node sends only what its peers can read").messages {
                     self.send(receiver, Event::Received { from: Self::IDS[index], message });
@@ -238,6 +238,7 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
     Settings {
         is_joining: false,
         me,
+        known_tags: Vec::new(),
         secret: Secret::found([0x55; 32]),
         slots: 1 + index as u16,
         gpus: None,

@@ -13,18 +13,18 @@ const MAX_ENTRIES: usize = 256;
 
 pub(crate) fn check_sizes(world: &mut World, machine: usize) {
     let limit = MAX_ENTRIES + 16 * world.machines.len();
-    let sizes = world.machines[machine].node().map(|node| node.table_sizes()).unwrap_or_default();
+    let sizes = world.machines[machine].table_sizes();
     if let Some((table, len)) = sizes.into_iter().find(|&(_, len)| len > limit) {
         world.violate(Invariant::Bounded, format!("m{machine} has {len} {table}"));
     }
 }
 
-/// Upkeep never quite stops, so each node need only be seen at rest once.
+/// Repair never quite stops, so each node need only be seen at rest once.
 pub(crate) fn have_rested(world: &World, rested: &mut BTreeSet<usize>) -> Pending {
     let mut pending = Ok(());
     for index in world.machines_where(|machine| machine.is_member()) {
         let machine = &world.machines[index];
-        let sizes = machine.node().map(|node| node.table_sizes()).unwrap_or_default();
+        let sizes = machine.table_sizes();
         match sizes
             .into_iter()
             .chain([("ledger rows", machine.disk.row_count(RowTable::Ledgers))])
@@ -44,7 +44,7 @@ pub(crate) fn are_bare(world: &World) -> Pending {
     for index in world.machines_where(|machine| machine.is_member()) {
         let disk = &world.machines[index].disk;
         let items =
-            disk.items().filter(|item| !matches!(item, Item::Standing { .. } | Item::Floor(_))).count();
+            disk.items().filter(|item| !matches!(item, Item::AdminState { .. } | Item::Floor(_))).count();
         let cached = [RowTable::Results, RowTable::Outputs, RowTable::OwnedOutputs]
             .map(|table| disk.row_count(table))
             .iter()

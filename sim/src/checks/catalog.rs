@@ -118,19 +118,6 @@ pub(crate) fn check_saved(world: &mut World, machine: usize, item: Item) {
                 format!("m{machine} took back {item:?} after its tombstone was erased"),
             );
         }
-        let has_left = |other: &Machine| world.machines.iter().any(|any| any.knows_departed(other.id));
-        let is_behind = |other: &Machine| {
-            other.is_founder
-                && other.is_member()
-                && other.shape.versions.newest < item.version()
-                && !has_left(other)
-        };
-        if let Some(behind) = world.machines.iter().position(is_behind) {
-            world.violate(
-                Invariant::Versions,
-                format!("m{machine} stored {item:?}, which m{behind} cannot read"),
-            );
-        }
         if let Item::Job(record) = &item {
             jobs::check_record(world, record);
         }

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use mesh_protocols::catalog::JobRecord;
 use mesh_protocols::chunk::{MemoryChunks, read_value};
-use mesh_protocols::client::Course;
+use mesh_protocols::client::JobPhase;
 use mesh_protocols::job::{Ending, Finish, JobState, TaskCounts};
 use mesh_protocols::pack::{Key, Manifest, PackCursor};
 use mesh_protocols::{DataError, Digest, JobId, PackId};
 
 use super::{Invariant, chunks};
 use crate::users::Input;
-use crate::workload::{FAILED, Mishap, RESULT_KEY};
+use crate::workload::{FAILED, RESULT_KEY, RecordFault};
 use crate::world::World;
 
-/// A job says why after 10 s, and each change of its keepers may start that count again.
+/// A job says why after 10 s, and each change of its coordinators may start that count again.
 const SILENCE: Duration = Duration::from_secs(40);
 /// A job may fail, and a sound record be given up, only after this many faults.
 const FAULTS_TO_FAIL: u32 = 4;
@@ -51,7 +51,7 @@ impl Jobs {
     }
 
     fn may_fail(&self, key: &Key, bytes: &[u8]) -> bool {
-        Mishap::of(bytes).is_some() || self.faults_by_record.get(key) >= Some(&FAULTS_TO_CONDEMN)
+        RecordFault::of(bytes).is_some() || self.faults_by_record.get(key) >= Some(&FAULTS_TO_CONDEMN)
     }
 
     fn read_result(&mut self, finish: &Finish) -> Result<String, DataError> {
@@ -100,10 +100,10 @@ pub(crate) fn note_result(world: &mut World, job: JobId, finish: &Finish) {
 
 /// Call for each record that a node saves.
 pub(crate) fn check_record(world: &mut World, record: &JobRecord) {
-    let Some(verdict) = &record.verdict else { return };
+    let Some(outcome) = &record.outcome else { return };
     let (input, jobs) = (record.spec.computation.inputs[0], &mut world.facts.jobs);
     jobs.ended_at.entry(record.id).or_insert(world.now);
-    if let Ending::Failed(cause) = &verdict.ending {
+    if let Ending::Failed(cause) = &outcome.ending {
         let may_fail = |(key, bytes): &(&Key, &Vec<u8>)| jobs.may_fail(key, bytes);
         let failing =
             jobs.inputs.get(&input).map_or(0, |input| input.records.iter().filter(may_fail).count());
@@ -115,7 +115,7 @@ pub(crate) fn check_record(world: &mut World, record: &JobRecord) {
         }
     }
     if let Some(finish) =
-        verdict.finish.as_ref().filter(|finish| world.facts.jobs.checked.insert((input, finish.result.id)))
+        outcome.finish.as_ref().filter(|finish| world.facts.jobs.checked.insert((input, finish.result.id)))
     {
         check_result(world, record.id, input, finish);
     }
@@ -156,16 +156,16 @@ fn check_result(world: &mut World, job: JobId, input: PackId, finish: &Finish) {
 }
 
 /// Call for each status that a user is given, or with `None` if the node gave none.
-pub(crate) fn check_status(world: &mut World, machine: usize, job: JobId, course: Option<&Course>) {
+pub(crate) fn check_status(world: &mut World, machine: usize, job: JobId, phase: Option<&JobPhase>) {
     let (now, upsets) = (world.now, world.machines[machine].upsets);
     let Some(taken) = world.facts.jobs.taken.get_mut(&job) else { return };
-    let silent = course
-        .filter(|course| matches!(course, Course::Underway(progress) if progress.waiting_for.is_none()));
-    let tasks = course.map_or(taken.last_seen.0, |course| course.progress().tasks);
+    let silent =
+        phase.filter(|phase| matches!(phase, JobPhase::Active(progress) if progress.waiting_for.is_none()));
+    let tasks = phase.map_or(taken.last_seen.0, |phase| phase.progress().tasks);
     if silent.is_none() || tasks != taken.last_seen.0 {
         taken.last_seen = (tasks, now);
     }
-    let (silence, state) = (now - taken.last_seen.1, course.map(Course::state));
+    let (silence, state) = (now - taken.last_seen.1, phase.map(JobPhase::state));
     if taken.cancelled_on == Some((machine, upsets))
         && state.is_some_and(|state| state != JobState::Cancelled)
     {

@@ -46,11 +46,7 @@ impl Watch {
 }
 
 pub(crate) fn check_sent(world: &mut World, from: usize, to: usize, message: &Message) {
-    if let Message::Ask {
-        question: Question::Keep { id, reads: true, .. } | Question::KeepFor { id, reads: true, .. },
-        ..
-    } = *message
-    {
+    if let Message::Ask { question: Question::Keep { id, reads: true, .. }, .. } = *message {
         world.facts.chunks.note_asked(from, id, world.now);
     }
     if matches!(message, Message::Welcome(_)) && world.machines[from].knows_departed(world.machines[to].id) {

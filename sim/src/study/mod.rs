@@ -6,7 +6,7 @@ pub mod table;
 use std::time::Duration;
 
 use mesh_protocols::Pace;
-use mesh_protocols::client::Course;
+use mesh_protocols::client::JobPhase;
 use mesh_protocols::job::{Ending, Limits, Progress, Scheduling};
 use mesh_protocols::worker::ByKind;
 
@@ -31,7 +31,7 @@ pub struct Study {
 }
 
 pub struct Outcome {
-    /// From the job's submission to its verdict.
+    /// From the job's submission to its outcome.
     pub took: Duration,
     pub bound: Duration,
     pub progress: Progress,
@@ -93,9 +93,9 @@ impl Study {
             });
         }
         for _ in 0..MAX_LOOKS {
-            if let Course::Ended(verdict) = user.status(job, LOOK_PERIOD).await.ok()? {
-                let outcome = Outcome { took: sim.now() - began, bound, progress: verdict.progress };
-                return (verdict.ending == Ending::Done).then_some(outcome);
+            if let JobPhase::Ended(ended) = user.status(job, LOOK_PERIOD).await.ok()? {
+                let outcome = Outcome { took: sim.now() - began, bound, progress: ended.progress };
+                return (ended.ending == Ending::Done).then_some(outcome);
             }
         }
         None

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use mesh_protocols::catalog::StoredItem;
-
+use mesh_protocols::codec::CodecError;
 use mesh_protocols::message::{Envelope, Message};
 use mesh_protocols::worker::FromWorker;
-use mesh_protocols::{DiskOp, Effect, Event, Exit, RowOp, RowTable, TICK, codec};
+use mesh_protocols::{DiskOp, Effect, Event, Exit, Input, RowOp, RowTable, ServiceKind, TICK, codec};
 
 use super::machine::departed_node;
 use super::{Action, Fate, World};
@@ -28,6 +28,7 @@ impl World {
                 self.feed(index, Event::Tick);
             }
             Action::Event(event) => self.feed(index, event),
+            Action::Serve(service) => self.empty_mailbox(index, service),
             Action::Gauge => {
                 let free_disk = machine.disk.free_bytes();
                 self.schedule(index, GAUGE_PERIOD, Action::Gauge);
@@ -59,6 +60,9 @@ impl World {
                 Ok(envelope) => {
                     envelope.messages.into_iter().for_each(|message| self.receive(index, from, message))
                 }
+                Err(CodecError::Version { found: version, .. }) if !self.can_talk(index, from) => {
+                    self.feed(index, Event::Unreadable { from: self.machines[from].id, version })
+                }
                 Err(error) => {
                     self.violate(Invariant::Versions, format!("m{index} cannot read m{from}: {error}"))
                 }
@@ -66,20 +70,29 @@ impl World {
         }
     }
 
-    pub(super) fn feed(&mut self, index: usize, event: Event) {
+    fn can_talk(&self, one: usize, other: usize) -> bool {
+        self.machines[one].shape.versions.highest_common(self.machines[other].shape.versions).is_some()
+    }
+
+    pub(super) fn serve(&mut self, index: usize, service: ServiceKind, input: Input) {
         let machine = &mut self.machines[index];
         let Some(process) = &mut machine.process else { return };
-        if self.prints_trace && !matches!(event, Event::Tick | Event::Gauges { .. }) {
-            eprintln!("{:>10.6} m{index} <- {:.400}", self.now.as_secs_f64(), format!("{event:?}"));
+        if self.prints_trace && !matches!(input, Input::Event(Event::Tick | Event::Gauges { .. })) {
+            eprintln!(
+                "{:>10.6} m{index} {service:?} <- {:.400}",
+                self.now.as_secs_f64(),
+                format!("{input:?}")
+            );
         }
         self.events += 1;
         let clock = Duration::from_nanos(
             (self.now - process.started).as_micros() as u64 * u64::from(machine.shape.clock_rate),
         );
-        let mut exit = None;
-        for effect in process.node.handle(clock, event) {
+        let (response, mut exit) = (process.node.services[service as usize].handle(clock, input), None);
+        for effect in response.effects {
             exit = self.carry_out(index, effect).or(exit);
         }
+        response.mail.into_iter().for_each(|(to, mail)| self.post_mail(index, to, mail));
         match exit {
             None => {}
             Some(Exit::Left) => {
@@ -126,7 +139,7 @@ impl World {
             }
             Effect::Worker { device, run, message } => self.tell_worker(index, device, run, message),
             Effect::Release(_) | Effect::Relays { .. } => {}
-            Effect::Provide(errand) => self.begin_errand(index, errand),
+            Effect::Provide(provider_call) => self.begin_provider_call(index, provider_call),
             Effect::Kill { device, run } => self.kill_worker(index, device, run, "killed"),
             Effect::Log(line) => self.tell(format_args!("m{index} logs: {}", line.text)),
             Effect::Reached(branch) => *self.reached.entry(branch).or_default() += 1,
@@ -141,7 +154,7 @@ impl World {
             RowOp::Save { table: RowTable::Catalog, value, .. } => {
                 let StoredItem { item, .. } = codec::decode(value).expect("a node reads what it stores");
                 if let Some(process) = &mut self.machines[index].process {
-                    process.departed.extend(departed_node(&item));
+                    process.departing.extend(departed_node(&item));
                 }
                 checks::catalog::check_saved(self, index, item);
             }
@@ -152,12 +165,12 @@ impl World {
         }
     }
 
-    fn use_disk(&mut self, index: usize, lane: usize, action: Action) {
+    fn use_disk(&mut self, index: usize, queue: usize, action: Action) {
         let is_quick = matches!(action, Action::Rows(RowOp::Save { .. } | RowOp::Erase { .. }));
         let takes =
             if is_quick { Duration::ZERO } else { self.up_to(DISK_TIME) * self.machines[index].slowness };
         if let Some(process) = &mut self.machines[index].process {
-            let free_at = &mut process.disk_free_at[lane];
+            let free_at = &mut process.disk_free_at[queue];
             *free_at = (*free_at).max(self.now) + takes;
             let after = *free_at - self.now;
             self.schedule(index, after, action);

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use mesh_protocols::catalog::Item;
 use mesh_protocols::client::Refusal;
-use mesh_protocols::membership::{Member, Standing};
+use mesh_protocols::extensions::Tag;
+use mesh_protocols::membership::{AdminState, Member};
+use mesh_protocols::testing::TableSize;
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{Device, Greeting};
-use mesh_protocols::{Event, Node, NodeId, RequestId, RunId, Secret, Settings, TICK};
+use mesh_protocols::{Event, Input, Node, NodeId, RequestId, RunId, Secret, ServiceKind, Settings, TICK};
 use rand::RngExt;
 
+use super::mailbox::Mailbox;
 use super::{Action, Disk, World};
 use crate::checks::{Invariant, chunks};
 use crate::workload::{self, Attempt};
@@ -26,6 +29,7 @@ pub struct Shape {
     pub storage_bytes: u64,
     pub cache_bytes: u64,
     pub versions: Versions,
+    pub known_tags: &'static [Tag],
     /// How many microseconds its clock counts in a millisecond.
     pub clock_rate: u32,
     pub rented: Option<u16>,
@@ -41,6 +45,7 @@ impl Default for Shape {
             storage_bytes: 1 << 30,
             cache_bytes: 16 << 10,
             versions: Versions::SUPPORTED,
+            known_tags: &Tag::KNOWN,
             clock_rate: 1000,
             rented: None,
         }
@@ -59,6 +64,7 @@ pub enum Fate {
 
 pub(super) struct Process {
     pub node: Node,
+    pub mailboxes: [Mailbox; 3],
     pub started: Duration,
     /// While it is frozen: since when, and what waits for it.
     pub frozen: Option<(Duration, Vec<Action>)>,
@@ -71,8 +77,9 @@ pub(super) struct Process {
     pub disk_free_at: [Duration; 2],
     /// A GPU works through its runs one at a time.
     pub gpu_free_at: BTreeMap<Device, Duration>,
-    /// The nodes that it knows to have left.
+    /// The nodes that its membership service knows to have left, and those of which mail is on its way there.
     pub departed: BTreeSet<NodeId>,
+    pub departing: BTreeSet<NodeId>,
 }
 
 pub struct Machine {
@@ -110,8 +117,12 @@ impl Machine {
         self.is_running() && self.has_joined && self.is_member()
     }
 
-    pub fn node(&self) -> Option<&Node> {
-        self.process.as_ref().map(|process| &process.node)
+    pub fn table_sizes(&self) -> Vec<TableSize> {
+        self.process
+            .iter()
+            .flat_map(|process| &process.node.services)
+            .flat_map(|service| service.table_sizes())
+            .collect()
     }
 
     pub fn knows_departed(&self, node: NodeId) -> bool {
@@ -120,7 +131,7 @@ impl Machine {
 }
 
 pub(super) fn departed_node(item: &Item) -> Option<NodeId> {
-    if let Item::Standing { node, standing: Standing::Left, .. } = *item { Some(node) } else { None }
+    if let Item::AdminState { node, admin_state: AdminState::Left, .. } = *item { Some(node) } else { None }
 }
 
 impl World {
@@ -181,6 +192,7 @@ impl World {
             memory_bytes,
             cache_bytes,
             labels,
+            known_tags: machine.shape.known_tags.into(),
             seed,
             pace,
             growth: self.provider.growth.clone().filter(|_| rented.is_none()),
@@ -197,6 +209,7 @@ impl World {
         let departed = machine.disk.items().filter_map(|item| departed_node(&item)).collect();
         machine.process = Some(Process {
             node,
+            mailboxes: Default::default(),
             started: self.now,
             frozen,
             attempts,
@@ -206,6 +219,7 @@ impl World {
             disk_free_at,
             gpu_free_at,
             departed,
+            departing: BTreeSet::new(),
         });
         self.tell(format_args!("m{index} starts"));
         for device in [Device::Cpu].into_iter().chain((0..gpus).map(Device::Gpu)).filter(|_| slots > 0) {
@@ -228,7 +242,9 @@ impl World {
     /// As SIGTERM.
     pub fn stop(&mut self, index: usize) {
         self.thaw(index);
-        self.feed(index, Event::Stop);
+        ServiceKind::ALL
+            .into_iter()
+            .for_each(|service| self.serve(index, service, Input::Event(Event::Stop)));
         if self.end_process(index, "stops") {
             self.machines[index].disk.close();
         }

@@ -3,6 +3,7 @@
 mod disk;
 mod effects;
 mod machine;
+mod mailbox;
 mod network;
 mod provider;
 mod traffic;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use mesh_protocols::client::{Refusal, Reply, Request};
 use mesh_protocols::testing::Rare;
-use mesh_protocols::{DiskOp, Event, Node, NodeId, Pace, RequestId, RowOp, RunId};
+use mesh_protocols::{DiskOp, Event, Node, NodeId, Pace, RequestId, RowOp, RunId, ServiceKind};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -28,7 +29,7 @@ pub use self::traffic::{Count, Traffic};
 pub use self::weather::Weather;
 use crate::checks::{Facts, Invariant, Violation};
 
-/// Upkeep is hurried, so that a history of a minute sees all of it.
+/// Repair is hurried, so that a history of a minute sees all of it.
 pub const PACE: Pace = Pace {
     repair_delay: Duration::from_secs(6),
     grace: Duration::from_secs(6),
@@ -44,6 +45,8 @@ pub type Preparation = Box<dyn Fn(&mut Node)>;
 
 enum Action {
     Event(Event),
+    /// It is the turn of the first input in the mailbox.
+    Serve(ServiceKind),
     /// The real encoding of an envelope.
     Arrive {
         from: usize,
@@ -176,7 +179,11 @@ impl World {
     pub fn ask(&mut self, machine: usize, request: Request) -> Option<Reply> {
         self.machines[machine].is_running().then_some(())?;
         let id = RequestId(self.next_serial());
-        self.feed(machine, Event::Request { id, request });
+        self.serve(
+            machine,
+            ServiceKind::Storage,
+            mesh_protocols::Input::Event(Event::Request { id, request }),
+        );
         self.take_reply(id)?.ok()
     }
 

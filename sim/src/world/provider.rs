@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use mesh_protocols::Event;
-use mesh_protocols::fleet::{self, Denial, Errand, Growth, Listed, Provided, Size};
+use mesh_protocols::autoscale::{self, Denial, Growth, Listed, ProviderCall, ProviderReply, Size};
 
 use super::{Action, Fate, Shape, World};
 use crate::checks::Invariant;
 
-const ERRAND_TIME: Duration = Duration::from_secs(2);
+const PROVIDER_CALL_TIME: Duration = Duration::from_secs(2);
 const BOOT_TIME: Duration = Duration::from_secs(8);
 const PENDING_TIME: Duration = Duration::from_secs(40);
 const LISTING_LAG: Duration = Duration::from_secs(5);
@@ -34,30 +34,30 @@ pub struct Provider {
     /// Every machine ends as it is started.
     pub is_broken: bool,
     pub starts: usize,
-    /// The chance of each kind of mishap.
-    pub mishaps: f64,
+    /// The chance of each kind of fault.
+    pub faults: f64,
     pub rentals: BTreeMap<String, Rental>,
     pub most_rented: usize,
-    /// The machine that last sent an errand.
+    /// The machine that last sent a provider call.
     pub leader: Option<usize>,
     /// With when each is done, and for which start of which machine. One is carried out even if its sender dies.
-    errands: Vec<(Duration, usize, u32, Errand)>,
+    provider_calls: Vec<(Duration, usize, u32, ProviderCall)>,
 }
 
 impl World {
-    pub(super) fn begin_errand(&mut self, index: usize, errand: Errand) {
-        let done_at = self.now + self.up_to(ERRAND_TIME);
-        self.provider.errands.push((done_at, index, self.machines[index].boot, errand));
+    pub(super) fn begin_provider_call(&mut self, index: usize, provider_call: ProviderCall) {
+        let done_at = self.now + self.up_to(PROVIDER_CALL_TIME);
+        self.provider.provider_calls.push((done_at, index, self.machines[index].boot, provider_call));
         self.provider.leader = Some(index);
     }
 
     /// To be called a few times a second.
     pub fn run_provider(&mut self) {
         let now = self.now;
-        for (_, index, boot, errand) in
-            Vec::from_iter(self.provider.errands.extract_if(.., |entry| entry.0 <= now))
+        for (_, index, boot, provider_call) in
+            Vec::from_iter(self.provider.provider_calls.extract_if(.., |entry| entry.0 <= now))
         {
-            let provided = self.do_errand(errand);
+            let provided = self.do_provider_call(provider_call);
             if self.machines[index].boot == boot {
                 self.act(index, Action::Event(Event::Provided(provided)));
             }
@@ -67,35 +67,36 @@ impl World {
         }
     }
 
-    fn do_errand(&mut self, errand: Errand) -> Provided {
-        let (fails, fault) = (self.chance(self.provider.mishaps), || "a passing fault".to_owned());
-        match errand {
-            Errand::List { .. } if fails => Provided::Listed(Err(fault())),
-            Errand::List { .. } => {
+    fn do_provider_call(&mut self, provider_call: ProviderCall) -> ProviderReply {
+        let (fails, fault) = (self.chance(self.provider.faults), || "a passing fault".to_owned());
+        match provider_call {
+            ProviderCall::List { .. } if fails => ProviderReply::Listed(Err(fault())),
+            ProviderCall::List { .. } => {
                 let shown = self.provider.rentals.iter().filter(|(_, rental)| rental.listed_from <= self.now);
                 let entry = |(name, rental): (&String, &Rental)| Listed {
                     name: name.clone(),
                     is_pending: self.now < rental.pending_until,
                 };
-                Provided::Listed(Ok(shown.map(entry).collect()))
+                ProviderReply::Listed(Ok(shown.map(entry).collect()))
             }
-            Errand::Start { name, size, ticket } => {
+            ProviderCall::Start { name, size, ticket } => {
                 let most = self.provider.growth.as_ref().map_or(0, |growth| growth.max_machines);
-                if !fleet::number_in(&name, &ticket.secret).is_some_and(|number| (1..=most).contains(&number))
+                if !autoscale::number_in(&name, &ticket.secret)
+                    .is_some_and(|number| (1..=most).contains(&number))
                 {
                     self.violate(Invariant::Machines, format!("{name} is not one of the mesh's names"));
                 }
                 // It may fail before or after the machine has started.
                 let started = if fails && self.chance(0.5) { Ok(()) } else { self.rent(&name, size) };
-                Provided::Started {
+                ProviderReply::Started {
                     name,
                     outcome: if fails { Err(Denial::Failed(fault())) } else { started },
                 }
             }
-            Errand::Stop { name } if fails => Provided::Stopped { name, outcome: Err(fault()) },
-            Errand::Stop { name } => {
+            ProviderCall::Stop { name } if fails => ProviderReply::Stopped { name, outcome: Err(fault()) },
+            ProviderCall::Stop { name } => {
                 self.end_rental(&name);
-                Provided::Stopped { name, outcome: Ok(()) }
+                ProviderReply::Stopped { name, outcome: Ok(()) }
             }
         }
     }
@@ -110,10 +111,10 @@ impl World {
         }
         self.tell(format_args!("{name} is started, of size {}", size.name));
         let mut after = |limit| {
-            self.now + if self.chance(self.provider.mishaps) { self.up_to(limit) } else { Duration::ZERO }
+            self.now + if self.chance(self.provider.faults) { self.up_to(limit) } else { Duration::ZERO }
         };
         let (listed_from, pending_until) = (after(LISTING_LAG), after(PENDING_TIME));
-        let boots_at = (!self.chance(self.provider.mishaps)).then(|| pending_until + self.up_to(BOOT_TIME));
+        let boots_at = (!self.chance(self.provider.faults)).then(|| pending_until + self.up_to(BOOT_TIME));
         let provider = &mut self.provider;
         provider
             .rentals
@@ -127,7 +128,7 @@ impl World {
         let Some(rental) = self.provider.rentals.get_mut(name) else { return };
         if rental.boots_at.take_if(|at| *at <= now).is_some() {
             let Size { slots, gpus, .. } = rental.size;
-            let rented = fleet::number_in(name, &self.machines[0].secret);
+            let rented = autoscale::number_in(name, &self.machines[0].secret);
             // With nobody to join it stays a dud.
             let sponsor =
                 self.pick(self.machines_where(|machine| machine.is_founder && machine.is_running()));

@@ -10,7 +10,7 @@ use rand::RngExt;
 
 use super::{Action, Machine, World};
 use crate::checks::Invariant;
-use crate::workload::{Attempt, Mishap, Step};
+use crate::workload::{Attempt, RecordFault, Step};
 
 /// How long a worker tries a store that is down.
 const OUTAGE_TIME: Duration = Duration::from_secs(5);
@@ -34,7 +34,9 @@ impl World {
         };
         match attempt.step() {
             Step::Read(id) => self.say(index, run, Duration::ZERO, FromWorker::Read(id)),
-            Step::Stumble { position, mishap } => self.stumble(index, device, run, Some(position), mishap),
+            Step::Stumble { position, record_fault } => {
+                self.stumble(index, device, run, Some(position), record_fault)
+            }
             Step::Finish(finish) => {
                 let input = attempt.input();
                 if self.has_outage && !finish.keys.is_empty() {
@@ -52,10 +54,16 @@ impl World {
                 }
                 if self.chance(self.weather.task_faults) {
                     let record = self.pick((0..).zip(finish.keys).collect()).filter(|_| self.chance(0.8));
-                    let mishap =
-                        [Mishap::Crash, Mishap::Hang, Mishap::Fail][self.rng.random_range(0..3u32) as usize];
+                    let record_fault = [RecordFault::Crash, RecordFault::Hang, RecordFault::Fail]
+                        [self.rng.random_range(0..3u32) as usize];
                     self.facts.jobs.note_injected(input, record.as_ref().map(|(_, key)| key));
-                    return self.stumble(index, device, run, record.map(|(position, _)| position), mishap);
+                    return self.stumble(
+                        index,
+                        device,
+                        run,
+                        record.map(|(position, _)| position),
+                        record_fault,
+                    );
                 }
                 let takes = self.occupy(index, device, finish.takes);
                 if let Some(bytes) = finish.memory_bytes.filter(|_| device == Device::Cpu) {
@@ -130,13 +138,20 @@ impl World {
         }
     }
 
-    fn stumble(&mut self, index: usize, device: Device, run: RunId, position: Option<u32>, mishap: Mishap) {
+    fn stumble(
+        &mut self,
+        index: usize,
+        device: Device,
+        run: RunId,
+        position: Option<u32>,
+        record_fault: RecordFault,
+    ) {
         self.say(index, run, TICK / 2, FromWorker::AtRecord(position));
-        let event = match mishap {
-            Mishap::Hang => return,
-            Mishap::Leak if device == Device::Cpu => Event::WorkerMemory { run, bytes: u64::MAX },
-            Mishap::Crash | Mishap::Leak => Event::WorkerDied { run, cause: "signal 11".into() },
-            Mishap::Fail => {
+        let event = match record_fault {
+            RecordFault::Hang => return,
+            RecordFault::Leak if device == Device::Cpu => Event::WorkerMemory { run, bytes: u64::MAX },
+            RecordFault::Crash | RecordFault::Leak => Event::WorkerDied { run, cause: "signal 11".into() },
+            RecordFault::Fail => {
                 Event::Worker { run, message: FromWorker::Finished(Err(TaskError::Node("it failed".into()))) }
             }
         };

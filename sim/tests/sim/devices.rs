@@ -96,7 +96,7 @@ fn timings_are_gossiped_and_set_the_share_of_a_later_job() {
         let profile = sim.with(|world| views(world, 0)).remove(1).profile.unwrap();
         let gpu = profile.abilities.iter().find(|able| able.device == Device::Gpu(0)).unwrap();
         let [timing @ Timing { kind: DeviceKind::Gpu, .. }] = gpu.timings[..] else { panic!("{gpu:?}") };
-        // Two lanes share it, and it is four times as fast as a slot.
+        // Two slots share it, and it is four times as fast as a slot.
         assert!((160..240).contains(&timing.time(2).as_millis()), "{timing:?}");
         let job = submit(sim, 600, 200, |spec| spec.scheduling.policy = Policy::Interleave).await;
         let on_gpu = finish(sim, 0, job).await.progress.devices.gpu.records;

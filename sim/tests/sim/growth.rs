@@ -1,7 +1,7 @@
 //! Starting and stopping machines.
 
 use mesh_protocols::Pace;
-use mesh_protocols::fleet::{Growth, Size};
+use mesh_protocols::autoscale::{Growth, Size};
 use mesh_protocols::job::DeviceChoice;
 use mesh_sim::users::User;
 use mesh_sim::world::{Shape, World};
@@ -77,8 +77,8 @@ fn a_job_waits_at_a_quota_and_says_so() {
         sim.world().provider.quota = Some(0);
         let job = submit(sim, 1, 100, |spec| spec.needs.cores = 2).await;
         sim.sleep(seconds(30)).await;
-        let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
-        assert!(course.progress().waiting_for.as_ref().unwrap().contains("quota"), "{course:?}");
+        let phase = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
+        assert!(phase.progress().waiting_for.as_ref().unwrap().contains("quota"), "{phase:?}");
         sim.world().provider.quota = None;
         finish(sim, 0, job).await;
         assert_eq!(sim.with(sizes), ["small"]);
@@ -114,10 +114,10 @@ fn machines_that_never_join_are_tried_ever_less_often_and_the_job_says_so() {
         sim.world().provider.is_broken = true;
         let job = submit(sim, 1, 100, |spec| spec.needs.cores = 6).await;
         sim.sleep(seconds(600)).await;
-        let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
+        let phase = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
         assert!(
-            course.progress().waiting_for.as_ref().unwrap().contains("before its node joined"),
-            "{course:?}"
+            phase.progress().waiting_for.as_ref().unwrap().contains("before its node joined"),
+            "{phase:?}"
         );
         assert!((2..=7).contains(&sim.world().provider.starts));
     });
@@ -128,8 +128,8 @@ fn a_size_that_lacks_the_workload_is_started_once() {
     grown(async |sim| {
         let job = submit(sim, 1, 100, |spec| spec.computation.version = 2).await;
         sim.sleep(seconds(300)).await;
-        let course = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
-        assert!(course.progress().waiting_for.as_ref().unwrap().contains("cannot run hashes"), "{course:?}");
+        let phase = User::at(sim, 1).status(job, seconds(0)).await.unwrap();
+        assert!(phase.progress().waiting_for.as_ref().unwrap().contains("cannot run hashes"), "{phase:?}");
         assert_eq!(sim.with(|world| (world.provider.starts, sizes(world).len())), (3, 0));
     });
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mesh_protocols::Pace;
 use mesh_protocols::client::Request;
-use mesh_protocols::membership::Standing;
+use mesh_protocols::membership::AdminState;
 use mesh_protocols::testing::Rare;
 use mesh_sim::Sim;
 use mesh_sim::users::{Input, User};
@@ -95,7 +95,7 @@ fn collection_waits_for_every_member() {
         User::at(sim, 0).remove("pack").await.unwrap();
         sim.sleep(10 * PACE.grace).await;
         assert!(has_copies(&sim.world(), &input, 2));
-        let cause = sim.with(|world| views(world, 0).remove(0).profile.unwrap().upkeep_waits_for.unwrap());
+        let cause = sim.with(|world| views(world, 0).remove(0).profile.unwrap().repair_waits_for.unwrap());
         assert!(cause.contains("(m2)") && cause.contains("meshctl leave"), "{cause}");
         sim.world().start(2);
         until(sim, 5 * PACE.grace, "all is collected", is_bare).await;
@@ -119,7 +119,7 @@ fn a_node_leaves_only_once_its_copies_have_moved() {
     run(&plain(3), async |sim| {
         let input = put(sim, 500, 1).await;
         sim.world().machines[1].fate = Fate::Dismissed;
-        stand(sim, 0, 1, Standing::Leaving).await;
+        stand(sim, 0, 1, AdminState::Leaving).await;
         until(sim, seconds(40), "it has left", |world| world.machines[1].fate == Fate::Left).await;
         assert!(input.chunks.0.keys().all(|&chunk| !holders(&sim.world(), chunk).is_empty()));
     });
@@ -137,7 +137,7 @@ fn a_copy_that_moves_off_a_leaving_node_is_not_counted_twice() {
         sim.spawn(async move {
             operator.sleep(Duration::from_millis(50)).await;
             operator.world().cuts.insert(0, Cut::around([0]));
-            stand(&operator, 1, 1, Standing::Leaving).await;
+            stand(&operator, 1, 1, AdminState::Leaving).await;
             operator.sleep(seconds(3)).await;
             operator.world().cuts.clear();
         });
@@ -164,7 +164,7 @@ fn collection_names_a_member_that_is_up_but_cannot_sync() {
         sim.world().machines[2].disk.is_brimful = true;
         User::at(sim, 0).remove("pack").await.unwrap();
         until(sim, 3 * PACE.grace, "it says so", |world| {
-            let cause = views(world, 0).remove(0).profile.unwrap().upkeep_waits_for.unwrap_or_default();
+            let cause = views(world, 0).remove(0).profile.unwrap().repair_waits_for.unwrap_or_default();
             cause.contains("(m2)") && cause.contains("full disk")
         })
         .await;

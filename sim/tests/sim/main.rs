@@ -1,7 +1,7 @@
 //! Fixed seeds, deliberate faults, and scripts that each pin one behaviour. All their times are virtual.
 
 mod devices;
-mod dockets;
+mod groups;
 mod growth;
 mod healing;
 mod histories;
@@ -11,5 +11,6 @@ mod programs;
 mod sabotage;
 mod scale;
 mod scheduling;
+mod services;
 mod support;
 mod waiting;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use mesh_protocols::catalog::Item;
 use mesh_protocols::client::{Reply, Request};
-use mesh_protocols::membership::{MemberState, Standing};
+use mesh_protocols::membership::{AdminState, MemberState};
 use mesh_protocols::version::Versions;
+use mesh_sim::NEXT_VERSIONS;
 use mesh_sim::users::{Input, User};
 use mesh_sim::world::{Cut, PACE, Shape, Weather, World};
 
@@ -101,44 +102,35 @@ fn a_node_frozen_mid_job_costs_at_most_fifteen_seconds() {
 }
 
 #[test]
-fn a_job_runs_through_a_rolling_upgrade_and_only_then_expires() {
-    run_at(PACE, &[Shape { versions: Versions::up_to(1), ..Shape::default() }; 4], async |sim| {
-        let is_kept = |world: &mut World, job| {
-            let is_job = |item| matches!(item, Item::Job(record) if record.id == job);
-            world.machines.iter().any(|machine| machine.disk.items().any(is_job))
-        };
-        let upgrade = |machine: usize| {
+fn a_job_runs_through_a_rolling_upgrade() {
+    run(&plain(4), async |sim| {
+        let job = submit(sim, 200, 250, |_| {}).await;
+        for machine in 0..4 {
+            sim.sleep(seconds(3)).await;
             sim.with(|world| {
                 world.stop(machine);
-                world.machines[machine].shape.versions = Versions::SUPPORTED;
+                world.machines[machine].shape.versions = NEXT_VERSIONS;
                 world.start(machine);
             })
-        };
-        let job = submit(sim, 200, 250, |_| {}).await;
-        for machine in 0..3 {
-            sim.sleep(seconds(3)).await;
-            upgrade(machine);
         }
         finish(sim, 3, job).await;
-        sim.sleep(2 * PACE.retention).await;
-        assert!(sim.with(|world| is_kept(world, job)), "one member cannot read a job's tombstone");
-        upgrade(3);
-        until(sim, PACE.retention, "the job expires", |world| !is_kept(world, job)).await;
+        assert!(sim.with(|world| views(world, 0)).iter().all(|view| view.member.versions == NEXT_VERSIONS));
     });
 }
 
 #[test]
-fn an_old_newcomer_is_refused_once_the_newest_format_is_stored() {
-    run_at(PACE, &plain(2), async |sim| {
-        finish(sim, 0, submit(sim, 4, 10, |_| {}).await).await;
-        User::at(sim, 0).put(&sim.with(|world| Input::plain(world, 1)), "pack", 2).await.unwrap();
-        User::at(sim, 0).remove("pack").await.unwrap();
-        sim.sleep(3 * PACE.grace).await;
-        sim.world().add_machine(Shape { versions: Versions::up_to(1), ..Shape::default() }, Some(0));
+fn a_node_with_no_version_in_common_is_refused_and_both_sides_name_both() {
+    run(&plain(2), async |sim| {
+        let versions = Versions { oldest: 1, newest: 2 };
+        sim.world().add_machine(Shape { versions, ..Shape::default() }, Some(0));
         sim.sleep(seconds(5)).await;
         assert_eq!(sim.with(|world| views(world, 0).len()), 2);
-        let complaint = "speaks protocol versions 2 to 3 and this node version 1";
-        assert!(sim.world().journal.iter().any(|line| line.contains("m2 logs") && line.contains(complaint)));
+        for (node, complaint) in [
+            ("m0 logs", "speaks protocol version 1 and this node version 3"),
+            ("m2 logs", "speaks protocol version 3 and this node versions 1 to 2"),
+        ] {
+            assert!(sim.world().journal.iter().any(|line| line.contains(node) && line.contains(complaint)));
+        }
     });
 }
 
@@ -146,14 +138,14 @@ fn an_old_newcomer_is_refused_once_the_newest_format_is_stored() {
 fn a_node_that_has_left_gives_a_newcomer_no_names() {
     run(&plain(2), async |sim| {
         User::at(sim, 0).put(&sim.with(|world| Input::plain(world, 1)), "stale", 2).await.unwrap();
-        stand(sim, 0, 1, Standing::Left).await;
+        stand(sim, 0, 1, AdminState::Left).await;
         sim.sleep(Duration::from_millis(200)).await;
         sim.world().stop(0);
         sim.world().add_machine(Shape::default(), Some(1));
         sim.sleep(seconds(3)).await;
         let heard = Vec::from_iter(sim.world().machines[2].disk.items());
         assert!(
-            !heard.is_empty() && heard.iter().all(|item| matches!(item, Item::Standing { .. })),
+            !heard.is_empty() && heard.iter().all(|item| matches!(item, Item::AdminState { .. })),
             "{heard:?}"
         );
     });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mesh_protocols::client::Course;
+use mesh_protocols::client::JobPhase;
 use mesh_protocols::job::{Ending, JobSpec};
 use mesh_protocols::pack::Key;
 use mesh_protocols::testing::Rare;
@@ -25,7 +25,7 @@ fn program(spec: &mut JobSpec) {
 fn nodes_that_lack_the_program_cost_no_record_and_little_time() {
     for bad in [1, 2, 6] {
         run(&[plain(2), lacking(bad)].concat(), async |sim| {
-            // Until then the lead may not know what every node can run.
+            // Until then the leader may not know what every node can run.
             sim.sleep(seconds(10)).await;
             let began = sim.now();
             let progress = finish(sim, 0, submit(sim, 200, 500, program).await).await.progress;
@@ -48,7 +48,7 @@ fn a_job_ends_when_only_barred_nodes_are_left() {
 }
 
 #[test]
-fn nodes_that_join_and_take_the_lead_make_nothing_run_twice() {
+fn nodes_that_join_and_take_the_leader_make_nothing_run_twice() {
     run(&plain(2), async |sim| {
         let bytes = |number| if number % 2 == 0 { program::FLAKY.into() } else { vec![1] };
         let records = (0..200).map(|number| (Key::new(format!("{number:03}")), bytes(number))).collect();
@@ -73,14 +73,14 @@ fn a_hopeless_job_stops_early() {
             let mut spec = workload::spec(input.pack.id, Duration::from_millis(20));
             program(&mut spec);
             let job = User::at(sim, 0).submit(&input, spec).await.unwrap();
-            let Course::Ended(verdict) = User::at(sim, 0).status(job, seconds(30)).await.unwrap() else {
+            let JobPhase::Ended(outcome) = User::at(sim, 0).status(job, seconds(30)).await.unwrap() else {
                 panic!("it runs on")
             };
             assert!(
-                matches!(verdict.ending, Ending::Failed(_)) && verdict.progress.records_done < 150,
-                "{verdict:?}"
+                matches!(outcome.ending, Ending::Failed(_)) && outcome.progress.records_done < 150,
+                "{outcome:?}"
             );
-            assert!(verdict.finish.is_some_and(|finish| finish.failure.is_some()));
+            assert!(outcome.finish.is_some_and(|finish| finish.failure.is_some()));
         });
     }
 }

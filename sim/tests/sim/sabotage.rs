@@ -24,7 +24,7 @@ fn catcher(fault: Sabotage) -> Invariant {
         HearDepartedNode => Invariant::Closed,
         WaitSilently => Invariant::NoSilentWait,
         KeepEndedLedger => Invariant::Bounded,
-        WriteNewFormatEarly => Invariant::Versions,
+        SpeakNewestVersion => Invariant::Versions,
     }
 }
 
@@ -32,8 +32,12 @@ fn catcher(fault: Sabotage) -> Invariant {
 fn every_deliberate_fault_is_caught() {
     let is_caught = |fault: Sabotage| {
         let seed = (0..MAX_SEEDS).find(|&seed| {
-            let options =
-                Options { prepare: Some(Box::new(move |node| node.sabotage(fault))), ..Options::default() };
+            let options = Options {
+                prepare: Some(Box::new(move |node| {
+                    node.services.iter_mut().for_each(|service| service.sabotage(fault))
+                })),
+                ..Options::default()
+            };
             mesh_sim::run(seed, options).violations.iter().any(|found| found.invariant == catcher(fault))
         });
         println!("{fault:?} breaks {:?} at seed {seed:?}", catcher(fault));

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use mesh_protocols::membership::Standing;
+use mesh_protocols::membership::AdminState;
 use mesh_protocols::pack::Key;
 use mesh_protocols::testing::Rare;
 use mesh_sim::users::{Input, User};
-use mesh_sim::workload::{self, Mishap};
+use mesh_sim::workload::{self, RecordFault};
 use mesh_sim::world::{Shape, World};
 
 use crate::support::*;
@@ -71,15 +71,17 @@ fn a_straggler_is_duplicated_unless_the_job_forbids_it() {
 /// The checkers see to it that each sound record is in the result.
 #[test]
 fn a_bad_record_costs_only_itself() {
-    for (mishap, count) in Mishap::ALL.into_iter().flat_map(|mishap| [(mishap, 1), (mishap, 5)]) {
+    for (record_fault, count) in
+        RecordFault::ALL.into_iter().flat_map(|record_fault| [(record_fault, 1), (record_fault, 5)])
+    {
         run(&plain(count), async |sim| {
-            let bytes = |number| if number == 7 { mishap.poison() } else { vec![number] };
+            let bytes = |number| if number == 7 { record_fault.poison() } else { vec![number] };
             let records = (0..20).map(|number| (Key::new(format!("{number:02}")), bytes(number))).collect();
             let input = sim.with(|world| Input::new(world, records));
             let spec = workload::spec(input.pack.id, Duration::from_millis(50));
-            let verdict = finish(sim, 0, User::at(sim, 0).submit(&input, spec).await.unwrap()).await;
+            let outcome = finish(sim, 0, User::at(sim, 0).submit(&input, spec).await.unwrap()).await;
             assert_eq!(
-                verdict.progress.notes, [""; 0],
+                outcome.progress.notes, [""; 0],
                 "a duplicate that meets the record uses up no attempt"
             );
             assert_eq!(sim.world().reached[&Rare::RecordCondemned], 1);
@@ -91,10 +93,10 @@ fn a_bad_record_costs_only_itself() {
 fn a_drained_node_takes_no_work_until_it_is_resumed() {
     run(&plain(3), async |sim| {
         let node = sim.world().machines[2].id;
-        for (standing, works) in [(Standing::Draining, false), (Standing::Working, true)] {
-            stand(sim, 0, 2, standing).await;
-            let verdict = finish(sim, 0, submit(sim, 100, 250, |_| {}).await).await;
-            assert_eq!(verdict.progress.nodes.contains_key(&node), works);
+        for (admin_state, works) in [(AdminState::Draining, false), (AdminState::Working, true)] {
+            stand(sim, 0, 2, admin_state).await;
+            let outcome = finish(sim, 0, submit(sim, 100, 250, |_| {}).await).await;
+            assert_eq!(outcome.progress.nodes.contains_key(&node), works);
         }
     });
 }

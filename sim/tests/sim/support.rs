@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mesh_protocols::client::{Course, NodeView, Reply, Request};
-use mesh_protocols::job::{Ending, JobSpec, Verdict};
-use mesh_protocols::membership::{MemberState, Standing};
+use mesh_protocols::client::{JobPhase, NodeView, Reply, Request};
+use mesh_protocols::job::{Ending, JobSpec, Outcome};
+use mesh_protocols::membership::{AdminState, MemberState};
 use mesh_protocols::{ChunkId, JobId, Pace};
 use mesh_sim::users::{Input, User};
 use mesh_sim::world::{Shape, World};
@@ -60,9 +60,9 @@ pub fn sees(world: &mut World, machine: usize, other: usize, state: MemberState)
     views(world, machine).iter().any(|view| view.member.id == id && view.state == state)
 }
 
-pub async fn stand(sim: &Sim, asked: usize, machine: usize, standing: Standing) {
+pub async fn stand(sim: &Sim, asked: usize, machine: usize, admin_state: AdminState) {
     let node = sim.world().machines[machine].id;
-    sim.request(asked, Request::Stand(node, standing)).await.unwrap();
+    sim.request(asked, Request::SetAdminState(node, admin_state)).await.unwrap();
 }
 
 /// Of the machines that are up.
@@ -81,15 +81,15 @@ pub async fn submit(sim: &Sim, records: u32, record_ms: u64, edit: impl FnOnce(&
     User::at(sim, 0).submit(&input, spec).await.unwrap()
 }
 
-pub async fn finish(sim: &Sim, machine: usize, job: JobId) -> Verdict {
+pub async fn finish(sim: &Sim, machine: usize, job: JobId) -> Outcome {
     for _ in 0..600 {
-        if let Course::Ended(verdict) = User::at(sim, machine).status(job, seconds(1)).await.unwrap() {
-            assert_eq!(verdict.ending, Ending::Done);
-            return verdict;
+        if let JobPhase::Ended(outcome) = User::at(sim, machine).status(job, seconds(1)).await.unwrap() {
+            assert_eq!(outcome.ending, Ending::Done);
+            return outcome;
         }
     }
-    let course = User::at(sim, machine).status(job, Duration::ZERO).await;
-    panic!("the job does not end: {course:?}\n{}", sim.world().journal.join("\n"))
+    let phase = User::at(sim, machine).status(job, Duration::ZERO).await;
+    panic!("the job does not end: {phase:?}\n{}", sim.world().journal.join("\n"))
 }
 
 /// The time from now to the job's end.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use mesh_protocols::JobId;
 use mesh_protocols::job::{DeviceChoice, JobState};
-use mesh_protocols::membership::Standing;
+use mesh_protocols::membership::AdminState;
 use mesh_sim::Sim;
 use mesh_sim::users::User;
 use mesh_sim::world::{Cut, Shape};
@@ -43,10 +43,10 @@ fn no_node_has_the_workload() {
 #[test]
 fn every_node_is_drained() {
     run(&plain(1), async |sim| {
-        stand(sim, 0, 0, Standing::Draining).await;
+        stand(sim, 0, 0, AdminState::Draining).await;
         let job = submit(sim, 10, 50, |_| {}).await;
         expect_reason(sim, job, &["meshctl resume", "(m0)"]).await;
-        stand(sim, 0, 0, Standing::Working).await;
+        stand(sim, 0, 0, AdminState::Working).await;
         finish(sim, 0, job).await;
     });
 }
@@ -108,14 +108,14 @@ fn a_more_urgent_job_runs() {
 #[test]
 fn urgent_jobs_that_lack_their_data_leave_the_slots_to_others() {
     run(&[Shape::default(), Shape { slots: 0, storage_bytes: 1 << 50, ..Shape::default() }], async |sim| {
-        stand(sim, 0, 0, Standing::Draining).await;
+        stand(sim, 0, 0, AdminState::Draining).await;
         let mut stuck = Vec::new();
         for _ in 0..4 {
             stuck.push(submit(sim, 10, 50, |spec| (spec.replicas, spec.priority) = (1, 1)).await);
         }
         sim.world().cuts.insert(0, Cut::around([1]));
         sim.sleep(seconds(10)).await;
-        stand(sim, 0, 0, Standing::Working).await;
+        stand(sim, 0, 0, AdminState::Working).await;
         let job = submit(sim, 40, 250, |spec| spec.replicas = 1).await;
         let took = time_left(sim, job).await;
         assert!(took < seconds(45), "{took:?}");

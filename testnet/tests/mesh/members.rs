@@ -155,26 +155,10 @@ fn rekey_shuts_out_a_node_that_was_down_until_it_is_given_the_new_ticket() -> Re
 }
 
 #[test]
-fn a_mesh_is_upgraded_one_node_at_a_time() -> Result {
-    let (mut nodes, input) = (mesh(2, &["--slots", "1", "--protocol", "1"])?, Folder::of_pictures(100, 60));
-    let run_job = |node: &Node| submit(node, &input, &["--no-cache", "--json"])?.json();
-    let first = run_job(&nodes[0])?;
-    let job = first["id"].as_str().unwrap();
-
-    nodes[0].start_again(|daemon| daemon.args(["--protocol", "2"]))?;
-    nodes.iter().try_for_each(|node| node.await_alive(2))?;
-    assert_eq!(Vec::from_iter(nodes[1].members()?.iter().map(|node| node["protocol"].clone())), [1, 2]);
-    for node in &nodes {
-        assert_eq!(run_job(node)?["result"], first["result"]);
-    }
-    // Only the second version can forget a job.
-    nodes[0].ctl(["wait", job])?.text()?;
-    assert_refused(&nodes[0].ctl(["rm", job])?, 1, &["every member", "version 2"]);
-
-    nodes[1].start_again(|daemon| daemon.args(["--protocol", "2"]))?;
-    until("the first node has heard", || Ok(nodes[0].members()?.iter().all(|node| node["protocol"] == 2)))?;
-    nodes[0].ctl(["rm", job])?.text()?;
-    nodes[1].kill();
-    assert_refused(&run(nodes[1].daemon().args(["--protocol", "1"]))?, 1, &["version 2", "1"]);
+fn a_node_can_be_held_to_a_protocol_that_it_speaks_and_to_no_other() -> Result {
+    let mut node = Node::start(&["--slots", "0", "--protocol", "3"])?;
+    assert_eq!(node.members()?[0]["protocol"], 3);
+    node.kill();
+    assert_refused(&run(node.daemon().args(["--protocol", "2"]))?, 2, &["--protocol is 2", "version 3"]);
     Ok(())
 }

@@ -17,7 +17,7 @@ use mesh_actors::unix_ms;
 use mesh_protocols::client::Request;
 use mesh_protocols::{Digest, NodeId, Secret};
 
-use super::failure::{Failure, Outcome, invalid};
+use super::failure::{Failure, Handled, invalid};
 use super::passes::Passes;
 use super::server::{Encrypted, Trusted};
 use super::{Api, Shared};
@@ -106,7 +106,7 @@ pub async fn authorise(
     let is_allowed = match (bearer(request.headers()), audience) {
         (Some(token), _) if api.keys.is_token(token) => true,
         (Some(token), Audience::Monitors) => {
-            api.node.request(Request::CheckGrant(Digest::of(token.as_bytes()))).await.is_ok()
+            api.node.request(Request::CheckToken(Digest::of(token.as_bytes()))).await.is_ok()
         }
         (_, audience) => audience == Audience::Viewers && api.keys.has_session(&request),
     };
@@ -123,7 +123,7 @@ pub async fn authorise(
 }
 
 /// A route that ignored its body would cost the client its connection. A chunk's is read once it has its turn.
-async fn with_body_read(request: HttpRequest) -> Outcome<HttpRequest> {
+async fn with_body_read(request: HttpRequest) -> Handled<HttpRequest> {
     if request.method() == Method::PUT {
         return Ok(request);
     }
@@ -131,7 +131,7 @@ async fn with_body_read(request: HttpRequest) -> Outcome<HttpRequest> {
     Ok(HttpRequest::from_parts(parts, read_body(body, MAX_JSON_BYTES).await?.into()))
 }
 
-pub async fn read_body(body: Body, max_bytes: usize) -> Outcome<Bytes> {
+pub async fn read_body(body: Body, max_bytes: usize) -> Handled<Bytes> {
     // Each part is copied as it comes, so that the connection reuses its buffer.
     let mut bytes = Vec::with_capacity(max_bytes.min(body.size_hint().lower() as usize));
     let read = async {

@@ -8,7 +8,7 @@ use mesh_protocols::client::Refusal;
 
 use crate::api::ErrorBody;
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type Handled<T> = Result<T, Failure>;
 
 pub struct Failure(pub StatusCode, pub String);
 

@@ -4,12 +4,12 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use mesh_protocols::client::{Refusal, Request};
-use mesh_protocols::membership::Standing;
+use mesh_protocols::membership::AdminState;
 use mesh_protocols::{Digest, NodeId, Ticket};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Outcome, Shared};
+use super::{Handled, Shared};
 use crate::api::{Invitation, NodeHealth, NodeInfo, Rekeyed, Token};
 use crate::daemon::ask::ask;
 
@@ -30,27 +30,27 @@ fn random_key() -> Result<[u8; 32], Refusal> {
 
 /// Lists the members, with this node first
 #[utoipa::path(get, path = "/v1/nodes", responses((status = 200, body = Vec<NodeInfo>)))]
-pub async fn nodes(State(api): Shared) -> Outcome<Json<Vec<NodeInfo>>> {
+pub async fn nodes(State(api): Shared) -> Handled<Json<Vec<NodeInfo>>> {
     let views = ask!(api.node, Request::Nodes, Nodes).into_iter().enumerate();
     Ok(Json(views.map(|(position, view)| NodeInfo::new(view, position == 0)).collect()))
 }
 
 /// Asks each member that is up about its health
 #[utoipa::path(get, path = "/v1/checkup", responses((status = 200, body = Vec<NodeHealth>)))]
-pub async fn checkup(State(api): Shared) -> Outcome<Json<Vec<NodeHealth>>> {
+pub async fn checkup(State(api): Shared) -> Handled<Json<Vec<NodeHealth>>> {
     Ok(Json(ask!(api.node, Request::Checkup, Checkups).into_iter().map(Into::into).collect()))
 }
 
 /// Stops giving a node work
 #[utoipa::path(post, path = "/v1/nodes/{id}/drain", params(("id" = NodeId, Path)), responses((status = 204)))]
-pub async fn drain(State(api): Shared, Path(id): Path<NodeId>) -> Outcome<StatusCode> {
-    api.act(Request::Stand(id, Standing::Draining)).await
+pub async fn drain(State(api): Shared, Path(id): Path<NodeId>) -> Handled<StatusCode> {
+    api.act(Request::SetAdminState(id, AdminState::Draining)).await
 }
 
 /// Undoes a drain, or a leave that has not finished
 #[utoipa::path(post, path = "/v1/nodes/{id}/resume", params(("id" = NodeId, Path)), responses((status = 204)))]
-pub async fn resume(State(api): Shared, Path(id): Path<NodeId>) -> Outcome<StatusCode> {
-    api.act(Request::Stand(id, Standing::Working)).await
+pub async fn resume(State(api): Shared, Path(id): Path<NodeId>) -> Handled<StatusCode> {
+    api.act(Request::SetAdminState(id, AdminState::Working)).await
 }
 
 /// Has a node move its data off and leave, once it is up; `force` removes it at once
@@ -59,8 +59,8 @@ pub async fn leave(
     State(api): Shared,
     Path(id): Path<NodeId>,
     Query(Force { force }): Query<Force>,
-) -> Outcome<StatusCode> {
-    api.act(Request::Stand(id, if force { Standing::Left } else { Standing::Leaving })).await
+) -> Handled<StatusCode> {
+    api.act(Request::SetAdminState(id, if force { AdminState::Left } else { AdminState::Leaving })).await
 }
 
 /// Gives the ticket with which another machine joins
@@ -71,7 +71,7 @@ pub async fn invite(State(api): Shared) -> Json<Invitation> {
 
 /// Replaces the mesh's secret; `force` goes on although members are down
 #[utoipa::path(post, path = "/v1/rekey", params(Force), responses((status = 200, body = Rekeyed)))]
-pub async fn rekey(State(api): Shared, Query(Force { force }): Query<Force>) -> Outcome<Json<Rekeyed>> {
+pub async fn rekey(State(api): Shared, Query(Force { force }): Query<Force>) -> Handled<Json<Rekeyed>> {
     let view = ask!(api.node, Request::Rekey { key: random_key()?, forced: force }, Rekeyed);
     let ticket = Ticket { secret: view.secret, addresses: api.ticket.addresses.clone() }.to_string();
     Ok(Json(Rekeyed { ticket, token: view.secret.api_token(), missed: view.missed }))
@@ -79,21 +79,21 @@ pub async fn rekey(State(api): Shared, Query(Force { force }): Query<Force>) -> 
 
 /// Lists the names of the lesser tokens
 #[utoipa::path(get, path = "/v1/tokens", responses((status = 200, body = Vec<Token>)))]
-pub async fn tokens(State(api): Shared) -> Outcome<Json<Vec<Token>>> {
-    let names = ask!(api.node, Request::Grants, Grants).into_iter();
+pub async fn tokens(State(api): Shared) -> Handled<Json<Vec<Token>>> {
+    let names = ask!(api.node, Request::Tokens, Tokens).into_iter();
     Ok(Json(names.map(|name| Token { name, token: None }).collect()))
 }
 
 /// Makes a lesser token
 #[utoipa::path(post, path = "/v1/tokens", request_body = Named, responses((status = 200, body = Token)))]
-pub async fn add_token(State(api): Shared, Json(Named { name }): Json<Named>) -> Outcome<Json<Token>> {
+pub async fn add_token(State(api): Shared, Json(Named { name }): Json<Named>) -> Handled<Json<Token>> {
     let token = Digest(random_key()?).to_string();
-    api.act(Request::Grant { name: name.clone(), hash: Digest::of(token.as_bytes()) }).await?;
+    api.act(Request::AddToken { name: name.clone(), hash: Digest::of(token.as_bytes()) }).await?;
     Ok(Json(Token { name, token: Some(token) }))
 }
 
 /// Revokes a lesser token
 #[utoipa::path(delete, path = "/v1/tokens", params(Named), responses((status = 204)))]
-pub async fn revoke_token(State(api): Shared, Query(Named { name }): Query<Named>) -> Outcome<StatusCode> {
+pub async fn revoke_token(State(api): Shared, Query(Named { name }): Query<Named>) -> Handled<StatusCode> {
     api.act(Request::Revoke(name)).await
 }

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use mesh_actors::Counters;
-use mesh_protocols::client::{Course, Request};
+use mesh_protocols::client::{JobPhase, Request};
 use mesh_protocols::membership::MemberState::{Alive, Dead, Draining, Suspect};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
@@ -15,7 +15,7 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::failure::invalid;
-use super::{Outcome, Shared};
+use super::{Handled, Shared};
 use crate::api::{NodeInfo, word};
 use crate::daemon::ask::ask;
 
@@ -23,12 +23,12 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// Gives this node's figures, for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
-pub async fn metrics(State(api): Shared) -> Outcome<impl IntoResponse> {
+pub async fn metrics(State(api): Shared) -> Handled<impl IntoResponse> {
     let nodes = Vec::from_iter(
         ask!(api.node, Request::Nodes, Nodes).into_iter().map(|view| NodeInfo::new(view, false)),
     );
-    let jobs = ask!(api.node, Request::Jobs, Jobs).into_iter().map(|job| match job.course {
-        Course::Underway(_) => "unfinished".into(),
+    let jobs = ask!(api.node, Request::Jobs, Jobs).into_iter().map(|job| match job.phase {
+        JobPhase::Active(_) => "unfinished".into(),
         ended => word(ended.state()),
     });
     let mut registry = Registry::with_prefix("meshd");

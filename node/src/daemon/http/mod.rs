@@ -28,7 +28,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::access::{Audience, Keys};
-use self::failure::{Failure, Outcome};
+use self::failure::{Failure, Handled};
 pub use self::server::{HangUp, Trusted, serve};
 use super::packs::Packs;
 
@@ -114,7 +114,7 @@ async fn health() -> &'static str {
 }
 
 impl Api {
-    async fn act(&self, request: Request) -> Outcome<StatusCode> {
+    async fn act(&self, request: Request) -> Handled<StatusCode> {
         self.node.request(request).await?;
         Ok(StatusCode::NO_CONTENT)
     }

@@ -17,7 +17,7 @@ use utoipa::IntoParams;
 
 use super::records::Keyed;
 use super::storage::Binary;
-use super::{Api, Outcome, Shared};
+use super::{Api, Handled, Shared};
 use crate::api::Raster;
 
 const MAX_TILE_SIDE: u32 = 1024;
@@ -44,7 +44,7 @@ pub async fn raster(
     State(api): Shared,
     Path(id): Path<PackId>,
     Query(Keyed { key }): Query<Keyed>,
-) -> Outcome<Json<Raster>> {
+) -> Handled<Json<Raster>> {
     Ok(Json(api.with_tiff(id, key, |tiff| describe(tiff).map(|(raster, _)| raster)).await?))
 }
 
@@ -56,7 +56,7 @@ pub async fn tile(
     Path(id): Path<PackId>,
     Query(Keyed { key }): Query<Keyed>,
     Query(place): Query<Place>,
-) -> Outcome<impl IntoResponse> {
+) -> Handled<impl IntoResponse> {
     let pixels = api.with_tiff(id, key, move |tiff| read_tile(tiff, &place)).await?;
     Ok(([(header::CACHE_CONTROL, "private, max-age=3600")], pixels.into_flattened()))
 }
@@ -67,7 +67,7 @@ impl Api {
         pack: PackId,
         key: Key,
         action: impl FnOnce(&mut Tiff<'_>) -> TiffResult<T> + Send + 'static,
-    ) -> Outcome<T> {
+    ) -> Handled<T> {
         let (record, mut limits) = (self.record(pack, key.clone()).await?, Limits::default());
         (limits.decoding_buffer_size, limits.intermediate_buffer_size) = (MAX_BUFFER_BYTES, MAX_BUFFER_BYTES);
         let read = self.packs.read(move |source| {

@@ -11,7 +11,7 @@ use utoipa::IntoParams;
 
 use super::failure::Failure;
 use super::storage::Binary;
-use super::{Api, Outcome, Shared};
+use super::{Api, Handled, Shared};
 use crate::api::{RecordEntry, RecordPage};
 
 const MAX_PAGE: usize = 10_000;
@@ -42,7 +42,7 @@ pub struct Keyed {
 }
 
 impl Api {
-    pub(super) async fn record(&self, pack: PackId, key: Key) -> Outcome<Record> {
+    pub(super) async fn record(&self, pack: PackId, key: Key) -> Handled<Record> {
         let absent = Failure(StatusCode::NOT_FOUND, format!("the pack has no record {key:?}"));
         self.packs.find(pack, key).await?.ok_or(absent)
     }
@@ -54,7 +54,7 @@ pub async fn records(
     State(api): Shared,
     Path(id): Path<PackId>,
     Query(listing): Query<Listing>,
-) -> Outcome<Json<RecordPage>> {
+) -> Handled<Json<RecordPage>> {
     api.pack_info(id).await?;
     Ok(Json(api.packs.read(move |source| list(source, id, &listing)).await?))
 }
@@ -92,7 +92,7 @@ pub async fn record(
     Path(id): Path<PackId>,
     Query(Keyed { key }): Query<Keyed>,
     asked: HeaderMap,
-) -> Outcome<Response> {
+) -> Handled<Response> {
     let name = key.as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
     let name: String = name.iter().map(|byte| format!("%{byte:02X}")).collect();
     let headers = [

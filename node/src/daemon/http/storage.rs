@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::access::read_body;
 use super::failure::{Failure, invalid};
 use super::members::Named;
-use super::{Api, Outcome, Shared};
+use super::{Api, Handled, Shared};
 use crate::api::{
     ChunkCopies, DEFAULT_REPLICAS, MAX_KEPT_AT_ONCE, PackEntry, Pin, PinnedPack, UPLOAD_HEADER, Upload,
 };
@@ -38,7 +38,7 @@ pub struct Within {
 impl<S: Sync> FromRequestParts<S> for Within {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Outcome<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Handled<Self> {
         let parse = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).parse().map_err(invalid);
         Ok(Self { mesh_upload: parts.headers.get(UPLOAD_HEADER).map(parse).transpose()? })
     }
@@ -72,7 +72,7 @@ fn default_replicas() -> u8 {
 }
 
 impl Api {
-    pub(super) async fn pack_info(&self, id: PackId) -> Outcome<PackInfo> {
+    pub(super) async fn pack_info(&self, id: PackId) -> Handled<PackInfo> {
         let root = ask!(self.node, Request::Get(id.root()), Chunk);
         let manifest: Manifest =
             codec::decode(root.bytes()).map_err(|_| invalid(format!("{id} is not a pack")))?;
@@ -82,20 +82,20 @@ impl Api {
 
 /// Opens an upload, within which no chunk is collected
 #[utoipa::path(post, path = "/v1/uploads", responses((status = 200, body = Upload)))]
-pub async fn open_upload(State(api): Shared) -> Outcome<Json<Upload>> {
+pub async fn open_upload(State(api): Shared) -> Handled<Json<Upload>> {
     Ok(Json(Upload { id: ask!(api.node, Request::OpenUpload, Opened) }))
 }
 
 /// Closes an upload
 #[utoipa::path(delete, path = "/v1/uploads/{id}", params(("id" = UploadId, Path)), responses((status = 204)))]
-pub async fn close_upload(State(api): Shared, Path(id): Path<UploadId>) -> Outcome<StatusCode> {
+pub async fn close_upload(State(api): Shared, Path(id): Path<UploadId>) -> Handled<StatusCode> {
     api.act(Request::CloseUpload(id)).await
 }
 
 /// Gives a chunk's bytes, from whichever node has them
 #[utoipa::path(get, path = "/v1/chunks/{id}", params(("id" = ChunkId, Path)),
     responses((status = 200, body = Binary, content_type = "application/octet-stream")))]
-pub async fn get_chunk(State(api): Shared, Path(id): Path<ChunkId>) -> Outcome<Bytes> {
+pub async fn get_chunk(State(api): Shared, Path(id): Path<ChunkId>) -> Handled<Bytes> {
     let _turn = api.transfers.acquire().await;
     Ok(ask!(api.node, Request::Get(id), Chunk).bytes().clone())
 }
@@ -109,7 +109,7 @@ pub async fn put_chunk(
     Query(Replicas { replicas }): Query<Replicas>,
     within: Within,
     body: Body,
-) -> Outcome<StatusCode> {
+) -> Handled<StatusCode> {
     let _turn = api.transfers.acquire().await;
     let chunk = Chunk::new(read_body(body, MAX_CHUNK_BYTES).await?)?;
     if chunk.id() != id {
@@ -127,7 +127,7 @@ pub async fn keep_chunks(
     Query(Verify { verify }): Query<Verify>,
     within: Within,
     Json(ids): Json<Vec<ChunkId>>,
-) -> Outcome<Json<Vec<ChunkId>>> {
+) -> Handled<Json<Vec<ChunkId>>> {
     if ids.len() > MAX_KEPT_AT_ONCE {
         return Err(invalid(format!("name at most {MAX_KEPT_AT_ONCE} chunks at once, not {}", ids.len())));
     }
@@ -145,21 +145,21 @@ pub async fn copies(
     State(api): Shared,
     Path(id): Path<ChunkId>,
     Query(Replicas { replicas }): Query<Replicas>,
-) -> Outcome<Json<ChunkCopies>> {
+) -> Handled<Json<ChunkCopies>> {
     let _turn = api.transfers.acquire().await;
     Ok(Json(ask!(api.node, Request::Copies { id, replicas }, Copies).into()))
 }
 
 /// Lists each pack that a name or a job pins
 #[utoipa::path(get, path = "/v1/pins", responses((status = 200, body = Vec<PinnedPack>)))]
-pub async fn pins(State(api): Shared) -> Outcome<Json<Vec<PinnedPack>>> {
+pub async fn pins(State(api): Shared) -> Handled<Json<Vec<PinnedPack>>> {
     let pins = ask!(api.node, Request::Pins, Pins).into_iter();
     Ok(Json(pins.map(|(id, replicas)| PinnedPack { id, replicas }).collect()))
 }
 
 /// Lists the packs that were put, named or not
 #[utoipa::path(get, path = "/v1/packs", responses((status = 200, body = Vec<PackEntry>)))]
-pub async fn packs(State(api): Shared) -> Outcome<Json<Vec<PackEntry>>> {
+pub async fn packs(State(api): Shared) -> Handled<Json<Vec<PackEntry>>> {
     let mut packs: Vec<PackEntry> =
         ask!(api.node, Request::Names, Names).into_iter().map(Into::into).collect();
     packs.sort_by(|left, right| (&left.name, left.id).cmp(&(&right.name, right.id)));
@@ -172,13 +172,13 @@ pub async fn pin(
     State(api): Shared,
     within: Within,
     Json(Pin { id, name, replicas }): Json<Pin>,
-) -> Outcome<StatusCode> {
+) -> Handled<StatusCode> {
     let pack = api.pack_info(id).await?;
     api.act(within.wrap(Request::Name { name, pack, replicas: replicas.unwrap_or(DEFAULT_REPLICAS) })).await
 }
 
 /// Drops a name, the id of an unnamed pack, or a job that has ended
 #[utoipa::path(delete, path = "/v1/packs", params(Named), responses((status = 204)))]
-pub async fn remove(State(api): Shared, Query(Named { name }): Query<Named>) -> Outcome<StatusCode> {
+pub async fn remove(State(api): Shared, Query(Named { name }): Query<Named>) -> Handled<StatusCode> {
     api.act(Request::Remove(name)).await
 }

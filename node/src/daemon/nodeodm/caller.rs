@@ -7,7 +7,8 @@ use mesh_protocols::Digest;
 use mesh_protocols::client::{JobView, Refusal, Reply, Request};
 
 use super::Shared;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Handled};
+use super::labels;
 use super::note::Note;
 use crate::daemon::http::Trusted;
 
@@ -22,12 +23,12 @@ impl Caller {
     }
 
     pub fn sees_job(&self, job: &JobView) -> bool {
-        let note = || Note::decode(&job.spec.docket.as_ref()?.note).ok();
+        let note = || Note::decode(job.labels.get(labels::NOTE)?).ok();
         self.0.is_empty() || note().is_some_and(|note| self.sees(&note))
     }
 }
 
-pub async fn authorise(State(service): Shared, mut request: HttpRequest, next: Next) -> Outcome<Response> {
+pub async fn authorise(State(service): Shared, mut request: HttpRequest, next: Next) -> Handled<Response> {
     let mut pairs = url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
     let token = pairs.find(|(name, _)| name == "token").unwrap_or_default().1;
     let hash = blake3::hash(token.trim().as_bytes());
@@ -35,8 +36,8 @@ pub async fn authorise(State(service): Shared, mut request: HttpRequest, next: N
     let name = if hash == service.token_hash {
         String::new()
     } else {
-        match service.node.request(Request::CheckGrant(Digest(hash.into()))).await {
-            Ok(Reply::Grants(names)) => String::from_iter(names),
+        match service.node.request(Request::CheckToken(Digest(hash.into()))).await {
+            Ok(Reply::Tokens(names)) => String::from_iter(names),
             Ok(_) | Err(Refusal::NotFound(_)) => {
                 return Err("Invalid authentication token: make one with `meshctl token add NAME`".into());
             }

@@ -5,7 +5,7 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use mesh_drone_cli::ARCHIVE_FILE;
 
-use super::failure::Outcome;
+use super::failure::Handled;
 use super::{Asking, Shared, tasks};
 
 pub async fn download(
@@ -13,7 +13,7 @@ pub async fn download(
     caller: Asking,
     Path((uuid, asset)): Path<(String, String)>,
     asked: HeaderMap,
-) -> Outcome<Response> {
+) -> Handled<Response> {
     let task = tasks::find(&service.node, &caller, &uuid).await?;
     if asset != ARCHIVE_FILE {
         return Err("Invalid asset".into());

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::daemon::http::HangUp;
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type Handled<T> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub struct Failure {

@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::caller::Caller;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Handled};
+use super::labels;
 use super::note::Note;
 use super::options::TaskOptions;
 use super::store::FileWriter;
@@ -34,11 +35,11 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub type Fields = BTreeMap<String, String>;
 
-pub async fn init(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+pub async fn init(State(service): Shared, caller: Asking, request: HttpRequest) -> Handled<Json<Value>> {
     Ok(Json(json!({"uuid": begin(&service, &caller, request).await?})))
 }
 
-pub async fn whole(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+pub async fn whole(State(service): Shared, caller: Asking, request: HttpRequest) -> Handled<Json<Value>> {
     let uuid = begin(&service, &caller, request).await?;
     let committed = commit(State(service.clone()), caller, Path(uuid.clone())).await;
     service.abandon(&uuid).await;
@@ -50,7 +51,7 @@ pub async fn upload(
     caller: Asking,
     Path(uuid): Path<String>,
     request: HttpRequest,
-) -> Outcome<Json<Value>> {
+) -> Handled<Json<Value>> {
     let uuid = uuid.to_lowercase();
     service.uploads.check(&uuid, &caller)?;
     match receive(&service, &uuid, request).await? {
@@ -64,9 +65,9 @@ pub async fn commit(
     State(service): Shared,
     caller: Asking,
     Path(uuid): Path<String>,
-) -> Outcome<Json<Value>> {
+) -> Handled<Json<Value>> {
     let uuid = uuid.to_lowercase();
-    if !ask!(service.node, Request::Docketed(Some(uuid.clone())), Jobs).is_empty() {
+    if !ask!(service.node, labels::jobs_of(Some(uuid.clone())), Jobs).is_empty() {
         return Err(Failure::for_good(format!("{uuid} has been committed already")));
     }
     service.uploads.check(&uuid, &caller)?;
@@ -81,7 +82,7 @@ pub async fn commit(
     tokio::spawn(submit).await?
 }
 
-async fn begin(service: &Arc<Service>, caller: &Caller, request: HttpRequest) -> Outcome<String> {
+async fn begin(service: &Arc<Service>, caller: &Caller, request: HttpRequest) -> Handled<String> {
     let uuid = new_uuid(service, request.headers()).await?;
     let blank = Note { owner: Some(caller.0.clone()), ..Note::default() };
     service.uploads.begin(&uuid, Draft::new(blank, ask!(service.node, Request::OpenUpload, Opened)))?;
@@ -101,20 +102,20 @@ async fn begin(service: &Arc<Service>, caller: &Caller, request: HttpRequest) ->
     filled.map(|()| uuid)
 }
 
-async fn new_uuid(service: &Service, headers: &HeaderMap) -> Outcome<String> {
+async fn new_uuid(service: &Service, headers: &HeaderMap) -> Handled<String> {
     let Some(wanted) = headers.get("set-uuid") else { return Ok(Uuid::new_v4().to_string()) };
     let uuid = Uuid::try_parse_ascii(wanted.as_bytes())
         .ok()
         .filter(|_| wanted.len() == uuid::fmt::Hyphenated::LENGTH);
     let uuid = uuid.ok_or("Invalid set-uuid: it is no UUID")?.to_string();
-    match ask!(service.node, Request::Docketed(Some(uuid.clone())), Jobs)[..] {
+    match ask!(service.node, labels::jobs_of(Some(uuid.clone())), Jobs)[..] {
         [] => Ok(uuid),
         _ => Err(format!("Invalid set-uuid: a task has {uuid} already").into()),
     }
 }
 
 /// Stores the files, and returns the fields and how many files there were.
-async fn receive(service: &Service, uuid: &str, request: HttpRequest) -> Outcome<(Fields, usize)> {
+async fn receive(service: &Service, uuid: &str, request: HttpRequest) -> Handled<(Fields, usize)> {
     let kind = request.headers().get(header::CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
     if !kind.is_some_and(|kind| kind.starts_with(b"multipart/")) {
         return Ok((tasks::read_form(request).await?, 0));
@@ -127,7 +128,7 @@ async fn receive(service: &Service, uuid: &str, request: HttpRequest) -> Outcome
     received
 }
 
-async fn receive_parts(service: &Service, uuid: &str, parts: &mut Multipart) -> Outcome<(Fields, usize)> {
+async fn receive_parts(service: &Service, uuid: &str, parts: &mut Multipart) -> Handled<(Fields, usize)> {
     let (mut fields, mut files) = (Fields::new(), 0);
     while let Some(mut part) = heard(parts.next_field()).await? {
         match (part.name().unwrap_or_default().to_owned(), part.file_name()) {
@@ -149,7 +150,7 @@ async fn receive_parts(service: &Service, uuid: &str, parts: &mut Multipart) -> 
     Ok((fields, files))
 }
 
-async fn heard<T>(next: impl Future<Output = Result<T, MultipartError>>) -> Outcome<T> {
+async fn heard<T>(next: impl Future<Output = Result<T, MultipartError>>) -> Handled<T> {
     let next = timeout(SILENCE_TIME, next)
         .await
         .map_err(|_| "the upload stood still for a minute: send it again")?;
@@ -158,7 +159,7 @@ async fn heard<T>(next: impl Future<Output = Result<T, MultipartError>>) -> Outc
     })
 }
 
-async fn text(mut part: Field<'_>) -> Outcome<String> {
+async fn text(mut part: Field<'_>) -> Handled<String> {
     let mut bytes = Vec::new();
     while let Some(more) = heard(part.chunk()).await? {
         bytes.extend(more);
@@ -169,7 +170,7 @@ async fn text(mut part: Field<'_>) -> Outcome<String> {
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
-async fn read_note(service: &Service, fields: &Fields) -> Outcome<Note> {
+async fn read_note(service: &Service, fields: &Fields) -> Handled<Note> {
     let field = |name| fields.get(name).map(String::as_str).filter(|text| !text.is_empty());
     let engine = service.settings.wishes().choose(&service.machines().await?)?;
     let outputs: Vec<String> = serde_json::from_str(field("outputs").unwrap_or("[]"))

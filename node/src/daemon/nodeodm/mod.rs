@@ -1,4 +1,4 @@
-//! The NodeODM API. A task is a `drone` job whose docket has its UUID as key, so any node answers for any task.
+//! The NodeODM API. A task is a `drone` job labelled with its UUID, so any node answers for any task.
 //!
 //! Only an upload that has not been committed belongs to one node. `docs/reference/nodeodm.md` has the routes.
 
@@ -6,6 +6,7 @@ mod caller;
 mod download;
 mod failure;
 mod intake;
+pub(super) mod labels;
 mod note;
 mod options;
 mod outbound;
@@ -30,12 +31,12 @@ use axum::{Json, Router};
 use mesh_actors::Client;
 use mesh_drone_cli::{Engine, MAX_PHOTOS};
 use mesh_protocols::UploadId;
-use mesh_protocols::client::{Course, Request};
+use mesh_protocols::client::{JobPhase, Request};
 use mesh_protocols::membership::MemberState;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 
-use self::failure::{Failure, Outcome};
+use self::failure::{Failure, Handled};
 pub use self::reports::report_ends;
 pub use self::settings::Settings;
 use self::store::Store;
@@ -126,19 +127,19 @@ async fn open_to_all_origins(request: HttpRequest, next: Next) -> Response {
     response
 }
 
-async fn info(State(service): Shared) -> Outcome<Json<Value>> {
-    let (nodes, jobs) = (service.nodes().await?, ask!(service.node, Request::Docketed(None), Jobs));
+async fn info(State(service): Shared) -> Handled<Json<Value>> {
+    let (nodes, jobs) = (service.nodes().await?, ask!(service.node, labels::jobs_of(None), Jobs));
     let machines = Vec::from_iter(nodes.iter().filter_map(NodeInfo::machine));
     let engine = service.settings.wishes().choose(&machines).unwrap_or(Engine::Sparse);
     let hosts = || nodes.iter().filter(|node| engine.hosts(node.machine().as_slice()).next().is_some());
     let total = |amount: fn(&NodeInfo) -> u64| hosts().map(amount).fold(0, u64::saturating_add);
-    let unfinished = jobs.iter().filter(|job| matches!(job.course, Course::Underway(_)));
+    let unfinished = jobs.iter().filter(|job| matches!(job.phase, JobPhase::Active(_)));
     let libraries = engine
         .hosts(&machines)
         .find_map(|machine| machine.workloads.get(engine.workload())?.strip_prefix("ODM "));
     Ok(Json(json!({
         "version": VERSION,
-        "taskQueueCount": BTreeSet::from_iter(unfinished.filter_map(|job| Some(&job.spec.docket.as_ref()?.key))).len(),
+        "taskQueueCount": BTreeSet::from_iter(unfinished.filter_map(|job| job.labels.get(labels::UUID))).len(),
         "totalMemory": total(|node| node.memory_bytes),
         "availableMemory": total(|node| node.free_memory_bytes.unwrap_or(0)),
         "cpuCores": total(|node| node.slots.into()),
@@ -150,19 +151,19 @@ async fn info(State(service): Shared) -> Outcome<Json<Value>> {
 }
 
 impl Service {
-    async fn nodes(&self) -> Outcome<Vec<NodeInfo>> {
+    async fn nodes(&self) -> Handled<Vec<NodeInfo>> {
         Ok(ask!(self.node, Request::Nodes, Nodes)
             .into_iter()
             .map(|view| NodeInfo::new(view, false))
             .collect())
     }
 
-    async fn machines(&self) -> Outcome<Vec<mesh_workload::Machine>> {
+    async fn machines(&self) -> Handled<Vec<mesh_workload::Machine>> {
         Ok(self.nodes().await?.iter().filter_map(NodeInfo::machine).collect())
     }
 
     /// A client of this API cannot ask for fewer copies, so by default a node that is down does not stop it.
-    async fn store(&self, upload: UploadId) -> Outcome<Store<'_>> {
+    async fn store(&self, upload: UploadId) -> Handled<Store<'_>> {
         let live = self
             .nodes()
             .await?
@@ -173,7 +174,7 @@ impl Service {
         Ok(Store { node: &self.node, upload, replicas })
     }
 
-    async fn options(&self) -> Outcome<Json<Vec<Value>>> {
+    async fn options(&self) -> Handled<Json<Vec<Value>>> {
         let engine = self.settings.wishes().choose(&self.machines().await?).unwrap_or(Engine::Sparse);
         Ok(Json(options::described(engine)))
     }

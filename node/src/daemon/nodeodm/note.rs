@@ -1,13 +1,14 @@
-//! What a task is beside its job. It travels in the job's docket.
+//! What a task is beside its job. It travels in one of the job's labels.
 
 use mesh_drone_cli::{HOLES_NOTE, ODM_STAGE_NOTE, ODM_STAGES};
 use mesh_protocols::DataError;
-use mesh_protocols::client::{Course, JobView};
-use mesh_protocols::job::{Ending, Sequel, Verdict};
+use mesh_protocols::client::{JobPhase, JobView};
+use mesh_protocols::job::{Ending, Outcome};
 use mesh_protocols::pack::Record;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::labels;
 use super::options::TaskOptions;
 use super::outbound::Reach;
 use crate::daemon::packs::Packs;
@@ -74,37 +75,37 @@ impl Note {
 
 impl Task {
     pub fn of(job: JobView) -> Result<Self, String> {
-        let docket = job.spec.docket.clone().unwrap_or_default();
-        Ok(Self { uuid: docket.key, note: Note::decode(&docket.note)?, job })
+        let label = |name| job.labels.get(name).map_or("", String::as_str);
+        Ok(Self { uuid: label(labels::UUID).into(), note: Note::decode(label(labels::NOTE))?, job })
     }
 
     /// One of its result's, if it has a result.
     pub async fn file(&self, packs: &Packs, name: &str) -> Result<Option<Record>, DataError> {
-        let Course::Ended(Verdict { finish: Some(finish), .. }) = &self.job.course else { return Ok(None) };
+        let JobPhase::Ended(Outcome { finish: Some(finish), .. }) = &self.job.phase else { return Ok(None) };
         packs.find(finish.result.id, name.into()).await
     }
 
     pub fn code(&self) -> Code {
-        match &self.job.course {
+        match &self.job.phase {
             // ODM's primary takes a queued submodel for a sign that the cluster is full, and stops using more of it.
-            Course::Underway(_) if self.job.is_queued && !self.note.has_seed => Code::Queued,
-            Course::Underway(_) => Code::Running,
-            Course::Ended(_) if self.job.sequels.contains(&Sequel::Withdrawn) => Code::Cancelled,
-            Course::Ended(Verdict { ending: Ending::Cancelled, .. }) => Code::Cancelled,
-            Course::Ended(Verdict { ending: Ending::Done, .. }) => Code::Completed,
-            Course::Ended(Verdict { ending: Ending::Failed(_), .. }) => Code::Failed,
+            JobPhase::Active(_) if self.job.is_queued && !self.note.has_seed => Code::Queued,
+            JobPhase::Active(_) => Code::Running,
+            JobPhase::Ended(_) if self.job.labels.contains_key(labels::WITHDRAWN) => Code::Cancelled,
+            JobPhase::Ended(Outcome { ending: Ending::Cancelled, .. }) => Code::Cancelled,
+            JobPhase::Ended(Outcome { ending: Ending::Done, .. }) => Code::Completed,
+            JobPhase::Ended(Outcome { ending: Ending::Failed(_), .. }) => Code::Failed,
         }
     }
 
     pub fn description(&self) -> Value {
-        let (code, progress) = (self.code(), self.job.course.progress());
+        let (code, progress) = (self.code(), self.job.phase.progress());
         let reached = ODM_STAGES
             .iter()
             .filter(|(stage, _)| progress.notes.contains(&format!("{ODM_STAGE_NOTE}{stage}")));
         let percent = reached.map(|&(_, percent)| percent).chain(progress.percent).max().unwrap_or(0);
         let mut status = json!({"code": code as u8});
-        if let (Code::Failed, Course::Ended(Verdict { ending: Ending::Failed(cause), .. })) =
-            (code, &self.job.course)
+        if let (Code::Failed, JobPhase::Ended(Outcome { ending: Ending::Failed(cause), .. })) =
+            (code, &self.job.phase)
         {
             status["errorMessage"] = json!(cause);
         }
@@ -123,7 +124,7 @@ impl Task {
 
     /// Clients ask from the line that they have reached, so until the end it has only what every node puts in one order.
     pub fn log(&self) -> Vec<String> {
-        let (JobView { id, spec, course, .. }, Note { images, options, .. }) = (&self.job, &self.note);
+        let (JobView { id, spec, phase, .. }, Note { images, options, .. }) = (&self.job, &self.note);
         let mut lines = vec![
             format!("Task {} has {images} images, and the options {}", self.uuid, json!(options)),
             format!("It is job {id} of the workload {}", spec.computation.workload),
@@ -131,11 +132,11 @@ impl Task {
                 "On any node, `meshctl logs {id} --follow` shows more, and `meshctl why {id}` says what it waits for"
             ),
         ];
-        lines.extend(course.progress().steps.iter().map(|step| format!("Step: {step}")));
+        lines.extend(phase.progress().steps.iter().map(|step| format!("Step: {step}")));
         let (stages, notes): (Vec<_>, Vec<_>) =
-            course.progress().notes.iter().partition(|note| note.starts_with(ODM_STAGE_NOTE));
+            phase.progress().notes.iter().partition(|note| note.starts_with(ODM_STAGE_NOTE));
         lines.extend(stages.into_iter().cloned());
-        if let Course::Ended(Verdict { ending, finish, progress }) = course {
+        if let JobPhase::Ended(Outcome { ending, finish, progress }) = phase {
             let (holes, notes): (Vec<_>, Vec<_>) =
                 notes.into_iter().partition(|note| note.starts_with(HOLES_NOTE));
             lines.extend(notes.into_iter().chain(&progress.stderr.lines).cloned());

@@ -1,6 +1,6 @@
 //! Copies tasks' archives to S3, and tells of their ends.
-//! The node says which are this one's to report, and every node learns which have been. Each is reported at least
-//! once: if a node dies before it can say so, another does it again.
+//!
+//! Each end is reported at least once: if a node dies before it can label the job as reported, another does it again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,15 +9,17 @@ use bytes::Bytes;
 use mesh_actors::Client;
 use mesh_drone_cli::{ARCHIVE_FILE, IMAGES_FILE};
 use mesh_in_place::{Bucket, Location};
-use mesh_protocols::JobId;
 use mesh_protocols::client::{Reply, Request};
-use mesh_protocols::job::Sequel;
+use mesh_protocols::job::Labels;
+use mesh_protocols::membership::MemberState;
 use mesh_protocols::pack::Key;
+use mesh_protocols::{JobId, NodeId};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::labels;
 use super::note::{Code, Task};
 use super::outbound::Reach;
 use crate::daemon::packs::Packs;
@@ -35,13 +37,27 @@ pub async fn report_ends(node: Client, packs: Packs) {
     loop {
         sleep(LOOK_PERIOD).await;
         sending.retain(|_, report| !report.is_finished());
-        let Ok(Reply::Jobs(jobs)) = node.request(Request::Unreported).await else { continue };
+        let Ok(Reply::Jobs(jobs)) = node.request(labels::unreported()).await else { continue };
+        if jobs.is_empty() {
+            continue;
+        }
+        let Ok(Reply::Nodes(nodes)) = node.request(Request::Nodes).await else { continue };
+        let up = nodes.iter().filter(|node| !matches!(node.state, MemberState::Dead | MemberState::Left));
+        let (up, me) =
+            (Vec::from_iter(up.map(|node| node.member.id)), nodes.first().map(|own| own.member.id));
+        let jobs = jobs.into_iter().filter(|job| reporter(&job.labels, &up) == me);
         // A task that this node cannot read waits for its upgrade.
-        let new = jobs.into_iter().filter(|job| !sending.contains_key(&job.id)).flat_map(Task::of);
+        let new = jobs.filter(|job| !sending.contains_key(&job.id)).flat_map(Task::of);
         for task in Vec::from_iter(new.take(MAX_AT_ONCE.saturating_sub(sending.len()))) {
             sending.insert(task.job.id, tokio::spawn(report(node.clone(), packs.clone(), task)));
         }
     }
+}
+
+/// The node that took a task is the likeliest to reach its client. While that is away, one other stands in.
+fn reporter(of_job: &Labels, up: &[NodeId]) -> Option<NodeId> {
+    let taker = of_job.get(labels::REPORTER).and_then(|id| id.parse().ok());
+    taker.filter(|taker| up.contains(taker)).or(up.iter().copied().min())
 }
 
 async fn report(node: Client, packs: Packs, task: Task) {
@@ -65,7 +81,7 @@ async fn report(node: Client, packs: Packs, task: Task) {
             tracing::warn!(event = "webhook_fault", job = %task.job.id, "a webhook of task {} failed {TRIES} times: {cause}", task.uuid)
         }));
     }
-    drop(node.request(Request::AddSequel(task.job.id, Sequel::Reported)).await);
+    drop(node.request(Request::AddLabels(task.job.id, labels::mark(labels::REPORTED))).await);
 }
 
 /// Gives the last failure's cause.
@@ -110,5 +126,20 @@ async fn post(reach: &Reach, url: &str, body: &Bytes) -> Result<(), String> {
         Ok(response) if response.status().is_success() => Ok(()),
         Ok(response) => Err(format!("status {}", response.status())),
         Err(error) => Err(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_node_that_took_a_task_reports_it_and_all_agree_on_another_if_that_is_down() {
+        let [a, b, c] = [1, 2, 3].map(|byte| NodeId([byte; 8]));
+        let of_job = labels::of_task("uuid".into(), "note".into(), Some(c));
+        assert_eq!(
+            [&[a, b, c][..], &[a, b], &[b, a]].map(|up| reporter(&of_job, up)),
+            [Some(c), Some(a), Some(a)]
+        );
     }
 }

@@ -6,7 +6,7 @@ use mesh_protocols::client::{Refusal, Request};
 use mesh_protocols::pack::{MAX_CUT_BYTES, next_cut};
 use mesh_protocols::{Chunk, ChunkRef, UploadId};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Handled};
 
 const MAX_FILE_BYTES: u64 = 256 << 30;
 
@@ -22,7 +22,7 @@ impl Store<'_> {
         self.node.request(Request::Within(self.upload, Box::new(request))).await.map(drop)
     }
 
-    pub async fn put(&self, chunk: Chunk) -> Outcome<()> {
+    pub async fn put(&self, chunk: Chunk) -> Handled<()> {
         if self
             .request(Request::Holds { id: chunk.id(), replicas: self.replicas, verify: true })
             .await
@@ -48,7 +48,7 @@ impl<'a> FileWriter<'a> {
         Self { store, unwritten: BytesMut::new(), chunks: Vec::new(), size: 0 }
     }
 
-    pub async fn write(&mut self, bytes: &[u8]) -> Outcome<()> {
+    pub async fn write(&mut self, bytes: &[u8]) -> Handled<()> {
         self.size += bytes.len() as u64;
         if self.size > MAX_FILE_BYTES {
             return Err(Failure::for_good("a file is over the limit of 256 GiB"));
@@ -60,14 +60,14 @@ impl<'a> FileWriter<'a> {
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Outcome<Vec<ChunkRef>> {
+    pub async fn finish(mut self) -> Handled<Vec<ChunkRef>> {
         while !self.unwritten.is_empty() || self.chunks.is_empty() {
             self.cut().await?;
         }
         Ok(self.chunks)
     }
 
-    async fn cut(&mut self) -> Outcome<()> {
+    async fn cut(&mut self) -> Handled<()> {
         let chunk = Chunk::new(self.unwritten.split_to(next_cut(&self.unwritten)))?;
         self.chunks.push(chunk.reference());
         self.store.put(chunk).await

@@ -6,13 +6,14 @@ use mesh_drone_cli::notes::{Lines, filled_lines};
 use mesh_drone_cli::{CLI, Delivery, Engine, EngineChoice, GROUPS_FILE, Params, SEED_FILE};
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::Request;
-use mesh_protocols::job::{Computation, DeviceChoice, Docket, JobSpec, Limits, Scheduling};
+use mesh_protocols::job::{Computation, DeviceChoice, JobSpec, Limits, Scheduling};
 use mesh_protocols::pack::PackBuilder;
 use mesh_protocols::{PackId, UploadId};
 use mesh_workload::{Fitted, Machine};
 
 use super::Service;
-use super::failure::Outcome;
+use super::failure::Handled;
+use super::labels;
 use super::note::Note;
 use super::uploads::Draft;
 use crate::daemon::ask::ask;
@@ -25,7 +26,7 @@ const MAX_GROUP_CHUNKS: usize = 8;
 const TITLE_BYTES: usize = 150;
 
 impl Service {
-    pub async fn submit_draft(&self, uuid: &str, draft: &Draft) -> Outcome<()> {
+    pub async fn submit_draft(&self, uuid: &str, draft: &Draft) -> Handled<()> {
         if draft.files.is_empty() {
             return Err(
                 "Need at least 1 file. Upload photos one by one: an archive is taken only by its zipurl."
@@ -47,7 +48,7 @@ impl Service {
         Ok(())
     }
 
-    pub async fn submit(&self, uuid: &str, note: Note, input: PackId, upload: UploadId) -> Outcome<()> {
+    pub async fn submit(&self, uuid: &str, note: Note, input: PackId, upload: UploadId) -> Handled<()> {
         let note = Note {
             node_webhook: self.settings.webhook.clone(),
             reach: self.settings.reach.clone(),
@@ -56,13 +57,9 @@ impl Service {
         };
         let (machines, store) = (self.machines().await?, self.store(upload).await?);
         let (engine, Fitted { workload, params, needs, no_speculate }) = self.fit(&note, &machines)?;
-        let docket = Docket {
-            key: uuid.into(),
-            note: note.encode(),
-            width: self.settings.width(engine, &machines),
-            is_reported: note.webhook.is_some() || note.node_webhook.is_some() || note.s3.is_some(),
-            ..Docket::default()
-        };
+        let is_reported = note.webhook.is_some() || note.node_webhook.is_some() || note.s3.is_some();
+        let me = self.nodes().await?.into_iter().find(|node| node.is_self).map(|node| node.id);
+        let labels = labels::of_task(uuid.into(), note.encode(), me.filter(|_| is_reported));
         let (workload, version, params) = (workload.into(), CLI.version, params.to_string());
         let spec = JobSpec {
             computation: Computation {
@@ -83,12 +80,12 @@ impl Service {
             speculates: !no_speculate,
             title: format!("{} ({uuid})", &note.name[..note.name.floor_char_boundary(TITLE_BYTES)]),
             submitted_unix_ms: unix_ms(),
-            docket: Some(docket),
+            extensions: labels::queue(self.settings.width(engine, &machines), 0),
         };
-        Ok(store.request(Request::Submit(spec.into())).await?)
+        Ok(store.request(Request::Submit(spec.into(), labels)).await?)
     }
 
-    async fn largest_group(&self, draft: &Draft) -> Outcome<Option<u32>> {
+    async fn largest_group(&self, draft: &Draft) -> Handled<Option<u32>> {
         let (file, mut text) =
             (draft.files.iter().find(|(name, _)| name.eq_ignore_ascii_case(GROUPS_FILE)), Vec::new());
         for chunk in file.into_iter().flat_map(|(_, chunks)| chunks).take(MAX_GROUP_CHUNKS) {

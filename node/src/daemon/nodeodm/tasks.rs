@@ -7,14 +7,14 @@ use axum::Json;
 use axum::extract::{Path, Query, Request as HttpRequest, State};
 use mesh_actors::Client;
 use mesh_actors::unix_ms;
-use mesh_protocols::client::{Course, JobView, Refusal, Reply, Request};
-use mesh_protocols::job::Sequel;
+use mesh_protocols::client::{JobPhase, JobView, Refusal, Reply, Request};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::caller::Caller;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Handled};
 use super::intake::{Fields, MAX_FIELD_BYTES};
+use super::labels;
 use super::note::{Code, Note, Task};
 use super::options::TaskOptions;
 use super::{Asking, Service, Shared};
@@ -27,7 +27,7 @@ const BODY_TIME: Duration = Duration::from_secs(30);
 /// Its jobs, the current one last.
 async fn jobs_of(node: &Client, caller: &Caller, uuid: &str) -> Result<Vec<JobView>, Refusal> {
     for _ in 0..HEARSAY.0 {
-        match ask!(node, Request::Docketed(Some(uuid.to_lowercase())), Jobs) {
+        match ask!(node, labels::jobs_of(Some(uuid.to_lowercase())), Jobs) {
             jobs if !jobs.last().is_some_and(|job| caller.sees_job(job)) => sleep(HEARSAY.1).await,
             jobs => return Ok(jobs),
         }
@@ -35,12 +35,12 @@ async fn jobs_of(node: &Client, caller: &Caller, uuid: &str) -> Result<Vec<JobVi
     Err(Refusal::NotFound(format!("{uuid:.40} not found")))
 }
 
-/// With its progress, which its keepers are asked for.
-pub async fn find(node: &Client, caller: &Caller, uuid: &str) -> Outcome<Task> {
+/// With its progress, which its coordinators are asked for.
+pub async fn find(node: &Client, caller: &Caller, uuid: &str) -> Handled<Task> {
     let mut job =
         jobs_of(node, caller, uuid).await.map_err(Failure::unsure)?.pop().ok_or("the task has no job")?;
     // If that fails, what this node knows is still true.
-    if let Course::Underway(_) = job.course
+    if let JobPhase::Active(_) = job.phase
         && let Ok(Reply::Status(view)) =
             node.request(Request::Status { job: job.id, wait: Duration::ZERO }).await
     {
@@ -49,11 +49,11 @@ pub async fn find(node: &Client, caller: &Caller, uuid: &str) -> Outcome<Task> {
     Ok(Task::of(job)?)
 }
 
-pub async fn list(State(service): Shared, caller: Asking) -> Outcome<Json<Vec<Value>>> {
-    let jobs =
-        ask!(service.node, Request::Docketed(None), Jobs).into_iter().filter(|job| caller.sees_job(job));
-    let current =
-        BTreeMap::from_iter(jobs.filter_map(|job| Some((job.spec.docket?.key, job.spec.submitted_unix_ms))));
+pub async fn list(State(service): Shared, caller: Asking) -> Handled<Json<Vec<Value>>> {
+    let jobs = ask!(service.node, labels::jobs_of(None), Jobs).into_iter().filter(|job| caller.sees_job(job));
+    let current = BTreeMap::from_iter(
+        jobs.filter_map(|job| Some((job.labels.get(labels::UUID)?.clone(), job.spec.submitted_unix_ms))),
+    );
     let mut tasks = Vec::from_iter(current);
     tasks.sort_by_key(|&(_, submitted)| submitted);
     Ok(Json(tasks.into_iter().map(|(uuid, _)| json!({"uuid": uuid})).collect()))
@@ -64,7 +64,7 @@ pub async fn info(
     caller: Asking,
     Path(uuid): Path<String>,
     Query(query): Query<Fields>,
-) -> Outcome<Json<Value>> {
+) -> Handled<Json<Value>> {
     let task = find(&service.node, &caller, &uuid).await?;
     let mut description = task.description();
     if let Some(line) = query.get("with_output") {
@@ -78,7 +78,7 @@ pub async fn output(
     caller: Asking,
     Path(uuid): Path<String>,
     Query(query): Query<Fields>,
-) -> Outcome<Json<Vec<String>>> {
+) -> Handled<Json<Vec<String>>> {
     Ok(Json(from_line(
         find(&service.node, &caller, &uuid).await?.log(),
         query.get("line").map_or("0", String::as_str),
@@ -94,7 +94,7 @@ fn from_line(mut lines: Vec<String>, number: &str) -> Vec<String> {
 }
 
 /// Of a form, or of a JSON object.
-pub async fn read_form(request: HttpRequest) -> Outcome<Fields> {
+pub async fn read_form(request: HttpRequest) -> Handled<Fields> {
     let body = timeout(BODY_TIME, axum::body::to_bytes(request.into_body(), 3 * MAX_FIELD_BYTES)).await;
     let body = body.ok().and_then(Result::ok).ok_or("the request is cut short, or too large")?;
     Ok(match serde_json::from_slice::<BTreeMap<String, Value>>(&body) {
@@ -109,35 +109,35 @@ pub async fn read_form(request: HttpRequest) -> Outcome<Fields> {
     })
 }
 
-async fn read_action(request: HttpRequest) -> Outcome<(String, Fields)> {
+async fn read_action(request: HttpRequest) -> Handled<(String, Fields)> {
     let fields = read_form(request).await?;
     let uuid = fields.get("uuid").filter(|uuid| !uuid.is_empty()).ok_or("uuid param missing.")?;
     Ok((uuid.to_lowercase(), fields))
 }
 
-fn success(outcome: Outcome<()>) -> Outcome<Json<Value>> {
+fn success(outcome: Handled<()>) -> Handled<Json<Value>> {
     outcome.map(|()| Json(json!({"success": true}))).map_err(Failure::of_action)
 }
 
-pub async fn cancel(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+pub async fn cancel(State(service): Shared, caller: Asking, request: HttpRequest) -> Handled<Json<Value>> {
     success(service.cancel(&caller, &read_action(request).await?.0).await)
 }
 
-pub async fn remove(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+pub async fn remove(State(service): Shared, caller: Asking, request: HttpRequest) -> Handled<Json<Value>> {
     success(service.remove(&caller, &read_action(request).await?.0).await)
 }
 
-pub async fn restart(State(service): Shared, caller: Asking, request: HttpRequest) -> Outcome<Json<Value>> {
+pub async fn restart(State(service): Shared, caller: Asking, request: HttpRequest) -> Handled<Json<Value>> {
     let (uuid, fields) = read_action(request).await?;
     success(service.restart(&caller, &uuid, fields.get("options")).await)
 }
 
 impl Service {
-    async fn cancel(&self, caller: &Caller, uuid: &str) -> Outcome<()> {
+    async fn cancel(&self, caller: &Caller, uuid: &str) -> Handled<()> {
         for job in jobs_of(&self.node, caller, uuid).await? {
             match self.node.request(Request::Cancel(job.id)).await {
                 Err(Refusal::Invalid(_)) => {
-                    self.node.request(Request::AddSequel(job.id, Sequel::Withdrawn)).await?
+                    self.node.request(Request::AddLabels(job.id, labels::mark(labels::WITHDRAWN))).await?
                 }
                 other => other?,
             };
@@ -145,7 +145,7 @@ impl Service {
         Ok(())
     }
 
-    async fn remove(&self, caller: &Caller, uuid: &str) -> Outcome<()> {
+    async fn remove(&self, caller: &Caller, uuid: &str) -> Handled<()> {
         if self.uploads.check(uuid, caller).is_ok() && self.abandon(uuid).await {
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl Service {
         Ok(())
     }
 
-    async fn restart(&self, caller: &Caller, uuid: &str, options: Option<&String>) -> Outcome<()> {
+    async fn restart(&self, caller: &Caller, uuid: &str, options: Option<&String>) -> Handled<()> {
         let mut earlier = jobs_of(&self.node, caller, uuid).await?;
         let _turn = self.restarting.lock().await;
         let task = find(&self.node, caller, uuid).await?;

@@ -8,7 +8,7 @@ use mesh_drone_cli::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS, SEED_FILE, not
 use mesh_protocols::{ChunkRef, UploadId};
 
 use super::caller::Caller;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Handled};
 use super::note::Note;
 
 const MAX_DRAFTS: usize = 256;
@@ -30,7 +30,7 @@ pub struct Draft {
 pub struct Uploads(Mutex<BTreeMap<String, Draft>>);
 
 /// The last part of what a client called a file, unless that can be no file's name.
-pub fn plain_name(given: &str) -> Outcome<String> {
+pub fn plain_name(given: &str) -> Handled<String> {
     let name = given.rsplit(['/', '\\']).next().unwrap_or_default();
     let is_plain =
         !["", ".", ".."].contains(&name) && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control);
@@ -56,7 +56,7 @@ impl Draft {
 
     /// The same bytes under the same name are a retry. Other bytes are another image, as cameras reuse their names, or
     /// else a correction.
-    fn add(&mut self, mut name: String, chunks: Vec<ChunkRef>) -> Outcome<()> {
+    fn add(&mut self, mut name: String, chunks: Vec<ChunkRef>) -> Handled<()> {
         while is_image(&name) && self.files.get(&name).is_some_and(|known| *known != chunks) {
             name.insert(name.rfind('.').unwrap_or(name.len()), '_');
             plain_name(&name)?;
@@ -93,7 +93,7 @@ impl Uploads {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn begin(&self, uuid: &str, draft: Draft) -> Outcome<()> {
+    pub fn begin(&self, uuid: &str, draft: Draft) -> Handled<()> {
         let mut drafts = self.lock();
         drafts.retain(|_, draft| draft.used_at.elapsed() < IDLE_TIME);
         if drafts.len() >= MAX_DRAFTS {
@@ -108,7 +108,7 @@ impl Uploads {
         Ok(())
     }
 
-    pub fn with<T>(&self, uuid: &str, action: impl FnOnce(&mut Draft) -> T) -> Outcome<T> {
+    pub fn with<T>(&self, uuid: &str, action: impl FnOnce(&mut Draft) -> T) -> Handled<T> {
         let mut drafts = self.lock();
         let draft = drafts.get_mut(uuid).ok_or_else(|| unknown(uuid))?;
         draft.used_at = Instant::now();
@@ -116,18 +116,18 @@ impl Uploads {
     }
 
     /// Another's upload is as good as none.
-    pub fn check(&self, uuid: &str, caller: &Caller) -> Outcome<()> {
+    pub fn check(&self, uuid: &str, caller: &Caller) -> Handled<()> {
         self.lock().get(uuid).filter(|draft| caller.sees(&draft.note)).map(drop).ok_or_else(|| unknown(uuid))
     }
 
-    pub fn add(&self, uuid: &str, name: String, chunks: Vec<ChunkRef>) -> Outcome<()> {
+    pub fn add(&self, uuid: &str, name: String, chunks: Vec<ChunkRef>) -> Handled<()> {
         if self.lock().values().map(|draft| draft.files.len()).sum::<usize>() >= MAX_FILES_IN_ALL {
             return Err("too many files are being uploaded to this node: use another, or try later".into());
         }
         self.with(uuid, |draft| draft.add(name, chunks))?
     }
 
-    pub fn take(&self, uuid: &str) -> Outcome<Draft> {
+    pub fn take(&self, uuid: &str) -> Handled<Draft> {
         self.lock().remove(uuid).ok_or_else(|| unknown(uuid))
     }
 }

@@ -10,7 +10,7 @@ use mesh_protocols::client::Request;
 use zip::ZipArchive;
 
 use super::Service;
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Handled};
 use super::store::FileWriter;
 use super::uploads::{MAX_FILES, plain_name};
 
@@ -19,7 +19,7 @@ const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
 pub const MAX_FETCHES_AT_ONCE: usize = 4;
 const READ_BYTES: usize = 256 << 10;
 
-pub async fn fetch(service: Arc<Service>, uuid: String, url: &str) -> Outcome<()> {
+pub async fn fetch(service: Arc<Service>, uuid: String, url: &str) -> Handled<()> {
     let url = service.settings.reach.check(url).map_err(|cause| format!("zipurl {cause}"))?;
     let renewing = keep_open(service.clone(), uuid.clone());
     let fetching = tokio::task::spawn_blocking(move || {
@@ -34,7 +34,7 @@ pub async fn fetch(service: Arc<Service>, uuid: String, url: &str) -> Outcome<()
 }
 
 /// An upload lapses if nothing is stored in it for long, as during a slow download.
-async fn keep_open(service: Arc<Service>, uuid: String) -> Outcome<()> {
+async fn keep_open(service: Arc<Service>, uuid: String) -> Handled<()> {
     loop {
         tokio::time::sleep(RENEWAL_PERIOD).await;
         let upload = service.uploads.with(&uuid, |draft| draft.upload)?;
@@ -50,7 +50,7 @@ fn too_large(service: &Service) -> Failure {
     .into()
 }
 
-fn download(service: &Service, url: &str) -> Outcome<File> {
+fn download(service: &Service, url: &str) -> Handled<File> {
     let (failed, limit) = (
         |cause: &dyn std::fmt::Display| format!("zipurl cannot be fetched: {cause}"),
         service.settings.max_archive_bytes,
@@ -75,7 +75,7 @@ fn download(service: &Service, url: &str) -> Outcome<File> {
 }
 
 /// Entries lose their folders. Sizes are counted as they come, since an archive may lie about them.
-fn unpack(service: &Service, uuid: &str, file: File) -> Outcome<()> {
+fn unpack(service: &Service, uuid: &str, file: File) -> Handled<()> {
     let bad = |cause: &dyn std::fmt::Display| format!("zipurl gives no sound zip archive: {cause}");
     let mut archive = ZipArchive::new(io::BufReader::new(file)).map_err(|error| bad(&error))?;
     if archive.len() > 2 * MAX_FILES {

@@ -34,8 +34,7 @@ pub fn states(trio: &mut Trio, tamper: impl FnMut(Event) -> Vec<Event>) -> Vec<J
     }
     let earlier = trio.replies.len();
     trio.run(1, tamper);
-    let state =
-        |reply: &Reply| if let Reply::Status(view) = reply { Some(view.course.state()) } else { None };
+    let state = |reply: &Reply| if let Reply::Status(view) = reply { Some(view.phase.state()) } else { None };
     trio.replies[earlier..].iter().flatten().filter_map(state).collect()
 }
 

@@ -91,7 +91,7 @@ fn a_client_may_wait_for_ever() {
 fn a_stored_uptime_cannot_overflow_the_clock() {
     let mut trio = begin(1, honestly);
     trio.run(1, honestly);
-    let row = OwnRow::Calendar { uptime: Duration::MAX, generation: 1, generation_began: Duration::ZERO };
+    let row = OwnRow::Retention { uptime: Duration::MAX, generation: 1, generation_began: Duration::ZERO };
     trio.restart(0, |disk| disk.rows.push((RowTable::Own, codec::encode(&row)))).unwrap();
     trio.ask(0, Request::Names);
     trio.run(1, honestly);

@@ -1,0 +1,283 @@
+//! Keeping ledgers and leading jobs.
+//!
+//! Each of a job's three coordinators holds its ledger and passes what it learns to the others. The first of them
+//! also leads the job. Nodes may disagree on who that is; two leaders waste work and break nothing.
+
+mod delay;
+mod election;
+mod failures;
+mod leader;
+mod leases;
+mod ledger;
+mod replica;
+mod retries;
+mod static_split;
+mod step;
+mod trust;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use self::leader::{Leader, LedJob};
+use self::leases::Leases;
+use self::ledger::Frontier;
+use self::replica::Replica;
+use crate::job::Fact;
+use crate::job::{Progress, StageKind, Tail};
+use crate::machine::Tally;
+use crate::machine::{Caller, Context};
+use crate::message::{Answer, Append, Mark, Message, Nack, News, Report};
+use crate::testing::{Rare, Sabotage, TableSize};
+use crate::{Chunk, ChunkId, Digest, Effect, JobId, NodeId, RowOp, RowTable, Time};
+
+pub(crate) type Mesh = crate::membership::Mesh<crate::catalog::ActiveJobs>;
+
+/// A new leader listens this long for reports and ledger copies before it hands out work.
+const TAKEOVER: Duration = Duration::from_secs(2);
+/// In a large mesh it also waits, at most this long, for resting holders to hear that it leads.
+const MAX_WAKING_TIME: Duration = Duration::from_secs(8);
+/// A summary reads the whole ledger, so it stands for some tens of times as long as that takes.
+const SUMMARY_LIFE_PER_TASK: Duration = Duration::from_micros(10);
+const TAIL_BYTES: usize = 64 << 10;
+
+struct CoordinatedJob {
+    replica: Replica,
+    leases: Leases,
+    leader: Option<Leader>,
+    /// Its outcome is on its way to the catalog.
+    is_concluded: bool,
+    stderr: Tail,
+    /// The last news taken from each node, as a repeated report must not repeat its lines.
+    heard: BTreeMap<NodeId, Mark>,
+    /// With the time until which it stands.
+    summary: (Progress, Time),
+}
+
+#[derive(Default)]
+pub(crate) struct Coordinator {
+    jobs: BTreeMap<JobId, CoordinatedJob>,
+}
+
+impl CoordinatedJob {
+    fn summary(&mut self, now: Time) -> Progress {
+        let age = self.replica.age(now);
+        if now >= self.summary.1 {
+            let progress = self.replica.ledger().progress(age);
+            let life = SUMMARY_LIFE_PER_TASK * progress.tasks.done as u32;
+            self.summary = (progress, now + life);
+        }
+        Progress { elapsed_ms: age.as_millis() as u64, ..self.summary.0.clone() }
+    }
+
+    /// Returns a test of whether an item of the report, by position, has been heard before.
+    fn hear(&mut self, from: NodeId, up_to: Mark, len: usize) -> impl Fn(usize) -> bool + use<> {
+        let heard = self.heard.entry(from).or_insert(Mark { count: 0, ..up_to });
+        let known = if heard.boot == up_to.boot { heard.count } else { 0 };
+        *heard = Mark { count: known.max(up_to.count), ..up_to };
+        move |position| up_to.count.saturating_sub((len - 1 - position) as u64) <= known
+    }
+}
+
+impl Coordinator {
+    pub fn new(cx: &mut Context, mesh: &Mesh, stored: Vec<(JobId, Fact)>) -> Self {
+        let mut coordinator = Self::default();
+        for (job, fact) in stored {
+            coordinator.coordinated(cx, job).replica.restore(fact);
+        }
+        let ended: Vec<_> =
+            coordinator.jobs.keys().copied().filter(|job| !mesh.catalog.active().contains_key(job)).collect();
+        for job in ended {
+            coordinator.handle_job_changed(cx, mesh, job, false);
+        }
+        coordinator
+    }
+
+    pub fn handle_job_changed(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, fresh: bool) {
+        if mesh.catalog.active().contains_key(&job) {
+            self.review_role(cx, mesh, job, if fresh { Duration::ZERO } else { TAKEOVER });
+        } else if !cx.is_sabotaged(Sabotage::KeepEndedLedger) && self.jobs.remove(&job).is_some() {
+            cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Ledgers, prefix: job.0.to_vec() }));
+        }
+    }
+
+    /// Any node takes reports, since the sender may know better who leads.
+    pub fn handle_report(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, report: Report) {
+        let Report { job, holding, is_stalled, news, up_to } = report;
+        if !mesh.catalog.active().contains_key(&job) {
+            return;
+        }
+        let coordinated = self.coordinated(cx, job);
+        let is_repeat = coordinated.hear(from, up_to, news.len());
+        let mut for_leader = Vec::new();
+        for (position, news) in news.into_iter().enumerate() {
+            match news {
+                News::Fact(fact) => coordinated.replica.record(cx, fact),
+                News::Said(lines) if !is_repeat(position) => coordinated.stderr.lines.extend(lines),
+                other => for_leader.push(other),
+            }
+        }
+        coordinated.stderr.shorten(TAIL_BYTES);
+        let ledger = coordinated.replica.ledger();
+        let done = holding.iter().map(|(stage, tasks)| (*stage, ledger.done_among(*stage, tasks))).collect();
+        let rest_ms = coordinated.leases.renew(cx.now, from, holding, is_stalled).as_millis() as u16;
+        let mut pauses = false;
+        self.with_leader(cx, mesh, job, |cx, leader, state| {
+            for news in for_leader {
+                match news {
+                    News::TaskFailure { task, attempt, cause } => {
+                        leader.handle_task_failure(cx, state, from, task, attempt, cause)
+                    }
+                    News::Tried { task, attempt, trial } => {
+                        leader.handle_trial(cx, state, from, (task, attempt), &trial)
+                    }
+                    News::Fact(_) | News::Said(_) => {}
+                }
+            }
+            pauses = leader.pauses(state, from);
+        });
+        cx.send(from, Message::Receipt { job, up_to, done, pauses, rest_ms });
+    }
+
+    pub fn handle_append(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, append: Append) {
+        if mesh.catalog.active().contains_key(&append.job) {
+            self.coordinated(cx, append.job).replica.handle_append(cx, from, append);
+        }
+    }
+
+    pub fn handle_appended(&mut self, cx: &mut Context, from: NodeId, job: JobId, up_to: Mark) {
+        if let Some(coordinated) = self.jobs.get_mut(&job) {
+            coordinated.replica.handle_appended(cx, from, up_to);
+        }
+    }
+
+    pub fn handle_tally(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, serial: u64, tally: &Tally) {
+        self.with_leader(cx, mesh, job, |cx, leader, state| {
+            leader.handle_page_stored(cx, state, serial, tally)
+        });
+    }
+
+    pub fn handle_fetched(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        job: JobId,
+        serial: u64,
+        page: (ChunkId, Option<Chunk>),
+    ) {
+        self.with_leader(cx, mesh, job, |cx, leader, state| {
+            leader.handle_page_fetched(cx, state, serial, page)
+        });
+    }
+
+    pub fn handle_progress(&mut self, cx: &mut Context, mesh: &Mesh, caller: Caller, job: JobId) {
+        let answer = match self.progress(cx.now, mesh, job) {
+            Some(progress) => Answer::Progress(Box::new(progress)),
+            None => Answer::No(Nack::Lacks),
+        };
+        cx.answer(caller, answer);
+    }
+
+    pub fn size(&self) -> TableSize {
+        ("ledgers", self.jobs.len())
+    }
+
+    pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
+        for &job in mesh.catalog.active().keys() {
+            self.review_role(cx, mesh, job, TAKEOVER);
+        }
+    }
+
+    fn progress(&mut self, now: Time, mesh: &Mesh, job: JobId) -> Option<Progress> {
+        let (coordinated, spec) = (self.jobs.get_mut(&job)?, mesh.catalog.active().get(&job)?);
+        let progress = coordinated.summary(now);
+        let still_for = coordinated.replica.still_for(now);
+        let kind = if let Frontier::Run(stage) = coordinated.replica.ledger().frontier() {
+            stage.kind
+        } else {
+            StageKind::Plan
+        };
+        let blocked = delay::queue(mesh, job).filter(|_| !coordinated.replica.ledger().has_begun());
+        let with_growth = |cause: String| match mesh
+            .autoscaler()
+            .and_then(|node| mesh.profiles.get(node)?.growth.as_deref())
+        {
+            Some(growth) => format!("{cause}; meanwhile {growth}"),
+            None => cause,
+        };
+        let blocked = blocked.or_else(|| delay::no_able_node(mesh, spec, kind).map(with_growth));
+        let blocked = blocked.or_else(|| coordinated.leader.as_ref()?.obstacle(now));
+        let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for).map(with_growth));
+        let is_running = blocked.is_none() && progress.tasks.total > 0;
+        let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &coordinated.leases, still_for));
+        Some(Progress { is_running, waiting_for, stderr: coordinated.stderr.clone(), ..progress })
+    }
+
+    fn review_role(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, takeover: Duration) {
+        let coordinators = mesh.coordinators(job);
+        if !coordinators.contains(&cx.me) && !self.jobs.contains_key(&job) {
+            return;
+        }
+        let coordinated = self.coordinated(cx, job);
+        if mesh.catalog.is_queued(job) && !coordinated.replica.ledger().has_begun() {
+            coordinated.replica.stay_young(cx.now);
+        }
+        if coordinators.first() == Some(&cx.me) {
+            if coordinated.leader.is_none() && !takeover.is_zero() {
+                cx.reach(Rare::LeaderTakenOver);
+            }
+            let waking = leases::rest_for(mesh.members.count()).min(MAX_WAKING_TIME);
+            let takeover = if takeover.is_zero() { takeover } else { takeover + waking };
+            coordinated.leader.get_or_insert_with(|| Leader::new(cx.now, takeover));
+        } else {
+            coordinated.leader = None;
+        }
+        if !cx.is_sabotaged(Sabotage::ForgetLeaseExpiry) {
+            coordinated.leases.expire(cx.now, &mesh.members);
+        }
+        coordinated.replica.push(cx, &mesh.members, &coordinators);
+        self.with_leader(cx, mesh, job, |_, _, _| {});
+    }
+
+    /// If this node leads the job, runs `action` and then lets the leader move the job on.
+    fn with_leader(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        job: JobId,
+        action: impl FnOnce(&mut Context, &mut Leader, &mut LedJob<'_>),
+    ) {
+        if let Some(spec) = mesh.catalog.active().get(&job)
+            && let Some(CoordinatedJob {
+                replica, leases, leader: Some(leader), stderr, is_concluded, ..
+            }) = self.jobs.get_mut(&job)
+            && !*is_concluded
+        {
+            let mut state = LedJob { mesh, job, spec, replica, leases, stderr, is_concluded };
+            let serial = |leader: &Leader| leader.step.as_ref().map(|step| step.serial);
+            let before = serial(leader);
+            action(cx, leader, &mut state);
+            leader.advance(cx, &mut state);
+            // A successor that lacked the end of a stage would run it again.
+            if serial(leader) != before {
+                replica.hurry(cx.now);
+                replica.push(cx, &mesh.members, &mesh.coordinators(job));
+            }
+        }
+    }
+
+    fn coordinated(&mut self, cx: &Context, job: JobId) -> &mut CoordinatedJob {
+        let new = || CoordinatedJob {
+            replica: Replica::new(job, cx.now),
+            leases: Leases::default(),
+            leader: None,
+            is_concluded: false,
+            stderr: Tail {
+                series: Digest::of_value("series", &(cx.me, cx.boot)).draw() as u32,
+                ..Tail::default()
+            },
+            heard: BTreeMap::new(),
+            summary: Default::default(),
+        };
+        self.jobs.entry(job).or_insert_with(new)
+    }
+}

@@ -1,0 +1,236 @@
+//! One task on its way through this node.
+
+use std::time::Duration;
+
+use super::queue::Claim;
+use crate::job::{Completion, Draft, Fact};
+use crate::job::{Needs, Output, StageKind, Task};
+use crate::message::{Cached, News};
+use crate::worker::{Device, DeviceKind, Trial, Work};
+use crate::{Blob, ChunkId, Digest, NodeId, Time};
+
+const MAX_WRITES_LISTED: usize = 1024;
+
+pub(super) enum Phase {
+    LookingUp,
+    /// The cache has an output, whose chunks may have been lost since. Its `copies` falls as they are counted.
+    Counting {
+        cached: Cached,
+        left: usize,
+    },
+    Fetching {
+        left: usize,
+        missing: Vec<ChunkId>,
+    },
+    Ready,
+    Running(Running),
+    /// The worker has moved on, while the last writes reach their nodes.
+    Storing {
+        output: Output,
+        kind: DeviceKind,
+    },
+}
+
+pub(super) struct Running {
+    pub device: Device,
+    pub since: Time,
+    /// The device's clock at that time.
+    pub clock_at_start: Duration,
+    pub host_time: Duration,
+    /// When it last entered a record, read or wrote.
+    pub moved_at: Time,
+    pub record: Option<u32>,
+    pub awaits_chunk: bool,
+    /// Of the worker and its programs, at the last sample.
+    pub memory_bytes: u64,
+    pub program_bytes: u64,
+    pub gpus: Vec<u16>,
+    pub killed_for: Option<Excess>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Excess {
+    Time(Duration),
+    Memory(u64),
+    /// It is within its own limit, but the node's workers together are not.
+    SharedMemory,
+}
+
+/// The chunks that one attempt has written.
+#[derive(Default)]
+pub(super) struct Writes {
+    pub unanswered: usize,
+    pub fewest_copies: Option<u8>,
+    pub failure: Option<String>,
+    ids: Vec<ChunkId>,
+}
+
+pub(super) struct Run {
+    pub claim: Claim,
+    pub phase: Phase,
+    pub cache_key: Option<Digest>,
+    pub writes: Writes,
+    pub cpu_only: bool,
+    /// It needs the node's memory to itself.
+    pub runs_alone: bool,
+    pub has_crashed: bool,
+    /// It has been started a second time, here or elsewhere, on a faster device.
+    pub is_rescued: bool,
+    pub started_at: Time,
+    pub took: Duration,
+    pub gpu: u16,
+    /// The part of a device's time that it had.
+    pub busy: Duration,
+    pub trial: Option<Trial>,
+}
+
+pub(super) fn kind_of(device: Device, gpus: &[u16]) -> DeviceKind {
+    if device == Device::Cpu && gpus.is_empty() { DeviceKind::Cpu } else { DeviceKind::Gpu }
+}
+
+impl Writes {
+    /// An attempt's output may name the chunks of the draft before it.
+    pub fn after(draft: Option<&Draft>) -> Self {
+        Self {
+            ids: draft.iter().flat_map(|draft| &draft.wrote).copied().take(MAX_WRITES_LISTED).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, id: ChunkId) {
+        self.unanswered += 1;
+        if self.are_all_listed() {
+            self.ids.push(id);
+        }
+    }
+
+    pub fn are_all_listed(&self) -> bool {
+        self.ids.len() < MAX_WRITES_LISTED
+    }
+
+    pub fn beside(&self, output: &Output) -> Vec<ChunkId> {
+        let others = self
+            .ids
+            .iter()
+            .filter(|&&id| !matches!(output, Output::Data(Blob::Stored(chunk)) if chunk.id == id));
+        others.copied().collect()
+    }
+}
+
+impl Running {
+    pub fn new(device: Device, gpus: Vec<u16>, now: Time, clock_at_start: Duration) -> Self {
+        Self {
+            device,
+            since: now,
+            clock_at_start,
+            host_time: Duration::ZERO,
+            moved_at: now,
+            record: None,
+            awaits_chunk: false,
+            memory_bytes: 0,
+            program_bytes: 0,
+            gpus,
+            killed_for: None,
+        }
+    }
+
+    pub fn kind(&self) -> DeviceKind {
+        kind_of(self.device, &self.gpus)
+    }
+
+    pub fn first_gpu(&self) -> Option<u16> {
+        if let Device::Gpu(ordinal) = self.device { Some(ordinal) } else { self.gpus.first().copied() }
+    }
+}
+
+impl Run {
+    pub fn new(claim: Claim) -> Self {
+        Self {
+            writes: Writes::after(claim.past.draft.as_ref()),
+            claim,
+            phase: Phase::LookingUp,
+            cache_key: None,
+            cpu_only: false,
+            runs_alone: false,
+            has_crashed: false,
+            is_rescued: false,
+            started_at: Time::ZERO,
+            took: Duration::ZERO,
+            gpu: 0,
+            busy: Duration::ZERO,
+            trial: None,
+        }
+    }
+
+    pub fn task(&self) -> Option<&Task> {
+        match &self.claim.work {
+            Work::Plan { .. } => None,
+            Work::Map(task) | Work::Merge(task) => Some(task),
+        }
+    }
+
+    /// Which devices it may use: only map tasks follow the job's choice.
+    pub fn kind(&self) -> StageKind {
+        match self.claim.work {
+            Work::Plan { .. } => StageKind::Plan,
+            Work::Map(_) if !self.cpu_only => StageKind::Map,
+            _ => StageKind::Merge,
+        }
+    }
+
+    /// What it takes of its node.
+    pub fn needs<'a>(&self, of_job: &'a Needs) -> Option<&'a Needs> {
+        matches!(self.claim.work, Work::Map(_)).then_some(of_job)
+    }
+
+    /// Only then could any node or device run it as well.
+    pub fn is_first_try(&self) -> bool {
+        !(self.claim.elected || self.has_crashed || self.runs_alone || self.cpu_only)
+    }
+
+    pub fn failed_records(&self) -> u32 {
+        self.trial.as_ref().map_or(0, |trial| trial.given_up)
+    }
+
+    pub fn running(&self) -> Option<&Running> {
+        if let Phase::Running(running) = &self.phase { Some(running) } else { None }
+    }
+
+    pub fn device(&self) -> Option<Device> {
+        self.running().map(|running| running.device)
+    }
+
+    /// For how long its worker has shown no progress. Waiting for the mesh is not the worker's fault.
+    pub fn still_for(&self, now: Time) -> Duration {
+        let working = self.running().filter(|running| !running.awaits_chunk && self.writes.unanswered == 0);
+        working.map_or(Duration::ZERO, |running| now - running.moved_at)
+    }
+
+    pub fn completed(
+        &self,
+        output: Output,
+        by: Option<(NodeId, DeviceKind)>,
+        copies: u8,
+        wrote: Vec<ChunkId>,
+    ) -> News {
+        let completion = Completion {
+            output,
+            computed_by: by.map(|(node, _)| node),
+            device: by.map_or(DeviceKind::Cpu, |(_, kind)| kind),
+            records: self.task().map_or(0, |task| task.records),
+            failed: self.failed_records(),
+            copies,
+            wrote,
+            took_ms: self.took.as_millis().try_into().unwrap_or(u32::MAX),
+            busy_us: self.busy.as_micros().try_into().unwrap_or(u64::MAX),
+            start_ms: self.claim.age.ms_at(self.started_at),
+            gpu: self.gpu,
+            is_stolen: self.claim.is_stolen,
+        };
+        News::Fact(Fact::Task {
+            task: self.claim.task,
+            round: self.claim.round,
+            completion: Some(completion),
+        })
+    }
+}

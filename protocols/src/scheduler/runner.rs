@@ -1,0 +1,372 @@
+//! Takes each claimed task through the cache, its inputs, a worker and the storing of its output.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::RngExt;
+use roaring::RoaringBitmap;
+
+use super::Devices;
+use super::devices::Success;
+use super::failures::{clipped, note};
+use super::queue::Claim;
+use super::run::{Phase, Run};
+use super::shares::Shares;
+use crate::coordinator::Mesh;
+use crate::job::{Draft, Fact};
+use crate::job::{Output, Task};
+use crate::machine::Tally;
+use crate::machine::{Context, Signal, Waiter};
+use crate::message::{Answer, CacheUse, Cached, News, TaskFailure};
+use crate::storage::ResultCache;
+use crate::storage::replication::{self, Copies};
+use crate::testing::{Rare, TableSize};
+use crate::worker::{Device, DeviceKind, FromWorker, TaskError, ToWorker, Trial, Work};
+use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
+
+const MAX_JOBS_LISTED: usize = 8;
+const MAX_LINES_AT_ONCE: usize = 64;
+/// A slow disk stops new tasks once this many for each slot wait on their writes.
+const STORING_PER_SLOT: u64 = 4;
+
+pub(crate) struct Runner {
+    pub devices: Devices,
+    /// In the order admitted. A retry gets a new id, so that answers to the old attempt reach nothing.
+    pub(super) runs: BTreeMap<RunId, Run>,
+    pub(super) shares: Shares,
+    pub(super) memory_bytes: u64,
+    admitted: u64,
+}
+
+/// Beyond those running, half as many again fetch their input.
+fn with_lookahead(slots: u64) -> u64 {
+    slots + slots.div_ceil(2)
+}
+
+impl Runner {
+    pub fn new(memory_bytes: u64, gpu_count: Option<u16>) -> Self {
+        Self {
+            devices: Devices::new(gpu_count),
+            runs: BTreeMap::new(),
+            shares: Shares::default(),
+            memory_bytes,
+            admitted: 0,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    pub fn sizes(&self) -> [TableSize; 2] {
+        [("runs", self.runs.len()), ("shares", self.shares.len())]
+    }
+
+    pub fn running_jobs(&self) -> Vec<JobId> {
+        let mut jobs: Vec<_> =
+            self.runs.values().filter(|run| run.running().is_some()).map(|run| run.claim.job).collect();
+        jobs.sort();
+        jobs.dedup();
+        jobs.truncate(MAX_JOBS_LISTED);
+        jobs
+    }
+
+    pub fn time_used(&self, now: Time, job: JobId) -> Duration {
+        let running = self.runs.values().filter(|run| run.claim.job == job).filter_map(Run::running);
+        self.shares.used(job) + running.map(|running| now - running.since).sum::<Duration>()
+    }
+
+    pub fn busy(&self) -> u64 {
+        self.unfinished().count() as u64
+    }
+
+    /// With a kind, only the tasks picked for it count.
+    pub fn wants_more_of(&self, job: JobId, kind: Option<DeviceKind>, slots: u64) -> bool {
+        let counts = |run: &&Run| {
+            let run_kind = run.running().map(|running| running.kind()).or(run.claim.earmark);
+            run.claim.job == job && kind.is_none_or(|kind| kind == run_kind.unwrap_or(DeviceKind::Cpu))
+        };
+        (self.unfinished().filter(counts).count() as u64) < with_lookahead(slots)
+    }
+
+    pub fn has_room(&self, job: JobId, kind: Option<DeviceKind>, slots: u64) -> bool {
+        let (all_slots, busy) = (self.devices.total_slots(), self.busy());
+        let storing = self.runs.len() as u64 - busy;
+        // One job fills half of this, so a second has its tasks ready when a slot comes free.
+        busy < 2 * with_lookahead(all_slots)
+            && storing <= STORING_PER_SLOT * all_slots
+            && self.wants_more_of(job, kind, slots)
+    }
+
+    pub fn admit(&mut self, cx: &mut Context, mesh: &Mesh, claim: Claim) {
+        let Some(spec) = mesh.catalog.active().get(&claim.job) else { return };
+        if self.runs.values().all(|run| run.claim.job != claim.job) {
+            self.shares.enter(claim.job, self.runs.values().map(|run| run.claim.job));
+        }
+        let mut run = Run::new(claim);
+        let uses_cache = spec.use_cache && run.claim.past.stop.is_none();
+        let ability = mesh.profiles.own().serving(spec, run.kind()).next().filter(|_| uses_cache);
+        run.cache_key =
+            ability.zip(run.task()).map(|(able, task)| ResultCache::key(&able.capability, spec, task));
+        // After a loss, the cache may name the very output that is gone.
+        let key = run.cache_key.filter(|_| run.claim.round == 0);
+        let id = self.insert(run);
+        match key {
+            Some(key) => {
+                cx.signal(Signal::Call(Waiter::Preparing(id), ResultCache::look_up(&mesh.members, key)))
+            }
+            None => self.fetch_inputs(cx, id),
+        }
+    }
+
+    /// Takes the cache's answer, and then a count of the copies of each chunk that it names.
+    pub fn handle_looked_up(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, tally: Tally) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
+        let Phase::Counting { cached, left } = &mut run.phase else {
+            let Some(Answer::Cached(cached)) = tally.into_answer() else {
+                return self.fetch_inputs(cx, id);
+            };
+            let chunks: Vec<_> =
+                cached.wrote.iter().copied().chain(cached.output.chunk().map(|chunk| chunk.id)).collect();
+            let Some(&last) = chunks.last() else { return self.take_cached(cx, mesh, id, cached) };
+            if usize::from(cached.copies) < mesh.members.best_present(last, replicas.into()).len() {
+                return self.fetch_inputs(cx, id);
+            }
+            for &chunk in &chunks {
+                cx.signal(Signal::Call(
+                    Waiter::Preparing(id),
+                    replication::count(&mesh.members, chunk, replicas, run.claim.job),
+                ));
+            }
+            run.phase = Phase::Counting { left: chunks.len(), cached };
+            return;
+        };
+        (cached.copies, *left) = (cached.copies.min(tally.yes.len() as u8), *left - 1);
+        match (*left, cached.copies) {
+            (0, 0) => {
+                cx.reach(Rare::CachedOutputLost);
+                self.fetch_inputs(cx, id);
+            }
+            (0, _) => {
+                let cached = cached.clone();
+                self.take_cached(cx, mesh, id, cached);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_cached(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, cached: Cached) {
+        if let Some(run) = self.runs.get(&id) {
+            cx.reach(Rare::CacheHit);
+            // It is now this job's, and of the newest generation.
+            run.cache_key
+                .inspect(|&key| ResultCache::remember(cx, &mesh.members, run.claim.job, key, &cached));
+            let Cached { output, copies, wrote } = cached;
+            let news = run.completed(Output::Data(output), None, copies, wrote);
+            self.end(cx, id, news);
+        }
+    }
+
+    pub fn handle_prefetched(&mut self, cx: &mut Context, id: RunId, chunk: ChunkId, found: bool) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let Phase::Fetching { left, missing } = &mut run.phase else { return };
+        *left -= 1;
+        missing.extend((!found).then_some(chunk));
+        if *left > 0 {
+            return;
+        }
+        let missing = std::mem::take(missing);
+        if missing.is_empty() {
+            run.phase = Phase::Ready
+        } else {
+            self.give_up(cx, id, TaskFailure::Missing(missing))
+        }
+    }
+
+    pub fn handle_worker(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, message: FromWorker) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { return };
+        let Phase::Running(running) = &mut run.phase else { return };
+        running.moved_at = cx.now;
+        match message {
+            FromWorker::Read(chunk) => {
+                running.awaits_chunk = true;
+                cx.signal(Signal::Fetch(Waiter::Worker(id), chunk));
+            }
+            FromWorker::Write(chunk) => {
+                run.writes.add(chunk.id());
+                let call = replication::put(
+                    &mesh.members,
+                    chunk,
+                    Copies::Wished(spec.replicas),
+                    run.cache_key.map_or(CacheUse::None, |_| CacheUse::By(run.claim.job)),
+                );
+                cx.signal(Signal::Call(Waiter::Worker(id), call));
+            }
+            // A record that is being skipped is not to blame.
+            FromWorker::AtRecord(position) => {
+                running.record = position.filter(|at| !run.claim.past.condemned.contains_key(at));
+                running.program_bytes = 0;
+            }
+            FromWorker::Note(line) => note(cx, run.claim.job, line),
+            FromWorker::Said(lines) => {
+                let lines = lines.into_iter().take(MAX_LINES_AT_ONCE).map(clipped).collect();
+                cx.signal(Signal::News(run.claim.job, News::Said(lines)));
+            }
+            FromWorker::Memory(bytes) => running.program_bytes = bytes,
+            FromWorker::Tried(trial) => run.trial = Some(Trial { error: clipped(trial.error), ..trial }),
+            FromWorker::HostTime(time) => running.host_time = time,
+            FromWorker::Finished(Ok(output)) => {
+                let (device, kind, host_time) = (running.device, running.kind(), running.host_time);
+                (run.started_at, run.took) = (running.since, cx.now - running.since);
+                run.gpu = running.first_gpu().unwrap_or(0);
+                run.busy = self.devices.clock(device, cx.now).saturating_sub(running.clock_at_start);
+                self.shares.charge(run.claim.job, run.took);
+                if let Work::Map(Task { cost, .. }) = run.claim.work {
+                    let (workload, recipe, busy) = (&spec.computation.workload, run.claim.recipe, run.busy);
+                    self.devices.record_success(&Success {
+                        device,
+                        kind,
+                        workload,
+                        recipe,
+                        cost,
+                        busy,
+                        host_time,
+                    });
+                }
+                run.phase = Phase::Storing { output, kind };
+                self.end_if_stored(cx, mesh, id);
+            }
+            FromWorker::Finished(Err(error)) => self.handle_error(cx, id, error),
+        }
+    }
+
+    pub fn handle_read(&mut self, cx: &mut Context, id: RunId, wanted: ChunkId, chunk: Option<Chunk>) {
+        let refusal = ToWorker::Refused(TaskError::Missing(wanted));
+        self.tell_worker(cx, id, chunk.map_or(refusal, |chunk| ToWorker::Chunk(chunk.bytes().clone())));
+    }
+
+    pub fn handle_written(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, tally: &Tally) {
+        let Some(Run { writes, .. }) = self.runs.get_mut(&id) else { return };
+        writes.unanswered -= 1;
+        let copies = tally.yes.len() as u8;
+        writes.fewest_copies = Some(writes.fewest_copies.map_or(copies, |fewest| fewest.min(copies)));
+        let answer = if tally.succeeded() {
+            ToWorker::Written
+        } else {
+            let cause = writes.failure.insert(replication::shortfall(&mesh.members, tally));
+            ToWorker::Refused(TaskError::Node(cause.clone()))
+        };
+        self.tell_worker(cx, id, answer);
+        self.end_if_stored(cx, mesh, id);
+    }
+
+    /// Ends the runs of tasks that another node has finished. Those on a GPU share a worker, so they run on.
+    pub fn drop_done(&mut self, cx: &mut Context, job: JobId, stage: StageId, done: &RoaringBitmap) {
+        self.drop_where(cx, |run| {
+            let is_done =
+                (run.claim.job, run.claim.task.stage) == (job, stage) && done.contains(run.claim.task.index);
+            is_done && run.device().is_none_or(|device| device == Device::Cpu)
+        });
+    }
+
+    pub fn drop_job(&mut self, cx: &mut Context, job: JobId) {
+        self.drop_where(cx, |run| run.claim.job == job);
+        if self.shares.forget(job) {
+            cx.emit(Effect::Release(job));
+        }
+    }
+
+    pub fn drop_all(&mut self, cx: &mut Context) {
+        self.drop_where(cx, |_| true);
+    }
+
+    fn drop_where(&mut self, cx: &mut Context, is_dropped: impl Fn(&Run) -> bool) {
+        for (id, run) in self.runs.extract_if(.., |_, run| is_dropped(run)) {
+            cx.signal(Signal::HandedBack(run.claim.job, run.claim.task));
+            if let Some(device) = run.device() {
+                cx.emit(Effect::Kill { device, run: id });
+            }
+        }
+    }
+
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().filter(|run| !matches!(run.phase, Phase::Storing { .. }))
+    }
+
+    pub(super) fn insert(&mut self, run: Run) -> RunId {
+        self.admitted += 1;
+        self.runs.insert(RunId(self.admitted), run);
+        RunId(self.admitted)
+    }
+
+    fn fetch_inputs(&mut self, cx: &mut Context, id: RunId) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let inputs = Vec::from_iter(run.task().iter().flat_map(|task| &task.inputs).map(|input| input.id));
+        run.phase = Phase::Ready;
+        if !inputs.is_empty() {
+            run.phase = Phase::Fetching { left: inputs.len(), missing: Vec::new() };
+            cx.signal(Signal::Prefetch(id, inputs));
+        }
+    }
+
+    fn tell_worker(&mut self, cx: &mut Context, id: RunId, message: ToWorker) {
+        if let Some(Run { phase: Phase::Running(running), .. }) = self.runs.get_mut(&id) {
+            running.moved_at = cx.now;
+            running.awaits_chunk &= message == ToWorker::Written;
+            cx.emit(Effect::Worker { device: running.device, run: id, message });
+        }
+    }
+
+    fn end_if_stored(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId) {
+        let Some(run) = self.runs.get(&id).filter(|run| run.writes.unanswered == 0) else { return };
+        let Phase::Storing { output, kind } = &run.phase else { return };
+        if let Some(cause) = run.writes.failure.clone() {
+            return self.give_up(cx, id, TaskFailure::Storage(cause));
+        }
+        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
+        let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(output));
+        if let (Some(trial), Output::Data(output)) = (run.trial.clone(), output) {
+            let (task, is_final) = (run.claim.task, trial.is_final);
+            let news = News::Tried { task, attempt: cx.rng.random(), trial };
+            if !is_final {
+                let (serial, draft) = (
+                    run.claim.past.serial.saturating_add(1),
+                    Some(Draft { output: output.clone(), wrote, by: cx.me }),
+                );
+                cx.signal(Signal::News(run.claim.job, News::Fact(Fact::Draft { task, serial, draft })));
+                return self.end(cx, id, news);
+            }
+            cx.signal(Signal::News(run.claim.job, news));
+        }
+        // A failed record may yet be the nodes' fault, and a hit has to keep every chunk from collection.
+        let is_clean = run.claim.past.condemned.is_empty() && run.failed_records() == 0;
+        if let (Some(key), Output::Data(output), true) =
+            (run.cache_key, output, is_clean && run.writes.are_all_listed())
+        {
+            ResultCache::remember(
+                cx,
+                &mesh.members,
+                run.claim.job,
+                key,
+                &Cached { output: output.clone(), copies, wrote: wrote.clone() },
+            );
+        }
+        let news = run.completed(output.clone(), Some((cx.me, *kind)), copies, wrote);
+        self.end(cx, id, news);
+    }
+
+    pub(super) fn give_up(&mut self, cx: &mut Context, id: RunId, cause: TaskFailure) {
+        if let Some(run) = self.runs.get(&id) {
+            let news = News::TaskFailure { task: run.claim.task, attempt: cx.rng.random(), cause };
+            self.end(cx, id, news);
+        }
+    }
+
+    fn end(&mut self, cx: &mut Context, id: RunId, news: News) {
+        if let Some(run) = self.runs.remove(&id) {
+            cx.signal(Signal::News(run.claim.job, news));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! What this node has to spare, and which of it a thief gets.
+
+use roaring::RoaringBitmap;
+
+use super::queue::{Queue, stages_of};
+use super::{Queues, Runner};
+use crate::coordinator::Mesh;
+use crate::job::{JobSpec, StageKind, Task};
+use crate::machine::Context;
+use crate::membership::{Backlog, Profile};
+use crate::message::Assignment;
+use crate::testing::Rare;
+use crate::worker::DeviceKind;
+use crate::{JobId, NodeId};
+
+impl Queues {
+    pub fn backlog(&self, mesh: &Mesh, runner: &Runner) -> Vec<Backlog> {
+        let own = mesh.profiles.own();
+        let backlog = self.queues.iter().filter_map(|(&(job, stage), queue)| {
+            let slots =
+                self.slots_for(own, job, mesh.catalog.active().get(&job).filter(|spec| !spec.is_static())?);
+            let tasks = queue.spare(own, slots) + runner.waiting(job, stage, slots).count() as u64;
+            (tasks > 0).then(|| Backlog { job, tasks, cost: tasks.saturating_mul(queue.pending.mean_cost()) })
+        });
+        backlog.collect()
+    }
+
+    /// Splits what is spare in proportion to the two nodes' speeds.
+    pub fn give_to_thief(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        runner: &mut Runner,
+        job: JobId,
+        thief: &Profile,
+    ) -> Option<Assignment> {
+        let (spec, own) =
+            (mesh.catalog.active().get(&job).filter(|spec| !spec.is_static())?, mesh.profiles.own());
+        let (slots, thief_slots) = (self.slots_for(own, job, spec), thief.slots_for(spec, StageKind::Map));
+        let queues = self.queues.range_mut(stages_of(job)).map(|(_, queue)| queue);
+        let queue = queues.max_by_key(|queue| (queue.pending.common().len(), queue.claimed.len()))?;
+        // The last tasks move only to a node that can start them now.
+        let idle = thief_slots.saturating_sub(thief.busy.into());
+        let lacking = idle.saturating_sub(queue.pending.common().len()) as usize;
+        for index in runner.take_back(job, queue.stage.id, slots, lacking) {
+            cx.reach(Rare::TaskTakenBack);
+            queue.claimed.remove(index);
+            queue.pending.add_common([index].into(), &RoaringBitmap::new());
+        }
+        let (theirs, ours) = match [thief, own].map(|node| node.speed(spec, queue.recipe(spec))) {
+            [Some(theirs), Some(ours)] if slots > 0 => (theirs, ours),
+            _ => (thief_slots as f64, slots as f64),
+        };
+        let spare = queue.spare(own, slots);
+        let count = ((spare as f64 * (theirs / (theirs + ours))) as u64).max(idle).min(spare);
+        let tasks = if count > 0 {
+            queue.choose_for(mesh, spec, thief, count, idle)
+        } else {
+            runner.rescue_by(cx, own, spec, (job, queue.stage.id), thief)
+        };
+        queue.pending.remove_all(&tasks);
+        let (stage, round, (for_gpu, pasts)) = (queue.stage.clone(), queue.round, Default::default());
+        (!tasks.is_empty()).then_some(Assignment {
+            job,
+            stage,
+            round,
+            tasks,
+            elected: count == 0,
+            for_gpu,
+            pasts,
+            age_ms: queue.age.ms_at(cx.now),
+        })
+    }
+
+    fn slots_for(&self, own: &Profile, job: JobId, spec: &JobSpec) -> u64 {
+        if self.is_paused(job) { 0 } else { own.slots_for(spec, StageKind::Map) }
+    }
+}
+
+impl Queue {
+    /// The stealable tasks, less those that this node's free slots are about to take.
+    fn spare(&self, own: &Profile, slots: u64) -> u64 {
+        self.pending.common().len().saturating_sub(slots.saturating_sub(own.busy.into()))
+    }
+
+    /// About `count` tasks' worth of cost, and one for each of the thief's `idle` slots.
+    fn choose_for(
+        &self,
+        mesh: &Mesh,
+        spec: &JobSpec,
+        thief: &Profile,
+        count: u64,
+        idle: u64,
+    ) -> RoaringBitmap {
+        let (own, order) = (mesh.profiles.own(), self.pending.by_cost(DeviceKind::Cpu));
+        let by_cost = self.goes_by_cost(mesh, spec) && self.pending.unread().is_empty();
+        // From 0 for a node of CPUs alone to 2 for one of GPUs alone.
+        let leaning = |node: &Profile| {
+            let slots = node.map_slots(spec);
+            u8::from(slots.gpu > 0) + u8::from(slots.cpu == 0)
+        };
+        if by_cost && leaning(thief) != leaning(own) && count < self.pending.common().len() {
+            let mut budget = count.saturating_mul(self.pending.mean_cost());
+            let affordable = |&(taken, (cost, _)): &(u64, (u64, u32))| {
+                let is_within = taken < idle.clamp(1, count) || (cost <= budget && cost > 0);
+                budget = budget.saturating_sub(cost);
+                is_within
+            };
+            let takes_costly = (leaning(thief) > leaning(own)) == self.gpu_takes_costly(spec, [own, thief]);
+            let order = if takes_costly { Vec::from_iter(order.rev()) } else { Vec::from_iter(order) };
+            return (0..).zip(order).take_while(affordable).map(|(_, (_, index))| index).collect();
+        }
+        let mut chosen = self.nearer_to(mesh, spec, thief.node, count);
+        let mut rest = self.pending.common() - &chosen;
+        let (wanted, left) = (count - chosen.len(), rest.len());
+        if by_cost {
+            // Both nodes are left with tasks of every size.
+            let ranked = (0..).zip(order.filter(|(_, index)| rest.contains(*index)));
+            chosen.extend(
+                ranked.filter(|(rank, _)| rank * wanted % left < wanted).map(|(_, (_, index))| index),
+            );
+            return chosen;
+        }
+        rest.remove_smallest(left - wanted);
+        chosen | rest
+    }
+
+    /// Of the tasks that have been read, those with more of their input at the thief than here.
+    fn nearer_to(&self, mesh: &Mesh, spec: &JobSpec, thief: NodeId, count: u64) -> RoaringBitmap {
+        let bytes_at = |node, task: &Task| -> u64 {
+            let at_home =
+                task.inputs.iter().filter(|input| mesh.members.is_home(node, input.id, spec.replicas));
+            at_home.map(|input| u64::from(input.size)).sum()
+        };
+        let me = mesh.profiles.own().node;
+        let is_nearer = |&index: &u32| {
+            self.pending.task(index).is_some_and(|task| bytes_at(thief, task) > bytes_at(me, task))
+        };
+        (self.pending.common() - self.pending.unread())
+            .into_iter()
+            .filter(is_nearer)
+            .take(count as usize)
+            .collect()
+    }
+}

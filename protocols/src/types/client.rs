@@ -1,0 +1,173 @@
+//! What a client asks of its node, and gets back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::member::{AdminState, Member, MemberState};
+use super::profile::Profile;
+use crate::job::{JobSpec, JobState, Labels, Outcome, Progress, Selector};
+use crate::message::{Checkup, Nack};
+use crate::pack::PackInfo;
+use crate::{Chunk, ChunkId, Digest, JobId, NodeId, PackId, Secret, UploadId};
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// While an upload is open, no chunk that was put or kept within it is collected.
+    OpenUpload,
+    /// Refused if the upload has lapsed.
+    Within(UploadId, Box<Request>),
+    CloseUpload(UploadId),
+    /// Answered `Done` if enough nodes hold the chunk, and refused as `NotFound` if it has to be put.
+    /// With `verify` the copies are read, not just looked up.
+    Holds {
+        id: ChunkId,
+        replicas: u8,
+        verify: bool,
+    },
+    Put {
+        chunk: Chunk,
+        replicas: u8,
+    },
+    Get(ChunkId),
+    /// Has every copy of the chunk read and hashed.
+    Copies {
+        id: ChunkId,
+        replicas: u8,
+    },
+    /// Pins a pack under a name, or under its id if it has none.
+    Name {
+        name: Option<String>,
+        pack: PackInfo,
+        replicas: u8,
+    },
+    /// Drops a name, the pin of an unnamed pack, or a job that has ended.
+    Remove(String),
+    Submit(Box<JobSpec>, Labels),
+    Cancel(JobId),
+    /// Answered when the job ends, or after `wait`.
+    Status {
+        job: JobId,
+        wait: Duration,
+    },
+    /// Drains a member, resumes it, has it leave, or removes it and gives up its copies.
+    SetAdminState(NodeId, AdminState),
+    /// Replaces the mesh's secret with one that has this key. Unless forced, every member must be up.
+    Rekey {
+        key: [u8; 32],
+        forced: bool,
+    },
+    /// Gives them in their turns, if they are of a concurrency group.
+    Labelled(Selector),
+    AddLabels(JobId, Labels),
+    AddToken {
+        name: String,
+        hash: Digest,
+    },
+    /// Gives the name of the token that has the hash, or is refused as `NotFound`.
+    CheckToken(Digest),
+    Revoke(String),
+    Tokens,
+    Nodes,
+    Names,
+    Jobs,
+    Pins,
+    /// Asks each member that is up.
+    Checkup,
+}
+
+#[derive(Clone, Debug)]
+pub enum Reply {
+    Done,
+    Opened(UploadId),
+    Chunk(Chunk),
+    Copies(CopiesView),
+    Submitted(JobId),
+    Status(Box<JobView>),
+    /// This node comes first.
+    Nodes(Vec<NodeView>),
+    Names(Vec<NameView>),
+    /// Jobs that have not ended come without their progress.
+    Jobs(Vec<JobView>),
+    /// Every pack that a name or a job pins, with the most replicas that any of them asks.
+    Pins(BTreeMap<PackId, u8>),
+    Rekeyed(RekeyView),
+    /// Their names.
+    Tokens(BTreeSet<String>),
+    /// Of the members that answered.
+    Checkups(BTreeMap<NodeId, Checkup>),
+}
+
+/// The text is one line that names the cause and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Invalid(String),
+    /// The same request may succeed later.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeView {
+    pub member: Member,
+    pub state: MemberState,
+    pub admin_state: AdminState,
+    pub profile: Option<Profile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct CopiesView {
+    /// The replicas asked, or the number of storing members if that is less.
+    pub wanted: u8,
+    pub sound: Vec<NodeId>,
+    /// The nodes with a bad copy, and those that should have one but did not answer.
+    pub faults: Vec<(NodeId, Nack)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RekeyView {
+    pub secret: Secret,
+    /// The members that may still have the old one.
+    pub missed: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NameView {
+    pub name: Option<String>,
+    pub pack: PackInfo,
+    pub replicas: u8,
+}
+
+#[derive(Clone, Debug)]
+pub struct JobView {
+    pub id: JobId,
+    pub spec: JobSpec,
+    pub phase: JobPhase,
+    /// It waits for its turn in its concurrency group.
+    pub is_queued: bool,
+    pub labels: Labels,
+}
+
+#[derive(Clone, Debug)]
+pub enum JobPhase {
+    Active(Progress),
+    Ended(Outcome),
+}
+
+impl JobPhase {
+    pub fn progress(&self) -> &Progress {
+        match self {
+            Self::Active(progress) | Self::Ended(Outcome { progress, .. }) => progress,
+        }
+    }
+
+    pub fn state(&self) -> JobState {
+        match self {
+            Self::Ended(outcome) => outcome.state(),
+            Self::Active(Progress { is_running: true, .. }) => JobState::Running,
+            Self::Active(_) => JobState::Waiting,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The entries of the catalog, and how two copies of one merge.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::extensions::{Extensions, join_maps};
+use super::member::AdminState;
+use super::names::NameRecord;
+use crate::codec::Format;
+use crate::job::{JobSpec, Labels, Outcome};
+use crate::{Digest, JobId, NodeId, PackId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Item {
+    Name(NameRecord),
+    Job(Box<JobRecord>),
+    /// The greatest counter stands, but nothing undoes leaving.
+    AdminState {
+        node: NodeId,
+        counter: u64,
+        admin_state: AdminState,
+    },
+    /// A job's tombstone.
+    Expired(JobId),
+    /// The greatest counter of any name that has been erased. New writes count from here, so that they outrank
+    /// a tombstone that some node still has.
+    Floor(u64),
+    Token(Token),
+    /// A token's tombstone.
+    Revoked(Digest),
+}
+
+/// A token that opens less than the mesh's own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Token {
+    /// The token's. The token itself is kept nowhere.
+    pub hash: Digest,
+    pub name: String,
+    /// Of the mesh's secret. A new secret ends every token.
+    pub generation: u32,
+    pub extensions: Extensions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredItem {
+    pub item: Item,
+    /// By this node's uptime over all its starts.
+    pub changed_at: Duration,
+}
+
+impl Format for StoredItem {
+    const NAME: &'static str = "a stored name or job";
+    const VERSION: u8 = 2;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub spec: JobSpec,
+    pub outcome: Option<Outcome>,
+    pub labels: Labels,
+    pub extensions: Extensions,
+}
+
+impl JobRecord {
+    pub fn new(id: JobId, spec: JobSpec, outcome: Option<Outcome>) -> Self {
+        Self { id, spec, outcome, labels: Labels::new(), extensions: Extensions::default() }
+    }
+}
+
+impl Item {
+    pub(crate) fn name_key(name: &str) -> Digest {
+        Digest::of_value("name", &name)
+    }
+
+    pub(crate) fn job_key(job: JobId) -> Digest {
+        Digest::of_value("job", &job)
+    }
+
+    pub(crate) fn admin_state_key(node: NodeId) -> Digest {
+        Digest::of_value("standing", &node)
+    }
+
+    pub(crate) fn token_key(hash: Digest) -> Digest {
+        Digest::of_value("grant", &hash)
+    }
+
+    pub fn key(&self) -> Digest {
+        match self {
+            Self::Name(record) => Self::name_key(&record.name),
+            Self::Job(record) => Self::job_key(record.id),
+            Self::Expired(job) => Self::job_key(*job),
+            Self::AdminState { node, .. } => Self::admin_state_key(*node),
+            Self::Floor(_) => Digest::default(),
+            Self::Token(Token { hash, .. }) | Self::Revoked(hash) => Self::token_key(*hash),
+        }
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        match self {
+            Self::Name(record) => record.pins().next().is_none(),
+            other => matches!(other, Self::Expired(_) | Self::Revoked(_)),
+        }
+    }
+
+    /// The packs that it keeps from collection, with their replicas.
+    pub fn pins(&self) -> Vec<(PackId, u8)> {
+        match self {
+            Self::Name(record) => record.pins().map(|pin| (pin.pack.id, pin.replicas)).collect(),
+            Self::Job(record) => {
+                let result =
+                    record.outcome.iter().flat_map(|outcome| &outcome.finish).map(|finish| finish.result.id);
+                record.spec.packs().chain(result).map(|pack| (pack, record.spec.replicas)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Commutative, associative and idempotent, for items of one key.
+    pub fn join(self, other: Self) -> Self {
+        let rank = |item: &Self| match *item {
+            Self::AdminState { counter, admin_state, .. } => {
+                (admin_state == AdminState::Left, counter, admin_state)
+            }
+            Self::Floor(counter) => (false, counter, AdminState::default()),
+            _ => (item.is_tombstone(), 0, AdminState::default()),
+        };
+        match (self, other) {
+            (Self::Name(left), Self::Name(right)) => Self::Name(left.join(right)),
+            (Self::Job(left), Self::Job(right)) => {
+                let outcome = left.outcome.into_iter().chain(right.outcome).reduce(Outcome::join);
+                let (spec, labels) = (left.spec.max(right.spec), join_maps(left.labels, right.labels));
+                let extensions = left.extensions.join(right.extensions);
+                Self::Job(Box::new(JobRecord { id: left.id, spec, outcome, labels, extensions }))
+            }
+            (Self::Token(left), Self::Token(right)) => {
+                let extensions = left.extensions.clone().join(right.extensions.clone());
+                Self::Token(Token { extensions, ..left.max(right) })
+            }
+            (left, right) => std::cmp::max_by_key(left, right, rank),
+        }
+    }
+}

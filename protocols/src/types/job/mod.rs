@@ -1,0 +1,25 @@
+//! What a job is, how it is cut into stages and tasks, and what is reported of it.
+
+mod age;
+mod fact;
+mod group;
+mod needs;
+mod policy;
+mod spec;
+mod stage;
+mod status;
+mod table;
+mod tail;
+mod timeline;
+
+pub(crate) use age::Age;
+pub use fact::{Completion, Draft, Fact, Stop, TaskId};
+pub use group::{ConcurrencyGroup, Labels, Selector};
+pub use needs::Needs;
+pub use policy::{Policy, Scheduling};
+pub use spec::{Computation, DeviceChoice, JobSpec, Limits, MAX_REPLICAS};
+pub use stage::{Finish, Heading, Output, Stage, StageKind, Task};
+pub use status::{DeviceWork, Ending, JobState, Outcome, Progress, TaskCounts};
+pub use table::{Page, Row, Table, TableWriter};
+pub use tail::Tail;
+pub use timeline::{Bar, BarKind, Timeline, Track};
