@@ -168,7 +168,7 @@ pub(crate) fn turn_up(world: &mut World, lost: usize) {
 }
 
 fn stall(world: &mut World, machine: usize, ends_at: Duration) {
-    let span = world.up_to(LONGEST).min(ends_at.saturating_sub(world.now));
+    let span = world.up_to(LONGEST).min(ends_at.saturating_sub(world.now + Duration::from_micros(1)));
     world.pick(ServiceKind::ALL.into()).into_iter().for_each(|service| world.stall(machine, service, span));
 }
 

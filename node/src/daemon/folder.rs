@@ -266,20 +266,22 @@ mod tests {
             (identity.secret.map(|secret| secret.key), identity.boot, identity.flags.slots),
             (Some([2; 32]), 3, Some(4))
         );
-        assert_eq!(serde_json::json!(identity), golden.parse::<serde_json::Value>().unwrap());
+        let migrated =
+            golden.replace(r#""format":1"#, r#""format":2"#).replace(r#""protocol":1"#, r#""protocol":null"#);
+        assert_eq!(serde_json::json!(identity), migrated.parse::<serde_json::Value>().unwrap());
 
         let later = golden.replace(r#""slots":4"#, r#""slots":4,"later":null,"laters":[]"#);
         fs::write(root.path().join(IDENTITY_FILE), later).unwrap();
         assert_eq!(folder.identity().unwrap().flags.slots, Some(4));
 
-        fs::write(root.path().join(IDENTITY_FILE), r#"{"format": 2}"#).unwrap();
+        fs::write(root.path().join(IDENTITY_FILE), r#"{"format": 3}"#).unwrap();
         assert!(
             folder
                 .identity()
                 .err()
                 .unwrap()
                 .to_string()
-                .contains("has format 2, but this meshd reads format 1")
+                .contains("has format 3, but this meshd reads format 2")
         );
     }
 

@@ -105,8 +105,12 @@ impl Machine {
         self.process.is_some()
     }
 
+    /// It would take a client's request now.
     pub fn is_running(&self) -> bool {
-        self.process.as_ref().is_some_and(|process| process.frozen.is_none())
+        self.process.as_ref().is_some_and(|process| {
+            process.frozen.is_none()
+                && process.mailboxes[ServiceKind::Storage as usize].stalled_until.is_none()
+        })
     }
 
     pub fn is_member(&self) -> bool {

@@ -11,7 +11,7 @@ use super::{Action, World};
 pub(super) struct Mailbox {
     inputs: VecDeque<Input>,
     /// Nothing is taken from it before.
-    free_at: Duration,
+    pub stalled_until: Option<Duration>,
 }
 
 impl World {
@@ -33,16 +33,16 @@ impl World {
     pub fn stall(&mut self, index: usize, service: ServiceKind, span: Duration) {
         let machine = &mut self.machines[index];
         let Some(process) = &mut machine.process else { return };
-        let free_at = &mut process.mailboxes[service as usize].free_at;
-        (*free_at, machine.upsets) = ((*free_at).max(self.now + span), machine.upsets + 1);
+        let until = &mut process.mailboxes[service as usize].stalled_until;
+        (*until, machine.upsets) = ((*until).max(Some(self.now + span)), machine.upsets + 1);
+        self.schedule(index, span, Action::Serve(service));
         self.tell(format_args!("m{index}'s {service:?} is busy for {span:?}"));
     }
 
     fn post(&mut self, index: usize, to: ServiceKind, input: Input, delay: Duration) {
         let Some(process) = &mut self.machines[index].process else { return };
         let mailbox = &mut process.mailboxes[to as usize];
-        let wait = delay.max(mailbox.free_at.saturating_sub(self.now));
-        if mailbox.inputs.is_empty() && wait.is_zero() {
+        if mailbox.inputs.is_empty() && mailbox.stalled_until.is_none() && delay.is_zero() {
             return self.serve(index, to, input);
         }
         // The daemon's clock waits for its last tick to be handled.
@@ -52,20 +52,21 @@ impl World {
         }
         mailbox.inputs.push_back(input);
         if mailbox.inputs.len() == 1 {
-            self.schedule(index, wait, Action::Serve(to));
+            self.schedule(index, delay, Action::Serve(to));
         }
     }
 
-    /// Serves all that waits, unless the service has been stalled meanwhile.
+    /// Serves all that waits, unless the service is stalled.
     pub(super) fn empty_mailbox(&mut self, index: usize, service: ServiceKind) {
-        let boot = self.machines[index].boot;
-        while self.machines[index].boot == boot
-            && let Some(process) = &mut self.machines[index].process
+        let (boot, now) = (self.machines[index].boot, self.now);
+        while let machine = &mut self.machines[index]
+            && machine.boot == boot
+            && let Some(process) = &mut machine.process
         {
             let mailbox = &mut process.mailboxes[service as usize];
-            if mailbox.free_at > self.now {
-                let wait = mailbox.free_at - self.now;
-                return self.schedule(index, wait, Action::Serve(service));
+            machine.upsets += u32::from(mailbox.stalled_until.take_if(|until| *until <= now).is_some());
+            if mailbox.stalled_until.is_some() {
+                return;
             }
             let Some(input) = mailbox.inputs.pop_front() else {
                 if service == ServiceKind::Membership {

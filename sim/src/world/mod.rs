@@ -175,9 +175,11 @@ impl World {
         (0..self.machines.len()).filter(|&index| suits(&self.machines[index])).collect()
     }
 
-    /// For the requests that a node answers from memory. Gives `None` if it is down or frozen.
+    /// For the requests that a node answers from memory. Gives `None` if it is down, frozen or busy.
     pub fn ask(&mut self, machine: usize, request: Request) -> Option<Reply> {
         self.machines[machine].is_running().then_some(())?;
+        // A little early, so that a request that follows is served at once too.
+        self.empty_mailbox(machine, ServiceKind::Storage);
         let id = RequestId(self.next_serial());
         self.serve(
             machine,

@@ -10,7 +10,7 @@ use mesh_protocols::codec::{self, CodecError, Format, MAX_ENCODED_BYTES};
 use mesh_protocols::job::Fact;
 use mesh_protocols::job::Task;
 use mesh_protocols::membership::Member;
-use mesh_protocols::message::{Cached, Envelope};
+use mesh_protocols::message::{Cached, Envelope, Message};
 use mesh_protocols::pack::{Key, Links, Manifest};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::{FromWorker, Greeting, ToWorker};
@@ -30,7 +30,12 @@ fn check<T: Format + PartialEq + Debug>(bytes: &[u8]) -> bool {
 }
 
 fn check_envelope(bytes: &[u8]) -> bool {
-    let decode = |bytes: &[u8]| Envelope::decode(bytes, Versions::SUPPORTED);
+    // A refusal goes alone and in the first version, whatever it came with.
+    let decode = |bytes: &[u8]| {
+        let envelope = Envelope::decode(bytes, Versions::SUPPORTED)?;
+        let refusal = envelope.messages.iter().find(|message| matches!(message, Message::Incompatible(_)));
+        Ok(refusal.cloned().map_or(envelope, |refusal| Envelope { version: 1, messages: vec![refusal] }))
+    };
     check_with(bytes, |envelope| envelope.frame().split_off(4), decode)
 }
 
