@@ -80,11 +80,12 @@ pub(crate) fn has_ended(world: &World, job: JobId) -> bool {
     world.facts.jobs.ended_at.contains_key(&job)
 }
 
-/// Call when a user is given a result. With faults in its tasks, another side of a partition may have a rival one.
+/// Call when a user is given a result. With faults in its tasks, or if the job was stopped, another side of a partition
+/// may have a rival one.
 pub(crate) fn note_result(world: &mut World, job: JobId, finish: &Finish) {
     let (jobs, root) = (&mut world.facts.jobs, finish.result.id.root());
     let until = jobs.ended_at[&job] + world.pace.retention * 3 / 4;
-    if !jobs.faults_by_record.is_empty() || world.now >= until {
+    if !jobs.faults_by_record.is_empty() || finish.failure.is_some() || world.now >= until {
         return;
     }
     let manifest: Manifest = read_value(&mut jobs.written, root).expect("the result has been checked");
