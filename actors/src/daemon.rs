@@ -21,7 +21,7 @@ use crate::outlets::Outlets;
 use crate::provider::Provider;
 use crate::reserve::restore_reserve;
 use crate::row_store::{Migration, ROWS_FILE, RowMessage, RowStore, Rows};
-use crate::service::ServiceActor;
+use crate::service::{ServiceActor, name_of};
 use crate::supervisor::Supervisor;
 
 /// Chunks are spread over this many actors, so that several syncs are under way at once.
@@ -199,11 +199,13 @@ fn interval(period: Duration) -> tokio::time::Interval {
     interval
 }
 
-/// Each service has its own, which waits for that service alone.
+/// Each service has its own. A tick waits its turn in the mailbox, so the supervisor sees how far behind the service is,
+/// and that bounds the mail that holds no permit.
 async fn tick(inbox: Inbox, service: ServiceKind) {
-    let mut interval = interval(TICK);
+    let (mut interval, pulse) = (interval(TICK), inbox.pulse(name_of(service)));
     loop {
         interval.tick().await;
+        let _busy = pulse.begin();
         inbox.call(service, Event::Tick).await;
     }
 }

@@ -1,5 +1,5 @@
-//! The way into the node's services. Mailboxes are unbounded, so whatever the node's own effects do not bound holds a
-//! permit until its input has been handled.
+//! The way into the node's services. Mailboxes are unbounded, so peers, workers and clients hold a permit until their
+//! input has been handled.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ const MAX_OPEN_REQUESTS: usize = 1024;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
 /// Dropped once the inputs that it came with have been handled.
-pub(crate) type Receipt = Option<Arc<dyn Any + Send + Sync>>;
+pub(crate) type Guard = Option<Arc<dyn Any + Send + Sync>>;
 
 #[derive(Clone)]
 pub(crate) struct Inbox {
@@ -43,12 +43,11 @@ impl Inbox {
     }
 
     pub fn post_all(&self, events: Vec<Event>, permit: Option<OwnedSemaphorePermit>) {
-        let (mut batches, receipt) =
-            (<[Vec<Input>; 3]>::default(), permit.map(|permit| Arc::new(permit) as _));
+        let (mut batches, guard) = (<[Vec<Input>; 3]>::default(), permit.map(|permit| Arc::new(permit) as _));
         events.into_iter().flat_map(Event::route).for_each(|(to, input)| batches[to as usize].push(input));
         for (to, inputs) in ServiceKind::ALL.into_iter().zip(batches).filter(|(_, inputs)| !inputs.is_empty())
         {
-            self.send(to, inputs, receipt.clone());
+            self.send(to, inputs, guard.clone());
         }
     }
 
@@ -64,13 +63,13 @@ impl Inbox {
 
     /// Returns once the service has handled the event and all before it, or has ended.
     pub async fn call(&self, to: ServiceKind, event: Event) {
-        let (receipt, handled) = oneshot::channel::<()>();
-        self.send(to, vec![Input::Event(event)], Some(Arc::new(receipt)));
+        let (guard, handled) = oneshot::channel::<()>();
+        self.send(to, vec![Input::Event(event)], Some(Arc::new(guard)));
         drop(handled.await);
     }
 
-    pub fn send(&self, to: ServiceKind, inputs: Vec<Input>, receipt: Receipt) {
-        self.cast(to, ServiceMessage::Inputs(inputs, receipt));
+    pub fn send(&self, to: ServiceKind, inputs: Vec<Input>, guard: Guard) {
+        self.cast(to, ServiceMessage::Inputs(inputs, guard));
     }
 
     fn cast(&self, to: ServiceKind, message: ServiceMessage) {

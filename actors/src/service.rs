@@ -12,14 +12,14 @@ use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr};
 use tokio::sync::{OwnedSemaphorePermit, SetOnce, oneshot};
 
 use crate::counters::Counters;
-use crate::inbox::Receipt;
+use crate::inbox::Guard;
 use crate::outlets::Outlets;
-use crate::supervisor::{Pulse, SupervisorMessage};
+use crate::supervisor::SupervisorMessage;
 
 type ReplySender = oneshot::Sender<Result<Reply, Refusal>>;
 
 pub(crate) enum ServiceMessage {
-    Inputs(Vec<Input>, Receipt),
+    Inputs(Vec<Input>, Guard),
     Request(Request, ReplySender, OwnedSemaphorePermit),
 }
 
@@ -34,9 +34,16 @@ pub(crate) struct ServiceActor {
 pub(crate) struct ServiceState {
     service: Service,
     started: Instant,
-    pulse: Pulse,
     replies: BTreeMap<RequestId, (ReplySender, OwnedSemaphorePermit)>,
     requests: u64,
+}
+
+pub(crate) fn name_of(service: ServiceKind) -> &'static str {
+    match service {
+        ServiceKind::Membership => "membership",
+        ServiceKind::Storage => "storage",
+        ServiceKind::Scheduler => "scheduler",
+    }
 }
 
 impl ServiceActor {
@@ -45,14 +52,8 @@ impl ServiceActor {
         service: Service,
         supervisor: &ActorRef<SupervisorMessage>,
     ) -> Result<ActorRef<ServiceMessage>, SpawnErr> {
-        let name = match service.kind() {
-            ServiceKind::Membership => "membership",
-            ServiceKind::Storage => "storage",
-            ServiceKind::Scheduler => "scheduler",
-        };
-        let pulse = Pulse::watched_by(supervisor, name);
-        let state =
-            ServiceState { service, started: Instant::now(), pulse, replies: BTreeMap::new(), requests: 0 };
+        let name = name_of(service.kind());
+        let state = ServiceState { service, started: Instant::now(), replies: BTreeMap::new(), requests: 0 };
         let (supervisor, (sender, started)) = (supervisor.get_cell(), oneshot::channel());
         let live = async move {
             match Actor::spawn_linked(None, self, state, supervisor).await {
@@ -109,9 +110,8 @@ impl Actor for ServiceActor {
         state: &mut ServiceState,
     ) -> Result<(), ActorProcessingErr> {
         let outlets = self.outlets.wait().await;
-        let _busy = state.pulse.begin();
         match message {
-            ServiceMessage::Inputs(inputs, _receipt) => {
+            ServiceMessage::Inputs(inputs, _guard) => {
                 inputs.into_iter().for_each(|input| self.feed(outlets, state, input))
             }
             ServiceMessage::Request(request, reply, permit) => {

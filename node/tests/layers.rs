@@ -46,7 +46,8 @@ fn each_crate_depends_only_on_the_layers_below_it() {
 fn ranks(root: &str) -> BTreeMap<&str, usize> {
     let mut ranks = BTreeMap::new();
     for (rank, paragraph) in root.split("\n\n").enumerate() {
-        let modules = paragraph.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod "));
+        let modules =
+            paragraph.lines().filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod "));
         ranks.extend(modules.map(|name| (name.trim_end_matches(';'), rank)));
     }
     for statement in root.split("pub use ").skip(1) {
@@ -82,7 +83,8 @@ fn each_module_of_protocols_uses_only_those_above_it() {
         let (inner, text) = (file.strip_prefix(source).unwrap(), std::fs::read_to_string(&file).unwrap());
         let own = ranks[words(inner.to_str().unwrap()).next().unwrap()];
         let depth = inner.iter().count() - usize::from(inner.ends_with("mod.rs"));
-        let code = text.split("#[cfg(test)]").next().unwrap().lines().filter(|line| !line.trim().starts_with("//"));
+        let code =
+            text.split("#[cfg(test)]").next().unwrap().lines().filter(|line| !line.trim().starts_with("//"));
         for name in names_at_root(&String::from_iter(code), depth) {
             assert!(ranks[name] <= own, "{} must not use {name}", inner.display());
             checked += 1;

@@ -27,12 +27,12 @@ pub mod autoscale;
 mod node;
 
 pub use machine::{
-    DiskOp, Effect, Event, Exit, LogLine, OwnRow, Pace, Role, RowOp, RowTable, Settings, Stored, TICK,
-    testing,
+    DiskOp, Effect, Event, Exit, LogLine, OwnRow, Pace, RowOp, RowTable, Settings, Stored, TICK, testing,
 };
 pub use node::{Input, Mail, Node, Response, Service, ServiceKind};
 pub use storage::{CacheOwner, CachedOutput, OwnedOutput};
 pub use types::chunk::{Blob, Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
+pub use types::chunk_file::Role;
 pub use types::cutter::Cutter;
 pub use types::ids::{BadId, ChunkId, Digest, JobId, NodeId, PackId, RequestId, RunId, StageId, UploadId};
 pub use types::ticket::{BadTicket, Secret, Ticket};

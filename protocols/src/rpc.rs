@@ -1,7 +1,10 @@
-//! Asks nodes a question, down a ranking, until enough say yes.
+//! Quorum calls: asks nodes a question, down a ranking, until enough say yes.
 //!
-//! This is the mesh's one way to make a request: fetching, replicating, cache look-ups and status all use it.
-//! A silent node is passed over but its late answer still counts.
+//! Any message may be lost and any node slow, and each machine should not deal with that by itself. So fetching,
+//! replicating, cache look-ups and status all make their requests here. A call asks only as many as it still wants,
+//! repeats its question, and passes over a node that is silent for too long. That node's late answer still counts.
+//!
+//! Invariant: every call returns one tally by its deadline, and no node is in it twice.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -66,6 +69,7 @@ impl Rpc {
             return;
         }
         open.awaited.remove(&from);
+        debug_assert!(open.tally.agreed().all(|node| node != from), "no node counts twice");
         match answer {
             answer if answer.satisfies(&open.call.question) => open.tally.yes.push((from, answer)),
             Answer::No(reason) => open.tally.no.push((from, reason)),

@@ -388,7 +388,7 @@ fn messages_between_nodes() {
         condemned: [(2, "error".into())].into(),
         serial: 87,
         draft: draft(),
-        stop: Some("cause".into()),
+        stop: Some(Stop { stage: TASK.stage, cause: "cause".into() }),
     };
     let (mut tasks, pasts) = (RoaringBitmap::from([1]), [(1, past)].into());
     tasks.insert_range(100..100_000);

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::{program, study};
 
 pub const RESULT_KEY: &str = "hashes.txt";
-/// AdminStateChanged for the hash of a record that was skipped.
+/// Stands for the hash of a record that was skipped.
 pub const FAILED: &str = "failed";
 pub const NODE_MEMORY: u64 = 100 << 20;
 /// A record of these bytes is sound, but two at once are too much for a node.

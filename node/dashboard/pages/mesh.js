@@ -31,7 +31,7 @@ function replication(nodes) {
   const storing = nodes.filter((node) => node.storage_bytes > 0);
   const down = storing.filter((node) => !isUp(node)).map((node) => nodeName(nodes, node.id));
   const causes = new Set(nodes.flatMap((node) => node.upkeep_waiting_for ?? []));
-  const lines = [...causes].map((cause) => el("p", { class: "warn" }, `Upkeep: ${cause}.`));
+  const lines = [...causes].map((cause) => el("p", { class: "warn" }, `Repair and clean-up: ${cause}.`));
   if (down.length > 0) {
     const text = `Down: ${down.join(", ")}. Their data has fewer copies until they return, or until the repair delay has passed.`;
     lines.unshift(el("p", { class: "bad" }, text));

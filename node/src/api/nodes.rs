@@ -58,7 +58,7 @@ pub struct WorkloadInfo {
     /// How many tasks the device runs at once, and how many slots it takes to keep a GPU busy.
     pub lanes: u16,
     pub feeders: u16,
-    /// Once measured, a task on one lane takes `startup_ms`, and `cost_ms` for each unit of its cost.
+    /// Once measured, a task in one slot takes `startup_ms`, and `cost_ms` for each unit of its cost.
     pub startup_ms: Option<f64>,
     pub cost_ms: Option<f64>,
 }

@@ -306,7 +306,8 @@ async fn meet_peers(daemon: &Daemon, ticket: Option<&Ticket>, is_new: bool) -> a
                 .is_none()
             {
                 bail!(
-                    "the ticket's node connects but does not answer: check that both run the same version of meshd, and drop --protocol"
+                    "the ticket's node connects but does not answer: this node speaks protocol {}, so see whether the other's log names another, and upgrade the older",
+                    Versions::SUPPORTED
                 );
             }
         }

@@ -115,7 +115,7 @@ pub struct Options {
     #[arg(skip)]
     pub fleet: Option<Fleet>,
     /// How long a node is dead before its copies are made again elsewhere [default: 10m]
-    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Repair and clean-up")]
     #[serde(
         alias = "repair_delay",
         serialize_with = "humantime_serde::serialize",
@@ -123,23 +123,23 @@ pub struct Options {
     )]
     pub repair_delay: Option<Duration>,
     /// The most to copy in a second, when repairing or rebalancing [default: 32MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Upkeep")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Repair and clean-up")]
     #[serde(alias = "repair_rate", serialize_with = "exact_bytes")]
     pub repair_rate: Option<ByteSize>,
     /// The most to read in a second, when looking for rot; 0 never looks [default: 4MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Upkeep")]
+    #[arg(long, value_name = "SIZE", value_parser = units::size, help_heading = "Repair and clean-up")]
     #[serde(alias = "scrub_rate", serialize_with = "exact_bytes")]
     pub scrub_rate: Option<ByteSize>,
     /// The least time that data stays after it was stored, if nothing pins it [default: 10m]
-    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Repair and clean-up")]
     #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
     pub grace: Option<Duration>,
     /// How long ended jobs, their results and logs, and cached results stay [default: 7d]
-    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Upkeep")]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Repair and clean-up")]
     #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
     pub retention: Option<Duration>,
     /// Speak no newer version of the protocol, so that an upgrade can be undone [default: 0, the newest]
-    #[arg(long, value_name = "N", help_heading = "Upkeep")]
+    #[arg(long, value_name = "N", help_heading = "Repair and clean-up")]
     pub protocol: Option<u8>,
     /// Where to serve the NodeODM API, for WebODM and pyodm; or off [default: off]
     #[arg(long, value_name = "IP:PORT", help_heading = "NodeODM")]
@@ -315,7 +315,7 @@ impl Options {
         if self.rented.is_some() && (self.fleet.is_some() || self.storage > Some(ByteSize(0))) {
             bail!("a rented node keeps no replicas and starts no machines: leave out --storage and [fleet]");
         }
-        self.check_upkeep()
+        self.check_repair()
     }
 
     /// The certificate and the key.
@@ -327,7 +327,7 @@ impl Options {
         }
     }
 
-    fn check_upkeep(&self) -> anyhow::Result<()> {
+    fn check_repair(&self) -> anyhow::Result<()> {
         units::check_span("--repair-delay", self.repair_delay)?;
         units::check_span("--grace", self.grace)?;
         units::check_span("--retention", self.retention)?;

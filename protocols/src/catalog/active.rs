@@ -57,6 +57,10 @@ impl<Catalog: AsRef<ActiveJobs>> Mesh<Catalog> {
             self.members.is_present(node)
                 && self.profiles.get(node).is_none_or(|known| known.understands(spec))
         };
+        let usual = self.members.usual_coordinators(job);
+        if usual.iter().all(is_able) {
+            return usual;
+        }
         self.members.ranking(job).into_iter().filter(is_able).take(COORDINATORS).collect()
     }
 }

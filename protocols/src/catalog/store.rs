@@ -12,17 +12,19 @@ use crate::{Digest, Effect, JobId, NodeId, PackId, RowOp, RowTable};
 
 pub(super) const BUCKETS: usize = 256;
 /// Longer than any message is repeated or on its way.
-const GHOST_LIFE: Duration = Duration::from_secs(30);
+const ERASED_MEMORY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Catalog {
     /// A key's first byte is its bucket.
     items: BTreeMap<Digest, StoredItem>,
     pub(super) checksums: [u64; BUCKETS],
     active: ActiveJobs,
-    /// By the label, without its value.
-    labelled: BTreeSet<(String, JobId)>,
+    /// By the label and a hash of its value, which may be long.
+    labelled: BTreeSet<(String, u64, JobId)>,
+    /// For each concurrency group, after that of every job that it has had.
+    next_turns: BTreeMap<String, u64>,
     /// Erased tombstones, which are not taken back from nodes that have yet to erase theirs.
-    ghosts: BTreeMap<Digest, StoredItem>,
+    erased: BTreeMap<Digest, StoredItem>,
 }
 
 #[derive(PartialEq)]
@@ -41,8 +43,8 @@ impl AsRef<ActiveJobs> for Catalog {
 
 impl Catalog {
     pub fn new(stored: Vec<StoredItem>) -> Self {
-        let (items, active, labelled, ghosts) = Default::default();
-        let mut catalog = Self { items, checksums: [0; BUCKETS], active, labelled, ghosts };
+        let (items, active, labelled, next_turns, erased) = Default::default();
+        let mut catalog = Self { items, checksums: [0; BUCKETS], active, labelled, next_turns, erased };
         for entry in stored {
             catalog.replace(entry.item.key(), Some(entry));
         }
@@ -66,22 +68,22 @@ impl Catalog {
     }
 
     pub fn labelled(&self, Selector { label, value, without, ended_only }: &Selector) -> Vec<&JobRecord> {
-        let jobs =
-            self.labelled.range((label.clone(), JobId::default())..).take_while(|(own, _)| own == label);
+        let [first, last] = value.as_deref().map_or([0, u64::MAX], |value| [hash(value); 2]);
+        let jobs = self
+            .labelled
+            .range((label.clone(), first, JobId([0; 8]))..=(label.clone(), last, JobId([u8::MAX; 8])));
         let is_picked = |record: &&JobRecord| {
             value.as_ref().is_none_or(|value| record.labels.get(label) == Some(value))
                 && without.as_ref().is_none_or(|other| !record.labels.contains_key(other))
                 && (record.outcome.is_some() || !ended_only)
         };
-        let mut picked = Vec::from_iter(jobs.filter_map(|&(_, job)| self.job(job)).filter(is_picked));
+        let mut picked = Vec::from_iter(jobs.filter_map(|&(.., job)| self.job(job)).filter(is_picked));
         picked.sort_by_cached_key(|record| record.spec.group().map(|group| group.turn));
         picked
     }
 
-    /// After that of every job of the concurrency group, ended or not.
-    pub fn next_turn(&self, name: &str) -> u64 {
-        let groups = self.jobs().filter_map(|record| record.spec.group()).filter(|group| group.name == name);
-        groups.map(|group| group.turn.saturating_add(1)).max().unwrap_or(0)
+    pub fn next_turn(&self, group: &str) -> u64 {
+        self.next_turns.get(group).copied().unwrap_or(0)
     }
 
     pub fn token(&self, hash: Digest) -> Option<&Token> {
@@ -104,7 +106,7 @@ impl Catalog {
     pub fn name(&self, listed: &str) -> NameRecord {
         let name = NameRecord::base_name(listed);
         let key = Item::name_key(name);
-        match self.get(key).or(self.ghosts.get(&key).map(|ghost| &ghost.item)) {
+        match self.get(key).or(self.erased.get(&key).map(|erased| &erased.item)) {
             Some(Item::Name(record)) => record.clone(),
             _ => NameRecord::new(name),
         }
@@ -159,7 +161,7 @@ impl Catalog {
 
     /// Call once every member has synced all that this node had at `uptime`.
     pub fn erase_tombstones(&mut self, cx: &mut Context, uptime: Duration) {
-        self.ghosts.retain(|_, ghost| ghost.changed_at + GHOST_LIFE >= uptime);
+        self.erased.retain(|_, erased| erased.changed_at + ERASED_MEMORY >= uptime);
         let seen: Vec<_> = self.unchanged_since(uptime).filter(|item| item.is_tombstone()).cloned().collect();
         seen.into_iter().for_each(|tombstone| self.erase(cx, tombstone));
     }
@@ -176,7 +178,7 @@ impl Catalog {
         cx.reach(Rare::TombstoneErased);
         cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Catalog, prefix: key.0.into() }));
         self.replace(key, None);
-        self.ghosts.insert(key, StoredItem { item: tombstone, changed_at: cx.uptime() });
+        self.erased.insert(key, StoredItem { item: tombstone, changed_at: cx.uptime() });
     }
 
     pub(super) fn bucket(&self, bucket: u8) -> impl Iterator<Item = &Item> {
@@ -186,13 +188,13 @@ impl Catalog {
 
     pub(super) fn merge(&mut self, cx: &mut Context, item: Item, fresh: bool) -> Merged {
         let key = item.key();
-        let (known, ghost) = (self.get(key), self.ghosts.get(&key).map(|ghost| &ghost.item));
-        let joined = match known.or(ghost) {
+        let (known, erased) = (self.get(key), self.erased.get(&key).map(|erased| &erased.item));
+        let joined = match known.or(erased) {
             Some(known) => known.clone().join(item),
             None => item,
         };
-        if ghost == Some(&joined) {
-            cx.reach(Rare::GhostOffered);
+        if erased == Some(&joined) {
+            cx.reach(Rare::ErasedOffered);
             return Merged::Erased(Box::new(joined));
         }
         let is_cancelled = |record: &JobRecord| {
@@ -217,7 +219,7 @@ impl Catalog {
         }
         let has_reopened = matches!((matches!(known, Some(Item::Job(record)) if record.outcome.is_some()), &joined), (true, Item::Job(record)) if record.outcome.is_none());
         debug_assert!(!has_reopened, "a job that has ended stays so");
-        self.ghosts.remove(&key);
+        self.erased.remove(&key);
         self.replace(key, Some(StoredItem { item: joined, changed_at: cx.uptime() }));
         self.save(cx, key);
         Merged::News
@@ -239,17 +241,26 @@ impl Catalog {
             self.checksums[usize::from(key.0[0])] ^= checksum(&old);
             if let Item::Job(record) = old.item {
                 self.active.set(record.id, None);
-                for label in record.labels.into_keys() {
-                    self.labelled.remove(&(label, record.id));
+                for (label, value) in record.labels {
+                    self.labelled.remove(&(label, hash(&value), record.id));
                 }
             }
         }
         let Some(entry) = entry else { return };
         self.checksums[usize::from(key.0[0])] ^= checksum(&entry);
         if let Item::Job(record) = &entry.item {
-            self.labelled.extend(record.labels.keys().map(|label| (label.clone(), record.id)));
+            self.labelled
+                .extend(record.labels.iter().map(|(label, value)| (label.clone(), hash(value), record.id)));
+            if let Some(group) = record.spec.group() {
+                let next = self.next_turns.entry(group.name).or_default();
+                *next = group.turn.saturating_add(1).max(*next);
+            }
             self.active.set(record.id, record.outcome.is_none().then(|| record.spec.clone()));
         }
         self.items.insert(key, entry);
     }
+}
+
+fn hash(value: &str) -> u64 {
+    Digest::of(value.as_bytes()).draw()
 }

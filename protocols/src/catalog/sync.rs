@@ -1,4 +1,9 @@
-//! Keeps this node's catalog level with the others'.
+//! Keeps this node's catalog level with the others', by anti-entropy.
+//!
+//! Whole catalogs are too large to compare. So two nodes compare one checksum, then those of 256 buckets, and swap only the
+//! buckets that differ. A node that has erased a tombstone remembers it briefly, and tells whoever offers it to erase it too.
+//!
+//! Invariant: two nodes that keep comparing, with no new writes, end with equal checksums.
 
 use std::collections::BTreeSet;
 

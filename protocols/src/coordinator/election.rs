@@ -1,4 +1,9 @@
 //! Chooses the node for a merge, a plan step, or a task that failed elsewhere.
+//!
+//! Such a task reads much and cannot be split, so it should run where its input lies. Every candidate is ranked by the
+//! bytes that it holds, then by load, then by a hash. If the winner fails, the next in rank takes over.
+//!
+//! Invariant: a node that has been tried wins only when all have been.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

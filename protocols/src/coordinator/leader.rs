@@ -120,6 +120,7 @@ impl Leader {
         }
         (self.sweep_at, self.search) = (cx.now + SWEEP_PERIOD, None);
         let undone = ledger.undone(&step.stage);
+        debug_assert_eq!(step.stage.id, stage, "only the frontier is handed out");
         if undone.len() != self.undone_at_obstacle {
             self.obstacle = None;
         }

@@ -1,4 +1,9 @@
-//! Who holds which of a job's tasks, timed by this node's clock alone.
+//! Who holds which of a job's tasks.
+//!
+//! Tasks move between nodes by stealing, without the leader's word. So each holder lists its tasks in every report, which
+//! renews its lease on those and ends it on all others. Leases are timed by this node's clock alone.
+//!
+//! Invariant: a task that no live node holds is in no lease for longer than one rest and [`LEASE`].
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,7 +49,7 @@ impl Leases {
         rest
     }
 
-    /// AdminStateChanged until the holder's next report says whether the tasks reached it.
+    /// Stands until the holder's next report says whether the tasks reached it.
     pub fn assign(&mut self, now: Time, holder: NodeId, stage: StageId, tasks: &RoaringBitmap) {
         let lease = self.0.entry(holder).or_insert(Lease { expires_at: now + LEASE, ..Lease::default() });
         *lease.tasks.entry(stage).or_default() |= tasks;

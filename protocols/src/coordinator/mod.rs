@@ -1,7 +1,10 @@
 //! Keeping ledgers and leading jobs.
 //!
-//! Each of a job's three coordinators holds its ledger and passes what it learns to the others. The first of them
-//! also leads the job. Nodes may disagree on who that is; two leaders waste work and break nothing.
+//! A job must outlive any node, with no consensus on who runs it. So each of its three coordinators holds its ledger, a
+//! set of facts that merge in any order, and passes what it learns to the others. The first of them also leads: it hands out
+//! the tasks that the ledger lacks and no lease covers. Nodes may disagree on who that is.
+//!
+//! Invariant: all that a leader needs is in the ledger or in the holders' reports. Two leaders waste work and break nothing.
 
 mod delay;
 mod election;

@@ -1,4 +1,9 @@
 //! One coordinator's copy of a ledger: saved to its disk, and streamed to the other coordinators.
+//!
+//! Sending the whole ledger would cost too much, so each change joins a log, and each peer has a cursor into it. The log
+//! names what changed, not how, so a peer always gets the newest fact. A peer that restarts is sent all of it again.
+//!
+//! Invariant: a fact that was news is in the log.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -216,7 +216,7 @@ impl Step {
         let past = |index| {
             let task = TaskId { stage: self.stage.id, index };
             let (serial, draft) = state.replica.ledger().draft(task);
-            let stop = state.replica.ledger().stop().map(|stop| stop.cause.clone());
+            let stop = state.replica.ledger().stop().cloned();
             Some((index, Past { condemned: failures.condemned(task), serial, draft, stop }))
                 .filter(|(_, past)| *past != Past::default())
         };

@@ -80,7 +80,7 @@ pub(crate) enum RepairTask {
     Walk,
     Review(ChunkId),
     Scrub,
-    Mend,
+    Restore,
 }
 
 /// Where to send the answer to a question.

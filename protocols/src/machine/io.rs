@@ -11,7 +11,7 @@ use crate::testing::Rare;
 use crate::types::member::Member;
 use crate::types::provider::{Growth, ProviderCall, ProviderReply};
 use crate::worker::{Device, FromWorker, Greeting, ToWorker};
-use crate::{Chunk, ChunkId, ChunkRef, JobId, LogLine, NodeId, RequestId, RunId, Secret};
+use crate::{Chunk, ChunkId, ChunkRef, JobId, LogLine, NodeId, RequestId, Role, RunId, Secret};
 
 /// How often the driver sends [`Event::Tick`], which serves every timer.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -84,14 +84,6 @@ pub struct Stored {
     pub chunks: Vec<(ChunkRef, Role)>,
     /// The values of every table but [`RowTable::Results`].
     pub rows: Vec<(RowTable, Vec<u8>)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    /// A copy that may be dropped at any time.
-    Cached,
-    /// A copy that the mesh counts on.
-    Replica,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

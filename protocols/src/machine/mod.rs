@@ -10,7 +10,7 @@ pub mod testing;
 
 pub(crate) use call::{Call, Caller, RepairTask, Tally, Waiter};
 pub(crate) use context::{Context, Gauged, Rng};
-pub use io::{DiskOp, Effect, Event, Exit, Pace, Role, RowOp, RowTable, Settings, Stored, TICK};
+pub use io::{DiskOp, Effect, Event, Exit, Pace, RowOp, RowTable, Settings, Stored, TICK};
 pub use log::LogLine;
 pub use retention::OwnRow;
 pub(crate) use retention::Retention;

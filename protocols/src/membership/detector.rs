@@ -39,7 +39,8 @@ impl Detector {
         let mut detector = Self { swim, greeter: Greeter::default(), members };
         for member in remembered.into_iter().filter(|member| member.id != cx.me).collect::<Vec<_>>() {
             if detector.has_left(member.id) {
-                detector.remember_departed(cx, member.into());
+                erase_if_rented(cx, &member);
+                detector.edit().departed.extend(member.rented.is_none().then(|| (member.id, member.into())));
             } else {
                 detector.route(cx, &member);
                 detector.edit().peers.insert(member.id, Peer::new(member, foca::State::Down));
@@ -61,26 +62,17 @@ impl Detector {
     }
 
     pub fn handle_admin_state(&mut self, cx: &mut Context, node: NodeId, admin_state: AdminState) {
-        self.edit().admin_states.insert(node, admin_state);
-        if admin_state != AdminState::Left || node == cx.me {
-            return;
+        let departed = self.edit().set_admin_state(node, admin_state);
+        if admin_state == AdminState::Left && node != cx.me {
+            cx.signal(Signal::Lost(node));
         }
-        cx.signal(Signal::Lost(node));
-        if let Some(Peer { member, .. }) = self.edit().peers.remove(&node) {
+        if let Some(member) = departed {
             cx.log(
                 LogLine::info("peer_left", format!("node {node} ({}) has left", member.name)).of_peer(node),
             );
             self.apply(cx, vec![foca::Member::new(Member::clone(&member), 0, foca::State::Down)], true);
-            self.remember_departed(cx, member);
-        }
-    }
-
-    /// Rented nodes come and go all day, so only their admin state is kept.
-    fn remember_departed(&mut self, cx: &mut Context, member: Arc<Member>) {
-        if member.rented.is_some() {
-            cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Members, prefix: member.id.0.to_vec() }));
-        } else {
-            self.edit().departed.insert(member.id, member);
+            debug_assert!(self.get(node).is_none(), "a member that has left stays out");
+            erase_if_rented(cx, &member);
         }
     }
 
@@ -147,6 +139,7 @@ impl Detector {
                 self.record(cx, known.id(), known.state());
             }
         }
+        debug_assert!(self.is_responsive(cx.me), "a node never takes itself for dead");
         self.swim.flush(cx);
     }
 
@@ -190,5 +183,11 @@ impl Detector {
         let version = own.highest_common(member.versions).unwrap_or(own.oldest);
         let version = if cx.is_sabotaged(Sabotage::SpeakNewestVersion) { own.newest } else { version };
         cx.emit(Effect::Route { member: member.clone(), version });
+    }
+}
+
+fn erase_if_rented(cx: &mut Context, member: &Member) {
+    if member.rented.is_some() {
+        cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Members, prefix: member.id.0.to_vec() }));
     }
 }

@@ -20,7 +20,7 @@ const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
 
 pub(super) struct Greeter {
     /// The node of a ticket, until it has answered.
-    sponsor: Option<NodeId>,
+    seed: Option<NodeId>,
     retry_at: Time,
     exchange_at: Time,
     complain_at: Time,
@@ -28,7 +28,7 @@ pub(super) struct Greeter {
 
 impl Default for Greeter {
     fn default() -> Self {
-        Self { sponsor: None, retry_at: RETRY_PERIOD, exchange_at: EXCHANGE_PERIOD, complain_at: Time::ZERO }
+        Self { seed: None, retry_at: RETRY_PERIOD, exchange_at: EXCHANGE_PERIOD, complain_at: Time::ZERO }
     }
 }
 
@@ -37,9 +37,9 @@ impl Detector {
         cx.send(node, Message::Hello(self.introduction(node, false)));
     }
 
-    pub fn handle_introduced(&mut self, cx: &mut Context, sponsor: NodeId) {
-        self.greeter.sponsor = Some(sponsor);
-        self.greet(cx, sponsor);
+    pub fn handle_introduced(&mut self, cx: &mut Context, seed: NodeId) {
+        self.greeter.seed = Some(seed);
+        self.greet(cx, seed);
     }
 
     pub fn handle_hello(&mut self, cx: &mut Context, from: NodeId, introduction: Introduction) {
@@ -59,7 +59,7 @@ impl Detector {
                 self.greet(cx, node);
             }
         }
-        self.greeter.sponsor.take_if(|sponsor| *sponsor == from);
+        self.greeter.seed.take_if(|seed| *seed == from);
         cx.signal(Signal::Met(from));
     }
 
@@ -108,7 +108,7 @@ impl Detector {
                 self.greet(cx, node);
             }
         }
-        self.greeter.sponsor.filter(|&sponsor| !self.has_left(sponsor)).inspect(|&node| self.greet(cx, node));
+        self.greeter.seed.filter(|&seed| !self.has_left(seed)).inspect(|&node| self.greet(cx, node));
     }
 
     /// Only a node that hears of a suspicion can refute it, and the gossip may have been spent during a partition.

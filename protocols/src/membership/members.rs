@@ -76,6 +76,27 @@ impl Members {
         }
     }
 
+    /// The same members, in these admin states.
+    pub fn with_admin_states(mut self: Arc<Self>, states: &BTreeMap<NodeId, AdminState>) -> Arc<Self> {
+        for (&node, &state) in states {
+            if self.admin_state(node) != state {
+                Arc::make_mut(&mut self).set_admin_state(node, state);
+            }
+        }
+        self
+    }
+
+    /// Returns the member if it has just left.
+    pub(super) fn set_admin_state(&mut self, node: NodeId, state: AdminState) -> Option<Arc<Member>> {
+        self.admin_states.insert(node, state);
+        self.directory.take();
+        let Peer { member, .. } =
+            (state == AdminState::Left && node != self.me).then(|| self.peers.remove(&node))??;
+        // Rented nodes come and go all day, so only their admin state is kept.
+        self.departed.extend(member.rented.is_none().then(|| (node, member.clone())));
+        Some(member)
+    }
+
     pub fn me(&self) -> &Member {
         &self.peers[&self.me].member
     }

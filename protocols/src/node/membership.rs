@@ -44,7 +44,7 @@ impl Machines for Membership {
                 }
             }
             Event::Stop => detector.stop(cx),
-            Event::Introduced(sponsor) => detector.handle_introduced(cx, sponsor),
+            Event::Introduced(seed) => detector.handle_introduced(cx, seed),
             Event::Unreadable { from, version } => detector.handle_unreadable(cx, from, version),
             Event::Unreachable(node) => detector.handle_unreachable(cx, node),
             other => misrouted(other),

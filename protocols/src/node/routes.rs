@@ -47,8 +47,8 @@ pub(super) fn route_signal(own: ServiceKind, signal: Signal) -> impl Iterator<It
     let services: &[_] = match &signal {
         Signal::Loopback(message) => of_message(message),
         Signal::Call(..) | Signal::Returned(..) => std::slice::from_ref(&ServiceKind::ALL[own as usize]),
-        Signal::Greet(_) | Signal::Heard(_) | Signal::AdminStateChanged(..) => &[Membership],
-        Signal::Met(_) | Signal::OwnProfile(_) => &[Storage, Membership],
+        Signal::Greet(_) | Signal::Heard(_) => &[Membership],
+        Signal::Met(_) | Signal::AdminStateChanged(..) | Signal::OwnProfile(_) => &[Storage, Membership],
         Signal::Lost(_) | Signal::Profiles(_) => &[Scheduler, Storage],
         Signal::Fetched(Waiter::Client(_) | Waiter::Fetcher(_) | Waiter::Repair(_) | Waiter::Nobody, ..)
         | Signal::Fetch(..)

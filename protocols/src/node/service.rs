@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::routes::{ServiceKind, route_signal};
 use crate::catalog::Gossip;
+use crate::client::Refusal;
 use crate::machine::{Context, Gauged, Signal};
 use crate::membership::Members;
 use crate::message::Message;
@@ -42,7 +43,6 @@ impl fmt::Debug for Mail {
 
 /// The effects are to be carried out in order, and before the mail is sent: a row that is saved here is then covered by
 /// any sync that the mail leads to.
-#[derive(Default)]
 pub struct Response {
     pub effects: Vec<Effect>,
     pub mail: Vec<(ServiceKind, Input)>,
@@ -102,7 +102,13 @@ impl Service {
     /// `now` must never go back.
     pub fn handle(&mut self, now: Time, input: Input) -> Response {
         if self.has_stopped {
-            return Response::default();
+            let result =
+                Err(Refusal::Unavailable("the node is stopping: ask another, or start it again".into()));
+            let effects = match input {
+                Input::Event(Event::Request { id, .. }) => vec![Effect::Reply { id, result }],
+                _ => Vec::new(),
+            };
+            return Response { effects, mail: Vec::new() };
         }
         let step = now - std::mem::replace(&mut self.last_input_at, now);
         self.cx.now += step.min(MAX_STEP);

@@ -2,6 +2,7 @@
 //!
 //! They are together because collection must see the catalog, the uploads and the replicas at one moment.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::keyring::Keyring;
@@ -22,6 +23,8 @@ use crate::{ChunkId, Event, JobId, NodeId, OwnRow, RunId, Secret, Settings};
 
 pub(super) struct Storage {
     mesh: Mesh,
+    /// The catalog's, which are laid over each snapshot. One that lags could have a removed member sent a new secret.
+    admin_states: BTreeMap<NodeId, AdminState>,
     rpc: Rpc,
     syncs: Syncs,
     store: ChunkStore,
@@ -46,6 +49,7 @@ impl Storage {
     ) -> Self {
         store.is_leaving = mesh.members.admin_state(cx.me) >= AdminState::Leaving;
         Self {
+            admin_states: mesh.catalog.admin_states(),
             rpc: Rpc::new(cx, false),
             syncs: Syncs::default(),
             fetcher: Fetcher::default(),
@@ -156,6 +160,7 @@ impl Machines for Storage {
     }
 
     fn set_members(&mut self, cx: &mut Context, members: Arc<Members>) {
+        let members = members.with_admin_states(&self.admin_states);
         self.store.is_leaving = members.admin_state(cx.me) >= AdminState::Leaving;
         self.mesh.set_members(cx.now, members);
     }
@@ -216,6 +221,13 @@ impl Machines for Storage {
             Signal::Damaged(id) => self.repair.restorer.handle_damaged(cx, id),
             Signal::Unpinned => self.repair.handle_unpinned(),
             Signal::AnswerOnceSynced(caller, answer) => self.syncs.answer_after(cx, caller, answer),
+            Signal::AdminStateChanged(node, state) => {
+                self.admin_states.insert(node, state);
+                self.set_members(cx, self.mesh.members.clone());
+            }
+            // A scheduler that lags may conclude a job that has ended, and whose outputs have been collected since.
+            Signal::Announce { item: Item::Job(record), .. }
+                if !mesh.catalog.active().contains_key(&record.id) => {}
             Signal::Announce { item, replicas } => self.announce(cx, item, replicas),
             Signal::SetAdminState { node, state, replicas } => {
                 if let (item, true) = mesh.catalog.next_admin_state(node, state) {

@@ -136,6 +136,7 @@ impl Queues {
         }
         let (_, job, (index, earmark), recipe, queue) = ready.into_iter().min_by_key(|(rank, ..)| *rank)?;
 
+        debug_assert!(!queue.claimed.contains(index), "a task is pending or claimed, never both");
         queue.claimed.insert(index);
         let (stage, elected) = (&queue.stage, queue.pending.remove(index));
         let work = match stage.kind {

@@ -1,4 +1,9 @@
-//! Tells each job's leader what this node holds and has done, until the leader has heard it.
+//! Tells each job's leader what this node holds and has done.
+//!
+//! The leader may change or miss a report, so news is numbered and repeated until a receipt covers it. Routine news waits
+//! for company, and what the job may be waiting for goes at once.
+//!
+//! Invariant: the news that is unheard has consecutive numbers, by which the leader tells a repeat.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -138,6 +143,7 @@ impl Reporter {
                 fits
             });
             let (numbers, news): (Vec<_>, _) = fitting.cloned().unzip();
+            debug_assert!(numbers.is_sorted_by(|one, next| one + 1 == *next));
             outbox.overflowed = numbers.len() < outbox.unheard.len();
             let up_to = Mark { boot: cx.boot, count: numbers.last().copied().unwrap_or(0) };
             let (holding, is_stalled) = (queues.holding(job), runner.is_stalled(now, job));

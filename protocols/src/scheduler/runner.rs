@@ -1,4 +1,9 @@
 //! Takes each claimed task through the cache, its inputs, a worker and the storing of its output.
+//!
+//! A slot should never wait for the network. So more tasks are admitted than there are slots, and those fetch their input
+//! while others run. A worker moves on to the next task while its last writes reach their nodes.
+//!
+//! Invariant: a task is reported done only when every chunk that it wrote has a synced copy.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -353,6 +358,10 @@ impl Runner {
                 &Cached { output: output.clone(), copies, wrote: wrote.clone() },
             );
         }
+        if let Some(stop) = run.claim.past.stop.clone() {
+            cx.signal(Signal::News(run.claim.job, News::Fact(Fact::Stop(stop))));
+        }
+        debug_assert!(copies > 0 || replicas == 0, "an output is stored before it is reported");
         let news = run.completed(output.clone(), Some((cx.me, *kind)), copies, wrote);
         self.end(cx, id, news);
     }

@@ -1,4 +1,4 @@
-//! Which ready runs start, and with which of the node's cpu_slots, memory and GPUs.
+//! Which ready runs start, and with which of the node's slots, memory and GPUs.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,7 +26,7 @@ struct Taken {
     memory_bytes: u64,
     /// Those that commands have to themselves.
     gpus: BTreeSet<u16>,
-    /// A run waits for several cpu_slots or for memory. Smaller ones must not take each as it comes free.
+    /// A run waits for several slots or for memory. Smaller ones must not take each as it comes free.
     is_cpu_reserved: bool,
     /// Likewise for a command that waits for several GPUs, or for built-in kernels to leave one.
     are_gpus_reserved: bool,
@@ -183,8 +183,13 @@ impl Runner {
             else {
                 continue;
             };
+            debug_assert!(
+                gpus.iter().all(|gpu| !taken.gpus.contains(gpu)),
+                "a command has its GPUs to itself"
+            );
             let running = Running::new(device, gpus, cx.now, self.devices.clock(device, cx.now));
             taken.add(own, Some(spec), run, &running);
+            debug_assert!(taken.cores <= own.slots.into(), "no more slots are taken than there are");
             let message = ToWorker::Start(Box::new(order(own, spec, run, &running)));
             cx.emit(Effect::Worker { device, run: id, message });
             run.claim.earmark = run.claim.earmark.map(|_| running.kind());
@@ -248,7 +253,7 @@ fn order(own: &Profile, spec: &JobSpec, run: &Run, running: &Running) -> Order {
         memory_bytes: Some(spec.limits.memory_bytes.unwrap_or(u64::MAX).min(own.memory_bytes)),
         gpus: running.gpus.clone(),
         earlier: run.claim.past.draft.as_ref().map(|draft| draft.output.clone()),
-        stop: run.claim.past.stop.clone(),
+        stop: run.claim.past.stop.as_ref().map(|stop| stop.cause.clone()),
     };
     let (computation, work) = (spec.computation.clone(), run.claim.work.clone());
     Order { computation, work, condemned: run.claim.past.condemned.clone(), attempt }

@@ -1,4 +1,9 @@
 //! Looks for work when this node has none of a job, and tells idle nodes when it has too much.
+//!
+//! Profiles say who has tasks to spare, but may be stale. So a thief asks the richest of a few that look rich, and now and
+//! then one at random. It slows down after several refusals, so that a job's end does not flood a large mesh.
+//!
+//! Invariant: a node has at most one question out for each job, and a few for all together.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -120,6 +125,7 @@ impl Thief {
             {
                 state.asked = Some((victim, now + ANSWER_TIME));
                 asking += 1;
+                debug_assert!(victim != cx.me && asking <= MAX_STEALS_AT_ONCE);
                 cx.send(victim, Message::Steal { job, thief: Box::new(own.clone()) });
             }
         }

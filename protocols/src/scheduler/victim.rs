@@ -1,4 +1,9 @@
 //! What this node has to spare, and which of it a thief gets.
+//!
+//! Both nodes should run out at the same time, so the spare tasks are split by their speeds. The thief gets first the tasks
+//! that suit its kind of device, or whose input lies with it.
+//!
+//! Invariant: tasks that this node was elected for are never given away.
 
 use roaring::RoaringBitmap;
 

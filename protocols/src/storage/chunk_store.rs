@@ -1,4 +1,9 @@
 //! This node's disk: what may be added to it, and what a read is worth.
+//!
+//! A disk may be full, slow or rotten, and a peer must never count on a copy that is not there. So a write is answered
+//! only once it is synced, a read is hashed before it is served, and whatever finds no room is told to ask again.
+//!
+//! Invariant: the bytes and the number of operations that wait for the disk are bounded.
 
 use std::collections::BTreeMap;
 
@@ -266,6 +271,11 @@ impl ChunkStore {
         self.writes.insert(
             (chunk.id(), role),
             Write { chunk: chunk.clone(), callers: Vec::new(), cache: CacheUse::None },
+        );
+        debug_assert!(self.writes.len() <= MAX_WRITES && self.writing_bytes <= MAX_WRITING_BYTES);
+        debug_assert_eq!(
+            self.writing_bytes,
+            self.writes.values().map(|write| write.chunk.bytes().len() as u64).sum::<u64>()
         );
         cx.emit(Effect::Disk(DiskOp::Write { chunk, role }));
     }

@@ -1,4 +1,9 @@
-//! Gets chunks from this node's disk or from down their ranking, a bounded number at a time.
+//! Gets chunks from this node's disk or from down their ranking.
+//!
+//! Many tasks want the same chunk, and a link carries only so many at once. So those who wait for one chunk share one
+//! fetch, a few fetches run at a time, and what a worker is blocked on goes before what is only prefetched.
+//!
+//! Invariant: a chunk is queued or in flight exactly while someone waits for it, and each waiter is answered once.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -83,6 +88,7 @@ impl Fetcher {
         while self.in_flight.len() < MAX_IN_FLIGHT
             && let Some(id) = self.queued.pop_front()
         {
+            debug_assert!(self.waiters.contains_key(&id) && !self.is_fetching(id), "one fetch serves all");
             self.in_flight.insert(id, 0);
             let mut candidates = holders(members, id);
             if store.has(id) {

@@ -173,6 +173,10 @@ impl Inventory {
                 (entry.size, entry.era, entry.is_unreadable) = (size, self.era, false);
             }
         }
+        debug_assert!(
+            self.replicas.contains_key(&id) != self.cached.contains_key(&id),
+            "a chunk has one role"
+        );
     }
 
     /// Returns the chunk's size, if it was there in that role.

@@ -1,4 +1,9 @@
-//! Spreads a chunk that many nodes want as a tree: each node sends it to a few, and refers the rest to those.
+//! Spreads a chunk that many nodes want as a tree.
+//!
+//! Every node of a large mesh may ask for a job's model at once, which would swamp its few holders. So each node sends a
+//! chunk to a few others, and refers the rest to those. One that is still fetching it has them wait.
+//!
+//! Invariant: a referral names a node that was promised the chunk. A fetcher whose referrals fail insists at the holders.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -9,7 +9,7 @@ use crate::message::{CacheUse, Nack, Question};
 use crate::{Chunk, ChunkId, JobId};
 
 const PATIENCE: Duration = Duration::from_secs(2);
-/// Backoff grows with a chunk's size, as if it shared a slow link with several others.
+/// Patience grows with a chunk's size, as if it shared a slow link with several others.
 const SLOW_BYTES_PER_MS: u64 = 200;
 const MAX_PATIENCE: Duration = Duration::from_secs(10);
 /// Leaves a client time to hear of the failure within 30 s.

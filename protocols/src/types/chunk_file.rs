@@ -8,10 +8,18 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 
 use crate::chunk::MAX_CHUNK_BYTES;
-use crate::{Chunk, ChunkId, Role};
+use crate::{Chunk, ChunkId};
 
 /// A name, the format's version, and how the bytes are compressed: 0 for not at all.
 pub const HEADER: &[u8; 8] = b"meshck\x01\x00";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// A copy that may be dropped at any time.
+    Cached,
+    /// A copy that the mesh counts on.
+    Replica,
+}
 
 pub fn folder(data_dir: &Path, role: Role) -> PathBuf {
     data_dir.join(match role {

@@ -77,6 +77,6 @@ pub struct Introduction {
     pub(crate) states: Vec<foca::Member<Member>>,
     /// To be remembered, but not declared dead: after a partition the receiver may know better.
     pub(crate) absent: Vec<Member>,
-    /// AdminStateChanged for the full list, which is sent only to a node whose own differs.
+    /// Stands for the full list, which is sent only to a node whose own differs.
     pub(crate) view: u64,
 }

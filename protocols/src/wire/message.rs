@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, CodecError, Format};
 use super::version::Versions;
-use crate::job::{Draft, Fact, Progress, Stage, TaskId};
+use crate::job::{Draft, Fact, Progress, Stage, Stop, TaskId};
 use crate::types::item::Item;
 use crate::types::member::Introduction;
 use crate::types::profile::{Profile, ProfileVersion};
@@ -167,7 +167,7 @@ pub enum Question {
     Barrier,
     /// Sync the mesh's new secret, and change to it shortly.
     Rekey(Secret),
-    /// Describe your health. It gives the waiter's time of day.
+    /// Describe your health. It gives the caller's time of day.
     Checkup {
         unix_ms: u64,
     },
@@ -262,7 +262,7 @@ pub struct BarrierAck {
 /// What a member can say of its own health. It is for people, and decides nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkup {
-    /// Over the waiter's. It includes the time that the question took.
+    /// Over the caller's. It includes the time that the question took.
     pub clock_ahead_ms: i64,
     pub free_disk: u64,
     /// The members that it cannot reach.
@@ -301,8 +301,8 @@ pub struct Past {
     /// As in [`Fact::Draft`], or 0.
     pub serial: u32,
     pub draft: Option<Draft>,
-    /// The cause of the job's [`Fact::Stop`].
-    pub stop: Option<String>,
+    /// The task reports it too, as its output must never be taken for part of a whole result.
+    pub stop: Option<Stop>,
 }
 
 /// Tasks that the receiver is to hold.

@@ -87,8 +87,11 @@ async fn send(ticket: &Ticket, frames: Vec<Vec<u8>>) -> Result<Vec<bool>> {
 fn a_bad_frame_costs_only_its_stream() -> Result {
     let node = Node::start(ONE_SLOT)?;
     let before = node.peak_memory_bytes()?;
-    let framed =
-        |announced: usize, sent| [&(announced as u32).to_le_bytes()[..], &support::noise(1, sent)].concat();
+    let version = mesh_protocols::version::Versions::SUPPORTED.newest;
+    let framed = |announced: usize, sent: usize| {
+        [&(announced as u32).to_le_bytes()[..], &[[version].into(), support::noise(1, sent)].concat()[..sent]]
+            .concat()
+    };
     let empty = |version| Envelope { version, messages: Vec::new() }.frame();
     let frames = vec![
         framed(u32::MAX as usize, 1000),
@@ -96,12 +99,13 @@ fn a_bad_frame_costs_only_its_stream() -> Result {
         framed(100_000, 1000),
         framed(1000, 1000),
         framed(0, 0),
+        // It is taken, to be answered with the versions that the node speaks.
         empty(u8::MAX),
-        empty(1),
+        empty(version),
     ];
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let taken = runtime.block_on(send(&node.ticket()?.parse()?, frames))?;
-    assert_eq!(taken, [false, false, false, false, false, false, true]);
+    assert_eq!(taken, [false, false, false, false, false, true, true]);
     assert!(node.peak_memory_bytes()? - before < 32 << 20);
     submit(&node, &Folder::of_pictures(5, 40), &[])?.text().map(drop)
 }

@@ -11,7 +11,7 @@ pub type Result<T = ()> = anyhow::Result<T>;
 
 pub const ONE_SLOT: &[&str] = &["--slots", "1"];
 pub const NO_SLOTS: &[&str] = &["--slots", "0"];
-/// Upkeep in seconds, where it would take minutes.
+/// Repair and collection in seconds, where it would take minutes.
 pub const BRISK: &[&str] = &["--slots", "0", "--grace", "1s", "--repair-delay", "1s"];
 
 pub fn replicas(node: &Node) -> Vec<PathBuf> {

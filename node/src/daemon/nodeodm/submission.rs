@@ -58,7 +58,7 @@ impl Service {
         let (machines, store) = (self.machines().await?, self.store(upload).await?);
         let (engine, Fitted { workload, params, needs, no_speculate }) = self.fit(&note, &machines)?;
         let is_reported = note.webhook.is_some() || note.node_webhook.is_some() || note.s3.is_some();
-        let me = self.nodes().await?.into_iter().find(|node| node.is_self).map(|node| node.id);
+        let me = self.nodes().await?.first().map(|own| own.id);
         let labels = labels::of_task(uuid.into(), note.encode(), me.filter(|_| is_reported));
         let (workload, version, params) = (workload.into(), CLI.version, params.to_string());
         let spec = JobSpec {

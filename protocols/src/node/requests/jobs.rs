@@ -17,7 +17,7 @@ use crate::testing::Sabotage;
 use crate::{Effect, JobId, Time, codec};
 
 /// A job taken by another node a moment ago is given this long to be heard of.
-const HEARSAY_TIME: Duration = Duration::from_millis(1500);
+const GOSSIP_TIME: Duration = Duration::from_millis(1500);
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(1);
 /// Every node looks at each of them ten times a second.
 const MAX_ACTIVE_JOBS: usize = 2048;
@@ -37,7 +37,7 @@ impl Watch {
     pub fn to_report(cx: &Context, job: JobId, wait: Duration) -> Self {
         let hides_reason = cx.is_sabotaged(Sabotage::WaitSilently);
         let ask_at = cx.now.saturating_add(wait);
-        Self { job, ask_at, unknown_at: cx.now + HEARSAY_TIME, cancels: false, hides_reason }
+        Self { job, ask_at, unknown_at: cx.now + GOSSIP_TIME, cancels: false, hides_reason }
     }
 
     pub fn to_cancel(cx: &Context, job: JobId) -> Self {

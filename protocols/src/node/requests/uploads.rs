@@ -26,6 +26,7 @@ impl Uploads {
         let mut next = UploadId::default();
         next.0[..4].copy_from_slice(&cx.boot.to_be_bytes());
         next.0[4..].copy_from_slice(&self.opened.to_be_bytes());
+        debug_assert!(self.lapse_at.keys().all(|&open| open < next));
         (self.lapse_at.keys().next().copied().unwrap_or(next), next)
     }
 

@@ -1,6 +1,9 @@
-//! Hears from each of some members, at a moment when its synced catalog and member list equal this node's.
+//! A barrier hears from each of some members, at a moment when its synced catalog and member list equal this node's.
 //!
-//! When all have been heard, this node has every item that any of them had at the start, and they have all of its.
+//! Before anything is deleted, no pin on it may still be on its way. Members need not agree all at once for that, only each
+//! with this node at some moment after the start.
+//!
+//! Invariant: when all have been heard, this node has every item that any of them had at the start, and they have all of its.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -47,7 +47,7 @@ pub(super) struct Collector {
     round: Option<Round>,
     baseline: Option<Baseline>,
     /// The era of a baseline whose jobs and uploads have ended.
-    ripe: Option<u32>,
+    expired: Option<u32>,
     old_before: u32,
     permit: Option<Permit>,
     barrier_at: Time,
@@ -59,12 +59,12 @@ impl Collector {
     pub fn new(cx: &mut Context, is_joining: bool) -> Self {
         // Nodes that start together should not all ask at once.
         let barrier_at = cx.pace.grace / HASTY_SHARE * cx.rng.random_range(100..400) / 100;
-        let (round, baseline, ripe, permit, held_by) = Default::default();
+        let (round, baseline, expired, permit, held_by) = Default::default();
         Self {
             is_joining,
             round,
             baseline,
-            ripe,
+            expired,
             old_before: 0,
             permit,
             barrier_at,
@@ -115,7 +115,8 @@ impl Collector {
         if self.is_joining {
             return;
         }
-        if self.round.is_none() && (self.ripe.is_some() || cx.now >= self.barrier_at.max(self.rest_until)) {
+        if self.round.is_none() && (self.expired.is_some() || cx.now >= self.barrier_at.max(self.rest_until))
+        {
             self.barrier_at = cx.now + cx.pace.grace;
             let (barrier, era, pins) = (Barrier::default(), store.inventory.start_era(), mesh.catalog.pins());
             self.round = Some(Round { barrier, era, began: cx.now, uptime: cx.uptime(), pins });
@@ -136,18 +137,18 @@ impl Collector {
 
     fn conclude(&mut self, cx: &mut Context, mesh: &mut Mesh, round: Round) {
         debug_assert!(
-            self.ripe.is_none_or(|ripe| (self.old_before..round.era).contains(&ripe)),
+            self.expired.is_none_or(|expired| (self.old_before..round.era).contains(&expired)),
             "eras only grow"
         );
         mesh.catalog.erase_tombstones(cx, round.uptime);
-        self.old_before = self.ripe.take().unwrap_or(self.old_before);
+        self.old_before = self.expired.take().unwrap_or(self.old_before);
         self.rest_until(cx.now + cx.pace.grace / HASTY_SHARE);
         let due = self.baseline.as_ref().filter(|baseline| round.began >= baseline.began + cx.pace.grace);
         if let Some(baseline) = due {
             self.held_by = baseline.still_open(cx, mesh, &round.barrier);
             match self.held_by {
                 Some(_) => cx.reach(Rare::CollectionHeldBack),
-                None => self.ripe = self.baseline.take().map(|baseline| baseline.era),
+                None => self.expired = self.baseline.take().map(|baseline| baseline.era),
             }
         }
         let baseline = self.baseline.get_or_insert_with(|| Baseline {
@@ -164,7 +165,7 @@ impl Collector {
         if self.held_by.is_none() {
             self.barrier_at = self.barrier_at.min(baseline.began + cx.pace.grace);
         }
-        if self.ripe.is_none() && self.old_before > 0 {
+        if self.expired.is_none() && self.old_before > 0 {
             self.permit = Some(Permit { pins: round.pins });
         }
     }

@@ -10,7 +10,7 @@ use crate::machine::{Context, Signal};
 use crate::membership::{AdminState, Placed};
 use crate::{Effect, Exit, NodeId, Time};
 
-const HEIRS: usize = 3;
+const SUCCESSORS: usize = 3;
 /// Lets the news spread, and a client hear it.
 const FAREWELL_TIME: Duration = Duration::from_secs(2);
 
@@ -22,9 +22,9 @@ pub(super) struct Departure {
 
 impl Departure {
     pub fn waits_for(&self, mesh: &Mesh) -> Option<String> {
-        let has_no_heir = self.handover.is_some() && mesh.members.best_present(Placed(0), 1).is_empty();
+        let has_no_successor = self.handover.is_some() && mesh.members.best_present(Placed(0), 1).is_empty();
         let slow = || Some(format!("leaving waits for {}", self.handover.as_ref()?.waits_for(mesh)?));
-        has_no_heir.then(|| "no storing node is up to take its names and jobs".into()).or_else(slow)
+        has_no_successor.then(|| "no storing node is up to take its names and jobs".into()).or_else(slow)
     }
 
     pub fn handle_ack(&mut self, cx: &mut Context, mesh: &Mesh, node: NodeId, tally: Tally) {
@@ -42,13 +42,15 @@ impl Departure {
                 }
             }
             AdminState::Leaving if is_ready => {
-                let heirs = mesh.members.best_present(Placed(0), HEIRS);
+                let successors = mesh.members.best_present(Placed(0), SUCCESSORS);
                 let barrier = self.handover.get_or_insert_default();
-                if !heirs.is_empty() && barrier.advance(cx, mesh, heirs.into_iter(), RepairTask::Handover) {
+                if !successors.is_empty()
+                    && barrier.advance(cx, mesh, successors.into_iter(), RepairTask::Handover)
+                {
                     cx.signal(Signal::SetAdminState {
                         node: cx.me,
                         state: AdminState::Left,
-                        replicas: HEIRS as u8,
+                        replicas: SUCCESSORS as u8,
                     });
                 }
             }

@@ -1,7 +1,9 @@
 //! What a node does for its replicas in the background: repair, rebalancing, collection, scrubbing and leaving.
 //!
-//! A pass walks every pinned pack to learn how many copies each replica here should have, and then reviews the
-//! replicas. Any pass may copy, but only one that follows a barrier of all members may collect.
+//! No node has a table of all chunks, so each looks after its own. A pass walks every pinned pack to learn how many copies
+//! each replica here should have, and then reviews the replicas against their places.
+//!
+//! Invariant: any pass may copy, but only one that follows a barrier of all members may collect.
 
 mod barrier;
 mod collector;
@@ -94,7 +96,7 @@ impl Repair {
                 self.pass.iter_mut().for_each(|pass| pass.handle_tally(cx, mesh, store, id, &tally))
             }
             RepairTask::Scrub => self.scrubber.handle_read(cx, store),
-            RepairTask::Walk | RepairTask::Mend => {}
+            RepairTask::Walk | RepairTask::Restore => {}
         }
         self.advance_pass(cx, mesh, store);
     }
@@ -108,7 +110,7 @@ impl Repair {
         (id, chunk): (ChunkId, Option<Chunk>),
     ) {
         match (task, &mut self.pass) {
-            (RepairTask::Mend, _) => self.restorer.handle_fetched(cx, store, id, chunk),
+            (RepairTask::Restore, _) => self.restorer.handle_fetched(cx, store, id, chunk),
             (RepairTask::Walk, Some(pass)) => pass.handle_manifest(cx, store, chunk),
             (RepairTask::Review(_), Some(pass)) => pass.handle_bytes(cx, mesh, id, chunk),
             _ => {}

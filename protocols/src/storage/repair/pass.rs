@@ -16,9 +16,9 @@ use crate::storage::ChunkStore;
 use crate::{Chunk, ChunkId, Role, Time};
 
 const MAX_REVIEWS: usize = 4;
-const MAX_STRAYS_AT_ONCE: usize = 32;
+const MAX_DROPS_AT_ONCE: usize = 32;
 /// Most replicas need no message, and this many of them take about a millisecond.
-const MAX_GLANCES: usize = 256;
+const MAX_CHECKS_AT_ONCE: usize = 256;
 /// Beyond this, a read was waiting for an absent node, which is no work to rest from.
 const MAX_STEP_TIME: Duration = Duration::from_millis(200);
 
@@ -50,15 +50,15 @@ impl Pass {
         // Fetched copies of removed data go with its replicas.
         let is_current = |permit: &Permit| permit.pins.keys().all(|pack| packs.contains_key(pack));
         let sweeps = permit.as_ref().is_some_and(is_current) && std::mem::take(has_removals);
-        let strays = BTreeSet::from_iter(store.inventory.cached_ids().take_while(|_| sweeps));
+        let unpinned = BTreeSet::from_iter(store.inventory.cached_ids().take_while(|_| sweeps));
         for (pack, replicas) in permit.into_iter().flat_map(|permit| permit.pins) {
             packs.insert(pack, replicas.max(packs.get(&pack).copied().unwrap_or(1)));
         }
-        if store.inventory.replica_count() == 0 && strays.is_empty() {
+        if store.inventory.replica_count() == 0 && unpinned.is_empty() {
             packs.clear();
         }
         Self {
-            walk: Walk::new(packs, strays, &mut store.inventory),
+            walk: Walk::new(packs, unpinned, &mut store.inventory),
             terms,
             throttle: Throttle::new(cx.pace.repair_bytes_per_second),
             walk_time: Duration::ZERO,
@@ -123,10 +123,10 @@ impl Pass {
         if self.walk.unreadable.is_some() {
             (self.terms.old_before, self.terms.may_drop) = (0, false);
         }
-        for id in std::iter::from_fn(|| self.walk.strays.pop_first()).take(MAX_STRAYS_AT_ONCE) {
+        for id in std::iter::from_fn(|| self.walk.unpinned.pop_first()).take(MAX_DROPS_AT_ONCE) {
             store.delete(cx, id, Role::Cached);
         }
-        for _ in 0..MAX_GLANCES {
+        for _ in 0..MAX_CHECKS_AT_ONCE {
             let has_room = self.reviews.len() < MAX_REVIEWS && self.throttle.allows(cx.now);
             let Some(last) = self.cursor.filter(|_| has_room) else { break };
             let turn = |id: ChunkId| (id <= self.start, id);
@@ -140,7 +140,7 @@ impl Pass {
                     .extend(Review::begin(cx, mesh, store, self.terms, id, entry).map(|review| (id, review)));
             }
         }
-        self.cursor.is_some() || !self.reviews.is_empty() || !self.walk.strays.is_empty()
+        self.cursor.is_some() || !self.reviews.is_empty() || !self.walk.unpinned.is_empty()
     }
 
     fn settle(&mut self, id: ChunkId, outcome: Settled) {

@@ -66,7 +66,7 @@ impl Restorer {
         let due = self.damaged.iter_mut().filter(|(_, (_, next))| now >= *next);
         for (&id, (_, next)) in due.take(MAX_FETCHES - self.fetches) {
             (*next, self.fetches) = (Time::MAX, self.fetches + 1);
-            cx.signal(Signal::Fetch(Waiter::Repair(RepairTask::Mend), id));
+            cx.signal(Signal::Fetch(Waiter::Repair(RepairTask::Restore), id));
         }
     }
 }

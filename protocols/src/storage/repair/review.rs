@@ -217,6 +217,7 @@ impl Review {
         if tally.yes.len() < self.copies {
             return Settled::Short(self.shortfall(mesh, tally));
         }
+        debug_assert!(tally.agreed().all(|node| node != cx.me), "no node vouches for itself");
         if self.may_drop(store) && store.delete(cx, self.id, Role::Replica) {
             cx.reach(if self.terms.is_leaving { Rare::ChunkEvacuated } else { Rare::SurplusDropped });
         }

@@ -22,14 +22,14 @@ pub(super) struct Walk {
     /// A pack that could not be read whole. Any replica might belong to it.
     pub unreadable: Option<PackId>,
     /// The fetched copies that are to go unless a pack turns out to have them.
-    pub strays: BTreeSet<ChunkId>,
+    pub unpinned: BTreeSet<ChunkId>,
 }
 
 impl Walk {
-    pub fn new(packs: BTreeMap<PackId, u8>, strays: BTreeSet<ChunkId>, inventory: &mut Inventory) -> Self {
+    pub fn new(packs: BTreeMap<PackId, u8>, unpinned: BTreeSet<ChunkId>, inventory: &mut Inventory) -> Self {
         inventory.forget_pins();
         let (pack, unread, met) = Default::default();
-        Self { packs, pack, unread, met, is_reading: false, unreadable: None, strays }
+        Self { packs, pack, unread, met, is_reading: false, unreadable: None, unpinned }
     }
 
     pub fn is_done(&self) -> bool {
@@ -67,7 +67,7 @@ impl Walk {
     }
 
     fn pin(&mut self, inventory: &mut Inventory, id: ChunkId) {
-        self.strays.remove(&id);
+        self.unpinned.remove(&id);
         inventory.edit(id, |entry| entry.pinned = entry.pinned.max(self.pack.1));
     }
 }

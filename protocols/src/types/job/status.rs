@@ -1,4 +1,4 @@
-//! What is known of a job's phase and end.
+//! What is known of a job's progress and end.
 
 use std::collections::BTreeMap;
 
