@@ -17,7 +17,7 @@ use tokio::time::MissedTickBehavior;
 use crate::chunk_store::ChunkStore;
 use crate::counters::Counters;
 use crate::driver::{Client, Driver, DriverMessage, Drivers, Inbox};
-use crate::executor::{self, WorkerProgram};
+use crate::executor::{self, WorkerConfig, WorkerSetup};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
 use crate::provider::Provider;
 use crate::reserve::restore_reserve;
@@ -37,7 +37,7 @@ pub struct DaemonConfig {
     /// Holds the port until the network takes it over.
     pub listen: TcpListener,
     pub private_key: [u8; 32],
-    pub worker_program: PathBuf,
+    pub workers: WorkerConfig,
     pub provider: Option<Provider>,
     /// The folder will be thrown away, so nothing is synced.
     pub temporary: bool,
@@ -72,8 +72,7 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once the node listens and knows what its workers can run.
     pub async fn start(config: DaemonConfig) -> Result<Self, StartError> {
-        let DaemonConfig { settings, data_dir, listen, private_key, worker_program, provider, temporary } =
-            config;
+        let DaemonConfig { settings, data_dir, listen, private_key, workers, provider, temporary } = config;
         let disk_error = |cause: String| StartError::Disk { path: data_dir.clone(), cause };
         let store = ChunkStore::new(&data_dir, !temporary);
         let rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
@@ -89,10 +88,9 @@ impl Daemon {
             Actor::spawn(None, Driver, (Node::new(settings, stored)?, counters.clone(), stops)).await?;
         let inbox = Inbox(driver.clone());
 
-        let program =
-            WorkerProgram::new(worker_program, &data_dir).map_err(|error| disk_error(error.to_string()))?;
+        let workers = WorkerSetup::new(workers, &data_dir).map_err(|error| disk_error(error.to_string()))?;
         let executors =
-            if slots > 0 { executor::start_all(&inbox, &program).await? } else { BTreeMap::new() };
+            if slots > 0 { executor::start_all(&inbox, &workers).await? } else { BTreeMap::new() };
         let mut chunk_stores = Vec::new();
         for _ in 0..CHUNK_STORES {
             chunk_stores.push(spawn(&inbox, store.clone(), inbox.clone()).await?);

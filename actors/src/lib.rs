@@ -18,6 +18,7 @@ mod user_namespace;
 pub use counters::Counters;
 pub use daemon::{Daemon, DaemonConfig, StartError, Stopped, disk_capacity, memory_capacity, unix_ms};
 pub use driver::Client;
+pub use executor::{WorkerConfig, WorkerProgram};
 pub use network::{JoinError, public_key};
 pub use provider::Provider;
 pub use reserve::release_reserve;

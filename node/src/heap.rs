@@ -2,22 +2,14 @@
 
 use std::time::Duration;
 
-const RELEASE_PERIOD: Duration = Duration::from_secs(5);
+pub use mesh_workload::reuse_large_buffers;
 
-/// Starts the allocator at the thresholds that it would otherwise grow to. Until then, each large buffer that is freed
-/// goes back to the kernel, and its successor is faulted in page by page.
-pub fn reuse_large_buffers() {
-    #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 32 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20)] {
-        // SAFETY: it only changes a setting, and a value that is refused changes nothing.
-        unsafe { libc::mallopt(setting, bytes) };
-    }
-}
+const RELEASE_PERIOD: Duration = Duration::from_secs(5);
 
 /// Left alone, the allocator makes several heaps and keeps the most that each has ever held, so a daemon grows for
 /// hours. Call before any other thread starts.
 pub(crate) fn keep_only_what_is_used() -> std::io::Result<()> {
-    // SAFETY: as above. Only the first heap can be trimmed at its end.
+    // SAFETY: it only changes a setting. Only the first heap can be trimmed at its end.
     #[cfg(target_env = "gnu")]
     let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     let release = || {

@@ -10,5 +10,3 @@ mod text;
 mod tls;
 mod units;
 mod workloads;
-
-pub use workloads::ONLY_VARIABLE;

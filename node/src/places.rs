@@ -13,7 +13,7 @@ pub fn default_data_dir() -> anyhow::Result<PathBuf> {
     mesh_command::default_data_dirs().next().context("this user has no home folder: give --data-dir")
 }
 
-/// The three programs are installed side by side.
+/// The programs are installed side by side.
 pub fn sibling_program(name: &str) -> anyhow::Result<PathBuf> {
     Ok(std::env::current_exe().with_context(|| format!("cannot find {name}"))?.with_file_name(name))
 }

@@ -1,30 +1,49 @@
-//! The registry of workloads: one line each.
+//! The registry of workloads, and which worker program runs each.
 //!
-//! It is a macro because a program links every crate that it names. Only `mesh-worker` expands the right-hand
-//! column, so only it loads OpenCV and GDAL.
+//! A program links every crate that it names. So only the workers in `bin/` name the crates that use OpenCV and GDAL.
 
-/// Keeps a temporary node's workers to the one workload that it is for, so that they need not look for the others' engines.
-pub const ONLY_VARIABLE: &str = "MESH_ONLY_WORKLOAD";
+use mesh_actors::{WorkerConfig, WorkerProgram};
+use mesh_workload::{Cli, ONLY_VARIABLE};
 
-/// Calls `$list!` with each workload's command line, the feature that builds it if any, and a constructor for each of its engines.
-#[macro_export]
-macro_rules! workloads {
-    ($list:ident) => {
-        $list! {
-            mesh_drone_cli::CLI, "gdal", mesh_drone::sparse | mesh_drone::dense | mesh_drone::odm;
-            mesh_exec::CLI, mesh_exec::workload;
-            mesh_faces_cli::CLI, "opencv", mesh_faces::workload;
-            mesh_parse::CLI, mesh_parse::workload;
-            mesh_stream::CLI, mesh_stream::workload;
-            mesh_terrain_cli::CLI, "gdal", mesh_terrain::workload;
-            mesh_parse::train::CLI, mesh_parse::train::workload;
-        }
-    };
+use crate::places;
+
+const PLAIN: &str = "mesh-worker";
+const OPENCV: &str = "mesh-worker-opencv";
+const GDAL: &str = "mesh-worker-gdal";
+
+/// Each with whether this build has it.
+const PROGRAMS: [(&str, bool); 3] =
+    [(PLAIN, true), (OPENCV, cfg!(feature = "opencv")), (GDAL, cfg!(feature = "gdal"))];
+
+const WORKLOADS: &[(Cli, &str)] = &[
+    (mesh_drone_cli::CLI, GDAL),
+    (mesh_exec::CLI, PLAIN),
+    (mesh_faces_cli::CLI, OPENCV),
+    (mesh_parse::CLI, PLAIN),
+    (mesh_stream::CLI, PLAIN),
+    (mesh_terrain_cli::CLI, GDAL),
+    (mesh_parse::train::CLI, PLAIN),
+];
+
+pub(crate) fn clis() -> Vec<Cli> {
+    WORKLOADS.iter().map(|&(cli, _)| cli).collect()
 }
 
-pub(crate) fn clis() -> Vec<mesh_workload::Cli> {
-    macro_rules! clis {
-        ($($cli:path, $($feature:literal,)? $($workload:path)|+;)*) => { vec![$($cli),*] };
+/// An engine's name begins with its workload's.
+pub(crate) fn worker_of(workload: &str) -> &'static str {
+    WORKLOADS.iter().find(|(cli, _)| workload.starts_with(cli.name)).map_or(PLAIN, |&(_, program)| program)
+}
+
+/// The workers of this build, or the one that a temporary node needs.
+pub(crate) fn worker_config() -> anyhow::Result<WorkerConfig> {
+    let only = std::env::var(ONLY_VARIABLE).ok().map(|workload| worker_of(&workload));
+    let mut programs = Vec::new();
+    for (name, is_built) in PROGRAMS {
+        if is_built && only.is_none_or(|only| only == name) {
+            let own = WORKLOADS.iter().filter(|(_, program)| *program == name);
+            let workloads = own.map(|(cli, _)| cli.name).collect();
+            programs.push(WorkerProgram { path: places::sibling_program(name)?, workloads });
+        }
     }
-    workloads!(clis)
+    Ok(WorkerConfig { programs, remove: mesh_cleanup::remove, kill_family: mesh_cleanup::kill_family })
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 /// Each top folder, and those whose crates it may depend on.
 const LAYERS: [(&str, &[&str]); 6] = [
     ("protocols", &[]),
-    ("actors", &["protocols", "workloads"]),
+    ("actors", &["protocols"]),
     ("workloads", &["protocols", "workloads"]),
     ("node", &["protocols", "actors", "workloads"]),
     ("sim", &["protocols", "workloads"]),

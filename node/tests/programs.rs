@@ -1,4 +1,4 @@
-//! The three programs as files. Having this test also makes `cargo test` build them for the testnet.
+//! The programs as files. Having this test also makes `cargo test` build them for the testnet.
 
 use std::process::Command;
 
@@ -7,12 +7,18 @@ fn links(program: &str, library: &str) -> bool {
 }
 
 #[test]
-fn only_the_worker_links_opencv_and_gdal() {
-    for (library, is_wanted) in [("libopencv", cfg!(feature = "opencv")), ("libgdal", cfg!(feature = "gdal"))]
+fn only_the_workers_that_need_opencv_and_gdal_link_them() {
+    for program in
+        [env!("CARGO_BIN_EXE_meshd"), env!("CARGO_BIN_EXE_meshctl"), env!("CARGO_BIN_EXE_mesh-worker")]
     {
-        assert!(!links(env!("CARGO_BIN_EXE_meshd"), library));
-        assert!(!links(env!("CARGO_BIN_EXE_meshctl"), library));
-        assert!(links(env!("CARGO_BIN_EXE_mesh-worker"), library) || !is_wanted);
+        assert!(!links(program, "libopencv") && !links(program, "libgdal"), "{program}");
+    }
+    #[cfg(feature = "opencv")]
+    assert!(links(env!("CARGO_BIN_EXE_mesh-worker-opencv"), "libopencv"));
+    #[cfg(feature = "gdal")]
+    {
+        let worker = env!("CARGO_BIN_EXE_mesh-worker-gdal");
+        assert!(links(worker, "libgdal") && !links(worker, "libopencv"));
     }
 }
 

@@ -1,4 +1,4 @@
-//! `mesh-worker` on its pipes, with this test as its daemon.
+//! A worker on its pipes, with this test as its daemon.
 #![cfg(feature = "opencv")]
 
 use std::collections::BTreeMap;
@@ -52,7 +52,7 @@ fn order(records: u64, chunks: &mut MemoryChunks) -> ToWorker {
 /// This is how a GPU's worker is used.
 #[test]
 fn one_worker_keeps_several_runs_apart_and_exits_with_its_daemon() {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_mesh-worker"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_mesh-worker-opencv"));
     let mut worker = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut output) = (worker.stdin.take().unwrap(), worker.stdout.take().unwrap());
     assert!(receive::<Greeting>(&mut output).capabilities.iter().any(|able| able.workload == "faces"));

@@ -60,6 +60,9 @@ pub fn program(name: &str) -> Command {
     Host::LOCALHOST.program(name)
 }
 
+/// All that a node and its client need.
+pub const PROGRAMS: [&str; 5] = ["meshd", "meshctl", "mesh-worker", "mesh-worker-gdal", "mesh-worker-opencv"];
+
 pub fn program_path(name: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap_or_default();
     let folder = own.ancestors().skip(1).find(|folder| !folder.ends_with("deps")).map(PathBuf::from);

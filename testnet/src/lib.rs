@@ -15,7 +15,7 @@ mod view;
 mod waiting;
 
 pub use self::flood::Flood;
-pub use self::host::{Host, program, program_path};
+pub use self::host::{Host, PROGRAMS, program, program_path};
 pub use self::input::{CASCADE, Folder, THOROUGH, files_below, noise, picture};
 pub use self::lan::Lan;
 pub use self::node::{Node, mesh, mesh_on, mesh_with};

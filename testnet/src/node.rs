@@ -142,6 +142,19 @@ impl Node {
         process::children(self.pid()?)
     }
 
+    /// Its living workers that run `faces`.
+    pub fn opencv_workers(&self) -> anyhow::Result<Vec<u32>> {
+        Ok(self.workers()?.into_iter().filter(|&id| process::runs(id, "mesh-worker-opencv")).collect())
+    }
+
+    /// Runs a small job, and returns the worker that then waits for the next `faces` task.
+    pub fn warm_opencv_worker(&self) -> anyhow::Result<u32> {
+        self.ctl(["submit", "faces", crate::CASCADE, crate::Folder::of_pictures(1, 32).path()])?.text()?;
+        crate::eventually("it has one such worker", || {
+            Ok(<[u32; 1]>::try_from(self.opencv_workers()?).ok().map(|[worker]| worker))
+        })
+    }
+
     /// The most memory that the daemon has had resident.
     pub fn peak_memory_bytes(&self) -> anyhow::Result<u64> {
         process::peak_memory_bytes(self.pid()?)

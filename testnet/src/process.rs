@@ -14,6 +14,10 @@ pub fn is_running(id: u32) -> bool {
     fs::read_link(format!("/proc/{id}/exe")).is_ok()
 }
 
+pub fn runs(id: u32, program: &str) -> bool {
+    fs::read_link(format!("/proc/{id}/exe")).is_ok_and(|path| path.ends_with(program))
+}
+
 /// The most memory that it has had resident.
 pub fn peak_memory_bytes(id: u32) -> anyhow::Result<u64> {
     Ok(1024 * field(id, "status", "VmHWM")?)

@@ -1,17 +1,16 @@
-//! One `mesh-worker` process and its standard streams.
+//! One worker process and its standard streams.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use mesh_protocols::RunId;
 use mesh_protocols::codec::{self, Format};
-use mesh_protocols::worker::{Device, FromWorker, ToWorker, WORK_FOLDER, frame, frame_len};
+use mesh_protocols::worker::{Device, FromWorker, ToWorker, frame, frame_len};
 use ractor::ActorRef;
 use rustix::process::{Pid, setpriority_process};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
@@ -19,40 +18,16 @@ use tokio::net::UnixStream;
 use tokio::process::{ChildStderr, ChildStdin, Command};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::ExecutorMessage;
+use super::offers::Offer;
+use super::{ExecutorMessage, WorkerSetup};
 
 const MAX_UNHANDLED_MESSAGES: usize = 8;
-const LAST_WORDS_BYTES: usize = 400;
-const LAST_WORDS_TIME: Duration = Duration::from_millis(200);
+const STDERR_TAIL_BYTES: usize = 400;
+const STDERR_TAIL_TIME: Duration = Duration::from_millis(200);
 /// Workers give way to the daemon, so that a node with every core busy still answers its probes.
 const NICENESS: i32 = 5;
 /// Whatever lets a process into the mesh.
 const SECRET_VARIABLES: [&str; 2] = ["MESH_JOIN", "MESH_TOKEN"];
-
-#[derive(Clone)]
-pub(crate) struct WorkerProgram {
-    pub path: PathBuf,
-    data_dir: PathBuf,
-}
-
-impl WorkerProgram {
-    /// Clears away what the workers of the last start left.
-    pub fn new(path: PathBuf, data_dir: &Path) -> io::Result<Self> {
-        let program = Self { path, data_dir: data_dir.canonicalize()? };
-        clear(&program.work_folder());
-        Ok(program)
-    }
-
-    fn work_folder(&self) -> PathBuf {
-        self.data_dir.join(WORK_FOLDER)
-    }
-}
-
-fn clear(folder: &Path) {
-    if let Err(error) = mesh_cleanup::remove(folder) {
-        tracing::warn!("cannot remove {}: {error}", folder.display());
-    }
-}
 
 /// Dropping it kills the worker and its programs. If the daemon dies, the worker sees its input close and does the same.
 pub(super) struct Child {
@@ -76,18 +51,19 @@ impl Records {
 
 impl Child {
     pub fn spawn(
-        program: &WorkerProgram,
+        setup: &WorkerSetup,
+        offer: &Offer,
         device: Device,
         number: u64,
         executor: ActorRef<ExecutorMessage>,
     ) -> io::Result<Self> {
-        let mut command = Command::new(&program.path);
-        command.arg("--data-dir").arg(&program.data_dir);
+        let mut command = Command::new(&offer.program.path);
+        command.arg("--data-dir").arg(&setup.data_dir);
         if let Device::Gpu(ordinal) = device {
             command.arg("--gpu").arg(ordinal.to_string());
         } else {
-            // Only the first worker's greeting is used.
-            command.args((number > 1).then_some("--quiet"));
+            // Only a program's first greeting is used.
+            command.args(offer.is_known().then_some("--quiet"));
             crate::user_namespace::enter_if_allowed(&mut command);
         }
         for variable in SECRET_VARIABLES {
@@ -116,8 +92,8 @@ impl Child {
         let (input, queued) = mpsc::unbounded_channel();
         let (keep_alive, dropped) = oneshot::channel();
         tokio::spawn(write_input(stdin, queued));
-        let last_words = tokio::spawn(read_last_words(stderr));
-        let work_folder = program.work_folder();
+        let stderr_tail = tokio::spawn(read_stderr_tail(stderr));
+        let setup = setup.clone();
         tokio::spawn(async move {
             let garbled = tokio::select! {
                 Err(error) = listener.listen() => Some(error).filter(|error| error.kind() == io::ErrorKind::InvalidData),
@@ -125,19 +101,15 @@ impl Child {
             };
             // The session's id cannot have been reused, as its leader has not been waited for.
             if let Some(id) = id {
-                let sweep = move || {
-                    mesh_cleanup::kill_family(id);
-                    clear(&work_folder.join(id.as_raw_nonzero().to_string()));
-                };
-                drop(tokio::task::spawn_blocking(sweep).await);
+                drop(tokio::task::spawn_blocking(move || setup.clean_up(id)).await);
             }
             let cause = match (process.wait().await, garbled) {
                 (_, Some(error)) | (Err(error), None) => error.to_string(),
                 (Ok(status), None) => cause_of(status),
             };
-            let last_words = tokio::time::timeout(LAST_WORDS_TIME, last_words).await;
-            let last_words = last_words.ok().and_then(Result::ok).unwrap_or_default();
-            drop(listener.executor.cast(ExecutorMessage::Exited { child: number, cause, last_words }));
+            let stderr_tail = tokio::time::timeout(STDERR_TAIL_TIME, stderr_tail).await;
+            let stderr_tail = stderr_tail.ok().and_then(Result::ok).unwrap_or_default();
+            drop(listener.executor.cast(ExecutorMessage::Exited { child: number, cause, stderr_tail }));
         });
         Ok(Self { input, id, records, idle_bytes, _keep_alive: keep_alive })
     }
@@ -183,11 +155,11 @@ async fn write_input(
     Ok(())
 }
 
-async fn read_last_words(mut stderr: ChildStderr) -> String {
+async fn read_stderr_tail(mut stderr: ChildStderr) -> String {
     let (mut kept, mut buffer) = (Vec::new(), [0; 1024]);
     while let Ok(len @ 1..) = stderr.read(&mut buffer).await {
         kept.extend_from_slice(&buffer[..len]);
-        kept.drain(..kept.len().saturating_sub(LAST_WORDS_BYTES));
+        kept.drain(..kept.len().saturating_sub(STDERR_TAIL_BYTES));
     }
     String::from_utf8_lossy(&kept).trim().into()
 }

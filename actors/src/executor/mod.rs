@@ -1,21 +1,24 @@
-//! Keeps one device's `mesh-worker` children, and passes messages between them and the node.
+//! Keeps one device's worker processes, and passes messages between them and the node.
 
 mod child;
+mod config;
+mod offers;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mesh_protocols::worker::{Attempt, Capability, Device, FromWorker, Greeting, TaskError, ToWorker};
+use mesh_protocols::worker::{Attempt, Device, FromWorker, Greeting, Order, TaskError, ToWorker};
 use mesh_protocols::{Event, JobId, RunId};
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use self::child::Child;
-pub(crate) use self::child::WorkerProgram;
+pub(crate) use self::config::WorkerSetup;
+pub use self::config::{WorkerConfig, WorkerProgram};
+use self::offers::Offer;
 use crate::driver::Inbox;
 
 /// A GPU's self-test includes compiling its kernels.
@@ -24,10 +27,8 @@ const GREETING_TIME: Duration = Duration::from_secs(120);
 const IDLE_TIME: Duration = Duration::from_secs(120);
 /// A GPU's does so sooner, as a command may be given the card.
 const GPU_IDLE_TIME: Duration = Duration::from_secs(10);
-/// CUDA's names for a card that other programs have filled or locked.
-const GPU_IS_TAKEN: [&str; 2] = ["CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_DEVICE_UNAVAILABLE"];
-/// Such a card takes its self-test again after this.
-const RETEST_TIME: Duration = Duration::from_secs(if cfg!(test) { 1 } else { 60 });
+/// The program whose probe stays for a while, so that a first task need not wait for a worker.
+const WARM_PROGRAM: usize = 0;
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const NO_DRIVER: &str = "the machine has an NVIDIA card, but CUDA finds none: install the driver, see that `nvidia-smi` works for this user, and restart meshd";
 
@@ -49,7 +50,7 @@ pub(crate) enum ExecutorMessage {
     Exited {
         child: u64,
         cause: String,
-        last_words: String,
+        stderr_tail: String,
     },
     /// Time to tell the node where each run is, and to end idle workers.
     Sample,
@@ -57,6 +58,8 @@ pub(crate) enum ExecutorMessage {
 
 struct Worker {
     child: Child,
+    /// Its place among the offers.
+    program: usize,
     runs: BTreeSet<RunId>,
     last_used: Instant,
     /// The unfinished jobs that it has run tasks of.
@@ -73,50 +76,49 @@ struct Executor;
 struct ExecutorState {
     myself: ActorRef<ExecutorMessage>,
     inbox: Inbox,
-    program: WorkerProgram,
+    setup: WorkerSetup,
     device: Device,
+    /// One for each worker program.
+    offers: Vec<Offer>,
     workers: BTreeMap<u64, Worker>,
     spawned: u64,
     /// Keeps a second sample from being sent before the node has taken the first.
     sampling: Arc<Semaphore>,
-    first_greeting: Option<oneshot::Sender<Result<Greeting, String>>>,
-    /// What the node has been told that the device can run.
-    capabilities: Vec<Capability>,
-    retest_at: Option<Instant>,
+    first_probes: Option<oneshot::Sender<Probed>>,
 }
 
-/// The CPU's worker says which GPUs there are.
+/// What the first probes of a device have found.
+#[derive(Default)]
+struct Probed {
+    gpus: usize,
+    /// The programs that can run something.
+    working: Vec<WorkerProgram>,
+}
+
+/// The CPU's workers say which GPUs there are.
 pub(crate) async fn start_all(
     inbox: &Inbox,
-    program: &WorkerProgram,
+    setup: &WorkerSetup,
 ) -> Result<BTreeMap<Device, ActorRef<ExecutorMessage>>, SpawnErr> {
-    let (cpu, gpus) = start(inbox, program, Device::Cpu).await?;
+    let (cpu, Probed { gpus, working }) = start(inbox, setup, Device::Cpu).await?;
+    let mut setup = setup.clone();
+    setup.config.programs = working;
     let devices: Vec<_> = (0..=u16::MAX).take(gpus).map(Device::Gpu).collect();
-    let started = futures::future::try_join_all(devices.iter().map(|&device| start(inbox, program, device)));
+    let started = futures::future::try_join_all(devices.iter().map(|&device| start(inbox, &setup, device)));
     let gpus = started.await?.into_iter().map(|(executor, _)| executor);
     Ok(devices.into_iter().zip(gpus).chain([(Device::Cpu, cpu)]).collect())
 }
 
-/// Starts a first worker and tells the node what it can run. Returns how many GPUs it sees.
+/// Returns once the node has been told what the device can run.
 async fn start(
     inbox: &Inbox,
-    program: &WorkerProgram,
+    setup: &WorkerSetup,
     device: Device,
-) -> Result<(ActorRef<ExecutorMessage>, usize), SpawnErr> {
-    let (sender, greeting) = oneshot::channel();
+) -> Result<(ActorRef<ExecutorMessage>, Probed), SpawnErr> {
+    let (sender, probed) = oneshot::channel();
     let executor =
-        crate::daemon::spawn(inbox, Executor, (inbox.clone(), program.clone(), device, sender)).await?;
-    let greeting = tokio::time::timeout(GREETING_TIME, greeting).await.ok().and_then(Result::ok);
-    let mut greeting = greeting.unwrap_or_else(|| Err("it did not answer".into())).unwrap_or_else(|cause| {
-        let warning = format!("no task will run here, as {} does not start: {cause}", program.path.display());
-        Greeting { warnings: vec![warning], ..Greeting::default() }
-    });
-    let gpus = greeting.gpus.len();
-    if device == Device::Cpu && gpus == 0 && !greeting.capabilities.is_empty() && has_nvidia_card() {
-        greeting.warnings.push(NO_DRIVER.into());
-    }
-    inbox.post(Event::Greeted { device, greeting });
-    Ok((executor, gpus))
+        crate::daemon::spawn(inbox, Executor, (inbox.clone(), setup.clone(), device, sender)).await?;
+    Ok((executor, probed.await.unwrap_or_default()))
 }
 
 /// By PCI's codes for the vendor, and for the class of display controllers.
@@ -132,31 +134,27 @@ fn has_nvidia_card() -> bool {
 impl Actor for Executor {
     type Msg = ExecutorMessage;
     type State = ExecutorState;
-    type Arguments = (Inbox, WorkerProgram, Device, oneshot::Sender<Result<Greeting, String>>);
+    type Arguments = (Inbox, WorkerSetup, Device, oneshot::Sender<Probed>);
 
     async fn pre_start(
         &self,
         myself: ActorRef<Self::Msg>,
         arguments: Self::Arguments,
     ) -> Result<ExecutorState, ActorProcessingErr> {
-        let (inbox, program, device, greeting) = arguments;
+        let (inbox, setup, device, first_probes) = arguments;
         myself.send_interval(SAMPLE_PERIOD, || ExecutorMessage::Sample);
-        let workers = BTreeMap::new();
         let mut state = ExecutorState {
             myself,
             inbox,
-            program,
+            offers: setup.config.programs.iter().cloned().map(Offer::new).collect(),
+            setup,
             device,
-            workers,
+            workers: BTreeMap::new(),
             spawned: 0,
             sampling: Arc::new(Semaphore::new(1)),
-            first_greeting: Some(greeting),
-            capabilities: Vec::new(),
-            retest_at: None,
+            first_probes: Some(first_probes),
         };
-        if let Err(error) = state.spawn(Vec::new()) {
-            state.greet(Err(error.to_string()));
-        }
+        state.probe();
         Ok(state)
     }
 
@@ -170,7 +168,7 @@ impl Actor for Executor {
             ExecutorMessage::Tell(run, message) => state.tell(run, message),
             ExecutorMessage::Kill(run) => {
                 if let Some(child) = state.child_of(run) {
-                    state.bury(child, "killed by its node");
+                    state.end_worker(child, "killed by its node");
                 }
             }
             ExecutorMessage::Release(job) => {
@@ -187,7 +185,7 @@ impl Actor for Executor {
                 {
                     let mut events = Vec::new();
                     if let FromWorker::Finished(result) = &message {
-                        events.extend(worker.whereabouts(run).filter(|_| result.is_err()));
+                        events.extend(worker.progress(run).filter(|_| result.is_err()));
                         worker.runs.remove(&run);
                         worker.last_used = Instant::now();
                         worker.is_spent |= matches!(result, Err(TaskError::Gpu(_)));
@@ -196,15 +194,8 @@ impl Actor for Executor {
                     state.inbox.post_all(events, permit);
                 }
             }
-            ExecutorMessage::Exited { child, cause, last_words } => {
-                if state.workers.contains_key(&child) {
-                    tracing::warn!(
-                        "a worker of the {} ended ({cause}); its last output was {last_words:?}",
-                        state.device
-                    );
-                    state.greet(Err(format!("{cause}, {last_words:?}")));
-                    state.bury(child, &cause);
-                }
+            ExecutorMessage::Exited { child, cause, stderr_tail } => {
+                state.handle_exit(child, &cause, &stderr_tail)
             }
             ExecutorMessage::Sample => state.sample(),
         }
@@ -213,7 +204,7 @@ impl Actor for Executor {
 }
 
 impl Worker {
-    fn whereabouts(&self, run: RunId) -> Option<Event> {
+    fn progress(&self, run: RunId) -> Option<Event> {
         self.child.take_record(run).map(|record| Event::Worker { run, message: FromWorker::AtRecord(record) })
     }
 }
@@ -221,21 +212,22 @@ impl Worker {
 impl ExecutorState {
     fn sample(&mut self) {
         let idle_time = if self.device == Device::Cpu { IDLE_TIME } else { GPU_IDLE_TIME };
-        self.workers.retain(|_, worker| {
+        let has_expired = |_: &u64, worker: &mut Worker| {
             let limit = if worker.has_greeted { idle_time } else { GREETING_TIME };
-            !worker.runs.is_empty() || (!worker.is_spent && worker.last_used.elapsed() < limit)
-        });
-        if let Some(at) = self.retest_at.as_mut().filter(|at| **at <= Instant::now()) {
-            *at = Instant::now() + RETEST_TIME;
-            if self.workers.is_empty() {
-                drop(self.spawn(Vec::new()));
+            worker.runs.is_empty() && (worker.is_spent || worker.last_used.elapsed() >= limit)
+        };
+        for (_, worker) in self.workers.extract_if(.., has_expired) {
+            let offer = &mut self.offers[worker.program];
+            if !offer.is_known() {
+                offer.record_failure("it did not answer");
             }
         }
+        self.probe();
         let Ok(permit) = self.sampling.clone().try_acquire_owned() else { return };
         let mut events = Vec::new();
         for worker in self.workers.values() {
             for &run in &worker.runs {
-                events.extend(worker.whereabouts(run));
+                events.extend(worker.progress(run));
                 // A GPU's runs share their worker, so its memory is no one task's.
                 let bytes = (self.device == Device::Cpu).then(|| worker.child.resident_bytes()).flatten();
                 events.extend(bytes.map(|bytes| Event::WorkerMemory { run, bytes }));
@@ -246,13 +238,50 @@ impl ExecutorState {
         }
     }
 
-    /// Each new worker of a GPU takes the self-test, and may fare better or worse than the first.
-    fn handle_greeting(&mut self, child: u64, greeting: Greeting) {
-        self.workers.entry(child).and_modify(|worker| worker.has_greeted = true);
-        if self.device == Device::Cpu {
-            return self.greet(Ok(greeting));
+    /// Starts the programs that have yet to say what they can run.
+    fn probe(&mut self) {
+        // A GPU's take turns, as a card may admit one process at a time. The one that stays comes last.
+        for program in (0..self.offers.len()).rev() {
+            let is_in_the_way = |worker: &Worker| {
+                worker.program == program || (self.device != Device::Cpu && !worker.has_greeted)
+            };
+            if self.offers[program].is_due() && !self.workers.values().any(is_in_the_way) {
+                self.offers[program].note_probed();
+                if let Err(error) = self.spawn(program, Vec::new())
+                    && !self.offers[program].is_known()
+                {
+                    self.offers[program].record_failure(&error.to_string());
+                }
+            }
         }
-        if !self.capabilities.iter().all(|known| greeting.capabilities.contains(known)) {
+        if self.first_probes.is_some() {
+            self.announce();
+        }
+    }
+
+    /// Tells the node what the device can run, if every program has been probed.
+    fn announce(&mut self) {
+        let Some(mut greeting) = offers::merged(&self.offers) else { return };
+        let gpus = greeting.gpus.len();
+        if self.device == Device::Cpu && gpus == 0 && !greeting.capabilities.is_empty() && has_nvidia_card() {
+            greeting.warnings.push(NO_DRIVER.into());
+        }
+        self.inbox.post(Event::Greeted { device: self.device, greeting });
+        if let Some(sender) = self.first_probes.take() {
+            let working = self.offers.iter().filter(|offer| !offer.capabilities().is_empty());
+            drop(sender.send(Probed { gpus, working: working.map(|offer| offer.program.clone()).collect() }));
+        }
+    }
+
+    /// Each new worker of a GPU takes its kernels' self-test, and may fare better or worse than the first.
+    fn handle_greeting(&mut self, child: u64, greeting: Greeting) {
+        let Some(worker) = self.workers.get_mut(&child) else { return };
+        worker.has_greeted = true;
+        let offer = &mut self.offers[worker.program];
+        if self.device == Device::Cpu && offer.is_known() {
+            return;
+        }
+        if !offer.capabilities().iter().all(|known| greeting.capabilities.contains(known)) {
             let cause = greeting.warnings.first().map_or("CUDA no longer finds it", String::as_str);
             for run in self.workers.remove(&child).into_iter().flat_map(|worker| worker.runs) {
                 self.inbox
@@ -260,32 +289,41 @@ impl ExecutorState {
             }
             return;
         }
-        let is_taken =
-            greeting.warnings.iter().any(|line| GPU_IS_TAKEN.iter().any(|name| line.contains(name)));
-        self.retest_at = is_taken.then(|| Instant::now() + RETEST_TIME);
-        self.workers.entry(child).and_modify(|worker| worker.is_spent |= is_taken);
-        let has_gained = greeting.capabilities.len() > self.capabilities.len();
-        self.capabilities.clone_from(&greeting.capabilities);
-        if self.first_greeting.is_some() {
-            self.greet(Ok(greeting));
-        } else if has_gained {
-            self.inbox.post(Event::Greeted { device: self.device, greeting });
+        worker.is_spent |= offers::is_gpu_taken(&greeting);
+        let is_news = !offer.is_known() || greeting.capabilities.len() > offer.capabilities().len();
+        offer.record(greeting);
+        if worker.program != WARM_PROGRAM && worker.runs.is_empty() {
+            self.workers.remove(&child);
+        }
+        if is_news {
+            self.announce();
         }
     }
 
-    fn greet(&mut self, greeting: Result<Greeting, String>) {
-        if let Some(sender) = self.first_greeting.take() {
-            drop(sender.send(greeting));
+    fn handle_exit(&mut self, child: u64, cause: &str, stderr_tail: &str) {
+        if let Some(worker) = self.workers.get(&child) {
+            tracing::warn!(
+                "a worker of the {} ended ({cause}); its last output was {stderr_tail:?}",
+                self.device
+            );
+            let offer = &mut self.offers[worker.program];
+            if !offer.is_known() {
+                offer.record_failure(&format!("{cause}, {stderr_tail:?}"));
+            }
+            self.end_worker(child, cause);
         }
+        self.probe();
     }
 
-    fn spawn(&mut self, gpus: Vec<u16>) -> std::io::Result<u64> {
+    fn spawn(&mut self, program: usize, gpus: Vec<u16>) -> std::io::Result<u64> {
         self.spawned += 1;
-        let child = Child::spawn(&self.program, self.device, self.spawned, self.myself.clone())?;
+        let child =
+            Child::spawn(&self.setup, &self.offers[program], self.device, self.spawned, self.myself.clone())?;
         self.workers.insert(
             self.spawned,
             Worker {
                 child,
+                program,
                 runs: BTreeSet::new(),
                 last_used: Instant::now(),
                 jobs: BTreeSet::new(),
@@ -301,18 +339,26 @@ impl ExecutorState {
         self.workers.iter().find(|(_, worker)| worker.runs.contains(&run)).map(|(&child, _)| child)
     }
 
-    /// A GPU's runs share one worker, and so one CUDA context. A CPU's each have their own.
-    fn free_child(&mut self, Attempt { job, gpus, .. }: &Attempt) -> std::io::Result<u64> {
+    /// On a GPU a program's runs share one worker, and so one CUDA context. On the CPU each has its own.
+    fn free_child(&mut self, order: &Order) -> Result<u64, String> {
+        let (workload, Attempt { job, gpus, .. }) = (&order.computation.workload, &order.attempt);
+        let runs_it = |offer: &Offer| offer.capabilities().iter().any(|able| able.workload == *workload);
+        let program =
+            self.offers.iter().position(runs_it).ok_or_else(|| format!("no worker runs {workload:?}"))?;
         let is_free =
             |worker: &Worker| !worker.is_spent && (self.device != Device::Cpu || worker.runs.is_empty());
-        let free = self.workers.iter().filter(|(_, worker)| is_free(worker) && worker.gpus == *gpus);
-        let best = free.min_by_key(|(_, worker)| !worker.jobs.contains(job));
-        best.map(|(&child, _)| child).map_or_else(|| self.spawn(gpus.clone()), Ok)
+        let suits = |worker: &Worker| worker.program == program && worker.gpus == *gpus;
+        let free = self.workers.iter().filter(|(_, worker)| is_free(worker) && suits(worker));
+        if let Some((&child, _)) = free.min_by_key(|(_, worker)| !worker.jobs.contains(job)) {
+            return Ok(child);
+        }
+        self.spawn(program, gpus.clone())
+            .map_err(|error| format!("cannot start {}: {error}", self.offers[program].program.path.display()))
     }
 
     fn tell(&mut self, run: RunId, message: ToWorker) {
         let child = match &message {
-            ToWorker::Start(order) => self.free_child(&order.attempt).map(Some),
+            ToWorker::Start(order) => self.free_child(order).map(Some),
             _ => Ok(self.child_of(run)),
         };
         match child.map(|child| self.workers.get_mut(&child?)) {
@@ -324,19 +370,16 @@ impl ExecutorState {
                 worker.child.send(run, message);
             }
             Ok(None) => {}
-            Err(error) => {
-                let cause = format!("cannot start {}: {error}", self.program.path.display());
-                self.inbox.post(Event::WorkerDied { run, cause });
-            }
+            Err(cause) => self.inbox.post(Event::WorkerDied { run, cause }),
         }
     }
 
     /// Dropping the child kills it.
-    fn bury(&mut self, child: u64, cause: &str) {
+    fn end_worker(&mut self, child: u64, cause: &str) {
         let Some(worker) = self.workers.remove(&child) else { return };
         for &run in &worker.runs {
             let death = Event::WorkerDied { run, cause: cause.into() };
-            self.inbox.post_all(worker.whereabouts(run).into_iter().chain([death]).collect(), None);
+            self.inbox.post_all(worker.progress(run).into_iter().chain([death]).collect(), None);
         }
     }
 }

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::worker::Device;
+use mesh_workload::ONLY_VARIABLE;
 
 use super::client::Client;
 use super::text::bytes;
 use crate::api::Submission;
 use crate::places;
-use crate::workloads::ONLY_VARIABLE;
+use crate::workloads::worker_of;
 
 const START_TIME: Duration = Duration::from_secs(300);
 /// Enough for all that a node logs before it is ready.
@@ -82,7 +83,8 @@ impl LocalNode {
         let complaint = self.complaint().map(|line| format!(" ({line})")).unwrap_or_default();
         if devices.is_empty() {
             bail!(
-                "this machine cannot run {workload}: install mesh-worker, with its libraries, beside meshd{complaint}"
+                "this machine cannot run {workload}: install {}, with its libraries, beside meshd{complaint}",
+                worker_of(workload)
             );
         }
         if device == DeviceChoice::Gpu && devices == [Device::Cpu.to_string()] {

@@ -157,7 +157,7 @@ async fn serve(
         data_dir: folder.path.clone(),
         listen: mesh_port,
         private_key: identity.private_key,
-        worker_program: places::sibling_program("mesh-worker")?,
+        workers: crate::workloads::worker_config()?,
         provider: options
             .fleet
             .clone()

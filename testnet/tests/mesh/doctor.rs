@@ -1,6 +1,6 @@
 //! `meshctl doctor`.
 
-use mesh_testnet::{Host, Node, mesh, program_path, until};
+use mesh_testnet::{Host, Node, mesh, process, program_path, run, until};
 use serde_json::Value;
 
 use crate::support::*;
@@ -33,5 +33,50 @@ fn it_finds_a_dead_node_and_a_worker_that_does_not_start_from_another_node() -> 
     until("both are found", || {
         let found = problems(&nodes[0])?.join("\n");
         Ok(found.contains(r#""ports": "it does not answer"#) && found.contains("mesh-worker does not start"))
+    })
+}
+
+/// A folder for `LD_LIBRARY_PATH`, with junk in place of one of a worker's libraries.
+fn broken_library(worker: &str, stem: &str) -> Result<Folder> {
+    let listing = run(Host::LOCALHOST.command("ldd").arg(program_path(worker)))?.text()?;
+    let folder = Folder::new();
+    folder.add(listing.split_whitespace().find(|word| word.starts_with(stem)).unwrap(), noise(1, 4096));
+    Ok(folder)
+}
+
+#[test]
+fn a_broken_library_costs_only_the_workloads_that_need_it() -> Result {
+    // OpenCV may be built with GDAL, so `faces` need not outlive that.
+    let cases = [
+        ("mesh-worker-opencv", "libopencv_core", "faces", &["terrain"][..]),
+        ("mesh-worker-gdal", "libgdal", "terrain", &[]),
+    ];
+    for (worker, library, lost, kept) in cases {
+        let junk = broken_library(worker, library)?;
+        let node = Node::start_with(|daemon| daemon.args(ONE_SLOT).env("LD_LIBRARY_PATH", junk.path()))?;
+        let own = node.own()?;
+        let runs =
+            |name: &&str| own["workloads"].as_array().unwrap().iter().any(|able| able["name"] == *name);
+        assert!(
+            ["exec", "parse", "stream", "train-grammar"].iter().chain(kept).all(runs) && !runs(&lost),
+            "{own}"
+        );
+        node.ctl(["submit", "exec", "--range", "1..2", "--", "echo", "{}"])?.text()?;
+        let found = problems(&node)?;
+        let words = [&format!("{lost} will not run here"), &format!("{worker} does not start"), library];
+        assert!(found.iter().any(|problem| words.iter().all(|word| problem.contains(word))), "{found:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_idle_node_offers_every_workers_workloads_but_keeps_only_the_plain_one() -> Result {
+    let node = Node::start(ONE_SLOT)?;
+    let own = node.own()?;
+    for name in ["exec", "faces", "terrain"] {
+        assert!(own["workloads"].as_array().unwrap().iter().any(|able| able["name"] == name), "{own}");
+    }
+    until("the others have ended", || {
+        Ok(matches!(node.workers()?[..], [worker] if process::runs(worker, "mesh-worker")))
     })
 }

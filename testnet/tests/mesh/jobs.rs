@@ -121,7 +121,7 @@ fn cancelling_from_another_node_kills_the_workers() -> Result {
     nodes[1].ctl(["cancel", &job])?.text()?;
     assert_refused(&nodes[0].ctl(["wait", &job])?, 1, &["was cancelled"]);
     for node in &nodes {
-        eventually("its worker is gone", || Ok(node.workers()?.is_empty().then_some(())))?;
+        eventually("its worker is gone", || Ok(node.opencv_workers()?.is_empty().then_some(())))?;
     }
     nodes[0].ctl(["submit", "faces", CASCADE, Folder::of_pictures(3, 40).path()])?.text()?;
     assert_eq!(nodes[0].status(&job)?["state"], "cancelled");

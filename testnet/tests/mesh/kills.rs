@@ -99,7 +99,7 @@ fn a_killed_daemon_leaves_no_worker_whether_idle_busy_or_hung() -> Result {
     }
     node.ctl(["submit", "faces", CASCADE, Folder::of_pictures(1, 40).path()])?.text()?;
     let workers = node.workers()?;
-    assert_eq!(workers.len(), 3);
+    assert_eq!(node.opencv_workers()?.len(), 3);
     node.kill();
     await_gone(&workers)
 }
@@ -114,7 +114,7 @@ fn nodes_with_every_core_busy_are_never_declared_dead() -> Result {
     until("both nodes are busy", || Ok(nodes[0].members()?.iter().all(|node| node["busy"] != 0)))?;
     // By then a silent node would be dead.
     await_why(&nodes[1], &job, &["no task has finished"])?;
-    assert!(nodes[0].workers()?.len() + nodes[1].workers()?.len() >= slots);
+    assert!(nodes[0].opencv_workers()?.len() + nodes[1].opencv_workers()?.len() >= slots);
     assert_eq!(nodes.iter().map(Node::deaths_seen).sum::<usize>(), 0);
     Ok(())
 }

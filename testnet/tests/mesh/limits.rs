@@ -49,7 +49,7 @@ fn a_record_that_leaks_is_cut_off_at_the_limit_of_its_node() -> Result {
 #[test]
 fn a_worker_that_is_slow_to_start_is_not_cut_off_at_the_timeout() -> Result {
     let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(5, 40));
-    let worker = node.workers()?[0];
+    let worker = node.warm_opencv_worker()?;
     let signal = |signal| kill_process(Pid::from_raw(worker as i32).unwrap(), signal);
     signal(Signal::STOP)?;
     let job = submit(&node, &input, &["--timeout", "8s", "--detach"])?.text()?;

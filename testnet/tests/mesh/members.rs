@@ -133,7 +133,7 @@ fn rekey_shuts_out_a_node_that_was_down_until_it_is_given_the_new_ticket() -> Re
         Ok(nodes[..2].iter().all(|node| node.access().is_ok_and(|(_, token)| token != old_token)))
     })?;
     nodes[..2].iter().try_for_each(|node| node.await_alive(2))?;
-    assert_eq!(nodes[1].workers()?.len(), 1);
+    until("only the new plain worker is left", || Ok(nodes[1].workers()?.len() == 1))?;
 
     let with_old_token = run(program("meshctl")
         .arg("nodes")

@@ -8,7 +8,7 @@ use crate::support::*;
 #[test]
 fn a_job_says_who_holds_it_up() -> Result {
     let (node, input) = (Node::start(ONE_SLOT)?, Folder::of_pictures(20, 40));
-    let worker = rustix::process::Pid::from_raw(node.workers()?[0] as i32).unwrap();
+    let worker = rustix::process::Pid::from_raw(node.warm_opencv_worker()? as i32).unwrap();
     rustix::process::kill_process(worker, Signal::STOP)?;
     let submit = |priority| {
         node.ctl(["submit", "faces", CASCADE, input.path(), "--detach", "--priority", priority])?.text()

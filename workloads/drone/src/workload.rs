@@ -1,4 +1,4 @@
-//! The half of `drone` that runs in `mesh-worker`.
+//! The half of `drone` that runs in `mesh-worker-gdal`.
 
 use mesh_drone_cli::{Engine, Params};
 use mesh_protocols::job::{Output, Table, Task};

@@ -1,6 +1,6 @@
 //! The `faces` workload: finds faces, or whatever a cascade was trained on, in each image of a pack.
 //!
-//! [`workload`] runs in `mesh-worker`. `meshctl` takes [`CLI`] from `mesh-faces-cli`, to stay free of OpenCV.
+//! [`workload`] runs in `mesh-worker-opencv`. `meshctl` takes [`CLI`] from `mesh-faces-cli`, to stay free of OpenCV.
 //! `docs/reference/faces.md` describes the flags and the result.
 
 mod codec;

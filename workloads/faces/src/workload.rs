@@ -1,4 +1,4 @@
-//! The half of `faces` that runs in `mesh-worker`.
+//! The half of `faces` that runs in `mesh-worker-opencv`.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -1,4 +1,4 @@
-//! The half of `terrain` that runs in `mesh-worker`.
+//! The half of `terrain` that runs in `mesh-worker-gdal`.
 
 use mesh_cuda::{GpuError, Stream};
 use mesh_idw::{Gridder, Weighting, check};

@@ -27,7 +27,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    for path in ["meshd", "meshctl", "mesh-worker"].map(program_path) {
+    for path in mesh_testnet::PROGRAMS.map(program_path) {
         ensure!(
             path.is_file(),
             "{} is missing: run `cargo build --workspace`, or put testnet beside meshd",

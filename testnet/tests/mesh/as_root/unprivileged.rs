@@ -16,7 +16,7 @@ const NOBODY: u32 = 65534;
 fn commands_work_as_ever_but_cannot_touch_any_nodes_files() -> Result {
     let home = Folder::new();
     // The user may not be allowed into the build's folder.
-    for name in ["meshd", "meshctl", "mesh-worker"] {
+    for name in mesh_testnet::PROGRAMS {
         let (built, own) = (program_path(name), home.join(name));
         fs::hard_link(&built, &own).or_else(|_| fs::copy(&built, &own).map(drop))?;
     }

@@ -1,5 +1,4 @@
-//! The half of a workload that runs in `meshctl`. It must call no heavy library, so that only `mesh-worker`
-//! links those.
+//! The half of a workload that runs in `meshctl`. It must call no heavy library, so that only workers link those.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

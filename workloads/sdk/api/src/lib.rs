@@ -1,12 +1,13 @@
 //! What a workload implements, and the worker loop that runs it.
 //!
 //! A workload has two halves. Its [`Cli`] runs in `meshctl` and turns flags into parameters. Its
-//! [`Workload`] runs in `mesh-worker` and plans and computes tasks. [`records`] does the planning and merging
+//! [`Workload`] runs in a worker and plans and computes tasks. [`records`] does the planning and merging
 //! for workloads that treat each record alone, and [`run_alone`] runs a whole job with no mesh.
 
 mod alone;
 mod cli;
 mod files;
+mod heap;
 mod named;
 mod pipe_host;
 pub mod records;
@@ -16,8 +17,9 @@ mod workload;
 pub use alone::{job_alone, run_alone, transcript};
 pub use cli::{Cli, CliError, Fit, Fitted, Machine, Prepared, parse_memory, parse_size};
 pub use files::{append_file, node_fault, write_spans};
+pub use heap::reuse_large_buffers;
 pub use mesh_protocols::job::Computation;
 pub use mesh_protocols::worker::{Attempt, Device, TaskError, Trial};
 pub use named::Named;
-pub use serve::serve;
+pub use serve::{ONLY_VARIABLE, serve};
 pub use workload::{Host, Mapper, Workload, read_file, read_params};

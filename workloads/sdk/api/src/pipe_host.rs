@@ -1,4 +1,4 @@
-//! What a task in `mesh-worker` has of its node: its streams to and from the daemon, and the chunks on the node's disk.
+//! What a task in a worker has of its node: its streams to and from the daemon, and the chunks on the node's disk.
 
 use std::collections::VecDeque;
 use std::fs::File;

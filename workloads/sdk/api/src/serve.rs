@@ -1,4 +1,4 @@
-//! The main loop of `mesh-worker`: frames in on standard input, frames out on standard output.
+//! The main loop of a worker: frames in on standard input, frames out on standard output.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -16,6 +16,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::pipe_host::{Outbox, PipeHost, lock};
 use crate::workload::{Lane, Workload};
+
+/// Keeps a temporary node's workers to the one workload that it is for, so that they need not look for the others' engines.
+pub const ONLY_VARIABLE: &str = "MESH_ONLY_WORKLOAD";
 
 /// Enough for the main loop to exit in the ordinary way.
 const ORPHAN_TIME: Duration = Duration::from_millis(500);
@@ -146,7 +149,7 @@ fn serve_lane(workloads: &Workloads, device: Device, occupant: &Occupant, mut ho
         let (name, began) = (&order.computation.workload, (device != Device::Cpu).then(thread_time));
         let result = match workloads.get(name) {
             Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
-            None => Err(TaskError::Node(format!("this mesh-worker has no workload {name:?}"))),
+            None => Err(TaskError::Node(format!("this worker has no workload {name:?}"))),
         };
         *lock(occupant) = None;
         began.inspect(|&began| host.send(FromWorker::HostTime(thread_time().saturating_sub(began))));

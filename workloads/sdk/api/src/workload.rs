@@ -1,4 +1,4 @@
-//! The half of a workload that runs in `mesh-worker`.
+//! The half of a workload that runs in a worker.
 
 use std::path::Path;
 
