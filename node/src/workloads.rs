@@ -45,5 +45,9 @@ pub(crate) fn worker_config() -> anyhow::Result<WorkerConfig> {
             programs.push(WorkerProgram { path: places::sibling_program(name)?, workloads });
         }
     }
-    Ok(WorkerConfig { programs, remove: mesh_cleanup::remove, kill_family: mesh_cleanup::kill_family })
+    Ok(WorkerConfig {
+        programs,
+        remove: mesh_cleanup::remove,
+        kill_process_tree: mesh_cleanup::kill_process_tree,
+    })
 }

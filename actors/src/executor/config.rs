@@ -13,7 +13,7 @@ pub struct WorkerConfig {
     /// Removes a folder that users' programs have written to, if it is there.
     pub remove: fn(&Path) -> io::Result<()>,
     /// Kills a worker with all that it has started.
-    pub kill_family: fn(Pid),
+    pub kill_process_tree: fn(Pid),
 }
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl WorkerSetup {
 
     /// Ends a worker, and removes what it has left.
     pub(super) fn clean_up(&self, worker: Pid) {
-        (self.config.kill_family)(worker);
+        (self.config.kill_process_tree)(worker);
         self.clear(&self.data_dir.join(WORK_FOLDER).join(worker.as_raw_nonzero().to_string()));
     }
 

@@ -86,7 +86,7 @@ impl Card {
         let config = WorkerConfig {
             programs: programs.iter().map(install).collect(),
             remove: |_| Ok(()),
-            kill_family: |worker| _ = kill_process(worker, Signal::KILL),
+            kill_process_tree: |worker| _ = kill_process(worker, Signal::KILL),
         };
         let inbox = Inbox(Actor::spawn(None, Recorder, sender).await.unwrap().0);
         let setup = WorkerSetup::new(config, folder.path()).unwrap();

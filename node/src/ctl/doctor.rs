@@ -43,7 +43,7 @@ struct Finding {
 }
 
 #[derive(Default)]
-struct Examination {
+struct Diagnosis {
     /// Those that have not left.
     nodes: Vec<NodeInfo>,
     health: BTreeMap<NodeId, NodeHealth>,
@@ -66,20 +66,20 @@ pub fn doctor(client: &Client, format: Format) -> anyhow::Result<ExitCode> {
     for_each_fed(dial, |feed| {
         Ok(nodes.iter().filter(|node| health.contains_key(&node.id)).try_for_each(feed)?)
     })?;
-    let examination = Examination { nodes, health, closed: closed.into_inner()?, findings: Vec::new() }.run();
+    let diagnosis = Diagnosis { nodes, health, closed: closed.into_inner()?, findings: Vec::new() }.run();
     if format.json {
-        print_json(&examination.findings)?;
+        print_json(&diagnosis.findings)?;
     } else {
-        examination.print()?;
+        diagnosis.print()?;
     }
-    let is_well = examination.findings.iter().all(|finding| finding.level != Level::Problem);
+    let is_well = diagnosis.findings.iter().all(|finding| finding.level != Level::Problem);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// The nodes that it is about, the level, what is wrong and how to mend it.
 type Complaint = (Option<NodeId>, Level, String, String);
 
-impl Examination {
+impl Diagnosis {
     fn run(mut self) -> Self {
         let checks = [
             (
@@ -363,7 +363,7 @@ mod tests {
             )
         };
         let health = [(1, 0), (2, -90_010), (3, -89_700)].map(health).into();
-        let [(node, level, what, _)] = &Examination { health, ..Examination::default() }.clocks()[..] else {
+        let [(node, level, what, _)] = &Diagnosis { health, ..Diagnosis::default() }.clocks()[..] else {
             panic!()
         };
         assert_eq!(

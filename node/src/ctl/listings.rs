@@ -215,7 +215,7 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
     Ok(())
 }
 
-/// A job that has only just stopped moving is watched for a moment, until its keepers can tell why.
+/// A job that has only just stopped moving is watched for a moment, until its coordinators can tell why.
 pub fn why(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {
     #[derive(Serialize)]
     struct Explanation {

@@ -78,7 +78,7 @@ impl Seen {
             .map(Line::Note)
             .collect();
         let Tail { series, first, lines } = &status.stderr;
-        // A keeper that does not lead has none.
+        // A coordinator that does not lead has none.
         if !lines.is_empty() {
             let next = if *series == self.position.0 { self.position.1 } else { 0 };
             news.extend(

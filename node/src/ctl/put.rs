@@ -105,13 +105,13 @@ fn for_missing_chunks(
         }
         Ok(())
     };
-    let pack = for_each_fed(handle, |feed| build(&mut Outlet(feed)))?;
+    let pack = for_each_fed(handle, |feed| build(&mut ChunkUploader(feed)))?;
     Ok((pack, missing_bytes.into_inner()))
 }
 
-struct Outlet<'a>(Feed<'a, Chunk>);
+struct ChunkUploader<'a>(Feed<'a, Chunk>);
 
-impl ChunkSink for Outlet<'_> {
+impl ChunkSink for ChunkUploader<'_> {
     fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
         self.0(chunk)
     }

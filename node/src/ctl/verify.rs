@@ -48,7 +48,7 @@ pub fn verify(client: &Client, pack: Option<&str>, format: Format) -> anyhow::Re
         }
         let (packs, chunks) =
             (counted(reports.len() as u64, "packs"), reports.iter().map(|report| report.chunks).sum());
-        let verdict = match faulty.len() {
+        let outcome = match faulty.len() {
             0 => "all sound and fully replicated".into(),
             count if faulty.iter().any(|report| report.missing > 0) => {
                 format!(
@@ -57,7 +57,7 @@ pub fn verify(client: &Client, pack: Option<&str>, format: Format) -> anyhow::Re
             }
             count => format!("{count} with faults, which the mesh repairs by itself"),
         };
-        print_line(format_args!("checked {} of {packs}: {verdict}", counted(chunks, "chunks")))?;
+        print_line(format_args!("checked {} of {packs}: {outcome}", counted(chunks, "chunks")))?;
     }
     Ok(if faulty.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

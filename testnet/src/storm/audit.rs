@@ -51,14 +51,14 @@ pub(super) fn jobs(nodes: &[Node], jobs: &[Job], report: &mut StormReport) -> an
 }
 
 pub(super) fn copies(node: &Node, report: &mut StormReport) -> anyhow::Result<()> {
-    let mut verdict = Vec::new();
+    let mut verified = Vec::new();
     let repaired = until("every chunk has its copies", || {
         let output = node.ctl(["verify"])?;
-        verdict = output.stdout;
+        verified = output.stdout;
         Ok(output.code == Some(0))
     });
     report
         .losses
-        .extend(repaired.err().map(|error| format!("{error}: {}", String::from_utf8_lossy(&verdict))));
+        .extend(repaired.err().map(|error| format!("{error}: {}", String::from_utf8_lossy(&verified))));
     Ok(())
 }

@@ -5,8 +5,8 @@
 
 use nalgebra::{Isometry3, Matrix3, Point3, Translation3, UnitQuaternion, Vector3};
 
-use crate::duty::Placing;
 use crate::geometry::{Target, fit, median};
+use crate::payload::Placing;
 
 /// A sound model's cameras lie within this share of their height from their GPS, or within the metres.
 const MAX_MISFIT: (f64, f64) = (0.3, 15.0);

@@ -5,13 +5,13 @@
 //! of that program. `docs/reference/drone.md` has the design.
 
 mod colmap;
-mod duty;
 mod geometry;
 mod georeference;
 mod lens;
 mod matcher;
 mod model;
 mod odm;
+mod payload;
 mod photo;
 mod plan;
 mod tasks;

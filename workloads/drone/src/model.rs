@@ -7,10 +7,10 @@ use mesh_workload::Host;
 use nalgebra::{Isometry3, Point3, Vector3};
 use serde::{Deserialize, Serialize};
 
-use crate::duty::{Placing, View};
 use crate::geometry::median;
 use crate::georeference::Georeference;
 use crate::lens::Lens;
+use crate::payload::{Placing, View};
 
 /// Ground that is seen more obliquely than this, as the tangent of the angle, is not painted.
 pub const MAX_SLANT: f64 = 1.5;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use mesh_protocols::Digest;
 
-use crate::duty::{OdmRun, OdmStep};
+use crate::payload::{OdmRun, OdmStep};
 
 const VARIABLE: &str = "MESH_ODM";
 /// Where ODM's image has it, and so where a daemon within that image finds it.

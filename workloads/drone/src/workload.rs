@@ -8,8 +8,8 @@ use mesh_terrain::is_strict;
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
 use crate::colmap::{self, Colmap, Installed};
-use crate::duty::Duty;
 use crate::odm::Installation;
+use crate::payload::TaskPayload;
 use crate::{CLI, plan, tasks};
 
 const _: () = assert!(mesh_terrain::CLI.version == 2, "drone runs terrain's tasks, so raise its version too");
@@ -88,28 +88,30 @@ struct Runner {
 impl Mapper for Runner {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let output = match codec::decode(&task.payload)? {
-            Duty::Examine(record) => codec::encode(&tasks::examine(
+            TaskPayload::Examine(record) => codec::encode(&tasks::examine(
                 record,
                 &self.params,
                 &Colmap::new(self.is_strict, host)?,
                 host,
             )?),
-            Duty::Match(matching) => {
+            TaskPayload::Match(matching) => {
                 codec::encode(&tasks::match_pairs(&matching, &Colmap::new(self.is_strict, host)?, host)?)
             }
-            Duty::Reconstruct(submodel) => {
+            TaskPayload::Reconstruct(submodel) => {
                 codec::encode(&tasks::reconstruct(&submodel, &Colmap::new(self.is_strict, host)?, host)?)
             }
-            Duty::Adjust(adjusting) => {
+            TaskPayload::Adjust(adjusting) => {
                 codec::encode(&tasks::adjust(&adjusting, &Colmap::new(self.is_strict, host)?, host)?)
             }
-            Duty::Align(aligning) => codec::encode(&tasks::align(&aligning, self.is_strict, host)?),
-            Duty::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
-            Duty::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),
-            Duty::WriteCloud(frame, patches) => codec::encode(&tasks::write_cloud(&frame, &patches, host)?),
-            Duty::Locate(record) => codec::encode(&tasks::locate(record, host)?),
-            Duty::Odm(run) => codec::encode(&tasks::run_odm(&run, host)?),
-            Duty::Terrain(job, inner) => {
+            TaskPayload::Align(aligning) => codec::encode(&tasks::align(&aligning, self.is_strict, host)?),
+            TaskPayload::Paint(painting) => codec::encode(&tasks::paint(&painting, host)?),
+            TaskPayload::WriteOrthophoto(mosaic) => codec::encode(&tasks::write_orthophoto(&mosaic, host)?),
+            TaskPayload::WriteCloud(frame, patches) => {
+                codec::encode(&tasks::write_cloud(&frame, &patches, host)?)
+            }
+            TaskPayload::Locate(record) => codec::encode(&tasks::locate(record, host)?),
+            TaskPayload::Odm(run) => codec::encode(&tasks::run_odm(&run, host)?),
+            TaskPayload::Terrain(job, inner) => {
                 let mapper = match self.terrain.take().filter(|(known, _)| *known == job) {
                     Some((_, mapper)) => mapper,
                     None => mesh_terrain::workload().mapper(&job, Device::Cpu, host)?,

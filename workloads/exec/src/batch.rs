@@ -5,7 +5,7 @@ use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
-use crate::harvest::Kind;
+use crate::batch_output::Kind;
 
 /// A task lists the chunks of a record with up to this many.
 const MAX_LISTED_SPANS: usize = 64;

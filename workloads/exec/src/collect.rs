@@ -11,8 +11,8 @@ use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line};
 use mesh_workload::{Host, TaskError};
 use serde::Serialize;
 
+use crate::batch_output::{Failed, Kind, Tag};
 use crate::capture::Tails;
-use crate::harvest::{Failed, Kind, Tag};
 use crate::index::{Entry, INDEX_FORMAT, line};
 use crate::mapper::{KEPT, PASSED};
 use crate::paths::{Claims, below};

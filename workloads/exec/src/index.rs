@@ -17,7 +17,7 @@ pub enum Entry {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         made: Option<Key>,
     },
-    /// How many the job had, and their [`crate::roster::Roster::checksum`] in hexadecimal.
+    /// How many the job had, and their [`crate::input_list::InputList::checksum`] in hexadecimal.
     Total { format: u32, records: u64, checksum: String },
     /// In the place of the total, if the job was stopped with records that it had not run.
     Stopped { stopped_after: u64 },

@@ -4,12 +4,13 @@
 //! the draft from which a retry runs only what failed. Merges join the fragments, and `--merge` runs last.
 
 mod batch;
+mod batch_output;
 mod capture;
 mod collect;
 mod command;
 mod flags;
-mod harvest;
 mod index;
+mod input_list;
 mod list;
 mod mapper;
 mod params;
@@ -19,7 +20,6 @@ mod program;
 mod reduce;
 mod relocate;
 mod rerun;
-mod roster;
 mod template;
 mod workload;
 

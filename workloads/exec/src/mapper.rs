@@ -14,9 +14,9 @@ use mesh_workload::records::Counts;
 use mesh_workload::{Computation, Host, Mapper, TaskError, Trial, node_fault};
 
 use crate::batch::{Batch, Item, Step};
+use crate::batch_output::{BatchOutput, Failed, Kind, Tag};
 use crate::capture::{Capture, Failure, Fault};
 use crate::command;
-use crate::harvest::{Failed, Harvest, Kind, Tag};
 use crate::params::{Params, Source};
 use crate::paths::path_of;
 use crate::program::{Answer, Program};
@@ -50,7 +50,7 @@ pub struct ExecMapper {
 
 /// One attempt at a batch.
 struct Round {
-    harvest: Harvest,
+    batch_output: BatchOutput,
     counts: Counts,
     failed: BTreeMap<u32, Failed>,
     untried_from: u32,
@@ -88,8 +88,8 @@ impl ExecMapper {
     }
 
     fn begin(&self, host: &mut dyn Host) -> Result<Round, TaskError> {
-        let mut harvest = Harvest::new(&self.launcher.folder.spool);
-        let resumed = host.attempt().earlier.map(|draft| harvest.resume(draft, host)).transpose()?;
+        let mut batch_output = BatchOutput::new(&self.launcher.folder.spool);
+        let resumed = host.attempt().earlier.map(|draft| batch_output.resume(draft, host)).transpose()?;
         let mut untried_from = if resumed.is_some() { u32::MAX } else { 0 };
         let ((counts, open), mut failed) = (resumed.unwrap_or_default(), BTreeMap::new());
         for Tag { position, kind } in open {
@@ -99,7 +99,7 @@ impl ExecMapper {
             }
         }
         let trial = Trial { keeps_going: self.params.keeps_going, ..Trial::default() };
-        Ok(Round { harvest, counts, failed, untried_from, trial, new_failures: 0 })
+        Ok(Round { batch_output, counts, failed, untried_from, trial, new_failures: 0 })
     }
 
     fn has_tries_left(&self, record: &Failed) -> bool {
@@ -125,7 +125,7 @@ impl ExecMapper {
         match outcome {
             Ok(()) => {
                 round.count(COLLECTED, capture.made.len());
-                round.harvest.add_capture((position, &item.key), true, capture, place, host)?;
+                round.batch_output.add_capture((position, &item.key), true, capture, place, host)?;
                 round.count(PASSED, 1);
                 round.trial.passed += 1;
                 round.trial.mended += u32::from(tries > 1);
@@ -137,10 +137,16 @@ impl ExecMapper {
                 let record = Failed { key: item.key, number: item.number, failure, tries };
                 if !self.has_tries_left(&record) && self.job.version >= GENEROUS_FROM {
                     let tails = capture.tails().map_err(node_fault("read a command's output"))?;
-                    round.harvest.mark(Tag { position, kind: Kind::Tails(tails.into()) });
+                    round.batch_output.mark(Tag { position, kind: Kind::Tails(tails.into()) });
                     // Output past the limit would fill the mesh instead.
                     if !record.failure.is_hopeless {
-                        round.harvest.add_capture((position, &record.key), false, capture, place, host)?;
+                        round.batch_output.add_capture(
+                            (position, &record.key),
+                            false,
+                            capture,
+                            place,
+                            host,
+                        )?;
                         round.counts.failed_records += 1;
                     }
                 }
@@ -252,14 +258,14 @@ impl ExecMapper {
         untried_from: Option<u32>,
         host: &mut dyn Host,
     ) -> Result<Blob, TaskError> {
-        let Round { mut harvest, counts, failed, mut trial, .. } = round;
+        let Round { mut batch_output, counts, failed, mut trial, .. } = round;
         for (position, record) in failed {
             *if self.has_tries_left(&record) { &mut trial.failing } else { &mut trial.given_up } += 1;
-            harvest.mark(Tag { position, kind: Kind::Failed(Box::new(record)) });
+            batch_output.mark(Tag { position, kind: Kind::Failed(Box::new(record)) });
         }
-        untried_from.inspect(|&position| harvest.mark(Tag { position, kind: Kind::Untried }));
+        untried_from.inspect(|&position| batch_output.mark(Tag { position, kind: Kind::Untried }));
         trial.is_final = trial.failing == 0 && untried_from.is_none();
-        let output = harvest.store(counts, trial.is_final, host)?;
+        let output = batch_output.store(counts, trial.is_final, host)?;
         host.report_trial(trial);
         Ok(output)
     }
@@ -299,7 +305,7 @@ impl Mapper for ExecMapper {
                     round.count(COLLECTED, matches!(kind, Kind::Made(_)).into());
                     for span in spans {
                         let tag = Tag { position, kind: std::mem::replace(&mut kind, Kind::Bytes) };
-                        round.harvest.add(&key, tag, &span.read(host)?[..], host)?;
+                        round.batch_output.add(&key, tag, &span.read(host)?[..], host)?;
                     }
                 }
                 _ => {}

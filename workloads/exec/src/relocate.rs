@@ -8,7 +8,7 @@ use mesh_protocols::pack::Key;
 use mesh_workload::records::{Counts, MergedParts, Part};
 use mesh_workload::{Host, TaskError};
 
-use crate::harvest::{Harvest, Kind, Tag};
+use crate::batch_output::{BatchOutput, Kind, Tag};
 use crate::index::Entry;
 use crate::mapper::COLLECTED;
 use crate::paths::{Claims, Tree, below};
@@ -17,10 +17,10 @@ use crate::{BY_RECORD, FAILED, FILES};
 pub struct Relocated {
     /// The paths in `files/` that several wrote, as files or as folders.
     pub contested: BTreeSet<Key>,
-    pub by_record: Harvest,
+    pub by_record: BatchOutput,
     /// For the files of `by_record`, in their order.
     pub entries: Vec<Entry>,
-    pub failed: Harvest,
+    pub failed: BatchOutput,
 }
 
 impl Relocated {
@@ -30,9 +30,9 @@ impl Relocated {
         let spool = host.data_folder().map_or_else(std::env::temp_dir, Into::into);
         let mut found = Self {
             contested,
-            by_record: Harvest::new(&spool),
+            by_record: BatchOutput::new(&spool),
             entries: Vec::new(),
-            failed: Harvest::new(&spool),
+            failed: BatchOutput::new(&spool),
         };
         if !found.contested.is_empty() || counts.failed_records > 0 {
             found.gather(fragments, host)?;

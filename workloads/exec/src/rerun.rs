@@ -11,11 +11,11 @@ use mesh_workload::{Computation, Host, TaskError};
 use serde::Deserialize;
 
 use crate::batch::{self, Content, Item, Step};
-use crate::harvest::Kind;
+use crate::batch_output::Kind;
 use crate::index::{Entry, INDEX_FORMAT};
+use crate::input_list::{InputList, share};
 use crate::params::Params;
 use crate::plan::Batcher;
-use crate::roster::{Roster, share};
 use crate::{FILES, INDEX, STDERR, STDOUT};
 
 const MAX_LISTING_BYTES: u64 = 1 << 30;
@@ -60,7 +60,7 @@ pub fn plan(
     let lines = lines.split_inclusive(|&byte| byte == b'\n');
     let mut batcher = Batcher::new(params, lines.clone().count() as u64);
     let Index { total, mut checksum, stdout } = keep_files(earlier, &mut batcher, host)?;
-    let roster = Roster::read(job, params, host)?;
+    let input_list = InputList::read(job, params, host)?;
 
     let (mut stdout, mut errors) = (Slicer::new(find(earlier, &stdout, host)?), Slicer::new(errors));
     let (mut failed, mut deleted) = (0, 0);
@@ -80,8 +80,8 @@ pub fn plan(
         let before =
             stdout.up_to(at).ok_or_else(|| unfit(format_args!("{key:?} has no place in its {STDOUT}")))?;
         keep(&STDOUT.into(), Kind::Bytes, &before, &mut batcher, host)?;
-        if !matches!(roster, Roster::Records) {
-            let mended = roster.line(number).unwrap_or(&key).clone();
+        if !matches!(input_list, InputList::Records) {
+            let mended = input_list.line(number).unwrap_or(&key).clone();
             checksum ^= share(number, &key) ^ share(number, &mended);
             batcher.add(
                 Digest::of(mended.as_bytes()),
@@ -95,7 +95,7 @@ pub fn plan(
             host.note(&format!("{key:?} failed before, and is left out as the input no longer has it"));
         }
     }
-    check_same(job, &roster, total.saturating_sub(deleted), checksum, host)?;
+    check_same(job, &input_list, total.saturating_sub(deleted), checksum, host)?;
     keep(&STDOUT.into(), Kind::Bytes, stdout.spans.make_contiguous(), &mut batcher, host)?;
     let kept = total.saturating_sub(failed);
     batcher.add(Digest::of_value("kept", &kept), Step::Kept(kept), host)?;
@@ -105,20 +105,20 @@ pub fn plan(
 /// A retry would leave new records out, and keep the output of lines that are gone.
 fn check_same(
     job: &Computation,
-    roster: &Roster,
+    input_list: &InputList,
     total: u64,
     checksum: u64,
     host: &mut dyn Host,
 ) -> Result<(), TaskError> {
-    let count = match roster {
+    let count = match input_list {
         // Files that passed may have been deleted.
-        Roster::Records => Inputs::open(job, host)?.records.max(total),
-        Roster::Range { count, .. } => *count,
-        Roster::List(lines) => lines.len() as u64,
+        InputList::Records => Inputs::open(job, host)?.records.max(total),
+        InputList::Range { count, .. } => *count,
+        InputList::List(lines) => lines.len() as u64,
     };
     let change = if count != total {
         format!("the retry should have {total} records, but has {count}")
-    } else if roster.checksum() != checksum {
+    } else if input_list.checksum() != checksum {
         "the lines or numbers that passed before have changed or moved".into()
     } else {
         return Ok(());

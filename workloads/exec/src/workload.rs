@@ -5,10 +5,10 @@ use mesh_protocols::job::{Output, Table, Task};
 use mesh_protocols::worker::Capability;
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params, records};
 
-use crate::harvest::Tag;
+use crate::batch_output::Tag;
+use crate::input_list::InputList;
 use crate::mapper::ExecMapper;
 use crate::params::Params;
-use crate::roster::Roster;
 use crate::{CLI, collect, plan, reduce};
 
 pub fn workload() -> Box<dyn Workload> {
@@ -56,7 +56,7 @@ impl Workload for Exec {
         match task.payload.strip_prefix(reduce::MARK) {
             Some(payload) => reduce::run(job, &read_params(job)?, payload, host),
             None => records::merge_with::<Tag>(task, host, |fragments, host| {
-                let checksum = Roster::read(job, &read_params(job)?, host)?.checksum();
+                let checksum = InputList::read(job, &read_params(job)?, host)?.checksum();
                 collect::collect(fragments, checksum, host)
             }),
         }

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::parts;
 use crate::settings::Settings;
-use crate::splits::{self, Census, Split, WANTED_TASKS};
-use crate::task::{Duty, Files, Outcome, Totals};
+use crate::splits::{self, InputSize, Split, WANTED_TASKS};
+use crate::task::{Files, Outcome, TaskPayload, Totals};
 
 /// The cost of starting a program, in bytes of input.
 const PROCESS_COST: u64 = 64 << 10;
@@ -46,15 +46,15 @@ pub fn plan(
     let PlannerState { has_reduced, files, mut totals } =
         if state.is_empty() { PlannerState::default() } else { codec::decode(state)? };
     let (mut files, outputs) = (files.read::<Files>(host)?, outputs.read::<Blob>(host)?);
-    let mut reducers = vec![Intake::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
+    let mut reducers = vec![TaskInput::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
     for output in &outputs {
         let outcome: Outcome = output.decode(host)?;
         files.extend(outcome.packs.into_iter().map(Files));
         totals.absorb(outcome.totals);
         for (partition, run) in outcome.sorted.runs() {
-            if let Some(intake) = reducers.get_mut(partition as usize) {
-                intake.bytes = intake.bytes.saturating_add(run.stored_bytes());
-                intake.add_chunks(output.chunk().into_iter().chain(run.chunks()));
+            if let Some(input) = reducers.get_mut(partition as usize) {
+                input.bytes = input.bytes.saturating_add(run.stored_bytes());
+                input.add_chunks(output.chunk().into_iter().chain(run.chunks()));
             }
         }
     }
@@ -76,19 +76,21 @@ fn plan_mappers(
     settings: &Settings,
     host: &mut dyn Host,
 ) -> Result<Option<Stage>, TaskError> {
-    let census = Census::take(job, &settings.params.named, host)?;
-    if census.files == 0 && census.hidden_bytes > 0 && settings.is_strict {
+    let input_size = InputSize::measure(job, &settings.params.named, host)?;
+    if input_size.files == 0 && input_size.hidden_bytes > 0 && settings.is_strict {
         return Err(TaskError::Job(
             "every input file is skipped, as a name in its path starts with _ or a dot: rename it, or name it as an input".into(),
         ));
-    } else if census.hidden_files > 0 {
+    } else if input_size.hidden_files > 0 {
         host.note(&format!(
             "{} of the input's files are skipped, as a name in their path starts with _ or a dot",
-            census.hidden_files
+            input_size.hidden_files
         ));
     }
-    let (split_bytes, task_splits) =
-        (census.split_bytes(settings.splits), (census.files / WANTED_TASKS).clamp(1, MAX_TASK_SPLITS));
+    let (split_bytes, task_splits) = (
+        input_size.split_bytes(settings.splits),
+        (input_size.files / WANTED_TASKS).clamp(1, MAX_TASK_SPLITS),
+    );
     let (mut tasks, mut group, mut count) = (TableWriter::default(), Vec::<Split>::new(), 0u32);
     splits::visit_files(job, &settings.params.named, host, |file, host| {
         for split in splits::cut(&file, split_bytes, count)? {
@@ -110,23 +112,23 @@ fn plan_mappers(
 }
 
 fn map_task(splits: Vec<Split>) -> Task {
-    let mut intake = Intake { bytes: splits.iter().map(Split::size).sum(), ..Intake::default() };
-    intake.add_chunks(splits.iter().flat_map(Split::chunks));
+    let mut input = TaskInput { bytes: splits.iter().map(Split::size).sum(), ..TaskInput::default() };
+    input.add_chunks(splits.iter().flat_map(Split::chunks));
     let identity = Digest::of_value("splits", &Vec::from_iter(splits.iter().map(Split::identity)));
-    intake.task(identity, splits.len() as u32, &Duty::Map(splits))
+    input.task(identity, splits.len() as u32, &TaskPayload::Map(splits))
 }
 
 fn plan_reducers(
-    reducers: Vec<Intake>,
+    reducers: Vec<TaskInput>,
     outputs: Vec<Blob>,
     state: &PlannerState,
     host: &mut dyn Host,
 ) -> Result<Stage, TaskError> {
     // Written by this step, the table is made again if it is lost.
     let (mapped, mut tasks) = (Table::write(host, outputs)?, TableWriter::default());
-    for (partition, intake) in (0..).zip(reducers) {
-        let duty = Duty::Reduce { partition, mapped: mapped.clone() };
-        tasks.push(host, intake.task(Digest::of_value("reduce", &duty), 1, &duty))?;
+    for (partition, input) in (0..).zip(reducers) {
+        let payload = TaskPayload::Reduce { partition, mapped: mapped.clone() };
+        tasks.push(host, input.task(Digest::of_value("reduce", &payload), 1, &payload))?;
     }
     let tasks = tasks.finish(host)?;
     let records = tasks.len.into();
@@ -135,8 +137,9 @@ fn plan_reducers(
 
 fn plan_join(files: Vec<Files>, state: &PlannerState, host: &mut dyn Host) -> Result<Stage, TaskError> {
     let bytes = files.iter().map(|Files(pack)| pack.bytes).fold(0, u64::saturating_add);
-    let duty = Duty::Join(Table::write(host, files)?);
-    let task = Intake { bytes, ..Intake::default() }.task(Digest::of_value("join", &duty), 0, &duty);
+    let payload = TaskPayload::Join(Table::write(host, files)?);
+    let task =
+        TaskInput { bytes, ..TaskInput::default() }.task(Digest::of_value("join", &payload), 0, &payload);
     Ok(Stage::new(StageKind::Merge, Table::write(host, [task])?, 0, codec::encode(state).into()))
 }
 
@@ -159,21 +162,21 @@ fn finish(result: PackInfo, totals: Totals, host: &mut dyn Host) -> Finish {
 
 /// What one task reads.
 #[derive(Clone, Default)]
-struct Intake {
+struct TaskInput {
     bytes: u64,
     chunks: BTreeSet<ChunkRef>,
 }
 
-impl Intake {
+impl TaskInput {
     fn add_chunks(&mut self, chunks: impl Iterator<Item = ChunkRef>) {
         self.chunks.extend(chunks.take(Task::MAX_PREFETCHED_CHUNKS - self.chunks.len()));
     }
 
-    fn task(self, identity: Digest, programs: u32, duty: &Duty) -> Task {
+    fn task(self, identity: Digest, programs: u32, payload: &TaskPayload) -> Task {
         Task {
             identity,
             inputs: self.chunks.into_iter().collect(),
-            payload: codec::encode(duty).into(),
+            payload: codec::encode(payload).into(),
             cost: self.bytes.saturating_add(PROCESS_COST * u64::from(programs.max(1))),
             records: programs,
         }

@@ -17,16 +17,16 @@ use crate::splits::Split;
 /// A longer line of standard error is taken in pieces.
 const MAX_ERROR_LINE_BYTES: usize = 4096;
 /// The mesh cuts a long error short, and the end of a traceback says the most.
-const LAST_WORDS_BYTES: usize = 600;
+const STDERR_TAIL_BYTES: usize = 600;
 
 /// Why an attempt gave no output.
-pub enum Setback {
+pub enum TaskFailure {
     Task(TaskError),
     /// It may pass on another try.
     Program(String),
 }
 
-impl From<TaskError> for Setback {
+impl From<TaskError> for TaskFailure {
     fn from(error: TaskError) -> Self {
         Self::Task(error)
     }
@@ -80,14 +80,14 @@ impl Programs<'_> {
         text: &mut dyn Text,
         take: &mut TakeLine<'_>,
         host: &mut dyn Host,
-    ) -> Result<(), Setback> {
-        let failed = |cause| Setback::Program(format!("{}: {cause}", role.label()));
+    ) -> Result<(), TaskFailure> {
+        let failed = |cause| TaskFailure::Program(format!("{}: {cause}", role.label()));
         self.launcher.clean()?;
         self.settings.params.archives.iter().try_for_each(|archive| archive.link(&self.launcher.folder))?;
         let words = Vec::from_iter(command.iter().map(OsString::from));
         let process =
             self.launcher.start(&words, &self.environment(role, host), Input::Fed).map_err(failed)?;
-        let (ending, last_words) = self.follow(role, process, text, take, host)?;
+        let (ending, stderr_tail) = self.follow(role, process, text, take, host)?;
         let cause = match ending {
             Ending::Exited(0) => None,
             Ending::Exited(_) | Ending::Signalled(_) if !self.settings.exit_status_counts => None,
@@ -98,7 +98,11 @@ impl Programs<'_> {
             other => Some(other.to_string()),
         };
         if let Some(cause) = cause {
-            return Err(failed(if last_words.is_empty() { cause } else { format!("{cause}: {last_words}") }));
+            return Err(failed(if stderr_tail.is_empty() {
+                cause
+            } else {
+                format!("{cause}: {stderr_tail}")
+            }));
         }
         let files = self.launcher.folder.outputs().map_err(failed)?;
         Ok(self.keep_side_files(files.into_iter().map(|(path, _)| word(path)).collect(), host)?)
@@ -140,7 +144,7 @@ impl Programs<'_> {
         self.hear(&mut error_line, &mut log, host);
         output.finish(|line| take(line, host))?;
         let mut said = log.finish(host);
-        Ok((ending, said.split_off(said.ceil_char_boundary(said.len().saturating_sub(LAST_WORDS_BYTES)))))
+        Ok((ending, said.split_off(said.ceil_char_boundary(said.len().saturating_sub(STDERR_TAIL_BYTES)))))
     }
 
     /// Takes a line of standard error, and clears it.

@@ -58,21 +58,22 @@ impl Split {
 
 /// The size of a job's input.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Census {
+pub struct InputSize {
     pub files: u64,
     pub bytes: u64,
     pub hidden_files: u64,
     pub hidden_bytes: u64,
 }
 
-impl Census {
-    pub fn take(job: &Computation, named: &Named, host: &mut dyn Host) -> Result<Self, TaskError> {
-        let mut census = Self::default();
-        (census.hidden_files, census.hidden_bytes) = visit_files(job, named, host, |file, _| {
-            (census.files, census.bytes) = (census.files + 1, census.bytes.saturating_add(file.size()));
+impl InputSize {
+    pub fn measure(job: &Computation, named: &Named, host: &mut dyn Host) -> Result<Self, TaskError> {
+        let mut input_size = Self::default();
+        (input_size.hidden_files, input_size.hidden_bytes) = visit_files(job, named, host, |file, _| {
+            (input_size.files, input_size.bytes) =
+                (input_size.files + 1, input_size.bytes.saturating_add(file.size()));
             Ok(())
         })?;
-        Ok(census)
+        Ok(input_size)
     }
 
     /// A power of two unless the user says otherwise, so that a little more input moves no cut.

@@ -7,22 +7,22 @@ use mesh_workload::{Host, TaskError};
 use crate::contract::{Aggregator, Lines};
 use crate::input::{KeyValueText, SortedText, SplitText, Text};
 use crate::parts::Parts;
-use crate::programs::{Programs, Role, Setback, TakeLine};
+use crate::programs::{Programs, Role, TakeLine, TaskFailure};
 use crate::settings::Program;
-use crate::shuffle::{Index, Merge, Room, Sorter};
+use crate::shuffle::{Index, Merge, SortLimits, Sorter};
 use crate::splits::Split;
 use crate::task::{Outcome, Totals};
 
 /// One attempt at a task.
 pub struct Steps<'a> {
     pub programs: Programs<'a>,
-    pub room: &'a Room,
+    pub limits: &'a SortLimits,
 }
 
 impl Steps<'_> {
-    pub fn map(mut self, splits: &[Split], host: &mut dyn Host) -> Result<Outcome, Setback> {
+    pub fn map(mut self, splits: &[Split], host: &mut dyn Host) -> Result<Outcome, TaskFailure> {
         let (settings, mut input_lines) = (self.programs.settings, 0);
-        let (mut parts, mut sorter) = (Parts::new(settings), Sorter::new(&settings.map_output, self.room));
+        let (mut parts, mut sorter) = (Parts::new(settings), Sorter::new(&settings.map_output, self.limits));
         for split in splits {
             if settings.reducers() > 0 {
                 input_lines += self.map_split(split, &mut |line, host| sorter.push(line, host), host)?;
@@ -38,7 +38,7 @@ impl Steps<'_> {
         let mut records = sorter.finish(host)?;
         if let Some((command, split)) = combines {
             let mut text = SortedText::new(records, &settings.reduce_input_separator);
-            let mut sorter = Sorter::new(&settings.combiner_output, self.room);
+            let mut sorter = Sorter::new(&settings.combiner_output, self.limits);
             let program = (Role::Combiner(split), &command[..]);
             self.programs.run(program, &mut text, &mut |line, host| sorter.push(line, host), host)?;
             drop(text);
@@ -54,9 +54,9 @@ impl Steps<'_> {
         split: &Split,
         take: &mut TakeLine<'_>,
         host: &mut dyn Host,
-    ) -> Result<u64, Setback> {
+    ) -> Result<u64, TaskFailure> {
         let settings = self.programs.settings;
-        let mut plain = SplitText::open(split, &self.room.folder, settings.is_strict, host)?;
+        let mut plain = SplitText::open(split, &self.limits.folder, settings.is_strict, host)?;
         let text: &mut dyn Text = match &settings.map_input {
             Some(format) => &mut KeyValueText::new(&mut plain, format),
             None => &mut plain,
@@ -72,13 +72,18 @@ impl Steps<'_> {
         Ok(plain.lines)
     }
 
-    pub fn reduce(mut self, partition: u32, mapped: &Table, host: &mut dyn Host) -> Result<Outcome, Setback> {
+    pub fn reduce(
+        mut self,
+        partition: u32,
+        mapped: &Table,
+        host: &mut dyn Host,
+    ) -> Result<Outcome, TaskFailure> {
         let (settings, mut runs) = (self.programs.settings, Vec::new());
         for output in mapped.read::<Blob>(host).map_err(TaskError::from)? {
             runs.extend(output.decode::<Outcome>(host).map_err(TaskError::from)?.sorted.run(partition));
         }
         let has_input = !runs.is_empty();
-        let (mut records, mut parts) = (Merge::new(runs, self.room, host)?, Parts::new(settings));
+        let (mut records, mut parts) = (Merge::new(runs, self.limits, host)?, Parts::new(settings));
         parts.begin(partition, host)?;
         match &settings.reducer {
             Program::Identity => {

@@ -13,7 +13,7 @@ use crate::splits::Split;
 
 /// A task's payload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Duty {
+pub enum TaskPayload {
     Map(Vec<Split>),
     /// The table lists each map task's [`Outcome`].
     Reduce {
@@ -24,7 +24,7 @@ pub enum Duty {
     Join(Table),
 }
 
-impl Format for Duty {
+impl Format for TaskPayload {
     const NAME: &'static str = "a task of stream";
 }
 

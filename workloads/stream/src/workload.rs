@@ -9,11 +9,11 @@ use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Trial, Workloa
 use serde::{Deserialize, Serialize};
 
 use crate::contract::Counters;
-use crate::programs::{Programs, Setback};
+use crate::programs::{Programs, TaskFailure};
 use crate::settings::Settings;
-use crate::shuffle::Room;
+use crate::shuffle::SortLimits;
 use crate::steps::Steps;
-use crate::task::{Duty, Files, Outcome};
+use crate::task::{Files, Outcome, TaskPayload};
 use crate::{CLI, parts, plan};
 
 const MAX_SORT_BYTES: usize = 64 << 20;
@@ -57,15 +57,15 @@ impl Workload for Stream {
         let settings = read_settings(job)?;
         let launcher = Launcher::new(job.files, &settings.params.setup, host)?;
         settings.params.archives.iter().try_for_each(|archive| archive.unpack(&launcher.folder))?;
-        let limits =
+        let sizes =
             [settings.sort_bytes, host.attempt().memory_bytes.map(|limit| limit / SORT_SHARE_OF_LIMIT)];
-        let memory_bytes = limits.into_iter().flatten().fold(self.sort_bytes as u64, u64::min) as usize;
-        let room = Room { memory_bytes, folder: launcher.folder.spool.clone() };
-        Ok(Box::new(Runner { settings, launcher, room }))
+        let memory_bytes = sizes.into_iter().flatten().fold(self.sort_bytes as u64, u64::min) as usize;
+        let limits = SortLimits { memory_bytes, folder: launcher.folder.spool.clone() };
+        Ok(Box::new(Runner { settings, launcher, limits }))
     }
 
     fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let Duty::Join(files) = read_duty(task)? else { return Err(misplaced()) };
+        let TaskPayload::Join(files) = read_payload(task)? else { return Err(misplaced()) };
         let packs = Vec::from_iter(files.read(host)?.into_iter().map(|Files(pack)| pack));
         Outcome { packs: vec![parts::join(&packs, host)?], ..Outcome::default() }.store(host)
     }
@@ -75,7 +75,7 @@ impl Workload for Stream {
 struct Runner {
     settings: Settings,
     launcher: Launcher,
-    room: Room,
+    limits: SortLimits,
 }
 
 /// What a failed attempt leaves for the next.
@@ -93,13 +93,13 @@ impl Mapper for Runner {
         let (settings, launcher) = (&self.settings, &mut self.launcher);
         let programs =
             Programs { settings, launcher, attempt, counters: Counters::default(), side_files: Vec::new() };
-        let steps = Steps { programs, room: &self.room };
-        let (outcome, allowed) = match read_duty(task)? {
-            Duty::Map(splits) => (steps.map(&splits, host), settings.map_attempts),
-            Duty::Reduce { partition, mapped } => {
+        let steps = Steps { programs, limits: &self.limits };
+        let (outcome, allowed) = match read_payload(task)? {
+            TaskPayload::Map(splits) => (steps.map(&splits, host), settings.map_attempts),
+            TaskPayload::Reduce { partition, mapped } => {
                 (steps.reduce(partition, &mapped, host), settings.reduce_attempts)
             }
-            Duty::Join(_) => return Err(misplaced()),
+            TaskPayload::Join(_) => return Err(misplaced()),
         };
         match (outcome, attempt.saturating_add(1)) {
             (Ok(outcome), made) => {
@@ -111,13 +111,13 @@ impl Mapper for Runner {
                 });
                 outcome.store(host)
             }
-            (Err(Setback::Task(error)), _) => Err(error),
-            (Err(Setback::Program(error)), made) if made < allowed => {
+            (Err(TaskFailure::Task(error)), _) => Err(error),
+            (Err(TaskFailure::Program(error)), made) if made < allowed => {
                 host.report_trial(Trial { failing: 1, error, ..Trial::default() });
                 Ok(Blob::Inline(codec::encode(&FailedAttempts(made)).into()))
             }
-            (Err(Setback::Program(error)), 1) => Err(TaskError::Job(error)),
-            (Err(Setback::Program(error)), made) => {
+            (Err(TaskFailure::Program(error)), 1) => Err(TaskError::Job(error)),
+            (Err(TaskFailure::Program(error)), made) => {
                 Err(TaskError::Job(format!("after {made} attempts, {error}")))
             }
         }
@@ -128,7 +128,7 @@ fn read_settings(job: &Computation) -> Result<Settings, TaskError> {
     Settings::new(read_params(job)?, job.version).map_err(TaskError::Job)
 }
 
-fn read_duty(task: &Task) -> Result<Duty, DataError> {
+fn read_payload(task: &Task) -> Result<TaskPayload, DataError> {
     Ok(codec::decode(&task.payload)?)
 }
 

@@ -4,14 +4,14 @@
 //! and write a GeoTIFF for each layer. `docs/internals/gridding.md` has the design.
 
 mod crs;
-mod duty;
 pub mod files;
 mod frame;
 mod gdal_setup;
-mod parcel;
 mod partial;
+mod payload;
 mod plan;
 mod sheet;
+mod shuffle;
 mod tasks;
 mod tile;
 mod workload;

@@ -185,19 +185,19 @@ impl Partial {
         }
     }
 
-    pub fn add_points(&mut self, blocks: &[Vec<Marked>], gridder: &mut Gridder) -> Result<(), GpuError> {
+    pub fn add_points(&mut self, segments: &[Vec<Marked>], gridder: &mut Gridder) -> Result<(), GpuError> {
         let used = |plane: &[Sum], role| if plane.is_empty() { 0 } else { role };
         let gridded = used(&self.surface, Marked::SURFACE) | used(&self.ground, Marked::GROUND);
         // A point of both planes is weighed once.
-        let mut group = Vec::with_capacity(blocks.iter().map(Vec::len).sum());
+        let mut group = Vec::with_capacity(segments.iter().map(Vec::len).sum());
         let mut has_centred = false;
         for roles in [Marked::SURFACE, Marked::GROUND, Marked::SURFACE | Marked::GROUND] {
             if roles & gridded != roles {
                 continue;
             }
             group.clear();
-            for block in blocks {
-                for marked in block {
+            for segment in segments {
+                for marked in segment {
                     if marked.roles & gridded == roles {
                         group.push(marked.point);
                     }
@@ -213,7 +213,8 @@ impl Partial {
         }
         let counts_all = !(self.tallies.is_empty() && self.lowest.is_empty());
         if counts_all || has_centred {
-            let counted = blocks.iter().flatten().filter(|marked| counts_all || marked.point.is_on_centre());
+            let counted =
+                segments.iter().flatten().filter(|marked| counts_all || marked.point.is_on_centre());
             counted.for_each(|&marked| self.add_within_cell(marked));
         }
         Ok(())

@@ -10,7 +10,7 @@ use mesh_protocols::{Blob, codec};
 use mesh_terrain_cli::Params;
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_params};
 
-use crate::duty::Duty;
+use crate::payload::TaskPayload;
 use crate::{CLI, gdal_setup, plan, tasks};
 
 /// How finely work is cut. Other values give other last bits, so only tests change them.
@@ -18,15 +18,15 @@ use crate::{CLI, gdal_setup, plan, tasks};
 pub struct Cuts {
     /// What a task reads.
     pub section_points: u64,
-    /// A parcel ends after the tile that brings it to this size.
-    pub parcel_bytes: usize,
+    /// A shuffle block ends after the tile that brings it to this size.
+    pub block_bytes: usize,
     /// The side of the region that a task derives.
     pub region_tiles: i32,
 }
 
 impl Default for Cuts {
     fn default() -> Self {
-        Self { section_points: 1 << 20, parcel_bytes: 256 << 10, region_tiles: 4 }
+        Self { section_points: 1 << 20, block_bytes: 256 << 10, region_tiles: 4 }
     }
 }
 
@@ -114,14 +114,16 @@ impl Mapper for Runner {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let Self { job, params, cuts, gridder } = self;
         let output = match codec::decode(&task.payload)? {
-            Duty::Survey(keys) => codec::encode(&tasks::survey(job, &keys, params, *cuts, host)?),
-            Duty::Read(reading) => {
+            TaskPayload::Survey(keys) => codec::encode(&tasks::survey(job, &keys, params, *cuts, host)?),
+            TaskPayload::Read(reading) => {
                 codec::encode(&tasks::read(&reading, params, rules(job), *cuts, gridder, host)?)
             }
-            Duty::Regroup(intake) => codec::encode(&tasks::regroup(&intake, *cuts, host)?),
-            Duty::Add(adding) => codec::encode(&tasks::add(&adding, params, gridder, host)?),
-            Duty::Derive(deriving) => codec::encode(&tasks::derive(&deriving, params, host)?),
-            Duty::Write(writing) => codec::encode(&tasks::write(&writing, host)?),
+            TaskPayload::Regroup(shuffle_input) => {
+                codec::encode(&tasks::regroup(&shuffle_input, *cuts, host)?)
+            }
+            TaskPayload::Add(adding) => codec::encode(&tasks::add(&adding, params, gridder, host)?),
+            TaskPayload::Derive(deriving) => codec::encode(&tasks::derive(&deriving, params, host)?),
+            TaskPayload::Write(writing) => codec::encode(&tasks::write(&writing, host)?),
         };
         Ok(Blob::write(host, output, Blob::MAX_INLINE_OUTPUT)?)
     }

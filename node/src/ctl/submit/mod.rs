@@ -16,7 +16,7 @@ use mesh_workload::records::ERRORS_FILE;
 use mesh_workload::{Cli, CliError, Fit, Fitted, Named, Prepared};
 
 use self::inputs::{Inputs, is_pack};
-use self::shipping::Cargo;
+use self::shipping::ShippedFiles;
 use super::arguments::{Format, SubmitOptions};
 use super::client::Client;
 use super::local::LocalNode;
@@ -90,7 +90,7 @@ pub fn submit(
     let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
     out.as_deref().map(|out| check_inputs_stay(out, paths_read(flags, &prepared))).transpose()?;
     Named::add_to(&mut prepared, found.named());
-    let cargo = cargo(&mut prepared, out.as_deref())?;
+    let files = shipped_files(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);
     let mut submission = submission(options, &cli, prepared, &inputs);
@@ -113,7 +113,7 @@ pub fn submit(
             earlier.map(|source| earlier_result(client, source, options.replicas)).transpose()?;
         submission.inputs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
         submission.inputs.extend(found.store(client, options.replicas)?);
-        submission.files = cargo.store(client, options.replicas)?;
+        submission.files = files.store(client, options.replicas)?;
         Ok(client.submit(&submission)?)
     })?;
     if options.detach && !submission.needs.flags().is_empty() {
@@ -170,19 +170,19 @@ fn choose_engine(
     Ok(())
 }
 
-fn cargo(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<Cargo> {
-    let mut cargo = Cargo::default();
-    std::mem::take(&mut prepared.files).into_iter().for_each(|(name, bytes)| cargo.add_bytes(name, bytes));
-    prepared.shipped.iter().try_for_each(|(name, source)| cargo.add_path(name, source, out))?;
-    Ok(cargo)
+fn shipped_files(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<ShippedFiles> {
+    let mut files = ShippedFiles::default();
+    std::mem::take(&mut prepared.files).into_iter().for_each(|(name, bytes)| files.add_bytes(name, bytes));
+    prepared.shipped.iter().try_for_each(|(name, source)| files.add_path(name, source, out))?;
+    Ok(files)
 }
 
 fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Result<PackId> {
     if source.join(ERRORS_FILE).is_file() {
         check_output_intact(source)?;
-        let mut cargo = Cargo::default();
-        cargo.add_path(Path::new(""), source, None)?;
-        return cargo.store(client, replicas)?.context("the result's folder is empty");
+        let mut files = ShippedFiles::default();
+        files.add_path(Path::new(""), source, None)?;
+        return files.store(client, replicas)?.context("the result's folder is empty");
     }
     let Some(job) = source.to_str().and_then(|text| text.parse().ok()) else {
         bail!(

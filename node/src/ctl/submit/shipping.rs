@@ -20,12 +20,12 @@ enum Content {
 }
 
 #[derive(Default)]
-pub struct Cargo {
+pub struct ShippedFiles {
     files: BTreeMap<Key, Content>,
     bytes: u64,
 }
 
-impl Cargo {
+impl ShippedFiles {
     pub fn add_bytes(&mut self, name: &str, bytes: Bytes) {
         self.bytes += bytes.len() as u64;
         self.files.insert(name.into(), Content::Bytes(bytes));

@@ -4,7 +4,7 @@ pub struct Row {
     what: String,
     ours: String,
     theirs: String,
-    verdict: String,
+    comparison: String,
 }
 
 /// Three significant digits, or a whole number.
@@ -19,10 +19,10 @@ impl Row {
         unit: &str,
         ours: f64,
         (peer, theirs): (&str, f64),
-        verdict: String,
+        comparison: String,
     ) -> Self {
         let (ours, theirs) = (format!("{} {unit}", figure(ours)), format!("{peer}: {}", figure(theirs)));
-        Self { what: what.into(), ours, theirs, verdict }
+        Self { what: what.into(), ours, theirs, comparison }
     }
 
     pub fn of_times(what: impl Into<String>, unit: &str, ours: f64, peer: (&str, f64)) -> Self {
@@ -34,8 +34,8 @@ impl Row {
     }
 
     pub fn of_share(what: impl Into<String>, ours: f64, bare: f64) -> Self {
-        let verdict = format!("{:.1}% is the mesh's", 100.0 * (1.0 - bare / ours));
-        Self::new(what, "CPU-s", ours, ("A bare worker", bare), verdict)
+        let comparison = format!("{:.1}% is the mesh's", 100.0 * (1.0 - bare / ours));
+        Self::new(what, "CPU-s", ours, ("A bare worker", bare), comparison)
     }
 }
 
@@ -43,8 +43,8 @@ pub fn print(rows: &[Row]) {
     if !rows.is_empty() {
         println!("\n| Comparison | The mesh | Its peer | Gain |\n| --- | ---: | ---: | ---: |");
     }
-    for Row { what, ours, theirs, verdict } in rows {
-        println!("| {what} | {ours} | {theirs} | {verdict} |");
+    for Row { what, ours, theirs, comparison } in rows {
+        println!("| {what} | {ours} | {theirs} | {comparison} |");
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use mesh_cky::Parser;
-use mesh_cky::check::{Dice, Shape, compare_with_portable, self_test, sentences};
+use mesh_cky::check::{SeededRng, Shape, compare_with_portable, self_test, sentences};
 use mesh_cuda::Stream;
 use mesh_grammar::{Grammar, Options, Source, UnaryMode, compile};
 use mesh_isa::Isa;
@@ -31,9 +31,12 @@ impl CkyCheck {
         let set = path
             .map(|path| Source::open(path)?.read())
             .transpose()?
-            .unwrap_or_else(|| GENERATED.generate(&mut Dice::seed_from_u64(1)));
+            .unwrap_or_else(|| GENERATED.generate(&mut SeededRng::seed_from_u64(1)));
         let grammar = compile(&set, Options { unary: UnaryMode::One, prunes: false })?;
-        Ok(Self { sentences: sentences(&grammar, [WORDS; SENTENCES], &mut Dice::seed_from_u64(2)), grammar })
+        Ok(Self {
+            sentences: sentences(&grammar, [WORDS; SENTENCES], &mut SeededRng::seed_from_u64(2)),
+            grammar,
+        })
     }
 
     pub fn run(
@@ -97,10 +100,10 @@ mod tests {
     #[test]
     fn the_whole_check_runs_through_the_shim() {
         let set = Shape { phrases: 3, tags: 2, substates: 2, binary_rules: 30, unary_rules: 3, words: 5 }
-            .generate(&mut Dice::seed_from_u64(1));
+            .generate(&mut SeededRng::seed_from_u64(1));
         let grammar = compile(&set, Options { unary: UnaryMode::One, prunes: false }).unwrap();
         let (check, mut report) = (
-            CkyCheck { sentences: sentences(&grammar, [5; 3], &mut Dice::seed_from_u64(2)), grammar },
+            CkyCheck { sentences: sentences(&grammar, [5; 3], &mut SeededRng::seed_from_u64(2)), grammar },
             Vec::new(),
         );
         check

@@ -5,9 +5,9 @@ use mesh_workload::{Host, TaskError, node_fault};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::Colmap;
-use crate::duty::{Link, View};
 use crate::lens::Lens;
 use crate::model::Keypoints;
+use crate::payload::{Link, View};
 
 pub const FILE: &str = "db";
 const OPENCV_MODEL: i64 = 4;

@@ -9,9 +9,9 @@ use nalgebra::{Isometry3, Point3, Vector3};
 
 use super::odm::Round;
 use super::*;
-use crate::duty::*;
 use crate::lens::Lens;
 use crate::model::*;
+use crate::payload::*;
 
 const PACK: PackId = PackId([1; 32]);
 const INFO: PackInfo = PackInfo { id: PACK, records: 2, bytes: 3 };
@@ -87,7 +87,7 @@ fn terrain() -> Computation {
     }
 }
 
-fn duties() -> [Duty; 12] {
+fn payloads() -> [TaskPayload; 12] {
     let (blob, shots) = (Blob::Stored(chunk("output")), vec![(2, shot())]);
     let run = |step| OdmRun {
         label: "odm".into(),
@@ -98,36 +98,39 @@ fn duties() -> [Duty; 12] {
         is_essential: true,
     };
     [
-        Duty::Examine(record()),
-        Duty::Match(Matching { views: vec![view()], pairs: vec![[1, 2]] }),
-        Duty::Reconstruct(Submodel { views: vec![view()], links: vec![(blob.clone(), vec![Some([1, 2])])] }),
-        Duty::Adjust(Adjusting {
+        TaskPayload::Examine(record()),
+        TaskPayload::Match(Matching { views: vec![view()], pairs: vec![[1, 2]] }),
+        TaskPayload::Reconstruct(Submodel {
+            views: vec![view()],
+            links: vec![(blob.clone(), vec![Some([1, 2])])],
+        }),
+        TaskPayload::Adjust(Adjusting {
             submodel: 1,
             reconstruction: reconstruction(),
             shots,
             lenses: Some(vec![lens()]),
             is_dense: false,
         }),
-        Duty::Align(Aligning { parts: vec![blob], shots: table("shots") }),
-        Duty::Paint(Painting {
+        TaskPayload::Align(Aligning { parts: vec![blob], shots: table("shots") }),
+        TaskPayload::Paint(Painting {
             pixels: PIXELS,
             pixel_side: 1.0,
             reach: 2.0,
             photos: vec![(record(), camera())],
             patches: vec![patch()],
         }),
-        Duty::WriteOrthophoto(Mosaic {
+        TaskPayload::WriteOrthophoto(Mosaic {
             frame: FRAME,
             pixel_side: 1.0,
             extent: PIXELS,
             sheets: table("sheets"),
             cameras: table("cameras"),
         }),
-        Duty::WriteCloud(FRAME, table("patches")),
-        Duty::Terrain(terrain(), task(&Duty::Locate(record()), [], 1)),
-        Duty::Locate(record()),
-        Duty::Odm(run(OdmStep::Pipeline(vec!["--dsm".into()]))),
-        Duty::Odm(run(OdmStep::Align)),
+        TaskPayload::WriteCloud(FRAME, table("patches")),
+        TaskPayload::Terrain(terrain(), task(&TaskPayload::Locate(record()), [], 1)),
+        TaskPayload::Locate(record()),
+        TaskPayload::Odm(run(OdmStep::Pipeline(vec!["--dsm".into()]))),
+        TaskPayload::Odm(run(OdmStep::Align)),
     ]
 }
 
@@ -170,7 +173,7 @@ fn pages() -> [String; 7] {
     ]
 }
 
-fn carries() -> impl Iterator<Item = PlannerState> {
+fn states() -> impl Iterator<Item = PlannerState> {
     let facts = Facts {
         photos: 1,
         mapped: 2,
@@ -209,6 +212,6 @@ fn every_value_keeps_its_format() {
     let delivery = Some(Delivery { outputs: vec!["odm_dem".into()], max_seed_bytes: 1 });
     let params = Params { odm_options: vec![("dsm".into(), "true".into())], delivery, ..Params::default() };
     let mut text = format!("{}\n", serde_json::json!(params));
-    text.extend(duties().map(line).into_iter().chain(outputs()).chain(pages()).chain(carries().map(line)));
+    text.extend(payloads().map(line).into_iter().chain(outputs()).chain(pages()).chain(states().map(line)));
     expect_test::expect_file!["../../tests/golden/values.txt"].assert_eq(&text);
 }

@@ -25,8 +25,8 @@ use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
 pub use self::odm::Submodel as OdmSubmodel;
-use crate::duty::{Aligned, Duty};
 use crate::model::{Frame, Omission};
+use crate::payload::{Aligned, TaskPayload};
 
 #[derive(Default, Serialize, Deserialize)]
 enum Step {
@@ -147,13 +147,13 @@ impl Planner<'_> {
     }
 }
 
-/// For a duty that names all its data by content.
-fn task(duty: &Duty, inputs: impl IntoIterator<Item = ChunkRef>, cost: usize) -> Task {
+/// For a payload that names all its data by content.
+fn task(payload: &TaskPayload, inputs: impl IntoIterator<Item = ChunkRef>, cost: usize) -> Task {
     let inputs = BTreeSet::from_iter(inputs).into_iter().take(Task::MAX_PREFETCHED_CHUNKS).collect();
     Task {
-        identity: Digest::of_value("drone", duty),
+        identity: Digest::of_value("drone", payload),
         inputs,
-        payload: codec::encode(duty).into(),
+        payload: codec::encode(payload).into(),
         cost: cost.max(1) as u64,
         records: 0,
     }

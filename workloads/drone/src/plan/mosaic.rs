@@ -11,9 +11,9 @@ use mesh_workload::{Computation, TaskError};
 use nalgebra::Point3;
 
 use super::{Planner, Step, task};
-use crate::duty::{Aligned, Duty, Mosaic, Painting, Sheet, Written};
 use crate::geometry::median;
 use crate::model::{Camera, Patch, Shot};
+use crate::payload::{Aligned, Mosaic, Painting, Sheet, TaskPayload, Written};
 
 const TILE_PIXELS: i32 = 1024;
 const MAX_SIDE_PIXELS: f64 = (1 << 19) as f64;
@@ -90,7 +90,7 @@ impl Planner<'_> {
         let paint = |painting: Painting| {
             let (chunks, cost) =
                 (Vec::from_iter(painting.patches.iter().map(|patch| patch.chunk)), painting.photos.len());
-            task(&Duty::Paint(painting), chunks, cost)
+            task(&TaskPayload::Paint(painting), chunks, cost)
         };
         self.facts.aligned = Some(Aligned { cameras: Table::write(self.host, cameras)?, ..aligned });
         (self.facts.pixel_side, self.facts.spacing) = (pixel_side, spacing);
@@ -115,8 +115,8 @@ impl Planner<'_> {
         patches.retain(|patch| patch.is_dense == (self.engine == Engine::Dense));
         let patches = Table::write(self.host, patches)?;
         let tasks = vec![
-            task(&Duty::WriteOrthophoto(mosaic), chunks, extent.area()),
-            task(&Duty::WriteCloud(frame, patches), [], 1),
+            task(&TaskPayload::WriteOrthophoto(mosaic), chunks, extent.area()),
+            task(&TaskPayload::WriteCloud(frame, patches), [], 1),
         ];
         self.next(Step::Write, StageKind::Merge, tasks)
     }
@@ -186,7 +186,7 @@ impl Planner<'_> {
         let wrap = |inner: Task| {
             let (identity, chunks, cost) =
                 (Digest::of_value("terrain", &(&job, inner.identity)), inner.inputs.clone(), inner.cost);
-            Task { identity, ..task(&Duty::Terrain(job.clone(), inner), chunks, cost as usize) }
+            Task { identity, ..task(&TaskPayload::Terrain(job.clone(), inner), chunks, cost as usize) }
         };
         let tasks = stage.table.read::<Task>(self.host)?.into_iter().map(wrap).collect();
         self.next(Step::Terrain(job, stage.state.into()), stage.kind, tasks)

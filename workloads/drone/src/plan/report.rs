@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::Planner;
 use super::places::Projector;
-use crate::duty::{Aligned, Content};
 use crate::geometry::median;
 use crate::model::{Camera, Omission, Shot, georeference};
+use crate::payload::{Aligned, Content};
 
 const REPORT_FILE: &str = "odm_report/report.json";
 const SHOTS_FILE: &str = "odm_report/shots.geojson";

@@ -17,8 +17,8 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::Planner;
-use crate::duty::Content;
 use crate::model::Omission;
+use crate::payload::Content;
 
 const MAX_NAMED_HOLES: usize = 12;
 
@@ -96,9 +96,9 @@ impl Planner<'_> {
 }
 
 /// Holds what the archive's writer has written, until the pack takes it.
-struct Outlet<'a>(&'a RefCell<Vec<u8>>);
+struct SharedBuffer<'a>(&'a RefCell<Vec<u8>>);
 
-impl Write for Outlet<'_> {
+impl Write for SharedBuffer<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.borrow_mut().write(bytes)
     }
@@ -116,7 +116,7 @@ fn archive<'a>(
 ) -> Result<(), TaskError> {
     let (written, name) = (RefCell::default(), Key::from(ARCHIVE_FILE));
     let fault = |error: io::Error| TaskError::Job(format!("cannot write {ARCHIVE_FILE}: {error}"));
-    let mut zip = ZipWriter::new_stream(Outlet(&written));
+    let mut zip = ZipWriter::new_stream(SharedBuffer(&written));
     for (key, content) in files {
         let options = SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored);
         zip.start_file(key, options.large_file(content.size() >= u32::MAX.into()))

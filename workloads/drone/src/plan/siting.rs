@@ -11,8 +11,8 @@ use mesh_workload::records::Inputs;
 use nalgebra::Point3;
 
 use super::{Planner, places, split, task};
-use crate::duty::Duty;
 use crate::model::Spot;
+use crate::payload::TaskPayload;
 use crate::photo::MAX_PHOTO_BYTES;
 
 pub const MIN_PHOTOS: usize = 3;
@@ -58,13 +58,17 @@ impl Planner<'_> {
         Ok([photos, others])
     }
 
-    pub(super) fn task_for_each(&mut self, mut photos: Vec<Record>, duty: fn(Record) -> Duty) -> Vec<Task> {
+    pub(super) fn task_for_each(
+        &mut self,
+        mut photos: Vec<Record>,
+        payload: fn(Record) -> TaskPayload,
+    ) -> Vec<Task> {
         for record in photos.extract_if(.., |record| record.size() > MAX_PHOTO_BYTES) {
             self.omit(record.key, "the photo is over the limit of 512 MiB");
         }
         let read = |record: Record| {
             let (chunks, size) = (Vec::from_iter(record.spans.iter().map(|span| span.chunk)), record.size());
-            Task { records: 1, ..task(&duty(record), chunks, size as usize) }
+            Task { records: 1, ..task(&payload(record), chunks, size as usize) }
         };
         photos.into_iter().map(read).collect()
     }

@@ -10,9 +10,9 @@ use mesh_workload::TaskError;
 
 use super::survey::{pair_batches, plan_view};
 use super::{Planner, Step, task};
-use crate::duty::{Adjusted, Adjusting, Aligning, Duty, Reconstructed, Reconstruction, Submodel};
 use crate::lens::Lens;
 use crate::model::{Shot, georeference};
+use crate::payload::{Adjusted, Adjusting, Aligning, Reconstructed, Reconstruction, Submodel, TaskPayload};
 
 /// COLMAP's time grows faster than the number of photos, and the task must fit in a chunk.
 const MAX_SUBMODEL_PHOTOS: usize = 5000;
@@ -42,7 +42,7 @@ impl Planner<'_> {
             };
             let chunks = submodel.links.iter().filter_map(|(blob, _)| blob.chunk());
             let chunks = Vec::from_iter(chunks.chain(submodel.views.iter().map(|view| view.keypoints)));
-            task(&Duty::Reconstruct(submodel), chunks, photos.len())
+            task(&TaskPayload::Reconstruct(submodel), chunks, photos.len())
         };
         self.facts.submodels = submodels.len() as u32;
         self.next(Step::Reconstruct, StageKind::Map, submodels.iter().map(reconstruct).collect())
@@ -67,7 +67,7 @@ impl Planner<'_> {
         let adjust = |(submodel, photos, reconstruction): (u32, &Vec<u32>, Reconstruction)| {
             let shots = photos.iter().map(|&photo| (photo, shots[photo as usize].clone())).collect();
             task(
-                &Duty::Adjust(Adjusting {
+                &TaskPayload::Adjust(Adjusting {
                     submodel,
                     reconstruction,
                     shots,
@@ -110,7 +110,7 @@ impl Planner<'_> {
         self.next(
             Step::Align,
             StageKind::Merge,
-            vec![task(&Duty::Align(Aligning { parts, shots }), chunks, 1)],
+            vec![task(&TaskPayload::Align(Aligning { parts, shots }), chunks, 1)],
         )
     }
 

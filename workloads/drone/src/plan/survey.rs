@@ -9,9 +9,9 @@ use mesh_workload::TaskError;
 
 use super::siting::{MIN_PHOTOS, Site};
 use super::{Planner, Step, split, task};
-use crate::duty::{Duty, Examined, Matching, View};
 use crate::geometry::median;
 use crate::model::{Shot, Spot};
+use crate::payload::{Examined, Matching, TaskPayload, View};
 
 /// Their matches fit in one chunk, however many features the photos have.
 const PAIRS_TO_A_TASK: usize = 8;
@@ -48,7 +48,7 @@ impl Planner<'_> {
                 _ => {}
             }
         }
-        let tasks = self.task_for_each(photos, Duty::Examine);
+        let tasks = self.task_for_each(photos, TaskPayload::Examine);
         if tasks.len() < MIN_PHOTOS {
             return self.fail_for_too_few(tasks.len());
         }
@@ -92,7 +92,7 @@ impl Planner<'_> {
                 Vec::from_iter(views.iter().flat_map(|view| [view.keypoints, view.descriptors])),
                 pairs.len(),
             );
-            task(&Duty::Match(Matching { views, pairs }), chunks, cost)
+            task(&TaskPayload::Match(Matching { views, pairs }), chunks, cost)
         };
         let tasks = pair_batches(&shots, self.params.colmap_neighbours()).into_iter().map(matching).collect();
         self.facts.shots = Table::write(self.host, shots)?;

@@ -6,7 +6,7 @@ use mesh_protocols::pack::PackBuilder;
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError};
 
 use super::*;
-use crate::duty::{Adjusted, OdmOutputs, Part, Written};
+use crate::payload::{Adjusted, OdmOutputs, Part, Written};
 
 #[derive(Default)]
 struct Node(MemoryChunks);
@@ -65,7 +65,9 @@ fn its_terrain_job_is_of_version_1_and_has_only_that_version_s_parameters() {
         let written = [(); 2].map(|()| Written { packs: vec![node.pack()], count: 1, cameras_over_it: 1 });
         let Output::Next(stage) = node.plan_after(version, Step::Write, &written) else { panic!("no stage") };
         let tasks = stage.table.read::<Task>(&mut node).unwrap();
-        let Duty::Terrain(job, _) = codec::decode(&tasks[0].payload).unwrap() else { panic!("not terrain") };
+        let TaskPayload::Terrain(job, _) = codec::decode(&tasks[0].payload).unwrap() else {
+            panic!("not terrain")
+        };
         let params: serde_json::Map<_, _> = serde_json::from_str(&job.params).unwrap();
         (job.version, Vec::from_iter(params.keys().cloned()).join(" "))
     };

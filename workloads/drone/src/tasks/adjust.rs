@@ -16,10 +16,10 @@ use super::exposure;
 use crate::colmap::database::distinct_lenses;
 use crate::colmap::sparse::{self, Image, Track};
 use crate::colmap::{Colmap, dense};
-use crate::duty::{Adjusted, Adjusting, Part, Placing, Tie};
 use crate::geometry::{Target, fit, median};
 use crate::georeference::{Georeference, upright};
 use crate::model::{Camera, Keypoints, Patch, Point};
+use crate::payload::{Adjusted, Adjusting, Part, Placing, Tie};
 
 const MAX_ERROR_PIXELS: f64 = 2.0;
 /// A point is a stray unless a few of its neighbours are at about its height.

@@ -8,10 +8,10 @@ use mesh_workload::{Host, TaskError};
 use nalgebra::{Point3, Vector3};
 
 use super::exposure;
-use crate::duty::{Adjusted, Aligned, Aligning, Part, Placing, Seam, Tie, Tone};
 use crate::geometry::{Target, fit, median};
 use crate::georeference::Georeference;
 use crate::model::{Camera, Patch, Shot, georeference};
+use crate::payload::{Adjusted, Aligned, Aligning, Part, Placing, Seam, Tie, Tone};
 
 const SWEEPS: usize = 20;
 /// Against a shared point's, which is some tens of times as precise.
@@ -236,8 +236,8 @@ mod tests {
     use nalgebra::Isometry3;
 
     use super::*;
-    use crate::duty::View;
     use crate::lens::Lens;
+    use crate::payload::View;
 
     /// Three parts of twelve photos in a row over flat ground. Returns how far each part's cameras end up from the
     /// first's error in height, or `None` for a part that is left out.

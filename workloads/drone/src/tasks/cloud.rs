@@ -8,8 +8,8 @@ use mesh_protocols::job::Table;
 use mesh_terrain::files::{self, Fault};
 use mesh_workload::{Host, TaskError};
 
-use crate::duty::Written;
 use crate::model::{Frame, Patch};
+use crate::payload::Written;
 
 const CLOUD_FILE: &str = "odm_georeferencing/odm_georeferenced_model.laz";
 const COLOURED_FORMAT: u8 = 7;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::duty::Tone;
+use crate::payload::Tone;
 
 /// Darker or brighter values have been clipped.
 const SOUND_VALUES: std::ops::RangeInclusive<u8> = 12..=245;

@@ -10,9 +10,9 @@ use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::Colmap;
 use crate::colmap::database::{Database, FILE};
-use crate::duty::{Examined, Links, Located, Matching, View};
 use crate::matcher::{DESCRIPTOR_BYTES, mutual_matches};
 use crate::model::{Keypoints, Omission, Photo, Spot};
+use crate::payload::{Examined, Links, Located, Matching, View};
 use crate::photo;
 
 const MIN_FEATURES: usize = 30;

@@ -16,8 +16,8 @@ use mesh_workload::{Host, TaskError, append_file, node_fault};
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
-use crate::duty::{Content, OdmOutputs, OdmRun, ProjectFile};
 use crate::odm::{Installation, project_name};
+use crate::payload::{Content, OdmOutputs, OdmRun, ProjectFile};
 
 const LOG_FILE: &str = "task_output.txt";
 const MAX_LOG_BYTES: u64 = 64 << 20;

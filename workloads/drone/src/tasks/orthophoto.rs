@@ -12,8 +12,8 @@ use mesh_protocols::pack::PackBuilder;
 use mesh_terrain::files::{self, Fault};
 use mesh_workload::{Host, TaskError};
 
-use crate::duty::{Mosaic, Sheet, Written};
 use crate::model::Camera;
+use crate::payload::{Mosaic, Sheet, Written};
 
 const ORTHOPHOTO_FILE: &str = "odm_orthophoto/odm_orthophoto.tif";
 const PREVIEW_FILE: &str = "odm_report/preview.jpg";

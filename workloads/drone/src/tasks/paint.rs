@@ -7,8 +7,8 @@ use mesh_workload::{Host, TaskError};
 use nalgebra::Point3;
 
 use super::surface::Surface;
-use crate::duty::{Painting, Sheet};
 use crate::model::{Camera, MAX_SLANT};
+use crate::payload::{Painting, Sheet};
 use crate::photo;
 
 /// Photos are projected at the corners of squares of this many pixels, and evenly between those.

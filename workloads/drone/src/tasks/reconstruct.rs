@@ -7,8 +7,8 @@ use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::database::{Database, FILE, distinct_lenses};
 use crate::colmap::{Colmap, sparse};
-use crate::duty::{Links, Reconstructed, Reconstruction, Submodel};
 use crate::lens::Lens;
+use crate::payload::{Links, Reconstructed, Reconstruction, Submodel};
 
 const MIN_PHOTOS: usize = 3;
 const ADVICE: &str = "photos should overlap by about 70%";

@@ -6,7 +6,7 @@ use nalgebra::Point3;
 use rstar::RTree;
 use rstar::primitives::GeomWithData;
 
-use crate::duty::Painting;
+use crate::payload::Painting;
 
 /// As shares of the reach: within the first, points count about alike.
 const SOFTNESS: f64 = 0.15;

@@ -17,11 +17,11 @@ pub enum CheckError {
     Differs,
 }
 
-pub type Dice = rand::rngs::Xoshiro256PlusPlus;
+pub type SeededRng = rand::rngs::Xoshiro256PlusPlus;
 
 /// One of a few, so that derivations tie.
-fn probability(dice: &mut Dice) -> f64 {
-    0.5f64.powi(dice.random_range(0..8))
+fn probability(rng: &mut SeededRng) -> f64 {
+    0.5f64.powi(rng.random_range(0..8))
 }
 
 /// Of a generated grammar. Its first phrase is the start, and its second is hidden.
@@ -37,7 +37,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    pub fn generate(self, dice: &mut Dice) -> RuleSet {
+    pub fn generate(self, rng: &mut SeededRng) -> RuleSet {
         let (mut set, labels, states) = (RuleSet::default(), self.phrases + self.tags, self.substates);
         let name = |number: u32| {
             let label = number / states;
@@ -47,28 +47,28 @@ impl Shape {
         let own = |label: u32| label * states..(label + 1) * states;
         for _ in 0..self.binary_rules {
             let [parent, left, right] =
-                [self.phrases, labels, labels].map(|bound| own(dice.random_range(0..bound)));
+                [self.phrases, labels, labels].map(|bound| own(rng.random_range(0..bound)));
             for (parent, left) in parent.flat_map(|parent| left.clone().map(move |left| (parent, left))) {
                 for right in right.clone() {
                     set.binary
-                        .extend(dice.random_ratio(3, 4).then(|| ([parent, left, right], probability(dice))));
+                        .extend(rng.random_ratio(3, 4).then(|| ([parent, left, right], probability(rng))));
                 }
             }
         }
         for _ in 0..self.unary_rules {
-            let parents = if dice.random_ratio(1, 8) { labels } else { self.phrases };
-            let [parent, child] = [parents, labels].map(|bound| own(dice.random_range(0..bound)));
+            let parents = if rng.random_ratio(1, 8) { labels } else { self.phrases };
+            let [parent, child] = [parents, labels].map(|bound| own(rng.random_range(0..bound)));
             for parent in parent {
-                set.unary.extend(child.clone().map(|child| ([parent, child], probability(dice))));
+                set.unary.extend(child.clone().map(|child| ([parent, child], probability(rng))));
             }
         }
         for word in (0..self.words).flat_map(|word| [word; 2]) {
-            let label = if dice.random_ratio(1, 8) {
-                dice.random_range(0..labels)
+            let label = if rng.random_ratio(1, 8) {
+                rng.random_range(0..labels)
             } else {
-                dice.random_range(self.phrases..labels)
+                rng.random_range(self.phrases..labels)
             };
-            set.lexicon.extend(own(label).map(|tag| (format!("w{word}"), tag, probability(dice))));
+            set.lexicon.extend(own(label).map(|tag| (format!("w{word}"), tag, probability(rng))));
         }
         set
     }
@@ -77,10 +77,10 @@ impl Shape {
 pub fn sentences(
     grammar: &Grammar,
     lengths: impl IntoIterator<Item = usize>,
-    dice: &mut Dice,
+    rng: &mut SeededRng,
 ) -> Vec<Vec<u32>> {
     let words = grammar.words.count() as u32;
-    lengths.into_iter().map(|length| (0..length).map(|_| dice.random_range(0..words)).collect()).collect()
+    lengths.into_iter().map(|length| (0..length).map(|_| rng.random_range(0..words)).collect()).collect()
 }
 
 /// Returns how many sentences have a parse, which is the same on the portable path.
@@ -96,12 +96,12 @@ pub fn compare_with_portable(
 
 /// Parses a few generated sentences on the stream, or else with `isa`. Returns how many parses were compared.
 pub fn self_test(isa: Isa, stream: Option<&Stream>) -> Result<usize, CheckError> {
-    let mut dice = Dice::seed_from_u64(1);
+    let mut rng = SeededRng::seed_from_u64(1);
     let shape = Shape { phrases: 3, tags: 2, substates: 3, binary_rules: 40, unary_rules: 4, words: 6 };
-    let set = shape.generate(&mut dice);
+    let set = shape.generate(&mut rng);
     let check = |prunes| {
         let grammar = compile(&set, Options { unary: UnaryMode::One, prunes })?;
-        let sentences = sentences(&grammar, [9, 1, 12, 2, 7, 7, 3], &mut dice);
+        let sentences = sentences(&grammar, [9, 1, 12, 2, 7, 7, 3], &mut rng);
         compare_with_portable(&mut Parser::new(&grammar, isa, stream)?, &grammar, &sentences)
     };
     [false, true].map(check).into_iter().sum()

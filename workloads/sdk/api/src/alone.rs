@@ -10,7 +10,7 @@ use mesh_protocols::worker::{Attempt, Device, Order, TaskError, Trial, Work};
 use mesh_protocols::{Blob, Chunk, ChunkId, ChunkSink, ChunkSource, DataError, PackId};
 
 use crate::cli::{Cli, Prepared};
-use crate::workload::{Host, Lane, Workload};
+use crate::workload::{Host, MapperCache, Workload};
 
 /// The job that `meshctl` would submit, with its packs in `chunks`. The input's keys must rise.
 pub fn job_alone<'a>(
@@ -79,13 +79,13 @@ fn run_watched(
     mut watch: impl FnMut(&Work, &Output),
 ) -> Result<(Finish, Vec<String>), TaskError> {
     let mut host = MemoryHost { chunks, notes: Vec::new(), attempt: Attempt::default(), trial: None };
-    let mut lane = Lane::new(device);
+    let mut mappers = MapperCache::new(device);
     let mut run = |work, host: &mut MemoryHost<'_>| {
         let order =
             Order { computation: job.clone(), work, condemned: BTreeMap::new(), attempt: Attempt::default() };
         host.attempt.earlier = None;
         loop {
-            let output = lane.run(workload, &order, host)?;
+            let output = mappers.run(workload, &order, host)?;
             watch(&order.work, &output);
             match (output, host.trial.take()) {
                 (Output::Data(draft), Some(Trial { is_final: false, .. })) => {

@@ -17,7 +17,7 @@ use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, R
 use crate::serve::NewLinkReader;
 use crate::workload::Host;
 
-/// Neighbouring tasks and records share chunks, so a lane keeps its last few.
+/// Neighbouring tasks and records share chunks, so a slot keeps its last few.
 const RECENT_CHUNKS: usize = 4;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -15,7 +15,7 @@ use rustix::process::{Signal, getpid, kill_process, set_child_subreaper, setsid}
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::pipe_host::{Outbox, PipeHost, lock};
-use crate::workload::{Lane, Workload};
+use crate::workload::{MapperCache, Workload};
 
 /// Keeps a temporary node's workers to the one workload that it is for, so that they need not look for the others' engines.
 pub const ONLY_VARIABLE: &str = "MESH_ONLY_WORKLOAD";
@@ -23,13 +23,13 @@ pub const ONLY_VARIABLE: &str = "MESH_ONLY_WORKLOAD";
 /// Enough for the main loop to exit in the ordinary way.
 const ORPHAN_TIME: Duration = Duration::from_millis(500);
 
-/// Releases wait in a lane's inbox beside the answers to its run.
+/// Releases wait in a slot's inbox beside the answers to its run.
 const RELEASE_WINDOW: usize = 8;
 
 type Workloads = Arc<BTreeMap<String, Box<dyn Workload>>>;
 /// Takes the node's data folder.
 pub type NewLinkReader = fn(Option<PathBuf>) -> Box<dyn LinkReader>;
-/// The run that a lane is busy with.
+/// The run that a slot is busy with.
 type Occupant = Arc<Mutex<Option<RunId>>>;
 
 /// Serves until the daemon closes the pipe. The caller must then exit at once, which ends any running task.
@@ -50,7 +50,7 @@ pub fn serve(
     std::thread::Builder::new().spawn(die_with_daemon)?;
     outbox.send(&machine().map(|begun| greet(&workloads, device, begun)).unwrap_or_default());
     let served = serve_runs(workloads, device, data_folder, link_reader, &outbox);
-    mesh_cleanup::kill_offspring_for_good();
+    mesh_cleanup::kill_descendants_for_good();
     served
 }
 
@@ -63,27 +63,27 @@ fn serve_runs(
 ) -> io::Result<()> {
     let named = workloads.into_iter().map(|workload| (workload.name(), workload));
     let workloads: Workloads = Arc::new(named.collect());
-    let mut lanes: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
+    let mut slots: Vec<(Occupant, SyncSender<(RunId, ToWorker)>)> = Vec::new();
     let mut input = io::stdin().lock();
     while let Some((run, message)) = read_frame(&mut input)? {
         if let ToWorker::Release(_) = message {
-            // A lane that is too busy to take it keeps a mapper a little longer.
-            lanes.iter().for_each(|(_, sender)| drop(sender.try_send((run, message.clone()))));
+            // A slot that is too busy to take it keeps a mapper a little longer.
+            slots.iter().for_each(|(_, sender)| drop(sender.try_send((run, message.clone()))));
             continue;
         }
         let starts = matches!(message, ToWorker::Start(_));
         let wanted = if starts { None } else { Some(run) };
-        let mut found = lanes.iter().position(|(occupant, _)| *lock(occupant) == wanted);
+        let mut found = slots.iter().position(|(occupant, _)| *lock(occupant) == wanted);
         if starts && found.is_none() {
             let (sender, inbox) = sync_channel(WRITE_WINDOW + 2 + RELEASE_WINDOW);
             let (occupant, workloads) = (Occupant::default(), workloads.clone());
             let host = PipeHost::new(inbox, outbox.clone(), data_folder.clone(), link_reader);
-            found = Some(lanes.len());
-            lanes.push((occupant.clone(), sender));
-            std::thread::Builder::new().spawn(move || serve_lane(&workloads, device, &occupant, host))?;
+            found = Some(slots.len());
+            slots.push((occupant.clone(), sender));
+            std::thread::Builder::new().spawn(move || serve_slot(&workloads, device, &occupant, host))?;
         }
-        // Answers to the last writes of a finished run find no lane.
-        if let Some((occupant, sender)) = found.map(|index| &lanes[index]) {
+        // Answers to the last writes of a finished run find no slot.
+        if let Some((occupant, sender)) = found.map(|index| &slots[index]) {
             if starts {
                 *lock(occupant) = Some(run);
             }
@@ -99,7 +99,7 @@ fn die_with_daemon() {
     // Asking for no event leaves only the hang-up.
     while poll(&mut [PollFd::new(&input, PollFlags::empty())], None).is_err() {}
     std::thread::sleep(ORPHAN_TIME);
-    mesh_cleanup::kill_offspring_for_good();
+    mesh_cleanup::kill_descendants_for_good();
     let _ = kill_process(getpid(), Signal::KILL);
 }
 
@@ -134,13 +134,13 @@ fn read_frame(input: &mut impl Read) -> io::Result<Option<(RunId, ToWorker)>> {
     codec::decode(&body).map(Some).map_err(io::Error::other)
 }
 
-fn serve_lane(workloads: &Workloads, device: Device, occupant: &Occupant, mut host: PipeHost) {
-    let mut lane = Lane::new(device);
+fn serve_slot(workloads: &Workloads, device: Device, occupant: &Occupant, mut host: PipeHost) {
+    let mut mappers = MapperCache::new(device);
     while let Ok((run, message)) = host.inbox.recv() {
         let order = match message {
             ToWorker::Start(order) => order,
             ToWorker::Release(job) => {
-                lane.release(job);
+                mappers.release(job);
                 continue;
             }
             _ => continue,
@@ -148,13 +148,13 @@ fn serve_lane(workloads: &Workloads, device: Device, occupant: &Occupant, mut ho
         host.begin(run, &order);
         let (name, began) = (&order.computation.workload, (device != Device::Cpu).then(thread_time));
         let result = match workloads.get(name) {
-            Some(workload) => lane.run(workload.as_ref(), &order, &mut host),
+            Some(workload) => mappers.run(workload.as_ref(), &order, &mut host),
             None => Err(TaskError::Node(format!("this worker has no workload {name:?}"))),
         };
         *lock(occupant) = None;
         began.inspect(|&began| host.send(FromWorker::HostTime(thread_time().saturating_sub(began))));
         host.send(FromWorker::Finished(result));
-        host.released.drain(..).for_each(|job| lane.release(job));
+        host.released.drain(..).for_each(|job| mappers.release(job));
     }
 }
 

@@ -9,7 +9,7 @@ use mesh_protocols::worker::{Attempt, Capability, Device, Order, TaskError, Tria
 use mesh_protocols::{Blob, ChunkSink, ChunkSource, JobId};
 use serde::de::DeserializeOwned;
 
-/// A lane that alternates between more jobs sets each up anew.
+/// A slot that alternates between more jobs sets each up anew.
 const MAX_MAPPERS: usize = 4;
 
 /// All that a task sees of the mesh. The last five methods serve only workloads that run users' programs.
@@ -115,12 +115,12 @@ pub fn read_file(
 }
 
 /// Carries out orders one after another, keeping the mappers of its last few jobs.
-pub(crate) struct Lane {
+pub(crate) struct MapperCache {
     device: Device,
     mappers: Vec<(JobId, Box<dyn Mapper>)>,
 }
 
-impl Lane {
+impl MapperCache {
     pub fn new(device: Device) -> Self {
         Self { device, mappers: Vec::new() }
     }

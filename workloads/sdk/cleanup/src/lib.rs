@@ -15,26 +15,26 @@ const MAX_PASSES: usize = 100;
 /// Held for good once this process is about to exit.
 static STARTING: RwLock<()> = RwLock::new(());
 
-/// A worker starts each program through this, so that none starts after [`kill_offspring_for_good`].
+/// A worker starts each program through this, so that none starts after [`kill_descendants_for_good`].
 pub fn while_alive<T>(start: impl FnOnce() -> T) -> T {
     let _turn = STARTING.read();
     start()
 }
 
 /// For a worker that is about to exit.
-pub fn kill_offspring_for_good() {
+pub fn kill_descendants_for_good() {
     static CLOSED: Once = Once::new();
     CLOSED.call_once(|| std::mem::forget(STARTING.write()));
-    kill_offspring();
+    kill_descendants();
 }
 
 /// Kills all that this process has started.
-pub fn kill_offspring() {
+pub fn kill_descendants() {
     sweep(getpid(), || {});
 }
 
 /// Kills a worker with all that it has started.
-pub fn kill_family(worker: Pid) {
+pub fn kill_process_tree(worker: Pid) {
     sweep(worker, || _ = kill_process(worker, Signal::KILL));
     // It may have started one more while they were listed.
     sweep(worker, || {});
@@ -43,7 +43,7 @@ pub fn kill_family(worker: Pid) {
 /// A worker leads its programs' session, which finds them once it is dead, and adopts their orphans, which finds those
 /// that have left the session. So they are listed before it is killed.
 fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
-    let mut family = HashSet::from([worker]);
+    let mut tree = HashSet::from([worker]);
     for _ in 0..MAX_PASSES {
         let listed = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
             Some((
@@ -56,8 +56,9 @@ fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
         loop {
             let before = found.len();
             for &(process, [parent, session]) in &listed {
-                let is_kin = session == Some(worker) || parent.is_some_and(|parent| family.contains(&parent));
-                found.extend((is_kin && family.insert(process)).then_some(process));
+                let is_in_tree =
+                    session == Some(worker) || parent.is_some_and(|parent| tree.contains(&parent));
+                found.extend((is_in_tree && tree.insert(process)).then_some(process));
             }
             if found.len() == before {
                 break;

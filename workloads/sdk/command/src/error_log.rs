@@ -11,7 +11,7 @@ const LINES_AT_ONCE: usize = 64;
 const LINES_A_SECOND: usize = 256;
 
 thread_local! {
-    /// When this lane's current second began, and how many lines it has had.
+    /// When this slot's current second began, and how many lines it has had.
     static PACE: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
 }
 

@@ -4,11 +4,11 @@
 //! In a worker, a [`Launcher`] gives each command a clean [`Folder`] and environment, and starts it as a [`Process`].
 
 mod error_log;
-mod family;
 pub mod flags;
 mod folder;
 mod launcher;
 mod process;
+mod process_tree;
 mod sandbox;
 mod setup;
 mod shipped;

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 
-use crate::family::{self, MemoryMeter};
+use crate::process_tree::{self, MemoryMeter};
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const READ_BYTES: usize = 256 << 10;
@@ -76,7 +76,7 @@ impl Process {
             // Fewer switches between the two processes. The kernel may refuse.
             let _ = rustix::pipe::fcntl_setpipe_size(pipe, READ_BYTES);
         }
-        family::note_started();
+        process_tree::note_started();
         Ok(Self {
             child,
             handle,
@@ -110,7 +110,7 @@ impl Process {
 
     /// It changes while the program computes.
     pub fn cpu_ticks(&self) -> u64 {
-        family::cpu_ticks(Pid::from_child(&self.child))
+        process_tree::cpu_ticks(Pid::from_child(&self.child))
     }
 
     pub fn wake_every(&mut self, period: Duration) {
@@ -251,7 +251,7 @@ impl Process {
 
     /// Some of its descendants may have groups of their own, as under `timeout`.
     fn kill(&mut self) -> io::Result<()> {
-        for member in family::members(Pid::from_child(&self.child)) {
+        for member in process_tree::members(Pid::from_child(&self.child)) {
             let _ = kill_process_group(member, Signal::KILL).or_else(|_| kill_process(member, Signal::KILL));
         }
         let _ = self.child.kill();
@@ -263,7 +263,7 @@ impl Process {
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         self.close_input();
         let status = self.child.wait();
-        family::note_reaped();
+        process_tree::note_reaped();
         let status = status?;
         Ok(status.code().map_or_else(|| Ending::Signalled(status.signal().unwrap_or(0)), Ending::Exited))
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use mesh_workload::{Host, TaskError};
 
 use super::run::{RunReader, RunWriter};
-use super::{Record, Room, Run};
+use super::{Record, Run, SortLimits};
 
 /// Bounds the open files.
 const MAX_FAN_IN: usize = 128;
@@ -19,13 +19,13 @@ pub struct Merge {
 
 impl Merge {
     /// Runs that do not fit in memory together are first merged into longer ones on disk.
-    pub fn new(runs: Vec<Run>, room: &Room, host: &mut dyn Host) -> Result<Self, TaskError> {
+    pub fn new(runs: Vec<Run>, limits: &SortLimits, host: &mut dyn Host) -> Result<Self, TaskError> {
         let mut runs = VecDeque::from(runs);
         loop {
             let mut bytes = 0;
             let fitting = runs.iter().take(MAX_FAN_IN).take_while(|run| {
                 bytes += run.reader_bytes();
-                bytes <= room.memory_bytes
+                bytes <= limits.memory_bytes
             });
             let fan_in = fitting.count().max(2);
             if runs.len() <= fan_in {
@@ -33,7 +33,7 @@ impl Merge {
             }
             // Merging no more than it takes spares the other runs a trip to the disk.
             let mut pass = Self::open(runs.drain(..fan_in.min(runs.len() - fan_in + 1)), host)?;
-            let mut longer = RunWriter::new(room)?;
+            let mut longer = RunWriter::new(limits)?;
             while let Some(record) = pass.next(host)? {
                 longer.push(record, host)?;
             }

@@ -21,7 +21,7 @@ pub use sorter::{Scheme, Sorted, Sorter};
 
 /// What one sort or merge may use.
 #[derive(Clone, Debug)]
-pub struct Room {
+pub struct SortLimits {
     /// A line that is longer still has to fit.
     pub memory_bytes: usize,
     /// The task's own, on its node's disk.

@@ -11,7 +11,7 @@ use mesh_workload::{Host, TaskError};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::record::Layout;
-use super::{Record, Room};
+use super::{Record, SortLimits};
 
 const FILE_BLOCK_BYTES: usize = 128 << 10;
 /// A mapper that never stops must not take the last of the disk from its node.
@@ -59,8 +59,8 @@ pub(super) struct RunWriter {
 }
 
 impl RunWriter {
-    pub fn new(room: &Room) -> Result<Self, TaskError> {
-        let file = NamedTempFile::with_prefix_in("run-", &room.folder).map_err(disk_error)?;
+    pub fn new(limits: &SortLimits) -> Result<Self, TaskError> {
+        let file = NamedTempFile::with_prefix_in("run-", &limits.folder).map_err(disk_error)?;
         Ok(Self { file, unwritten: Vec::new(), longest_record: 0 })
     }
 

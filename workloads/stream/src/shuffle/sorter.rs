@@ -4,7 +4,7 @@ use mesh_workload::{Host, TaskError};
 
 use super::buffer::Buffer;
 use super::run::RunWriter;
-use super::{Merge, Record, Room, Run};
+use super::{Merge, Record, Run, SortLimits};
 use crate::contract::{Fields, KeyOrder, Partitioner};
 
 /// How lines become records, and where those go.
@@ -17,19 +17,19 @@ pub struct Scheme {
 }
 
 pub struct Sorter<'a> {
-    room: &'a Room,
+    limits: &'a SortLimits,
     buffer: Buffer<'a>,
     spills: Vec<Run>,
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(scheme: &'a Scheme, room: &'a Room) -> Self {
-        Self { room, buffer: Buffer::new(scheme), spills: Vec::new() }
+    pub fn new(scheme: &'a Scheme, limits: &'a SortLimits) -> Self {
+        Self { limits, buffer: Buffer::new(scheme), spills: Vec::new() }
     }
 
     pub fn push(&mut self, line: &[u8], host: &mut dyn Host) -> Result<(), TaskError> {
         self.buffer.push(line);
-        if self.buffer.used_bytes() >= self.room.memory_bytes { self.spill(host) } else { Ok(()) }
+        if self.buffer.used_bytes() >= self.limits.memory_bytes { self.spill(host) } else { Ok(()) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -43,12 +43,12 @@ impl<'a> Sorter<'a> {
         }
         self.spill(host)?;
         drop(self.buffer);
-        Ok(Merge::new(self.spills, self.room, host)?.into())
+        Ok(Merge::new(self.spills, self.limits, host)?.into())
     }
 
     fn spill(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
         self.buffer.sort();
-        let mut run = RunWriter::new(self.room)?;
+        let mut run = RunWriter::new(self.limits)?;
         (0..).map_while(|place| self.buffer.get(place)).try_for_each(|record| run.push(record, host))?;
         self.spills.push(run.finish()?);
         self.buffer.clear();

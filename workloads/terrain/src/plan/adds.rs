@@ -11,20 +11,20 @@ use mesh_terrain_cli::Method;
 use mesh_workload::TaskError;
 
 use super::{Planner, Step, extent, task};
-use crate::duty::{Adding, Counts, Duty, Harvest, Intake, Remark, TileCensus};
 use crate::frame::fits_a_file;
-use crate::parcel::Parcel;
+use crate::payload::{AddTask, Counts, Remark, ShuffleInput, ShuffleOutput, TaskPayload, TileStats};
+use crate::shuffle::ShuffleBlock;
 use crate::tasks::source_cells;
 
 /// A task holds about 8 MiB for each.
 const TASK_TILES: usize = 16;
 /// In sections' worth of points.
 const TASK_SECTIONS: u64 = 4;
-/// Parcels are regrouped if their bytes would otherwise be read more often than this.
+/// Shuffle blocks are regrouped if their bytes would otherwise be read more often than this.
 const MAX_REREADS: u64 = 3;
 const MAX_ROUNDS: u32 = 3;
-/// What a task regroups, in parcels of the wanted size.
-const REGROUPED_PARCELS: usize = 128;
+/// What a task regroups, in blocks of the wanted size.
+const REGROUPED_BLOCKS: usize = 128;
 /// A raster this big with so few points must be a mistake.
 const HUGE_CELLS: usize = 1 << 28;
 const MAX_CELLS_PER_POINT: u64 = 1000;
@@ -35,20 +35,20 @@ impl Planner<'_> {
     pub(super) fn plan_after_reads(mut self, outputs: &[Blob]) -> Result<Output, TaskError> {
         let mut failures = BTreeMap::new();
         for output in outputs {
-            for (key, cause) in output.decode::<Harvest>(self.host)?.failures {
+            for (key, cause) in output.decode::<ShuffleOutput>(self.host)?.failures {
                 failures.entry(key).or_insert(cause);
             }
         }
-        let (mut census, mut parcels, mut gaps) = (BTreeMap::new(), Vec::new(), BTreeMap::<_, Gaps>::new());
+        let (mut stats, mut blocks, mut gaps) = (BTreeMap::new(), Vec::new(), BTreeMap::<_, Gaps>::new());
         for output in outputs {
-            let harvest: Harvest = output.decode(self.host)?;
-            if harvest.file.is_some_and(|key| !failures.contains_key(&key)) {
-                self.facts.counts.absorb(harvest.counts);
-                harvest.tiles.into_iter().for_each(|more| {
-                    census.entry(more.tile).or_insert(TileCensus::new(more.tile)).absorb(more)
+            let shuffled: ShuffleOutput = output.decode(self.host)?;
+            if shuffled.file.is_some_and(|key| !failures.contains_key(&key)) {
+                self.facts.counts.absorb(shuffled.counts);
+                shuffled.tiles.into_iter().for_each(|more| {
+                    stats.entry(more.tile).or_insert(TileStats::new(more.tile)).absorb(more)
                 });
-                parcels.extend(harvest.parcels);
-                harvest.gaps.into_iter().for_each(|(key, more)| gaps.entry(key).or_default().absorb(&more));
+                blocks.extend(shuffled.blocks);
+                shuffled.gaps.into_iter().for_each(|(key, more)| gaps.entry(key).or_default().absorb(&more));
             }
         }
         for (key, gaps) in gaps.iter().filter(|(_, gaps)| gaps.count > 0) {
@@ -65,12 +65,12 @@ impl Planner<'_> {
         if surface == 0 {
             return self.finish_without_points();
         }
-        let mut tiles = Vec::from_iter(census.into_values());
+        let mut tiles = Vec::from_iter(stats.into_values());
         self.fix_extent(&tiles)?;
         self.fix_method()?;
         let sources = source_cells(&self.params, self.facts.extent);
-        tiles.retain(|census| !census.tile.cells().within(sources).is_empty());
-        self.plan_adds(0, tiles, &parcels)
+        tiles.retain(|stats| !stats.tile.cells().within(sources).is_empty());
+        self.plan_adds(0, tiles, &blocks)
     }
 
     pub(super) fn plan_after_regrouping(
@@ -79,14 +79,14 @@ impl Planner<'_> {
         tiles: &Table,
         outputs: &[Blob],
     ) -> Result<Output, TaskError> {
-        let (tiles, mut parcels) = (tiles.read(self.host)?, Vec::new());
+        let (tiles, mut blocks) = (tiles.read(self.host)?, Vec::new());
         for output in outputs {
-            parcels.extend(output.decode::<Harvest>(self.host)?.parcels);
+            blocks.extend(output.decode::<ShuffleOutput>(self.host)?.blocks);
         }
-        self.plan_adds(round + 1, tiles, &parcels)
+        self.plan_adds(round + 1, tiles, &blocks)
     }
 
-    fn fix_extent(&mut self, tiles: &[TileCensus]) -> Result<(), TaskError> {
+    fn fix_extent(&mut self, tiles: &[TileStats]) -> Result<(), TaskError> {
         let frame = &self.facts.frame;
         if let Some(bounds) = frame.bounds {
             self.facts.extent = bounds;
@@ -136,20 +136,25 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn plan_adds(self, round: u32, tiles: Vec<TileCensus>, parcels: &[Parcel]) -> Result<Output, TaskError> {
+    fn plan_adds(
+        self,
+        round: u32,
+        tiles: Vec<TileStats>,
+        blocks: &[ShuffleBlock],
+    ) -> Result<Output, TaskError> {
         let full_groups = Vec::from_iter(tiles.chunks(TASK_TILES));
-        let size = |parcel: &Parcel| u64::from(parcel.chunk.size);
+        let size = |block: &ShuffleBlock| u64::from(block.chunk.size);
         let read: u64 =
-            parcels.iter().map(|parcel| size(parcel) * groups_of(parcel, &full_groups).len() as u64).sum();
-        let rereads = read / parcels.iter().map(size).sum::<u64>().max(1);
-        if rereads > MAX_REREADS && round < MAX_ROUNDS && parcels.len() > REGROUPED_PARCELS {
-            return self.plan_regrouping(round, &tiles, rereads as usize * TASK_TILES, parcels);
+            blocks.iter().map(|block| size(block) * groups_of(block, &full_groups).len() as u64).sum();
+        let rereads = read / blocks.iter().map(size).sum::<u64>().max(1);
+        if rereads > MAX_REREADS && round < MAX_ROUNDS && blocks.len() > REGROUPED_BLOCKS {
+            return self.plan_regrouping(round, &tiles, rereads as usize * TASK_TILES, blocks);
         }
         let (mut groups, mut rest) = (Vec::new(), &tiles[..]);
         while !rest.is_empty() {
             let mut points = 0;
-            let fits = |census: &&TileCensus| {
-                points += census.points;
+            let fits = |stats: &&TileStats| {
+                points += stats.points;
                 points <= TASK_SECTIONS * self.cuts.section_points
             };
             let group;
@@ -157,37 +162,37 @@ impl Planner<'_> {
             groups.push(group);
         }
         let (extent, method) = (source_cells(&self.params, self.facts.extent), self.method());
-        let tasks = intakes(&groups, parcels).zip(&groups).map(|(intake, group)| {
-            let (inputs, cost) = (intake.parcels.clone(), group.iter().map(|census| census.points).sum());
-            task(&Duty::Add(Adding { intake, extent, method }), inputs, cost, 0)
+        let tasks = shuffle_inputs(&groups, blocks).zip(&groups).map(|(shuffle_input, group)| {
+            let (inputs, cost) = (shuffle_input.blocks.clone(), group.iter().map(|stats| stats.points).sum());
+            task(&TaskPayload::Add(AddTask { shuffle_input, extent, method }), inputs, cost, 0)
         });
         let tasks = Table::write(self.host, tasks)?;
         self.next(Step::Add, StageKind::Merge, tasks, 0)
     }
 
-    /// Groups of `width` tiles are about as wide as a parcel, so each parcel is read about twice.
+    /// Groups of `width` tiles are about as wide as a block, so each block is read about twice.
     fn plan_regrouping(
         self,
         round: u32,
-        tiles: &[TileCensus],
+        tiles: &[TileStats],
         width: usize,
-        parcels: &[Parcel],
+        blocks: &[ShuffleBlock],
     ) -> Result<Output, TaskError> {
         let (groups, mut tasks) = (Vec::from_iter(tiles.chunks(width)), Vec::new());
-        for Intake { tiles, parcels } in intakes(&groups, parcels) {
+        for ShuffleInput { tiles, blocks } in shuffle_inputs(&groups, blocks) {
             let mut bytes = 0;
-            let ends_batch = |parcel: &ChunkRef| {
-                bytes += parcel.size as usize;
-                let is_full = bytes >= REGROUPED_PARCELS * self.cuts.parcel_bytes;
+            let ends_batch = |block: &ChunkRef| {
+                bytes += block.size as usize;
+                let is_full = bytes >= REGROUPED_BLOCKS * self.cuts.block_bytes;
                 bytes = if is_full { 0 } else { bytes };
                 is_full
             };
-            for batch in parcels.split_inclusive(ends_batch) {
-                let (intake, cost) = (
-                    Intake { tiles: tiles.clone(), parcels: batch.to_vec() },
-                    batch.iter().map(|parcel| u64::from(parcel.size) / 64).sum(),
+            for batch in blocks.split_inclusive(ends_batch) {
+                let (shuffle_input, cost) = (
+                    ShuffleInput { tiles: tiles.clone(), blocks: batch.to_vec() },
+                    batch.iter().map(|block| u64::from(block.size) / 64).sum(),
                 );
-                tasks.push(task(&Duty::Regroup(intake), batch.to_vec(), cost, 0));
+                tasks.push(task(&TaskPayload::Regroup(shuffle_input), batch.to_vec(), cost, 0));
             }
         }
         let (tasks, tiles) =
@@ -205,19 +210,19 @@ fn warning_of_gaps(key: &Key, gaps: &Gaps) -> String {
     }
 }
 
-/// Which of the groups, which are in order and not empty, the parcel may have pieces for.
-fn groups_of(parcel: &Parcel, groups: &[&[TileCensus]]) -> Range<usize> {
-    groups.partition_point(|group| group[group.len() - 1].tile < parcel.first)
-        ..groups.partition_point(|group| group[0].tile <= parcel.last)
+/// Which of the groups, which are in order and not empty, the block may have pieces for.
+fn groups_of(block: &ShuffleBlock, groups: &[&[TileStats]]) -> Range<usize> {
+    groups.partition_point(|group| group[group.len() - 1].tile < block.first)
+        ..groups.partition_point(|group| group[0].tile <= block.last)
 }
 
-fn intakes(groups: &[&[TileCensus]], parcels: &[Parcel]) -> impl Iterator<Item = Intake> {
-    let mut intakes = Vec::from_iter(groups.iter().map(|group| Intake {
-        tiles: group.iter().map(|census| census.tile).collect(),
-        parcels: Vec::new(),
+fn shuffle_inputs(groups: &[&[TileStats]], blocks: &[ShuffleBlock]) -> impl Iterator<Item = ShuffleInput> {
+    let mut shuffle_inputs = Vec::from_iter(groups.iter().map(|group| ShuffleInput {
+        tiles: group.iter().map(|stats| stats.tile).collect(),
+        blocks: Vec::new(),
     }));
-    for parcel in parcels {
-        groups_of(parcel, groups).for_each(|index| intakes[index].parcels.push(parcel.chunk));
+    for block in blocks {
+        groups_of(block, groups).for_each(|index| shuffle_inputs[index].blocks.push(block.chunk));
     }
-    intakes.into_iter()
+    shuffle_inputs.into_iter()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mesh_idw::{Rect, TILE_SIDE};
 
-use crate::duty::TileCensus;
+use crate::payload::TileStats;
 
 /// Points this many metres apart are always of one group.
 const LINK: f64 = 1000.0;
@@ -25,10 +25,10 @@ impl Group {
 }
 
 /// The survey and its strays, for cells of `cell` metres.
-pub fn split(tiles: &[TileCensus], cell: f64) -> (Group, Group) {
+pub fn split(tiles: &[TileStats], cell: f64) -> (Group, Group) {
     let side = (LINK / (cell * f64::from(TILE_SIDE))).ceil().max(1.0) as i32;
     let mut squares = BTreeMap::<_, Group>::new();
-    for &TileCensus { tile, points, cells } in tiles.iter().filter(|census| census.points > 0) {
+    for &TileStats { tile, points, cells } in tiles.iter().filter(|stats| stats.points > 0) {
         let square = squares.entry((tile.column.div_euclid(side), tile.row.div_euclid(side))).or_default();
         *square = square.with(Group { points, cells: cells.moved(tile.corner()) });
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Facts, Planner};
 use crate::crs::unit_name;
-use crate::duty::{Counts, Remark, Written};
+use crate::payload::{Counts, Remark, Written};
 
 const SPARSE_CELLS: u64 = 1000;
 const REPORT_FILE: &str = "report.json";

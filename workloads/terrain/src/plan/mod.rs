@@ -17,8 +17,8 @@ use mesh_workload::{Computation, Host, TaskError, read_params};
 use serde::{Deserialize, Serialize};
 
 use crate::Cuts;
-use crate::duty::{Counts, Duty, Remark};
 use crate::frame::Frame;
+use crate::payload::{Counts, Remark, TaskPayload};
 use crate::workload::weighting;
 
 /// The report has them all.
@@ -122,16 +122,16 @@ impl Planner<'_> {
     }
 }
 
-/// For a duty that names all its data by content.
-fn task(duty: &Duty, inputs: impl IntoIterator<Item = ChunkRef>, cost: u64, records: u32) -> Task {
+/// For a payload that names all its data by content.
+fn task(payload: &TaskPayload, inputs: impl IntoIterator<Item = ChunkRef>, cost: u64, records: u32) -> Task {
     let mut prefetched = BTreeSet::new();
     for chunk in inputs {
         prefetched.extend((prefetched.len() < Task::MAX_PREFETCHED_CHUNKS).then_some(chunk));
     }
     Task {
-        identity: Digest::of_value("terrain", duty),
+        identity: Digest::of_value("terrain", payload),
         inputs: prefetched.into_iter().collect(),
-        payload: codec::encode(duty).into(),
+        payload: codec::encode(payload).into(),
         cost: cost.max(1),
         records,
     }

@@ -9,7 +9,7 @@ use mesh_protocols::job::{Output, StageKind, Table, TableWriter};
 use mesh_workload::TaskError;
 
 use super::{Planner, Step, task};
-use crate::duty::{Deriving, Duty, Writing};
+use crate::payload::{DeriveTask, TaskPayload, WriteTask};
 use crate::sheet::{Sheet, Subject};
 use crate::tasks::{halo, is_derived, is_source, source_cells};
 
@@ -45,7 +45,7 @@ impl Planner<'_> {
                 Vec::from_iter(sheets.iter().map(|sheet| sheet.chunk)),
             );
             task(
-                &Duty::Derive(Deriving { cells, around, sheets, method, up }),
+                &TaskPayload::Derive(DeriveTask { cells, around, sheets, method, up }),
                 inputs,
                 around.area() as u64,
                 0,
@@ -62,8 +62,8 @@ impl Planner<'_> {
             let own = || all.iter().copied().filter(|sheet| sheet.subject == Subject::Layer(layer));
             let (frame, extent, sheets) =
                 (self.facts.frame.clone(), self.facts.extent, Table::write(self.host, own())?);
-            let duty = Duty::Write(Writing { frame, extent, layer, sheets });
-            tasks.push(self.host, task(&duty, own().map(|sheet| sheet.chunk), extent.area() as u64, 0))?;
+            let payload = TaskPayload::Write(WriteTask { frame, extent, layer, sheets });
+            tasks.push(self.host, task(&payload, own().map(|sheet| sheet.chunk), extent.area() as u64, 0))?;
         }
         let tasks = tasks.finish(self.host)?;
         self.next(Step::Write, StageKind::Merge, tasks, 0)

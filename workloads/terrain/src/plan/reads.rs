@@ -12,8 +12,8 @@ use mesh_workload::records::Inputs;
 
 use super::{Planner, Step, task};
 use crate::crs::{self, Placing, Source};
-use crate::duty::{Duty, Finding, Findings, Portion, Reading, Remark};
 use crate::frame::Frame;
+use crate::payload::{Finding, Findings, Portion, ReadTask, Remark, TaskPayload};
 
 /// Cut by content, so that one more tile leaves the other tasks' results in the cache.
 const FILE_GROUPS: Cutter = Cutter::new(8, 24, 64);
@@ -158,7 +158,7 @@ fn survey_task(files: Vec<(Digest, Key, Option<mesh_protocols::ChunkRef>)>) -> T
     let identity = Digest::of_value("survey", &Vec::from_iter(files.iter().map(|file| file.0)));
     let (keys, heads): (Vec<_>, Vec<_>) = files.into_iter().map(|(_, key, head)| (key, head)).unzip();
     let cost = FILE_COST * keys.len() as u64;
-    Task { identity, ..task(&Duty::Survey(keys), heads.into_iter().flatten(), cost, 0) }
+    Task { identity, ..task(&TaskPayload::Survey(keys), heads.into_iter().flatten(), cost, 0) }
 }
 
 /// Each section of a file, with the spans that hold it.
@@ -191,5 +191,5 @@ fn read_task(frame: &Frame, portions: Vec<Portion>) -> Task {
     let chunks = Vec::from_iter(portions.iter().flat_map(|portion| &portion.spans).map(|span| span.chunk));
     let cost = portions.iter().map(|portion| portion.section.points.min(u32::MAX.into())).sum();
     let records = portions.len() as u32;
-    task(&Duty::Read(Reading { frame: frame.clone(), portions }), chunks, cost, records)
+    task(&TaskPayload::Read(ReadTask { frame: frame.clone(), portions }), chunks, cost, records)
 }

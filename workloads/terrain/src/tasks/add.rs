@@ -7,46 +7,50 @@ use mesh_terrain_cli::{Layer, Params};
 use mesh_workload::{Host, TaskError};
 
 use crate::Cuts;
-use crate::duty::{Adding, Harvest, Intake};
-use crate::parcel::{ParcelWriter, Piece, read_pieces};
 use crate::partial::{Centroid, Marked, Partial, Tally};
+use crate::payload::{AddTask, ShuffleInput, ShuffleOutput};
 use crate::sheet::{Sheet, SheetWriter, Subject};
+use crate::shuffle::{BlockWriter, Piece, read_pieces};
 use crate::tile::Tile;
 
 /// Points that came unsummed are gridded this many at a time.
 const BATCH_POINTS: usize = 1 << 18;
 
-/// Sorts the pieces of parcels that span many tiles into parcels that span few.
-pub fn regroup(intake: &Intake, cuts: Cuts, host: &mut dyn Host) -> Result<Harvest, TaskError> {
+/// Sorts the pieces of blocks that span many tiles into blocks that span few.
+pub fn regroup(
+    shuffle_input: &ShuffleInput,
+    cuts: Cuts,
+    host: &mut dyn Host,
+) -> Result<ShuffleOutput, TaskError> {
     let mut pieces = Vec::new();
-    for &parcel in &intake.parcels {
+    for &block in &shuffle_input.blocks {
         pieces.extend(
-            read_pieces(parcel, host)?
+            read_pieces(block, host)?
                 .into_iter()
-                .filter(|piece| intake.tiles.binary_search(&piece.tile).is_ok()),
+                .filter(|piece| shuffle_input.tiles.binary_search(&piece.tile).is_ok()),
         );
     }
     pieces.sort_by_key(|piece| piece.tile);
-    let mut parcels = ParcelWriter::new(cuts.parcel_bytes);
-    pieces.into_iter().try_for_each(|piece| parcels.push(piece, host))?;
-    Ok(Harvest { parcels: parcels.finish(host)?, ..Harvest::default() })
+    let mut blocks = BlockWriter::new(cuts.block_bytes);
+    pieces.into_iter().try_for_each(|piece| blocks.push(piece, host))?;
+    Ok(ShuffleOutput { blocks: blocks.finish(host)?, ..ShuffleOutput::default() })
 }
 
 pub fn add(
-    adding: &Adding,
+    adding: &AddTask,
     params: &Params,
     gridder: &mut Gridder,
     host: &mut dyn Host,
 ) -> Result<Vec<Sheet>, TaskError> {
-    let Intake { tiles, parcels } = &adding.intake;
+    let ShuffleInput { tiles, blocks } = &adding.shuffle_input;
     let start = |tile: &Tile| {
         let (west, south) = tile.corner();
         let cells = Rect::TILE.within(adding.extent.moved((-west, -south)));
         Total { partial: Partial::new(cells, params, adding.method), waiting: Vec::new() }
     };
     let mut totals = Vec::from_iter(tiles.iter().map(start));
-    for &parcel in parcels {
-        for piece in read_pieces(parcel, host)? {
+    for &block in blocks {
+        for piece in read_pieces(block, host)? {
             if let Ok(index) = tiles.binary_search(&piece.tile) {
                 totals[index].absorb(&piece, gridder)?;
             }
@@ -83,7 +87,7 @@ impl Total {
             .clone()
             .all(|Marked { point, .. }| reach.contains((point.x, point.y)) && point.z.is_finite())
         {
-            return Err(DataError::Invalid("some points of a parcel do not fit their tile".into()).into());
+            return Err(DataError::Invalid("some points of a block do not fit their tile".into()).into());
         }
         self.waiting.extend(points);
         if self.waiting.len() >= BATCH_POINTS { self.grid_waiting(gridder) } else { Ok(()) }

@@ -5,7 +5,7 @@ use mesh_idw::{Rect, TILE_SIDE};
 use mesh_terrain_cli::{Layer, Method, Params};
 use mesh_workload::{Host, TaskError};
 
-use crate::duty::Deriving;
+use crate::payload::DeriveTask;
 use crate::sheet::{Sheet, SheetWriter, Subject};
 use crate::tile::Tile;
 
@@ -35,7 +35,7 @@ pub fn source_cells(params: &Params, extent: Rect) -> Rect {
     extent.grown(halos.into_iter().max().filter(|_| is_grown).unwrap_or(0))
 }
 
-pub fn derive(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<Vec<Sheet>, TaskError> {
+pub fn derive(deriving: &DeriveTask, params: &Params, host: &mut dyn Host) -> Result<Vec<Sheet>, TaskError> {
     let cells = deriving.cells;
     let (surface, ground) = if params.surface.is_idw() {
         by_distance(deriving, params, host)?
@@ -71,7 +71,7 @@ pub fn derive(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Resu
 /// The surface with its halo, and the ground without.
 type Models = (Raster, Option<Raster>);
 
-fn by_distance(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<Models, TaskError> {
+fn by_distance(deriving: &DeriveTask, params: &Params, host: &mut dyn Host) -> Result<Models, TaskError> {
     let (cells, mut read) = (deriving.cells, |subject| assemble(deriving, subject, host));
     let surface = read(Subject::Layer(Layer::Dsm))?;
     let ground = match deriving.method {
@@ -89,7 +89,7 @@ fn by_distance(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Res
     Ok((surface, Some(ground)))
 }
 
-fn by_top(deriving: &Deriving, params: &Params, host: &mut dyn Host) -> Result<Models, TaskError> {
+fn by_top(deriving: &DeriveTask, params: &Params, host: &mut dyn Host) -> Result<Models, TaskError> {
     let (cells, mut read) = (deriving.cells, |subject| assemble(deriving, subject, host));
     let top = Top { cell: params.cell, metre: 1.0 / deriving.up };
     let (highest, lowest, water_returns) =
@@ -126,7 +126,7 @@ fn lowest_nearby(surface: &Raster, params: &Params) -> Raster {
     ground
 }
 
-fn assemble(deriving: &Deriving, subject: Subject, host: &mut dyn Host) -> Result<Raster, TaskError> {
+fn assemble(deriving: &DeriveTask, subject: Subject, host: &mut dyn Host) -> Result<Raster, TaskError> {
     let mut raster = Raster::empty(deriving.around);
     for sheet in deriving.sheets.iter().filter(|sheet| sheet.subject == subject) {
         raster.paste(&sheet.read(host)?);

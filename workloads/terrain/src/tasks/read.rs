@@ -1,4 +1,4 @@
-//! Turns sections of files into parcels of partial sums.
+//! Turns sections of files into shuffle blocks of partial sums.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -14,10 +14,10 @@ use mesh_workload::{Host, TaskError};
 use super::derive::source_cells;
 use super::file::{open, sort_faults};
 use super::scatter::Scatter;
-use crate::duty::{Counts, Harvest, Portion, Reading, TileCensus};
 use crate::frame::Frame;
-use crate::parcel::{ParcelWriter, Piece};
 use crate::partial::{Marked, Partial};
+use crate::payload::{Counts, Portion, ReadTask, ShuffleOutput, TileStats};
+use crate::shuffle::{BlockWriter, Piece};
 use crate::tile::Tile;
 use crate::{Cuts, crs};
 
@@ -32,24 +32,24 @@ const TOP_SUM_POINTS: usize = 4;
 const MAX_TILES: usize = 1 << 16;
 
 pub fn read(
-    reading: &Reading,
+    reading: &ReadTask,
     params: &Params,
     rules: Rules,
     cuts: Cuts,
     gridder: &mut Gridder,
     host: &mut dyn Host,
-) -> Result<Harvest, TaskError> {
+) -> Result<ShuffleOutput, TaskError> {
     let mut failures = BTreeMap::new();
     // Sums cannot be taken apart, so a file that fails midway makes the others start again.
     'again: loop {
-        let mut harvester = Harvester::new(&reading.frame, params, rules, cuts, gridder);
+        let mut reader = SectionReader::new(&reading.frame, params, rules, cuts, gridder);
         let mut file = None;
         for (position, portion) in (0..).zip(&reading.portions) {
             if failures.contains_key(&portion.key) {
                 continue;
             }
             let outcome = match host.enter_record(position) {
-                Ok(()) => harvester.read(portion, host)?,
+                Ok(()) => reader.read(portion, host)?,
                 Err(cause) => Err(cause),
             };
             if let Err(cause) = outcome {
@@ -59,14 +59,14 @@ pub fn read(
             file.get_or_insert_with(|| portion.key.clone());
         }
         host.leave_records();
-        harvester.spill(host)?;
-        let Harvester { counts, census, parcels, gaps, .. } = harvester;
-        let (failures, tiles) = (failures.into_iter().collect(), census.into_values().collect());
-        return Ok(Harvest { file, failures, counts, tiles, parcels: parcels.finish(host)?, gaps });
+        reader.spill(host)?;
+        let SectionReader { counts, stats, blocks, gaps, .. } = reader;
+        let (failures, tiles) = (failures.into_iter().collect(), stats.into_values().collect());
+        return Ok(ShuffleOutput { file, failures, counts, tiles, blocks: blocks.finish(host)?, gaps });
     }
 }
 
-struct Harvester<'a> {
+struct SectionReader<'a> {
     frame: &'a Frame,
     params: &'a Params,
     rules: Rules,
@@ -75,8 +75,8 @@ struct Harvester<'a> {
     max_held_points: usize,
     scatter: Scatter,
     counts: Counts,
-    census: BTreeMap<Tile, TileCensus>,
-    parcels: ParcelWriter,
+    stats: BTreeMap<Tile, TileStats>,
+    blocks: BlockWriter,
     gaps: Vec<(Key, Gaps)>,
     /// The cells whose points bear on those of `--bounds`.
     reach: Option<Rect>,
@@ -84,7 +84,7 @@ struct Harvester<'a> {
     unclassified_points: u64,
 }
 
-impl<'a> Harvester<'a> {
+impl<'a> SectionReader<'a> {
     fn new(frame: &'a Frame, params: &'a Params, rules: Rules, cuts: Cuts, gridder: &'a mut Gridder) -> Self {
         let roles_by_class = std::array::from_fn(|class| {
             let is_solid = !NOISE_CLASSES.contains(&(class as u8));
@@ -109,8 +109,8 @@ impl<'a> Harvester<'a> {
             scatter: Scatter::new(margin, sources),
             gridder,
             counts: Counts::default(),
-            census: BTreeMap::new(),
-            parcels: ParcelWriter::new(cuts.parcel_bytes),
+            stats: BTreeMap::new(),
+            blocks: BlockWriter::new(cuts.block_bytes),
             gaps: Vec::new(),
             reach: sources.map(|cells| cells.grown(margin)),
             water_points: 0,
@@ -199,29 +199,30 @@ impl<'a> Harvester<'a> {
     fn spill(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
         // The top surface's sums save no work, so they are made only where they save bytes.
         let points_to_a_cell = if self.params.surface.is_idw() { 1 } else { TOP_SUM_POINTS };
-        for (tile, blocks) in self.scatter.drain() {
+        for (tile, segments) in self.scatter.drain() {
             let (mut own, mut halo, mut own_points) = (Extent::EMPTY, Extent::EMPTY, 0);
-            blocks.iter().flatten().for_each(|&Marked { point, .. }| {
+            segments.iter().flatten().for_each(|&Marked { point, .. }| {
                 if Rect::TILE.scaled(CELL_UNITS).contains((point.x, point.y)) {
                     (own, own_points) = (own.with(point), own_points + 1);
                 } else {
                     halo = halo.with(point);
                 }
             });
-            let census = TileCensus { tile, points: own_points, cells: own.cells() };
-            self.census.entry(tile).or_insert(TileCensus::new(tile)).absorb(census);
+            let stats = TileStats { tile, points: own_points, cells: own.cells() };
+            self.stats.entry(tile).or_insert(TileStats::new(tile)).absorb(stats);
             let cells = self.gridder.weighting().reach(own.cells().union(halo.cells()));
             // Points in no spatial order leave a few in every tile, whose sums would be far bigger than they are.
-            if blocks.iter().map(Vec::len).sum::<usize>() < points_to_a_cell * cells.area() {
-                let bytes =
-                    Vec::from_iter(blocks.iter().map(|block| bytemuck::cast_slice(block))).concat().into();
-                self.parcels.push(Piece { tile, sums: None, bytes }, host)?;
+            if segments.iter().map(Vec::len).sum::<usize>() < points_to_a_cell * cells.area() {
+                let bytes = Vec::from_iter(segments.iter().map(|segment| bytemuck::cast_slice(segment)))
+                    .concat()
+                    .into();
+                self.blocks.push(Piece { tile, sums: None, bytes }, host)?;
                 continue;
             }
             let mut partial = Partial::new(cells, self.params, self.params.dtm);
-            partial.add_points(&blocks, self.gridder).map_err(TaskError::gpu)?;
+            partial.add_points(&segments, self.gridder).map_err(TaskError::gpu)?;
             for (plane, bytes) in partial.planes() {
-                self.parcels.push(Piece { tile, sums: Some((plane, cells)), bytes }, host)?;
+                self.blocks.push(Piece { tile, sums: Some((plane, cells)), bytes }, host)?;
             }
         }
         Ok(())

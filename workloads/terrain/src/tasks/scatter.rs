@@ -10,7 +10,7 @@ use crate::tile::Tile;
 const TILE_UNITS: i64 = TILE_SIDE as i64 * CELL_UNITS as i64;
 /// The tiles of any square this wide are found without a search.
 const RECENT_SIDE: i32 = 64;
-const BLOCK_POINTS: usize = 4096;
+const SEGMENT_POINTS: usize = 4096;
 
 /// A tile's corner in units, and the index of its list.
 type Place = ((i64, i64), usize);
@@ -95,7 +95,7 @@ impl Scatter {
         }
     }
 
-    /// The blocks of points held, by tile and in the tiles' order.
+    /// The segments of points held, by tile and in the tiles' order.
     pub fn drain(&mut self) -> impl Iterator<Item = (Tile, Vec<Vec<Marked>>)> {
         self.held_points = 0;
         let lists = self.indexes.iter().map(|(&tile, &index)| (tile, std::mem::take(&mut self.lists[index])));
@@ -103,7 +103,7 @@ impl Scatter {
     }
 }
 
-/// It grows in blocks, since doubling would copy the points and touch twice the memory.
+/// It grows in segments, since doubling would copy the points and touch twice the memory.
 #[derive(Default)]
 struct List {
     full: Vec<Vec<Marked>>,
@@ -113,8 +113,8 @@ struct List {
 impl List {
     #[inline]
     fn push(&mut self, point: Marked) {
-        if self.open.len() == BLOCK_POINTS {
-            self.full.push(std::mem::replace(&mut self.open, Vec::with_capacity(BLOCK_POINTS)));
+        if self.open.len() == SEGMENT_POINTS {
+            self.full.push(std::mem::replace(&mut self.open, Vec::with_capacity(SEGMENT_POINTS)));
         }
         self.open.push(point);
     }

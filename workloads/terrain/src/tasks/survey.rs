@@ -10,7 +10,7 @@ use mesh_workload::{Computation, Host, TaskError};
 
 use super::file::{open, sort_faults};
 use crate::Cuts;
-use crate::duty::{Finding, Findings, Remark};
+use crate::payload::{Finding, Findings, Remark};
 use crate::workload::rules;
 
 /// What surveys are delivered with: indexes, metadata, previews and checksums.

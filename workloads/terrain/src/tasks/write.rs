@@ -7,8 +7,8 @@ use gdal::{Dataset, Metadata};
 use mesh_terrain_cli::Layer;
 use mesh_workload::{Host, TaskError};
 
-use crate::duty::{Writing, Written};
 use crate::files::{self, Fault};
+use crate::payload::{WriteTask, Written};
 use crate::sheet::Sheet;
 use crate::{crs, gdal_setup};
 
@@ -16,7 +16,7 @@ const NO_DATA: f32 = -9999.0;
 /// Overviews that pick cells need no arithmetic, which could differ between processors.
 const RESAMPLING: &str = "NEAREST";
 
-pub fn write(writing: &Writing, host: &mut dyn Host) -> Result<Written, TaskError> {
+pub fn write(writing: &WriteTask, host: &mut dyn Host) -> Result<Written, TaskError> {
     let fill = |path: &Path, host: &mut dyn Host| match writing.layer {
         Layer::Hillshade => write_plain(writing, path, Some(0.0), |value| value as u8, host),
         Layer::Count => {
@@ -34,13 +34,13 @@ pub fn write(writing: &Writing, host: &mut dyn Host) -> Result<Written, TaskErro
 }
 
 fn write_plain<T: GdalType + Copy>(
-    writing: &Writing,
+    writing: &WriteTask,
     path: &Path,
     no_data: Option<f64>,
     convert: impl Fn(f32) -> T,
     host: &mut dyn Host,
 ) -> Result<Dataset, Fault> {
-    let Writing { frame, extent, layer, sheets } = writing;
+    let WriteTask { frame, extent, layer, sheets } = writing;
     let mut dataset = files::create_plain::<T>(path, *extent, 1)?;
     let [west, _, _, north] = frame.edges(*extent);
     dataset.set_geo_transform(&[west, frame.cell, 0.0, north, 0.0, -frame.cell])?;

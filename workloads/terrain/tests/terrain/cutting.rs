@@ -7,7 +7,7 @@ use mesh_workload::Device;
 
 use crate::support::*;
 
-const FINE: Cuts = Cuts { section_points: 3000, parcel_bytes: 16 << 10, region_tiles: 1 };
+const FINE: Cuts = Cuts { section_points: 3000, block_bytes: 16 << 10, region_tiles: 1 };
 
 #[test]
 fn every_layer_follows_its_definition_across_tiles() {

@@ -46,11 +46,11 @@ enum Trial {
 
 /// Prints figures as they come, and remembers whether one missed its target.
 #[derive(Default)]
-struct Sheet {
+struct Scorecard {
     has_missed: bool,
 }
 
-impl Sheet {
+impl Scorecard {
     fn note(&mut self, what: &str, figure: impl Display) {
         println!("{what:<58} {figure}");
     }
@@ -83,40 +83,40 @@ fn timed(action: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {
 }
 
 pub fn measure(options: &Options) -> anyhow::Result<ExitCode> {
-    let mut sheet = Sheet::default();
+    let mut scorecard = Scorecard::default();
     let cores = std::thread::available_parallelism()?;
-    sheet.note(
+    scorecard.note(
         "build, cores",
         format_args!("{}, {cores}", if cfg!(debug_assertions) { "debug" } else { "release" }),
     );
     let chosen = if options.only.is_empty() { Trial::value_variants() } else { &options.only };
     for trial in chosen {
         match trial {
-            Trial::Kills => kills(&mut sheet, options)?,
-            Trial::Freeze => nodes::freeze(&mut sheet, options.runs)?,
-            Trial::Death => nodes::death(&mut sheet, options.runs)?,
+            Trial::Kills => kills(&mut scorecard, options)?,
+            Trial::Freeze => nodes::freeze(&mut scorecard, options.runs)?,
+            Trial::Death => nodes::death(&mut scorecard, options.runs)?,
             Trial::Partition if options.only.is_empty() && !rustix::process::geteuid().is_root() => {
-                sheet.note("partitions", "skipped, as they need root")
+                scorecard.note("partitions", "skipped, as they need root")
             }
-            Trial::Partition => network::partitions(&mut sheet, options.runs, &options.partitions)?,
-            Trial::Busy => nodes::busy(&mut sheet, cores.get())?,
-            Trial::Sigterm => nodes::sigterm(&mut sheet, options.runs)?,
-            Trial::Flood => network::flood(&mut sheet)?,
+            Trial::Partition => network::partitions(&mut scorecard, options.runs, &options.partitions)?,
+            Trial::Busy => nodes::busy(&mut scorecard, cores.get())?,
+            Trial::Sigterm => nodes::sigterm(&mut scorecard, options.runs)?,
+            Trial::Flood => network::flood(&mut scorecard)?,
         }
     }
-    Ok(if sheet.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if scorecard.has_missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn kills(sheet: &mut Sheet, options: &Options) -> anyhow::Result<()> {
+fn kills(scorecard: &mut Scorecard, options: &Options) -> anyhow::Result<()> {
     let report = storm(options.seed, options.kills)?;
-    sheet.note(&format!("kills and restarts among 4 nodes, seed {}", options.seed), report.kills);
-    sheet.note(
+    scorecard.note(&format!("kills and restarts among 4 nodes, seed {}", options.seed), report.kills);
+    scorecard.note(
         "  acknowledged puts, removals, jobs",
         format_args!("{}, {}, {}", report.puts, report.removals, report.jobs),
     );
-    sheet.note("  commands that failed, as when their node was down", report.refusals);
-    sheet.none("  acknowledged, but lost", report.losses.len());
-    sheet.none("  changed result ids", report.changed_results.len());
+    scorecard.note("  commands that failed, as when their node was down", report.refusals);
+    scorecard.none("  acknowledged, but lost", report.losses.len());
+    scorecard.none("  changed result ids", report.changed_results.len());
     report.losses.iter().chain(&report.changed_results).for_each(|fault| println!("    {fault}"));
     Ok(())
 }

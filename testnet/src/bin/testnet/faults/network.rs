@@ -5,16 +5,16 @@ use std::time::Duration;
 use mesh_testnet::{Flood, Folder, Lan, Node, mesh, mesh_on, pause, process};
 
 use super::load::{Load, await_midway, finish};
-use super::{ONE_SLOT, Sheet, timed};
+use super::{ONE_SLOT, Scorecard, timed};
 
 const HALF_OPEN: usize = 5000;
 const MIB: f64 = (1 << 20) as f64;
 
-pub fn partitions(sheet: &mut Sheet, runs: u8, spans: &[u32]) -> anyhow::Result<()> {
+pub fn partitions(scorecard: &mut Scorecard, runs: u8, spans: &[u32]) -> anyhow::Result<()> {
     for &span in spans {
         let times = (0..runs).map(|_| heal_after(Duration::from_secs(span.into())));
         let times = times.collect::<anyhow::Result<Vec<_>>>()?;
-        sheet.within(&format!("4 nodes split in two for {span} s are whole again after"), &times, 10.0);
+        scorecard.within(&format!("4 nodes split in two for {span} s are whole again after"), &times, 10.0);
     }
     Ok(())
 }
@@ -44,7 +44,7 @@ fn heal_after(span: Duration) -> anyhow::Result<f64> {
     })
 }
 
-pub fn flood(sheet: &mut Sheet) -> anyhow::Result<()> {
+pub fn flood(scorecard: &mut Scorecard) -> anyhow::Result<()> {
     let (load, nodes) = (Load::lasting(10.0)?, mesh(2, ONE_SLOT)?);
     let (expected, _) = finish(&nodes[0], &load.submit(&nodes[0])?)?;
     let job = load.submit(&nodes[0])?;
@@ -54,13 +54,13 @@ pub fn flood(sheet: &mut Sheet) -> anyhow::Result<()> {
     let files = process::open_files(nodes[0].pid()?)?;
     let (result, _) = finish(&nodes[0], &job)?;
     let (after, sent) = (nodes[0].peak_memory_bytes()? as f64 / MIB, flood.sent_bytes as f64 / MIB);
-    sheet.note(
+    scorecard.note(
         "a flood of a busy node's two ports",
         format_args!("{} connections, {sent:.0} MiB", flood.connections()),
     );
-    sheet.note("  its peak memory before and after", format_args!("{before:.0} MiB, {after:.0} MiB"));
-    sheet.note("  its open files at the end of the flood", files);
-    sheet.none("  deaths declared", nodes.iter().map(Node::deaths_seen).sum());
-    sheet.none("  changed result ids", usize::from(result != expected));
+    scorecard.note("  its peak memory before and after", format_args!("{before:.0} MiB, {after:.0} MiB"));
+    scorecard.note("  its open files at the end of the flood", files);
+    scorecard.none("  deaths declared", nodes.iter().map(Node::deaths_seen).sum());
+    scorecard.none("  changed result ids", usize::from(result != expected));
     Ok(())
 }

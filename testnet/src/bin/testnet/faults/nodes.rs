@@ -8,14 +8,14 @@ use mesh_testnet::{Node, mesh, pause, process, until};
 use rustix::process::Signal;
 
 use super::load::{Load, await_midway, finish};
-use super::{ONE_SLOT, Sheet, seconds, timed};
+use super::{ONE_SLOT, Scorecard, seconds, timed};
 
 const BUSY_TIME: Duration = Duration::from_secs(60);
 /// Of each node, for each core of the machine.
 const BUSY_SLOTS: usize = 4;
 
 /// The runs freeze each of the three nodes in turn, beginning with the one that took the job.
-pub fn freeze(sheet: &mut Sheet, runs: u8) -> anyhow::Result<()> {
+pub fn freeze(scorecard: &mut Scorecard, runs: u8) -> anyhow::Result<()> {
     let load = Load::lasting(15.0)?;
     let (mut without, mut extra, mut results) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut time_job = |count: usize, victim: Option<usize>| {
@@ -34,14 +34,14 @@ pub fn freeze(sheet: &mut Sheet, runs: u8) -> anyhow::Result<()> {
         without.push(time_job(2, None)?);
         extra.push(time_job(3, Some(run % 3))? - without[run]);
     }
-    sheet.note("a job on 2 nodes", seconds(&without));
-    sheet.within("  extra time with a third that freezes mid-job", &extra, 15.0);
-    sheet.none("  changed result ids", results.len() - 1);
+    scorecard.note("a job on 2 nodes", seconds(&without));
+    scorecard.within("  extra time with a third that freezes mid-job", &extra, 15.0);
+    scorecard.none("  changed result ids", results.len() - 1);
     Ok(())
 }
 
 /// A frozen node keeps its sockets open, and so is as silent as a machine that has lost power.
-pub fn death(sheet: &mut Sheet, runs: u8) -> anyhow::Result<()> {
+pub fn death(scorecard: &mut Scorecard, runs: u8) -> anyhow::Result<()> {
     for (signal, how) in [(Signal::KILL, "killed"), (Signal::STOP, "silent")] {
         let time_death = |_| {
             let nodes = mesh(5, ONE_SLOT)?;
@@ -50,12 +50,12 @@ pub fn death(sheet: &mut Sheet, runs: u8) -> anyhow::Result<()> {
             timed(|| nodes[1..].iter().try_for_each(|node| node.await_state(&victim, "dead")))
         };
         let times = (0..runs).map(time_death).collect::<anyhow::Result<Vec<_>>>()?;
-        sheet.within(&format!("a {how} node is dead to all 4 others after"), &times, 10.0);
+        scorecard.within(&format!("a {how} node is dead to all 4 others after"), &times, 10.0);
     }
     Ok(())
 }
 
-pub fn busy(sheet: &mut Sheet, cores: usize) -> anyhow::Result<()> {
+pub fn busy(scorecard: &mut Scorecard, cores: usize) -> anyhow::Result<()> {
     let (load, slots) = (Load::lasting(10.0 * cores as f64)?, BUSY_SLOTS * cores);
     let (nodes, began) = (mesh(3, &["--slots", &slots.to_string()])?, Instant::now());
     while began.elapsed() < BUSY_TIME {
@@ -66,11 +66,11 @@ pub fn busy(sheet: &mut Sheet, cores: usize) -> anyhow::Result<()> {
     }
     let what =
         format!("deaths declared in {} s of 3 nodes with {slots} busy slots each", began.elapsed().as_secs());
-    sheet.none(&what, nodes.iter().map(Node::deaths_seen).sum());
+    scorecard.none(&what, nodes.iter().map(Node::deaths_seen).sum());
     Ok(())
 }
 
-pub fn sigterm(sheet: &mut Sheet, runs: u8) -> anyhow::Result<()> {
+pub fn sigterm(scorecard: &mut Scorecard, runs: u8) -> anyhow::Result<()> {
     let (load, mut exits, mut orphans) = (Load::lasting(20.0)?, Vec::new(), Vec::new());
     for _ in 0..runs {
         let mut nodes = mesh(3, ONE_SLOT)?;
@@ -87,7 +87,7 @@ pub fn sigterm(sheet: &mut Sheet, runs: u8) -> anyhow::Result<()> {
             until("the workers end", || Ok(!workers.iter().any(|&id| process::is_running(id))))
         })?);
     }
-    sheet.note("a busy daemon exits at SIGTERM within", seconds(&exits));
-    sheet.note("a killed daemon's busy worker ends within", seconds(&orphans));
+    scorecard.note("a busy daemon exits at SIGTERM within", seconds(&exits));
+    scorecard.note("a killed daemon's busy worker ends within", seconds(&orphans));
     Ok(())
 }

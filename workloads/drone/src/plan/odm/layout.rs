@@ -7,8 +7,8 @@ use mesh_drone_cli::odm_options::SHELL_MARKS;
 use mesh_drone_cli::{GEO_FILE, IMAGES_FILE};
 use mesh_protocols::pack::{Key, Record};
 
-use crate::duty::{Content, ProjectFile};
 use crate::model::{Frame, Omission};
+use crate::payload::{Content, ProjectFile};
 
 pub const ORTHOPHOTO: &str = "odm_orthophoto/odm_orthophoto.tif";
 /// A submodel's, for the merge.

@@ -21,7 +21,7 @@ use self::outputs::lack_of;
 use super::siting::MIN_PHOTOS;
 use super::submodels::{NO_MAP, submodel_key};
 use super::{Planner, Step, task};
-use crate::duty::{Duty, Located, OdmOutputs, OdmRun, OdmStep, ProjectFile};
+use crate::payload::{Located, OdmOutputs, OdmRun, OdmStep, ProjectFile, TaskPayload};
 
 const MAX_SEED_BYTES: u64 = 64 << 30;
 
@@ -68,7 +68,7 @@ impl Planner<'_> {
         let special =
             special.next().or(photos.iter().find(|record| notes::file_name(&record.key).contains("_mask.")));
         let Some(special) = special else {
-            let tasks = self.task_for_each(photos, Duty::Locate);
+            let tasks = self.task_for_each(photos, TaskPayload::Locate);
             return match tasks.len() {
                 usable @ ..MIN_PHOTOS => self.fail_for_too_few(usable),
                 _ => self.next(Step::Odm(Round::Locate), StageKind::Map, tasks),
@@ -277,5 +277,5 @@ impl Planner<'_> {
 
 fn odm_task(run: OdmRun) -> Task {
     let (pages, cost) = (Vec::from_iter(run.files.pages.iter().map(|page| page.chunk)), run.files.len);
-    task(&Duty::Odm(run), pages, cost as usize)
+    task(&TaskPayload::Odm(run), pages, cost as usize)
 }

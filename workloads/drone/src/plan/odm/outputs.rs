@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::Submodel;
 use super::arguments::Arguments;
 use super::layout::{CLOUD, ORTHOPHOTO, SHOTS};
-use crate::duty::OdmOutputs;
+use crate::payload::OdmOutputs;
 use crate::plan::Planner;
 use crate::plan::result::Files;
 use crate::plan::submodels::submodel_key;

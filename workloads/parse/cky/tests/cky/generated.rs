@@ -1,6 +1,6 @@
 //! Small random grammars, in which many derivations tie.
 
-use mesh_cky::check::{Dice, Shape, compare_with_portable, self_test, sentences};
+use mesh_cky::check::{SeededRng, Shape, compare_with_portable, self_test, sentences};
 use mesh_cky::{Parser, shim_stream};
 use mesh_grammar::{Grammar, Options, RuleSet, UnaryMode, compile};
 use mesh_isa::Isa;
@@ -10,10 +10,10 @@ use crate::support::Judge;
 
 const DENSE: Shape = Shape { phrases: 4, tags: 3, substates: 3, binary_rules: 30, unary_rules: 5, words: 8 };
 
-fn any_shape(dice: &mut Dice) -> Shape {
+fn any_shape(rng: &mut SeededRng) -> Shape {
     let [phrases, tags, substates, binary_rules, words] =
-        [3, 3, 2, 14, 4].map(|bound| dice.random_range(1..=bound));
-    Shape { phrases, tags, substates, binary_rules, unary_rules: dice.random_range(0..7), words }
+        [3, 3, 2, 14, 4].map(|bound| rng.random_range(1..=bound));
+    Shape { phrases, tags, substates, binary_rules, unary_rules: rng.random_range(0..7), words }
 }
 
 /// Each symbol's best score over the words, by trying every derivation, with no chart.
@@ -43,11 +43,11 @@ fn brute_force(set: &RuleSet, unary: UnaryMode, words: &[&str]) -> Vec<f64> {
 fn the_best_derivation_is_found_and_has_its_score() {
     let (mut parsed, mut refused) = (0, 0);
     for seed in 0..400 {
-        let (mut dice, unary) =
-            (Dice::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
-        let set = any_shape(&mut dice).generate(&mut dice);
+        let (mut rng, unary) =
+            (SeededRng::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
+        let set = any_shape(&mut rng).generate(&mut rng);
         let grammar = compile(&set, Options { unary, prunes: false }).unwrap();
-        let (inputs, judge) = (sentences(&grammar, [3, 1, 5, 2, 4], &mut dice), Judge::new(&set, &grammar));
+        let (inputs, judge) = (sentences(&grammar, [3, 1, 5, 2, 4], &mut rng), Judge::new(&set, &grammar));
         let parses = Parser::new(&grammar, Isa::best(), None).unwrap().parse(&inputs).unwrap();
         for (words, parse) in inputs.iter().zip(parses) {
             let texts = words.iter().map(|&word| str::from_utf8(grammar.words.list(word as usize)).unwrap());
@@ -69,10 +69,10 @@ fn the_best_derivation_is_found_and_has_its_score() {
 fn every_path_gives_the_same_trees() {
     let (stream, mut compared) = (shim_stream(), 0);
     for seed in 0..6 {
-        let (mut dice, unary) =
-            (Dice::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
-        let grammar = compile(&DENSE.generate(&mut dice), Options { unary, prunes: seed > 3 }).unwrap();
-        let inputs = sentences(&grammar, [5, 0, 1, 35, 2, 9, 9, 3, 1, 14], &mut dice);
+        let (mut rng, unary) =
+            (SeededRng::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
+        let grammar = compile(&DENSE.generate(&mut rng), Options { unary, prunes: seed > 3 }).unwrap();
+        let inputs = sentences(&grammar, [5, 0, 1, 35, 2, 9, 9, 3, 1, 14], &mut rng);
         let paths = Isa::ALL.map(|isa| (isa, None)).into_iter().chain([(Isa::Portable, Some(&stream))]);
         for (isa, stream) in paths {
             let mut parser = Parser::new(&grammar, isa, stream).unwrap();
@@ -88,9 +88,9 @@ fn every_path_gives_the_same_trees() {
 #[test]
 fn a_parse_does_not_depend_on_the_sentences_beside_it() {
     for prunes in [false, true] {
-        let mut dice = Dice::seed_from_u64(7);
-        let grammar = compile(&DENSE.generate(&mut dice), Options { unary: UnaryMode::One, prunes }).unwrap();
-        let inputs = sentences(&grammar, (0..60).map(|number| 1 + number * 7 % 23), &mut dice);
+        let mut rng = SeededRng::seed_from_u64(7);
+        let grammar = compile(&DENSE.generate(&mut rng), Options { unary: UnaryMode::One, prunes }).unwrap();
+        let inputs = sentences(&grammar, (0..60).map(|number| 1 + number * 7 % 23), &mut rng);
         let mut parser = Parser::new(&grammar, Isa::best(), None).unwrap();
         let alone = Vec::from_iter(inputs.chunks(1).flat_map(|one| parser.parse(one).unwrap()));
         assert_eq!(parser.parse(&inputs).unwrap(), alone);
@@ -101,11 +101,11 @@ fn a_parse_does_not_depend_on_the_sentences_beside_it() {
 fn pruning_finds_a_true_derivation_whenever_there_is_one() {
     let mut pruned_grammars = 0;
     for seed in 0..40 {
-        let (mut dice, unary) =
-            (Dice::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
-        let set = Shape { binary_rules: 6 + seed as u32, ..DENSE }.generate(&mut dice);
+        let (mut rng, unary) =
+            (SeededRng::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
+        let set = Shape { binary_rules: 6 + seed as u32, ..DENSE }.generate(&mut rng);
         let [exact, pruned] = [false, true].map(|prunes| compile(&set, Options { unary, prunes }).unwrap());
-        let (inputs, judge) = (sentences(&exact, 1..12, &mut dice), Judge::new(&set, &exact));
+        let (inputs, judge) = (sentences(&exact, 1..12, &mut rng), Judge::new(&set, &exact));
         let [best, found] = [&exact, &pruned]
             .map(|grammar| Parser::new(grammar, Isa::best(), None).unwrap().parse(&inputs).unwrap());
         pruned_grammars += u32::from(pruned.pruning.is_some());
@@ -120,21 +120,21 @@ fn pruning_finds_a_true_derivation_whenever_there_is_one() {
 
 #[test]
 fn a_damaged_compiled_grammar_is_refused_or_harmless() {
-    let mut dice = Dice::seed_from_u64(3);
+    let mut rng = SeededRng::seed_from_u64(3);
     let shape = Shape { binary_rules: 12, ..DENSE };
-    let (set, mut refused) = (shape.generate(&mut dice), 0);
+    let (set, mut refused) = (shape.generate(&mut rng), 0);
     let sound = [false, true]
         .map(|prunes| compile(&set, Options { unary: UnaryMode::Chain, prunes }).unwrap().to_bytes());
     for round in 0..6000 {
         let mut bytes = sound[round % 2].clone();
-        let at = dice.random_range(0..bytes.len());
-        bytes[at & !3] = bytes[at & !3].wrapping_add(dice.random_range(1..=6));
-        bytes[at] ^= u8::from(dice.random_ratio(1, 4)) * dice.random::<u8>();
+        let at = rng.random_range(0..bytes.len());
+        bytes[at & !3] = bytes[at & !3].wrapping_add(rng.random_range(1..=6));
+        bytes[at] ^= u8::from(rng.random_ratio(1, 4)) * rng.random::<u8>();
         bytes.truncate(if round % 50 == 0 { at } else { usize::MAX });
         match Grammar::from_bytes(bytes.into()) {
             Err(_) => refused += 1,
             Ok(grammar) => {
-                let inputs = sentences(&grammar, [1, 4, 6], &mut dice);
+                let inputs = sentences(&grammar, [1, 4, 6], &mut rng);
                 for parse in
                     Parser::new(&grammar, Isa::best(), None).unwrap().parse(&inputs).unwrap().iter().flatten()
                 {

@@ -3,10 +3,10 @@
 //! Confinement belongs to a thread and passes to what it starts, so one thread is confined and starts every program.
 //! That keeps `posix_spawn`: a hook between fork and exec would copy the worker's page tables for each command.
 
-mod cover;
-mod fence;
 mod home;
+mod mounts;
 pub mod private;
+mod ruleset;
 #[cfg(test)]
 mod tests;
 
@@ -20,8 +20,8 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use mesh_protocols::worker::{SANDBOX_NOTE, WORK_FOLDER};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_no_new_privs};
 
-use self::fence::Fence;
 use self::private::Private;
+use self::ruleset::LandlockRules;
 
 const MAX_PATHS_NAMED: usize = 4;
 
@@ -50,7 +50,7 @@ impl Bounds {
 #[derive(Default)]
 struct Confinement {
     /// `None` under mounts, which need none.
-    fence: Option<Fence>,
+    landlock: Option<LandlockRules>,
     /// In place of the user's.
     home: Option<PathBuf>,
     /// It is made anew when one of these changes.
@@ -105,7 +105,7 @@ impl Sandbox {
     }
 
     fn notes(&self) -> Vec<String> {
-        let Some(Fence { exposed, .. }) = &self.confinement.fence else { return Vec::new() };
+        let Some(LandlockRules { exposed, .. }) = &self.confinement.landlock else { return Vec::new() };
         let named = Vec::from_iter(exposed.iter().take(MAX_PATHS_NAMED).map(|path| path.to_string_lossy()));
         let more = if exposed.len() > named.len() { " and more" } else { "" };
         let exposure =
@@ -124,8 +124,8 @@ impl Sandbox {
 impl Drop for Sandbox {
     /// Links what the last programs have added to their home.
     fn drop(&mut self) {
-        if let (Some(bounds), Some(fence)) = (&self.bounds, &self.confinement.fence) {
-            mirror_home(bounds, fence, &mut Vec::new());
+        if let (Some(bounds), Some(landlock)) = (&self.bounds, &self.confinement.landlock) {
+            mirror_home(bounds, landlock, &mut Vec::new());
         }
     }
 }
@@ -142,11 +142,12 @@ fn last_change(path: &Path) -> Option<Change> {
     fs::metadata(path).ok().map(|file| (file.ino(), file.mtime(), file.mtime_nsec()))
 }
 
-/// Returns the stand-in, if the fence calls for one.
-fn mirror_home(bounds: &Bounds, fence: &Fence, folders: &mut Vec<PathBuf>) -> Option<PathBuf> {
-    let real = bounds.home.as_ref().filter(|&home| fence.closed.contains(home) && home.parent().is_some())?;
+/// Returns the stand-in, if the Landlock rules call for one.
+fn mirror_home(bounds: &Bounds, landlock: &LandlockRules, folders: &mut Vec<PathBuf>) -> Option<PathBuf> {
+    let real =
+        bounds.home.as_ref().filter(|&home| landlock.closed.contains(home) && home.parent().is_some())?;
     let stand_in = real.join(home::STAND_IN);
-    home::mirror(real, &stand_in, fence, folders);
+    home::mirror(real, &stand_in, landlock, folders);
     stand_in.is_dir().then_some(stand_in)
 }
 
@@ -157,24 +158,24 @@ fn confine(bounds: &Bounds) -> io::Result<Confinement> {
         bounds.home.as_ref().is_some_and(|home| paths.iter().any(|path| home.starts_with(path)));
     let scratch_home = is_homeless.then(|| bounds.work.join("home"));
     scratch_home.as_ref().map(fs::create_dir_all).transpose()?;
-    let has_landlock = fence::is_available();
-    let fence = if cover::enter_namespace() {
-        cover::cover(&paths, bounds)?;
+    let has_landlock = ruleset::is_available();
+    let landlock = if mounts::enter_namespace() {
+        mounts::hide(&paths, bounds)?;
         None
     } else if has_landlock {
-        Some(Fence::around(&paths, bounds.home.as_deref()))
+        Some(LandlockRules::around(&paths, bounds.home.as_deref()))
     } else {
-        Some(Fence { exposed: paths, ..Fence::default() })
+        Some(LandlockRules { exposed: paths, ..LandlockRules::default() })
     };
-    let stand_in = fence.as_ref().and_then(|fence| mirror_home(bounds, fence, &mut watched));
-    watched.extend(fence.iter().flat_map(|fence| fence.closed.iter().cloned()));
+    let stand_in = landlock.as_ref().and_then(|landlock| mirror_home(bounds, landlock, &mut watched));
+    watched.extend(landlock.iter().flat_map(|landlock| landlock.closed.iter().cloned()));
     let watched = watched.into_iter().map(|path| (path.clone(), last_change(&path))).collect();
     drop_privileges()?;
     if has_landlock {
         let usable = Vec::from_iter([&bounds.own].into_iter().chain(&scratch_home).map(PathBuf::as_path));
-        fence.as_ref().unwrap_or(&Fence::default()).raise(&[&bounds.read_only], &usable)?;
+        landlock.as_ref().unwrap_or(&LandlockRules::default()).enforce(&[&bounds.read_only], &usable)?;
     }
-    Ok(Confinement { fence, home: scratch_home.or(stand_in), watched })
+    Ok(Confinement { landlock, home: scratch_home.or(stand_in), watched })
 }
 
 /// With any of these, a program could remove a mount, or look into the daemon through `/proc`.

@@ -51,7 +51,7 @@ fn check_both() {
     check_ordinary_programs(&sandbox);
     let by_daemon = format!("/proc/{}/root{}/{DATA}/secret", std::process::id(), home.path().display());
     let secrets = [&format!("{DATA}/secret"), "link/secret", ".other/secret", "config", &by_daemon];
-    for path in secrets.iter().filter(|_| sandbox.confinement.fence.is_none() || fence::is_available()) {
+    for path in secrets.iter().filter(|_| sandbox.confinement.landlock.is_none() || ruleset::is_available()) {
         assert!(!passes(&sandbox, &format!("grep secret {path}")), "{path}");
         passes(&sandbox, &format!("ln {path} $OWN/taken; echo >{path}; rm -f {path}"));
         assert!(!passes(&sandbox, "grep secret $OWN/taken"), "{path}");
@@ -63,8 +63,11 @@ fn check_both() {
 
     let (home, sandbox) = set_up("/tmp");
     check_ordinary_programs(&sandbox);
-    let exposed =
-        sandbox.confinement.fence.as_ref().map(|fence| fence.exposed.contains(&home.path().join(DATA)));
+    let exposed = sandbox
+        .confinement
+        .landlock
+        .as_ref()
+        .map(|landlock| landlock.exposed.contains(&home.path().join(DATA)));
     assert_eq!(exposed, passes(&sandbox, &format!("cat {DATA}/secret")).then_some(true));
     assert_eq!(sandbox.notes().iter().any(|note| note.contains("can read")), exposed.is_some());
 }

@@ -25,12 +25,12 @@ pub struct Piece {
 }
 
 impl Row for Piece {
-    const PAGE_NAME: &'static str = "a parcel of terrain";
+    const PAGE_NAME: &'static str = "a shuffle block of terrain";
 }
 
 /// A chunk of pieces, in the order of their tiles.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct ShuffleBlock {
     pub first: Tile,
     pub last: Tile,
     pub chunk: ChunkRef,
@@ -40,16 +40,16 @@ pub fn read_pieces(chunk: ChunkRef, host: &mut dyn Host) -> Result<Vec<Piece>, D
     read_value(host, chunk.id)
 }
 
-pub struct ParcelWriter {
+pub struct BlockWriter {
     wanted_bytes: usize,
     pieces: Vec<Piece>,
     bytes: usize,
-    parcels: Vec<Parcel>,
+    blocks: Vec<ShuffleBlock>,
 }
 
-impl ParcelWriter {
+impl BlockWriter {
     pub fn new(wanted_bytes: usize) -> Self {
-        Self { wanted_bytes, pieces: Vec::new(), bytes: 0, parcels: Vec::new() }
+        Self { wanted_bytes, pieces: Vec::new(), bytes: 0, blocks: Vec::new() }
     }
 
     pub fn push(&mut self, piece: Piece, host: &mut dyn Host) -> Result<(), DataError> {
@@ -58,22 +58,22 @@ impl ParcelWriter {
             piece.tile < last.tile || piece.tile > last.tile && self.bytes.max(bytes) >= self.wanted_bytes
         };
         if self.bytes + bytes > MAX_CHUNK_BYTES - PIECE_OVERHEAD || self.pieces.last().is_some_and(is_next) {
-            self.end_parcel(host)?;
+            self.end_block(host)?;
         }
         self.bytes += bytes;
         self.pieces.push(piece);
         Ok(())
     }
 
-    pub fn finish(mut self, host: &mut dyn Host) -> Result<Vec<Parcel>, DataError> {
-        self.end_parcel(host)?;
-        Ok(self.parcels)
+    pub fn finish(mut self, host: &mut dyn Host) -> Result<Vec<ShuffleBlock>, DataError> {
+        self.end_block(host)?;
+        Ok(self.blocks)
     }
 
-    fn end_parcel(&mut self, host: &mut dyn Host) -> Result<(), DataError> {
+    fn end_block(&mut self, host: &mut dyn Host) -> Result<(), DataError> {
         let pieces = take(&mut self.pieces);
         if let Some((first, last)) = pieces.first().zip(pieces.last()) {
-            self.parcels.push(Parcel {
+            self.blocks.push(ShuffleBlock {
                 first: first.tile,
                 last: last.tile,
                 chunk: write_value(host, &pieces)?,

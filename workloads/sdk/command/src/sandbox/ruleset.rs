@@ -1,7 +1,7 @@
 //! Hides files by Landlock, where mounts cannot be had.
 //!
 //! Landlock can only allow, so it is given everything that lies beside the way to a hidden path. That closes the folders
-//! on the way to new entries. So a path is fenced only if programs have no use for new entries there, or if they can be
+//! on the way to new entries. So a path is hidden only if programs have no use for new entries there, or if they can be
 //! given [another home](super::home) for them.
 
 use std::collections::BTreeSet;
@@ -21,7 +21,7 @@ const SYSTEM_FOLDERS: [&str; 9] =
     ["/", "/etc", "/home", "/opt", "/run", "/srv", "/var", "/var/lib", "/var/tmp"];
 
 #[derive(Default)]
-pub(super) struct Fence {
+pub(super) struct LandlockRules {
     pub hidden: Vec<PathBuf>,
     /// The folders on the way to those.
     pub closed: BTreeSet<PathBuf>,
@@ -29,7 +29,7 @@ pub(super) struct Fence {
     pub exposed: Vec<PathBuf>,
 }
 
-impl Fence {
+impl LandlockRules {
     pub fn around(paths: &[PathBuf], home: Option<&Path>) -> Self {
         let is_in_home = |folder: &Path| {
             let below = home.and_then(|home| folder.strip_prefix(home).ok());
@@ -49,7 +49,7 @@ impl Fence {
 
     /// Confines the calling thread, but for `readable` and `usable`. Even with nothing hidden, that keeps its programs
     /// from changing mounts, and from other processes' memory and files in `/proc`.
-    pub fn raise(&self, readable: &[&Path], usable: &[&Path]) -> io::Result<()> {
+    pub fn enforce(&self, readable: &[&Path], usable: &[&Path]) -> io::Result<()> {
         let guarded = AccessFs::from_write(ABI::V3) | AccessFs::ReadFile;
         // A link could lead to a hidden path, and any other target is allowed where it lies.
         let beside = self.closed.iter().flat_map(|folder| entries(folder));
@@ -57,12 +57,12 @@ impl Fence {
             .filter(|path| !path.is_symlink() && !self.closed.contains(path) && !self.hidden.contains(path));
         let open =
             beside.chain(self.closed.is_empty().then(|| "/".into())).chain(usable.iter().map(Into::into));
-        let raise = || {
+        let restrict = || {
             let rules = path_beneath_rules(open, guarded)
                 .chain(path_beneath_rules(readable, BitFlags::from(AccessFs::ReadFile)));
             Ruleset::default().handle_access(guarded)?.create()?.add_rules(rules)?.restrict_self()
         };
-        raise().map(drop).map_err(io::Error::other)
+        restrict().map(drop).map_err(io::Error::other)
     }
 }
 

@@ -7,7 +7,7 @@ use mesh_workload::{Computation, Host, TaskError, read_file};
 use crate::list::MAX_LIST_BYTES;
 use crate::params::{LIST_FILE, Params, Source};
 
-pub enum Roster {
+pub enum InputList {
     /// They are known by their keys.
     Records,
     Range {
@@ -17,7 +17,7 @@ pub enum Roster {
     List(Vec<Key>),
 }
 
-impl Roster {
+impl InputList {
     pub fn read(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<Self, TaskError> {
         Ok(match params.source {
             Source::Records => Self::Records,

@@ -11,26 +11,25 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::crs::Placing;
 use crate::frame::Frame;
-use crate::parcel::Parcel;
 use crate::sheet::Sheet;
+use crate::shuffle::ShuffleBlock;
 use crate::tile::Tile;
 
-/// A task's payload.
 #[derive(Serialize, Deserialize)]
-pub enum Duty {
+pub enum TaskPayload {
     /// Gives [`Findings`].
     Survey(Vec<Key>),
-    /// This and the next give a [`Harvest`].
-    Read(Reading),
-    Regroup(Intake),
+    /// This and the next give a [`ShuffleOutput`].
+    Read(ReadTask),
+    Regroup(ShuffleInput),
     /// This and the next give a list of [`Sheet`]s.
-    Add(Adding),
-    Derive(Deriving),
+    Add(AddTask),
+    Derive(DeriveTask),
     /// Gives [`Written`].
-    Write(Writing),
+    Write(WriteTask),
 }
 
-impl Format for Duty {
+impl Format for TaskPayload {
     const NAME: &'static str = "a task of terrain";
 }
 
@@ -71,7 +70,7 @@ impl Row for Remark {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Reading {
+pub struct ReadTask {
     pub frame: Frame,
     /// Whole files, or one section of a bigger file.
     pub portions: Vec<Portion>,
@@ -89,13 +88,13 @@ pub struct Portion {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Harvest {
+pub struct ShuffleOutput {
     /// The first file whose points it holds. If another section of that fails, this one is dropped too.
     pub file: Option<Key>,
     pub failures: Vec<(Key, String)>,
     pub counts: Counts,
-    pub tiles: Vec<TileCensus>,
-    pub parcels: Vec<Parcel>,
+    pub tiles: Vec<TileStats>,
+    pub blocks: Vec<ShuffleBlock>,
     /// Of text, in the order of its sections. It stays the last field, as it is left off when empty.
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "empty_if_left_off")]
     pub gaps: Vec<(Key, Gaps)>,
@@ -105,7 +104,7 @@ fn empty_if_left_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(
     Ok(Vec::deserialize(deserializer).unwrap_or_default())
 }
 
-impl Format for Harvest {
+impl Format for ShuffleOutput {
     const NAME: &'static str = "the partial sums of terrain";
 }
 
@@ -139,14 +138,14 @@ impl Counts {
 
 /// The points within a tile. It may have none, and be reached only by its neighbours'.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct TileCensus {
+pub struct TileStats {
     pub tile: Tile,
     pub points: u64,
     /// From the tile's corner.
     pub cells: Rect,
 }
 
-impl TileCensus {
+impl TileStats {
     pub fn new(tile: Tile) -> Self {
         Self { tile, points: 0, cells: Rect::EMPTY }
     }
@@ -156,26 +155,26 @@ impl TileCensus {
     }
 }
 
-impl Row for TileCensus {
+impl Row for TileStats {
     const PAGE_NAME: &'static str = "a page of tiles";
 }
 
-/// Some tiles in order, and the parcels that may hold them, in the job's order.
+/// Some tiles in order, and the shuffle blocks that may hold them, in the job's order.
 #[derive(Serialize, Deserialize)]
-pub struct Intake {
+pub struct ShuffleInput {
     pub tiles: Vec<Tile>,
-    pub parcels: Vec<ChunkRef>,
+    pub blocks: Vec<ChunkRef>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Adding {
-    pub intake: Intake,
+pub struct AddTask {
+    pub shuffle_input: ShuffleInput,
     pub extent: Rect,
     pub method: Method,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Deriving {
+pub struct DeriveTask {
     pub cells: Rect,
     /// The cells with their halo, and the sheets there.
     pub around: Rect,
@@ -186,7 +185,7 @@ pub struct Deriving {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Writing {
+pub struct WriteTask {
     pub frame: Frame,
     pub extent: Rect,
     pub layer: Layer,

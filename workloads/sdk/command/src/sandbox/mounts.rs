@@ -18,18 +18,18 @@ pub(super) fn enter_namespace() -> bool {
     parted.and_then(|()| mount::mount_change("/", follows_machine)).is_ok()
 }
 
-pub(super) fn cover(hidden: &[PathBuf], Bounds { work, read_only, .. }: &Bounds) -> io::Result<()> {
+pub(super) fn hide(hidden: &[PathBuf], Bounds { work, read_only, .. }: &Bounds) -> io::Result<()> {
     let kept = fs::File::open(work)?;
     for path in hidden {
         let holds_work = work.starts_with(path);
-        let covered = match path.is_dir() {
+        let mounted = match path.is_dir() {
             true => mount::mount("none", path, "tmpfs", MountFlags::empty(), c"size=64k,mode=0700"),
             false => mount::mount_bind("/dev/null", path),
         };
-        if holds_work && covered.is_ok() {
+        if holds_work && mounted.is_ok() {
             fs::create_dir_all(work)?;
         }
-        match covered.map_err(io::Error::from).and_then(|()| make_read_only(path)) {
+        match mounted.map_err(io::Error::from).and_then(|()| make_read_only(path)) {
             // Another node has just ended, and removed its folder.
             Err(error) if !holds_work && (error.kind() == ErrorKind::NotFound || !path.exists()) => {}
             other => other?,

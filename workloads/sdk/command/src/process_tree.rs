@@ -26,7 +26,7 @@ pub(crate) fn note_reaped() {
         && has_child()
         && child_subreaper().is_ok_and(|set| set.is_some())
     {
-        mesh_cleanup::kill_offspring();
+        mesh_cleanup::kill_descendants();
         // One that is slow to die is waited for next time.
         while matches!(wait(WaitOptions::NOHANG), Ok(Some(_))) {}
     }

@@ -62,13 +62,13 @@ enum Body {
     Stored(ChunkRef),
 }
 
-pub struct Harvest {
+pub struct BatchOutput {
     parts: Vec<(Key, Tag, Body)>,
     spool: SpooledTempFile,
     spooled_bytes: u64,
 }
 
-impl Harvest {
+impl BatchOutput {
     pub fn new(spool_folder: &Path) -> Self {
         Self {
             parts: Vec::new(),

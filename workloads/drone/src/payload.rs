@@ -14,7 +14,7 @@ use crate::model::{Camera, Frame, Omission, Patch, Photo, Shot, Spot};
 
 /// A task's payload.
 #[derive(Serialize, Deserialize)]
-pub enum Duty {
+pub enum TaskPayload {
     Examine(Record),
     Match(Matching),
     Reconstruct(Submodel),
@@ -261,7 +261,7 @@ macro_rules! named {
 }
 
 named!(Format, NAME:
-    Duty = "a task of drone",
+    TaskPayload = "a task of drone",
     Examined = "an examined photo",
     Located = "a photo's position",
     OdmOutputs = "the files of a run of ODM",
