@@ -1,32 +1,26 @@
 //! Keeps the last few chunks, for readers that come back to them.
 
-use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 
 use bytes::Bytes;
+use lru::LruCache;
 use mesh_protocols::pack::Link;
 use mesh_protocols::{ChunkId, ChunkSource, DataError};
 
 pub struct Recent<S> {
     source: S,
-    chunks: VecDeque<(ChunkId, Bytes)>,
-    capacity: usize,
+    chunks: LruCache<ChunkId, Bytes>,
 }
 
 impl<S> Recent<S> {
     pub fn new(source: S, capacity: usize) -> Self {
-        Self { source, chunks: VecDeque::new(), capacity }
+        Self { source, chunks: LruCache::new(NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN)) }
     }
 }
 
 impl<S: ChunkSource> ChunkSource for Recent<S> {
     fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        if let Some((_, bytes)) = self.chunks.iter().find(|(kept, _)| *kept == id) {
-            return Ok(bytes.clone());
-        }
-        let bytes = self.source.read(id)?;
-        self.chunks.truncate(self.capacity - 1);
-        self.chunks.push_front((id, bytes.clone()));
-        Ok(bytes)
+        self.chunks.try_get_or_insert(id, || self.source.read(id)).cloned()
     }
 
     fn read_link(&mut self, link: &Link) -> Result<Bytes, DataError> {

@@ -132,9 +132,8 @@ impl Child {
 
 /// Leaves out the pages of files, which workers share.
 fn private_bytes(process: Pid) -> Option<u64> {
-    let figures = std::fs::read_to_string(format!("/proc/{}/statm", process.as_raw_nonzero())).ok()?;
-    let pages = |field| figures.split(' ').nth(field)?.parse::<u64>().ok();
-    Some(pages(1)?.saturating_sub(pages(2)?) * rustix::param::page_size() as u64)
+    let pages = procfs::process::Process::new(process.as_raw_nonzero().get()).ok()?.statm().ok()?;
+    Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
 /// The cause may end up in a result, so it says nothing of the node, such as whether a core was dumped.

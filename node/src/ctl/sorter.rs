@@ -1,13 +1,12 @@
 //! Sorts more items than fit in memory, through files under `$TMPDIR` that have no name.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::marker::PhantomData;
 
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::worker::{frame, frame_len};
+use mesh_workload::LoserTree;
 
 const MEMORY_BYTES: usize = 32 << 20;
 /// This many runs of one level are merged into one of the next, which bounds the open files and their buffers.
@@ -76,16 +75,20 @@ impl<T: Item> Runs<T> {
 
     /// Every item in order. It moves the files' positions, so use one at a time.
     pub fn merged(&self) -> io::Result<impl Iterator<Item = io::Result<T>>> {
-        let (mut inputs, mut heads) = (Vec::new(), BinaryHeap::new());
-        for (index, mut run) in self.0.iter().enumerate() {
+        let (mut inputs, mut heads) = (Vec::new(), Vec::<Option<T>>::new());
+        for mut run in &self.0 {
             run.rewind()?;
-            inputs.push(BufReader::with_capacity(BUFFER_BYTES, run));
-            heads.extend(read_item(&mut inputs[index])?.map(|item: T| Reverse((item, index))));
+            let mut input = BufReader::with_capacity(BUFFER_BYTES, run);
+            heads.push(read_item(&mut input)?);
+            inputs.push(input);
         }
+        let mut tree = LoserTree::new(heads.len(), LoserTree::by_head(|index| heads[index].as_ref()));
         Ok(std::iter::from_fn(move || {
-            let Reverse((least, index)) = heads.pop()?;
-            let next = read_item(&mut inputs[index]);
-            Some(next.map(|next| heads.extend(next.map(|item| Reverse((item, index))))).map(|()| least))
+            let winner = tree.winner()?;
+            let least = heads[winner].take()?;
+            let refilled = read_item(&mut inputs[winner]).map(|next| heads[winner] = next);
+            tree.replay(LoserTree::by_head(|index| heads[index].as_ref()));
+            Some(refilled.map(|()| least))
         }))
     }
 }

@@ -17,14 +17,7 @@ use crate::params::{LIST_FILE, Params, Source};
 use crate::plan::{MAX_BATCH, MAX_NUMBERS};
 use crate::template::{Template, foreign_placeholder};
 
-pub const CLI: Cli = Cli {
-    name: "exec",
-    version: 2,
-    requires: "mesh-worker",
-    respell: std::convert::identity,
-    describe,
-    prepare,
-};
+pub const CLI: Cli = Cli::new("exec", 2, describe, prepare);
 
 const DEFAULT_RETRIES: u32 = 2;
 

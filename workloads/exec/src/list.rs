@@ -32,7 +32,7 @@ fn normalise(text: &[u8], ends_with_zero: bool) -> Result<Vec<u8>, String> {
     if !ends_with_zero && text.contains(&0) {
         return Err("has zero bytes: save it as UTF-8, or give --null if they end its lines".into());
     }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let text = mesh_bom::strip(text);
     let lines = text.split(|byte| if ends_with_zero { *byte == 0 } else { b"\r\n".contains(byte) });
     let mut list = Vec::with_capacity(text.len() + 1);
     for line in lines.filter(|line| !if ends_with_zero { line } else { line.trim_ascii() }.is_empty()) {

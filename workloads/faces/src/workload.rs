@@ -7,9 +7,9 @@ use mesh_cuda::{GpuError, Stream};
 use mesh_faces_cli::{CASCADE_FILE, MAX_MODEL_BYTES, MODEL_FILE, ModelParams, Params};
 use mesh_haar::{Cascade, CascadeError, Settings};
 use mesh_haar_cuda::{GpuDetector, Limits};
-use mesh_protocols::job::{Output, Table, Task};
+use mesh_protocols::PackId;
+use mesh_protocols::job::{Output, Table};
 use mesh_protocols::worker::Capability;
-use mesh_protocols::{Blob, PackId};
 use mesh_workload::records::{self, Batching};
 use mesh_workload::{Computation, Device, Host, Mapper, TaskError, Workload, read_file, read_params};
 
@@ -132,10 +132,6 @@ impl Workload for Faces {
             (Model::OpenCv { file, .. }, _) => Box::new(OpenCvFinder::new(file, settings)?),
         };
         Ok(Box::new(FacesMapper::new(params, Box::new(CascadeFinder::new(finder)))))
-    }
-
-    fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        records::merge(task, host)
     }
 }
 

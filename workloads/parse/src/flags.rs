@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgMatches, Args, FromArgMatches, value_parser};
+use clap::{ArgMatches, Args, value_parser};
 use mesh_cky::{Cost, Parser};
 use mesh_grammar::{Options, Source, UnaryMode};
-use mesh_workload::{Cli, CliError, Prepared};
+use mesh_workload::{Cli, CliError, Prepared, read_flags};
 use serde::{Deserialize, Serialize};
 
 use crate::{cache, tokens};
 
-pub const CLI: Cli =
-    Cli { name: "parse", version: 2, requires: "mesh-worker", respell: |words| words, describe, prepare };
+pub const CLI: Cli = Cli::new("parse", 2, Flags::augment_args, prepare);
 
 /// Among the job's files. Workers write out those under `shipped/`.
 const GRAMMAR_KEY: &str = "shipped/grammar";
@@ -71,12 +70,8 @@ fn unary_mode() -> impl TypedValueParser<Value = UnaryMode> {
     PossibleValuesParser::new(["one", "chain"]).map(mode)
 }
 
-fn describe(command: clap::Command) -> clap::Command {
-    Flags::augment_args(command)
-}
-
 fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
-    let flags = Flags::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))?;
+    let flags: Flags = read_flags(matches)?;
     let source = Source::open(&flags.grammar).map_err(|error| CliError::File(error.0))?;
     let options =
         Options { unary: flags.unary.unwrap_or(source.format.usual_unary_mode()), prunes: flags.prune };

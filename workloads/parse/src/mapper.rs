@@ -2,7 +2,7 @@
 
 use mesh_cky::{Parse, Parser};
 use mesh_grammar::Grammar;
-use mesh_grammar::text::{BYTE_ORDER_MARK, quoted};
+use mesh_grammar::text::quoted;
 use mesh_protocols::job::Task;
 use mesh_protocols::{Blob, DataError, codec};
 use mesh_workload::records::Fragment;
@@ -75,7 +75,7 @@ impl ParseMapper {
     /// The tokens, and their entries in the lexicon.
     fn read<'a>(&self, line: &'a [u8]) -> Result<(Vec<&'a str>, Vec<u32>), String> {
         let text = str::from_utf8(line).map_err(|_| "the line is not UTF-8 text: save the file as that")?;
-        let text = text.trim_start_matches(BYTE_ORDER_MARK).trim_ascii();
+        let text = mesh_bom::strip_all(text).trim_ascii();
         if text.contains('\r') {
             return Err(
                 "the line has a carriage return within it: save the file with LF or CRLF line ends".into()

@@ -3,27 +3,19 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use clap::{ArgMatches, Args, FromArgMatches, value_parser};
+use clap::{ArgMatches, Args, value_parser};
 use mesh_grammar::text;
 use mesh_protocols::Blob;
-use mesh_protocols::job::{Finish, Output, Table, Task};
+use mesh_protocols::job::{Finish, Task};
 use mesh_protocols::pack::{Key, PackBuilder};
-use mesh_protocols::worker::Capability;
 use mesh_treebank::{Counts, Markov, Trained, Tree, read_trees};
-use mesh_workload::records::{self, BatchRecord, Batching, ERRORS_FILE, Fragment, MergedParts};
+use mesh_workload::records::{self, BatchRecord, Batching, ERRORS_FILE, Fragment, MergedParts, PerRecord};
 use mesh_workload::{
-    Cli, CliError, Computation, Device, Host, Mapper, Prepared, TaskError, Workload, read_params,
+    Cli, CliError, Computation, Host, Mapper, Prepared, TaskError, Workload, read_flags, read_params,
 };
 use serde::{Deserialize, Serialize};
 
-pub const CLI: Cli = Cli {
-    name: "train-grammar",
-    version: 2,
-    requires: "mesh-worker",
-    respell: |words| words,
-    describe,
-    prepare,
-};
+pub const CLI: Cli = Cli::new("train-grammar", 2, Flags::augment_args, prepare);
 
 const BATCHING: Batching =
     Batching { records: 64, bytes_per_record: 64 << 10, max_record_bytes: text::MAX_TEXT_BYTES };
@@ -45,49 +37,21 @@ struct Flags {
     rare: u32,
 }
 
-fn describe(command: clap::Command) -> clap::Command {
-    Flags::augment_args(command)
-}
-
 fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
-    let flags = Flags::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))?;
+    let flags: Flags = read_flags(matches)?;
     Ok(Prepared { params: serde_json::json!(flags), ..Prepared::default() })
 }
 
 pub fn workload() -> Box<dyn Workload> {
-    Box::new(Train)
+    Box::new(PerRecord {
+        merge,
+        ..PerRecord::new(CLI, BATCHING, |job| Ok(Box::new(read_params::<Flags>(job)?)))
+    })
 }
 
-struct Train;
-
-impl Workload for Train {
-    fn capability(&self) -> Capability {
-        CLI.capability(String::new())
-    }
-
-    fn plan(
-        &self,
-        job: &Computation,
-        state: &[u8],
-        outputs: &Table,
-        host: &mut dyn Host,
-    ) -> Result<Output, TaskError> {
-        records::plan(job, BATCHING, state, outputs, host)
-    }
-
-    fn mapper(
-        &self,
-        job: &Computation,
-        _device: Device,
-        _host: &mut dyn Host,
-    ) -> Result<Box<dyn Mapper>, TaskError> {
-        Ok(Box::new(read_params::<Flags>(job)?))
-    }
-
-    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let flags: Flags = read_params(job)?;
-        records::merge_with::<()>(task, host, |fragments, host| finish(flags.rare, fragments, host))
-    }
+fn merge(job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+    let flags: Flags = read_params(job)?;
+    records::merge_with::<()>(task, host, |fragments, host| finish(flags.rare, fragments, host))
 }
 
 impl Mapper for Flags {

@@ -8,8 +8,7 @@ use mesh_command::Shipped;
 use mesh_cuda::{GpuError, Stream};
 use mesh_grammar::Grammar;
 use mesh_isa::{Isa, Verified};
-use mesh_protocols::Blob;
-use mesh_protocols::job::{Output, Table, Task};
+use mesh_protocols::job::{Output, Table};
 use mesh_protocols::worker::Capability;
 use mesh_workload::{
     Computation, Device, Host, Mapper, TaskError, Workload, node_fault, read_params, records,
@@ -76,10 +75,6 @@ impl Workload for Parse {
         let max_words = Parser::longest_sentence(&grammar, params.max_words.min(MAX_WORDS).into());
         let parser = parser.map_err(TaskError::gpu)?;
         Ok(Box::new(ParseMapper { grammar, parser, max_words, params }))
-    }
-
-    fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        records::merge(task, host)
     }
 }
 

@@ -15,7 +15,6 @@ use crate::shuffle::Sorted;
 use crate::splits::Split;
 
 const BLOCK_BYTES: usize = 256 << 10;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// Hadoop would read these as lines too, and give nonsense.
 const NOT_LINES: [(&[u8], &str); 6] = [
     (b"\xff\xfe", "UTF-16: save it as UTF-8"),
@@ -99,10 +98,10 @@ impl Text for SplitText<'_> {
         if let Some(advice) = known.or(sequence).filter(|_| self.is_strict) {
             return Err(TaskError::Job(format!("{} is not lines of text, but {advice}", self.split.file)));
         }
-        let has_mark = start.starts_with(BYTE_ORDER_MARK);
+        let has_mark = start.starts_with(mesh_bom::MARK.as_bytes());
         let block = match &self.block[..] {
             [] => Some(self.ends.finish()).filter(|end| !end.is_empty()),
-            block => Some(self.ends.unify(if has_mark { &block[BYTE_ORDER_MARK.len()..] } else { block })?),
+            block => Some(self.ends.unify(if has_mark { mesh_bom::strip(block) } else { block })?),
         };
         self.lines += memchr::memchr_iter(b'\n', block.unwrap_or_default()).count() as u64;
         Ok(block)

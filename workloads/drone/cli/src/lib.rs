@@ -5,19 +5,15 @@ pub mod notes;
 pub mod odm_options;
 mod params;
 
-use clap::{ArgMatches, Args, FromArgMatches};
-use mesh_workload::{Cli, CliError, Fitted, Machine, Prepared};
+use clap::{ArgMatches, Args};
+use mesh_workload::{Cli, CliError, Fitted, Machine, Prepared, read_flags};
 
 pub use self::engine::{Engine, EngineChoice, Wishes};
 pub use self::params::{Delivery, FocalLength, MAX_FEATURES, MIN_FEATURES, Params};
 
 pub const CLI: Cli = Cli {
-    name: "drone",
-    version: 2,
     requires: "COLMAP 3.8 to 4.x (`apt install colmap`) or ODM, and a build with GDAL",
-    respell: |words| words,
-    describe,
-    prepare,
+    ..Cli::new("drone", 2, Flags::augment_args, prepare)
 };
 pub const MAX_PHOTOS: usize = 50_000;
 /// Files of the input that are not photos, as ODM names them.
@@ -58,8 +54,7 @@ struct Flags {
 
 impl Flags {
     fn read(matches: &ArgMatches) -> Result<Self, CliError> {
-        let mut flags =
-            Self::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))?;
+        let mut flags: Self = read_flags(matches)?;
         flags.params.check().map_err(CliError::Usage)?;
         if !flags.params.odm_options.is_empty() {
             if flags.wishes.engine == EngineChoice::Colmap {
@@ -75,10 +70,6 @@ impl Flags {
         }
         Ok(flags)
     }
-}
-
-fn describe(command: clap::Command) -> clap::Command {
-    Flags::augment_args(command)
 }
 
 fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {

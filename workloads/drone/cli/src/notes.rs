@@ -29,7 +29,7 @@ pub fn file_name(key: &Key) -> String {
 
 /// Each with its number. Comments and empty lines are left out.
 pub fn filled_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let lines = mesh_bom::strip_all(text).lines().flat_map(|line| line.split('\r'));
     (1..)
         .zip(lines.map(str::trim))
         .filter(|(_, line)| !line.trim_matches([',', ';']).is_empty() && !line.starts_with('#'))

@@ -11,14 +11,7 @@ use crate::cascade::{read_cascade, short_name};
 use crate::model::{default_model, read_model};
 use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params, is_hidden};
 
-pub const CLI: Cli = Cli {
-    name: "faces",
-    version: 2,
-    requires: "a build with OpenCV",
-    respell: std::convert::identity,
-    describe,
-    prepare,
-};
+pub const CLI: Cli = Cli { requires: "a build with OpenCV", ..Cli::new("faces", 2, describe, prepare) };
 
 const DEFAULT_CASCADE: &str = "frontalface_default";
 const DEFAULT_MIN_SCORE: f64 = 0.5;

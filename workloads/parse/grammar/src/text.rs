@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::io::Read;
 
 pub const MAX_TEXT_BYTES: u64 = 1 << 30;
-pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_QUOTED_BYTES: usize = 60;
 
@@ -26,9 +25,7 @@ pub fn decode(file: &[u8]) -> Result<String, String> {
         let line = 1 + sound.iter().filter(|&&byte| byte == b'\n').count();
         format!("is not UTF-8 text at line {line}: save or export it as that")
     })?;
-    if text.starts_with(BYTE_ORDER_MARK) {
-        text.drain(..BYTE_ORDER_MARK.len());
-    }
+    text.drain(..text.len() - mesh_bom::strip(text.as_bytes()).len());
     Ok(text)
 }
 

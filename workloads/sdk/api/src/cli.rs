@@ -25,6 +25,16 @@ pub struct Cli {
 }
 
 impl Cli {
+    /// For a workload that the plain worker runs, and whose flags clap can take as they are.
+    pub const fn new(
+        name: &'static str,
+        version: u32,
+        describe: fn(clap::Command) -> clap::Command,
+        prepare: fn(&clap::ArgMatches) -> Result<Prepared, CliError>,
+    ) -> Self {
+        Self { name, version, requires: "mesh-worker", respell: std::convert::identity, describe, prepare }
+    }
+
     /// `libraries` names the versions of those that results depend on.
     pub fn capability(&self, libraries: String) -> Capability {
         Capability { workload: self.name.into(), version: self.version, libraries }
@@ -98,6 +108,11 @@ pub enum CliError {
     /// A file that a flag names is missing or bad.
     #[error("{0}")]
     File(String),
+}
+
+/// For flags that derive [`clap::Args`], whose `augment_args` is then the workload's `describe`.
+pub fn read_flags<T: clap::FromArgMatches>(matches: &clap::ArgMatches) -> Result<T, CliError> {
+    T::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))
 }
 
 pub fn parse_size(text: &str) -> Result<ByteSize, String> {

@@ -1,13 +1,14 @@
 //! What a task in a worker has of its node: its streams to and from the daemon, and the chunks on the node's disk.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use lru::LruCache;
 use mesh_protocols::codec::Format;
 use mesh_protocols::message::Condemned;
 use mesh_protocols::pack::{Link, LinkReader};
@@ -18,7 +19,7 @@ use crate::serve::NewLinkReader;
 use crate::workload::Host;
 
 /// Neighbouring tasks and records share chunks, so a slot keeps its last few.
-const RECENT_CHUNKS: usize = 4;
+const RECENT_CHUNKS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -48,7 +49,7 @@ pub struct PipeHost {
     record: Option<u32>,
     condemned: Condemned,
     unanswered_writes: usize,
-    recent: VecDeque<(ChunkId, Bytes)>,
+    recent: LruCache<ChunkId, Bytes>,
     attempt: Attempt,
     data_folder: Option<PathBuf>,
     links: Box<dyn LinkReader>,
@@ -63,7 +64,7 @@ impl PipeHost {
         data_folder: Option<PathBuf>,
         link_reader: NewLinkReader,
     ) -> Self {
-        let (condemned, recent, attempt, released) = Default::default();
+        let (condemned, attempt, released) = Default::default();
         Self {
             run: RunId(0),
             inbox,
@@ -71,7 +72,7 @@ impl PipeHost {
             record: None,
             condemned,
             unanswered_writes: 0,
-            recent,
+            recent: LruCache::new(RECENT_CHUNKS),
             attempt,
             links: link_reader(data_folder.clone()),
             data_folder,
@@ -120,16 +121,14 @@ impl PipeHost {
 
 impl ChunkSource for PipeHost {
     fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        let known = self.recent.iter().position(|(known, _)| *known == id);
-        let mut bytes = known.and_then(|index| self.recent.remove(index)).map(|(_, bytes)| bytes);
+        let mut bytes = self.recent.get(&id).cloned();
         if bytes.is_none() {
             bytes = self.read_from_disk(id);
             if bytes.is_some() { self.show_progress() } else { self.send(FromWorker::Read(id)) }
         }
         loop {
             if let Some(bytes) = bytes {
-                self.recent.truncate(RECENT_CHUNKS - 1);
-                self.recent.push_front((id, bytes.clone()));
+                self.recent.put(id, bytes.clone());
                 return Ok(bytes);
             }
             bytes = self.receive()?;

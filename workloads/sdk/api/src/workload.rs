@@ -1,8 +1,10 @@
 //! The half of a workload that runs in a worker.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use bytes::Bytes;
+use lru::LruCache;
 use mesh_protocols::job::{Computation, Output, Table, Task};
 use mesh_protocols::pack::PackCursor;
 use mesh_protocols::worker::{Attempt, Capability, Device, Order, TaskError, Trial, Work};
@@ -10,7 +12,7 @@ use mesh_protocols::{Blob, ChunkSink, ChunkSource, JobId};
 use serde::de::DeserializeOwned;
 
 /// A slot that alternates between more jobs sets each up anew.
-const MAX_MAPPERS: usize = 4;
+const MAX_MAPPERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 /// All that a task sees of the mesh. The last five methods serve only workloads that run users' programs.
 pub trait Host: ChunkSource + ChunkSink + Send {
@@ -84,7 +86,10 @@ pub trait Workload: Send + Sync {
         host: &mut dyn Host,
     ) -> Result<Box<dyn Mapper>, TaskError>;
 
-    fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError>;
+    /// A workload whose merges are not those that [`crate::records`] plans has its own.
+    fn merge(&self, _job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
+        crate::records::merge(task, host)
+    }
 }
 
 /// Kept from task to task of one job, and dropped after an error or once the job ends.
@@ -117,16 +122,16 @@ pub fn read_file(
 /// Carries out orders one after another, keeping the mappers of its last few jobs.
 pub(crate) struct MapperCache {
     device: Device,
-    mappers: Vec<(JobId, Box<dyn Mapper>)>,
+    mappers: LruCache<JobId, Box<dyn Mapper>>,
 }
 
 impl MapperCache {
     pub fn new(device: Device) -> Self {
-        Self { device, mappers: Vec::new() }
+        Self { device, mappers: LruCache::new(MAX_MAPPERS) }
     }
 
     pub fn release(&mut self, job: JobId) {
-        self.mappers.retain(|(kept, _)| *kept != job);
+        self.mappers.pop(&job);
     }
 
     pub fn run(
@@ -140,15 +145,18 @@ impl MapperCache {
             Work::Plan { state, outputs } => workload.plan(job, state, outputs, host),
             Work::Merge(task) => workload.merge(job, task, host).map(Output::Data),
             Work::Map(task) => {
-                let mut mapper = match self.mappers.iter().position(|(kept, _)| *kept == order.attempt.job) {
-                    Some(index) => self.mappers.remove(index).1,
+                let mut mapper = match self.mappers.pop(&order.attempt.job) {
+                    Some(mapper) => mapper,
                     None => {
-                        self.mappers.truncate(MAX_MAPPERS - 1);
+                        // The oldest gives its memory back first.
+                        if self.mappers.len() == MAX_MAPPERS.get() {
+                            self.mappers.pop_lru();
+                        }
                         workload.mapper(job, self.device, host)?
                     }
                 };
                 let output = mapper.map(task, host)?;
-                self.mappers.insert(0, (order.attempt.job, mapper));
+                self.mappers.put(order.attempt.job, mapper);
                 Ok(Output::Data(output))
             }
         }

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Once, RwLock};
 
+use procfs::process::all_processes;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// A process may fork between being listed and being killed.
@@ -45,11 +46,9 @@ pub fn kill_process_tree(worker: Pid) {
 fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
     let mut tree = HashSet::from([worker]);
     for _ in 0..MAX_PASSES {
-        let listed = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-            Some((
-                Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?,
-                parent_and_session(&entry.path())?,
-            ))
+        let listed = all_processes().into_iter().flatten().flatten().filter_map(|process| {
+            let stat = process.stat().ok()?;
+            Some((pid(stat.pid)?, [stat.ppid, stat.session].map(pid)))
         });
         let (listed, mut found): (Vec<_>, _) = (listed.collect(), Vec::new());
         // A child is listed before its parent once ids have wrapped round.
@@ -72,12 +71,9 @@ fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
     }
 }
 
-fn parent_and_session(process: &Path) -> Option<[Option<Pid>; 2]> {
-    let status = fs::read(process.join("stat")).ok()?;
-    let after_name = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
-    Some([1, 3].map(|field| {
-        Pid::from_raw(after_name.split_whitespace().nth(field)?.parse().ok().filter(|&id| id > 0)?)
-    }))
+/// The kernel gives 0 for one that is outside this namespace, and -1 for a dying process's session.
+fn pid(raw: i32) -> Option<Pid> {
+    Pid::from_raw(raw.max(0))
 }
 
 /// Removes a file or a folder, if it is there, even if a program has made parts of it read-only.

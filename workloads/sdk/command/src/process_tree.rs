@@ -4,6 +4,7 @@ use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use procfs::process::Process;
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, child_subreaper, wait, waitid};
 
 const MAX_MEMBERS: usize = 1 << 16;
@@ -35,12 +36,9 @@ pub(crate) fn note_reaped() {
 pub(crate) fn members(root: Pid) -> Vec<Pid> {
     let (mut members, mut next) = (vec![root], 0);
     while let Some(member) = members.get(next).filter(|_| next < MAX_MEMBERS) {
-        for thread in
-            fs::read_dir(format!("/proc/{}/task", member.as_raw_nonzero())).into_iter().flatten().flatten()
-        {
-            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
-            members.extend(children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)));
-        }
+        let threads = open(*member).and_then(|process| process.tasks().ok()).into_iter().flatten().flatten();
+        let children = threads.flat_map(|thread| thread.children().unwrap_or_default());
+        members.extend(children.filter_map(|id| Pid::from_raw(id.try_into().ok()?)));
         next += 1;
     }
     members
@@ -48,14 +46,12 @@ pub(crate) fn members(root: Pid) -> Vec<Pid> {
 
 /// The clock ticks that its living members have spent on a processor.
 pub(crate) fn cpu_ticks(root: Pid) -> u64 {
-    let of = |member: Pid| {
-        let stat = fs::read(format!("/proc/{}/stat", member.as_raw_nonzero())).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        // utime and stime follow the name, which may hold spaces and brackets.
-        let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-        times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<u64>>()
-    };
-    members(root).into_iter().filter_map(of).sum()
+    let stats = members(root).into_iter().filter_map(|member| open(member)?.stat().ok());
+    stats.map(|stat| stat.utime + stat.stime).sum()
+}
+
+fn open(process: Pid) -> Option<Process> {
+    Process::new(process.as_raw_nonzero().get()).ok()
 }
 
 /// Counts memory that no file backs. Forked processes share theirs, and it counts once.
@@ -82,6 +78,7 @@ impl MemoryMeter {
     }
 }
 
+/// `procfs` refuses the status of a process whose name is not UTF-8, which would then escape its limit.
 fn kibibytes(process: Pid, file: &str, fields: [&str; 2]) -> u64 {
     let text = fs::read(format!("/proc/{}/{file}", process.as_raw_nonzero())).unwrap_or_default();
     let amount = |line: &str| {

@@ -105,10 +105,10 @@ pub fn is_plain(path: &Path) -> bool {
 }
 
 fn is_marked_script(path: &Path) -> bool {
-    let mut start = [0; 5];
+    let mut start = [0; mesh_bom::MARK.len() + 2];
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *b"\xef\xbb\xbf#!"
+        && mesh_bom::strip(&start) == b"#!"
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> CliError {

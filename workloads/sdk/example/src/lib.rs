@@ -2,14 +2,12 @@
 
 use clap::{Arg, ArgMatches, Command};
 use mesh_protocols::Blob;
-use mesh_protocols::job::{Output, Table, Task};
-use mesh_protocols::worker::Capability;
-use mesh_workload::records::{self, BatchRecord, Batching, Fragment};
-use mesh_workload::{Cli, CliError, Computation, Device, Host, Mapper, Prepared, TaskError, Workload};
+use mesh_protocols::job::Task;
+use mesh_workload::records::{self, BatchRecord, Batching, Fragment, PerRecord};
+use mesh_workload::{Cli, CliError, Host, Mapper, Prepared, TaskError, Workload, read_params};
 use serde_json::json;
 
-pub const CLI: Cli =
-    Cli { name: "count", version: 1, requires: "mesh-worker", respell: |words| words, describe, prepare };
+pub const CLI: Cli = Cli::new("count", 1, describe, prepare);
 
 const BATCHING: Batching = Batching { records: 32, bytes_per_record: 1 << 20, max_record_bytes: 256 << 20 };
 
@@ -23,33 +21,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
 }
 
 pub fn workload() -> Box<dyn Workload> {
-    Box::new(Count)
-}
-
-struct Count;
-
-impl Workload for Count {
-    fn capability(&self) -> Capability {
-        CLI.capability(String::new())
-    }
-
-    fn plan(
-        &self,
-        job: &Computation,
-        state: &[u8],
-        outputs: &Table,
-        host: &mut dyn Host,
-    ) -> Result<Output, TaskError> {
-        records::plan(job, BATCHING, state, outputs, host)
-    }
-
-    fn mapper(&self, job: &Computation, _: Device, _: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {
-        Ok(Box::new(Counter { word: mesh_workload::read_params(job)? }))
-    }
-
-    fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        records::merge(task, host)
-    }
+    Box::new(PerRecord::new(CLI, BATCHING, |job| Ok(Box::new(Counter { word: read_params(job)? }))))
 }
 
 struct Counter {

@@ -14,7 +14,7 @@ use crate::archives::Archive;
 use crate::settings::{Params, Settings, names};
 use crate::splits::is_read_if_named;
 
-pub const CLI: Cli = Cli { name: "stream", version: 2, requires: "mesh-worker", respell, describe, prepare };
+pub const CLI: Cli = Cli { respell, ..Cli::new("stream", 2, describe, prepare) };
 
 /// Hadoop makes four attempts.
 const RETRIES: u32 = 3;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use mesh_workload::{Host, TaskError};
+use mesh_workload::{Host, LoserTree, TaskError};
 
 use super::run::{RunReader, RunWriter};
 use super::{Record, Run, SortLimits};
@@ -10,10 +10,9 @@ use super::{Record, Run, SortLimits};
 /// Bounds the open files.
 const MAX_FAN_IN: usize = 128;
 
-/// A tournament: each inner node holds the reader that lost there, and node 0 the winner.
 pub struct Merge {
     readers: Vec<RunReader>,
-    tree: Vec<usize>,
+    tree: LoserTree,
     has_begun: bool,
 }
 
@@ -43,42 +42,24 @@ impl Merge {
 
     fn open(runs: impl Iterator<Item = Run>, host: &mut dyn Host) -> Result<Self, TaskError> {
         let readers = runs.map(|run| RunReader::open(run, host)).collect::<Result<Vec<_>, _>>()?;
-        let mut merge = Self { tree: vec![0; readers.len()], readers, has_begun: false };
-        if !merge.readers.is_empty() {
-            merge.tree[0] = merge.play(1);
-        }
-        Ok(merge)
+        let tree = LoserTree::new(readers.len(), precedes(&readers));
+        Ok(Self { readers, tree, has_begun: false })
     }
 
     pub fn next(&mut self, host: &mut dyn Host) -> Result<Option<Record<'_>>, TaskError> {
-        let Some(mut winner) = self.tree.first().copied() else { return Ok(None) };
-        if std::mem::replace(&mut self.has_begun, true) {
+        if let Some(winner) = self.tree.winner()
+            && std::mem::replace(&mut self.has_begun, true)
+        {
             self.readers[winner].advance(host)?;
-            let mut node = (self.readers.len() + winner) / 2;
-            while node > 0 {
-                if self.beats(self.tree[node], winner) {
-                    std::mem::swap(&mut self.tree[node], &mut winner);
-                }
-                node /= 2;
-            }
-            self.tree[0] = winner;
+            self.tree.replay(precedes(&self.readers));
         }
-        Ok(self.readers[winner].record())
+        Ok(self.tree.winner().and_then(|winner| self.readers[winner].record()))
     }
+}
 
-    /// Fills the tree below `node`, and returns the winner there.
-    fn play(&mut self, node: usize) -> usize {
-        if let Some(reader) = node.checked_sub(self.readers.len()) {
-            return reader;
-        }
-        let (left, right) = (self.play(2 * node), self.play(2 * node + 1));
-        let (winner, loser) = if self.beats(right, left) { (right, left) } else { (left, right) };
-        self.tree[node] = loser;
-        winner
-    }
-
-    fn beats(&self, one: usize, other: usize) -> bool {
-        let (one, other) = (&self.readers[one], &self.readers[other]);
+fn precedes(readers: &[RunReader]) -> impl Fn(usize, usize) -> bool {
+    |one, other| {
+        let (one, other) = (&readers[one], &readers[other]);
         one.lead < other.lead || (one.lead == other.lead && one.record() < other.record())
     }
 }

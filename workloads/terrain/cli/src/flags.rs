@@ -8,14 +8,7 @@ use mesh_workload::{Cli, CliError, Prepared};
 
 use crate::{Layer, Method, Params, Returns, Surface};
 
-pub const CLI: Cli = Cli {
-    name: "terrain",
-    version: 2,
-    requires: "a build with GDAL",
-    respell: std::convert::identity,
-    describe,
-    prepare,
-};
+pub const CLI: Cli = Cli { requires: "a build with GDAL", ..Cli::new("terrain", 2, describe, prepare) };
 
 /// The longer names come first.
 const UNITS: [(&str, f64); 6] = [
@@ -184,7 +177,7 @@ fn read_crs(flag: &str, text: &str) -> Result<String, CliError> {
     }
     let mut wkt = String::new();
     match std::fs::File::open(text).and_then(|file| file.take(MAX_WKT_BYTES).read_to_string(&mut wkt)) {
-        Ok(_) if wkt.trim_end().ends_with(']') => Ok(wkt.trim_start_matches('\u{feff}').trim().into()),
+        Ok(_) if wkt.trim_end().ends_with(']') => Ok(mesh_bom::strip_all(&wkt).trim().into()),
         Ok(_) => Err(CliError::File(format!(
             "--{flag}: {text:?} holds no WKT: give a .prj file, or a code such as EPSG:32632"
         ))),

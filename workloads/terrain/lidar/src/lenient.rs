@@ -6,7 +6,6 @@ use std::ops::Range;
 use crate::columns::{WGS_84, cut, read_opening, width};
 use crate::text::{
     Columns, MAX_LINE_BYTES, NO_DATA, SEPARATORS, any_number as number, fields, is_blank, is_line_end, lines,
-    without_mark,
 };
 use crate::{
     Batch, Clues, CrsRecords, Description, Error, File, Layout, Point, Result, Section, bad, read_range,
@@ -124,7 +123,7 @@ impl Columns {
                     "the line near byte {start} is over 16 KiB long: give each point a line"
                 )));
             } else if start >= section.bytes.start {
-                let line = without_mark(line);
+                let line = mesh_bom::strip(line);
                 match self.guess_point(line) {
                     Some(point) => batch.push(point)?,
                     None if is_blank(line) || line == self.heading => {}

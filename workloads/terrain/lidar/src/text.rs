@@ -101,7 +101,7 @@ impl Columns {
             if line.len() as u64 >= MAX_LINE_BYTES {
                 return Err(bad(format!("{} is over 16 KiB long: give each point a line", place())));
             } else if start >= section.bytes.start {
-                let line = without_mark(line);
+                let line = mesh_bom::strip(line);
                 match self.parse(extras, line) {
                     Row::Point(point) => batch.push(point)?,
                     _ if is_blank(line) || line == self.heading => {}
@@ -173,14 +173,10 @@ pub(crate) fn is_line_end(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-pub(crate) fn without_mark(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
-}
-
 /// Each line, with its offset.
 pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     text.split(is_line_end).scan(0, |next, whole| {
-        let line = without_mark(whole);
+        let line = mesh_bom::strip(whole);
         *next += whole.len() + 1;
         Some((*next - 1 - line.len(), line))
     })
@@ -200,6 +196,8 @@ fn starts_with_error_cell(line: &[u8]) -> bool {
     !cell.iter().any(u8::is_ascii_lowercase) && matches!(cell, b"#N/A" | b"#NV" | [b'#', _, .., b'!' | b'?'])
 }
 
+/// `csv` will not do: runs of spaces and tabs may separate fields, and a quote must never reach into the next line, as a
+/// section may start there.
 pub(crate) fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut is_quoted = false;
     let separates = move |&byte: &u8| {

@@ -67,7 +67,7 @@ fn examine(
     let name = path.rsplit('/').next().unwrap_or_default();
     let extension = name.rsplit_once('.').unwrap_or_default().1;
     if extension == "prj" && record.size() <= MAX_PROJECTION_BYTES {
-        let wkt = String::from_utf8_lossy(&record.read(host)?).trim_start_matches('\u{feff}').trim().into();
+        let wkt = mesh_bom::strip_all(&String::from_utf8_lossy(&record.read(host)?)).trim().into();
         return Ok(Ok(vec![Finding::Projection(key, wkt)]));
     } else if COMPANIONS.contains(&extension)
         || name.starts_with('.')

@@ -34,7 +34,7 @@ fn xml_bytes(file: &[u8]) -> Result<&[u8]> {
     if file.len() > Cascade::MAX_FILE_BYTES {
         return Err(invalid(format!("the file is over {} MiB", Cascade::MAX_FILE_BYTES >> 20)));
     }
-    let file = file.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(file).trim_ascii_start();
+    let file = mesh_bom::strip(file).trim_ascii_start();
     let has_stages = || file.windows(6).any(|word| word == b"stages");
     match file {
         [] => Err(invalid("the file is empty")),

@@ -1,7 +1,5 @@
 //! Joins fragments, holding one page of each in memory.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::vec;
 
 use mesh_protocols::chunk::read_value;
@@ -13,7 +11,7 @@ use mesh_protocols::{Blob, ChunkRef, ChunkSink, ChunkSource, DataError};
 use serde::{Deserialize, Serialize};
 
 use super::fragment::{Counts, FragmentWriter, Part, StoredFragment, Tag};
-use crate::Host;
+use crate::{Host, LoserTree};
 
 /// What the tasks of a stage make. It is the stage's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +93,8 @@ struct FragmentReader<T> {
 }
 
 impl<T: Tag> FragmentReader<T> {
-    fn peek(&mut self, source: &mut dyn ChunkSource) -> Result<Option<&Part<T>>, DataError> {
+    /// Leaves the page empty only at the end.
+    fn fill(&mut self, source: &mut dyn ChunkSource) -> Result<(), DataError> {
         while self.page.len() == 0
             && let Some(page) = self.later_pages.next()
         {
@@ -104,48 +103,45 @@ impl<T: Tag> FragmentReader<T> {
         if self.page.len() == 0 {
             self.page = std::mem::take(&mut self.tail).into_iter();
         }
-        Ok(self.page.as_slice().first())
+        Ok(())
     }
 }
 
 /// The parts of all the fragments, by key and then by fragment.
 pub struct MergedParts<T> {
     readers: Vec<FragmentReader<T>>,
-    heads: BinaryHeap<Reverse<(mesh_protocols::pack::Key, usize)>>,
+    tree: LoserTree,
 }
 
 impl<T: Tag> MergedParts<T> {
     pub fn open(source: &mut dyn ChunkSource, inputs: &[Blob]) -> Result<(Self, Counts), DataError> {
-        let mut merged = Self { readers: Vec::new(), heads: BinaryHeap::new() };
+        let mut readers = Vec::new();
         let mut total = Counts::default();
-        for (index, input) in inputs.iter().enumerate() {
+        for input in inputs {
             let StoredFragment { pages, tail, counts } = input.decode(source)?;
             total.failed_records = total.failed_records.saturating_add(counts.failed_records);
             for (name, count) in counts.tallies {
                 let tally = total.tallies.entry(name).or_default();
                 *tally = tally.saturating_add(count);
             }
-            merged.readers.push(FragmentReader {
-                page: Vec::new().into_iter(),
-                later_pages: pages.into_iter(),
-                tail,
-            });
-            merged.queue_head(source, index)?;
+            let mut reader =
+                FragmentReader { page: Vec::new().into_iter(), later_pages: pages.into_iter(), tail };
+            reader.fill(source)?;
+            readers.push(reader);
         }
-        Ok((merged, total))
+        let tree = LoserTree::new(readers.len(), precedes(&readers));
+        Ok((Self { readers, tree }, total))
     }
 
     pub fn next(&mut self, source: &mut dyn ChunkSource) -> Result<Option<Part<T>>, DataError> {
-        let Some(Reverse((_, index))) = self.heads.pop() else { return Ok(None) };
-        let part = self.readers[index].page.next();
-        self.queue_head(source, index)?;
+        let Some(winner) = self.tree.winner() else { return Ok(None) };
+        let part = self.readers[winner].page.next();
+        self.readers[winner].fill(source)?;
+        self.tree.replay(precedes(&self.readers));
         Ok(part)
     }
+}
 
-    fn queue_head(&mut self, source: &mut dyn ChunkSource, index: usize) -> Result<(), DataError> {
-        if let Some(part) = self.readers[index].peek(source)? {
-            self.heads.push(Reverse((part.key.clone(), index)));
-        }
-        Ok(())
-    }
+fn precedes<T>(readers: &[FragmentReader<T>]) -> impl Fn(usize, usize) -> bool {
+    LoserTree::by_head(|index| readers[index].page.as_slice().first().map(|part| &part.key))
 }

@@ -6,8 +6,10 @@
 
 mod fragment;
 mod merge;
+mod per_record;
 mod plan;
 
 pub use fragment::{Counts, ERRORS_FILE, Fragment, FragmentWriter, Part, Tag, error_line};
 pub use merge::{MergedParts, merge, merge_with, read_finish, write_finish};
+pub use per_record::PerRecord;
 pub use plan::{BatchRecord, Batching, Inputs, batch, plan, plan_after_maps, stage_of_maps};
