@@ -182,14 +182,13 @@ fn hadoops_files_are_stored_with_every_record() -> Result {
     Ok(())
 }
 
-/// See docs/reference/seqfiles.md.
-#[cfg_attr(feature = "hadoop-jars", test)]
-#[cfg_attr(not(feature = "hadoop-jars"), expect(dead_code))]
+#[test]
+#[ignore = "needs Java, and Hadoop's client in target/hadoop"]
 fn hadoops_own_reader_accepts_an_export() -> Result {
     let (node, files, out) = (Node::start(NO_SLOTS)?, assorted(), Folder::new());
     node.ctl(["export", &put(&node, &[files.path()])?, "--seqfile", &out.join("out.seq")])?.text()?;
     out.add("core-site.xml", "<configuration/>");
-    let jars = format!("{}:{}/*", out.path(), std::env::var("HADOOP_JARS")?);
+    let jars = format!("{}:{}/*", out.path(), mesh_testnet::program_path("../hadoop").display());
     let url = format!("file://{}", out.join("out.seq"));
     let arguments = ["-Dfile.encoding=UTF-8", "-cp", &jars, "org.apache.hadoop.fs.FsShell", "-text", &url];
     let printed = run(std::process::Command::new("java").args(arguments))?.text()?;

@@ -12,7 +12,7 @@ use crate::support::*;
 const NOBODY: u32 = 65534;
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root and user namespaces"]
 fn commands_work_as_ever_but_cannot_touch_any_nodes_files() -> Result {
     let home = Folder::new();
     // The user may not be allowed into the build's folder.
@@ -27,10 +27,8 @@ fn commands_work_as_ever_but_cannot_touch_any_nodes_files() -> Result {
         command.env("HOME", home.path()).env("PATH", "/usr/bin:/bin").env_remove("XDG_DATA_HOME");
         command
     };
-    if run(&mut as_user("unshare", &["--map-root-user", "--mount", "true"]))?.code != Some(0) {
-        eprintln!("SKIPPED: this machine allows no user namespaces");
-        return Ok(());
-    }
+    let probe = run(&mut as_user("unshare", &["--map-root-user", "--mount", "true"]))?;
+    assert_eq!(probe.code, Some(0), "this machine allows no user namespaces");
     let meshctl = |words: &[&str]| run(&mut as_user(&home.join("meshctl"), words));
     let start = |words: &[&str], folder: &str| {
         let server = Server::start(

@@ -1,8 +1,12 @@
 //! The choice of instruction set for vectorised kernels.
 
+mod detect;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::OnceLock;
+
+include!(concat!(env!("OUT_DIR"), "/test_each_isa.rs"));
 
 /// Names the instruction set to use in place of the fastest.
 const VARIABLE: &str = "MESH_ISA";
@@ -53,23 +57,8 @@ impl Isa {
     /// Whether this processor runs the path.
     pub fn is_available(self) -> bool {
         match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => {
-                Self::Avx2.is_available()
-                    && is_x86_feature_detected!("avx512f")
-                    && is_x86_feature_detected!("avx512bw")
-                    && is_x86_feature_detected!("avx512vl")
-                    && is_x86_feature_detected!("avx512dq")
-            }
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => {
-                is_x86_feature_detected!("avx2")
-                    && is_x86_feature_detected!("bmi1")
-                    && is_x86_feature_detected!("bmi2")
-                    && is_x86_feature_detected!("popcnt")
-            }
-            #[cfg(not(target_arch = "x86_64"))]
-            Self::Avx512 | Self::Avx2 => false,
+            Self::Avx512 => detect::has_avx512(),
+            Self::Avx2 => detect::has_avx2(),
             Self::Portable => true,
         }
     }

@@ -24,6 +24,11 @@ fn agrees_with_scalar(isa: Isa) -> Option<bool> {
 mod tests {
     use super::*;
 
+    mesh_isa::test_each_isa!(it_passes);
+    fn it_passes(isa: Isa) {
+        assert!(passes_self_test(isa));
+    }
+
     #[test]
     fn exactly_the_available_paths_pass() {
         for isa in Isa::ALL {

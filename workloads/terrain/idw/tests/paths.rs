@@ -48,26 +48,31 @@ fn sums_follow_the_definition() {
     }
 }
 
-#[test]
-fn every_path_gives_the_same_bytes() {
-    let stream = shim_stream();
+fn assert_same_bytes(isa: Isa, stream: Option<&mesh_cuda::Stream>) {
     for (seed, (radius, power)) in (0..).zip(CASES) {
-        let paths =
-            Isa::available().into_iter().map(|isa| (isa, None)).chain([(Isa::Portable, Some(&stream))]);
-        for (isa, stream) in paths {
-            let mut gridder = Gridder::new(Weighting::new(radius, power).unwrap(), isa, stream);
-            for place in PLACES {
-                assert!(compare_with_portable(&mut gridder, &generate(seed, 900, place)).unwrap() > 0);
-            }
-            assert_eq!(compare_with_portable(&mut gridder, &[]), Ok(0));
+        let mut gridder = Gridder::new(Weighting::new(radius, power).unwrap(), isa, stream);
+        for place in PLACES {
+            assert!(compare_with_portable(&mut gridder, &generate(seed, 900, place)).unwrap() > 0);
         }
+        assert_eq!(compare_with_portable(&mut gridder, &[]), Ok(0));
     }
-    assert!(self_test(Isa::Portable, Some(&stream)).unwrap() > 500);
-    self_test(Isa::best(), None).unwrap();
+}
+
+mesh_isa::test_each_isa!(a_cpu_gives_the_same_bytes);
+fn a_cpu_gives_the_same_bytes(isa: Isa) {
+    assert_same_bytes(isa, None);
+    self_test(isa, None).unwrap();
 }
 
 #[test]
-fn the_inverse_square_gives_the_same_bytes_at_any_radius_and_density() {
+fn the_kernel_gives_the_same_bytes() {
+    let stream = shim_stream();
+    assert_same_bytes(Isa::Portable, Some(&stream));
+    assert!(self_test(Isa::Portable, Some(&stream)).unwrap() > 500);
+}
+
+mesh_isa::test_each_isa!(the_inverse_square_gives_the_same_bytes_at_any_radius_and_density);
+fn the_inverse_square_gives_the_same_bytes_at_any_radius_and_density(isa: Isa) {
     for seed in 0..200u16 {
         let weighting = Weighting::new(f64::from(seed % 50) * 0.35, 2.0).unwrap();
         let points = generate(
@@ -75,10 +80,8 @@ fn the_inverse_square_gives_the_same_bytes_at_any_radius_and_density() {
             1 + (seed as usize * 37) % 700,
             PLACES[seed as usize % 3].grown(seed as i32 % 7 * 3),
         );
-        for isa in Isa::available() {
-            let compared = compare_with_portable(&mut Gridder::new(weighting.clone(), isa, None), &points);
-            assert!(compared.is_ok(), "seed {seed} on {isa}");
-        }
+        let compared = compare_with_portable(&mut Gridder::new(weighting.clone(), isa, None), &points);
+        assert!(compared.is_ok(), "seed {seed} on {isa}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Holds each operation of each instruction set to its definition on arrays.
 
+use mesh_isa::Isa;
 use rand::{RngExt, SeedableRng};
 
 use super::array::Array;
@@ -50,8 +51,7 @@ fn results<S: Simd>(simd: S, seed: u64) -> Vec<(&'static str, Vec<i16>)> {
     results
 }
 
-fn matches_arrays<const N: usize>(simd: Option<impl Simd>) {
-    let Some(simd) = simd else { return eprintln!("skipped: this processor lacks the instruction set") };
+fn matches_arrays<const N: usize>(simd: impl Simd) {
     for seed in 0..200 {
         for (actual, expected) in results(simd, seed).iter().zip(&results(Array::<N>::default(), seed)) {
             assert_eq!(actual, expected, "seed {seed}");
@@ -59,19 +59,13 @@ fn matches_arrays<const N: usize>(simd: Option<impl Simd>) {
     }
 }
 
-#[test]
-fn portable_operations_match_their_definitions() {
-    matches_arrays::<8>(Some(Portable::default()));
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn avx2_operations_match_their_definitions() {
-    matches_arrays::<16>(super::avx2::Avx2::detect());
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn avx512_operations_match_their_definitions() {
-    matches_arrays::<32>(super::avx512::Avx512::detect());
+mesh_isa::test_each_isa!(operations_match_their_definitions);
+fn operations_match_their_definitions(isa: Isa) {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512 => matches_arrays::<32>(super::avx512::Avx512::detect().unwrap()),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2 => matches_arrays::<16>(super::avx2::Avx2::detect().unwrap()),
+        _ => matches_arrays::<8>(Portable::default()),
+    }
 }

@@ -65,24 +65,37 @@ fn the_best_derivation_is_found_and_has_its_score() {
     assert!(parsed > 500 && refused > 100, "{parsed} and {refused}");
 }
 
+mesh_isa::test_each_isa!(a_cpu_gives_the_same_trees);
+fn a_cpu_gives_the_same_trees(isa: Isa) {
+    assert_same_trees(isa, None);
+}
+
 #[test]
-fn every_path_gives_the_same_trees() {
-    let (stream, mut compared) = (shim_stream(), 0);
+fn the_kernel_gives_the_same_trees() {
+    let stream = shim_stream();
+    assert_same_trees(Isa::Portable, Some(&stream));
+    assert!(self_test(Isa::Portable, Some(&stream)).unwrap() >= 10);
+}
+
+/// A path that the processor lacks must give way to one that it has.
+#[test]
+fn the_widest_path_may_be_asked_for_on_any_processor() {
+    assert_same_trees(Isa::Avx512, None);
+}
+
+fn assert_same_trees(isa: Isa, stream: Option<&mesh_cuda::Stream>) {
+    let mut compared = 0;
     for seed in 0..6 {
         let (mut rng, unary) =
             (SeededRng::seed_from_u64(seed), [UnaryMode::One, UnaryMode::Chain][seed as usize % 2]);
         let grammar = compile(&DENSE.generate(&mut rng), Options { unary, prunes: seed > 3 }).unwrap();
         let inputs = sentences(&grammar, [5, 0, 1, 35, 2, 9, 9, 3, 1, 14], &mut rng);
-        let paths = Isa::ALL.map(|isa| (isa, None)).into_iter().chain([(Isa::Portable, Some(&stream))]);
-        for (isa, stream) in paths {
-            let mut parser = Parser::new(&grammar, isa, stream).unwrap();
-            compared += compare_with_portable(&mut parser, &grammar, &inputs).unwrap();
-            // Its buffers now hold a larger chart.
-            compare_with_portable(&mut parser, &grammar, &inputs[4..]).unwrap();
-        }
+        let mut parser = Parser::new(&grammar, isa, stream).unwrap();
+        compared += compare_with_portable(&mut parser, &grammar, &inputs).unwrap();
+        // Its buffers now hold a larger chart.
+        compare_with_portable(&mut parser, &grammar, &inputs[4..]).unwrap();
     }
-    assert!(compared > 100, "{compared}");
-    assert!(self_test(Isa::Portable, Some(&stream)).unwrap() >= 10);
+    assert!(compared > 25, "{compared}");
 }
 
 #[test]
