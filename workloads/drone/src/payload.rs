@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use crate::lens::Lens;
 use crate::model::{Camera, Frame, Omission, Patch, Photo, Shot, Spot};
 
-/// A task's payload.
 #[derive(Serialize, Deserialize)]
 pub enum TaskPayload {
     Examine(Record),

@@ -96,13 +96,13 @@ pub trait Scores {
 }
 
 /// One sentence of a filled chart.
-pub struct Sheet<'a> {
+pub struct SentenceChart<'a> {
     scores: &'a [i32],
     layout: &'a Layout,
     origin: Origin,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> SentenceChart<'a> {
     pub fn new(scores: &'a [i32], layout: &'a Layout, sentence: usize) -> Self {
         Self {
             scores,
@@ -112,7 +112,7 @@ impl<'a> Sheet<'a> {
     }
 }
 
-impl Scores for Sheet<'_> {
+impl Scores for SentenceChart<'_> {
     fn read(&self, start: usize, width: usize, scores: &mut [i32]) -> bool {
         let column = self.scores.get(self.layout.place(self.origin, start, width)..).unwrap_or_default();
         scores.iter_mut().zip(column.chunks(LANES)).for_each(|(score, row)| *score = row[0]);

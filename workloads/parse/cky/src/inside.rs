@@ -6,7 +6,7 @@ use mesh_cuda::{Result, Stream};
 use mesh_grammar::Rules;
 use mesh_isa::Isa;
 
-use crate::chart::{LANES, Layout, Row, Sheet};
+use crate::chart::{LANES, Layout, Row, SentenceChart};
 use crate::cpu::CpuKernel;
 use crate::gpu::GpuKernel;
 
@@ -31,7 +31,7 @@ impl Inside {
         &mut self,
         sentences: &[Vec<u32>],
         mut chosen: Vec<usize>,
-        mut visit: impl FnMut(usize, &Sheet<'_>),
+        mut visit: impl FnMut(usize, &SentenceChart<'_>),
     ) -> Result<()> {
         chosen.sort_by_key(|&index| Reverse(sentences[index].len()));
         let mut rest = &chosen[..];
@@ -50,7 +50,7 @@ impl Inside {
                 scores = gpu.fill(&layout, scores)?;
             }
             for (sentence, &index) in indexes.iter().enumerate() {
-                visit(index, &Sheet::new(scores, &layout, sentence));
+                visit(index, &SentenceChart::new(scores, &layout, sentence));
             }
             rest = later;
         }

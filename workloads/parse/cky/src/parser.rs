@@ -37,8 +37,8 @@ impl Parser {
         if let Some(pruner) = &mut self.pruner {
             chosen = pruner.parse(&self.grammar, sentences, chosen, &mut parses)?;
         }
-        self.exact.run(sentences, chosen, |index, sheet| {
-            parses[index] = backtrace(&self.grammar, &sentences[index], sheet);
+        self.exact.run(sentences, chosen, |index, chart| {
+            parses[index] = backtrace(&self.grammar, &sentences[index], chart);
         })?;
         Ok(parses)
     }

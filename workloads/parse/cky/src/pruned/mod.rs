@@ -49,10 +49,10 @@ impl Pruner {
         parses: &mut [Option<Parse>],
     ) -> Result<Vec<usize>> {
         let (Self { pruning, isa, coarse, forest, fine }, mut unsettled) = (self, Vec::new());
-        coarse.run(sentences, chosen, |index, sheet| {
+        coarse.run(sentences, chosen, |index, chart| {
             let words = &sentences[index];
             // Every fine tree has a coarse one.
-            let Some(best) = forest.load(&pruning.coarse, words.len(), sheet) else { return };
+            let Some(best) = forest.load(&pruning.coarse, words.len(), chart) else { return };
             let attempt = |margin: i32| {
                 forest.grow(&pruning.coarse, best - margin * PER_NAT).then_some(())?;
                 fine.fill(*isa, grammar, pruning, forest, words);
