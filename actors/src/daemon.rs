@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
 use crate::chunk_files::ChunkFiles;
-use crate::executor::{self, WorkerProgram};
+use crate::executor::{self, WorkerConfig, WorkerSetup};
 use crate::inbox::{Client, Inbox};
 use crate::network::{self, JoinError, Network, NetworkConfig, NetworkMessage};
 use crate::outlets::Outlets;
@@ -38,7 +38,7 @@ pub struct DaemonConfig {
     /// Holds the port until the network takes it over.
     pub listen: TcpListener,
     pub private_key: [u8; 32],
-    pub worker_program: PathBuf,
+    pub workers: WorkerConfig,
     pub provider: Option<Provider>,
     pub migration: Migration,
     /// The folder will be thrown away, so nothing is synced.
@@ -74,16 +74,8 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once the node listens and knows what its workers can run.
     pub async fn start(config: DaemonConfig) -> Result<Self, StartError> {
-        let DaemonConfig {
-            settings,
-            data_dir,
-            listen,
-            private_key,
-            worker_program,
-            provider,
-            migration,
-            temporary,
-        } = config;
+        let DaemonConfig { settings, data_dir, listen, private_key, workers, provider, migration, temporary } =
+            config;
         let disk_error = |cause: String| StartError::Disk { path: data_dir.clone(), cause };
         let store = ChunkFiles::new(&data_dir, !temporary);
         let mut rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
@@ -98,10 +90,9 @@ impl Daemon {
         let actor = ServiceActor { outlets: Default::default(), counters: Default::default() };
         let (inbox, stopped) = start_services(Node::new(settings, stored)?, &actor).await?;
 
-        let program =
-            WorkerProgram::new(worker_program, &data_dir).map_err(|error| disk_error(error.to_string()))?;
+        let workers = WorkerSetup::new(workers, &data_dir).map_err(|error| disk_error(error.to_string()))?;
         let executors =
-            if slots > 0 { executor::start_all(&inbox, &program).await? } else { BTreeMap::new() };
+            if slots > 0 { executor::start_all(&inbox, &workers).await? } else { BTreeMap::new() };
         let mut chunk_files = Vec::new();
         for _ in 0..CHUNK_WRITERS {
             chunk_files.push(spawn(&inbox, store.clone(), inbox.clone()).await?);

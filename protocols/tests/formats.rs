@@ -264,8 +264,8 @@ fn draft() -> Option<Draft> {
     Some(Draft { output: Blob::Stored(CHUNK), wrote: vec![CHUNK.id], by: NODE })
 }
 
-fn trial() -> Trial {
-    Trial {
+fn report() -> AttemptReport {
+    AttemptReport {
         passed: 83,
         mended: 84,
         failing: 85,
@@ -382,8 +382,7 @@ fn questions_and_answers() -> Vec<Message> {
     questions.map(|question| Message::Ask { id: 52, question }).into_iter().chain(answers).collect()
 }
 
-#[test]
-fn messages_between_nodes() {
+fn assignment() -> Assignment {
     let past = Past {
         condemned: [(2, "error".into())].into(),
         serial: 87,
@@ -392,16 +391,21 @@ fn messages_between_nodes() {
     };
     let (mut tasks, pasts) = (RoaringBitmap::from([1]), [(1, past)].into());
     tasks.insert_range(100..100_000);
-    let work = Assignment {
+    Assignment {
         job: JOB,
         stage: stage(),
         round: 1,
-        tasks: tasks.clone(),
+        tasks,
         elected: true,
         for_gpu: [2].into(),
         pasts,
         age_ms: 107,
-    };
+    }
+}
+
+#[test]
+fn messages_between_nodes() {
+    let (work, tasks) = (assignment(), assignment().tasks);
     let failures = [
         TaskFailure::Job("cause".into()),
         TaskFailure::Node("cause".into()),
@@ -410,7 +414,7 @@ fn messages_between_nodes() {
         TaskFailure::Record { position: 67, error: "error".into() },
     ];
     let of_programs =
-        [News::Tried { task: TASK, attempt: 48, trial: trial() }, News::Said(vec!["line".into()])];
+        [News::Tried { task: TASK, attempt: 48, report: report() }, News::Said(vec!["line".into()])];
     let news = failures.map(|cause| News::TaskFailure { task: TASK, attempt: 48, cause });
     let news = news.into_iter().chain(facts().pop().map(News::Fact)).chain(of_programs).collect();
     let catalog = [
@@ -504,7 +508,7 @@ fn messages_to_and_from_workers() {
         FromWorker::Said(vec!["line".into()]),
         FromWorker::Memory(82),
         FromWorker::HostTime(Duration::from_millis(97)),
-        FromWorker::Tried(trial()),
+        FromWorker::Tried(report()),
         FromWorker::Finished(Ok(Output::Data(Blob::Stored(CHUNK)))),
     ];
     let from_worker = from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error))));

@@ -12,7 +12,7 @@ use mesh_protocols::job::{
     TableWriter, Task,
 };
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
-use mesh_protocols::worker::{ByKind, Capability, Device, Order, Trial, Work};
+use mesh_protocols::worker::{AttemptReport, ByKind, Capability, Device, Order, Work};
 use mesh_protocols::{
     Blob, Chunk, ChunkId, ChunkRef, ChunkSink, ChunkSource, Cutter, DataError, Digest, PackId,
 };
@@ -137,7 +137,7 @@ struct Host {
     lacks_program: bool,
     is_study: bool,
     range: Option<u32>,
-    trial: Option<(Trial, Vec<Key>)>,
+    report: Option<(AttemptReport, Vec<Key>)>,
 }
 
 pub(crate) enum Step {
@@ -154,7 +154,7 @@ pub(crate) struct Finished {
     pub keys: Vec<Key>,
     pub memory_bytes: Option<u64>,
     /// With the sound records that failed for lack of the program.
-    pub trial: Option<(Trial, Vec<Key>)>,
+    pub report: Option<(AttemptReport, Vec<Key>)>,
 }
 
 impl ChunkSource for Host {
@@ -227,7 +227,7 @@ impl Attempt {
             takes,
             keys,
             memory_bytes,
-            trial: host.trial.take(),
+            report: host.report.take(),
         })
     }
 }
@@ -334,9 +334,9 @@ impl Host {
         let records = records
             .map(|record| Ok((record.key.clone(), record.read(self)?)))
             .collect::<Result<Vec<_>, DataError>>()?;
-        let (lines, trial, wronged) =
+        let (lines, report, wronged) =
             program::attempt(&records, &String::from_utf8_lossy(&draft), self.lacks_program);
-        self.trial = Some((trial, wronged));
+        self.report = Some((report, wronged));
         Blob::write(self, lines.into(), if records.len() == 1 { Blob::MAX_INLINE_OUTPUT } else { 0 })
     }
 

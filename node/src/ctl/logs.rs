@@ -47,7 +47,7 @@ pub fn logs(client: &Client, job: JobId, follows: bool, format: Format) -> anyho
     loop {
         let is_last = !follows || status.has_ended();
         lines.extend(seen.news(&status, is_last));
-        lines.extend(is_last.then(|| standing(&status)).into_iter().flatten().map(Line::State));
+        lines.extend(is_last.then(|| state_lines(&status)).into_iter().flatten().map(Line::State));
         match (format.json, follows) {
             (true, false) => print_json(&lines)?,
             (true, true) => lines.drain(..).try_for_each(|line| print_json(&line))?,
@@ -78,7 +78,7 @@ impl Seen {
             .map(Line::Note)
             .collect();
         let Tail { series, first, lines } = &status.stderr;
-        // A keeper that does not lead has none.
+        // A coordinator that does not lead has none.
         if !lines.is_empty() {
             let next = if *series == self.position.0 { self.position.1 } else { 0 };
             news.extend(
@@ -98,7 +98,7 @@ impl Seen {
     }
 }
 
-fn standing(status: &JobStatus) -> Vec<String> {
+fn state_lines(status: &JobStatus) -> Vec<String> {
     let shares =
         status.nodes.iter().map(|(node, &count)| format!("node {node} ran {}", counted(count, "tasks")));
     let state = match (status.state, status.error.as_ref().or(status.waiting_for.as_ref())) {

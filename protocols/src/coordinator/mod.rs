@@ -130,8 +130,8 @@ impl Coordinator {
                     News::TaskFailure { task, attempt, cause } => {
                         leader.handle_task_failure(cx, state, from, task, attempt, cause)
                     }
-                    News::Tried { task, attempt, trial } => {
-                        leader.handle_trial(cx, state, from, (task, attempt), &trial)
+                    News::Tried { task, attempt, report } => {
+                        leader.handle_attempt_report(cx, state, from, (task, attempt), &report)
                     }
                     News::Fact(_) | News::Said(_) => {}
                 }

@@ -11,7 +11,7 @@ use crate::job::{Fact, Stop, TaskId};
 
 use crate::machine::Context;
 use crate::testing::Rare;
-use crate::worker::Trial;
+use crate::worker::AttemptReport;
 
 /// A job stops once this many records have failed and none has passed.
 const HOPELESS_RECORDS: u64 = 100;
@@ -19,21 +19,21 @@ const HOPELESS_RECORDS: u64 = 100;
 const MAX_DRAFTS: u32 = 1 << 16;
 
 impl Leader {
-    pub fn handle_trial(
+    pub fn handle_attempt_report(
         &mut self,
         cx: &mut Context,
         state: &mut LedJob<'_>,
         from: NodeId,
         (task, attempt): (TaskId, u64),
-        trial: &Trial,
+        report: &AttemptReport,
     ) {
         let tasks = RoaringBitmap::from([task.index]);
-        let is_clean = trial.is_final && trial.mended == 0;
+        let is_clean = report.is_final && report.mended == 0;
         if !is_clean && !self.failures.note(task, attempt) {
             return;
         }
-        let retries = !trial.is_final && state.replica.ledger().done_among(task.stage, &tasks).is_empty();
-        for Refutation { node, error, bars } in self.failures.trust.learn(from, task, trial) {
+        let retries = !report.is_final && state.replica.ledger().done_among(task.stage, &tasks).is_empty();
+        for Refutation { node, error, bars } in self.failures.trust.learn(from, task, report) {
             let node = state.mesh.members.describe(node);
             let note = if bars {
                 cx.reach(Rare::NodeBarred);
@@ -45,21 +45,21 @@ impl Leader {
         }
         let Some(step) = self.step.as_mut().filter(|step| step.stage.id == task.stage) else { return };
         let (hopeless, ledger) = (self.failures.trust.hopeless_records(), state.replica.ledger());
-        let stops = !trial.keeps_going
-            && trial.given_up > 0
+        let stops = !report.keeps_going
+            && report.given_up > 0
             && (HOPELESS_RECORDS..step.stage.records).contains(&hopeless);
         if stops && ledger.stop().is_none() && !ledger.has_success(task.stage) {
             cx.reach(Rare::JobStopped);
             let cause = format!(
                 "the first {hopeless} records failed and none passed, so the rest were not run (--keep-going runs them); one was {}",
-                trial.error
+                report.error
             );
             state.replica.record(cx, Fact::Stop(Stop { stage: task.stage, cause }));
         } else if ledger.draft(task).0 > MAX_DRAFTS {
             conclude(
                 cx,
                 state,
-                Ending::Failed(format!("a task keeps asking for another try: {}", trial.error)),
+                Ending::Failed(format!("a task keeps asking for another try: {}", report.error)),
                 None,
             );
         } else if retries {

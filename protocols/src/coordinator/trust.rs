@@ -8,7 +8,7 @@ use roaring::RoaringBitmap;
 
 use crate::job::TaskId;
 
-use crate::worker::Trial;
+use crate::worker::AttemptReport;
 use crate::{NodeId, StageId};
 
 /// Refuted failures that bar a node on which nothing has passed, and, in a row, one on which something has.
@@ -55,32 +55,32 @@ impl Reputation {
 
 impl Trust {
     /// Returns the first refutation of a node that has passed nothing, and the one that bars a node.
-    pub fn learn(&mut self, from: NodeId, task: TaskId, trial: &Trial) -> Vec<Refutation> {
+    pub fn learn(&mut self, from: NodeId, task: TaskId, report: &AttemptReport) -> Vec<Refutation> {
         let reputation = self.nodes.entry(from).or_default();
-        reputation.has_failed |= trial.failing > 0 || trial.given_up > 0;
-        if trial.passed > 0 {
+        reputation.has_failed |= report.failing > 0 || report.given_up > 0;
+        if report.passed > 0 {
             (reputation.is_proven, reputation.refuted) = (true, 0);
         }
         let (mut suspects, error) =
             self.retries.remove(&task).map(|retry| (retry.suspects, retry.error)).unwrap_or_default();
         let mut refutations = Vec::new();
-        for &node in suspects.iter().filter(|&&node| node != from && trial.mended > 0) {
+        for &node in suspects.iter().filter(|&&node| node != from && report.mended > 0) {
             let reputation = self.nodes.entry(node).or_default();
             let (is_first, was_barred) =
                 (reputation.refuted == 0 && !reputation.is_proven, reputation.is_barred());
-            reputation.refuted = reputation.refuted.saturating_add(trial.mended);
+            reputation.refuted = reputation.refuted.saturating_add(report.mended);
             let bars = reputation.is_barred() && !was_barred;
             refutations.extend((is_first || bars).then(|| Refutation { node, error: error.clone(), bars }));
         }
-        if !trial.is_final {
+        if !report.is_final {
             suspects.insert(from);
-            suspects.retain(|_| trial.failing > 0);
-            self.retries.insert(task, Retry { suspects, error: trial.error.clone() });
+            suspects.retain(|_| report.failing > 0);
+            self.retries.insert(task, Retry { suspects, error: report.error.clone() });
         }
         if self.has_proof() {
             self.given_up.clear();
-        } else if trial.given_up > 0 {
-            self.given_up.insert(task, trial.given_up);
+        } else if report.given_up > 0 {
+            self.given_up.insert(task, report.given_up);
         }
         refutations
     }

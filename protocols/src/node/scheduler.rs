@@ -14,7 +14,7 @@ use crate::message::{Assignment, Message, News, Question, TaskFailure};
 use crate::rpc::Rpc;
 use crate::scheduler::{Queues, Reporter, Runner, Thief};
 use crate::testing::TableSize;
-use crate::worker::Trial;
+use crate::worker::AttemptReport;
 use crate::{Event, JobId, NodeId, Secret, Settings, TICK, Time};
 
 pub(super) struct Scheduler {
@@ -86,7 +86,7 @@ impl Scheduler {
     fn handle_news(&mut self, cx: &mut Context, job: JobId, news: News) {
         if let News::Fact(Fact::Task { task, .. })
         | News::TaskFailure { task, .. }
-        | News::Tried { task, trial: Trial { is_final: false, .. }, .. } = news
+        | News::Tried { task, report: AttemptReport { is_final: false, .. }, .. } = news
         {
             self.queues.release(job, task);
         }

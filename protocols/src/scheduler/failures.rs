@@ -133,7 +133,7 @@ impl Runner {
 
     pub(super) fn retry(&mut self, id: RunId, cpu_only: bool) {
         if let Some(mut run) = self.runs.remove(&id) {
-            (run.phase, run.writes, run.trial) =
+            (run.phase, run.writes, run.report) =
                 (Phase::Ready, Writes::after(run.claim.past.draft.as_ref()), None);
             run.cpu_only |= cpu_only;
             run.claim.earmark.take_if(|_| cpu_only);

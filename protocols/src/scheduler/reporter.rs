@@ -14,7 +14,7 @@ use crate::job::Fact;
 use crate::machine::Context;
 use crate::message::{Mark, Message, News, Report, TaskFailure};
 use crate::testing::TableSize;
-use crate::worker::Trial;
+use crate::worker::AttemptReport;
 use crate::{JobId, NodeId, Time, codec};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ impl Reporter {
         let asks_retry = matches!(
             news,
             News::TaskFailure { cause: TaskFailure::Record { .. }, .. }
-                | News::Tried { trial: Trial { is_final: false, .. }, .. }
+                | News::Tried { report: AttemptReport { is_final: false, .. }, .. }
         );
         let outbox = self.outbox(cx, job);
         if asks_retry || !queues.holds_any(job) {

@@ -6,7 +6,7 @@ use super::queue::Claim;
 use crate::job::{Completion, Draft, Fact};
 use crate::job::{Needs, Output, StageKind, Task};
 use crate::message::{Cached, News};
-use crate::worker::{Device, DeviceKind, Trial, Work};
+use crate::worker::{AttemptReport, Device, DeviceKind, Work};
 use crate::{Blob, ChunkId, Digest, NodeId, Time};
 
 const MAX_WRITES_LISTED: usize = 1024;
@@ -81,7 +81,7 @@ pub(super) struct Run {
     pub gpu: u16,
     /// The part of a device's time that it had.
     pub busy: Duration,
-    pub trial: Option<Trial>,
+    pub report: Option<AttemptReport>,
 }
 
 pub(super) fn kind_of(device: Device, gpus: &[u16]) -> DeviceKind {
@@ -158,7 +158,7 @@ impl Run {
             took: Duration::ZERO,
             gpu: 0,
             busy: Duration::ZERO,
-            trial: None,
+            report: None,
         }
     }
 
@@ -189,7 +189,7 @@ impl Run {
     }
 
     pub fn failed_records(&self) -> u32 {
-        self.trial.as_ref().map_or(0, |trial| trial.given_up)
+        self.report.as_ref().map_or(0, |report| report.given_up)
     }
 
     pub fn running(&self) -> Option<&Running> {

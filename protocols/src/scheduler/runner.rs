@@ -26,7 +26,7 @@ use crate::message::{Answer, CacheUse, Cached, News, TaskFailure};
 use crate::storage::ResultCache;
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Rare, TableSize};
-use crate::worker::{Device, DeviceKind, FromWorker, TaskError, ToWorker, Trial, Work};
+use crate::worker::{AttemptReport, Device, DeviceKind, FromWorker, TaskError, ToWorker, Work};
 use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
 
 const MAX_JOBS_LISTED: usize = 8;
@@ -220,7 +220,9 @@ impl Runner {
                 cx.signal(Signal::News(run.claim.job, News::Said(lines)));
             }
             FromWorker::Memory(bytes) => running.program_bytes = bytes,
-            FromWorker::Tried(trial) => run.trial = Some(Trial { error: clipped(trial.error), ..trial }),
+            FromWorker::Tried(report) => {
+                run.report = Some(AttemptReport { error: clipped(report.error), ..report })
+            }
             FromWorker::HostTime(time) => running.host_time = time,
             FromWorker::Finished(Ok(output)) => {
                 let (device, kind, host_time) = (running.device, running.kind(), running.host_time);
@@ -332,9 +334,9 @@ impl Runner {
         }
         let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
         let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(output));
-        if let (Some(trial), Output::Data(output)) = (run.trial.clone(), output) {
-            let (task, is_final) = (run.claim.task, trial.is_final);
-            let news = News::Tried { task, attempt: cx.rng.random(), trial };
+        if let (Some(report), Output::Data(output)) = (run.report.clone(), output) {
+            let (task, is_final) = (run.claim.task, report.is_final);
+            let news = News::Tried { task, attempt: cx.rng.random(), report };
             if !is_final {
                 let (serial, draft) = (
                     run.claim.past.serial.saturating_add(1),

@@ -79,7 +79,7 @@ pub struct Attempt {
     pub memory_bytes: Option<u64>,
     /// The ordinals of the GPUs that it has to itself.
     pub gpus: Vec<u16>,
-    /// The output of the last attempt, if its [`Trial`] was not final.
+    /// The output of the last attempt, if its [`AttemptReport`] was not final.
     pub earlier: Option<Blob>,
     /// Why the job was stopped, if it was. The result is then made of only some tasks' outputs and drafts.
     pub stop: Option<String>,
@@ -87,7 +87,7 @@ pub struct Attempt {
 
 /// How the records of one attempt fared under a user's program, which may fail on one node and pass on another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct AttemptReport {
     pub passed: u32,
     /// Those of `passed` that had failed before.
     pub mended: u32,
@@ -137,7 +137,7 @@ pub enum FromWorker {
     /// What the run's programs have resident. It counts as progress, since the worker then times them itself.
     Memory(u64),
     /// Comes before `Finished`.
-    Tried(Trial),
+    Tried(AttemptReport),
     /// The processor time that feeding a GPU took. Comes before `Finished`.
     HostTime(Duration),
 }

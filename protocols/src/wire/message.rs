@@ -12,7 +12,7 @@ use crate::job::{Draft, Fact, Progress, Stage, Stop, TaskId};
 use crate::types::item::Item;
 use crate::types::member::Introduction;
 use crate::types::profile::{Profile, ProfileVersion};
-use crate::worker::Trial;
+use crate::worker::AttemptReport;
 use crate::{Blob, Chunk, ChunkId, Digest, JobId, NodeId, Secret, StageId, UploadId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -353,11 +353,11 @@ pub enum News {
         attempt: u64,
         cause: TaskFailure,
     },
-    /// Unless the trial is final, the sender has given the task up, and its draft came before this.
+    /// Unless the report is final, the sender has given the task up, and its draft came before this.
     Tried {
         task: TaskId,
         attempt: u64,
-        trial: Trial,
+        report: AttemptReport,
     },
     /// Lines for the job's [`crate::job::Tail`]. They are dropped if the leader lags.
     Said(Vec<String>),

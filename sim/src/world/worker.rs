@@ -73,11 +73,11 @@ impl World {
                     drop(self.facts.jobs.written.write(chunk.clone()));
                     self.say(index, run, takes, FromWorker::Write(chunk));
                 }
-                if let Some((trial, wronged)) = finish.trial {
-                    self.program_passes += u64::from(trial.passed);
+                if let Some((report, wronged)) = finish.report {
+                    self.program_passes += u64::from(report.passed);
                     wronged.iter().for_each(|key| self.facts.jobs.note_injected(input, Some(key)));
-                    self.say(index, run, takes, FromWorker::Said(vec![trial.error.clone()]));
-                    self.say(index, run, takes, FromWorker::Tried(trial));
+                    self.say(index, run, takes, FromWorker::Said(vec![report.error.clone()]));
+                    self.say(index, run, takes, FromWorker::Tried(report));
                 }
                 self.say(index, run, takes, FromWorker::Finished(finish.output.map_err(Into::into)));
             }

@@ -11,12 +11,12 @@ use mesh_protocols::job::Task;
 use mesh_protocols::pack::{Key, Span};
 use mesh_protocols::{Blob, codec};
 use mesh_workload::records::Counts;
-use mesh_workload::{Computation, Host, Mapper, TaskError, Trial, node_fault};
+use mesh_workload::{AttemptReport, Computation, Host, Mapper, TaskError, node_fault};
 
 use crate::batch::{Batch, Item, Step};
+use crate::batch_output::{BatchOutput, Failed, Kind, Tag};
 use crate::capture::{Capture, Failure, Fault};
 use crate::command;
-use crate::harvest::{Failed, Harvest, Kind, Tag};
 use crate::params::{Params, Source};
 use crate::paths::path_of;
 use crate::program::{Answer, Program};
@@ -50,11 +50,11 @@ pub struct ExecMapper {
 
 /// One attempt at a batch.
 struct Round {
-    harvest: Harvest,
+    batch_output: BatchOutput,
     counts: Counts,
     failed: BTreeMap<u32, Failed>,
     untried_from: u32,
-    trial: Trial,
+    report: AttemptReport,
     new_failures: u32,
 }
 
@@ -88,8 +88,8 @@ impl ExecMapper {
     }
 
     fn begin(&self, host: &mut dyn Host) -> Result<Round, TaskError> {
-        let mut harvest = Harvest::new(&self.launcher.folder.spool);
-        let resumed = host.attempt().earlier.map(|draft| harvest.resume(draft, host)).transpose()?;
+        let mut batch_output = BatchOutput::new(&self.launcher.folder.spool);
+        let resumed = host.attempt().earlier.map(|draft| batch_output.resume(draft, host)).transpose()?;
         let mut untried_from = if resumed.is_some() { u32::MAX } else { 0 };
         let ((counts, open), mut failed) = (resumed.unwrap_or_default(), BTreeMap::new());
         for Tag { position, kind } in open {
@@ -98,8 +98,8 @@ impl ExecMapper {
                 _ => untried_from = position,
             }
         }
-        let trial = Trial { keeps_going: self.params.keeps_going, ..Trial::default() };
-        Ok(Round { harvest, counts, failed, untried_from, trial, new_failures: 0 })
+        let report = AttemptReport { keeps_going: self.params.keeps_going, ..AttemptReport::default() };
+        Ok(Round { batch_output, counts, failed, untried_from, report, new_failures: 0 })
     }
 
     fn has_tries_left(&self, record: &Failed) -> bool {
@@ -125,22 +125,28 @@ impl ExecMapper {
         match outcome {
             Ok(()) => {
                 round.count(COLLECTED, capture.made.len());
-                round.harvest.add_capture((position, &item.key), true, capture, place, host)?;
+                round.batch_output.add_capture((position, &item.key), true, capture, place, host)?;
                 round.count(PASSED, 1);
-                round.trial.passed += 1;
-                round.trial.mended += u32::from(tries > 1);
+                round.report.passed += 1;
+                round.report.mended += u32::from(tries > 1);
             }
             Err(Fault::Record(failure)) => {
-                round.trial.error = summary(&item.key, &failure.error);
-                host.say(vec![format!("{} (try {tries})", round.trial.error)]);
+                round.report.error = summary(&item.key, &failure.error);
+                host.say(vec![format!("{} (try {tries})", round.report.error)]);
                 round.new_failures += 1;
                 let record = Failed { key: item.key, number: item.number, failure, tries };
                 if !self.has_tries_left(&record) && self.job.version >= GENEROUS_FROM {
                     let tails = capture.tails().map_err(node_fault("read a command's output"))?;
-                    round.harvest.mark(Tag { position, kind: Kind::Tails(tails.into()) });
+                    round.batch_output.mark(Tag { position, kind: Kind::Tails(tails.into()) });
                     // Output past the limit would fill the mesh instead.
                     if !record.failure.is_hopeless {
-                        round.harvest.add_capture((position, &record.key), false, capture, place, host)?;
+                        round.batch_output.add_capture(
+                            (position, &record.key),
+                            false,
+                            capture,
+                            place,
+                            host,
+                        )?;
                         round.counts.failed_records += 1;
                     }
                 }
@@ -252,15 +258,15 @@ impl ExecMapper {
         untried_from: Option<u32>,
         host: &mut dyn Host,
     ) -> Result<Blob, TaskError> {
-        let Round { mut harvest, counts, failed, mut trial, .. } = round;
+        let Round { mut batch_output, counts, failed, mut report, .. } = round;
         for (position, record) in failed {
-            *if self.has_tries_left(&record) { &mut trial.failing } else { &mut trial.given_up } += 1;
-            harvest.mark(Tag { position, kind: Kind::Failed(Box::new(record)) });
+            *if self.has_tries_left(&record) { &mut report.failing } else { &mut report.given_up } += 1;
+            batch_output.mark(Tag { position, kind: Kind::Failed(Box::new(record)) });
         }
-        untried_from.inspect(|&position| harvest.mark(Tag { position, kind: Kind::Untried }));
-        trial.is_final = trial.failing == 0 && untried_from.is_none();
-        let output = harvest.store(counts, trial.is_final, host)?;
-        host.report_trial(trial);
+        untried_from.inspect(|&position| batch_output.mark(Tag { position, kind: Kind::Untried }));
+        report.is_final = report.failing == 0 && untried_from.is_none();
+        let output = batch_output.store(counts, report.is_final, host)?;
+        host.report_attempt(report);
         Ok(output)
     }
 }
@@ -283,7 +289,7 @@ impl Mapper for ExecMapper {
         Span::foresee(batch.listed_spans().filter(|_| round.untried_from == 0), host)?;
         for (position, step) in (0..).zip(batch.steps(self.params.digits)) {
             let is_new = position >= round.untried_from;
-            if round.trial.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES {
+            if round.report.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES {
                 untried_from = is_new.then_some(position);
                 if is_new { break } else { continue }
             }
@@ -299,7 +305,7 @@ impl Mapper for ExecMapper {
                     round.count(COLLECTED, matches!(kind, Kind::Made(_)).into());
                     for span in spans {
                         let tag = Tag { position, kind: std::mem::replace(&mut kind, Kind::Bytes) };
-                        round.harvest.add(&key, tag, &span.read(host)?[..], host)?;
+                        round.batch_output.add(&key, tag, &span.read(host)?[..], host)?;
                     }
                 }
                 _ => {}

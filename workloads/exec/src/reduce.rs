@@ -11,7 +11,7 @@ use mesh_protocols::job::{Finish, Stage, StageKind, TableWriter, Task};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
 use mesh_protocols::{Blob, Digest, PackId};
 use mesh_workload::records::write_finish;
-use mesh_workload::{Computation, Host, TaskError, Trial, append_file, node_fault};
+use mesh_workload::{AttemptReport, Computation, Host, TaskError, append_file, node_fault};
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 
@@ -81,26 +81,26 @@ pub fn run(
     let input = command::file_input(folder, Path::new(STDOUT))?;
     // It handles all records, so the limits on one do not apply.
     let mut capture = Capture::new(folder, params.max_output_bytes.saturating_add(finish.result.bytes));
-    let mut trial = Trial { is_final: true, ..Trial::default() };
+    let mut report = AttemptReport { is_final: true, ..AttemptReport::default() };
     let ran = command::run(&launcher, None, (&words, &[], input), LABEL.into(), &mut capture, host)
         .and_then(|()| capture.find_files(folder, params.collects.then_some(&given)))
         .and_then(|()| place_files(&capture, folder, tree));
     match ran.and_then(|files| overlay(finish.result.id, capture.stdout, files, host)) {
         Ok(result) => {
             finish.result = result;
-            (trial.passed, trial.mended) = (1, (tries > 1).into());
+            (report.passed, report.mended) = (1, (tries > 1).into());
         }
         Err(Fault::Task(error)) => return Err(error),
         Err(Fault::Record(failure)) => {
-            trial.error = summary(&LABEL.into(), &failure.error);
+            report.error = summary(&LABEL.into(), &failure.error);
             if tries <= params.setup.retries && !failure.is_hopeless {
-                host.report_trial(Trial { failing: 1, is_final: false, ..trial });
+                host.report_attempt(AttemptReport { failing: 1, is_final: false, ..report });
                 return Ok(Blob::Inline(codec::encode(&Tries(tries)).into()));
             }
-            (trial.given_up, finish.failure) = (1, Some(trial.error.clone()));
+            (report.given_up, finish.failure) = (1, Some(report.error.clone()));
         }
     }
-    host.report_trial(trial);
+    host.report_attempt(report);
     Ok(write_finish(host, finish)?)
 }
 

@@ -172,7 +172,7 @@ async fn text(mut part: Field<'_>) -> Handled<String> {
 
 async fn read_note(service: &Service, fields: &Fields) -> Handled<Note> {
     let field = |name| fields.get(name).map(String::as_str).filter(|text| !text.is_empty());
-    let engine = service.settings.wishes().choose(&service.machines().await?)?;
+    let engine = service.settings.preferences().choose(&service.machines().await?)?;
     let outputs: Vec<String> = serde_json::from_str(field("outputs").unwrap_or("[]"))
         .map_err(|_| "outputs must be a JSON array of paths")?;
     if outputs.len() > MAX_OUTPUTS || !outputs.iter().all(|path| mesh_command::is_plain(path.as_ref())) {

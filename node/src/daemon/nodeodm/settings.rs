@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 
 use anyhow::{Context, anyhow, ensure};
-use mesh_drone_cli::{Engine, EngineChoice, Wishes};
+use mesh_drone_cli::{Engine, EngineChoice, Preferences};
 use mesh_in_place::Location;
 use mesh_protocols::job::MAX_REPLICAS;
 use mesh_workload::Machine;
@@ -59,8 +59,8 @@ impl Settings {
         })
     }
 
-    pub(super) fn wishes(&self) -> Wishes {
-        Wishes { engine: self.engine, cores: self.cores.map(u16::from), ..Wishes::default() }
+    pub(super) fn preferences(&self) -> Preferences {
+        Preferences { engine: self.engine, cores: self.cores.map(u16::from), ..Preferences::default() }
     }
 
     pub(super) fn width(&self, engine: Engine, machines: &[Machine]) -> u16 {

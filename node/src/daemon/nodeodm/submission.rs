@@ -95,16 +95,16 @@ impl Service {
     }
 
     fn fit(&self, note: &Note, machines: &[Machine]) -> Result<(Engine, Fitted), String> {
-        let mut wishes = self.settings.wishes();
+        let mut preferences = self.settings.preferences();
         let own_cores = note.options.count("max-concurrency").map(|cores| cores.min(u16::MAX.into()) as u16);
-        (wishes.cores, wishes.sparse) =
-            (wishes.cores.into_iter().chain(own_cores).min(), note.options.is_set("fast-orthophoto"));
+        (preferences.cores, preferences.sparse) =
+            (preferences.cores.into_iter().chain(own_cores).min(), note.options.is_set("fast-orthophoto"));
         if note.has_seed {
-            wishes.engine = EngineChoice::Odm;
+            preferences.engine = EngineChoice::Odm;
         }
         let why =
             if note.has_seed { format!("{SEED_FILE} holds ODM's own files, but ") } else { String::new() };
-        let engine = wishes.choose(machines).map_err(|cause| why + &cause)?;
+        let engine = preferences.choose(machines).map_err(|cause| why + &cause)?;
         let delivery =
             Delivery { outputs: note.outputs.clone(), max_seed_bytes: self.settings.max_archive_bytes };
         let mut params = Params { delivery: Some(delivery), ..note.options.params(engine) };
@@ -116,7 +116,7 @@ impl Service {
             .largest_group
             .or(split)
             .map_or(note.images, |size| note.images.min(GROWTH * u64::from(size)));
-        wishes.memory = Some(ByteSize(self.settings.memory_bytes(engine, photos)));
-        Ok((engine, wishes.fit(engine, &params, machines).map_err(|cause| cause + ": lower split")?))
+        preferences.memory = Some(ByteSize(self.settings.memory_bytes(engine, photos)));
+        Ok((engine, preferences.fit(engine, &params, machines).map_err(|cause| cause + ": lower split")?))
     }
 }

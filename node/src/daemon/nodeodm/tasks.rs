@@ -164,7 +164,7 @@ impl Service {
         if matches!(task.code(), Code::Queued | Code::Running) {
             return Err("Task cannot be restarted while it is queued or running: cancel it first".into());
         }
-        let engine = self.settings.wishes().choose(&self.machines().await?)?;
+        let engine = self.settings.preferences().choose(&self.machines().await?)?;
         let options =
             options.map_or(Ok(task.note.options.clone()), |text| TaskOptions::parse(text, engine))?;
         let note = Note { options, created_unix_ms: unix_ms(), ..task.note };

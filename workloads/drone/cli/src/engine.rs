@@ -29,7 +29,7 @@ pub enum EngineChoice {
 }
 
 #[derive(Args, Clone, Copy, Debug, Default)]
-pub struct Wishes {
+pub struct Preferences {
     /// What reconstructs the scene; auto takes odm if a node has it
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub engine: EngineChoice,
@@ -65,7 +65,7 @@ impl Engine {
     }
 }
 
-impl Wishes {
+impl Preferences {
     pub fn choose(&self, machines: &[Machine]) -> Result<Engine, String> {
         let is_wanted = |engine: &Engine| match engine {
             Engine::Odm => self.engine != EngineChoice::Colmap,
@@ -123,17 +123,17 @@ mod tests {
 
     #[test]
     fn the_fullest_engine_that_a_node_can_run_is_chosen() {
-        let (auto, colmap) = (Wishes::default(), [Engine::Sparse, Engine::Dense]);
+        let (auto, colmap) = (Preferences::default(), [Engine::Sparse, Engine::Dense]);
         let machines =
             [machine(4, 8, 0, &colmap), machine(4, 8, 1, &colmap), machine(4, 8, 0, &[Engine::Odm])];
         let chosen = [1, 2, 3].map(|count| auto.choose(&machines[..count]).unwrap());
         assert_eq!(chosen, [Engine::Sparse, Engine::Dense, Engine::Odm]);
         assert_eq!(
-            Wishes { engine: EngineChoice::Colmap, sparse: true, ..auto }.choose(&machines),
+            Preferences { engine: EngineChoice::Colmap, sparse: true, ..auto }.choose(&machines),
             Ok(Engine::Sparse)
         );
         assert!(
-            Wishes { engine: EngineChoice::Odm, ..auto }
+            Preferences { engine: EngineChoice::Odm, ..auto }
                 .choose(&machines[..2])
                 .unwrap_err()
                 .contains("MESH_ODM")
@@ -144,8 +144,9 @@ mod tests {
     fn a_run_of_odm_takes_cores_that_a_node_with_its_memory_has() {
         let machines = [machine(4, 8, 0, &[Engine::Odm]), machine(16, 64, 0, &[Engine::Odm])];
         let cores = |cores, gibibytes| {
-            let wishes = Wishes { cores, memory: Some(ByteSize::gib(gibibytes)), ..Wishes::default() };
-            wishes.fit(Engine::Odm, &Params::default(), &machines).map(|fitted| fitted.needs.cores)
+            let preferences =
+                Preferences { cores, memory: Some(ByteSize::gib(gibibytes)), ..Preferences::default() };
+            preferences.fit(Engine::Odm, &Params::default(), &machines).map(|fitted| fitted.needs.cores)
         };
         assert_eq!(
             [cores(None, 1), cores(None, 9), cores(Some(2), 9), cores(Some(99), 1)],

@@ -5,19 +5,15 @@ pub mod notes;
 pub mod odm_options;
 mod params;
 
-use clap::{ArgMatches, Args, FromArgMatches};
-use mesh_workload::{Cli, CliError, Fitted, Machine, Prepared};
+use clap::{ArgMatches, Args};
+use mesh_workload::{Cli, CliError, Fitted, Machine, Prepared, read_flags};
 
-pub use self::engine::{Engine, EngineChoice, Wishes};
+pub use self::engine::{Engine, EngineChoice, Preferences};
 pub use self::params::{Delivery, FocalLength, MAX_FEATURES, MIN_FEATURES, Params};
 
 pub const CLI: Cli = Cli {
-    name: "drone",
-    version: 2,
     requires: "COLMAP 3.8 to 4.x (`apt install colmap`) or ODM, and a build with GDAL",
-    respell: |words| words,
-    describe,
-    prepare,
+    ..Cli::new("drone", 2, Flags::augment_args, prepare)
 };
 pub const MAX_PHOTOS: usize = 50_000;
 /// Files of the input that are not photos, as ODM names them.
@@ -53,32 +49,27 @@ struct Flags {
     #[command(flatten)]
     params: Params,
     #[command(flatten)]
-    wishes: Wishes,
+    preferences: Preferences,
 }
 
 impl Flags {
     fn read(matches: &ArgMatches) -> Result<Self, CliError> {
-        let mut flags =
-            Self::from_arg_matches(matches).map_err(|error| CliError::Usage(error.to_string()))?;
+        let mut flags: Self = read_flags(matches)?;
         flags.params.check().map_err(CliError::Usage)?;
         if !flags.params.odm_options.is_empty() {
-            if flags.wishes.engine == EngineChoice::Colmap {
+            if flags.preferences.engine == EngineChoice::Colmap {
                 return Err(CliError::Usage("--odm-option needs --engine odm".into()));
             }
-            flags.wishes.engine = EngineChoice::Odm;
+            flags.preferences.engine = EngineChoice::Odm;
         }
         if flags.params.focal_length.is_some() {
-            if flags.wishes.engine == EngineChoice::Odm {
+            if flags.preferences.engine == EngineChoice::Odm {
                 return Err(CliError::Usage("--focal-length needs --engine colmap".into()));
             }
-            flags.wishes.engine = EngineChoice::Colmap;
+            flags.preferences.engine = EngineChoice::Colmap;
         }
         Ok(flags)
     }
-}
-
-fn describe(command: clap::Command) -> clap::Command {
-    Flags::augment_args(command)
 }
 
 fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
@@ -90,11 +81,11 @@ fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
 }
 
 fn fit(matches: &ArgMatches, machines: &[Machine]) -> Result<Fitted, CliError> {
-    let Flags { mut params, wishes } = Flags::read(matches)?;
-    let engine = wishes.choose(machines).map_err(CliError::File)?;
+    let Flags { mut params, preferences } = Flags::read(matches)?;
+    let engine = preferences.choose(machines).map_err(CliError::File)?;
     if engine == Engine::Odm {
         // Every engine gives the same files. A later option overrides an earlier one.
         params.odm_options.splice(..0, ["dsm", "dtm"].map(|name| (name.into(), "true".into())));
     }
-    wishes.fit(engine, &params, machines).map_err(|cause| CliError::File(cause + ": lower --memory"))
+    preferences.fit(engine, &params, machines).map_err(|cause| CliError::File(cause + ": lower --memory"))
 }

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::job::{Computation, Finish, Output, Stage, StageKind, Table, TableWriter, Task};
 use mesh_protocols::pack::{Key, PackBuilder};
-use mesh_protocols::worker::{Attempt, Device, Order, TaskError, Trial, Work};
+use mesh_protocols::worker::{Attempt, AttemptReport, Device, Order, TaskError, Work};
 use mesh_protocols::{Blob, Chunk, ChunkId, ChunkSink, ChunkSource, DataError, PackId};
 
 use crate::cli::{Cli, Prepared};
-use crate::workload::{Host, Lane, Workload};
+use crate::workload::{Host, MapperCache, Workload};
 
 /// The job that `meshctl` would submit, with its packs in `chunks`. The input's keys must rise.
 pub fn job_alone<'a>(
@@ -78,17 +78,17 @@ fn run_watched(
     chunks: &mut MemoryChunks,
     mut watch: impl FnMut(&Work, &Output),
 ) -> Result<(Finish, Vec<String>), TaskError> {
-    let mut host = MemoryHost { chunks, notes: Vec::new(), attempt: Attempt::default(), trial: None };
-    let mut lane = Lane::new(device);
+    let mut host = MemoryHost { chunks, notes: Vec::new(), attempt: Attempt::default(), report: None };
+    let mut mappers = MapperCache::new(device);
     let mut run = |work, host: &mut MemoryHost<'_>| {
         let order =
             Order { computation: job.clone(), work, condemned: BTreeMap::new(), attempt: Attempt::default() };
         host.attempt.earlier = None;
         loop {
-            let output = lane.run(workload, &order, host)?;
+            let output = mappers.run(workload, &order, host)?;
             watch(&order.work, &output);
-            match (output, host.trial.take()) {
-                (Output::Data(draft), Some(Trial { is_final: false, .. })) => {
+            match (output, host.report.take()) {
+                (Output::Data(draft), Some(AttemptReport { is_final: false, .. })) => {
                     host.attempt.earlier = Some(draft)
                 }
                 (output, _) => return Ok::<_, TaskError>(output),
@@ -121,7 +121,7 @@ struct MemoryHost<'a> {
     chunks: &'a mut MemoryChunks,
     notes: Vec<String>,
     attempt: Attempt,
-    trial: Option<Trial>,
+    report: Option<AttemptReport>,
 }
 
 impl ChunkSource for MemoryHost<'_> {
@@ -153,7 +153,7 @@ impl Host for MemoryHost<'_> {
         self.attempt.clone()
     }
 
-    fn report_trial(&mut self, trial: Trial) {
-        self.trial = Some(trial);
+    fn report_attempt(&mut self, report: AttemptReport) {
+        self.report = Some(report);
     }
 }

@@ -1,24 +1,27 @@
-//! What a task in `mesh-worker` has of its node: its streams to and from the daemon, and the chunks on the node's disk.
+//! What a task in a worker has of its node: its streams to and from the daemon, and the chunks on the node's disk.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use lru::LruCache;
 use mesh_protocols::codec::Format;
 use mesh_protocols::message::Condemned;
 use mesh_protocols::pack::{Link, LinkReader};
-use mesh_protocols::worker::{Attempt, FromWorker, Order, TaskError, ToWorker, Trial, WRITE_WINDOW, frame};
+use mesh_protocols::worker::{
+    Attempt, AttemptReport, FromWorker, Order, TaskError, ToWorker, WRITE_WINDOW, frame,
+};
 use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, Role, RunId, chunk_file};
 
 use crate::serve::NewLinkReader;
 use crate::workload::Host;
 
-/// Neighbouring tasks and records share chunks, so a lane keeps its last few.
-const RECENT_CHUNKS: usize = 4;
+/// Neighbouring tasks and records share chunks, so a slot keeps its last few.
+const RECENT_CHUNKS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -48,7 +51,7 @@ pub struct PipeHost {
     record: Option<u32>,
     condemned: Condemned,
     unanswered_writes: usize,
-    recent: VecDeque<(ChunkId, Bytes)>,
+    recent: LruCache<ChunkId, Bytes>,
     attempt: Attempt,
     data_folder: Option<PathBuf>,
     links: Box<dyn LinkReader>,
@@ -63,7 +66,7 @@ impl PipeHost {
         data_folder: Option<PathBuf>,
         link_reader: NewLinkReader,
     ) -> Self {
-        let (condemned, recent, attempt, released) = Default::default();
+        let (condemned, attempt, released) = Default::default();
         Self {
             run: RunId(0),
             inbox,
@@ -71,7 +74,7 @@ impl PipeHost {
             record: None,
             condemned,
             unanswered_writes: 0,
-            recent,
+            recent: LruCache::new(RECENT_CHUNKS),
             attempt,
             links: link_reader(data_folder.clone()),
             data_folder,
@@ -120,16 +123,14 @@ impl PipeHost {
 
 impl ChunkSource for PipeHost {
     fn read(&mut self, id: ChunkId) -> Result<Bytes, DataError> {
-        let known = self.recent.iter().position(|(known, _)| *known == id);
-        let mut bytes = known.and_then(|index| self.recent.remove(index)).map(|(_, bytes)| bytes);
+        let mut bytes = self.recent.get(&id).cloned();
         if bytes.is_none() {
             bytes = self.read_from_disk(id);
             if bytes.is_some() { self.show_progress() } else { self.send(FromWorker::Read(id)) }
         }
         loop {
             if let Some(bytes) = bytes {
-                self.recent.truncate(RECENT_CHUNKS - 1);
-                self.recent.push_front((id, bytes.clone()));
+                self.recent.put(id, bytes.clone());
                 return Ok(bytes);
             }
             bytes = self.receive()?;
@@ -200,7 +201,7 @@ impl Host for PipeHost {
         self.send(FromWorker::Memory(bytes));
     }
 
-    fn report_trial(&mut self, trial: Trial) {
-        self.send(FromWorker::Tried(trial));
+    fn report_attempt(&mut self, report: AttemptReport) {
+        self.send(FromWorker::Tried(report));
     }
 }

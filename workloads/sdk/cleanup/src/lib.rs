@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Once, RwLock};
 
+use procfs::process::all_processes;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 /// A process may fork between being listed and being killed.
@@ -15,26 +16,26 @@ const MAX_PASSES: usize = 100;
 /// Held for good once this process is about to exit.
 static STARTING: RwLock<()> = RwLock::new(());
 
-/// A worker starts each program through this, so that none starts after [`kill_offspring_for_good`].
+/// A worker starts each program through this, so that none starts after [`kill_descendants_for_good`].
 pub fn while_alive<T>(start: impl FnOnce() -> T) -> T {
     let _turn = STARTING.read();
     start()
 }
 
 /// For a worker that is about to exit.
-pub fn kill_offspring_for_good() {
+pub fn kill_descendants_for_good() {
     static CLOSED: Once = Once::new();
     CLOSED.call_once(|| std::mem::forget(STARTING.write()));
-    kill_offspring();
+    kill_descendants();
 }
 
 /// Kills all that this process has started.
-pub fn kill_offspring() {
+pub fn kill_descendants() {
     sweep(getpid(), || {});
 }
 
 /// Kills a worker with all that it has started.
-pub fn kill_family(worker: Pid) {
+pub fn kill_process_tree(worker: Pid) {
     sweep(worker, || _ = kill_process(worker, Signal::KILL));
     // It may have started one more while they were listed.
     sweep(worker, || {});
@@ -43,21 +44,20 @@ pub fn kill_family(worker: Pid) {
 /// A worker leads its programs' session, which finds them once it is dead, and adopts their orphans, which finds those
 /// that have left the session. So they are listed before it is killed.
 fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
-    let mut family = HashSet::from([worker]);
+    let mut tree = HashSet::from([worker]);
     for _ in 0..MAX_PASSES {
-        let listed = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-            Some((
-                Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?,
-                parent_and_session(&entry.path())?,
-            ))
+        let listed = all_processes().into_iter().flatten().flatten().filter_map(|process| {
+            let stat = process.stat().ok()?;
+            Some((pid(stat.pid)?, [stat.ppid, stat.session].map(pid)))
         });
         let (listed, mut found): (Vec<_>, _) = (listed.collect(), Vec::new());
         // A child is listed before its parent once ids have wrapped round.
         loop {
             let before = found.len();
             for &(process, [parent, session]) in &listed {
-                let is_kin = session == Some(worker) || parent.is_some_and(|parent| family.contains(&parent));
-                found.extend((is_kin && family.insert(process)).then_some(process));
+                let is_in_tree =
+                    session == Some(worker) || parent.is_some_and(|parent| tree.contains(&parent));
+                found.extend((is_in_tree && tree.insert(process)).then_some(process));
             }
             if found.len() == before {
                 break;
@@ -71,12 +71,9 @@ fn sweep(worker: Pid, mut once_listed: impl FnMut()) {
     }
 }
 
-fn parent_and_session(process: &Path) -> Option<[Option<Pid>; 2]> {
-    let status = fs::read(process.join("stat")).ok()?;
-    let after_name = str::from_utf8(status.rsplit(|&byte| byte == b')').next()?).ok()?;
-    Some([1, 3].map(|field| {
-        Pid::from_raw(after_name.split_whitespace().nth(field)?.parse().ok().filter(|&id| id > 0)?)
-    }))
+/// The kernel gives 0 for one that is outside this namespace, and -1 for a dying process's session.
+fn pid(raw: i32) -> Option<Pid> {
+    Pid::from_raw(raw.max(0))
 }
 
 /// Removes a file or a folder, if it is there, even if a program has made parts of it read-only.

@@ -10,7 +10,7 @@ use mesh_workload::{Computation, Host, TaskError};
 
 use super::file::{open, sort_faults};
 use crate::Cuts;
-use crate::duty::{Finding, Findings, Remark};
+use crate::payload::{Finding, Findings, Remark};
 use crate::workload::rules;
 
 /// What surveys are delivered with: indexes, metadata, previews and checksums.
@@ -67,7 +67,7 @@ fn examine(
     let name = path.rsplit('/').next().unwrap_or_default();
     let extension = name.rsplit_once('.').unwrap_or_default().1;
     if extension == "prj" && record.size() <= MAX_PROJECTION_BYTES {
-        let wkt = String::from_utf8_lossy(&record.read(host)?).trim_start_matches('\u{feff}').trim().into();
+        let wkt = mesh_bom::strip_all(&String::from_utf8_lossy(&record.read(host)?)).trim().into();
         return Ok(Ok(vec![Finding::Projection(key, wkt)]));
     } else if COMPANIONS.contains(&extension)
         || name.starts_with('.')

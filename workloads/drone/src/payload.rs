@@ -12,9 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::lens::Lens;
 use crate::model::{Camera, Frame, Omission, Patch, Photo, Shot, Spot};
 
-/// A task's payload.
 #[derive(Serialize, Deserialize)]
-pub enum Duty {
+pub enum TaskPayload {
     Examine(Record),
     Match(Matching),
     Reconstruct(Submodel),
@@ -261,7 +260,7 @@ macro_rules! named {
 }
 
 named!(Format, NAME:
-    Duty = "a task of drone",
+    TaskPayload = "a task of drone",
     Examined = "an examined photo",
     Located = "a photo's position",
     OdmOutputs = "the files of a run of ODM",
