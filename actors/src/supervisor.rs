@@ -97,7 +97,7 @@ impl Actor for Supervisor {
                 Some((part, _)) => {
                     let cause =
                         format!("its {part} has not answered for {} s", (LOOK_PERIOD * MAX_LOOKS).as_secs());
-                    // On a hung disk the daemon may never get as far as its last words.
+                    // On a hung disk the daemon may never get as far as exiting.
                     tracing::error!(event = "stuck", "this node stops, as {cause}");
                     state.report(Stopped::Failed(cause));
                     myself.stop(None);

@@ -34,15 +34,16 @@ pub(crate) fn worker_of(workload: &str) -> &'static str {
     WORKLOADS.iter().find(|(cli, _)| workload.starts_with(cli.name)).map_or(PLAIN, |&(_, program)| program)
 }
 
-/// The workers of this build, or the one that a temporary node needs.
+/// The workers of this build and any that lie beside it, or the one that a temporary node needs.
 pub(crate) fn worker_config() -> anyhow::Result<WorkerConfig> {
     let only = std::env::var(ONLY_VARIABLE).ok().map(|workload| worker_of(&workload));
     let mut programs = Vec::new();
     for (name, is_built) in PROGRAMS {
-        if is_built && only.is_none_or(|only| only == name) {
+        let path = places::sibling_program(name)?;
+        if (is_built || path.exists()) && only.is_none_or(|only| only == name) {
             let own = WORKLOADS.iter().filter(|(_, program)| *program == name);
             let workloads = own.map(|(cli, _)| cli.name).collect();
-            programs.push(WorkerProgram { path: places::sibling_program(name)?, workloads });
+            programs.push(WorkerProgram { path, workloads });
         }
     }
     Ok(WorkerConfig {

@@ -30,6 +30,7 @@ const GPU_IDLE_TIME: Duration = Duration::from_secs(10);
 /// The program whose probe stays for a while, so that a first task need not wait for a worker.
 const WARM_PROGRAM: usize = 0;
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
+const KILLED: &str = "killed by its node";
 const NO_DRIVER: &str = "the machine has an NVIDIA card, but CUDA finds none: install the driver, see that `nvidia-smi` works for this user, and restart meshd";
 
 pub(crate) enum ExecutorMessage {
@@ -81,6 +82,10 @@ struct ExecutorState {
     /// One for each worker program.
     offers: Vec<Offer>,
     workers: BTreeMap<u64, Worker>,
+    /// A GPU's workers that have been killed, and may still hold the card. No other starts until they have gone.
+    dying: BTreeSet<u64>,
+    /// The runs that wait for that.
+    deferred: BTreeMap<RunId, ToWorker>,
     spawned: u64,
     /// Keeps a second sample from being sent before the node has taken the first.
     sampling: Arc<Semaphore>,
@@ -150,6 +155,8 @@ impl Actor for Executor {
             setup,
             device,
             workers: BTreeMap::new(),
+            dying: BTreeSet::new(),
+            deferred: BTreeMap::new(),
             spawned: 0,
             sampling: Arc::new(Semaphore::new(1)),
             first_probes: Some(first_probes),
@@ -168,7 +175,9 @@ impl Actor for Executor {
             ExecutorMessage::Tell(run, message) => state.tell(run, message),
             ExecutorMessage::Kill(run) => {
                 if let Some(child) = state.child_of(run) {
-                    state.end_worker(child, "killed by its node");
+                    state.end_worker(child, KILLED);
+                } else if state.deferred.remove(&run).is_some() {
+                    state.inbox.post(Event::WorkerDied { run, cause: KILLED.into() });
                 }
             }
             ExecutorMessage::Release(job) => {
@@ -243,9 +252,13 @@ impl ExecutorState {
         // A GPU's take turns, as a card may admit one process at a time. The one that stays comes last.
         for program in (0..self.offers.len()).rev() {
             let is_in_the_way = |worker: &Worker| {
-                worker.program == program || (self.device != Device::Cpu && !worker.has_greeted)
+                let is_busy = !worker.has_greeted || !worker.runs.is_empty();
+                worker.program == program || (self.device != Device::Cpu && is_busy)
             };
-            if self.offers[program].is_due() && !self.workers.values().any(is_in_the_way) {
+            if self.offers[program].is_due()
+                && !self.workers.values().any(is_in_the_way)
+                && self.make_way(program)
+            {
                 self.offers[program].note_probed();
                 if let Err(error) = self.spawn(program, Vec::new())
                     && !self.offers[program].is_known()
@@ -293,7 +306,7 @@ impl ExecutorState {
         let is_news = !offer.is_known() || greeting.capabilities.len() > offer.capabilities().len();
         offer.record(greeting);
         if worker.program != WARM_PROGRAM && worker.runs.is_empty() {
-            self.workers.remove(&child);
+            self.remove(child);
         }
         if is_news {
             self.announce();
@@ -312,7 +325,33 @@ impl ExecutorState {
             }
             self.end_worker(child, cause);
         }
+        self.dying.remove(&child);
+        std::mem::take(&mut self.deferred).into_iter().for_each(|(run, order)| self.tell(run, order));
         self.probe();
+    }
+
+    /// Dropping the child kills it.
+    fn remove(&mut self, child: u64) -> Option<Worker> {
+        let worker = self.workers.remove(&child)?;
+        self.dying.extend((self.device != Device::Cpu).then_some(child));
+        Some(worker)
+    }
+
+    /// Ends a worker of another program whose jobs have ended, so that idle ones do not add up. On a GPU it ends all
+    /// such, as a card may admit only one process. Returns whether a new one may start now.
+    fn make_way(&mut self, program: usize) -> bool {
+        let is_idle = |worker: &Worker| {
+            worker.program != program
+                && worker.has_greeted
+                && worker.runs.is_empty()
+                && worker.jobs.is_empty()
+        };
+        let idle = self.workers.iter().filter(|(_, worker)| is_idle(worker));
+        let mut idle = Vec::from_iter(idle.map(|(&child, worker)| (worker.last_used, child)));
+        idle.sort();
+        idle.truncate(if self.device == Device::Cpu { 1 } else { usize::MAX });
+        idle.into_iter().for_each(|(_, child)| drop(self.remove(child)));
+        self.dying.is_empty()
     }
 
     fn spawn(&mut self, program: usize, gpus: Vec<u16>) -> std::io::Result<u64> {
@@ -340,7 +379,8 @@ impl ExecutorState {
     }
 
     /// On a GPU a program's runs share one worker, and so one CUDA context. On the CPU each has its own.
-    fn free_child(&mut self, order: &Order) -> Result<u64, String> {
+    /// There is none while the run must wait for another program's worker to end.
+    fn free_child(&mut self, order: &Order) -> Result<Option<u64>, String> {
         let (workload, Attempt { job, gpus, .. }) = (&order.computation.workload, &order.attempt);
         let runs_it = |offer: &Offer| offer.capabilities().iter().any(|able| able.workload == *workload);
         let program =
@@ -350,15 +390,17 @@ impl ExecutorState {
         let suits = |worker: &Worker| worker.program == program && worker.gpus == *gpus;
         let free = self.workers.iter().filter(|(_, worker)| is_free(worker) && suits(worker));
         if let Some((&child, _)) = free.min_by_key(|(_, worker)| !worker.jobs.contains(job)) {
-            return Ok(child);
+            return Ok(Some(child));
         }
-        self.spawn(program, gpus.clone())
+        self.make_way(program)
+            .then(|| self.spawn(program, gpus.clone()))
+            .transpose()
             .map_err(|error| format!("cannot start {}: {error}", self.offers[program].program.path.display()))
     }
 
     fn tell(&mut self, run: RunId, message: ToWorker) {
         let child = match &message {
-            ToWorker::Start(order) => self.free_child(order).map(Some),
+            ToWorker::Start(order) => self.free_child(order),
             _ => Ok(self.child_of(run)),
         };
         match child.map(|child| self.workers.get_mut(&child?)) {
@@ -369,14 +411,14 @@ impl ExecutorState {
                 }
                 worker.child.send(run, message);
             }
+            Ok(None) if matches!(message, ToWorker::Start(_)) => drop(self.deferred.insert(run, message)),
             Ok(None) => {}
             Err(cause) => self.inbox.post(Event::WorkerDied { run, cause }),
         }
     }
 
-    /// Dropping the child kills it.
     fn end_worker(&mut self, child: u64, cause: &str) {
-        let Some(worker) = self.workers.remove(&child) else { return };
+        let Some(worker) = self.remove(child) else { return };
         for &run in &worker.runs {
             let death = Event::WorkerDied { run, cause: cause.into() };
             self.inbox.post_all(worker.progress(run).into_iter().chain([death]).collect(), None);

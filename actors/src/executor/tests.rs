@@ -176,3 +176,11 @@ async fn each_program_gets_its_own_tasks_and_a_missing_one_costs_only_those() {
     assert_eq!(card.fail("parse", RunId(1), error("one")).await, (error("one"), 1), "its probe has stayed");
     assert_eq!(card.fail("terrain", RunId(2), error("two")).await, (error("two"), 2), "its probe has not");
 }
+
+#[tokio::test]
+async fn an_idle_worker_leaves_the_card_before_another_program_starts() {
+    let (mut card, _) = Card::start(&[("parse", Some(false)), ("terrain", Some(false))]).await;
+    let error = TaskError::Job("the task ran".into());
+    assert_eq!(card.fail("terrain", RunId(1), error.clone()).await, (error.clone(), 2));
+    assert_eq!(card.fail("parse", RunId(2), error.clone()).await, (error, 2), "its probe has made way");
+}

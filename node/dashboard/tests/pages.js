@@ -11,12 +11,12 @@ const { origin } = new URL(link);
 const { browser, page } = await open(link);
 
 /** @type {string[]} */
-const mishaps = [];
-page.on("pageerror", (error) => mishaps.push(error.message));
-page.on("console", (line) => line.type() === "error" && !line.text().includes("401") && mishaps.push(line.text()));
-page.on("request", (request) => request.url().startsWith(origin) || mishaps.push(request.url()));
-page.on("dialog", (dialog) => (dialog.type() === "confirm" || mishaps.push("a script has run")) && dialog.accept());
-afterEach(() => assert.deepEqual(mishaps.splice(0), []));
+const faults = [];
+page.on("pageerror", (error) => faults.push(error.message));
+page.on("console", (line) => line.type() === "error" && !line.text().includes("401") && faults.push(line.text()));
+page.on("request", (request) => request.url().startsWith(origin) || faults.push(request.url()));
+page.on("dialog", (dialog) => (dialog.type() === "confirm" || faults.push("a script has run")) && dialog.accept());
+afterEach(() => assert.deepEqual(faults.splice(0), []));
 after(() => browser.close());
 
 /** @param {string} place */

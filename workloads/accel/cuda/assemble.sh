@@ -15,6 +15,7 @@ fi
 ptxas=$(find_ptxas)
 
 mapfile -t kernels < <(find "$workloads" -name '*.cu')
+((${#kernels[@]}))
 mapfile -t flags < <(cat "$here"/build/{common,device}-flags.txt)
 work=$(mktemp --directory)
 trap 'rm -rf "$work"' EXIT
@@ -23,5 +24,6 @@ for kernel in "${kernels[@]}"; do
     for card in "${cards[@]}"; do
         "$ptxas" --warning-as-error --gpu-name "$card" --output-file "$work/kernel.cubin" "$work/kernel.ptx"
     done
-    echo "assembled the $(grep --count '^.visible .entry' "$work/kernel.ptx") kernels of ${kernel##*/} for ${cards[*]}"
+    count=$(grep --count '^.visible .entry' "$work/kernel.ptx")
+    echo "assembled the $count kernels of ${kernel##*/} for ${cards[*]}"
 done

@@ -93,10 +93,11 @@ mod tests {
             .collect()
     }
 
-    #[test]
-    fn only_features_with_one_clear_partner_match() {
+    mesh_isa::test_each_isa!(only_features_with_one_clear_partner_match);
+
+    fn only_features_with_one_clear_partner_match(isa: Isa) {
         let (one, other) = (descriptors(&[0, 1, 2, 3, 3]), descriptors(&[2, 1, 1, 3, 0, 9]));
-        Isa::ALL.into_iter().for_each(|isa| assert_eq!(mutual_matches(&one, &other, isa), [[0, 4], [2, 0]]));
-        assert!(mutual_matches(&one, &[], Isa::best()).is_empty());
+        assert_eq!(mutual_matches(&one, &other, isa), [[0, 4], [2, 0]]);
+        assert!(mutual_matches(&one, &[], isa).is_empty());
     }
 }

@@ -12,6 +12,7 @@ use axum::extract::{Request as HttpRequest, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use cookie::{Cookie, SameSite};
 use futures::StreamExt;
 use mesh_actors::unix_ms;
 use mesh_protocols::client::Request;
@@ -63,28 +64,28 @@ impl Keys {
         blake3::hash(text.as_bytes()) == self.token_hash
     }
 
-    fn cookies<'a>(&self, request: &'a HttpRequest) -> impl Iterator<Item = &'a str> {
-        let lists = request
-            .headers()
-            .get_all(header::COOKIE)
-            .into_iter()
-            .flat_map(|list| list.as_bytes().split(|&byte| byte == b';'));
-        let cookies = lists.filter_map(|cookie| str::from_utf8(cookie).ok()?.trim().split_once('='));
-        cookies.filter(|(name, _)| *name == self.cookie_name).map(|(_, value)| value)
+    fn cookies(&self, request: &HttpRequest) -> Vec<String> {
+        let lists = request.headers().get_all(header::COOKIE).into_iter();
+        let cookies =
+            lists.flat_map(|list| Cookie::split_parse(String::from_utf8_lossy(list.as_bytes()))).flatten();
+        cookies
+            .filter(|cookie| cookie.name() == self.cookie_name)
+            .map(|cookie| cookie.value().into())
+            .collect()
     }
 
     fn has_session(&self, request: &HttpRequest) -> bool {
         (request.method().is_safe() || request.headers().contains_key(PAGE_HEADER))
-            && self.cookies(request).any(|pass| self.sessions.holds(pass, unix_ms()))
+            && self.cookies(request).iter().any(|pass| self.sessions.holds(pass, unix_ms()))
     }
 
     fn set_cookie(&self, value: &str, lifetime: Duration, request: &HttpRequest) -> Response {
-        let secure = if request.extensions().get::<Encrypted>().is_some() { "; Secure" } else { "" };
-        let cookie = format!(
-            "{}={value}; Max-Age={}; HttpOnly; SameSite=Strict{secure}",
-            self.cookie_name,
-            lifetime.as_secs()
-        );
+        let cookie = Cookie::build((&self.cookie_name, value))
+            .max_age(lifetime.try_into().unwrap_or_default())
+            .http_only(true)
+            .same_site(SameSite::Strict)
+            .secure(request.extensions().get::<Encrypted>().is_some())
+            .to_string();
         (StatusCode::NO_CONTENT, [(header::SET_COOKIE, cookie)]).into_response()
     }
 }
@@ -170,7 +171,7 @@ pub async fn sign_in(State(api): Shared, request: HttpRequest) -> Response {
 /// Has a browser forget its cookie
 #[utoipa::path(delete, path = "/v1/session", responses((status = 204, description = "The cookie is cleared")))]
 pub async fn sign_out(State(api): Shared, request: HttpRequest) -> Response {
-    for pass in api.keys.cookies(&request) {
+    for pass in &api.keys.cookies(&request) {
         api.keys.sessions.take(pass, unix_ms());
     }
     api.keys.set_cookie("", Duration::ZERO, &request)

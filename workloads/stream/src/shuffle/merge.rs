@@ -60,6 +60,6 @@ impl Merge {
 fn precedes(readers: &[RunReader]) -> impl Fn(usize, usize) -> bool {
     |one, other| {
         let (one, other) = (&readers[one], &readers[other]);
-        one.lead < other.lead || (one.lead == other.lead && one.record() < other.record())
+        one.prefix < other.prefix || (one.prefix == other.prefix && one.record() < other.record())
     }
 }

@@ -99,7 +99,7 @@ pub(super) struct RunReader {
     buffer: Vec<u8>,
     layout: Layout,
     /// The current record's partition and first digit. It is the greatest number once the run has ended.
-    pub lead: u128,
+    pub prefix: u128,
 }
 
 impl RunReader {
@@ -108,13 +108,13 @@ impl RunReader {
             Place::File(path) => Some(File::open(path).map_err(disk_error)?),
             Place::Chunks(_) => None,
         };
-        let mut reader = Self { run, file, buffer: Vec::new(), layout: Layout::default(), lead: 0 };
+        let mut reader = Self { run, file, buffer: Vec::new(), layout: Layout::default(), prefix: 0 };
         reader.advance(host)?;
         Ok(reader)
     }
 
     pub fn record(&self) -> Option<Record<'_>> {
-        (self.lead != u128::MAX).then(|| self.layout.record(&self.buffer))
+        (self.prefix != u128::MAX).then(|| self.layout.record(&self.buffer))
     }
 
     pub fn advance(&mut self, host: &mut dyn Host) -> Result<(), TaskError> {
@@ -124,13 +124,13 @@ impl RunReader {
                 Layout::parse(&self.buffer, at).filter(|next| next.end() <= self.buffer.len())
             {
                 let record = layout.record(&self.buffer);
-                self.lead = u128::from(record.partition) << 64 | u128::from(record.digit(0));
+                self.prefix = u128::from(record.partition) << 64 | u128::from(record.digit(0));
                 self.layout = layout;
                 return Ok(());
             }
             self.buffer.drain(..std::mem::take(&mut at));
             if self.buffer.len() > self.run.longest_record || !self.read_block(host)? {
-                (self.layout, self.lead) = (Layout::default(), u128::MAX);
+                (self.layout, self.prefix) = (Layout::default(), u128::MAX);
                 let is_whole = std::mem::take(&mut self.buffer).is_empty();
                 return if is_whole {
                     Ok(())
