@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use mesh_protocols::NodeId;
 use mesh_protocols::membership::MemberState;
+use mesh_protocols::version::Versions;
 use mesh_protocols::worker::SANDBOX_NOTE;
 use serde::Serialize;
 
@@ -160,7 +161,9 @@ impl Diagnosis {
                 |level, what: String, remedy: &str| found.push((Some(node.id), level, what, remedy.into()));
             let Some(health) = self.health.get(&node.id) else {
                 // A peer with another secret looks like one that is down.
-                let remedy = if self.health.len() == 1 {
+                let remedy = if node.protocol < Versions::SUPPORTED.oldest {
+                    "it last ran an older meshd, which cannot talk to this one: upgrade it there, and start it"
+                } else if self.health.len() == 1 {
                     "start meshd there and open its port; if it is up, this node may have missed a rekey and needs \
                      --join with a new ticket; if it is gone for good, `meshctl leave` it"
                 } else {

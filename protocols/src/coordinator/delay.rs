@@ -43,8 +43,16 @@ pub(super) fn no_able_node(mesh: &Mesh, spec: &JobSpec, kind: StageKind) -> Opti
         format!(
             "no live node has a GPU that runs {workload}: start one{resume}, or submit with --device auto"
         )
+    } else if mesh
+        .working_profiles()
+        .flat_map(|node| &node.abilities)
+        .any(|able| able.capability.workload == *workload)
+    {
+        format!("no live node runs version {version} of {workload}: upgrade meshd on one{resume}")
+    } else if mesh.working_profiles().any(|node| node.slots > 0) {
+        format!("no live node runs {workload}: `meshctl doctor` says what each one lacks{resume}")
     } else {
-        format!("no live node runs version {version} of {workload}: start one with --slots above 0{resume}")
+        format!("no live node runs tasks: start one with --slots above 0{resume}")
     })
 }
 

@@ -2,7 +2,7 @@
 //!
 //! No node may depend on a list that another keeps. So each runs SWIM (Das, Gupta and Motivala, 2002): it probes one
 //! peer a second, suspects one that neither it nor a few others can reach, and gossips what it learns. The detector
-//! publishes the result as an immutable snapshot, [`Members`], which is all that the other services see of it.
+//! publishes the result as an immutable snapshot, `Members`, which is all that the other services see of it.
 //!
 //! Invariant: a member is never forgotten for being dead. It goes only once the catalog says that it has left.
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use mesh_protocols::JobId;
+use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::job::{DeviceChoice, JobState};
 use mesh_protocols::membership::AdminState;
 use mesh_sim::Sim;
-use mesh_sim::users::User;
+use mesh_sim::users::{Input, User};
 use mesh_sim::world::{Cut, Shape};
 
 use crate::support::*;
@@ -124,5 +125,25 @@ fn urgent_jobs_that_lack_their_data_leave_the_slots_to_others() {
         sim.world().cuts.clear();
         let took = time_left(sim, stuck[0]).await;
         assert!(took < seconds(15), "{took:?}");
+    });
+}
+
+#[test]
+fn a_submission_that_is_refused_after_its_job_has_run_says_so() {
+    run(&plain(2), async |sim| {
+        let input = sim.with(|world| Input::plain(world, 4));
+        User::at(sim, 0).put(&input, "pack", 2).await.unwrap();
+        sim.world().stall(1, mesh_protocols::ServiceKind::Storage, seconds(60));
+        let spec = mesh_protocols::job::JobSpec {
+            replicas: 2,
+            ..mesh_sim::workload::spec(input.pack.id, seconds(0))
+        };
+        let refusal =
+            sim.request(0, Request::Submit(spec.into(), Default::default())).await.unwrap_err().to_string();
+        let Some(Reply::Jobs(jobs)) = sim.world().ask(0, Request::Jobs) else { panic!() };
+        assert!(
+            refusal.starts_with(&format!("job {} ", jobs[0].id)) && refusal.contains(" run"),
+            "{refusal}"
+        );
     });
 }

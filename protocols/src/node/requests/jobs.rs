@@ -149,13 +149,17 @@ fn labelled(mut record: JobRecord, labels: Labels) -> Result<Item, Refusal> {
     }
 }
 
-/// The client is told that the job was not taken, so it must not go on.
+/// The client is told that the job was not taken, so it must not go on. It started while its copies were awaited, and
+/// a user who submits it again should know that.
 pub(super) fn withdraw(cx: &mut Context, mesh: &Mesh, job: JobId, cause: String) -> Refusal {
-    if let Some(spec) = mesh.catalog.active().get(&job) {
-        let item = ended(job, spec, Ending::Failed(cause.clone()), Progress::default());
-        cx.signal(Signal::Announce { item, replicas: 1 });
-    }
-    Refusal::Unavailable(cause)
+    let Some(spec) = mesh.catalog.active().get(&job) else {
+        return Refusal::Unavailable(format!(
+            "job {job} has run, and `meshctl wait {job}` gives its result, but it could yet be lost: {cause}"
+        ));
+    };
+    let item = ended(job, spec, Ending::Failed(cause.clone()), Progress::default());
+    cx.signal(Signal::Announce { item, replicas: 1 });
+    Refusal::Unavailable(format!("job {job} is stopped, and some of its tasks may have run: {cause}"))
 }
 
 /// The tombstone of the job that `name` spells, since no pack has that name.

@@ -12,7 +12,7 @@ pub use self::engine::{Engine, EngineChoice, Preferences};
 pub use self::params::{Delivery, FocalLength, MAX_FEATURES, MIN_FEATURES, Params};
 
 pub const CLI: Cli = Cli {
-    requires: "COLMAP 3.8 to 4.x (`apt install colmap`) or ODM, and a build with GDAL",
+    requires: "COLMAP 3.8 to 4.x (`apt install colmap`) or ODM, and mesh-worker-gdal, with GDAL",
     ..Cli::new("drone", 2, Flags::augment_args, prepare)
 };
 pub const MAX_PHOTOS: usize = 50_000;

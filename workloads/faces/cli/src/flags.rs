@@ -11,7 +11,8 @@ use crate::cascade::{read_cascade, short_name};
 use crate::model::{default_model, read_model};
 use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params, is_hidden};
 
-pub const CLI: Cli = Cli { requires: "a build with OpenCV", ..Cli::new("faces", 2, describe, prepare) };
+pub const CLI: Cli =
+    Cli { requires: "mesh-worker-opencv, with OpenCV", ..Cli::new("faces", 2, describe, prepare) };
 
 const DEFAULT_CASCADE: &str = "frontalface_default";
 const DEFAULT_MIN_SCORE: f64 = 0.5;

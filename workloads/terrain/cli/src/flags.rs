@@ -8,7 +8,8 @@ use mesh_workload::{Cli, CliError, Prepared};
 
 use crate::{Layer, Method, Params, Returns, Surface};
 
-pub const CLI: Cli = Cli { requires: "a build with GDAL", ..Cli::new("terrain", 2, describe, prepare) };
+pub const CLI: Cli =
+    Cli { requires: "mesh-worker-gdal, with GDAL", ..Cli::new("terrain", 2, describe, prepare) };
 
 /// The longer names come first.
 const UNITS: [(&str, f64); 6] = [
