@@ -51,7 +51,9 @@ pub fn run(program: &'static str, mut workloads: Vec<Box<dyn Workload>>) -> Exit
     workloads.retain(|workload| only.as_ref().is_none_or(|only| workload.name().starts_with(only)));
     // Describing the machine starts its GPUs' driver, and the programs that workloads run.
     let machine = || {
-        let sandboxed = data_dir.iter().filter(|_| gpu.is_none());
+        // One worker speaks for all, as two would see the machine at different moments.
+        let speaks = program == "mesh-worker" || only.is_some();
+        let sandboxed = data_dir.iter().filter(|_| gpu.is_none() && speaks);
         (!quiet).then(|| Greeting {
             gpus: gpu_names(),
             warnings: sandboxed.flat_map(|data| mesh_command::sandbox_notes(data)).collect(),
