@@ -19,7 +19,7 @@ fn test(name: &str, isa: &str, can_run: bool) -> String {
         return skipped(name);
     }
     format!(
-        r#"#[test] fn {name}() {{
+        r#"#[test] $(#[$attribute])* fn {name}() {{
             assert!($crate::Isa::{isa}.is_available(), "it was built on another processor: `cargo clean -p mesh-isa`");
             super::$check($crate::Isa::{isa});
         }}"#
@@ -38,8 +38,9 @@ fn main() -> io::Result<()> {
     ];
     let definition = format!(
         "/// Makes a test of `fn $check(Isa)` for each instruction set. Those that the processor lacks are reported as skipped.
+        /// Attributes before the name, such as `#[ignore]`, go on the others.
         #[macro_export]
-        macro_rules! test_each_isa {{ ($check:ident) => {{ mod $check {{ {} }} }}; }}",
+        macro_rules! test_each_isa {{ ($(#[$attribute:meta])* $check:ident) => {{ mod $check {{ {} }} }}; }}",
         tests.concat()
     );
     fs::write(PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()).join("test_each_isa.rs"), definition)

@@ -1,5 +1,6 @@
 //! Holds the filter to the scalar rules on generated cascades, at every vector width.
 
+use mesh_isa::test_each_isa;
 use rand::{RngExt, SeedableRng};
 
 use super::{Filter, for_isa, for_simd};
@@ -8,16 +9,25 @@ use crate::simd::array::Array;
 use crate::synthetic::{self, Random, Recipe};
 use crate::{Branch, Cascade, Feature, GreyImage, Isa, Node, Settings, Size, Stage, Tree, WeightedRect};
 
-/// Every path of this processor, and plain arrays with as many lanes as AVX-512.
-fn filters(cascade: &Cascade) -> Vec<(String, Box<dyn Filter>)> {
-    let real = Isa::available().into_iter().map(|isa| (isa.to_string(), for_isa(cascade, isa).unwrap()));
-    real.chain([("32 lanes".into(), for_simd(cascade, Array::<32>::default()).unwrap())]).collect()
+/// With the portable path go plain arrays with as many lanes as AVX-512, which any processor runs.
+fn filters(isa: Isa, cascade: &Cascade) -> Vec<(String, Box<dyn Filter>)> {
+    let mut filters = vec![(isa.to_string(), for_isa(cascade, isa).unwrap())];
+    if isa == Isa::Portable {
+        filters.push(("32 lanes".into(), for_simd(cascade, Array::<32>::default()).unwrap()));
+    }
+    filters
 }
 
 /// Returns the number of hits. One set of filters takes all the images, so stale buffers would show.
-fn assert_same_hits(cascade: &Cascade, images: &[(Size, Vec<u8>)], scale_factor: f64, case: &str) -> usize {
+fn assert_same_hits(
+    isa: Isa,
+    cascade: &Cascade,
+    images: &[(Size, Vec<u8>)],
+    scale_factor: f64,
+    case: &str,
+) -> usize {
     let settings = Settings::new(scale_factor, 0, Size::new(0, 0), None).unwrap();
-    let mut filters = filters(cascade);
+    let mut filters = filters(isa, cascade);
     let mut count = 0;
     for (size, pixels) in images {
         let image = GreyImage::new(pixels, size.width, size.height).unwrap();
@@ -47,8 +57,8 @@ fn any_cascade(random: &mut Random, window: Size, stages: u32, tilted: bool) -> 
     Recipe { window, stages, max_tree_nodes: 3, tilted }.generate(random.random())
 }
 
-#[test]
-fn random_cascades_and_images() {
+test_each_isa!(random_cascades_and_images);
+fn random_cascades_and_images(isa: Isa) {
     let mut hits = 0;
     for seed in 0..120 {
         let random = &mut Random::seed_from_u64(seed);
@@ -62,31 +72,31 @@ fn random_cascades_and_images() {
             generated(random, width, height)
         });
         let scale_factor = random.random_range(1.15..2.57);
-        hits += assert_same_hits(&cascade, &images, scale_factor, &format!("seed {seed}"));
+        hits += assert_same_hits(isa, &cascade, &images, scale_factor, &format!("seed {seed}"));
     }
     assert!(hits > 10_000, "only {hits} hits were compared");
 }
 
-#[test]
-fn levels_of_several_tiles_and_large_scales() {
+test_each_isa!(levels_of_several_tiles_and_large_scales);
+fn levels_of_several_tiles_and_large_scales(isa: Isa) {
     let random = &mut Random::seed_from_u64(7);
     let cascade = any_cascade(random, Size::new(9, 8), 6, true);
     let images = [(1100, 40), (40, 700), (560, 290)].map(|(width, height)| generated(random, width, height));
-    assert!(assert_same_hits(&cascade, &images, 2.05, "large") > 1000);
+    assert!(assert_same_hits(isa, &cascade, &images, 2.05, "large") > 1000);
 }
 
-#[test]
-fn more_stages_than_doubts_have_bits() {
+test_each_isa!(more_stages_than_doubts_have_bits);
+fn more_stages_than_doubts_have_bits(isa: Isa) {
     let random = &mut Random::seed_from_u64(3);
     let short = any_cascade(random, Size::new(12, 12), 5, false);
     let mut stages = vec![short.stages()[0].clone(); 66];
     stages.extend_from_slice(short.stages());
     let cascade = Cascade::new(short.window(), stages, short.features().to_vec()).unwrap();
-    assert!(assert_same_hits(&cascade, &[generated(random, 90, 70)], 1.5, "long") > 10);
+    assert!(assert_same_hits(isa, &cascade, &[generated(random, 90, 70)], 1.5, "long") > 10);
 }
 
-#[test]
-fn black_and_white_at_the_largest_window() {
+test_each_isa!(black_and_white_at_the_largest_window);
+fn black_and_white_at_the_largest_window(isa: Isa) {
     let random = &mut Random::seed_from_u64(5);
     let size = Size::new(200, 150);
     let stripes = |period: u32| {
@@ -96,7 +106,7 @@ fn black_and_white_at_the_largest_window() {
     let mut hits = 0;
     for side in [16, 24, 128] {
         let cascade = any_cascade(random, Size::new(side, side), 2, true);
-        hits += assert_same_hits(&cascade, &[stripes(3), stripes(12), stripes(150)], 1.3, "stripes");
+        hits += assert_same_hits(isa, &cascade, &[stripes(3), stripes(12), stripes(150)], 1.3, "stripes");
     }
     assert!(hits > 1000);
 }
@@ -109,8 +119,8 @@ fn one_stump(weight: f32, threshold: f32, vote: f32, stage_threshold: f32) -> Ca
     Cascade::new(Size::new(8, 8), vec![stage], vec![feature]).unwrap()
 }
 
-#[test]
-fn extreme_numbers() {
+test_each_isa!(extreme_numbers);
+fn extreme_numbers(isa: Isa) {
     let images = [generated(&mut Random::seed_from_u64(9), 40, 16)];
     let mut hits = 0;
     for weight in [0.0, 1e-42, 0.3, -1.0, 4.0, 32_768.0, 1e6] {
@@ -119,15 +129,16 @@ fn extreme_numbers() {
                 [(0.0, 0.0), (0.0, 1e-45), (1.0, 1.0), (1e-42, 0.0), (f32::MAX, 0.0), (1.0, -1e30)]
             {
                 let case = format!("{weight} {threshold} {vote} {needed}");
-                hits += assert_same_hits(&one_stump(weight, threshold, vote, needed), &images, 2.0, &case);
+                hits +=
+                    assert_same_hits(isa, &one_stump(weight, threshold, vote, needed), &images, 2.0, &case);
             }
         }
     }
     assert!(hits > 1000);
 }
 
-#[test]
-fn thresholds_beside_the_value_of_a_faint_bright_window() {
+test_each_isa!(thresholds_beside_the_value_of_a_faint_bright_window);
+fn thresholds_beside_the_value_of_a_faint_bright_window(isa: Isa) {
     let (size, mut hits) = (Size::new(16, 8), 0);
     for seed in 0..150 {
         let random = &mut Random::seed_from_u64(seed);
@@ -143,6 +154,7 @@ fn thresholds_beside_the_value_of_a_faint_bright_window() {
         {
             let images = [(size, pixels.clone())];
             hits += assert_same_hits(
+                isa,
                 &one_stump(3.0, threshold, vote, 0.0),
                 &images,
                 2.0,

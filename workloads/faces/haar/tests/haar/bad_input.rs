@@ -2,6 +2,7 @@
 
 use mesh_haar::synthetic::Random;
 use mesh_haar::{Cascade, CascadeError, Detector, GreyImage, ImageError, Isa, Settings, SettingsError, Size};
+use mesh_isa::test_each_isa;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::{Picture, cascade_xml, parse};
@@ -76,8 +77,8 @@ fn kinds_that_opencv_may_take_are_unsupported() {
     }
 }
 
-#[test]
-fn a_cascade_with_changed_numbers_is_refused_or_runs_alike_on_every_path() {
+test_each_isa!(a_cascade_with_changed_numbers_is_refused_or_runs_as_the_scalar_rules_do);
+fn a_cascade_with_changed_numbers_is_refused_or_runs_as_the_scalar_rules_do(isa: Isa) {
     let numbers = ["0", "1", "2", "3", "5", "8", "-1", "-2", "40", "0.5", "1e-40", "3e38", "-3e38", "70000"];
     let (xml, picture) = (sound_xml(), Picture::noise(50, 44));
     let pieces: Vec<&str> = xml.split_inclusive([' ', '<', '>']).collect();
@@ -94,32 +95,24 @@ fn a_cascade_with_changed_numbers_is_refused_or_runs_alike_on_every_path() {
         }
         let Ok(cascade) = Cascade::parse(changed.concat().as_bytes()) else { continue };
         let expected = Detector::scalar(&cascade).detect(picture.view(), &settings);
-        for isa in Isa::available() {
-            assert!(
-                Detector::new(&cascade, isa).detect(picture.view(), &settings) == expected,
-                "seed {seed}, {isa}"
-            );
-        }
+        assert!(Detector::new(&cascade, isa).detect(picture.view(), &settings) == expected, "seed {seed}");
         accepted += 1;
     }
     assert!(accepted > 100, "only {accepted} cascades ran");
 }
 
-#[test]
-fn tiny_and_thin_images_run_alike_on_every_path() {
+test_each_isa!(tiny_and_thin_images_run_as_the_scalar_rules_do);
+fn tiny_and_thin_images_run_as_the_scalar_rules_do(isa: Isa) {
     let cascade = parse(&sound_xml());
     let settings = Settings::new(1.2, 0, Size::new(0, 0), None).unwrap();
     let sides = [0, 1, 7, 8, 9, 15, 16, 17, 33];
     let small = sides.into_iter().flat_map(|width| sides.map(|height| (width, height)));
-    let mut detectors: Vec<_> =
-        Isa::available().into_iter().map(|isa| Detector::new(&cascade, isa)).collect();
+    let mut detector = Detector::new(&cascade, isa);
     for (width, height) in small.chain([(20_000, 9), (16, 10_000)]) {
         let picture = Picture::noise(width, height);
         let expected = Detector::scalar(&cascade).detect(picture.view(), &settings);
         assert!(width.min(height) >= 8 || expected.is_empty());
-        for detector in &mut detectors {
-            assert!(detector.detect(picture.view(), &settings) == expected, "{width} by {height}");
-        }
+        assert!(detector.detect(picture.view(), &settings) == expected, "{width} by {height}");
     }
 }
 

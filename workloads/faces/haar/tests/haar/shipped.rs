@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use mesh_haar::synthetic::Random;
 use mesh_haar::{Cascade, CascadeError, Detector, Isa, Settings, Size};
+use mesh_isa::test_each_isa;
 use rand::{RngExt, SeedableRng};
 
 use crate::support::{OPENCV_DATA, Picture, Rivals, face_data, parse, shipped_xml};
@@ -59,15 +60,15 @@ fn random_settings(random: &mut Random) -> Settings {
     Settings::new(factor, neighbors, size(70).unwrap_or(Size::new(0, 0)), size(120)).unwrap()
 }
 
-#[test]
-fn generated_images_with_random_settings() {
+test_each_isa!(generated_images_with_random_settings);
+fn generated_images_with_random_settings(isa: Isa) {
     for (seed, name) in (0..).zip(shipped_names()) {
         let (xml, random) = (shipped_xml(&name), &mut Random::seed_from_u64(seed));
         let stages = parse(&xml).stages().len();
         let middle = random.random_range(0..stages / 2);
         let mut boxes = 0;
         for kept in [0..2, 0..5, middle..middle + 1, stages - 1..stages, 0..stages] {
-            let mut rivals = Rivals::new(&with_stages(&xml, kept.clone()));
+            let mut rivals = Rivals::new(isa, &with_stages(&xml, kept.clone()));
             for _ in 0..5 {
                 let Size { width, height } = rivals.window;
                 let (width, height) =
@@ -80,30 +81,32 @@ fn generated_images_with_random_settings() {
     }
 }
 
-#[test]
-#[ignore = "skipped without MESH_TEST_DATA"]
-fn whole_cascades_on_a_face() {
+test_each_isa!(
+    #[ignore = "skipped without MESH_TEST_DATA"]
+    whole_cascades_on_a_face
+);
+fn whole_cascades_on_a_face(isa: Isa) {
     let data = face_data();
     let picture = Picture::decode(&std::fs::read(data.join("awkward/hopper-last-row.pgm")).unwrap());
     let settings = Settings::new(1.03, 0, Size::new(0, 0), None).unwrap();
-    let hits = |name: &String| Rivals::new(&shipped_xml(name)).agree(&picture, &settings, name).len();
+    let hits = |name: &String| Rivals::new(isa, &shipped_xml(name)).agree(&picture, &settings, name).len();
     assert!(shipped_names().iter().map(hits).sum::<usize>() > 50);
 }
 
-#[test]
-fn images_of_several_tiles() {
+test_each_isa!(images_of_several_tiles);
+fn images_of_several_tiles(isa: Isa) {
     let random = &mut Random::seed_from_u64(1);
     let settings = Settings::new(2.0, 0, Size::new(0, 0), None).unwrap();
-    let mut rivals = Rivals::new(&with_stages(&shipped_xml("eye_tree_eyeglasses"), 0..4));
+    let mut rivals = Rivals::new(isa, &with_stages(&shipped_xml("eye_tree_eyeglasses"), 0..4));
     for (width, height) in [(1200, 50), (50, 700)] {
         assert!(rivals.agree(&blots(random, width, height), &settings, "tiles").len() > 10);
     }
 }
 
-#[test]
-fn every_haar_cascade_takes_the_vector_paths() {
+test_each_isa!(every_haar_cascade_takes_the_vector_paths);
+fn every_haar_cascade_takes_the_vector_paths(isa: Isa) {
     for name in shipped_names() {
-        assert!(Detector::new(&parse(&shipped_xml(&name)), Isa::best()).is_vectorised(), "{name}");
+        assert!(Detector::new(&parse(&shipped_xml(&name)), isa).is_vectorised(), "{name}");
     }
 }
 

@@ -60,7 +60,7 @@ impl Picture {
     }
 }
 
-/// One cascade, loaded by OpenCV, by every vector path of this processor and by the scalar detector.
+/// One cascade, loaded by OpenCV and by one vector path. The scalar detector goes with the portable path.
 pub struct Rivals {
     opencv: CascadeClassifier,
     detectors: Vec<Detector>,
@@ -68,17 +68,17 @@ pub struct Rivals {
 }
 
 impl Rivals {
-    pub fn new(xml: &str) -> Self {
+    pub fn new(isa: Isa, xml: &str) -> Self {
         core::set_use_opencl(false).unwrap();
         let mode = FileStorage_Mode::READ as i32 | FileStorage_Mode::MEMORY as i32;
         let storage = FileStorage::new(xml, mode, "").unwrap();
         let mut opencv = CascadeClassifier::default().unwrap();
         assert!(opencv.read(&storage.get_first_top_level_node().unwrap()).unwrap());
         let cascade = parse(xml);
-        let vector = Isa::available().into_iter().map(|isa| Detector::new(&cascade, isa));
+        let scalar = (isa == Isa::Portable).then(|| Detector::scalar(&cascade));
         Self {
             opencv,
-            detectors: vector.chain([Detector::scalar(&cascade)]).collect(),
+            detectors: [Detector::new(&cascade, isa)].into_iter().chain(scalar).collect(),
             window: cascade.window(),
         }
     }
