@@ -46,37 +46,69 @@ fn check_ordinary_programs(sandbox: &Sandbox) {
     }
 }
 
-fn check_both() {
-    let (home, sandbox) = set_up("/var/tmp");
-    check_ordinary_programs(&sandbox);
-    let by_daemon = format!("/proc/{}/root{}/{DATA}/secret", std::process::id(), home.path().display());
-    let secrets = [&format!("{DATA}/secret"), "link/secret", ".other/secret", "config", &by_daemon];
-    for path in secrets.iter().filter(|_| sandbox.confinement.landlock.is_none() || ruleset::is_available()) {
-        assert!(!passes(&sandbox, &format!("grep secret {path}")), "{path}");
-        passes(&sandbox, &format!("ln {path} $OWN/taken; echo >{path}; rm -f {path}"));
-        assert!(!passes(&sandbox, "grep secret $OWN/taken"), "{path}");
-        assert_eq!(fs::read_to_string(home.path().join(path)).unwrap(), "secret", "{path}");
-        assert!(!passes(&sandbox, &format!("cat /proc/{}/environ", std::process::id())));
+fn check_secrets_are_hidden(home: &Path, sandbox: &Sandbox) {
+    let by_daemon = format!("/proc/{}/root{}/{DATA}/secret", std::process::id(), home.display());
+    for path in [&format!("{DATA}/secret"), "link/secret", ".other/secret", "config", &by_daemon] {
+        assert!(!passes(sandbox, &format!("grep secret {path}")), "{path}");
+        passes(sandbox, &format!("ln {path} $OWN/taken; echo >{path}; rm -f {path}"));
+        assert!(!passes(sandbox, "grep secret $OWN/taken"), "{path}");
+        assert_eq!(fs::read_to_string(home.join(path)).unwrap(), "secret", "{path}");
     }
-    drop(sandbox);
-    assert_eq!(fs::read_to_string(home.path().join("new")).unwrap(), "made\n");
-
-    let (home, sandbox) = set_up("/tmp");
-    check_ordinary_programs(&sandbox);
-    let exposed = sandbox
-        .confinement
-        .landlock
-        .as_ref()
-        .map(|landlock| landlock.exposed.contains(&home.path().join(DATA)));
-    assert_eq!(exposed, passes(&sandbox, &format!("cat {DATA}/secret")).then_some(true));
-    assert_eq!(sandbox.notes().iter().any(|note| note.contains("can read")), exposed.is_some());
+    assert!(!passes(sandbox, &format!("cat /proc/{}/environ", std::process::id())));
 }
 
-#[test]
-fn nodes_files_are_hidden_and_programs_work_with_or_without_mounts() {
-    check_both();
+/// Holds for this thread and the sandboxes that it makes.
+fn give_up_mounts() {
     let mut sets = capabilities(None).unwrap();
     sets.effective.remove(CapabilitySet::SYS_ADMIN);
     set_capabilities(None, sets).unwrap();
-    check_both();
+}
+
+/// Returns whether the node's folder was within a program's reach.
+fn check_programs_and_notes(parent: &str) -> bool {
+    let (home, sandbox) = set_up(parent);
+    check_ordinary_programs(&sandbox);
+    // The machine's other nodes may be among these.
+    let exposed = sandbox.confinement.landlock.as_ref().map_or(&[][..], |landlock| &landlock.exposed);
+    let is_exposed = exposed.contains(&home.path().join(DATA));
+    assert_eq!(passes(&sandbox, &format!("cat {DATA}/secret")), is_exposed, "{parent}");
+    assert_eq!(sandbox.notes().iter().any(|note| note.contains("can read")), !exposed.is_empty(), "{parent}");
+    drop(sandbox);
+    assert_eq!(fs::read_to_string(home.path().join("new")).unwrap(), "made\n");
+    is_exposed
+}
+
+#[test]
+fn without_mounts_programs_work_and_a_note_tells_what_they_can_read() {
+    give_up_mounts();
+    assert!(check_programs_and_notes("/tmp"));
+}
+
+mod with_landlock {
+    use super::*;
+
+    #[test]
+    #[ignore = "skipped without Landlock"]
+    fn nodes_files_are_hidden_and_programs_work() {
+        assert!(ruleset::is_available(), "it needs Linux 5.19 or later with Landlock");
+        give_up_mounts();
+        assert!(!check_programs_and_notes("/var/tmp"));
+        let (home, sandbox) = set_up("/var/tmp");
+        check_secrets_are_hidden(home.path(), &sandbox);
+    }
+}
+
+mod as_root {
+    use super::*;
+
+    #[test]
+    #[ignore = "skipped without root"]
+    fn mounts_hide_nodes_files_and_programs_work() {
+        for parent in ["/var/tmp", "/tmp"] {
+            assert!(!check_programs_and_notes(parent));
+            let (home, sandbox) = set_up(parent);
+            assert!(sandbox.confinement.landlock.is_none(), "it needs the right to mount");
+            check_secrets_are_hidden(home.path(), &sandbox);
+        }
+    }
 }
