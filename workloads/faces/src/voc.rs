@@ -51,7 +51,6 @@ fn object(face: &Face, size: Size) -> String {
     )
 }
 
-/// `quick-xml` would pass control characters through, which makes a document that no parser takes.
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {

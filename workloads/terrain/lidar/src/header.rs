@@ -1,7 +1,4 @@
 //! The header of a LAS or LAZ file, and its variable-length records.
-//!
-//! The `las` crate trusts the header's count of points and reads every record whole. Real files get the count wrong, and a
-//! task holds only a stretch of its file.
 
 use std::ops::Range;
 

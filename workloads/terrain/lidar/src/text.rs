@@ -61,6 +61,9 @@ impl Gaps {
     }
 }
 
+/// The columns of x, y, z, the class, the return's number, the count of returns and the flag for being withheld.
+type Wanted = [Option<usize>; 7];
+
 pub(crate) enum Row {
     Point(Point),
     /// It has no value for one of x, y and z.
@@ -86,10 +89,11 @@ impl Columns {
         let (is_first, mut start) = (section.bytes.start == self.body.start, range.start);
         let mut gaps =
             Gaps { lines: if is_first { extras.title_lines.into() } else { 0 }, ..Gaps::default() };
-        for line in text.split(is_line_end) {
+        for line_end in memchr::memchr2_iter(b'\n', b'\r', &text).chain([text.len()]) {
             if start >= section.bytes.end {
                 break;
             }
+            let line = &text[(start - range.start) as usize..line_end];
             // Only the first section knows how many lines come before.
             let place = || {
                 if is_first {
@@ -121,7 +125,37 @@ impl Columns {
     pub(crate) fn parse(&self, extras: &Extras, line: &[u8]) -> Row {
         let [x, y, z] = self.axes.map(Some);
         let wanted = [x, y, z, self.class, extras.return_number, extras.return_count, extras.withheld];
-        let (last, mut found) = (wanted.into_iter().max().flatten().unwrap_or(0), [&b""[..]; 7]);
+        let last = wanted.into_iter().max().flatten().unwrap_or(0);
+        self.parse_plain(&wanted, last, line).map_or_else(|| self.parse_any(&wanted, last, line), Row::Point)
+    }
+
+    /// Most rows have only plain numbers up to the `last` column. Each number then shows where its field ends.
+    #[inline]
+    fn parse_plain(&self, wanted: &Wanted, last: usize, mut rest: &[u8]) -> Option<Point> {
+        let mut found = [f64::NAN; 7];
+        for column in 0..=last {
+            while let [b' ', later @ ..] = rest {
+                rest = later;
+            }
+            let (number, len) = fast_float2::parse_partial::<f64, _>(rest).ok()?;
+            rest = match &rest[len..] {
+                _ if !number.is_finite() => return None,
+                [] => &[],
+                [next, later @ ..] if *next == self.separator => later,
+                _ => return None,
+            };
+            if let Some(at) = wanted.iter().position(|&wanted| wanted == Some(column)) {
+                found[at] = number;
+            }
+        }
+        let [x, y, z, others @ ..] = found;
+        let [class, return_number, return_count, withheld] = others.map(|number| number as u8);
+        let has_axes = ![x, y, z].iter().any(|axis| axis.is_nan());
+        has_axes.then(|| point([x, y, z], class, withheld != 0, return_number, return_count))
+    }
+
+    fn parse_any(&self, wanted: &Wanted, last: usize, line: &[u8]) -> Row {
+        let mut found = [&b""[..]; 7];
         for (column, field) in fields(line, self.separator).take(last.saturating_add(1)).enumerate() {
             if let Some(at) = wanted.iter().position(|&wanted| wanted == Some(column)) {
                 found[at] = field;
@@ -136,18 +170,25 @@ impl Columns {
         let whole =
             |field: &[u8]| Some(field).filter(|field| !field.is_empty()).and_then(number).map(|it| it as u8);
         let named = || CLASS_NAMES.iter().find(|(name, _)| class.eq_ignore_ascii_case(name.as_bytes()));
-        let (return_number, return_count) =
-            (whole(return_number).unwrap_or(0), whole(return_count).unwrap_or(0));
-        Row::Point(Point {
-            x,
-            y,
-            z: if NO_DATA.contains(&z) { f64::NAN } else { z },
-            class: whole(class).or_else(|| Some(named()?.1)).unwrap_or(0),
-            is_withheld: whole(withheld)
-                .map_or(matches!(withheld, [b't' | b'T' | b'y' | b'Y', ..]), |flag| flag != 0),
-            is_first: return_number <= 1,
-            is_last: return_number == 0 || return_number >= return_count,
-        })
+        Row::Point(point(
+            [x, y, z],
+            whole(class).or_else(|| Some(named()?.1)).unwrap_or(0),
+            whole(withheld).map_or(matches!(withheld, [b't' | b'T' | b'y' | b'Y', ..]), |flag| flag != 0),
+            whole(return_number).unwrap_or(0),
+            whole(return_count).unwrap_or(0),
+        ))
+    }
+}
+
+fn point([x, y, z]: [f64; 3], class: u8, is_withheld: bool, return_number: u8, return_count: u8) -> Point {
+    Point {
+        x,
+        y,
+        z: if NO_DATA.contains(&z) { f64::NAN } else { z },
+        class,
+        is_withheld,
+        is_first: return_number <= 1,
+        is_last: return_number == 0 || return_number >= return_count,
     }
 }
 
@@ -196,8 +237,7 @@ fn starts_with_error_cell(line: &[u8]) -> bool {
     !cell.iter().any(u8::is_ascii_lowercase) && matches!(cell, b"#N/A" | b"#NV" | [b'#', _, .., b'!' | b'?'])
 }
 
-/// `csv` will not do: runs of spaces and tabs may separate fields, and a quote must never reach into the next line, as a
-/// section may start there.
+/// A quote never reaches into the next line, as a section may start there.
 pub(crate) fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut is_quoted = false;
     let separates = move |&byte: &u8| {
@@ -222,4 +262,51 @@ pub(crate) fn any_number(field: &[u8]) -> Option<f64> {
     let text = str::from_utf8(field).ok()?;
     let text = if field.contains(&b',') { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
     text.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_plain_row_gives_the_same_point_either_way() {
+        let plain = [
+            "0",
+            "-0",
+            "1",
+            "+2",
+            "7.",
+            ".5",
+            "300",
+            "-9999",
+            "5400100.257",
+            "1E-3",
+            "0.30000000000000004441",
+        ];
+        let odd =
+            ["", " 3", "3 ", "\t3", "1,5", "1e", "1e999", "nan", "inf", "\"4\"", "\"", "2x", ".", "-", "1_0"];
+        let (mut random, mut compared) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+        for _ in 0..100_000 {
+            let separator = SEPARATORS[random.random_range(0..SEPARATORS.len())];
+            let columns = Columns { separator, axes: [0; 3], class: None, heading: Vec::new(), body: 0..0 };
+            let wanted: Wanted =
+                std::array::from_fn(|at| (at < 3 || random.random()).then(|| random.random_range(0..7)));
+            let last = wanted.into_iter().max().flatten().unwrap();
+            let fields = (0..random.random_range(0..10)).map(|_| {
+                let choices: &[&str] = if random.random_ratio(1, 8) { &odd } else { &plain };
+                choices[random.random_range(0..choices.len())].as_bytes()
+            });
+            let line = Vec::from_iter(fields).join(&separator);
+            let Some(fast) = columns.parse_plain(&wanted, last, &line) else { continue };
+            let case = line.escape_ascii();
+            let Row::Point(slow) = columns.parse_any(&wanted, last, &line) else { panic!("{case}") };
+            // A missing height is NaN, which equals nothing.
+            assert_eq!(format!("{fast:?}"), format!("{slow:?}"), "{case}");
+            compared += 1;
+        }
+        assert!(compared > 10_000, "only {compared} rows were plain");
+    }
 }
