@@ -14,6 +14,8 @@ pub trait Format: Serialize + DeserializeOwned {
     /// What errors call it.
     const NAME: &'static str;
     const VERSION: u8 = 1;
+    /// If the version before lacks only fields at the end: their encoding, with which that version is read.
+    const ADDED_FIELDS: Option<&'static [u8]> = None;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +35,11 @@ pub fn encode<T: Format>(value: &T) -> Vec<u8> {
 }
 
 pub fn decode<T: Format>(bytes: &[u8]) -> Result<T, CodecError> {
+    if let (Some(added), [found, body @ ..]) = (T::ADDED_FIELDS, bytes)
+        && *found == T::VERSION - 1
+    {
+        return decode(&[&[T::VERSION], body, added].concat());
+    }
     decode_within(T::NAME, T::VERSION..=T::VERSION, bytes).map(|(_, value)| value)
 }
 

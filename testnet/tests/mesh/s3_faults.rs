@@ -115,3 +115,21 @@ fn parse_lists_a_refused_object_and_reads_the_others() -> Result {
     assert_eq!(std::fs::read_to_string(out.join("trees.mrg"))?.trim(), "(S a)");
     Ok(())
 }
+
+#[test]
+fn stream_lists_a_refused_object_and_claims_no_success() -> Result {
+    let (endpoint, _) = start_store()?;
+    let node = Node::start_with(|daemon| daemon.args(ONE_SLOT).envs(KEYS))?;
+    // Splits of one byte cut each object in two.
+    for flags in [["--reducers=1", "-Dmapreduce.job.maps=4"], ["--reducers=0", "--mapper=cat"]] {
+        let (mut meshctl, out) = (node.ctl_command(), Folder::new());
+        meshctl.envs(KEYS).env("AWS_ENDPOINT_URL", &endpoint).env("AWS_REGION", "the-region");
+        let output = run(meshctl.args(["submit", "stream", "s3://lab/in", "--out", out.path()]).args(flags))?;
+        assert_eq!(output.code, Some(3), "{}", output.stderr);
+        let [failure] = &out.lines("errors.jsonl")[..] else { panic!() };
+        assert!(failure["key"] == "denied" && failure["error"].as_str().unwrap().contains("AccessDenied"));
+        assert_eq!(std::fs::read_to_string(out.join("part-00000"))?, "a\t\n");
+        assert!(!std::fs::exists(out.join("_SUCCESS"))?);
+    }
+    Ok(())
+}

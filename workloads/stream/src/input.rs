@@ -69,6 +69,10 @@ impl<'a> SplitText<'a> {
                 Source::Plain(start..end_of_line(split, split.bytes.end, host)?)
             }
         };
+        // Input that is refused must fail here, before a mapper starts. The host keeps the last link that it read.
+        if let (Source::Plain(bytes), Some(_)) = (&source, split.spans.first().and_then(|span| span.link)) {
+            read_some(split, bytes.clone(), host)?;
+        }
         let (starts_file, ends) = (split.bytes.start == 0, LineEnds::new(split.file.to_string()));
         Ok(Self { split, source, block: Bytes::new(), starts_file, is_strict, ends, lines: 0 })
     }

@@ -16,6 +16,7 @@ mod shuffle;
 mod splits;
 mod steps;
 mod task;
+mod unread;
 mod workload;
 
 pub use cli::CLI;

@@ -121,7 +121,7 @@ impl Encoder {
 }
 
 /// Big files are cut where they were before, so only small ones take more room.
-pub fn join(packs: &[PackInfo], host: &mut dyn Host) -> Result<PackInfo, TaskError> {
+pub fn join(packs: &[PackInfo], is_complete: bool, host: &mut dyn Host) -> Result<PackInfo, TaskError> {
     let mut files = BTreeMap::<Key, Record>::new();
     for pack in packs {
         let mut cursor = PackCursor::open(host, pack.id)?;
@@ -137,7 +137,11 @@ pub fn join(packs: &[PackInfo], host: &mut dyn Host) -> Result<PackInfo, TaskErr
             }
         }
     }
-    files.entry(SUCCESS.into()).or_insert_with_key(|key| Record { key: key.clone(), spans: Vec::new() });
+    if is_complete {
+        files.entry(SUCCESS.into()).or_insert_with_key(|key| Record { key: key.clone(), spans: Vec::new() });
+    } else {
+        files.remove(&Key::from(SUCCESS));
+    }
     let mut result = PackBuilder::default();
     for (name, file) in files {
         result.append(host, &name, &[])?;

@@ -10,10 +10,10 @@ use mesh_protocols::{Blob, ChunkRef, Digest};
 use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
-use crate::parts;
 use crate::settings::Settings;
 use crate::splits::{self, InputSize, Split, WANTED_TASKS};
 use crate::task::{Files, Outcome, TaskPayload, Totals};
+use crate::{parts, unread};
 
 /// The cost of starting a program, in bytes of input.
 const PROCESS_COST: u64 = 64 << 10;
@@ -25,10 +25,13 @@ struct PlannerState {
     has_reduced: bool,
     files: Table,
     totals: Totals,
+    unread_files: u64,
 }
 
 impl Format for PlannerState {
     const NAME: &'static str = "the state of a stream job";
+    const VERSION: u8 = 2;
+    const ADDED_FIELDS: Option<&'static [u8]> = Some(&[0]);
 }
 
 pub fn plan(
@@ -43,14 +46,16 @@ pub fn plan(
     {
         return Ok(Output::Next(Box::new(stage)));
     }
-    let PlannerState { has_reduced, files, mut totals } =
+    let PlannerState { has_reduced, files, mut totals, mut unread_files } =
         if state.is_empty() { PlannerState::default() } else { codec::decode(state)? };
     let (mut files, outputs) = (files.read::<Files>(host)?, outputs.read::<Blob>(host)?);
     let mut reducers = vec![TaskInput::default(); if has_reduced { 0 } else { settings.reducers() as usize }];
+    let mut unread = Vec::new();
     for output in &outputs {
         let outcome: Outcome = output.decode(host)?;
         files.extend(outcome.packs.into_iter().map(Files));
         totals.absorb(outcome.totals);
+        unread.extend(outcome.unread);
         for (partition, run) in outcome.sorted.runs() {
             if let Some(input) = reducers.get_mut(partition as usize) {
                 input.bytes = input.bytes.saturating_add(run.stored_bytes());
@@ -58,14 +63,20 @@ pub fn plan(
             }
         }
     }
+    if !unread.is_empty() {
+        let errors;
+        (errors, unread_files) = unread::list(unread, host)?;
+        files.push(Files(errors));
+    }
+    let mut state = PlannerState { has_reduced: true, files: Table::default(), totals, unread_files };
     let stage = if !reducers.is_empty() {
-        let state = PlannerState { has_reduced: true, files: Table::write(host, files)?, totals };
+        state.files = Table::write(host, files)?;
         plan_reducers(reducers, outputs, &state, host)?
     } else if files.len() > 1 {
-        plan_join(files, &PlannerState { has_reduced: true, files: Table::default(), totals }, host)?
+        plan_join(files, &state, host)?
     } else {
-        let result = files.pop().map_or_else(|| parts::join(&[], host), |Files(pack)| Ok(pack))?;
-        return Ok(Output::Finish(Box::new(finish(result, totals, host))));
+        let result = files.pop().map_or_else(|| parts::join(&[], true, host), |Files(pack)| Ok(pack))?;
+        return Ok(Output::Finish(Box::new(finish(result, state, host))));
     };
     Ok(Output::Next(Box::new(stage)))
 }
@@ -137,13 +148,15 @@ fn plan_reducers(
 
 fn plan_join(files: Vec<Files>, state: &PlannerState, host: &mut dyn Host) -> Result<Stage, TaskError> {
     let bytes = files.iter().map(|Files(pack)| pack.bytes).fold(0, u64::saturating_add);
-    let payload = TaskPayload::Join(Table::write(host, files)?);
+    let join = if state.unread_files == 0 { TaskPayload::Join } else { TaskPayload::JoinIncomplete };
+    let payload = join(Table::write(host, files)?);
     let task =
         TaskInput { bytes, ..TaskInput::default() }.task(Digest::of_value("join", &payload), 0, &payload);
     Ok(Stage::new(StageKind::Merge, Table::write(host, [task])?, 0, codec::encode(state).into()))
 }
 
-fn finish(result: PackInfo, totals: Totals, host: &mut dyn Host) -> Finish {
+fn finish(result: PackInfo, state: PlannerState, host: &mut dyn Host) -> Finish {
+    let PlannerState { totals, unread_files, .. } = state;
     let mut tallies = BTreeMap::from([
         ("input lines".into(), totals.input_lines),
         ("output lines".into(), totals.output_lines),
@@ -157,7 +170,7 @@ fn finish(result: PackInfo, totals: Totals, host: &mut dyn Host) -> Finish {
     if totals.counters.has_dropped {
         host.note("there are too many counters, so the last by name are left out");
     }
-    Finish { result, failed_records: 0, tallies, failure: None }
+    Finish { result, failed_records: unread_files, tallies, failure: None }
 }
 
 /// What one task reads.

@@ -12,6 +12,7 @@ use crate::settings::Program;
 use crate::shuffle::{Index, Merge, SortLimits, Sorter};
 use crate::splits::Split;
 use crate::task::{Outcome, Totals};
+use crate::unread::UnreadSplit;
 
 /// One attempt at a task.
 pub struct Steps<'a> {
@@ -23,14 +24,27 @@ impl Steps<'_> {
     pub fn map(mut self, splits: &[Split], host: &mut dyn Host) -> Result<Outcome, TaskFailure> {
         let (settings, mut input_lines) = (self.programs.settings, 0);
         let (mut parts, mut sorter) = (Parts::new(settings), Sorter::new(&settings.map_output, self.limits));
+        let mut unread = Vec::new();
         for split in splits {
+            let text = match SplitText::open(split, &self.limits.folder, settings.is_strict, host) {
+                Ok(text) => text,
+                Err(error) => {
+                    unread.push(UnreadSplit::confirm(split, error, host)?);
+                    continue;
+                }
+            };
             if settings.reducers() > 0 {
-                input_lines += self.map_split(split, &mut |line, host| sorter.push(line, host), host)?;
+                input_lines +=
+                    self.map_split(split, text, &mut |line, host| sorter.push(line, host), host)?;
             } else {
                 let fields = &settings.map_output.fields;
                 parts.begin(split.number, host)?;
-                input_lines +=
-                    self.map_split(split, &mut |line, host| parts.push(fields.split(line), host), host)?;
+                input_lines += self.map_split(
+                    split,
+                    text,
+                    &mut |line, host| parts.push(fields.split(line), host),
+                    host,
+                )?;
                 parts.end(host)?;
             }
         }
@@ -45,18 +59,18 @@ impl Steps<'_> {
             records = sorter.finish(host)?;
         }
         let sorted = Index::store(records, host)?;
-        Ok(Outcome { sorted, ..self.finish(parts, input_lines, host)? })
+        Ok(Outcome { sorted, unread, ..self.finish(parts, input_lines, host)? })
     }
 
     /// Returns how many lines it read.
     fn map_split(
         &mut self,
         split: &Split,
+        mut plain: SplitText<'_>,
         take: &mut TakeLine<'_>,
         host: &mut dyn Host,
     ) -> Result<u64, TaskFailure> {
         let settings = self.programs.settings;
-        let mut plain = SplitText::open(split, &self.limits.folder, settings.is_strict, host)?;
         let text: &mut dyn Text = match &settings.map_input {
             Some(format) => &mut KeyValueText::new(&mut plain, format),
             None => &mut plain,
@@ -107,7 +121,7 @@ impl Steps<'_> {
     fn finish(self, parts: Parts<'_>, input_lines: u64, host: &mut dyn Host) -> Result<Outcome, TaskError> {
         let Programs { counters, side_files, .. } = self.programs;
         let totals = Totals { input_lines, output_lines: parts.lines, counters };
-        Ok(Outcome { sorted: Index::default(), packs: [parts.finish(host)?, side_files].concat(), totals })
+        Ok(Outcome { packs: [parts.finish(host)?, side_files].concat(), totals, ..Outcome::default() })
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::contract::Counters;
 use crate::shuffle::Index;
 use crate::splits::Split;
+use crate::unread::UnreadSplit;
 
 /// A task's payload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +23,8 @@ pub enum TaskPayload {
     },
     /// The table lists each [`Files`].
     Join(Table),
+    /// Likewise, for a result that lacks some input, and so gets no `_SUCCESS`.
+    JoinIncomplete(Table),
 }
 
 impl Format for TaskPayload {
@@ -42,10 +45,13 @@ pub struct Outcome {
     pub sorted: Index,
     pub packs: Vec<PackInfo>,
     pub totals: Totals,
+    pub unread: Vec<UnreadSplit>,
 }
 
 impl Format for Outcome {
     const NAME: &'static str = "the output of a task of stream";
+    const VERSION: u8 = 2;
+    const ADDED_FIELDS: Option<&'static [u8]> = Some(&[0]);
 }
 
 impl Outcome {
@@ -66,5 +72,19 @@ impl Totals {
         self.input_lines = self.input_lines.saturating_add(other.input_lines);
         self.output_lines = self.output_lines.saturating_add(other.output_lines);
         self.counters.absorb(other.counters);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_of_version_1_is_read() {
+        let outcome: Outcome = codec::decode(&[1, 0, 0, 0, 3, 2, 0, 0]).unwrap();
+        assert_eq!(
+            (outcome.totals.input_lines, outcome.totals.output_lines, outcome.unread.len()),
+            (3, 2, 0)
+        );
     }
 }

@@ -65,9 +65,13 @@ impl Workload for Stream {
     }
 
     fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let TaskPayload::Join(files) = read_payload(task)? else { return Err(misplaced()) };
+        let (files, is_complete) = match read_payload(task)? {
+            TaskPayload::Join(files) => (files, true),
+            TaskPayload::JoinIncomplete(files) => (files, false),
+            TaskPayload::Map(_) | TaskPayload::Reduce { .. } => return Err(misplaced()),
+        };
         let packs = Vec::from_iter(files.read(host)?.into_iter().map(|Files(pack)| pack));
-        Outcome { packs: vec![parts::join(&packs, host)?], ..Outcome::default() }.store(host)
+        Outcome { packs: vec![parts::join(&packs, is_complete, host)?], ..Outcome::default() }.store(host)
     }
 }
 
@@ -99,13 +103,15 @@ impl Mapper for Runner {
             TaskPayload::Reduce { partition, mapped } => {
                 (steps.reduce(partition, &mapped, host), settings.reduce_attempts)
             }
-            TaskPayload::Join(_) => return Err(misplaced()),
+            TaskPayload::Join(_) | TaskPayload::JoinIncomplete(_) => return Err(misplaced()),
         };
         match (outcome, attempt.saturating_add(1)) {
             (Ok(outcome), made) => {
                 host.report_attempt(AttemptReport {
                     passed: 1,
                     mended: (made > 1).into(),
+                    // This keeps the output from the cache.
+                    given_up: outcome.unread.len() as u32,
                     is_final: true,
                     ..AttemptReport::default()
                 });
