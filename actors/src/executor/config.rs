@@ -8,7 +8,7 @@ use rustix::process::Pid;
 
 #[derive(Clone)]
 pub struct WorkerConfig {
-    /// Each is started once to say what it can run. Only the first then waits for a task.
+    /// Each is started once to say what it can run. It then waits briefly for a task.
     pub programs: Vec<WorkerProgram>,
     /// Removes a folder that users' programs have written to, if it is there.
     pub remove: fn(&Path) -> io::Result<()>,

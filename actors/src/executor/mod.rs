@@ -25,10 +25,9 @@ use crate::inbox::Inbox;
 const GREETING_TIME: Duration = Duration::from_secs(120);
 /// An idle worker then gives its memory back.
 const IDLE_TIME: Duration = Duration::from_secs(120);
-/// A GPU's does so sooner, as a command may be given the card.
-const GPU_IDLE_TIME: Duration = Duration::from_secs(10);
-/// The program whose probe stays for a while, so that a first task need not wait for a worker.
-const WARM_PROGRAM: usize = 0;
+/// A GPU's does so sooner, as a command may be given the card. So does a probe, which stays only in case its node was
+/// started for a job.
+const SHORT_IDLE_TIME: Duration = Duration::from_secs(10);
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const KILLED: &str = "killed by its node";
 const NO_DRIVER: &str = "the machine has an NVIDIA card, but CUDA finds none: install the driver, see that `nvidia-smi` works for this user, and restart meshd";
@@ -70,6 +69,7 @@ struct Worker {
     /// CUDA has reported an error, which may have broken its context. It ends with its last run.
     is_spent: bool,
     has_greeted: bool,
+    has_run: bool,
 }
 
 struct Executor;
@@ -220,8 +220,9 @@ impl Worker {
 
 impl ExecutorState {
     fn sample(&mut self) {
-        let idle_time = if self.device == Device::Cpu { IDLE_TIME } else { GPU_IDLE_TIME };
         let has_expired = |_: &u64, worker: &mut Worker| {
+            let idle_time =
+                if self.device == Device::Cpu && worker.has_run { IDLE_TIME } else { SHORT_IDLE_TIME };
             let limit = if worker.has_greeted { idle_time } else { GREETING_TIME };
             worker.runs.is_empty() && (worker.is_spent || worker.last_used.elapsed() >= limit)
         };
@@ -289,7 +290,7 @@ impl ExecutorState {
     /// Each new worker of a GPU takes its kernels' self-test, and may fare better or worse than the first.
     fn handle_greeting(&mut self, child: u64, greeting: Greeting) {
         let Some(worker) = self.workers.get_mut(&child) else { return };
-        worker.has_greeted = true;
+        (worker.has_greeted, worker.last_used) = (true, Instant::now());
         let offer = &mut self.offers[worker.program];
         if self.device == Device::Cpu && offer.is_known() {
             return;
@@ -305,12 +306,10 @@ impl ExecutorState {
         worker.is_spent |= offers::is_gpu_taken(&greeting);
         let is_news = !offer.is_known() || greeting.capabilities.len() > offer.capabilities().len();
         offer.record(greeting);
-        if worker.program != WARM_PROGRAM && worker.runs.is_empty() {
-            self.remove(child);
-        }
         if is_news {
             self.announce();
         }
+        self.probe();
     }
 
     fn handle_exit(&mut self, child: u64, cause: &str, stderr_tail: &str) {
@@ -369,6 +368,7 @@ impl ExecutorState {
                 gpus,
                 is_spent: false,
                 has_greeted: false,
+                has_run: false,
             },
         );
         Ok(self.spawned)
@@ -406,6 +406,7 @@ impl ExecutorState {
         match child.map(|child| self.workers.get_mut(&child?)) {
             Ok(Some(worker)) => {
                 worker.runs.insert(run);
+                worker.has_run = true;
                 if let ToWorker::Start(order) = &message {
                     worker.jobs.insert(order.attempt.job);
                 }

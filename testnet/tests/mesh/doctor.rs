@@ -1,6 +1,6 @@
 //! `meshctl doctor`.
 
-use mesh_testnet::{Host, Node, mesh, process, program_path, run, until};
+use mesh_testnet::{Host, Node, mesh, program_path, run, until};
 use serde_json::Value;
 
 use crate::support::*;
@@ -70,13 +70,11 @@ fn a_broken_library_costs_only_the_workloads_that_need_it() -> Result {
 }
 
 #[test]
-fn an_idle_node_offers_every_workers_workloads_but_keeps_only_the_plain_one() -> Result {
+fn an_idle_node_offers_every_workers_workloads_but_keeps_no_worker() -> Result {
     let node = Node::start(ONE_SLOT)?;
     let own = node.own()?;
     for name in ["exec", "faces", "terrain"] {
         assert!(own["workloads"].as_array().unwrap().iter().any(|able| able["name"] == name), "{own}");
     }
-    until("the others have ended", || {
-        Ok(matches!(node.workers()?[..], [worker] if process::runs(worker, "mesh-worker")))
-    })
+    until("they have ended", || Ok(node.workers()?.is_empty()))
 }

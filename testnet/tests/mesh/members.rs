@@ -127,13 +127,15 @@ fn rekey_shuts_out_a_node_that_was_down_until_it_is_given_the_new_ticket() -> Re
     nodes[2].stop()?;
     nodes[0].await_state(&lost, "dead")?;
     assert_refused(&nodes[0].ctl(["rekey"])?, 1, &[&lost, "--force"]);
+    nodes[1].warm_opencv_worker()?;
+    let old_workers = nodes[1].workers()?;
     let rekeyed = nodes[0].ctl(["rekey", "--force"])?;
     assert!(rekeyed.stderr.contains(&lost), "{rekeyed:?}");
     until("both have the new secret", || {
         Ok(nodes[..2].iter().all(|node| node.access().is_ok_and(|(_, token)| token != old_token)))
     })?;
     nodes[..2].iter().try_for_each(|node| node.await_alive(2))?;
-    until("only the new plain worker is left", || Ok(nodes[1].workers()?.len() == 1))?;
+    until("the old workers are gone", || Ok(nodes[1].workers()?.iter().all(|id| !old_workers.contains(id))))?;
 
     let with_old_token = run(program("meshctl")
         .arg("nodes")

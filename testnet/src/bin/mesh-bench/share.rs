@@ -64,7 +64,10 @@ impl Job<'_> {
     /// A shared machine's speed drifts by more than the share. So both workers run at once, in slices of one core.
     fn round(&self, files: &[PathBuf], cache: &Folder) -> anyhow::Result<([f64; 2], f64)> {
         let (job, mut chunks) = bare::load(&self.cli, self.flags, files.iter())?;
-        let node = Node::start(ONE_SLOT)?;
+        // Another program's worker could end between the two readings, and take its time out of the second.
+        let node = Node::start_with(|daemon| {
+            daemon.args(ONE_SLOT).env(mesh_workload::ONLY_VARIABLE, self.cli.name)
+        })?;
         let pack = format!("pack:{}", run_unlimited(node.ctl_command().arg("put").arg(self.input))?.text()?);
         let submit = |more: &[&str]| {
             let mut command = node.ctl_command();
