@@ -92,15 +92,13 @@ impl Client {
     }
 
     pub async fn request(&self, request: Request) -> Result<Reply, Refusal> {
-        let unavailable = |cause: &str| Refusal::Unavailable(cause.into());
         let permit = self.permits.clone().try_acquire_owned();
-        let permit =
-            permit.map_err(|_| unavailable("the node has too many open requests: try again shortly"))?;
+        let permit = permit.map_err(|_| {
+            Refusal::Unavailable("the node has too many open requests: try again shortly".into())
+        })?;
         let (sender, reply) = oneshot::channel();
         // If the service is gone the sender is dropped, which the next line reports.
         self.inbox.cast(ServiceKind::Storage, ServiceMessage::Request(request, sender, permit));
-        reply
-            .await
-            .unwrap_or_else(|_| Err(unavailable("the node is stopping: ask another, or start it again")))
+        reply.await.unwrap_or_else(|_| Err(Refusal::stopping()))
     }
 }

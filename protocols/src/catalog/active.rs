@@ -48,16 +48,15 @@ impl AsRef<Self> for ActiveJobs {
 impl<Catalog: AsRef<ActiveJobs>> Mesh<Catalog> {
     /// The nodes that keep a job's ledger. The first leads the job.
     pub fn coordinators(&self, job: JobId) -> Vec<NodeId> {
-        let spec = self.catalog.as_ref().specs.get(&job);
+        let (spec, usual) = (self.catalog.as_ref().specs.get(&job), self.members.usual_coordinators(job));
         let Some(spec) = spec.filter(|spec| spec.extensions.required().next().is_some()) else {
-            return self.members.usual_coordinators(job);
+            return usual;
         };
         // A node always has its own profile, so it never leads a job that it does not understand.
         let is_able = |&node: &NodeId| {
             self.members.is_present(node)
                 && self.profiles.get(node).is_none_or(|known| known.understands(spec))
         };
-        let usual = self.members.usual_coordinators(job);
         if usual.iter().all(is_able) {
             return usual;
         }

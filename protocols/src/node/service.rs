@@ -102,8 +102,7 @@ impl Service {
     /// `now` must never go back.
     pub fn handle(&mut self, now: Time, input: Input) -> Response {
         if self.has_stopped {
-            let result =
-                Err(Refusal::Unavailable("the node is stopping: ask another, or start it again".into()));
+            let result = Err(Refusal::stopping());
             let effects = match input {
                 Input::Event(Event::Request { id, .. }) => vec![Effect::Reply { id, result }],
                 _ => Vec::new(),

@@ -171,3 +171,9 @@ impl JobPhase {
         }
     }
 }
+
+impl Refusal {
+    pub fn stopping() -> Self {
+        Self::Unavailable("the node is stopping: ask another, or start it again".into())
+    }
+}

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use mesh_protocols::chunk::MemoryChunks;
-use mesh_protocols::job::{Computation, Output, Table, Task};
+use mesh_protocols::job::{Computation, Task};
 use mesh_protocols::pack::{PackBuilder, PackInfo};
-use mesh_protocols::worker::{Capability, Device, TaskError};
+use mesh_protocols::worker::TaskError;
 use mesh_protocols::{Blob, Chunk, ChunkId, ChunkSink, ChunkSource, DataError, PackId};
-use mesh_workload::records::{self, BatchRecord, Batching, Fragment};
-use mesh_workload::{Host, Mapper, Workload};
+use mesh_workload::records::{self, BatchRecord, Batching, Fragment, PerRecord};
+use mesh_workload::{Cli, Host, Mapper, Prepared};
 
 const BATCHING: Batching = Batching { records: 2, bytes_per_record: 1 << 20, max_record_bytes: 1 << 20 };
 
@@ -32,28 +32,9 @@ pub fn input(records: u8, chunks: &mut MemoryChunks) -> PackInfo {
     pack.finish(chunks).expect("memory takes every chunk")
 }
 
-impl Workload for Copier {
-    fn capability(&self) -> Capability {
-        Capability { workload: "copy".into(), version: 1, libraries: String::new() }
-    }
-
-    fn plan(
-        &self,
-        job: &Computation,
-        state: &[u8],
-        outputs: &Table,
-        host: &mut dyn Host,
-    ) -> Result<Output, TaskError> {
-        records::plan(job, BATCHING, state, outputs, host)
-    }
-
-    fn mapper(&self, _: &Computation, _: Device, _: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {
-        Ok(Box::new(Self))
-    }
-
-    fn merge(&self, _: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        records::merge(task, host)
-    }
+pub fn workload() -> PerRecord {
+    let cli = Cli::new("copy", 1, std::convert::identity, |_| Ok(Prepared::default()));
+    PerRecord::new(cli, BATCHING, |_| Ok(Box::new(Copier)))
 }
 
 impl Mapper for Copier {

@@ -79,7 +79,8 @@ impl Trio {
         machine.node = Some(Node::new(settings(index, machine.boot, self.seed), stored)?);
         machine.now = Time::ZERO;
         self.pending.retain(|(to, _)| *to != index);
-        let greeting = Greeting { capabilities: vec![Copier.capability()], ..Greeting::default() };
+        let greeting =
+            Greeting { capabilities: vec![copier::workload().capability()], ..Greeting::default() };
         self.send(index, Event::Gauges { free_disk: 1 << 40, free_memory: 1 << 30, unix_ms: 0 });
         self.send(index, Event::Greeted { device: Device::Cpu, greeting });
         Ok(())
@@ -180,9 +181,11 @@ impl Trio {
     fn work(&mut self, index: usize, run: RunId, Order { computation, work, .. }: Order) {
         let mut bench = Workbench::new(&mut self.chunks);
         let output = match work {
-            Work::Plan { state, outputs } => Copier.plan(&computation, &state, &outputs, &mut bench),
+            Work::Plan { state, outputs } => {
+                copier::workload().plan(&computation, &state, &outputs, &mut bench)
+            }
             Work::Map(task) => Copier.map(&task, &mut bench).map(Output::Data),
-            Work::Merge(task) => Copier.merge(&computation, &task, &mut bench).map(Output::Data),
+            Work::Merge(task) => copier::workload().merge(&computation, &task, &mut bench).map(Output::Data),
         };
         let messages = [FromWorker::AtRecord(Some(0))]
             .into_iter()

@@ -31,18 +31,18 @@ const IMAGES: [&[u8]; 11] = [
     b"P5\n# comment\n3 2\n255\nabcdef",
 ];
 
-#[test]
-fn a_cascade_that_is_read_finds_the_same_on_every_path() {
+mesh_isa::test_each_isa!(a_cascade_that_is_read_finds_the_same_on_every_path);
+fn a_cascade_that_is_read_finds_the_same_on_every_path(isa: Isa) {
     assert!(Cascade::parse(CASCADE).is_ok());
     let (size, settings) = (Size::new(40, 20), Settings::new(1.5, 0, Size::new(0, 0), None));
-    let (settings, isas) = (settings.unwrap(), Isa::available());
+    let settings = settings.unwrap();
     fuzz(1500, 0.1, |rng| {
         let file = mutate::text(rng, CASCADE);
         within_memory(16 << 20, || {
             let Ok(cascade) = Cascade::parse(&file) else { return false };
             let pixels = Vec::from_iter((0..size.width * size.height).map(|_| rng.random::<u8>()));
             let image = GreyImage::new(&pixels, size.width, size.height).unwrap();
-            let found = Detector::new(&cascade, *pick(rng, &isas)).detect(image, &settings);
+            let found = Detector::new(&cascade, isa).detect(image, &settings);
             assert_eq!(found, Detector::scalar(&cascade).detect(image, &settings));
             true
         })

@@ -131,7 +131,7 @@ impl Host for Misleader<'_> {
 
 impl Workload for Misled {
     fn capability(&self) -> Capability {
-        Copier.capability()
+        copier::workload().capability()
     }
 
     fn plan(
@@ -141,7 +141,7 @@ impl Workload for Misled {
         outputs: &Table,
         host: &mut dyn Host,
     ) -> Result<Output, TaskError> {
-        Copier.plan(job, state, outputs, &mut Misleader { host, seed: self.0 })
+        copier::workload().plan(job, state, outputs, &mut Misleader { host, seed: self.0 })
     }
 
     fn mapper(&self, _: &Computation, _: Device, _: &mut dyn Host) -> Result<Box<dyn Mapper>, TaskError> {
@@ -150,7 +150,7 @@ impl Workload for Misled {
 
     fn merge(&self, job: &Computation, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
         let mut host = Misleader { host, seed: self.0 };
-        Copier.merge(job, &host.task(task), &mut host)
+        copier::workload().merge(job, &host.task(task), &mut host)
     }
 }
 
