@@ -9,7 +9,8 @@ use std::time::Duration;
 use mesh_protocols::codec::CodecError;
 use mesh_protocols::{Event, Exit, Node, ServiceKind, Settings, Stored, TICK};
 use ractor::{Actor, ActorRef, SpawnErr};
-use tokio::sync::oneshot;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
@@ -37,6 +38,8 @@ pub struct DaemonConfig {
     pub data_dir: PathBuf,
     /// Holds the port until the network takes it over.
     pub listen: TcpListener,
+    /// Gets the connections to that port that are for the HTTP API.
+    pub clients: mpsc::Sender<TcpStream>,
     pub private_key: [u8; 32],
     pub workers: WorkerConfig,
     pub provider: Option<Provider>,
@@ -74,13 +77,13 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once the node listens and knows what its workers can run.
     pub async fn start(config: DaemonConfig) -> Result<Self, StartError> {
-        let DaemonConfig { settings, data_dir, listen, private_key, workers, provider, migration, temporary } =
+        let DaemonConfig { settings, data_dir, listen, private_key, workers, provider, temporary, .. } =
             config;
         let disk_error = |cause: String| StartError::Disk { path: data_dir.clone(), cause };
         let store = ChunkFiles::new(&data_dir, !temporary);
         let mut rows = Rows::open(data_dir.join(ROWS_FILE), !temporary)
             .map_err(|error| disk_error(error.to_string()))?;
-        rows.migrate(migration).map_err(|error| disk_error(error.to_string()))?;
+        rows.migrate(config.migration).map_err(|error| disk_error(error.to_string()))?;
         let stored = Stored {
             chunks: store.scan().map_err(|error| disk_error(error.to_string()))?,
             rows: rows.scan().map_err(|error| disk_error(error.to_string()))?,
@@ -105,6 +108,7 @@ impl Daemon {
             versions,
             private_key,
             inbox: inbox.clone(),
+            clients: config.clients,
         };
         let network = spawn(&inbox, Network, network).await?;
         let outlets = Outlets {
@@ -141,6 +145,15 @@ impl Daemon {
         async move {
             inbox.post(Event::Introduced(network::join(&network, &addresses, &own).await?));
             Ok(())
+        }
+    }
+
+    /// Gives the way to tell the node its new addresses.
+    pub fn mover(&self) -> impl Fn(Vec<String>) + use<> {
+        let (inbox, network) = (self.inbox.clone(), self.network.clone());
+        move |addresses| {
+            drop(network.cast(NetworkMessage::Moved(addresses.clone())));
+            inbox.post(Event::Moved(addresses));
         }
     }
 
@@ -229,13 +242,6 @@ fn read_gauges(
 
 pub fn unix_ms() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
-}
-
-/// The machine's memory, or its control group's limit if that is less.
-pub fn memory_capacity() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
 }
 
 /// The size of the file system that holds `path`.

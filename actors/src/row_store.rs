@@ -17,13 +17,14 @@ use crate::reserve::release_reserve;
 use crate::supervisor::Pulse;
 
 pub const ROWS_FILE: &str = "rows.redb";
-const TABLES: [RowTable; 7] = [
+const TABLES: [RowTable; 8] = [
     RowTable::Members,
     RowTable::Catalog,
     RowTable::Ledgers,
     RowTable::Results,
     RowTable::Outputs,
     RowTable::OwnedOutputs,
+    RowTable::TempPins,
     RowTable::Own,
 ];
 const CACHE_BYTES: usize = 8 << 20;
@@ -40,6 +41,7 @@ fn definition(table: RowTable) -> TableDefinition<'static, &'static [u8], &'stat
         RowTable::Results => "results",
         RowTable::Outputs => "outputs",
         RowTable::OwnedOutputs => "owned outputs",
+        RowTable::TempPins => "temporary pins",
         RowTable::Own => "own",
     })
 }

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod ctl;
 pub mod daemon;
+mod file_server;
 pub mod heap;
 mod places;
 mod recent;

@@ -68,7 +68,7 @@ fn one_worker_keeps_several_runs_apart_and_exits_with_its_daemon() {
             (RunId(4), _) => {}
             (run @ RunId(3), FromWorker::Read(id)) => send(run, ToWorker::Refused(TaskError::Missing(id))),
             (run, FromWorker::Read(id)) => send(run, ToWorker::Chunk(chunks.read(id).unwrap())),
-            (run, FromWorker::Write(_)) => send(run, ToWorker::Written),
+            (run, FromWorker::Write(_) | FromWorker::Keep(_)) => send(run, ToWorker::Written),
             (RunId(run), FromWorker::Finished(Ok(Output::Next(stage)))) => {
                 assert!(planned.insert(run, Some(stage.records)).is_none())
             }

@@ -30,7 +30,8 @@ pub use machine::{
     DiskOp, Effect, Event, Exit, LogLine, OwnRow, Pace, RowOp, RowTable, Settings, Stored, TICK, testing,
 };
 pub use node::{Input, Mail, Node, Response, Service, ServiceKind};
-pub use storage::{CacheOwner, CachedOutput, OwnedOutput};
+pub use scheduler::MAX_EXTRA_RUNS;
+pub use storage::{CacheOwner, CachedOutput, OwnedOutput, TempPin};
 pub use types::chunk::{Blob, Chunk, ChunkRef, ChunkSink, ChunkSource, DataError};
 pub use types::chunk_file::Role;
 pub use types::cutter::Cutter;

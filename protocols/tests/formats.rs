@@ -12,7 +12,7 @@ use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::codec::{self, CodecError, Format};
 use mesh_protocols::extensions::{Extensions, Tag};
 use mesh_protocols::job::*;
-use mesh_protocols::membership::{Ability, AdminState, Backlog, Member, Profile, Timing};
+use mesh_protocols::membership::{Ability, AdminState, Backlog, LinkSpeed, Member, Profile, Timing};
 use mesh_protocols::message::*;
 use mesh_protocols::pack::{
     Link, LinkBuilder, Links, Manifest, Object, Original, PackBuilder, PackInfo, Store,
@@ -67,6 +67,7 @@ fn start(id: NodeId, versions: Versions, stored: Stored) -> Result<Node, CodecEr
             memory_bytes: 0,
             cache_bytes: 0,
             labels,
+            file_server: None,
             known_tags: Vec::new(),
             seed: 1,
             growth: None,
@@ -102,6 +103,7 @@ fn member() -> Member {
         storage_bytes: 1 << 40,
         versions: Versions { oldest: 1, newest: 2 },
         rented: Some(99),
+        machine: 116,
     }
 }
 
@@ -308,6 +310,8 @@ fn profile() -> Profile {
         busy: 45,
         running: vec![JOB],
         repair_waits_for: Some("cause".into()),
+        damaged_pack: Some(PACK.id),
+        link: LinkSpeed { bytes_per_second: 117, is_slow: true },
         relays: vec![NODE],
         grows_mesh: true,
         growth: Some("growth".into()),
@@ -335,6 +339,21 @@ fn membership_messages() -> Vec<Message> {
     ]
 }
 
+fn pinners() -> [Pinner; 3] {
+    [Pinner::Job(JOB), Pinner::Upload(NODE, UploadId([66; 12])), Pinner::Node(NODE)]
+}
+
+#[test]
+fn temporary_pins() {
+    check("temp-pin", pinners().map(|pinner| TempPin { id: CHUNK.id, pinner }));
+}
+
+#[test]
+fn a_member_of_version_1_is_on_an_unknown_machine() {
+    let stored = HEXLOWER.decode(include_str!("golden/member-1.hex").trim().as_bytes()).unwrap();
+    assert_eq!(codec::decode(&stored), Ok(Member { machine: 0, ..member() }));
+}
+
 fn questions_and_answers() -> Vec<Message> {
     let chunk = Chunk::new("bytes").unwrap();
     let questions = [
@@ -342,17 +361,20 @@ fn questions_and_answers() -> Vec<Message> {
         Question::Share { id: CHUNK.id, is_referred: true },
         Question::Holds(CHUNK.id),
         Question::Verify(CHUNK.id),
-        Question::Keep { id: CHUNK.id, reads: true, cache: CacheUse::None },
-        Question::Put { chunk: chunk.clone(), cache: CacheUse::By(JOB) },
+        Question::Keep { id: CHUNK.id, reads: true, keeping: Pinner::Node(NODE).into() },
+        Question::Put {
+            chunk: chunk.clone(),
+            keeping: Keeping { pinners: pinners().into(), cache: CacheUse::By(JOB) },
+        },
         Question::Publish(items().pop().unwrap().into()),
         Question::Progress(JOB),
         Question::Cached(DIGEST),
         Question::Barrier,
         Question::Rekey(SECRET),
         Question::Checkup { unix_ms: 104 },
+        Question::Probe("bytes".into()),
     ];
-    let barrier =
-        BarrierAck { checksum: 64, oldest_upload: UploadId([65; 12]), next_upload: UploadId([66; 12]) };
+    let barrier = BarrierAck { checksum: 64, open_uploads: [UploadId([65; 12])].into() };
     let answers = [
         Answer::Chunk(chunk),
         Answer::Referred(NODE),
@@ -365,6 +387,7 @@ fn questions_and_answers() -> Vec<Message> {
             clock_ahead_ms: -105,
             free_disk: 106,
             out_of_reach: vec![NODE],
+            file_server: Some("server".into()),
             warnings: vec!["warning".into()],
         })),
     ];
@@ -410,11 +433,13 @@ fn messages_between_nodes() {
         TaskFailure::Job("cause".into()),
         TaskFailure::Node("cause".into()),
         TaskFailure::Missing(vec![CHUNK.id]),
-        TaskFailure::Storage("cause".into()),
         TaskFailure::Record { position: 67, error: "error".into() },
     ];
-    let of_programs =
-        [News::Tried { task: TASK, attempt: 48, report: report() }, News::Said(vec!["line".into()])];
+    let of_programs = [
+        News::Tried { task: TASK, attempt: 48, report: report() },
+        News::Said(vec!["line".into()]),
+        News::OutputWaits("cause".into()),
+    ];
     let news = failures.map(|cause| News::TaskFailure { task: TASK, attempt: 48, cause });
     let news = news.into_iter().chain(facts().pop().map(News::Fact)).chain(of_programs).collect();
     let catalog = [
@@ -448,6 +473,7 @@ fn messages_between_nodes() {
             rest_ms: 109,
         },
         Message::Append(Append { job: JOB, facts: Vec::new(), up_to: MARK, age_ms: 34 }),
+        Message::UploadClosed { upload: UploadId([66; 12]), items: items() },
         Message::Appended { job: JOB, up_to: MARK },
     ]);
     let envelopes = messages.into_iter().map(|message| Envelope {
@@ -572,8 +598,8 @@ fn a_ticket_is_one_word_and_a_typo_is_noticed() {
 
 #[test]
 fn the_future_and_huge_claims_are_refused() {
-    let future = codec::decode::<Member>(&[2, 0]).unwrap_err();
-    assert_eq!(future, CodecError::Version { name: Member::NAME, found: 2, known: 1 });
+    let future = codec::decode::<Member>(&[3, 0]).unwrap_err();
+    assert_eq!(future, CodecError::Version { name: Member::NAME, found: 3, known: 2 });
     let terabyte = [&[Versions::SUPPORTED.newest, 1, 0, 0xfd][..], &(1u64 << 40).to_le_bytes()].concat();
     assert!(matches!(Envelope::decode(&terabyte, Versions::SUPPORTED), Err(CodecError::Damaged { .. })));
     assert!(Chunk::new(Bytes::from(vec![0; chunk::MAX_CHUNK_BYTES + 1])).is_err());

@@ -143,13 +143,34 @@ fn pack_ids_are_fixed() {
 }
 
 #[test]
+fn a_record_may_mix_adopted_chunks_with_bytes() {
+    for pattern in 0..81u32 {
+        let (mut pack, mut chunks, mut records) =
+            (PackBuilder::default(), MemoryChunks::default(), Records::new());
+        for (step, key) in (0..).zip(["a", "b", "b", "b", "b", "c"].map(Key::from)) {
+            let kind = (pattern * 3 / 3u32.pow(step)) % 3;
+            let bytes = noise(step, [0, 100, 3000][kind as usize]);
+            records.entry(key.clone()).or_default().extend(&bytes);
+            if kind == 2 {
+                let chunk = mesh_protocols::chunk::write_bytes(&mut chunks, bytes).unwrap();
+                pack.adopt(&mut chunks, &key, chunk).unwrap();
+            } else {
+                pack.append(&mut chunks, &key, &bytes).unwrap();
+            }
+        }
+        let info = pack.finish(&mut chunks).unwrap();
+        assert!(info.records == 3 && read(&mut chunks, info.id).unwrap() == records, "{pattern}");
+    }
+}
+
+#[test]
 fn adopted_records_read_back_and_big_ones_give_the_usual_id() {
     let adopted = |records: &Records| {
         let (mut pack, mut chunks) = (PackBuilder::default(), MemoryChunks::default());
         for (key, bytes) in records {
             let (alone, mut own) = build(&[(key.clone(), bytes.clone())].into(), 1 << 20);
             let spans = PackCursor::find(&mut own, alone.id, key).unwrap().unwrap().spans;
-            pack.adopt(&mut chunks, key, &Vec::from_iter(spans.iter().map(|span| span.chunk))).unwrap();
+            spans.iter().for_each(|span| pack.adopt(&mut chunks, key, span.chunk).unwrap());
             chunks.0.extend(own.0);
         }
         let id = pack.finish(&mut chunks).unwrap().id;

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::Sim;
 use crate::checks::{catalog, chunks};
 use crate::users::User;
-use crate::world::{Cut, Fate, Shape, World};
+use crate::world::{Cut, Fate, Link, Shape, World};
 
 /// This machine suffers every fault but never goes for good, so that some mesh is always left.
 pub(crate) const ANCHOR: usize = 0;
@@ -45,15 +45,17 @@ pub enum Fault {
     Leave,
     Lose,
     Rekey,
+    /// A machine gets another address.
+    Move,
 }
 
 impl Fault {
     /// Some are listed twice, to strike more often.
-    pub(crate) const MENU: [Self; 20] = {
+    pub(crate) const MENU: [Self; 21] = {
         use Fault::*;
         [
             Crash, Crash, Crash, PowerCut, Upgrade, Freeze, Stall, Slow, Partition, Partition, OneWay, Flap,
-            Rot, Rot, FullDisk, Join, Drain, Leave, Lose, Rekey,
+            Rot, Rot, FullDisk, Join, Drain, Leave, Lose, Rekey, Move,
         ]
     };
 }
@@ -72,6 +74,10 @@ pub(crate) fn pick_shape(world: &mut World) -> Shape {
         known_tags: Shape::default().known_tags,
         clock_rate: world.rng.random_range(900..=1100),
         rented: None,
+        link: world
+            .chance(0.1)
+            .then_some(Link { bytes_per_second: 1_250_000, latency: Duration::from_millis(25) }),
+        host: world.pick(vec![0, 0, 1, 2]).unwrap_or(0),
     }
 }
 
@@ -95,6 +101,7 @@ pub(crate) async fn strike(sim: Sim, fault: Fault, ends_at: Duration) {
         Fault::FullDisk => (fill_disk, clear_disk),
         Fault::Stall => return sim.with(|world| stall(world, victim, ends_at)),
         Fault::Rot => return sim.with(|world| rot(world, victim)),
+        Fault::Move => return sim.with(|world| relocate(world, victim)),
         Fault::Join => return sim.with(|world| join(world, victim)),
         Fault::PowerCut => return power_cut(&sim, victims, ends_at),
         Fault::Partition | Fault::OneWay | Fault::Flap => {
@@ -196,6 +203,13 @@ fn rot(world: &mut World, machine: usize) {
         }
         world.machines[machine].disk.rot(chunk, is_unreadable);
         world.tell(format_args!("chunk {chunk:?} rots on m{machine}"));
+    }
+}
+
+/// Every founder knows the anchor, which stays where it is. Real nodes also have their host names.
+fn relocate(world: &mut World, machine: usize) {
+    if machine != ANCHOR && world.machines[machine].is_founder {
+        world.relocate(machine);
     }
 }
 

@@ -11,6 +11,7 @@ mod recovery;
 pub mod scale;
 mod scenario;
 mod script;
+mod stand_in;
 pub mod study;
 pub mod users;
 pub mod workload;

@@ -58,6 +58,9 @@ struct Arguments {
     /// Have those tasks use the result cache
     #[arg(long, requires = "scale")]
     cache: bool,
+    /// Give the nodes links of 1 Gbit/s, and have each of those tasks read 10 MB and write 1 MB
+    #[arg(long, requires = "scale")]
+    data: bool,
     /// How many histories run at once [default: the number of cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
@@ -125,7 +128,9 @@ fn print(arguments: &Arguments, history: &History) {
 fn measure(arguments: &Arguments, tasks: u32) -> ExitCode {
     let (seed, nodes) = (arguments.seed.unwrap_or(0), arguments.nodes.unwrap_or(1000).max(2));
     let churn = f64::from(arguments.churn.unwrap_or(0)) / 100.0;
-    match (Scale { seed, nodes, tasks, churn, uses_cache: arguments.cache }).run(|line| eprintln!("{line}")) {
+    match (Scale { seed, nodes, tasks, churn, uses_cache: arguments.cache, moves_data: arguments.data })
+        .run(|line| eprintln!("{line}"))
+    {
         Ok(figures) => {
             writeln!(std::io::stdout(), "{figures}").map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }

@@ -9,16 +9,17 @@ use mesh_protocols::client::{JobPhase, JobView, NodeView, Reply, Request};
 use mesh_protocols::job::{DeviceChoice, JobState};
 use mesh_protocols::membership::{AdminState, MemberState};
 
-use crate::Sim;
 use crate::chaos::{self, ANCHOR};
 use crate::checks::{Invariant, Pending, bounds, catalog, chunks};
-use crate::users::User;
-use crate::world::{Cut, Fate, Weather, World};
+use crate::users::{Input, User};
+use crate::world::{Cut, Fate, Machine, Weather, World};
+use crate::{Sim, workload};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(700);
 const REUNION_TIME: Duration = Duration::from_secs(30);
 /// Each record that hangs takes two time limits, and one slot may be left for all the jobs.
 const JOB_TIME: Duration = Duration::from_secs(400);
+const DETECTION_TIME: Duration = Duration::from_secs(10);
 const HEALING_TIME: Duration = Duration::from_secs(180);
 
 pub(crate) async fn heal_part(sim: &Sim) {
@@ -76,6 +77,45 @@ pub(crate) async fn clear_out(sim: &Sim) {
     .await;
 }
 
+/// For a mesh that is whole and bare.
+pub(crate) async fn free_beside_open_work(sim: &Sim) {
+    let user = User::at(sim, ANCHOR);
+    let [removed, waiting] = [(); 2].map(|()| sim.with(|world| Input::noise(world, 20, 8)));
+    let mut spec = workload::spec(waiting.pack.id, Duration::ZERO);
+    spec.needs.labels.insert("room".into(), "mistyped".into());
+    // So that every manifest can be read, with any one member dead.
+    spec.replicas = 3;
+    let opened = user.request(Request::OpenUpload).await;
+    let (Ok(Reply::Opened(upload)), Ok(_), Ok(())) =
+        (opened, user.submit(&waiting, spec).await, user.put(&removed, "removed", 2).await)
+    else {
+        return;
+    };
+    sim.sleep(LOOK_PERIOD).await;
+    let pace = sim.world().pace;
+    let dead = sim.with(|world| {
+        let others = world.machines_where(|machine| machine.is_member()).split_off(ANCHOR + 1);
+        world.pick(others).filter(|_| world.chance(0.5)).inspect(|&machine| world.crash(machine))
+    });
+    if user.remove("removed").await.is_err() {
+        return;
+    }
+    let limit = 3 * pace.grace + dead.map_or(Duration::ZERO, |_| pace.absence + DETECTION_TIME);
+    expect(sim, limit, |world| {
+        world.ask(ANCHOR, Request::Within(upload, Box::new(Request::Nodes)));
+        let has_some = |machine: &Machine| {
+            machine.is_up()
+                && machine.is_member()
+                && removed.chunks.0.keys().any(|&id| machine.disk.has_sound_replica(id))
+        };
+        let holder = world.machines.iter().position(has_some);
+        holder.map_or(Ok(()), |index| {
+            Err((Invariant::SpaceComesBack, format!("m{index} still has removed data")))
+        })
+    })
+    .await;
+}
+
 pub(crate) async fn expect(sim: &Sim, limit: Duration, probe: impl FnMut(&mut World) -> Pending) {
     let limit = limit + Duration::from_millis(200) * sim.world().machines.len() as u32;
     if let Err((invariant, what)) = sim.within(limit, LOOK_PERIOD, probe).await {
@@ -102,7 +142,11 @@ fn nodes(world: &mut World, machine: usize) -> Vec<NodeView> {
 }
 
 fn jobs(world: &mut World, machine: usize) -> Vec<JobView> {
-    if let Some(Reply::Jobs(views)) = world.ask(machine, Request::Jobs) { views } else { Vec::new() }
+    if let Some(Reply::Jobs(views)) = world.ask(machine, Request::Jobs(Default::default())) {
+        views
+    } else {
+        Vec::new()
+    }
 }
 
 fn living(world: &World, core: &BTreeSet<usize>) -> Vec<usize> {

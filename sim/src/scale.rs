@@ -4,18 +4,18 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use mesh_protocols::Pace;
 use mesh_protocols::chunk::MemoryChunks;
 use mesh_protocols::client::{JobPhase, Request};
 use mesh_protocols::job::{Ending, Limits, Progress};
 use mesh_protocols::membership::AdminState;
 use mesh_protocols::pack::PackBuilder;
+use mesh_protocols::{Cutter, Pace};
 use rand::Rng;
 
 use crate::checks::chunks;
 use crate::users::{Input, User};
-use crate::world::{Count, Fate, Shape, Traffic, World};
-use crate::{Sim, workload};
+use crate::world::{Count, Fate, Link, Shape, Traffic, World};
+use crate::{Sim, stand_in, workload};
 
 const TASK_TIME: Duration = Duration::from_secs(1);
 const MODEL_BYTES: usize = 256 << 10;
@@ -35,6 +35,8 @@ pub struct Scale {
     /// The share of the nodes that die each minute, and are replaced by new ones.
     pub churn: f64,
     pub uses_cache: bool,
+    /// Links then carry 1 Gbit/s, and each task reads 10 MB and writes 1 MB.
+    pub moves_data: bool,
 }
 
 #[derive(Debug)]
@@ -87,7 +89,7 @@ impl Scale {
     }
 
     async fn play(&self, sim: &Sim, tell: &dyn Fn(&str)) -> Option<Figures> {
-        sim.form((0..self.nodes).map(|_| shape())).await;
+        sim.form((0..self.nodes).map(|_| self.shape())).await;
         sim.sleep(SETTLING_TIME).await;
         sim.world().traffic = Some(Traffic::default());
         sim.sleep(IDLE_TIME).await;
@@ -99,6 +101,11 @@ impl Scale {
         fetch_everywhere(sim, &input).await;
         let model_bytes = take_counts(sim).iter().map(|count| count.chunk_bytes_sent).max()?;
 
+        if self.moves_data {
+            user.put(&stand_ins(), "inputs", 2).await.ok()?;
+            sim.world().weighs_stand_ins = true;
+            take_counts(sim);
+        }
         let (took, busy_connections) = self.run_job(&user, &input, tell).await?;
         let (messages, dials): (Vec<_>, Vec<_>) =
             take_counts(sim).iter().map(|count| (count.messages, count.dials)).unzip();
@@ -117,13 +124,13 @@ impl Scale {
 
     async fn run_job(&self, user: &User, input: &Input, tell: &dyn Fn(&str)) -> Option<(Duration, f64)> {
         let mut spec = workload::spec(input.pack.id, TASK_TIME);
-        spec.computation.params = workload::range_params(self.tasks, TASK_TIME);
+        spec.computation.params = workload::range_params(self.tasks, TASK_TIME, self.moves_data);
         (spec.limits, spec.use_cache) = (Limits::default(), self.uses_cache);
         let (sim, mut connections) = (&user.sim, 0f64);
         let (began, job) = (sim.now(), user.submit(input, spec).await.ok()?);
         if self.churn > 0.0 {
             let period = Duration::from_secs_f64(60.0 / self.churn / f64::from(self.nodes));
-            sim.spawn(replace_machines(sim.clone(), period));
+            sim.spawn(replace_machines(sim.clone(), period, self.shape()));
         }
         while sim.now() - began < 3 * self.ideal_time() + 10 * LOOK_PERIOD {
             let phase = user.status(job, LOOK_PERIOD).await.ok()?;
@@ -137,6 +144,10 @@ impl Scale {
             }
         }
         None
+    }
+
+    fn shape(&self) -> Shape {
+        Shape { cache_bytes: 4 << 20, link: self.moves_data.then_some(Link::GIGABIT), ..Shape::default() }
     }
 
     fn ideal_time(&self) -> Duration {
@@ -162,8 +173,20 @@ impl Scale {
     }
 }
 
-fn shape() -> Shape {
-    Shape { cache_bytes: 4 << 20, ..Shape::default() }
+/// Each is a chunk of its own.
+fn stand_ins() -> Input {
+    let mut builder =
+        PackBuilder::with_cutters(Cutter::new(1, 2, 3), Cutter::new(16 << 10, 48 << 10, 256 << 10));
+    let mut chunks = MemoryChunks::default();
+    for number in 0..stand_in::INPUTS {
+        let key = workload::range_key(number);
+        builder.append(&mut chunks, &key, stand_in::input(number).bytes()).expect("the keys rise");
+    }
+    Input {
+        pack: builder.finish(&mut chunks).expect("memory takes any chunk"),
+        records: Default::default(),
+        chunks,
+    }
 }
 
 fn take_counts(sim: &Sim) -> Vec<Count> {
@@ -187,7 +210,7 @@ async fn fetch_everywhere(sim: &Sim, input: &Rc<Input>) {
     }
 }
 
-async fn replace_machines(sim: Sim, period: Duration) {
+async fn replace_machines(sim: Sim, period: Duration, shape: Shape) {
     loop {
         sim.sleep(period).await;
         let lost = sim.with(|world| {
@@ -197,7 +220,7 @@ async fn replace_machines(sim: Sim, period: Duration) {
             chunks::note_departure(world, index);
             world.machines[index].fate = Fate::Lost;
             let sponsor = world.pick(world.machines_where(|machine| machine.serves_clients()));
-            world.add_machine(shape(), sponsor);
+            world.add_machine(shape, sponsor);
             Some(world.machines[index].id)
         });
         let (operator, Some(node)) = (User::at(&sim, HOME), lost) else { return };

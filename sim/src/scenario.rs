@@ -157,5 +157,6 @@ async fn play(sim: &Sim, nodes: u16, struck: &mut BTreeMap<Fault, u64>) {
     recovery::heal_all(sim, || std::rc::Rc::strong_count(&busy) == 1).await;
     if sim.world().chance(0.1) {
         recovery::clear_out(sim).await;
+        recovery::free_beside_open_work(sim).await;
     }
 }

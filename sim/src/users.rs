@@ -57,6 +57,17 @@ impl Input {
         )
     }
 
+    /// It shares no chunk with any other.
+    pub fn noise(world: &mut World, count: u32, record_bytes: usize) -> Rc<Self> {
+        let mut record = |number| {
+            let mut bytes = vec![0; record_bytes];
+            world.rng.fill(&mut bytes[..]);
+            (Key::new(format!("{number:05}")), bytes)
+        };
+        let records = (0..count).map(&mut record).collect();
+        Self::new(world, records)
+    }
+
     /// Every record of it fails.
     pub fn hopeless(world: &mut World, count: u32) -> Rc<Self> {
         let serial = world.next_serial();
@@ -147,7 +158,7 @@ impl User {
             let Reply::Submitted(id) = self
                 .request(Request::Within(
                     upload,
-                    Box::new(Request::Submit(spec.clone().into(), Default::default())),
+                    Box::new(Request::Submit(spec.clone().into(), Default::default(), None)),
                 ))
                 .await?
             else {

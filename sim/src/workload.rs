@@ -18,7 +18,7 @@ use mesh_protocols::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{program, study};
+use crate::{program, stand_in, study};
 
 pub const RESULT_KEY: &str = "hashes.txt";
 /// Stands for the hash of a record that was skipped.
@@ -34,6 +34,7 @@ const STUDY_FAN_IN: usize = 64;
 /// Keeps every merge's output but the last within one chunk.
 const RANGE_LAST_FAN_IN: usize = 256;
 const RANGE: &str = " range ";
+const WITH_DATA: &str = " with data";
 const GPU_GAIN: u32 = 4;
 const OTHER_TIME: Duration = Duration::from_millis(20);
 /// Over the time of the slowest task on the slowest node.
@@ -111,9 +112,9 @@ pub fn spec(input: PackId, record_time: Duration) -> JobSpec {
     }
 }
 
-/// As `exec --range`: a task for each number, with no input.
-pub(crate) fn range_params(count: u32, task_time: Duration) -> String {
-    format!("{}{RANGE}{count}", task_time.as_millis())
+/// As `exec --range`: a task for each number. If it `moves_data`, each reads one stand-in and writes another.
+pub(crate) fn range_params(count: u32, task_time: Duration, moves_data: bool) -> String {
+    format!("{}{}{RANGE}{count}", task_time.as_millis(), if moves_data { WITH_DATA } else { "" })
 }
 
 pub(crate) fn range_key(number: u32) -> Key {
@@ -137,6 +138,7 @@ struct Host {
     lacks_program: bool,
     is_study: bool,
     range: Option<u32>,
+    moves_data: bool,
     report: Option<(AttemptReport, Vec<Key>)>,
 }
 
@@ -174,10 +176,11 @@ impl Attempt {
     pub fn new(order: Order, device: Device, lacks_program: bool) -> Self {
         let is_study = order.computation.params == study::PARAMS;
         let range = order.computation.params.split_once(RANGE).and_then(|(_, count)| count.parse().ok());
+        let moves_data = order.computation.params.contains(WITH_DATA);
         Self {
             device,
             order,
-            host: Host { lacks_program, is_study, range, ..Host::default() },
+            host: Host { lacks_program, is_study, range, moves_data, ..Host::default() },
             awaited: None,
         }
     }
@@ -275,7 +278,7 @@ impl Host {
         if let Some(count) = self.range {
             let task = |number: u32| Task {
                 identity: Digest::of_value("number", &number),
-                inputs: Vec::new(),
+                inputs: Vec::from_iter(self.moves_data.then(|| stand_in::input(number).reference())),
                 payload: range_key(number).to_string().into(),
                 cost: 1,
                 records: 1,
@@ -306,6 +309,7 @@ impl Host {
 
     fn map(&mut self, task: &Task, order: &Order) -> Result<Result<Blob, (u32, RecordFault)>, DataError> {
         if self.range.is_some() {
+            self.writes.extend(self.moves_data.then(|| stand_in::output(&task.payload)));
             let line = format!("{} {:.16}\n", String::from_utf8_lossy(&task.payload), Digest::of(&[]));
             return Blob::write(self, line.into(), Blob::MAX_INLINE_OUTPUT).map(Ok);
         }

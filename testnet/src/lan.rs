@@ -80,6 +80,23 @@ impl Lan {
             .try_for_each(|host| self.drop_at(host, &format!("numgen random mod 100 < {percent}")))
     }
 
+    /// Limits the host's link in both directions. It adds no delay, as many kernels lack netem.
+    pub fn throttle(&self, host: usize, megabits: u32) -> anyhow::Result<()> {
+        for (namespace, device) in [(0, format!("port{host}")), (1 + host, "lan".into())] {
+            let rule = format!("qdisc add dev {device} root tbf rate {megabits}mbit burst 32k latency 100ms");
+            run(Command::new("tc").args(["-n", &self.namespaces[namespace]]).args(rule.split(' ')))?
+                .text()?;
+        }
+        Ok(())
+    }
+
+    /// Moves the host to another network, and returns its address there.
+    pub fn renumber(&self, host: usize, network: u8) -> anyhow::Result<Ipv4Addr> {
+        let (own, address) = (&self.namespaces[1 + host], Ipv4Addr::new(10, 77, network, 1 + host as u8));
+        ip(own, "address flush dev lan")?;
+        ip(own, &format!("address add {address}/24 dev lan")).map(|()| address)
+    }
+
     pub fn heal(&self) -> anyhow::Result<()> {
         (0..self.host_count()).try_for_each(|host| self.nft(host, "flush chain ip faults input"))
     }

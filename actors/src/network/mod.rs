@@ -11,7 +11,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use libp2p::core::ConnectedPoint;
@@ -25,7 +25,8 @@ use mesh_protocols::message::{Envelope, Message};
 use mesh_protocols::version::Versions;
 use mesh_protocols::{Event, NodeId, Secret};
 use ractor::{Actor, ActorProcessingErr, ActorRef};
-use tokio::sync::oneshot;
+use tokio::net::TcpStream;
+use tokio::sync::{mpsc, oneshot};
 
 use self::handshakes::PendingHandshakes;
 use self::relays::Relays;
@@ -40,6 +41,8 @@ use crate::supervisor::Pulse;
 /// Of bulk messages waiting for all peers together.
 const MAX_BULK_BYTES: usize = 64 << 20;
 const MAX_RELAYS: usize = 4;
+/// Spares the name server, as a dead peer is dialled for as long as it is a member.
+const LOOKUP_PAUSE: Duration = Duration::from_secs(3);
 
 pub(crate) struct NetworkConfig {
     pub listen: TcpListener,
@@ -48,6 +51,7 @@ pub(crate) struct NetworkConfig {
     pub versions: Versions,
     pub private_key: [u8; 32],
     pub inbox: Inbox,
+    pub clients: mpsc::Sender<TcpStream>,
 }
 
 pub(crate) enum NetworkMessage {
@@ -60,6 +64,8 @@ pub(crate) enum NetworkMessage {
     /// Connects to whichever member is at the address, and says which that is.
     Probe(SocketAddr, oneshot::Sender<NodeId>),
     Resolved(NodeId, Vec<SocketAddr>),
+    /// This node has these addresses now.
+    Moved(Vec<String>),
     /// The swarm has something to do.
     Wake,
 }
@@ -68,6 +74,8 @@ struct Peer {
     id: PeerId,
     version: u8,
     advertised: Vec<String>,
+    /// Its host name and port, in case its addresses have changed while nobody could hear of it.
+    by_name: Option<String>,
     resolved: Vec<SocketAddr>,
     is_resolving: bool,
     relays: Vec<NodeId>,
@@ -137,6 +145,7 @@ impl Actor for Network {
             config.versions,
             handshakes.clone(),
             bulk_budget.clone(),
+            config.clients,
         )?;
         swarm
             .listen_on(wire::multiaddr(listen))
@@ -181,11 +190,16 @@ impl Actor for Network {
             NetworkMessage::Flush(flushed) => state.flushed = Some(flushed),
             NetworkMessage::Send(to, message) => state.send(to, message),
             NetworkMessage::Probe(address, reply) => state.probe(address, reply),
-            NetworkMessage::Resolved(node, addresses) => {
+            NetworkMessage::Resolved(node, mut addresses) => {
                 if let Some(peer) = state.peers.get_mut(&node) {
+                    // It may have moved during the look-up.
+                    addresses.extend(literal(&peer.advertised));
+                    addresses.sort();
+                    addresses.dedup();
                     (peer.resolved, peer.is_resolving) = (addresses, false);
                 }
             }
+            NetworkMessage::Moved(addresses) => state.own_addresses = literal(&addresses),
             NetworkMessage::Wake => {
                 state.drive_swarm();
                 let is_idle = |_: &mut _| state.peers.values().all(|peer| peer.control.is_idle());
@@ -206,11 +220,12 @@ impl Peer {
     fn new(id: PeerId) -> Self {
         let (control, bulk) = (SendQueue::new(Kind::Control), SendQueue::new(Kind::Bulk));
         let version = Versions::SUPPORTED.oldest;
-        let (advertised, resolved, relays) = Default::default();
+        let (advertised, by_name, resolved, relays) = Default::default();
         Self {
             id,
             version,
             advertised,
+            by_name,
             resolved,
             is_resolving: false,
             relays,
@@ -234,17 +249,21 @@ impl NetworkState {
         let peer = self.peers.entry(member.id).or_insert_with(|| Peer::new(id));
         (peer.resolved, peer.advertised, peer.version) =
             (literal(&member.addresses), member.addresses, version);
-        self.resolve(member.id);
+        let outward =
+            peer.resolved.iter().find(|address| !address.ip().is_loopback() && member.rented.is_none());
+        peer.by_name = outward.map(|address| format!("{}:{}", member.name, address.port()));
+        self.resolve(member.id, false);
     }
 
     /// Looks up a peer's host names. A failed dial does it again, as the answer may have changed.
-    fn resolve(&mut self, node: NodeId) {
+    fn resolve(&mut self, node: NodeId, has_failed: bool) {
         let Some(peer) = self.peers.get_mut(&node) else { return };
-        if literal(&peer.advertised).len() < peer.advertised.len()
-            && !std::mem::replace(&mut peer.is_resolving, true)
-        {
-            let (myself, advertised) = (self.myself.clone(), peer.advertised.clone());
+        let by_name = peer.by_name.iter().filter(|_| has_failed);
+        let advertised = Vec::from_iter(peer.advertised.iter().chain(by_name).cloned());
+        if literal(&advertised).len() < advertised.len() && !std::mem::replace(&mut peer.is_resolving, true) {
+            let myself = self.myself.clone();
             tokio::spawn(async move {
+                tokio::time::sleep(if has_failed { LOOKUP_PAUSE } else { Duration::ZERO }).await;
                 drop(myself.cast(NetworkMessage::Resolved(node, ticket::resolve(&advertised).await)));
             });
         }
@@ -439,7 +458,7 @@ impl NetworkState {
                 peer.send_queue(kind).clear();
                 peer.is_hidden = true;
                 self.inbox.post(Event::Unreachable(node));
-                self.resolve(node);
+                self.resolve(node, true);
             }
             // The peer is frozen, or the connection is stuck, in which case a new one works at once.
             Some(OutboundFailure::Timeout) if kind == Kind::Control => {

@@ -116,7 +116,7 @@ mod tests {
     fn a_chunk_is_not_repeated_until_its_flight_has_ended() {
         let put = |id| Message::Ask {
             id,
-            question: Question::Put { chunk: Chunk::new("bytes").unwrap(), cache: Default::default() },
+            question: Question::Put { chunk: Chunk::new("bytes").unwrap(), keeping: Default::default() },
         };
         let (mut send_queue, mut sent) = (SendQueue::new(Kind::Bulk), Vec::new());
         let mut send_all = |send_queue: &mut SendQueue<usize>, ids: &[u64]| {

@@ -21,6 +21,8 @@ use mesh_protocols::version::Versions;
 use mesh_protocols::worker::frame_len;
 use mesh_protocols::{NodeId, Secret};
 use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle, set_tcp_user_timeout};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::Sender;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::handshakes::PendingHandshakes;
@@ -34,6 +36,8 @@ const UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(5);
 const KEEP_ALIVE_TIME: Duration = Duration::from_secs(25);
 /// [`PendingHandshakes`] keeps their number lower. This only covers those that it has cut off and that have yet to notice.
 const MAX_HANDSHAKES: u32 = 1024;
+/// A TLS client's first byte. A node's is 19, the length of libp2p's greeting.
+const TLS_HANDSHAKE: u8 = 22;
 const MAX_RESERVATIONS: usize = 512;
 const MAX_CIRCUITS: usize = 8192;
 const INBOUND_BYTES: usize = 32 << 20;
@@ -79,18 +83,12 @@ pub(super) fn swarm(
     versions: Versions,
     handshakes: PendingHandshakes,
     bulk_budget: Budget,
+    clients: Sender<TcpStream>,
 ) -> Result<Swarm<Behaviour>, noise::Error> {
     let key = Keypair::from(keypair(private_key));
     let (me, direct) =
         (key.public().to_peer_id(), tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)));
-    let direct = direct.map(move |stream: tcp::tokio::TcpStream, endpoint| {
-        let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
-        let _ = set_socket_keepalive(&stream.0, true).and(set_tcp_keepidle(&stream.0, KEEP_ALIVE_TIME));
-        if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
-            handshakes.enter(&send_back_addr, &stream.0);
-        }
-        stream
-    });
+    let direct = direct.and_then(move |stream, endpoint| admit(stream, endpoint, handshakes, clients));
     let (relayed, circuits) = relay::client::new(me);
     let transport = relayed
         .or_transport(direct)
@@ -124,6 +122,27 @@ pub(super) fn swarm(
         .with_idle_connection_timeout(IDLE_TIME)
         .with_substream_upgrade_protocol_override(Version::V1Lazy);
     Ok(Swarm::new(transport, behaviour, me, config))
+}
+
+/// Hands a connection that starts with TLS to the HTTP API, so that one open port serves nodes and clients.
+async fn admit(
+    stream: tcp::tokio::TcpStream,
+    endpoint: ConnectedPoint,
+    handshakes: PendingHandshakes,
+    clients: Sender<TcpStream>,
+) -> io::Result<tcp::tokio::TcpStream> {
+    let _ = set_socket_keepalive(&stream.0, true).and(set_tcp_keepidle(&stream.0, KEEP_ALIVE_TIME));
+    if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
+        handshakes.enter(&send_back_addr, &stream.0);
+        let mut first = [0];
+        stream.0.peek(&mut first).await?;
+        if first == [TLS_HANDSHAKE] {
+            drop(clients.try_send(stream.0));
+            return Err(io::Error::other("it is a client of the API"));
+        }
+    }
+    let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
+    Ok(stream)
 }
 
 /// The library's limits are for strangers, who get no connection here.
@@ -249,6 +268,7 @@ mod tests {
                 Versions::SUPPORTED,
                 PendingHandshakes::default(),
                 Budget::default(),
+                tokio::sync::mpsc::channel(1).0,
             )
         };
         let (mut host, mut guest) = (node(1).unwrap(), node(2).unwrap());

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use mesh_protocols::client::{JobPhase, JobView};
+use mesh_protocols::client::{JobFilter, JobPhase, JobView};
 use mesh_protocols::job::{
     Bar, BarKind, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, Scheduling, Tail, TaskCounts,
     Track,
 };
 use mesh_protocols::{JobId, NodeId, PackId};
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
+    /// A random one makes it safe to send this again, to any node, after a call that had no answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<JobId>,
     pub workload: String,
     pub version: u32,
     pub params: serde_json::Value,
@@ -47,6 +50,67 @@ pub struct Submission {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Submitted {
     pub id: JobId,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Cancelled {
+    pub jobs: u64,
+}
+
+/// Picks jobs. A job must suit every part that is given.
+#[derive(Clone, Default, PartialEq, Deserialize, IntoParams, clap::Args)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct JobQuery {
+    /// Only jobs in these states: waiting, running, done, failed or cancelled, with commas between
+    #[arg(long, value_name = "STATES", value_parser = |text: &str| states(text).map(|_| text.to_owned()))]
+    pub state: Option<String>,
+    /// Only jobs of this workload
+    #[arg(long, value_name = "NAME")]
+    pub workload: Option<String>,
+    /// Only jobs whose title has this text in it
+    #[arg(long, value_name = "TEXT")]
+    pub title: Option<String>,
+    /// Only jobs that gave this result.
+    #[arg(skip)]
+    pub result: Option<PackId>,
+    /// Only this many: unfinished jobs before the others, and of each the newest.
+    #[arg(skip)]
+    pub limit: Option<usize>,
+}
+
+fn states(text: &str) -> Result<Vec<JobState>, String> {
+    let state = |word: &str| {
+        serde_json::from_value(word.trim().to_ascii_lowercase().into())
+            .map_err(|_| format!("{word:?} is no state: give waiting, running, done, failed or cancelled"))
+    };
+    text.split(',').map(state).collect()
+}
+
+impl JobQuery {
+    pub fn filter(self) -> Result<JobFilter, String> {
+        let Self { state, workload, title, result, limit } = self;
+        Ok(JobFilter {
+            states: state.as_deref().map_or(Ok(Vec::new()), states)?,
+            workload,
+            title,
+            result,
+            limit,
+        })
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let Self { state, workload, title, result, limit } = self.clone();
+        let (result, limit) = (result.map(|pack| pack.to_string()), limit.map(|limit| limit.to_string()));
+        let all = [
+            ("state", state),
+            ("workload", workload),
+            ("title", title),
+            ("result", result),
+            ("limit", limit),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?)))
+    }
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -5,6 +5,7 @@ mod nodes;
 mod packs;
 
 use mesh_protocols::NodeId;
+use mesh_protocols::membership::MemberState;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -15,6 +16,8 @@ pub use self::packs::*;
 pub const DEFAULT_REPLICAS: u8 = 2;
 /// Names the upload that a request belongs to.
 pub const UPLOAD_HEADER: &str = "mesh-upload";
+
+const MAX_PEERS: usize = 8;
 
 /// The content of `api.json`.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -27,6 +30,26 @@ pub struct Access {
     /// Where the API listens with TLS, if it does. `url` is then a plain port on loopback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub https: Option<String>,
+    /// As PEM. Every node shows it to a TLS client on the mesh's own port.
+    #[serde(default)]
+    pub certificate: String,
+    /// Those ports of some other nodes, each as `HOST:PORT`.
+    #[serde(default)]
+    pub peers: Vec<String>,
+}
+
+/// Where a client can go on if its node is lost. That node is the first of `nodes`.
+pub fn peer_addresses(nodes: &[NodeInfo]) -> Vec<String> {
+    let Some((own, others)) = nodes.split_first() else { return Vec::new() };
+    let is_up = |node: &&NodeInfo| matches!(node.state, MemberState::Alive | MemberState::Draining);
+    let mut ranked = Vec::from_iter(others.iter().filter(is_up).flat_map(|node| {
+        let addresses = node.addresses.iter().filter(|address| !own.addresses.contains(address));
+        addresses
+            .enumerate()
+            .map(|(position, address)| (node.slow_link, position, node.rented, node.id, address))
+    }));
+    ranked.sort();
+    ranked.into_iter().take(MAX_PEERS).map(|(.., address)| address.clone()).collect()
 }
 
 /// It opens only the NodeODM API and `/metrics`.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use mesh_protocols::NodeId;
 use mesh_protocols::client::NodeView;
 use mesh_protocols::membership::{AdminState, MemberState};
 use mesh_protocols::message::Checkup;
+use mesh_protocols::{NodeId, PackId};
 use mesh_workload::Machine;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -39,6 +39,14 @@ pub struct NodeInfo {
     pub protocol: u8,
     /// What holds up its repairs, its collection or its leaving.
     pub upkeep_waiting_for: Option<String>,
+    /// A pack in which it has found a chunk with no sound copy.
+    pub damaged_pack: Option<PackId>,
+    /// How fast it has sent to a near peer, once measured.
+    pub link_bytes_per_second: Option<u64>,
+    /// That is far slower than most nodes, so the mesh sends it little that others wait for.
+    pub slow_link: bool,
+    /// Equal for nodes that run on one machine.
+    pub machine: String,
     /// The members that pass connections on to it, if it cannot be dialled.
     pub relays: Vec<NodeId>,
     /// The mesh started its machine.
@@ -107,6 +115,10 @@ impl NodeInfo {
             leaving: admin_state == AdminState::Leaving,
             protocol: member.versions.newest,
             upkeep_waiting_for: profile.repair_waits_for.filter(|_| !is_dead),
+            damaged_pack: profile.damaged_pack.filter(|_| !is_dead),
+            link_bytes_per_second: Some(profile.link.bytes_per_second).filter(|&speed| speed > 0),
+            slow_link: profile.link.is_slow,
+            machine: format!("{:016x}", member.machine),
             relays: profile.relays,
             rented: member.rented.is_some(),
             growth_failing: profile.is_growth_failing && !is_dead,
@@ -138,12 +150,16 @@ pub struct NodeHealth {
     pub free_disk_bytes: u64,
     /// The members that it cannot reach.
     pub out_of_reach: Vec<NodeId>,
+    /// The host that its data folder is mounted from, if it is on a network file system.
+    pub file_server: Option<String>,
     /// What its workers and GPUs have complained of.
     pub warnings: Vec<String>,
 }
 
 impl From<(NodeId, Checkup)> for NodeHealth {
-    fn from((id, Checkup { clock_ahead_ms, free_disk, out_of_reach, warnings }): (NodeId, Checkup)) -> Self {
-        Self { id, clock_ahead_ms, free_disk_bytes: free_disk, out_of_reach, warnings }
+    fn from(
+        (id, Checkup { clock_ahead_ms, free_disk, out_of_reach, file_server, warnings }): (NodeId, Checkup),
+    ) -> Self {
+        Self { id, clock_ahead_ms, free_disk_bytes: free_disk, out_of_reach, file_server, warnings }
     }
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use mesh_protocols::JobId;
 use mesh_protocols::catalog::check_name;
 use mesh_protocols::job::{DeviceChoice, MAX_REPLICAS, Policy};
 
-use crate::api::DEFAULT_REPLICAS;
+use crate::api::{DEFAULT_REPLICAS, JobQuery};
 use crate::units;
 
 /// Stores data and runs jobs on a mesh, through any of its nodes.
@@ -33,6 +33,11 @@ pub enum Command {
     Submit(SubmitOptions),
     /// Lists the jobs, oldest first
     Jobs {
+        #[command(flatten)]
+        query: JobQuery,
+        /// List this many, unfinished ones first and then the newest [default: 1000; with --json, all]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
         #[command(flatten)]
         format: Format,
     },
@@ -85,8 +90,17 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Stops a job
-    Cancel { job: JobId },
+    /// Stops jobs, by their ids or by filters
+    #[command(group = ArgGroup::new("which").required(true).multiple(true).args(["jobs", "all", "state", "workload", "title"]))]
+    Cancel {
+        #[arg(value_name = "JOB", conflicts_with_all = ["all", "state", "workload", "title"])]
+        jobs: Vec<JobId>,
+        /// Every unfinished job
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        query: JobQuery,
+    },
     /// Stores files, folders or the records of SequenceFiles as a pack, and prints its id
     Put {
         /// Files and folders; s3://BUCKET/PREFIX; or one pack:ID or pack:NAME, to keep a pack that is already stored

@@ -2,36 +2,39 @@
 
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use mesh_protocols::chunk::{MAX_CHUNK_BYTES, read_value};
+use mesh_protocols::client::Refusal;
 use mesh_protocols::pack::{Manifest, PackInfo};
 use mesh_protocols::{Chunk, ChunkId, ChunkSource, DataError, JobId, NodeId, PackId, UploadId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Response;
-use ureq::unversioned::transport::DefaultConnector;
 use ureq::{Agent, Body, RequestBuilder, Timeout};
+use url::Url;
 
-use super::resolver::InlineResolver;
+use super::endpoint::{Endpoint, MESH_SCHEME, is_busy};
+use super::text::tell;
 use crate::api::{
-    Access, ChunkCopies, ErrorBody, Invitation, JobStatus, NodeHealth, NodeInfo, PackEntry, Pass, Pin,
-    PinnedPack, Rekeyed, Submission, Submitted, Token, UPLOAD_HEADER, Upload,
+    Access, Cancelled, ChunkCopies, ErrorBody, Invitation, JobQuery, JobStatus, NodeHealth, NodeInfo,
+    PackEntry, Pass, Pin, PinnedPack, Rekeyed, Submission, Submitted, Token, UPLOAD_HEADER, Upload,
+    peer_addresses,
 };
 use crate::places;
 
-/// How many chunks are sent or fetched at once.
-pub const PARALLEL_TRANSFERS: usize = 6;
 const LAUNCH_TIME: Duration = Duration::from_millis(500);
 const START_TIME: Duration = Duration::from_secs(20);
-const CONNECT_TIME: Duration = Duration::from_secs(5);
-/// Over the longest that a node takes to give up on its peers.
-const CALL_TIME: Duration = Duration::from_secs(60);
+const MAX_BUSY_TRIES: usize = 15;
 const MAX_RESPONSE_BYTES: u64 = 1 << 30;
 const START_A_NODE: &str = "start `meshd`, name another node with --data-dir, or use `submit --local`";
-const CHECK_THE_ADDRESS: &str = "give the address in the node's api.json, with its http:// or https://";
+const CHECK_THE_ADDRESS: &str =
+    "give mesh://HOST:7400, or the address in the node's api.json, with its http:// or https://";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -48,27 +51,61 @@ pub enum CallError {
 #[error("{0}")]
 pub struct NoSpace(pub String);
 
+/// The nodes that a client may ask, each with its URL, and which of them it asks now.
+struct Route {
+    nodes: Vec<(String, OnceLock<Endpoint>)>,
+    current: AtomicUsize,
+}
+
+#[derive(Clone)]
 pub struct Client {
-    agent: Agent,
+    route: Arc<Route>,
     access: Access,
-    upload: Option<UploadId>,
+    /// With the node that has it open.
+    upload: Option<(UploadId, usize)>,
     /// Otherwise it was given its address and token.
     pub is_from_folder: bool,
 }
 
+/// The start of a call to one node.
+struct Call<'a>(&'a Client, &'a Endpoint);
+
+impl Call<'_> {
+    fn to<B>(&self, method: fn(&Agent, String) -> RequestBuilder<B>, route: &str) -> RequestBuilder<B> {
+        let Self(client, Endpoint { agent, base }) = self;
+        let request = method(agent, format!("{base}/v1/{route}"));
+        let request = request.header("authorization", format!("Bearer {}", client.access.token));
+        match client.upload {
+            Some((upload, _)) => request.header(UPLOAD_HEADER, upload.to_string()),
+            None => request,
+        }
+    }
+}
+
 impl Client {
-    pub fn find(data_dir: Option<&Path>) -> anyhow::Result<Self> {
+    /// If it `may_move`, it goes on through another node when its own is lost.
+    pub fn find(data_dir: Option<&Path>, may_move: bool) -> anyhow::Result<Self> {
+        let mut client = Self::find_first(data_dir)?;
+        if may_move {
+            let given = client.route.nodes.iter().map(|(url, _)| url.clone());
+            let peers = match client.is_from_folder {
+                true => client.access.peers.clone(),
+                false => peer_addresses(&client.nodes()?),
+            };
+            let (peers, current) = (peers.iter().map(|peer| format!("{MESH_SCHEME}{peer}")), client.node());
+            client.route = Route::new(given.chain(peers), current);
+        }
+        Ok(client)
+    }
+
+    fn find_first(data_dir: Option<&Path>) -> anyhow::Result<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        if let (None, Some(url)) = (data_dir, variable("MESH_URL")) {
+        if let (None, Some(urls)) = (data_dir, variable("MESH_URL")) {
             let token = variable("MESH_TOKEN")
                 .context("MESH_URL is set: set MESH_TOKEN too, from a node's api.json")?;
-            let url = url.to_string_lossy();
-            ensure!(!has_bad_port(&url), "MESH_URL has no valid port: {CHECK_THE_ADDRESS}");
-            return Ok(Self::new(Access {
-                url: url.into(),
-                token: token.to_string_lossy().into(),
-                ..Access::default()
-            }));
+            let (url, token) = (urls.to_string_lossy().into_owned(), token.to_string_lossy().into());
+            url.split(',').try_for_each(check_url)?;
+            return Ok(Self::new(Access { url, token, ..Access::default() }));
         }
         let folders = match data_dir.map(PathBuf::from).or(variable("MESH_DIR").map(PathBuf::from)) {
             Some(chosen) => vec![chosen],
@@ -116,39 +153,33 @@ impl Client {
     }
 
     fn new(access: Access) -> Self {
-        // A proxy from the environment would be handed the token.
-        let config = Agent::config_builder()
-            .proxy(None)
-            .tls_config(crate::tls::for_calls())
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIME))
-            .timeout_global(Some(CALL_TIME))
-            .max_idle_connections_per_host(PARALLEL_TRANSFERS + 1);
-        let access = Access {
-            url: access.url.trim().trim_end_matches('/').into(),
-            token: access.token.trim().into(),
-            ..access
-        };
-        let agent = Agent::with_parts(config.build(), DefaultConnector::new(), InlineResolver);
-        Self { agent, access, upload: None, is_from_folder: false }
+        let urls = access.url.split(',').map(|url| url.trim().trim_end_matches('/').to_owned());
+        let route = Route::new(urls, 0);
+        let access = Access { url: route.nodes[0].0.clone(), token: access.token.trim().into(), ..access };
+        Self { route, access, upload: None, is_from_folder: false }
+    }
+
+    pub fn has_other_nodes(&self) -> bool {
+        self.route.nodes.len() > 1
     }
 
     /// Nothing that `store` puts or keeps is collected before it has pinned it. After a failure the upload stays
-    /// open for a while, so that a second try finds the chunks.
-    pub fn upload<T>(&self, store: impl FnOnce(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let Upload { id } = self.parse(&self.post("uploads", &())?)?;
-        let stored = store(&Self {
-            agent: self.agent.clone(),
-            access: self.access.clone(),
-            upload: Some(id),
-            ..*self
-        });
-        if stored.as_ref().err().is_none_or(|error| error.is::<NoSpace>()) {
-            // It lapses by itself if this fails.
-            drop(self.signed(self.agent.delete(self.url(&format!("uploads/{id}")))).call());
+    /// open for a while, so that a second try finds the chunks. If its node is lost, it starts again on the next.
+    pub fn upload<T>(&self, mut store: impl FnMut(&Self) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let mut tries = 1..self.route.nodes.len();
+        loop {
+            let Upload { id } = self.parse(&self.post("uploads", &())?)?;
+            let within = Self { upload: Some((id, self.node())), ..self.clone() };
+            let stored = store(&within);
+            if stored.is_err() && within.node() != self.node() && tries.next().is_some() {
+                continue;
+            }
+            if stored.as_ref().err().is_none_or(|error| error.is::<NoSpace>()) {
+                // It lapses by itself if this fails.
+                drop(within.call(|call| call.to(Agent::delete, &format!("uploads/{id}")).call()));
+            }
+            return stored;
         }
-        stored
     }
 
     /// The verb is `drain`, `resume` or `leave`, with any query.
@@ -169,7 +200,7 @@ impl Client {
     }
 
     pub fn revoke_token(&self, name: &str) -> Result<(), CallError> {
-        self.finish(self.signed(self.agent.delete(self.url("tokens"))).query("name", name).call()).map(drop)
+        self.call(|call| call.to(Agent::delete, "tokens").query("name", name).call()).map(drop)
     }
 
     pub fn pins(&self) -> Result<Vec<PinnedPack>, CallError> {
@@ -233,7 +264,7 @@ impl Client {
 
     pub fn remove(&self, name: &str) -> Result<(), CallError> {
         let name = name.strip_prefix("pack:").unwrap_or(name);
-        self.finish(self.signed(self.agent.delete(self.url("packs"))).query("name", name).call()).map(drop)
+        self.call(|call| call.to(Agent::delete, "packs").query("name", name).call()).map(drop)
     }
 
     /// Those of the chunks that have too few copies. With `verify`, a rotten one does not count.
@@ -242,15 +273,13 @@ impl Client {
     }
 
     pub fn put_chunk(&self, chunk: &Chunk, replicas: u8) -> Result<(), CallError> {
-        let request =
-            self.signed(self.agent.put(self.url(&format!("chunks/{}?replicas={replicas}", chunk.id()))));
-        self.finish(request.send(&chunk.bytes()[..])).map(drop)
+        let route = format!("chunks/{}?replicas={replicas}", chunk.id());
+        self.call(|call| call.to(Agent::put, &route).send(&chunk.bytes()[..])).map(drop)
     }
 
     pub fn chunk(&self, id: ChunkId) -> Result<Bytes, DataError> {
-        let response = self.signed(self.agent.get(self.url(&format!("chunks/{id}")))).call();
-        let chunk =
-            Chunk::new(self.finish(response).map_err(|error| DataError::Unavailable(error.to_string()))?)?;
+        let response = self.call(|call| call.to(Agent::get, &format!("chunks/{id}")).call());
+        let chunk = Chunk::new(response.map_err(|error| DataError::Unavailable(error.to_string()))?)?;
         if chunk.id() != id {
             return Err(DataError::Unavailable(format!("chunk {id} was damaged on its way: try again")));
         }
@@ -258,15 +287,32 @@ impl Client {
     }
 
     pub fn submit(&self, submission: &Submission) -> Result<JobId, CallError> {
-        Ok(self.parse::<Submitted>(&self.post("jobs", submission)?)?.id)
+        match (self.post("jobs", submission), submission.id) {
+            // The user is told that it was not taken, so it must not go on.
+            (Err(CallError::Refused(cause)), Some(job)) if self.cancel(job).is_ok() => {
+                Err(CallError::Refused(format!("cancelled, since {cause}")))
+            }
+            (answer, _) => Ok(self.parse::<Submitted>(&answer?)?.id),
+        }
     }
 
     pub fn retry(&self, job: JobId) -> Result<JobId, CallError> {
         Ok(self.parse::<Submitted>(&self.post(&format!("jobs/{job}/retry"), &())?)?.id)
     }
 
-    pub fn jobs(&self) -> Result<Vec<JobStatus>, CallError> {
-        self.get("jobs")
+    pub fn jobs(&self, query: &JobQuery) -> Result<Vec<JobStatus>, CallError> {
+        self.parse(&self.jobs_as_json(query)?)
+    }
+
+    pub fn jobs_as_json(&self, query: &JobQuery) -> Result<Vec<u8>, CallError> {
+        self.call(|call| call.to(Agent::get, "jobs").query_pairs(query.pairs()).call())
+    }
+
+    /// Returns how many it cancelled.
+    pub fn cancel_all(&self, query: &JobQuery) -> Result<u64, CallError> {
+        let body =
+            self.call(|call| call.to(Agent::post, "jobs/cancel").query_pairs(query.pairs()).send_empty())?;
+        Ok(self.parse::<Cancelled>(&body)?.jobs)
     }
 
     /// Returns when the job ends, or after `wait`.
@@ -278,27 +324,48 @@ impl Client {
         self.post(&format!("jobs/{job}/cancel"), &()).map(drop)
     }
 
-    fn url(&self, route: &str) -> String {
-        format!("{}/v1/{route}", self.access.url)
+    fn node(&self) -> usize {
+        self.upload.map_or_else(|| self.route.current.load(Relaxed), |(_, node)| node)
     }
 
-    fn signed<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
-        let request = request.header("authorization", format!("Bearer {}", self.access.token));
-        match self.upload {
-            Some(upload) => request.header(UPLOAD_HEADER, upload.to_string()),
-            None => request,
+    /// Tries each node once, unless it is within an upload.
+    fn call(
+        &self,
+        send: impl Fn(Call<'_>) -> Result<Response<Body>, ureq::Error>,
+    ) -> Result<Vec<u8>, CallError> {
+        let Route { nodes, current } = &*self.route;
+        let mut tries = 1..nodes.len();
+        loop {
+            let node = self.node();
+            let (url, endpoint) = &nodes[node];
+            let endpoint = endpoint.get_or_init(|| Endpoint::new(url, self.token(), self.has_other_nodes()));
+            let mut responses = (0..MAX_BUSY_TRIES).map(|_| send(Call(self, endpoint)));
+            let response = responses.find(|response| !response.as_ref().is_err_and(is_busy));
+            let answer = self.finish(response.unwrap_or(Err(ureq::Error::Timeout(Timeout::Global))));
+            let Err(CallError::NoAnswer { cause, .. }) = &answer else { return answer };
+            let next = (node + 1) % nodes.len();
+            if tries.next().is_none() {
+                return answer;
+            }
+            if current.compare_exchange(node, next, Relaxed, Relaxed).is_ok() {
+                tell(format_args!(
+                    "no node answers at {url} ({cause}), so this goes on at {}",
+                    nodes[next].0
+                ));
+            }
+            if self.upload.is_some() {
+                return answer;
+            }
         }
     }
 
     fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
-        self.parse(&self.finish(self.signed(self.agent.get(self.url(route))).call())?)
+        self.parse(&self.call(|call| call.to(Agent::get, route).call())?)
     }
 
     fn post(&self, route: &str, body: &impl Serialize) -> Result<Vec<u8>, CallError> {
         let body = serde_json::to_vec(body).expect("the API's types are plain structs");
-        self.finish(
-            self.signed(self.agent.post(self.url(route))).content_type("application/json").send(&body),
-        )
+        self.call(|call| call.to(Agent::post, route).content_type("application/json").send(&body))
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, CallError> {
@@ -320,6 +387,9 @@ impl Client {
         }
         match serde_json::from_slice(&bytes) {
             Ok(ErrorBody { error }) if head.status == 404 => Err(CallError::NotFound(error)),
+            Ok(ErrorBody { error }) if error == Refusal::stopping().to_string() => {
+                Err(self.no_answer("it is stopping", START_A_NODE))
+            }
             Ok(ErrorBody { error }) => Err(CallError::Refused(error)),
             Err(_) if matches!(head.status.as_u16(), 415 | 422) => Err(CallError::Refused(format!(
                 "the node cannot read the request ({:.200}): use a meshctl of its version",
@@ -332,22 +402,39 @@ impl Client {
     }
 
     fn no_answer(&self, cause: impl ToString, remedy: &'static str) -> CallError {
-        CallError::NoAnswer { url: self.access.url.clone(), cause: cause.to_string(), remedy }
+        CallError::NoAnswer { url: self.route.nodes[self.node()].0.clone(), cause: cause.to_string(), remedy }
     }
 }
 
-/// `ureq` would call the scheme's usual port instead.
-fn has_bad_port(url: &str) -> bool {
-    url::Url::parse(url) == Err(url::ParseError::InvalidPort)
+impl Route {
+    fn new(urls: impl Iterator<Item = String>, current: usize) -> Arc<Self> {
+        Arc::new(Self { nodes: urls.map(|url| (url, OnceLock::new())).collect(), current: current.into() })
+    }
+}
+
+fn check_url(text: &str) -> anyhow::Result<()> {
+    let url = Url::parse(text.trim());
+    // `ureq` would call the scheme's usual port instead.
+    ensure!(url != Err(url::ParseError::InvalidPort), "MESH_URL has no valid port: {CHECK_THE_ADDRESS}");
+    if let Some(url) = url.ok().filter(|url| url.scheme() == "http") {
+        let addresses = url.socket_addrs(|| None).unwrap_or_default();
+        ensure!(
+            addresses.iter().all(|address| address.ip().is_loopback()),
+            "{url} would send the token over the network in clear: set MESH_URL={MESH_SCHEME}{}:7400, with the port \
+             of that node's --listen",
+            url.host_str().unwrap_or_default()
+        );
+    }
+    Ok(())
 }
 
 fn remedy(error: &ureq::Error, is_from_folder: bool) -> &'static str {
     match error {
         // This is how a failed TLS handshake comes.
         ureq::Error::Io(error) if error.kind() == ErrorKind::InvalidData => {
-            "name the node's certificate in SSL_CERT_FILE, or use http:// if it has none"
+            "for mesh://, check MESH_TOKEN; for https://, name the node's certificate in SSL_CERT_FILE"
         }
-        ureq::Error::Timeout(Timeout::Global) => {
+        ureq::Error::Timeout(Timeout::Global | Timeout::Connect) => {
             "it is frozen or overloaded, so see its log, or ask another node"
         }
         ureq::Error::Http(_)
@@ -368,8 +455,10 @@ impl ChunkSource for &Client {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_port_out_of_range_is_noticed() {
-        let urls = ["http://node:99999", "https://[::1]:74o1/", "http://node:7401", "https://node"];
-        assert_eq!(urls.map(super::has_bad_port), [true, true, false, false]);
+    fn a_port_out_of_range_is_refused_and_so_is_a_token_in_clear() {
+        let refused = ["mesh://node:99999", "https://[::1]:74o1/", "http://192.0.2.1:7401"];
+        let taken = ["http://127.0.0.1:7401", "http://[::1]:7401", "https://node", "mesh://192.0.2.1:7400"];
+        assert!(refused.iter().all(|url| super::check_url(url).is_err()));
+        assert!(taken.iter().all(|url| super::check_url(url).is_ok()));
     }
 }

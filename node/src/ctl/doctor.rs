@@ -90,6 +90,8 @@ impl Diagnosis {
             ),
             ("clocks", self.clocks(), format!("all agree within {} s", MAX_SKEW_MS / 1000)),
             ("disks", self.disks(), "all have room, and nothing holds up repairs".into()),
+            ("copies", self.copies(), "no chunk is known to be lost, and copies lie apart".into()),
+            ("links", self.links(), "none is far slower than the others".into()),
             (
                 "drivers",
                 self.drivers(),
@@ -230,7 +232,7 @@ impl Diagnosis {
                     format!("it has used {} of its {}", bytes(node.stored_bytes), bytes(node.storage_bytes));
                 add(Level::Problem, what, "raise its --storage, add a node, or `meshctl rm` packs and jobs");
             }
-            if let Some(cause) = &node.upkeep_waiting_for {
+            if let Some(cause) = node.upkeep_waiting_for.as_ref().filter(|_| node.damaged_pack.is_none()) {
                 add(
                     Level::Note,
                     cause.clone(),
@@ -254,6 +256,42 @@ impl Diagnosis {
             _ => {}
         }
         found
+    }
+
+    fn copies(&self) -> Vec<Complaint> {
+        let mut found = Vec::new();
+        for (node, pack) in self.nodes.iter().filter_map(|node| Some((node, node.damaged_pack?))) {
+            let remedy = "`meshctl verify` lists all that is lost: store it again, or `meshctl rm` it";
+            found.push((
+                Some(node.id),
+                Level::Problem,
+                format!("part of pack {pack} has no sound copy"),
+                remedy.into(),
+            ));
+        }
+        let storing = Vec::from_iter(self.answering().filter(|(node, _)| node.stores()));
+        for (node, health) in &storing {
+            let is_shared = |server: &&String| {
+                storing.iter().filter(|(_, other)| other.file_server.as_ref() == Some(server)).count() > 1
+            };
+            if let Some(server) = health.file_server.as_ref().filter(is_shared) {
+                let what = format!(
+                    "their data folders all lie on the file server {server}, which may hold every copy of a chunk"
+                );
+                let remedy = "give them a --data-dir on a disk of their own, or all but one --storage 0";
+                found.push((Some(node.id), Level::Note, what, remedy.into()));
+            }
+        }
+        found
+    }
+
+    fn links(&self) -> Vec<Complaint> {
+        let complaint = |node: &NodeInfo| {
+            let what = format!("its link carries only {} a second", bytes(node.link_bytes_per_second?));
+            let remedy = "the mesh works around it; for it to help more, give it a faster link";
+            node.slow_link.then(|| (Some(node.id), Level::Note, what, remedy.into()))
+        };
+        self.answering().filter_map(|(node, _)| complaint(node)).collect()
     }
 
     fn drivers(&self) -> Vec<Complaint> {
@@ -362,7 +400,14 @@ mod tests {
             let id = NodeId([number; 8]);
             (
                 id,
-                NodeHealth { id, clock_ahead_ms, free_disk_bytes: 0, out_of_reach: vec![], warnings: vec![] },
+                NodeHealth {
+                    id,
+                    clock_ahead_ms,
+                    free_disk_bytes: 0,
+                    out_of_reach: vec![],
+                    warnings: vec![],
+                    file_server: None,
+                },
             )
         };
         let health = [(1, 0), (2, -90_010), (3, -89_700)].map(health).into();

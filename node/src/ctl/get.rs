@@ -11,7 +11,6 @@ use indicatif::ProgressBar;
 use mesh_in_place::Bucket;
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{ChunkSource, PackId};
-use mesh_workload::records::ERRORS_FILE;
 
 use super::client::Client;
 use super::out::folder::OutFolder;
@@ -20,7 +19,7 @@ use super::out::{SUCCESS, Worth, is_bookkeeping};
 use super::read_ahead::{ReadAhead, next_window};
 use super::s3;
 use super::text::{byte_bar, counted, tell};
-use crate::api::JobStatus;
+use crate::api::{JobQuery, JobStatus};
 use crate::recent::Recent;
 
 /// Stands for the nothing between two slashes.
@@ -74,11 +73,9 @@ fn unwritable(path: &Path) -> String {
     format!("cannot write to {} (choose another --out)", path.display())
 }
 
-/// The job that gave the pack. Listing the jobs takes a while, so only a pack that looks like a result is looked up.
-pub fn job_of(mut client: &Client, pack: PackId) -> anyhow::Result<Option<JobStatus>> {
-    let mut has = |name: &str| PackCursor::find(&mut client, pack, &name.into()).map(|found| found.is_some());
-    let jobs = if has(ERRORS_FILE)? || has(SUCCESS)? { client.jobs()? } else { Vec::new() };
-    Ok(jobs.into_iter().find(|job| job.result == Some(pack)))
+/// The job that gave the pack.
+pub fn job_of(client: &Client, pack: PackId) -> anyhow::Result<Option<JobStatus>> {
+    Ok(client.jobs(&JobQuery { result: Some(pack), limit: Some(1), ..JobQuery::default() })?.pop())
 }
 
 /// The result of a `job` takes the place of any earlier one. Another pack's files are written over those of their names.

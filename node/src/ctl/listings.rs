@@ -15,8 +15,9 @@ use super::arguments::Format;
 use super::client::Client;
 use super::follow::summary;
 use super::text::{bytes, counted, print_json, print_line, print_table, printable, tell};
-use crate::api::{DeviceCounts, JobStatus, RecordEntry, word};
+use crate::api::{DeviceCounts, JobQuery, JobStatus, RecordEntry, word};
 
+const LISTED_JOBS: usize = 1000;
 const WHY_LOOKS: usize = 8;
 const WHY_PAUSE: Duration = Duration::from_millis(500);
 
@@ -41,6 +42,10 @@ pub fn invite(client: &Client, format: Format) -> anyhow::Result<()> {
 }
 
 pub fn view(client: &Client, job: Option<JobId>, format: Format) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        !client.access().url.starts_with(super::endpoint::MESH_SCHEME),
+        "a browser cannot use mesh://: run this on a node and reach it through `ssh -L`, or give the node a --tls-cert"
+    );
     job.map(|job| client.status(job, Duration::ZERO)).transpose()?;
     let (access, page) = (client.access(), job.map(|job| format!("&job={job}")).unwrap_or_default());
     let url = format!("{}/#pass={}{page}", access.url, client.pass()?);
@@ -155,11 +160,14 @@ fn age(job: &JobStatus) -> String {
     format!("{} ago", HumanDuration(submitted.elapsed().unwrap_or_default()))
 }
 
-pub fn jobs(client: &Client, format: Format) -> anyhow::Result<()> {
-    let jobs = client.jobs()?;
+pub fn jobs(client: &Client, query: JobQuery, format: Format) -> anyhow::Result<()> {
     if format.json {
-        return Ok(print_json(&jobs)?);
+        let mut out = io::stdout().lock();
+        out.write_all(&client.jobs_as_json(&query)?)?;
+        return Ok(writeln!(out)?);
     }
+    let jobs = client.jobs(&JobQuery { limit: query.limit.or(Some(LISTED_JOBS)), ..query.clone() })?;
+    let may_be_cut = query.limit.is_none() && jobs.len() == LISTED_JOBS;
     let rows = jobs.into_iter().map(|job| {
         let records = format!("{}/{}", job.records.done, job.records.total);
         let state = match job.records.failed {
@@ -168,7 +176,13 @@ pub fn jobs(client: &Client, format: Format) -> anyhow::Result<()> {
         };
         [job.id.to_string(), state, records, age(&job), job.workload, job.title]
     });
-    Ok(print_table(["ID", "STATE", "RECORDS", "SUBMITTED", "WORKLOAD", "TITLE"], rows)?)
+    print_table(["ID", "STATE", "RECORDS", "SUBMITTED", "WORKLOAD", "TITLE"], rows)?;
+    if may_be_cut {
+        tell(format_args!(
+            "the list stops at {LISTED_JOBS} jobs: raise --limit, or pick by --state, --workload or --title"
+        ));
+    }
+    Ok(())
 }
 
 pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()> {

@@ -5,6 +5,7 @@ mod chunks;
 mod client;
 mod contents;
 mod doctor;
+mod endpoint;
 mod evalb;
 mod export;
 mod follow;
@@ -18,7 +19,6 @@ mod out;
 mod parallel;
 mod put;
 mod read_ahead;
-mod resolver;
 mod s3;
 mod seqfiles;
 mod sorter;
@@ -37,6 +37,7 @@ use mesh_workload::CliError;
 
 use self::arguments::{Arguments, Command};
 use self::client::{CallError, Client};
+use crate::api::JobQuery;
 
 const WRONG_USAGE: u8 = 2;
 /// As a shell reports SIGPIPE.
@@ -64,7 +65,10 @@ fn command() -> clap::Command {
 }
 
 fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
-    let connect = || Client::find(data_dir.as_deref());
+    // The others act on, or tell of, the node that is asked.
+    let names = ["submit", "wait", "put", "get", "cat", "ls", "jobs", "status", "cancel", "logs"];
+    let may_move = matches.subcommand_name().is_some_and(|name| names.contains(&name));
+    let connect = || Client::find(data_dir.as_deref(), may_move);
     match command {
         Command::Submit(options) => {
             let workload = matches.subcommand_matches("submit").and_then(ArgMatches::subcommand);
@@ -101,24 +105,34 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         }
         Command::Export { pack, seqfile, force } => export::export(&connect()?, &pack, &seqfile, force)?,
         Command::Evalb { gold, test, format } => evalb::evalb(&gold, &test, format)?,
-        Command::Rm { names } => return remove(&connect()?, &names),
-        Command::Jobs { format } => listings::jobs(&connect()?, format)?,
+        Command::Rm { names } => {
+            let client = connect()?;
+            return each(names, |name| client.remove(&name));
+        }
+        Command::Jobs { query, limit, format } => {
+            listings::jobs(&connect()?, JobQuery { limit, ..query }, format)?
+        }
         Command::Status { job, format } => listings::status(&connect()?, job, format)?,
         Command::Why { job, format } => listings::why(&connect()?, job, format)?,
         Command::Logs { job, follow, format } => logs::logs(&connect()?, job, follow, format)?,
-        Command::Cancel { job } => {
-            connect()?.cancel(job)?;
-            text::tell(format_args!("job {job} is cancelled"));
+        Command::Cancel { jobs, query, .. } if jobs.is_empty() => {
+            text::tell(format_args!("{} cancelled", text::counted(connect()?.cancel_all(&query)?, "jobs")))
+        }
+        Command::Cancel { jobs, .. } => {
+            let client = connect()?;
+            return each(jobs, |job| {
+                client.cancel(job).map(|()| text::tell(format_args!("job {job} is cancelled")))
+            });
         }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Like `rm`, it goes on after a name that it cannot remove.
-fn remove(client: &Client, names: &[String]) -> anyhow::Result<ExitCode> {
+/// Like `rm`, it goes on after one that is refused.
+fn each<T>(names: Vec<T>, act: impl Fn(T) -> Result<(), CallError>) -> anyhow::Result<ExitCode> {
     let mut code = ExitCode::SUCCESS;
     for name in names {
-        match client.remove(name) {
+        match act(name) {
             Err(CallError::NotFound(cause) | CallError::Refused(cause)) => {
                 text::tell(format_args!("meshctl: {cause}"));
                 code = ExitCode::FAILURE;

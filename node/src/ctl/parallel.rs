@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 
 use mesh_protocols::DataError;
 
-use super::client::PARALLEL_TRANSFERS;
+use super::endpoint::PARALLEL_TRANSFERS;
 
 /// Takes the next item, and fails once an earlier one has.
 pub type Feed<'a, T> = &'a mut dyn FnMut(T) -> Result<(), DataError>;

@@ -38,7 +38,7 @@ pub fn put(
             None if objects.is_empty() => store(client, &Contents::of(&files)?, replicas)?,
             None => store(client, &Contents::Objects(&objects), replicas)?,
         };
-        client.pin(&Pin { id, name, replicas: Some(replicas) })?;
+        client.pin(&Pin { id, name: name.clone(), replicas: Some(replicas) })?;
         Ok(id)
     })
 }

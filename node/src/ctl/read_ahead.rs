@@ -6,7 +6,8 @@ use bytes::Bytes;
 use mesh_protocols::pack::{PackCursor, Record, Span};
 use mesh_protocols::{ChunkId, ChunkSource, DataError};
 
-use super::client::{Client, PARALLEL_TRANSFERS};
+use super::client::Client;
+use super::endpoint::PARALLEL_TRANSFERS;
 
 const WINDOW_BYTES: u64 = 64 << 20;
 const WINDOW_RECORDS: usize = 4096;

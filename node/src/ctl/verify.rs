@@ -81,7 +81,7 @@ fn check(client: &Client, PinnedPack { id, replicas }: PinnedPack) -> anyhow::Re
 /// A name or a job for each pack.
 pub fn owners(client: &Client) -> anyhow::Result<BTreeMap<PackId, String>> {
     let mut owners = BTreeMap::new();
-    for job in client.jobs()? {
+    for job in client.jobs(&Default::default())? {
         owners.extend(job.inputs.iter().map(|&input| (input, format!("input of job {}", job.id))));
         owners.extend(job.result.map(|result| (result, format!("result of job {}", job.id))));
     }

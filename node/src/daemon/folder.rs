@@ -266,8 +266,9 @@ mod tests {
             (identity.secret.map(|secret| secret.key), identity.boot, identity.flags.slots),
             (Some([2; 32]), 3, Some(4))
         );
-        let migrated =
-            golden.replace(r#""format":1"#, r#""format":2"#).replace(r#""protocol":1"#, r#""protocol":null"#);
+        let migrated = golden
+            .replace(r#""format":1"#, r#""format":2"#)
+            .replace(r#""protocol":1"#, r#""protocol":null,"absence":null"#);
         assert_eq!(serde_json::json!(identity), migrated.parse::<serde_json::Value>().unwrap());
 
         let later = golden.replace(r#""slots":4"#, r#""slots":4,"later":null,"laters":[]"#);

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use mesh_protocols::catalog::{Item, JobRecord, NameRecord, Pin, StoredItem, Token};
+use mesh_protocols::catalog::{Item, JobRecord, NameRecord, Pin, PinsEverything, StoredItem, Token};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::extensions::Extensions;
 use mesh_protocols::job::{Computation, DeviceChoice, JobSpec, Labels, Limits, Needs, Outcome, Scheduling};
@@ -129,7 +129,9 @@ fn job(id: JobId, old: OldSpec, outcome: Option<Box<Outcome>>, after_end: BTreeS
         submitted_unix_ms: old.submitted_unix_ms,
         extensions,
     };
-    JobRecord { labels: own, ..JobRecord::new(id, spec, outcome.map(|outcome| *outcome)) }
+    let extensions =
+        if outcome.is_none() { Extensions::default().with(&PinsEverything) } else { Extensions::default() };
+    JobRecord { labels: own, extensions, ..JobRecord::new(id, spec, outcome.map(|outcome| *outcome)) }
 }
 
 #[cfg(test)]

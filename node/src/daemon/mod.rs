@@ -12,6 +12,7 @@ mod options;
 mod packs;
 mod ports;
 mod secrets;
+mod whereabouts;
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
@@ -28,7 +29,7 @@ use mesh_protocols::extensions::Tag;
 use mesh_protocols::membership::{Member, MemberState};
 use mesh_protocols::version::Versions;
 use mesh_protocols::worker::WORK_FOLDER;
-use mesh_protocols::{Exit, NodeId, Secret, Settings, Ticket};
+use mesh_protocols::{Digest, Exit, NodeId, Secret, Settings, Ticket};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, wait};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -36,11 +37,13 @@ use self::folder::{DataFolder, Identity, random};
 pub(crate) use self::options::Arguments;
 use self::options::{Options, SETTLED};
 use self::ports::HttpPorts;
+use self::whereabouts::Whereabouts;
 use crate::api::Access;
-use crate::{heap, places};
+use crate::{file_server, heap, places};
 
 const MAX_DEFAULT_CACHE: u64 = 20 << 30;
 const MAX_OPEN_FILES: u64 = 65_536;
+const MAX_WAITING_CLIENTS: usize = 256;
 const WORKER_EXIT_TIME: Duration = Duration::from_secs(2);
 /// The allocator keeps freed memory for each thread, until it ends.
 const SPARE_THREAD_TIME: Duration = Duration::from_millis(250);
@@ -62,7 +65,7 @@ pub fn main() -> ExitCode {
 
 fn run(arguments: &Arguments, options: Options) -> anyhow::Result<()> {
     let ticket: Option<Ticket> = options.join.as_deref().map(str::parse).transpose()?;
-    let folder = DataFolder::lock(options.data_dir.clone().map_or_else(places::default_data_dir, Ok)?)?;
+    let folder = DataFolder::lock(options.data_dir.clone().map_or_else(places::claim_data_dir, Ok)?)?;
     if arguments.temporary && !folder.is_empty()? {
         bail!("a temporary node deletes its data folder, so {} must be empty", folder.path.display());
     }
@@ -154,7 +157,9 @@ async fn serve(
 
     let settings = settings(folder, &identity, secret, options, listen)?;
     let (me, slots) = (settings.me.clone(), settings.slots);
+    let (clients, on_mesh_port) = tokio::sync::mpsc::channel(MAX_WAITING_CLIENTS);
     let config = DaemonConfig {
+        clients,
         settings,
         data_dir: folder.path.clone(),
         listen: mesh_port,
@@ -182,15 +187,20 @@ async fn serve(
         folder.save_identity(&identity, !temporary)?;
     }
 
-    let access =
-        ports.serve(&daemon.client(), me.id, Ticket { secret, addresses: me.addresses.clone() }, folder)?;
+    let access = ports.serve(&daemon.client(), me.id, secret, on_mesh_port, folder)?;
+    let is_for_group = options.group_access.unwrap_or(false);
+    let mut whereabouts = Whereabouts { node: daemon.client(), folder, access, is_for_group };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    folder.publish_access(&access, options.group_access.unwrap_or(false))?;
-    announce(&me, slots, &access, folder);
+    whereabouts.note_peers().await;
+    whereabouts.publish()?;
+    announce(&me, slots, &whereabouts.access, folder);
     if is_new && ticket.is_none() && std::io::stderr().is_terminal() {
         tracing::info!("this is a new mesh: `meshctl invite` prints the ticket for other machines");
     }
+    let following =
+        whereabouts.follow(options.advertise.is_empty().then_some(listen), me.addresses, daemon.mover());
     let stopped = tokio::select! {
+        never = following => never,
         stopped = daemon.stopped() => Some(stopped),
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
@@ -261,10 +271,7 @@ fn settings(
         public_key,
         boot: identity.boot,
         revival: 0,
-        name: options
-            .rented
-            .clone()
-            .unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into()),
+        name: options.rented.clone().unwrap_or_else(places::host_name),
         addresses: if options.advertise.is_empty() {
             addresses::reachable_at(listen)
         } else {
@@ -275,6 +282,8 @@ fn settings(
             .map_or(if rented.is_some() { 0 } else { disk / 5 * 4 }, |size| size.as_u64()),
         versions: options.pinned_protocol().map_or(Versions::SUPPORTED, Versions::up_to),
         rented,
+        // Containers on one machine share it, and the clones of a virtual machine do not.
+        machine: std::fs::read("/proc/sys/kernel/random/boot_id").map_or(0, |id| Digest::of(&id).draw()),
     };
     Ok(Settings {
         me,
@@ -286,6 +295,7 @@ fn settings(
         gpus: options.gpus,
         cache_bytes: options.cache.map_or(MAX_DEFAULT_CACHE.min(disk / 20), |size| size.as_u64()),
         labels: options.labels(),
+        file_server: file_server::of(&folder.path),
         known_tags: Tag::KNOWN.into(),
         seed: u64::from_le_bytes(random()?),
         growth: options.fleet.as_ref().map(fleet::Fleet::growth),

@@ -134,6 +134,10 @@ pub struct Options {
     #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Repair and clean-up")]
     #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
     pub grace: Option<Duration>,
+    /// How long a node is dead before the others free removed data without its word [default: 12h]
+    #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Repair and clean-up")]
+    #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
+    pub absence: Option<Duration>,
     /// How long ended jobs, their results and logs, and cached results stay [default: 7d]
     #[arg(long, value_name = "TIME", value_parser = units::time, help_heading = "Repair and clean-up")]
     #[serde(serialize_with = "humantime_serde::serialize", deserialize_with = "units::optional_time")]
@@ -268,6 +272,7 @@ impl Options {
             repair_rate: self.repair_rate.or(fallback.repair_rate),
             scrub_rate: self.scrub_rate.or(fallback.scrub_rate),
             grace: self.grace.or(fallback.grace),
+            absence: self.absence.or(fallback.absence),
             retention: self.retention.or(fallback.retention),
             protocol: self.protocol.or(fallback.protocol),
             nodeodm: self.nodeodm.or(fallback.nodeodm),
@@ -330,6 +335,7 @@ impl Options {
     fn check_repair(&self) -> anyhow::Result<()> {
         units::check_span("--repair-delay", self.repair_delay)?;
         units::check_span("--grace", self.grace)?;
+        units::check_span("--absence", self.absence)?;
         units::check_span("--retention", self.retention)?;
         if self.repair_rate.is_some_and(|rate| rate < ByteSize::kib(64)) {
             bail!("--repair-rate must be at least 64KiB");
@@ -352,6 +358,7 @@ impl Options {
         Pace {
             repair_delay: self.repair_delay.unwrap_or(usual.repair_delay),
             grace: self.grace.unwrap_or(usual.grace),
+            absence: self.absence.unwrap_or(usual.absence),
             retention: self.retention.unwrap_or(usual.retention),
             repair_bytes_per_second: self
                 .repair_rate

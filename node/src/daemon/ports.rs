@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use axum::Router;
 use mesh_actors::Client;
-use mesh_protocols::{NodeId, Ticket};
+use mesh_protocols::{NodeId, Secret};
+use tokio::net::TcpStream;
+use tokio::sync::mpsc::Receiver;
 use tokio_rustls::TlsAcceptor;
 
 use super::folder::DataFolder;
@@ -12,7 +14,7 @@ use super::options::Options;
 use super::packs::Packs;
 use super::{addresses, http, nodeodm};
 use crate::api::Access;
-use crate::tls;
+use crate::tls::{self, MeshCertificate};
 
 pub struct HttpPorts {
     api: TcpListener,
@@ -36,10 +38,11 @@ impl HttpPorts {
         self,
         node: &Client,
         me: NodeId,
-        ticket: Ticket,
+        secret: Secret,
+        mut on_mesh_port: Receiver<TcpStream>,
         folder: &DataFolder,
     ) -> anyhow::Result<Access> {
-        let (token, packs) = (ticket.secret.api_token(), Packs::new(node.clone(), folder.path.clone()));
+        let (token, packs) = (secret.api_token(), Packs::new(node.clone(), folder.path.clone()));
         // Any node may have to report the tasks of one that has died.
         tokio::spawn(nodeodm::report_ends(node.clone(), packs.clone()));
         let serve_nodeodm = |(port, settings)| {
@@ -50,14 +53,17 @@ impl HttpPorts {
             )
         };
         let nodeodm = self.nodeodm.map(serve_nodeodm).transpose()?;
-        let router = http::router(node.clone(), packs, me, ticket);
-        let url = serve(self.api, self.tls.clone(), router.clone())?;
-        if self.tls.is_none() {
-            return Ok(Access { url, token, nodeodm, https: None });
+        let (router, certificate) =
+            (http::router(node.clone(), packs, me, secret), MeshCertificate::of(&token));
+        let connections = futures::stream::poll_fn(move |context| on_mesh_port.poll_recv(context));
+        tokio::spawn(http::serve(connections, Some(certificate.acceptor()?), router.clone()));
+        let (mut url, mut https) = (serve(self.api, self.tls.clone(), router.clone())?, None);
+        if self.tls.is_some() {
+            // A certificate does not name loopback, so this machine's own programs get a port of their own.
+            let own_url = serve(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, None, router)?;
+            https = Some(std::mem::replace(&mut url, own_url));
         }
-        // A certificate does not name loopback, so this machine's own programs get a port of their own.
-        let own_url = serve(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, None, router)?;
-        Ok(Access { url: own_url, token, nodeodm, https: Some(url) })
+        Ok(Access { url, token, nodeodm, https, certificate: certificate.pem(), peers: Vec::new() })
     }
 }
 
@@ -69,6 +75,6 @@ fn serve(port: TcpListener, tls: Option<TlsAcceptor>, router: Router) -> std::io
         addresses::from_this_machine(port.local_addr()?)
     );
     port.set_nonblocking(true)?;
-    tokio::spawn(http::serve(tokio::net::TcpListener::from_std(port)?, tls, router));
+    tokio::spawn(http::serve(http::accepted(tokio::net::TcpListener::from_std(port)?), tls, router));
     Ok(url)
 }

@@ -9,6 +9,9 @@ use crate::job::{DeviceChoice, JobSpec, StageKind};
 use crate::membership::Profile;
 use crate::{JobId, Time};
 
+/// Ids are random, so the first jobs of a long queue are a fair sample of it.
+const MAX_JOBS: usize = 2048;
+
 struct Wait {
     /// The start of the present stretch of patience, and the tasks that waited then.
     since: (Time, u64),
@@ -62,7 +65,8 @@ impl Demand {
         let nodes = Vec::from_iter(mesh.working_profiles());
         let mut earlier = std::mem::take(&mut self.waits);
         self.unable.retain(|(job, _)| mesh.catalog.active().contains_key(job));
-        for (&job, spec) in mesh.catalog.active().iter().filter(|(job, _)| !mesh.catalog.is_queued(**job)) {
+        let sample = mesh.catalog.active().iter().take(MAX_JOBS);
+        for (&job, spec) in sample.filter(|(job, _)| !mesh.catalog.is_queued(**job)) {
             for node in nodes.iter().filter(|node| is_rented(mesh, node) && lacks_workload(node, spec)) {
                 let sizes = growth.sizes.iter().filter(|size| size.describes(node));
                 self.unable.extend(sizes.map(|size| (job, size.name.clone())));

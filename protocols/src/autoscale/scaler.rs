@@ -14,6 +14,8 @@ const LOOK_PERIOD: Duration = Duration::from_secs(1);
 /// Between lists while something is changing, and otherwise.
 const BUSY_REST: Duration = Duration::from_secs(2);
 const CALM_REST: Duration = Duration::from_secs(60);
+/// A machine may be pending for hours, so the rest grows to this part of the time for which nothing has happened.
+const REST_SHARE: u32 = 4;
 /// A node that has just started, or taken over, first hears who else is up.
 const TAKEOVER: Duration = Duration::from_secs(3);
 /// A cloud's list may lack a machine that has just been started.
@@ -51,6 +53,8 @@ struct Term {
     demand: Demand,
     listed_at: Option<Time>,
     began_at: Time,
+    /// Since when something has been awaited, with no machine started or stopped.
+    waiting_since: Option<Time>,
     /// A size that the provider has denied, with the time of the next try and the pause after that.
     denied: BTreeMap<String, (Time, Duration)>,
     trouble: Option<Trouble>,
@@ -80,7 +84,8 @@ impl Scaler {
             let term = self.term.get_or_insert_with(|| Term { began_at: cx.now, ..Term::default() });
             term.demand.observe(cx.now, mesh, &self.growth);
             term.note_nodes(cx.now, mesh);
-            let rest = if term.is_changing(cx.now, mesh) { BUSY_REST } else { CALM_REST };
+            let waited = term.time_waited(cx.now, mesh);
+            let rest = waited.map_or(CALM_REST, |waited| (waited / REST_SHARE).clamp(BUSY_REST, CALM_REST));
             if self.provider_calls == 0
                 && cx.now >= term.listed_at.map_or(term.began_at + TAKEOVER, |at| at + rest)
             {
@@ -183,6 +188,10 @@ impl Scaler {
 
     fn send(&mut self, cx: &mut Context, provider_call: ProviderCall) {
         self.provider_calls += 1;
+        if let Some(term) = self.term.as_mut().filter(|_| !matches!(provider_call, ProviderCall::List { .. }))
+        {
+            term.waiting_since = None;
+        }
         cx.emit(Effect::Provide(provider_call));
     }
 }
@@ -194,12 +203,15 @@ impl Machine {
 }
 
 impl Term {
-    fn is_changing(&self, now: Time, mesh: &Mesh) -> bool {
+    /// `None` if nothing is about to change.
+    fn time_waited(&mut self, now: Time, mesh: &Mesh) -> Option<Duration> {
         let has_lost_node =
             mesh.members.all().any(|node| node.rented.is_some() && !mesh.members.is_present(node.id));
-        self.demand.is_overdue()
+        let is_changing = self.demand.is_overdue()
             || has_lost_node
-            || self.machines.values().any(|machine| machine.heard_at < now)
+            || self.machines.values().any(|machine| machine.heard_at < now);
+        self.waiting_since = self.waiting_since.or(Some(now)).filter(|_| is_changing);
+        Some(now - self.waiting_since?)
     }
 
     fn note_nodes(&mut self, now: Time, mesh: &Mesh) {

@@ -14,7 +14,7 @@ pub(crate) use active::ActiveJobs;
 pub(crate) use store::Catalog;
 pub(crate) use sync::Gossip;
 
-pub use crate::types::item::{Item, JobRecord, StoredItem, Token};
+pub use crate::types::item::{Item, JobRecord, PinsEverything, StoredItem, Token};
 pub use crate::types::names::{NameRecord, Pin, Writer, check_name};
 
 pub(crate) type Mesh = crate::membership::Mesh<Catalog>;

@@ -18,6 +18,7 @@ pub(crate) struct Catalog {
     /// A key's first byte is its bucket.
     items: BTreeMap<Digest, StoredItem>,
     pub(super) checksums: [u64; BUCKETS],
+    tombstones: usize,
     active: ActiveJobs,
     /// By the label and a hash of its value, which may be long.
     labelled: BTreeSet<(String, u64, JobId)>,
@@ -44,7 +45,8 @@ impl AsRef<ActiveJobs> for Catalog {
 impl Catalog {
     pub fn new(stored: Vec<StoredItem>) -> Self {
         let (items, active, labelled, next_turns, erased) = Default::default();
-        let mut catalog = Self { items, checksums: [0; BUCKETS], active, labelled, next_turns, erased };
+        let mut catalog =
+            Self { items, checksums: [0; BUCKETS], tombstones: 0, active, labelled, next_turns, erased };
         for entry in stored {
             catalog.replace(entry.item.key(), Some(entry));
         }
@@ -138,8 +140,13 @@ impl Catalog {
         self.items().filter_map(admin_state).collect()
     }
 
-    pub fn items(&self) -> impl ExactSizeIterator<Item = &Item> {
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.items.values().map(|entry| &entry.item)
+    }
+
+    /// How many items are not tombstones.
+    pub fn live_count(&self) -> usize {
+        self.items.len() - self.tombstones
     }
 
     /// The items that have not changed since before this uptime.
@@ -231,7 +238,7 @@ impl Catalog {
         }
     }
 
-    fn get(&self, key: Digest) -> Option<&Item> {
+    pub fn get(&self, key: Digest) -> Option<&Item> {
         self.items.get(&key).map(|entry| &entry.item)
     }
 
@@ -239,6 +246,7 @@ impl Catalog {
         let checksum = |entry: &StoredItem| Digest::of_value("item", &entry.item).draw();
         if let Some(old) = self.items.remove(&key) {
             self.checksums[usize::from(key.0[0])] ^= checksum(&old);
+            self.tombstones -= usize::from(old.item.is_tombstone());
             if let Item::Job(record) = old.item {
                 self.active.set(record.id, None);
                 for (label, value) in record.labels {
@@ -248,6 +256,7 @@ impl Catalog {
         }
         let Some(entry) = entry else { return };
         self.checksums[usize::from(key.0[0])] ^= checksum(&entry);
+        self.tombstones += usize::from(entry.item.is_tombstone());
         if let Item::Job(record) = &entry.item {
             self.labelled
                 .extend(record.labels.iter().map(|(label, value)| (label.clone(), hash(value), record.id)));

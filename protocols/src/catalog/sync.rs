@@ -54,6 +54,27 @@ impl Gossip {
         spread(cx, mesh, item, SOURCE_FAN_OUT);
     }
 
+    /// As [`Self::announce`], in few messages. Comparisons take them further.
+    pub fn announce_all(cx: &mut Context, mesh: &mut Mesh, items: Vec<Item>) {
+        let (peers, mut bytes) = (mesh.members.sample(cx, SOURCE_FAN_OUT), 0);
+        Self::merge_all(cx, mesh, items.clone());
+        let fills_exchange = |item: &Item| {
+            bytes += codec::encoded_len(item);
+            let is_full = bytes >= EXCHANGE_BYTES;
+            bytes *= usize::from(!is_full);
+            is_full
+        };
+        for batch in items.split_inclusive(fills_exchange) {
+            for &peer in &peers {
+                send(cx, peer, CatalogMessage::Items { items: batch.into(), wanted: Vec::new() });
+            }
+        }
+    }
+
+    pub fn merge_all(cx: &mut Context, mesh: &mut Mesh, items: Vec<Item>) {
+        items.into_iter().for_each(|item| drop(mesh.catalog.merge(cx, item, true)));
+    }
+
     /// Tells a node that it has left, which it may not know.
     pub fn dismiss(cx: &mut Context, node: NodeId) {
         let item = Item::AdminState { node, counter: 0, admin_state: AdminState::Left };

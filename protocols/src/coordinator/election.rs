@@ -6,7 +6,7 @@
 //! Invariant: a node that has been tried wins only when all have been.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::trust::Trust;
 use crate::coordinator::Mesh;
@@ -22,7 +22,7 @@ struct Candidate<'a> {
     profile: &'a Profile,
     slots: u64,
     won: u64,
-    is_responsive: bool,
+    is_prompt: bool,
     /// As [`Trust::doubt`] gives it.
     doubt: u8,
 }
@@ -37,9 +37,8 @@ pub(super) struct Election<'a> {
 impl<'a> Election<'a> {
     pub fn new(mesh: &'a Mesh, spec: &JobSpec, kind: StageKind) -> Self {
         let candidates = mesh.working_profiles().map(|profile| {
-            let (slots, is_responsive) =
-                (profile.slots_for(spec, kind), mesh.members.is_responsive(profile.node));
-            Candidate { profile, slots, won: 0, is_responsive, doubt: 0 }
+            let (slots, is_prompt) = (profile.slots_for(spec, kind), mesh.members.is_prompt(profile.node));
+            Candidate { profile, slots, won: 0, is_prompt, doubt: 0 }
         });
         Self {
             mesh,
@@ -80,7 +79,7 @@ impl<'a> Election<'a> {
             1000 * (u64::from(candidate.profile.busy) + candidate.won) / candidate.slots
         };
         let others = self.candidates.iter_mut().filter(|candidate| {
-            load(candidate) < 1000 && !holders.contains(&candidate.profile.node) && candidate.is_responsive
+            load(candidate) < 1000 && !holders.contains(&candidate.profile.node) && candidate.is_prompt
         });
         let winner = others.min_by_key(|candidate| load(candidate))?;
         winner.won += 1;
@@ -89,19 +88,13 @@ impl<'a> Election<'a> {
 
     /// Ranks by input bytes held, then load, then a hash. Nodes that were `tried` come last.
     pub fn winner(&mut self, task: TaskId, inputs: &[ChunkRef], tried: &BTreeSet<NodeId>) -> Option<NodeId> {
-        let members = &self.mesh.members;
-        let mut held = BTreeMap::<NodeId, u64>::new();
-        for input in inputs {
-            for home in members.best_present(input.id, self.replicas.into()) {
-                *held.entry(home).or_default() += u64::from(input.size);
-            }
-        }
+        let held = self.mesh.members.bytes_held(inputs, self.replicas);
         let lot = Placed::from(Digest::of_value("election", &task));
         let winner = self.candidates.iter_mut().min_by_key(
-            |Candidate { profile, slots, won, is_responsive, doubt }| {
+            |Candidate { profile, slots, won, is_prompt, doubt }| {
                 let node = profile.node;
                 let load = 1000 * (u64::from(profile.busy) + won) / slots;
-                let fitness = (tried.contains(&node), !*is_responsive, *doubt, won / (WINS_PER_SLOT * slots));
+                let fitness = (tried.contains(&node), !*is_prompt, *doubt, won / (WINS_PER_SLOT * slots));
                 (fitness, Reverse(held.get(&node).copied()), load, lot.draw(node))
             },
         )?;

@@ -29,8 +29,6 @@ use crate::{Chunk, ChunkId, JobId, LogLine, NodeId, StageId, Time, codec};
 
 /// A task must be unheld at two sweeps running, as a stolen one is briefly in neither node's report.
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
-/// Each try computes a task only to find that its output has no place.
-const STORAGE_PAUSE: Duration = Duration::from_secs(3);
 /// Each try takes a slot from the jobs that have their data. The leader's search ends the pause early.
 const DATA_PAUSE: Duration = Duration::from_secs(60);
 const MAX_OUTAGE: Duration = Duration::from_secs(3600);
@@ -100,7 +98,6 @@ impl Leader {
             }
             Frontier::Broken(cause) => return conclude(cx, state, Ending::Failed(cause.into()), None),
             _ if cx.now < self.act_at => return,
-            Frontier::Plan { previous: None } if state.mesh.catalog.is_queued(state.job) => return,
             Frontier::Plan { previous } => Stage::plan_id(previous.map(|stage| stage.id)),
             Frontier::Run(stage) => stage.id,
         };
@@ -155,7 +152,6 @@ impl Leader {
         match cause {
             TaskFailure::Job(cause) => conclude(cx, state, Ending::Failed(cause), None),
             TaskFailure::Missing(chunks) => self.handle_missing(cx, state, &chunks),
-            TaskFailure::Storage(cause) => self.wait_for_space(cx, state, &cause),
             _ if !self.failures.note(task, attempt) => {}
             TaskFailure::Node(cause) => self.handle_failure(cx, state, from, task, &cause),
             TaskFailure::Record { position, error } => {
@@ -272,12 +268,9 @@ impl Leader {
         step.issue(cx, state, &self.failures, RoaringBitmap::from([task.index]));
     }
 
-    fn wait_for_space(&mut self, cx: &mut Context, state: &LedJob<'_>, cause: &str) {
+    pub fn wait_for_space(&mut self, cx: &mut Context, state: &LedJob<'_>, cause: &str) {
         cx.reach(Rare::JobWaitsForSpace);
-        // The collector spares young replicas for as long as any job that may count on them is open.
-        let caveat = "if `meshctl nodes` says that collection waits for this job, cancel it";
-        self.meet_obstacle(cx, state, format!("the job's output cannot be stored: {cause}; {caveat}"));
-        self.sweep_at = cx.now + STORAGE_PAUSE;
+        self.meet_obstacle(cx, state, format!("the job's output cannot be stored: {cause}"));
     }
 
     fn handle_missing(&mut self, cx: &mut Context, state: &mut LedJob<'_>, chunks: &[ChunkId]) {

@@ -6,6 +6,7 @@
 //!
 //! Invariant: all that a leader needs is in the ledger or in the holders' reports. Two leaders waste work and break nothing.
 
+mod admission;
 mod delay;
 mod election;
 mod failures;
@@ -14,6 +15,7 @@ mod leases;
 mod ledger;
 mod replica;
 mod retries;
+mod roles;
 mod static_split;
 mod step;
 mod trust;
@@ -21,24 +23,21 @@ mod trust;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use self::admission::Admission;
 use self::leader::{Leader, LedJob};
 use self::leases::Leases;
 use self::ledger::Frontier;
 use self::replica::Replica;
 use crate::job::Fact;
-use crate::job::{Progress, StageKind, Tail};
+use crate::job::{Progress, QUEUED, StageKind, Tail};
 use crate::machine::Tally;
 use crate::machine::{Caller, Context};
 use crate::message::{Answer, Append, Mark, Message, Nack, News, Report};
-use crate::testing::{Rare, Sabotage, TableSize};
-use crate::{Chunk, ChunkId, Digest, Effect, JobId, NodeId, RowOp, RowTable, Time};
+use crate::testing::TableSize;
+use crate::{Chunk, ChunkId, Digest, JobId, NodeId, Time};
 
 pub(crate) type Mesh = crate::membership::Mesh<crate::catalog::ActiveJobs>;
 
-/// A new leader listens this long for reports and ledger copies before it hands out work.
-const TAKEOVER: Duration = Duration::from_secs(2);
-/// In a large mesh it also waits, at most this long, for resting holders to hear that it leads.
-const MAX_WAKING_TIME: Duration = Duration::from_secs(8);
 /// A summary reads the whole ledger, so it stands for some tens of times as long as that takes.
 const SUMMARY_LIFE_PER_TASK: Duration = Duration::from_micros(10);
 const TAIL_BYTES: usize = 64 << 10;
@@ -58,10 +57,20 @@ struct CoordinatedJob {
 
 #[derive(Default)]
 pub(crate) struct Coordinator {
+    /// Those that have started, here or under another leader.
     jobs: BTreeMap<JobId, CoordinatedJob>,
+    admission: Admission,
+    /// How far the ticks have come among `jobs`, and among all active ones.
+    cursors: [JobId; 2],
+    /// A queued job may be able to start.
+    has_news: bool,
 }
 
 impl CoordinatedJob {
+    fn stage_kind(&self) -> StageKind {
+        if let Frontier::Run(stage) = self.replica.ledger().frontier() { stage.kind } else { StageKind::Plan }
+    }
+
     fn summary(&mut self, now: Time) -> Progress {
         let age = self.replica.age(now);
         if now >= self.summary.1 {
@@ -95,14 +104,6 @@ impl Coordinator {
         coordinator
     }
 
-    pub fn handle_job_changed(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, fresh: bool) {
-        if mesh.catalog.active().contains_key(&job) {
-            self.review_role(cx, mesh, job, if fresh { Duration::ZERO } else { TAKEOVER });
-        } else if !cx.is_sabotaged(Sabotage::KeepEndedLedger) && self.jobs.remove(&job).is_some() {
-            cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Ledgers, prefix: job.0.to_vec() }));
-        }
-    }
-
     /// Any node takes reports, since the sender may know better who leads.
     pub fn handle_report(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, report: Report) {
         let Report { job, holding, is_stalled, news, up_to } = report;
@@ -133,6 +134,7 @@ impl Coordinator {
                     News::Tried { task, attempt, report } => {
                         leader.handle_attempt_report(cx, state, from, (task, attempt), &report)
                     }
+                    News::OutputWaits(cause) => leader.wait_for_space(cx, state, &cause),
                     News::Fact(_) | News::Said(_) => {}
                 }
             }
@@ -173,6 +175,9 @@ impl Coordinator {
     }
 
     pub fn handle_progress(&mut self, cx: &mut Context, mesh: &Mesh, caller: Caller, job: JobId) {
+        self.review_role(cx, mesh, job, false);
+        self.has_news = true;
+        self.admit(cx, mesh);
         let answer = match self.progress(cx.now, mesh, job) {
             Some(progress) => Answer::Progress(Box::new(progress)),
             None => Answer::No(Nack::Lacks),
@@ -184,22 +189,12 @@ impl Coordinator {
         ("ledgers", self.jobs.len())
     }
 
-    pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
-        for &job in mesh.catalog.active().keys() {
-            self.review_role(cx, mesh, job, TAKEOVER);
-        }
+    fn has_begun(&self, job: JobId) -> bool {
+        self.jobs.get(&job).is_some_and(|coordinated| coordinated.replica.ledger().has_begun())
     }
 
     fn progress(&mut self, now: Time, mesh: &Mesh, job: JobId) -> Option<Progress> {
-        let (coordinated, spec) = (self.jobs.get_mut(&job)?, mesh.catalog.active().get(&job)?);
-        let progress = coordinated.summary(now);
-        let still_for = coordinated.replica.still_for(now);
-        let kind = if let Frontier::Run(stage) = coordinated.replica.ledger().frontier() {
-            stage.kind
-        } else {
-            StageKind::Plan
-        };
-        let blocked = delay::queue(mesh, job).filter(|_| !coordinated.replica.ledger().has_begun());
+        let spec = mesh.catalog.active().get(&job)?;
         let with_growth = |cause: String| match mesh
             .autoscaler()
             .and_then(|node| mesh.profiles.get(node)?.growth.as_deref())
@@ -207,38 +202,21 @@ impl Coordinator {
             Some(growth) => format!("{cause}; meanwhile {growth}"),
             None => cause,
         };
+        let kind = self.jobs.get(&job).map_or(StageKind::Plan, CoordinatedJob::stage_kind);
+        let queued = self.admission.queued(job);
+        let blocked = delay::queue(mesh, job).filter(|_| !self.has_begun(job));
         let blocked = blocked.or_else(|| delay::no_able_node(mesh, spec, kind).map(with_growth));
+        let blocked =
+            blocked.or_else(|| queued.map(|queued| queued.parked_for.clone().unwrap_or(QUEUED.into())));
+        let Some(coordinated) = self.jobs.get_mut(&job) else {
+            return queued.map(|_| Progress { waiting_for: blocked, ..Progress::default() });
+        };
+        let (progress, still_for) = (coordinated.summary(now), coordinated.replica.still_for(now));
         let blocked = blocked.or_else(|| coordinated.leader.as_ref()?.obstacle(now));
         let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for).map(with_growth));
         let is_running = blocked.is_none() && progress.tasks.total > 0;
         let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &coordinated.leases, still_for));
         Some(Progress { is_running, waiting_for, stderr: coordinated.stderr.clone(), ..progress })
-    }
-
-    fn review_role(&mut self, cx: &mut Context, mesh: &Mesh, job: JobId, takeover: Duration) {
-        let coordinators = mesh.coordinators(job);
-        if !coordinators.contains(&cx.me) && !self.jobs.contains_key(&job) {
-            return;
-        }
-        let coordinated = self.coordinated(cx, job);
-        if mesh.catalog.is_queued(job) && !coordinated.replica.ledger().has_begun() {
-            coordinated.replica.stay_young(cx.now);
-        }
-        if coordinators.first() == Some(&cx.me) {
-            if coordinated.leader.is_none() && !takeover.is_zero() {
-                cx.reach(Rare::LeaderTakenOver);
-            }
-            let waking = leases::rest_for(mesh.members.count()).min(MAX_WAKING_TIME);
-            let takeover = if takeover.is_zero() { takeover } else { takeover + waking };
-            coordinated.leader.get_or_insert_with(|| Leader::new(cx.now, takeover));
-        } else {
-            coordinated.leader = None;
-        }
-        if !cx.is_sabotaged(Sabotage::ForgetLeaseExpiry) {
-            coordinated.leases.expire(cx.now, &mesh.members);
-        }
-        coordinated.replica.push(cx, &mesh.members, &coordinators);
-        self.with_leader(cx, mesh, job, |_, _, _| {});
     }
 
     /// If this node leads the job, runs `action` and then lets the leader move the job on.

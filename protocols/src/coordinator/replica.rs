@@ -62,11 +62,6 @@ impl Replica {
         self.age.at(now)
     }
 
-    /// Time in the queue does not count.
-    pub fn stay_young(&mut self, now: Time) {
-        (self.age, self.grew_at) = (Age::new(Duration::ZERO, now), now);
-    }
-
     pub fn still_for(&self, now: Time) -> Duration {
         now - self.grew_at
     }

@@ -15,7 +15,7 @@ use crate::chunk::MemoryChunks;
 use crate::job::TaskId;
 use crate::job::{Stage, StageKind, TableWriter};
 use crate::machine::{Context, Signal, Waiter};
-use crate::message::{Assignment, CacheUse, Message, Past};
+use crate::message::{Assignment, Message, Past, Pinner};
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Rare, Sabotage};
 use crate::worker::ByKind;
@@ -79,7 +79,7 @@ impl Step {
                         &state.mesh.members,
                         page,
                         Copies::Wished(state.spec.replicas),
-                        CacheUse::None,
+                        Pinner::Job(state.job).into(),
                     )
                 };
                 signals.extend(pages.0.into_values().map(|page| Signal::Call(waiter, put(page))));

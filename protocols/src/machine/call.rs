@@ -64,6 +64,9 @@ pub(crate) enum Waiter {
     Preparing(RunId),
     /// A run's worker.
     Worker(RunId),
+    /// With the serial number of the run's write.
+    Write(RunId, u64),
+    Link,
     Queue(JobId, StageId),
     /// With the serial number of the step being prepared.
     Leader(JobId, u64),
@@ -78,6 +81,7 @@ pub(crate) enum RepairTask {
     Barrier(NodeId),
     Handover(NodeId),
     Walk,
+    Search,
     Review(ChunkId),
     Scrub,
     Restore,

@@ -30,6 +30,8 @@ pub struct Settings {
     /// The limit on chunks kept only because they were fetched.
     pub cache_bytes: u64,
     pub labels: BTreeMap<String, String>,
+    /// The host that its data folder is mounted from, if any.
+    pub file_server: Option<String>,
     /// The required extensions of a job that it obeys.
     pub known_tags: Vec<Tag>,
     /// Of every random choice. It must differ between nodes and between starts.
@@ -48,6 +50,8 @@ pub struct Pace {
     pub repair_delay: Duration,
     /// The least time that an unpinned chunk stays after it was last put or kept.
     pub grace: Duration,
+    /// How long a member is dead before collection goes on without it.
+    pub absence: Duration,
     /// Of jobs that have ended, cached results and fetched chunks.
     pub retention: Duration,
     pub repair_bytes_per_second: u64,
@@ -57,18 +61,22 @@ pub struct Pace {
     pub scrub_rest: Duration,
     /// How many are asked at once when every member must be.
     pub round_members: usize,
+    /// How many jobs of one class a leader starts beyond those that the slots call for.
+    pub spare_jobs: usize,
 }
 
 impl Pace {
     pub const USUAL: Self = Self {
         repair_delay: Duration::from_secs(600),
         grace: Duration::from_secs(600),
+        absence: Duration::from_secs(12 * 3600),
         retention: Duration::from_secs(7 * 24 * 3600),
         repair_bytes_per_second: 32 << 20,
         scrub_bytes_per_second: 4 << 20,
         scrub_rest: Duration::from_secs(20),
         // Leaves room for the usual peers, and as many again.
         round_members: MAX_CONNECTIONS as usize - 2 * USUAL_PEERS,
+        spare_jobs: 16,
     };
 }
 
@@ -96,6 +104,8 @@ pub enum RowTable {
     Outputs,
     /// Which replicas it names, each with its job.
     OwnedOutputs,
+    /// Which replicas the open jobs and uploads need.
+    TempPins,
     /// The node's uptime, and a secret that it has yet to change to.
     Own,
 }
@@ -128,6 +138,8 @@ pub enum Event {
     },
     /// A connection to the node could not be made.
     Unreachable(NodeId),
+    /// The node's own addresses have changed to these.
+    Moved(Vec<String>),
     /// These members now pass connections on to this node.
     Relayed(Vec<NodeId>),
     /// Answers one [`Effect::Provide`].

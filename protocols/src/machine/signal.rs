@@ -7,8 +7,8 @@ use crate::job::{JobSpec, TaskId};
 use crate::message::{Answer, Message, News};
 use crate::types::item::Item;
 use crate::types::member::AdminState;
-use crate::types::profile::Profile;
-use crate::{Chunk, ChunkId, JobId, NodeId, RunId, Secret};
+use crate::types::profile::{LinkSpeed, Profile};
+use crate::{Chunk, ChunkId, JobId, NodeId, PackId, RunId, Secret};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Signal {
@@ -89,11 +89,14 @@ pub(crate) struct StorageFigures {
     pub stored_bytes: u64,
     pub free_bytes: u64,
     pub repair_waits_for: Option<String>,
+    pub damaged_pack: Option<PackId>,
+    pub link: LinkSpeed,
 }
 
 impl StorageFigures {
     pub fn write_to(self, profile: &mut Profile) {
         (profile.stored_bytes, profile.free_storage) = (self.stored_bytes, self.free_bytes);
         profile.repair_waits_for = self.repair_waits_for;
+        (profile.damaged_pack, profile.link) = (self.damaged_pack, self.link);
     }
 }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use foca::Identity;
 
 use super::greeter::Greeter;
-use super::members::Peer;
+use super::members::{Condition, Peer};
 use super::swim::Swim;
-use super::{AdminState, Member, Members};
+use super::{AdminState, Member, Members, Profile};
+use crate::chunk::MAX_CHUNK_BYTES;
 use crate::machine::{Context, Signal};
 use crate::testing::Sabotage;
 use crate::{Effect, LogLine, NodeId, RowOp, RowTable};
@@ -46,7 +47,7 @@ impl Detector {
                 detector.edit().peers.insert(member.id, Peer::new(member, foca::State::Down));
             }
         }
-        detector.greet_at_start(cx);
+        detector.greet_some(cx);
         detector
     }
 
@@ -74,6 +75,27 @@ impl Detector {
             debug_assert!(self.get(node).is_none(), "a member that has left stays out");
             erase_if_rented(cx, &member);
         }
+    }
+
+    pub fn handle_profile(&mut self, profile: &Profile) {
+        let (node, shares_machines) = (profile.node, self.directory().shares_machines);
+        // Being full matters only then, and each change costs a snapshot.
+        let is_full = shares_machines && profile.free_storage < MAX_CHUNK_BYTES as u64;
+        let condition = Condition { is_slow: profile.link.is_slow, is_full };
+        if self.condition(node) != condition {
+            self.edit().conditions.insert(node, condition);
+        }
+    }
+
+    /// A later revival outranks the identity that has the old addresses.
+    pub fn handle_moved(&mut self, cx: &mut Context, addresses: Vec<String>) {
+        let Some(me) = self.me().renew().filter(|me| me.addresses != addresses) else { return };
+        let me = Member { addresses, ..me };
+        // This fails only on encoding, and the greetings repeat it.
+        let _ = self.swim.detector.change_identity(me.clone(), &mut self.swim.runtime);
+        self.edit().peers.entry(cx.me).and_modify(|peer| peer.member = me.into());
+        self.settle(cx, true);
+        self.greet_some(cx);
     }
 
     pub fn handle_heard(&mut self, from: NodeId) {

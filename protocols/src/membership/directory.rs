@@ -1,6 +1,6 @@
 //! What follows from the member list, worked out once after each change. No frequent event then walks the list.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, OnceLock};
 
 use super::placement::Place;
@@ -12,6 +12,9 @@ pub(super) struct Directory {
     pub ids: Vec<NodeId>,
     /// The storing members.
     pub places: Vec<Place>,
+    /// Some of them share a machine, and not all the same one.
+    pub shares_machines: bool,
+    pub has_slow_place: bool,
     /// Without this node.
     pub responsive: Vec<NodeId>,
     pub suspects: Vec<NodeId>,
@@ -33,7 +36,10 @@ impl Directory {
             let (is_present, is_responsive) = (peer.is_present(), peer.is_responsive());
             directory.ids.push(id);
             let weight = member.storage_bytes as f64;
-            directory.places.extend(is_storing.then_some(Place { id, weight, is_present, is_responsive }));
+            let machine = if member.machine == 0 { u64::from_le_bytes(id.0) } else { member.machine };
+            let condition = members.condition(id);
+            let place = Place { id, weight, machine, is_present, is_responsive, condition };
+            directory.places.extend(is_storing.then_some(place));
             directory.responsive.extend((is_responsive && id != members.me().id).then_some(id));
             directory.suspects.extend((peer.state == foca::State::Suspect).then_some(id));
             directory.absent.extend((!is_present).then_some(id));
@@ -45,6 +51,9 @@ impl Directory {
                 directory.placement ^= mark(u64::from(is_storing) << 1 | u64::from(is_present));
             }
         }
+        let machines = BTreeSet::from_iter(directory.places.iter().map(|place| place.machine));
+        directory.shares_machines = (2..directory.places.len()).contains(&machines.len());
+        directory.has_slow_place = directory.places.iter().any(|place| place.condition.is_slow);
         directory
     }
 }

@@ -84,7 +84,9 @@ impl Detector {
         }
     }
 
-    pub(super) fn greet_at_start(&self, cx: &mut Context) {
+    /// For a node that has started or moved.
+    pub(super) fn greet_some(&self, cx: &mut Context) {
+        self.sample(cx, GREETING_FAN_OUT).into_iter().for_each(|node| self.greet(cx, node));
         self.greet_absent(cx, GREETING_FAN_OUT);
     }
 

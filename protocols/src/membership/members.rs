@@ -23,12 +23,21 @@ pub(super) struct Peer {
     pub unreachable: bool,
 }
 
+/// What a member's profile says that bears on placement.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Condition {
+    pub is_slow: bool,
+    pub is_full: bool,
+}
+
 pub(crate) struct Members {
     me: NodeId,
     /// Includes this node, but no other that has left.
     pub(super) peers: BTreeMap<NodeId, Peer>,
     pub(super) departed: BTreeMap<NodeId, Arc<Member>>,
     pub(super) admin_states: BTreeMap<NodeId, AdminState>,
+    /// Of the members that are not as usual.
+    pub(super) conditions: BTreeMap<NodeId, Condition>,
     pub(super) directory: OnceLock<Directory>,
 }
 
@@ -59,6 +68,7 @@ impl Clone for Members {
             peers,
             departed,
             admin_states: self.admin_states.clone(),
+            conditions: self.conditions.clone(),
             directory: OnceLock::new(),
         }
     }
@@ -66,12 +76,13 @@ impl Clone for Members {
 
 impl Members {
     pub(super) fn alone(me: Member, admin_states: BTreeMap<NodeId, AdminState>) -> Self {
-        let (id, (departed, directory)) = (me.id, Default::default());
+        let (id, (departed, conditions, directory)) = (me.id, Default::default());
         Self {
             me: id,
             peers: [(id, Peer::new(me, foca::State::Alive))].into(),
             departed,
             admin_states,
+            conditions,
             directory,
         }
     }
@@ -92,6 +103,7 @@ impl Members {
         self.directory.take();
         let Peer { member, .. } =
             (state == AdminState::Left && node != self.me).then(|| self.peers.remove(&node))??;
+        self.conditions.remove(&node);
         // Rented nodes come and go all day, so only their admin state is kept.
         self.departed.extend(member.rented.is_none().then(|| (node, member.clone())));
         Some(member)
@@ -156,6 +168,15 @@ impl Members {
     /// Expected to answer at once.
     pub fn is_responsive(&self, node: NodeId) -> bool {
         self.peers.get(&node).is_some_and(Peer::is_responsive)
+    }
+
+    pub(super) fn condition(&self, node: NodeId) -> Condition {
+        self.conditions.get(&node).copied().unwrap_or_default()
+    }
+
+    /// Expected to answer at once, over a link as fast as the others'.
+    pub fn is_prompt(&self, node: NodeId) -> bool {
+        self.is_responsive(node) && !self.condition(node).is_slow
     }
 
     pub fn is_dead(&self, node: NodeId) -> bool {

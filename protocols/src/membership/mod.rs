@@ -23,5 +23,5 @@ pub(crate) use placement::{COORDINATORS, Placed};
 pub(crate) use profiles::Profiles;
 
 pub use crate::types::member::{AdminState, Introduction, Member, MemberState};
-pub use crate::types::profile::{Ability, Backlog, Profile, ProfileVersion};
+pub use crate::types::profile::{Ability, Backlog, LinkSpeed, Profile, ProfileVersion};
 pub use crate::types::timing::Timing;

@@ -1,12 +1,16 @@
 //! Weighted rendezvous hashing: every node ranks the members alike for a key, with no table to keep.
+//!
+//! A second member on one machine ranks after the first of every other. Whatever waits for an answer also ranks the
+//! members last that are away or on a slow link, and repair later brings their copies home.
 
+use std::collections::BTreeMap;
 use std::sync::PoisonError;
 
+use super::members::Condition;
 use super::{AdminState, Member, Members};
-use crate::{ChunkId, Digest, JobId, NodeId};
+use crate::{ChunkId, ChunkRef, Digest, JobId, NodeId};
 
 pub(crate) const COORDINATORS: usize = 3;
-/// More than can be unfinished at once.
 const MAX_JOBS_REMEMBERED: usize = 4096;
 
 /// A storing member.
@@ -14,8 +18,10 @@ const MAX_JOBS_REMEMBERED: usize = 4096;
 pub(super) struct Place {
     pub id: NodeId,
     pub weight: f64,
+    pub machine: u64,
     pub is_present: bool,
     pub is_responsive: bool,
+    pub condition: Condition,
 }
 
 /// The uniform bits of a key that decide its place.
@@ -96,18 +102,63 @@ impl Members {
 
     /// Every storing member, dead or alive, best first.
     pub fn ranking(&self, key: impl Into<Placed>) -> Vec<NodeId> {
-        key.into().rank(&self.directory().places).into_iter().map(|place| place.id).collect()
+        self.ranking_by(key.into(), |_| ())
     }
 
-    /// As [`Self::ranking`], with the members that may not answer moved to the end.
+    /// As [`Self::ranking`], with the members that may not answer, or only slowly, moved to the end.
     pub fn ranking_responsive_first(&self, key: impl Into<Placed>) -> Vec<NodeId> {
-        let mut ranking = key.into().rank(&self.directory().places);
-        ranking.sort_by_key(|place| (!place.is_present, !place.is_responsive));
-        ranking.into_iter().map(|place| place.id).collect()
+        self.ranking_by(key.into(), |place| {
+            (!place.is_present, !place.is_responsive, place.condition.is_slow)
+        })
     }
 
+    /// Members on a slow link come last.
     pub fn best_present(&self, key: impl Into<Placed>, count: usize) -> Vec<NodeId> {
-        key.into().best_present(&self.directory().places, count)
+        let directory = self.directory();
+        if !directory.shares_machines && !directory.has_slow_place {
+            return key.into().best_present(&directory.places, count);
+        }
+        let ranking = self.ranking_by(key.into(), |place| place.condition.is_slow);
+        ranking.into_iter().filter(|&node| self.is_present(node)).take(count).collect()
+    }
+
+    /// How much of the chunks each member is likely to have.
+    pub fn bytes_held(&self, chunks: &[ChunkRef], replicas: u8) -> BTreeMap<NodeId, u64> {
+        let mut held = BTreeMap::new();
+        for chunk in chunks {
+            for home in self.best_present(chunk.id, replicas.into()) {
+                *held.entry(home).or_default() += u64::from(chunk.size);
+            }
+        }
+        held
+    }
+
+    pub fn storing_count(&self) -> usize {
+        self.directory().places.len()
+    }
+
+    /// The part of all keys that this node ranks first for.
+    pub fn own_share(&self) -> f64 {
+        let places = self.directory().places.iter().filter(|place| place.is_present);
+        let own = places.clone().find(|place| place.id == self.me().id);
+        own.map_or(0.0, |own| own.weight / places.map(|place| place.weight).sum::<f64>())
+    }
+
+    fn ranking_by<T: Ord>(&self, key: Placed, tier: impl Fn(&Place) -> T) -> Vec<NodeId> {
+        let (directory, mut taken) = (self.directory(), BTreeMap::<u64, u32>::new());
+        let mut ranking = key.rank(&directory.places);
+        if directory.shares_machines {
+            let mut by_turn = Vec::new();
+            for place in ranking {
+                let taken = taken.entry(place.machine).or_default();
+                by_turn.push((*taken, place));
+                *taken += u32::from(place.is_present && !place.condition.is_full);
+            }
+            by_turn.sort_by_key(|&(turn, _)| turn);
+            ranking = by_turn.into_iter().map(|(_, place)| place).collect();
+        }
+        ranking.sort_by_key(|place| tier(place));
+        ranking.into_iter().map(|place| place.id).collect()
     }
 
     /// Those of a job that asks for nothing new.
@@ -122,6 +173,9 @@ impl Members {
     /// Whether `node` is among the first `replicas` for the chunk.
     pub fn is_home(&self, node: NodeId, chunk: ChunkId, replicas: u8) -> bool {
         let (key, places) = (Placed::from(chunk), &self.directory().places);
+        if self.directory().shares_machines {
+            return self.ranking(key).into_iter().take(replicas.max(1).into()).any(|home| home == node);
+        }
         places.binary_search_by_key(&node, |place| place.id).is_ok_and(|index| {
             let score = key.score(&places[index]);
             let mut better = places.iter().filter(|other| key.scores_below(other, score));
@@ -147,7 +201,8 @@ mod tests {
             count in 0..20usize,
         ) {
             let place = |(id, (bytes, shift, is_present)): (_, (u64, u32, bool))| {
-                Place { id: NodeId(id), weight: (bytes >> shift).max(1) as f64, is_present, is_responsive: true }
+                let (weight, condition) = ((bytes >> shift).max(1) as f64, Condition::default());
+                Place { id: NodeId(id), weight, machine: 0, is_present, is_responsive: true, condition }
             };
             let places = Vec::from_iter(members.into_iter().map(place));
             let present = Placed(key).rank(&places).into_iter().filter(|place| place.is_present);

@@ -1,14 +1,15 @@
 //! Every node's profile. Each alone writes its own, and two nodes swap those of a few members that either has newer.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Members, Profile, ProfileVersion};
+use super::{Detector, Members, Profile, ProfileVersion};
 use crate::job::JobSpec;
 use crate::machine::{Context, Signal};
 use crate::message::Message;
 use crate::worker::Device;
-use crate::{Effect, NodeId, codec};
+use crate::{Effect, JobId, NodeId, codec};
 
 /// So a node's gossip is the same in any larger mesh, and only its news is older.
 const COMPARED_MEMBERS: usize = 64;
@@ -21,6 +22,8 @@ pub(crate) struct Profiles {
     own: Profile,
     others: BTreeMap<NodeId, Arc<Profile>>,
     with_gpus: BTreeSet<NodeId>,
+    /// How many tasks of each job the others have to spare.
+    backlogs: BTreeMap<JobId, u128>,
     /// Counts the profiles learnt that had tasks to steal.
     backlogs_learnt: u64,
     /// The place in the member list where the next comparison starts.
@@ -30,7 +33,8 @@ pub(crate) struct Profiles {
 impl Profiles {
     pub fn new(own: Profile) -> Self {
         let cursor = usize::from(u16::from_le_bytes([own.node.0[0], own.node.0[1]]));
-        Self { own, others: BTreeMap::new(), with_gpus: BTreeSet::new(), backlogs_learnt: 0, cursor }
+        let (others, with_gpus, backlogs) = Default::default();
+        Self { own, others, with_gpus, backlogs, backlogs_learnt: 0, cursor }
     }
 
     pub fn own(&self) -> &Profile {
@@ -62,6 +66,10 @@ impl Profiles {
         std::iter::once(&self.own).chain(self.others.values().map(Arc::as_ref))
     }
 
+    pub fn backlogs(&self) -> &BTreeMap<JobId, u128> {
+        &self.backlogs
+    }
+
     pub fn backlogs_learnt(&self) -> u64 {
         self.backlogs_learnt
     }
@@ -74,7 +82,7 @@ impl Profiles {
     }
 
     pub fn forget(&mut self, node: NodeId) {
-        self.others.remove(&node);
+        self.replace(node, None);
         self.with_gpus.remove(&node);
     }
 
@@ -88,8 +96,27 @@ impl Profiles {
             self.with_gpus.insert(node);
         }
         self.backlogs_learnt += u64::from(!profile.backlog.is_empty());
-        self.others.insert(node, profile);
+        self.replace(node, Some(profile));
         true
+    }
+
+    fn replace(&mut self, node: NodeId, profile: Option<Arc<Profile>>) {
+        for backlog in profile.iter().flat_map(|profile| &profile.backlog).filter(|backlog| backlog.tasks > 0)
+        {
+            *self.backlogs.entry(backlog.job).or_default() += u128::from(backlog.tasks);
+        }
+        let old = match profile {
+            Some(profile) => self.others.insert(node, profile),
+            None => self.others.remove(&node),
+        };
+        for backlog in old.iter().flat_map(|profile| &profile.backlog) {
+            if let Entry::Occupied(mut tasks) = self.backlogs.entry(backlog.job) {
+                *tasks.get_mut() -= u128::from(backlog.tasks);
+                if *tasks.get() == 0 {
+                    tasks.remove();
+                }
+            }
+        }
     }
 
     pub fn gossip(&mut self, cx: &mut Context, members: &Members, to: NodeId) {
@@ -106,7 +133,7 @@ impl Profiles {
     pub fn handle_gossip(
         &mut self,
         cx: &mut Context,
-        members: &Members,
+        members: &mut Detector,
         from: NodeId,
         profiles: Vec<Profile>,
         theirs: &[(NodeId, ProfileVersion)],
@@ -121,6 +148,7 @@ impl Profiles {
             }
             is_news
         });
+        profiles.iter().for_each(|profile| members.handle_profile(profile));
         if !profiles.is_empty() {
             cx.signal(Signal::Profiles(profiles));
         }

@@ -47,6 +47,7 @@ impl Machines for Membership {
             Event::Introduced(seed) => detector.handle_introduced(cx, seed),
             Event::Unreadable { from, version } => detector.handle_unreadable(cx, from, version),
             Event::Unreachable(node) => detector.handle_unreachable(cx, node),
+            Event::Moved(addresses) => detector.handle_moved(cx, addresses),
             other => misrouted(other),
         }
     }
@@ -72,7 +73,10 @@ impl Machines for Membership {
             Signal::Greet(node) => detector.greet(cx, node),
             Signal::Met(node) => self.profiles.gossip(cx, detector, node),
             Signal::Heard(node) => detector.handle_heard(node),
-            Signal::OwnProfile(own) => self.profiles.copy_own(&own),
+            Signal::OwnProfile(own) => {
+                detector.handle_profile(&own);
+                self.profiles.copy_own(&own);
+            }
             Signal::AdminStateChanged(node, state) => {
                 detector.handle_admin_state(cx, node, state);
                 if detector.has_left(node) {

@@ -27,7 +27,7 @@ use crate::catalog::{Catalog, StoredItem};
 use crate::codec::{self, CodecError, Format};
 use crate::machine::{Context, Retention, Rng};
 use crate::membership::{Detector, Mesh, Profile};
-use crate::storage::{ChunkStore, Inventory};
+use crate::storage::{ChunkStore, Inventory, TempPins};
 use crate::{Effect, Event, RowTable, Settings, Stored, Time};
 
 pub struct Node {
@@ -43,7 +43,7 @@ impl Node {
     /// Starts at time zero. Each service's first response has the effects of starting too.
     pub fn new(settings: Settings, stored: Stored) -> Result<Self, CodecError> {
         let (me, mut seeds) = (&settings.me, Rng::seed_from_u64(settings.seed));
-        let [mut membership_cx, mut storage_cx, mut scheduler_cx] =
+        let [mut scheduler_cx, mut storage_cx, mut membership_cx] =
             ServiceKind::ALL.map(|_| Context::new(me.id, me.boot, seeds.random(), settings.pace));
 
         let items: Vec<StoredItem> = decode_table(&stored, RowTable::Catalog)?;
@@ -54,7 +54,9 @@ impl Node {
         let own_rows = decode_table(&stored, RowTable::Own)?;
         let last_change = items.iter().map(|entry| entry.changed_at).max().unwrap_or_default();
         storage_cx.retention = Retention::restore(&own_rows, last_change);
-        let inventory = Inventory::new(&mut storage_cx, stored.chunks, outputs, owned);
+        let temp_pins = TempPins::new(decode_table(&stored, RowTable::TempPins)?);
+        let mut inventory = Inventory::new(&mut storage_cx, stored.chunks, outputs, owned);
+        inventory.temp_pins = temp_pins;
         let (store, catalog) =
             (ChunkStore::new(inventory, me.storage_bytes, settings.cache_bytes), Catalog::new(items));
 

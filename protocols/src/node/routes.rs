@@ -25,7 +25,9 @@ impl Event {
             Self::Tick | Self::Stop => &ServiceKind::ALL,
             Self::Gauges { .. } => &[Scheduler, Storage],
             Self::Received { message, .. } => of_message(message),
-            Self::Introduced(_) | Self::Unreadable { .. } | Self::Unreachable(_) => &[Membership],
+            Self::Introduced(_) | Self::Unreadable { .. } | Self::Unreachable(_) | Self::Moved(_) => {
+                &[Membership]
+            }
             Self::Request { .. }
             | Self::ChunkRead { .. }
             | Self::ChunkWritten { .. }
@@ -50,7 +52,10 @@ pub(super) fn route_signal(own: ServiceKind, signal: Signal) -> impl Iterator<It
         Signal::Greet(_) | Signal::Heard(_) => &[Membership],
         Signal::Met(_) | Signal::AdminStateChanged(..) | Signal::OwnProfile(_) => &[Storage, Membership],
         Signal::Lost(_) | Signal::Profiles(_) => &[Scheduler, Storage],
-        Signal::Fetched(Waiter::Client(_) | Waiter::Fetcher(_) | Waiter::Repair(_) | Waiter::Nobody, ..)
+        Signal::Fetched(
+            Waiter::Client(_) | Waiter::Fetcher(_) | Waiter::Repair(_) | Waiter::Link | Waiter::Nobody,
+            ..,
+        )
         | Signal::Fetch(..)
         | Signal::Prefetch(..)
         | Signal::Arrived(_)
@@ -63,7 +68,11 @@ pub(super) fn route_signal(own: ServiceKind, signal: Signal) -> impl Iterator<It
         | Signal::JobChanged { .. }
         | Signal::Drained(_) => &[Storage],
         Signal::Fetched(
-            Waiter::Preparing(_) | Waiter::Worker(_) | Waiter::Queue(..) | Waiter::Leader(..),
+            Waiter::Preparing(_)
+            | Waiter::Worker(_)
+            | Waiter::Write(..)
+            | Waiter::Queue(..)
+            | Waiter::Leader(..),
             ..,
         )
         | Signal::Prefetched(..)
@@ -94,9 +103,11 @@ fn of_message(message: &Message) -> &'static [ServiceKind] {
         | Message::Receipt { .. }
         | Message::Append(_)
         | Message::Appended { .. } => &[Scheduler],
-        Message::Catalog(_) | Message::Ask { .. } | Message::Answer { .. } | Message::Remember { .. } => {
-            &[Storage]
-        }
+        Message::Catalog(_)
+        | Message::Ask { .. }
+        | Message::Answer { .. }
+        | Message::Remember { .. }
+        | Message::UploadClosed { .. } => &[Storage],
     }
 }
 

@@ -10,7 +10,7 @@ use crate::coordinator::{Coordinator, Mesh};
 use crate::job::Fact;
 use crate::machine::{Caller, Context, Signal, Tally, Waiter};
 use crate::membership::{AdminState, Members, ProfileVersion};
-use crate::message::{Assignment, Message, News, Question, TaskFailure};
+use crate::message::{Assignment, Message, News, Question};
 use crate::rpc::Rpc;
 use crate::scheduler::{Queues, Reporter, Runner, Thief};
 use crate::testing::TableSize;
@@ -28,6 +28,7 @@ pub(super) struct Scheduler {
     scaler: Option<Scaler>,
     ephemeral: Option<EphemeralNode>,
     secret: Secret,
+    file_server: Option<String>,
     /// The other services' version of the node's profile, and when they may have the next. Every task changes it.
     published: (ProfileVersion, Time),
     /// As storage was last told.
@@ -54,6 +55,7 @@ impl Scheduler {
             ephemeral: settings.me.rented.map(|_| EphemeralNode::new(settings.idle_limit)),
             published: (mesh.profiles.own().version, Time::ZERO),
             is_drained: false,
+            file_server: settings.file_server.clone(),
             mesh,
             runner,
             secret,
@@ -77,7 +79,7 @@ impl Scheduler {
         let mesh = &self.mesh;
         match waiter {
             Waiter::Preparing(run) => self.runner.handle_looked_up(cx, mesh, run, tally),
-            Waiter::Worker(run) => self.runner.handle_written(cx, mesh, run, &tally),
+            Waiter::Write(run, serial) => self.runner.handle_written(cx, mesh, run, serial, &tally),
             Waiter::Leader(job, serial) => self.coordinator.handle_tally(cx, mesh, job, serial, &tally),
             other => misrouted(other),
         }
@@ -89,9 +91,6 @@ impl Scheduler {
         | News::Tried { task, report: AttemptReport { is_final: false, .. }, .. } = news
         {
             self.queues.release(job, task);
-        }
-        if let News::TaskFailure { cause: TaskFailure::Storage(_), .. } = news {
-            self.queues.give_up(job);
         }
         self.reporter.add(cx, &self.queues, job, news);
     }
@@ -107,7 +106,7 @@ impl Scheduler {
     fn accept(&mut self, cx: &Context, assignment: Assignment, is_stolen: bool) {
         self.thief.handle_gain(assignment.job);
         self.reporter.touch(cx, assignment.job);
-        self.queues.accept(cx.now, assignment, is_stolen);
+        self.queues.accept(cx, assignment, is_stolen);
     }
 
     fn refresh_profile(&mut self) {
@@ -171,9 +170,13 @@ impl Machines for Scheduler {
             Message::Ask { id, question: Question::Progress(job) } => {
                 self.coordinator.handle_progress(cx, mesh, Caller { node: from, id }, job)
             }
-            Message::Ask { id, question: Question::Checkup { unix_ms } } => {
-                checkup::answer(cx, mesh, &self.runner.devices.warnings, Caller { node: from, id }, unix_ms)
-            }
+            Message::Ask { id, question: Question::Checkup { unix_ms } } => checkup::answer(
+                cx,
+                mesh,
+                (&self.runner.devices.warnings, self.file_server.clone()),
+                Caller { node: from, id },
+                unix_ms,
+            ),
             Message::Answer { id, answer } => self.rpc.handle_answer(cx, from, id, answer),
             Message::Assign(assignment) => self.accept(cx, *assignment, false),
             Message::Steal { job, thief } => {
@@ -218,8 +221,11 @@ impl Machines for Scheduler {
             Signal::Rekeyed(secret) => self.secret = secret,
             Signal::Prefetched(run, id, is_found) => self.runner.handle_prefetched(cx, run, id, is_found),
             Signal::Fetched(Waiter::Worker(run), id, chunk) => self.runner.handle_read(cx, run, id, chunk),
+            Signal::Fetched(Waiter::Write(run, serial), id, chunk) => {
+                self.runner.handle_kept(cx, mesh, (run, serial), (id, chunk))
+            }
             Signal::Fetched(Waiter::Queue(job, stage), id, chunk) => {
-                self.queues.handle_page(cx, job, stage, id, chunk)
+                self.queues.handle_page(cx, mesh, (job, stage), id, chunk)
             }
             Signal::Fetched(Waiter::Leader(job, serial), id, chunk) => {
                 self.coordinator.handle_fetched(cx, mesh, job, serial, (id, chunk))
@@ -244,6 +250,7 @@ impl Machines for Scheduler {
     }
 
     fn start_work(&mut self, cx: &mut Context) {
+        self.coordinator.admit(cx, &self.mesh);
         self.refresh_profile();
         let (mesh, mut has_admitted) = (&self.mesh, false);
         while !self.reporter.is_backed_up()

@@ -13,11 +13,11 @@ use super::syncs::Syncs;
 use crate::catalog::{Gossip, Item, Mesh};
 use crate::machine::{Caller, Context, Signal, StorageFigures, Tally, Waiter};
 use crate::membership::{AdminState, Members};
-use crate::message::{Answer, BarrierAck, Message, Question};
+use crate::message::{Answer, BarrierAck, Message, Pinner, Question};
 use crate::rpc::Rpc;
 use crate::storage::repair::{self, Repair};
 use crate::storage::replication::{self, Copies};
-use crate::storage::{ChunkStore, Fetcher, Referrals, ResultCache};
+use crate::storage::{ChunkStore, Fetcher, Link, Referrals, ResultCache};
 use crate::testing::TableSize;
 use crate::{ChunkId, Event, JobId, NodeId, OwnRow, RunId, Secret, Settings};
 
@@ -30,6 +30,7 @@ pub(super) struct Storage {
     store: ChunkStore,
     fetcher: Fetcher,
     referrals: Referrals,
+    link: Link,
     repair: Repair,
     results: ResultCache,
     requests: RequestHandler,
@@ -54,6 +55,7 @@ impl Storage {
             syncs: Syncs::default(),
             fetcher: Fetcher::default(),
             referrals: Referrals::default(),
+            link: Link::default(),
             repair: Repair::new(cx, settings.is_joining, &store),
             results: ResultCache::default(),
             requests: RequestHandler::default(),
@@ -71,13 +73,15 @@ impl Storage {
 
     fn figures(&self) -> StorageFigures {
         let (stored_bytes, free_bytes) = (self.store.inventory.replica_bytes(), self.store.free_bytes());
-        StorageFigures { stored_bytes, free_bytes, repair_waits_for: self.repair.waits_for.clone() }
+        let (repair_waits_for, damaged_pack) = (self.repair.waits_for.clone(), self.repair.damaged_pack);
+        StorageFigures { stored_bytes, free_bytes, repair_waits_for, damaged_pack, link: self.link.speed }
     }
 
     fn tick(&mut self, cx: &mut Context) {
         Gossip::expire_jobs(cx, &mut self.mesh);
         self.rpc.tick(cx);
         self.store.tick(cx);
+        self.link.tick(cx, &self.mesh);
         self.repair.tick(cx, &mut self.mesh, &mut self.store, self.is_drained);
         self.requests.tick(cx, &self.mesh);
         self.keyring.tick(cx, self.requests.is_rekeying());
@@ -97,17 +101,20 @@ impl Storage {
             }
             Question::Holds(id) => store.handle_holds(cx, caller, id, false),
             Question::Verify(id) => store.handle_holds(cx, caller, id, true),
-            // A barrier would not wait for the uploads of a node that is not known yet.
+            // A barrier would release the uploads of a node that is not known yet.
             Question::Keep { .. } | Question::Put { .. } if mesh.members.get(caller.node).is_none() => {
                 cx.signal(Signal::Greet(caller.node));
                 cx.answer(caller, Answer::Busy);
             }
-            Question::Keep { id, reads, cache } => store.handle_keep(cx, caller, id, reads, cache),
-            Question::Put { chunk, cache } => store.handle_put(cx, caller, chunk, cache),
+            Question::Keep { id, reads, keeping } => store.handle_keep(cx, caller, id, reads, &keeping),
+            Question::Put { chunk, keeping } => store.handle_put(cx, caller, chunk, &keeping),
+            Question::Probe(_) => cx.answer(caller, Answer::Kept),
             Question::Publish(item) => Gossip::handle_publish(cx, mesh, caller, *item),
             Question::Barrier => {
-                let (oldest_upload, next_upload) = self.requests.uploads.span(cx);
-                let ack = BarrierAck { checksum: repair::checksum(mesh), oldest_upload, next_upload };
+                let ack = BarrierAck {
+                    checksum: repair::checksum(mesh),
+                    open_uploads: self.requests.uploads.ids(),
+                };
                 self.syncs.answer_after(cx, caller, Answer::Barrier(ack));
             }
             Question::Rekey(secret) => self.keyring.handle_rekey(cx, caller, secret),
@@ -122,6 +129,7 @@ impl Storage {
             Waiter::Client(id) => self.requests.handle_tally(cx, mesh, id, tally),
             Waiter::Fetcher(id) => self.fetcher.handle_tally(cx, &mesh.members, id, tally),
             Waiter::Repair(task) => self.repair.handle_tally(cx, mesh, &mut self.store, task, tally),
+            Waiter::Link => self.link.handle_tally(cx, mesh, &tally),
             Waiter::Nobody => {}
             other => misrouted(other),
         }
@@ -188,6 +196,10 @@ impl Machines for Storage {
             Message::Catalog(message) => Gossip::handle_message(cx, &mut self.mesh, from, message),
             Message::Ask { id, question } => self.handle_question(cx, Caller { node: from, id }, question),
             Message::Answer { id, answer } => self.rpc.handle_answer(cx, from, id, answer),
+            Message::UploadClosed { upload, items } => {
+                Gossip::merge_all(cx, &mut self.mesh, items);
+                self.store.inventory.release_now(cx, Pinner::Upload(from, upload));
+            }
             Message::Remember { job, key, cached } => {
                 ResultCache::handle_remember(cx, &self.mesh.catalog, job, key, &cached)
             }

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::Runner;
 use super::devices::RESTING;
-use super::run::{Excess, Phase, Run, Writes};
+use super::run::{Excess, Phase, Run};
+use super::writes::Writes;
 use crate::coordinator::Mesh;
 use crate::job::Fact;
 use crate::machine::{Context, Signal};
@@ -28,6 +29,7 @@ impl Runner {
 
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
         self.devices.end_rests(cx.now);
+        self.retry_writes(cx, mesh);
         for (&id, run) in &mut self.runs {
             let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { continue };
             let limit = Duration::from_millis(spec.limits.time_ms);
@@ -84,10 +86,7 @@ impl Runner {
         // One crash may be bad luck.
         let error = match excess {
             None if !std::mem::replace(&mut run.has_crashed, true) => return self.retry(id, false),
-            Some(Excess::SharedMemory) => {
-                run.runs_alone = true;
-                return self.retry(id, false);
-            }
+            Some(Excess::SharedMemory) => return self.retry_alone(id),
             None if record.is_some() => format!("it crashes the worker that reads it ({cause})"),
             None => format!("its worker keeps dying ({cause})"),
             Some(Excess::Time(limit)) => {
@@ -106,17 +105,18 @@ impl Runner {
         let Some(running) = run.running() else { return };
         let (device, record) = (running.device, running.record);
         self.shares.charge(run.claim.job, cx.now - running.since);
-        let cause = match (error, run.writes.failure.clone()) {
-            (_, Some(shortfall)) => TaskFailure::Storage(shortfall),
-            (TaskError::Gpu(cause), _) if device != Device::Cpu => {
+        let cause = match error {
+            TaskError::Gpu(cause) if device != Device::Cpu => {
                 if let Some(length) = self.devices.rest(device, cx.now) {
                     self.tell_of_gpu(cx, id, device, &format!("{RESTING} {} s: {cause}", length.as_secs()));
                 }
                 return self.retry(id, true);
             }
-            (TaskError::Missing(chunk), _) => TaskFailure::Missing(vec![chunk]),
-            (TaskError::Job(cause), _) => blamed(record, cause).unwrap_or_else(TaskFailure::Job),
-            (TaskError::Node(cause) | TaskError::Gpu(cause), _) => {
+            TaskError::OutOfMemory if !run.runs_alone => return self.retry_alone(id),
+            TaskError::OutOfMemory => blamed(record, error.to_string()).unwrap_or_else(TaskFailure::Node),
+            TaskError::Missing(chunk) => TaskFailure::Missing(vec![chunk]),
+            TaskError::Job(cause) => blamed(record, cause).unwrap_or_else(TaskFailure::Job),
+            TaskError::Node(cause) | TaskError::Gpu(cause) => {
                 blamed(record, cause).unwrap_or_else(TaskFailure::Node)
             }
         };
@@ -129,6 +129,11 @@ impl Runner {
             note(cx, run.claim.job, format!("{device} of node {} {fate}", cx.me));
         }
         self.devices.warn(cx, device, fate);
+    }
+
+    fn retry_alone(&mut self, id: RunId) {
+        self.runs.entry(id).and_modify(|run| run.runs_alone = true);
+        self.retry(id, false);
     }
 
     pub(super) fn retry(&mut self, id: RunId, cpu_only: bool) {

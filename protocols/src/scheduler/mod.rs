@@ -9,6 +9,7 @@
 mod devices;
 mod failures;
 mod fit;
+mod locality;
 mod pending;
 mod queue;
 mod reporter;
@@ -19,9 +20,11 @@ mod shares;
 mod slots;
 mod thief;
 mod victim;
+mod writes;
 
 pub(crate) use devices::Devices;
 pub(crate) use queue::Queues;
 pub(crate) use reporter::Reporter;
 pub(crate) use runner::Runner;
+pub use slots::MAX_EXTRA_RUNS;
 pub(crate) use thief::Thief;

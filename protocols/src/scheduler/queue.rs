@@ -9,16 +9,17 @@ use rand::RngExt;
 use roaring::RoaringBitmap;
 
 use super::Runner;
+use super::locality::Locality;
 use super::pending::PendingTasks;
 use crate::coordinator::Mesh;
 use crate::job::TaskId;
-use crate::job::{Age, JobSpec, Stage, StageKind, Task};
+use crate::job::{Age, Class, JobSpec, Stage, StageKind, Task};
 use crate::machine::{Context, Signal, Waiter};
 use crate::membership::Profile;
 use crate::message::{Assignment, News, Past, TaskFailure};
 use crate::testing::TableSize;
 use crate::worker::{DeviceKind, Work};
-use crate::{Chunk, ChunkId, JobId, StageId, Time, codec};
+use crate::{Chunk, ChunkId, JobId, StageId, codec};
 
 /// GPUs take the costly tasks, unless their advantage on the cheap ones is this many times greater.
 const CLEAR_ADVANTAGE: f64 = 2.0;
@@ -29,6 +30,7 @@ pub(crate) struct Claim {
     pub task: TaskId,
     pub round: u32,
     pub recipe: u64,
+    pub class: Class,
     pub elected: bool,
     /// The kind of device that it was picked for.
     pub earmark: Option<DeviceKind>,
@@ -46,8 +48,10 @@ pub(super) struct Queue {
     pub age: Age,
     stolen: RoaringBitmap,
     pasts: BTreeMap<u32, Past>,
-    is_loading: bool,
+    pub locality: Locality,
+    pub is_loading: bool,
     recipe: OnceCell<u64>,
+    class: OnceCell<Class>,
     /// Looked up once a tick, as it takes every node's profile.
     is_mixed: OnceCell<bool>,
 }
@@ -60,7 +64,7 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    pub fn accept(&mut self, now: Time, assignment: Assignment, is_stolen: bool) {
+    pub fn accept(&mut self, cx: &Context, assignment: Assignment, is_stolen: bool) {
         let Assignment { job, stage, round, mut tasks, elected, for_gpu, pasts, age_ms } = assignment;
         tasks.remove_range(stage.task_count()..);
         let queue = self.queues.entry((job, stage.id)).or_insert_with(|| Queue::new(stage.clone()));
@@ -70,7 +74,8 @@ impl Queues {
         }
         queue.pasts.extend(pasts);
         tasks -= &queue.claimed;
-        queue.age = Age::new(Duration::from_millis(age_ms), now);
+        queue.age = Age::new(Duration::from_millis(age_ms), cx.now);
+        queue.locality.handle_gain(cx.me);
         if is_stolen {
             queue.stolen |= &tasks
         } else {
@@ -82,8 +87,8 @@ impl Queues {
     pub fn handle_page(
         &mut self,
         cx: &mut Context,
-        job: JobId,
-        stage: StageId,
+        mesh: &Mesh,
+        (job, stage): (JobId, StageId),
         id: ChunkId,
         chunk: Option<Chunk>,
     ) {
@@ -99,6 +104,11 @@ impl Queues {
         };
         let cause = match chunk.map(|chunk| codec::decode::<Vec<Task>>(chunk.bytes())) {
             Some(Ok(tasks)) if tasks.len() == queue.stage.table.rows_of(page) => {
+                if let Some(spec) =
+                    mesh.catalog.active().get(&job).filter(|_| queue.stage.kind == StageKind::Map)
+                {
+                    queue.locality.add_page(&mesh.members, spec.replicas, page.first_row, &tasks);
+                }
                 return queue.pending.add_page(page.first_row, tasks);
             }
             Some(Ok(_)) => TaskFailure::Job("a page of tasks is not as long as its stage says".into()),
@@ -126,15 +136,23 @@ impl Queues {
             if slots == 0 {
                 // Elected on a stale profile. The lease lapses and the next in rank takes over.
                 queue.pending.clear_elected();
+                // Thieves are given tasks by what the pages say.
+                queue.load(cx, job, queue.next_to_read());
             } else if is_paused && queue.pending.elected().is_empty() {
                 continue;
             } else if let Some(choice) = queue.choose(cx, mesh, runner, job, spec, slots) {
                 let is_common = queue.pending.elected().is_empty();
-                let rank = (Reverse(spec.priority), is_common, runner.time_used(cx.now, job));
-                ready.push((rank, job, choice, queue.recipe(spec), queue));
+                let rank = (
+                    Reverse(spec.priority),
+                    is_common,
+                    runner.time_used(cx.now, job),
+                    spec.submitted_unix_ms,
+                );
+                ready.push((rank, job, choice, spec, queue));
             }
         }
-        let (_, job, (index, earmark), recipe, queue) = ready.into_iter().min_by_key(|(rank, ..)| *rank)?;
+        let (_, job, (index, earmark), spec, queue) = ready.into_iter().min_by_key(|(rank, ..)| *rank)?;
+        let (recipe, class) = (queue.recipe(spec), queue.class(spec));
 
         debug_assert!(!queue.claimed.contains(index), "a task is pending or claimed, never both");
         queue.claimed.insert(index);
@@ -147,7 +165,7 @@ impl Queues {
         let (task, past) =
             (TaskId { stage: stage.id, index }, queue.pasts.remove(&index).unwrap_or_default());
         let (round, age, is_stolen) = (queue.round, queue.age, queue.stolen.contains(index));
-        Some(Claim { job, task, round, recipe, elected, earmark, work, past, age, is_stolen })
+        Some(Claim { job, task, round, recipe, class, elected, earmark, work, past, age, is_stolen })
     }
 
     pub fn release(&mut self, job: JobId, task: TaskId) {
@@ -162,17 +180,12 @@ impl Queues {
         }
     }
 
-    /// Lets go of the job's unclaimed tasks, which its leader then reissues.
-    pub fn give_up(&mut self, job: JobId) {
-        self.queues.range_mut(stages_of(job)).for_each(|(_, queue)| queue.pending = PendingTasks::default());
-    }
-
     pub fn size(&self) -> TableSize {
         ("queues", self.queues.len() + self.paused.len())
     }
 
     pub fn drop_job(&mut self, job: JobId) {
-        self.queues.retain(|&(held, _), _| held != job);
+        self.queues.extract_if(stages_of(job), |_, _| true).for_each(drop);
         self.paused.remove(&job);
     }
 
@@ -199,6 +212,11 @@ impl Queues {
         self.of_job(job).any(|queue| queue.pending.next_index().is_some())
     }
 
+    /// The jobs that have unclaimed tasks here. One may come twice.
+    pub fn unclaimed_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.queues.iter().filter(|(_, queue)| queue.pending.next_index().is_some()).map(|(&(job, _), _)| job)
+    }
+
     pub fn holds_any(&self, job: JobId) -> bool {
         self.of_job(job).any(|queue| queue.pending.next_index().is_some() || !queue.claimed.is_empty())
     }
@@ -221,12 +239,29 @@ pub(super) fn stages_of(job: JobId) -> std::ops::RangeInclusive<(JobId, StageId)
 
 impl Queue {
     fn new(stage: Stage) -> Self {
-        let (pending, claimed, age, stolen, pasts, recipe, is_mixed) = Default::default();
-        Self { stage, round: 0, pending, claimed, age, stolen, pasts, is_loading: false, recipe, is_mixed }
+        let (pending, claimed, age, stolen, pasts, locality, recipe, class, is_mixed) = Default::default();
+        Self {
+            stage,
+            round: 0,
+            pending,
+            claimed,
+            age,
+            stolen,
+            pasts,
+            locality,
+            is_loading: false,
+            recipe,
+            class,
+            is_mixed,
+        }
     }
 
     pub fn recipe(&self, spec: &JobSpec) -> u64 {
         *self.recipe.get_or_init(|| self.stage.recipe(&spec.computation))
+    }
+
+    fn class(&self, spec: &JobSpec) -> Class {
+        *self.class.get_or_init(|| spec.class())
     }
 
     /// Otherwise its tasks run in the order of the input.
@@ -257,22 +292,19 @@ impl Queue {
         slots: u64,
     ) -> Option<(u32, Option<DeviceKind>)> {
         let by_cost = self.pending.elected().is_empty() && self.goes_by_cost(mesh, spec);
-        let unknown = if by_cost { self.pending.next_unread() } else { self.next_unknown() };
-        if let Some(page) =
-            unknown.and_then(|index| self.stage.table.page_of(index)).filter(|_| !self.is_loading)
-        {
-            self.is_loading = true;
-            cx.signal(Signal::Fetch(Waiter::Queue(job, self.stage.id), page.chunk.id));
-        }
+        self.load(cx, job, if by_cost { self.pending.next_unread() } else { self.next_to_read() });
+        runner.has_room(self.class(spec), self.stage.kind == StageKind::Map).then_some(())?;
         if !by_cost {
-            let index =
-                self.pending.next_index().filter(|_| unknown.is_none() && runner.has_room(job, None, slots));
-            return Some((index?, None));
+            runner.wants_more_of(job, None, slots).then_some(())?;
+            let pending = &self.pending;
+            let is_ready = |index| pending.common().contains(index) && pending.task(index).is_some();
+            let own = self.locality.next_own(is_ready).filter(|_| pending.elected().is_empty());
+            return Some((own.or(pending.next_index().filter(|_| self.next_unknown().is_none()))?, None));
         }
         let (own, pending) = (mesh.profiles.own(), &self.pending);
         let slots = own.map_slots(spec);
         let wanting = [DeviceKind::Gpu, DeviceKind::Cpu].into_iter();
-        wanting.filter(|&kind| runner.has_room(job, Some(kind), slots[kind])).find_map(|kind| {
+        wanting.filter(|&kind| runner.wants_more_of(job, Some(kind), slots[kind])).find_map(|kind| {
             let (_, index) = if spec.is_static() {
                 let orphans = pending.by_cost(kind.other()).next_back();
                 pending.by_cost(kind).next_back().or(orphans.filter(|_| slots[kind.other()] == 0))
@@ -283,6 +315,20 @@ impl Queue {
             }?;
             Some((index, Some(kind)))
         })
+    }
+
+    /// Fetches the page of the task.
+    fn load(&mut self, cx: &mut Context, job: JobId, index: Option<u32>) {
+        if let Some(page) =
+            index.and_then(|index| self.stage.table.page_of(index)).filter(|_| !self.is_loading)
+        {
+            self.is_loading = true;
+            cx.signal(Signal::Fetch(Waiter::Queue(job, self.stage.id), page.chunk.id));
+        }
+    }
+
+    fn next_to_read(&self) -> Option<u32> {
+        self.next_unknown().or_else(|| self.pending.next_unread().filter(|_| self.locality.matters()))
     }
 
     /// The next task in the input's order, if its page has yet to be read.

@@ -78,7 +78,7 @@ impl Reporter {
             outbox.report_at = outbox.report_at.min(cx.now + BATCH_TIME);
         }
         let limit = match news {
-            News::Said(_) => MAX_UNHEARD_SAID,
+            News::Said(_) | News::OutputWaits(_) => MAX_UNHEARD_SAID,
             News::Fact(Fact::Note(_)) => MAX_UNHEARD,
             _ => usize::MAX,
         };

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use super::queue::Claim;
-use crate::job::{Completion, Draft, Fact};
+use super::writes::Writes;
+use crate::job::{Completion, Fact};
 use crate::job::{Needs, Output, StageKind, Task};
 use crate::message::{Cached, News};
 use crate::worker::{AttemptReport, Device, DeviceKind, Work};
-use crate::{Blob, ChunkId, Digest, NodeId, Time};
+use crate::{ChunkId, Digest, NodeId, Time};
 
-const MAX_WRITES_LISTED: usize = 1024;
+/// A merge that reads more takes a slot of its own.
+const LIGHT_MERGE_BYTES: u64 = 16 << 20;
 
 pub(super) enum Phase {
     LookingUp,
@@ -46,6 +48,8 @@ pub(super) struct Running {
     pub program_bytes: u64,
     pub gpus: Vec<u16>,
     pub killed_for: Option<Excess>,
+    /// It runs beside the slots, which were all taken.
+    pub is_extra: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -54,15 +58,6 @@ pub(super) enum Excess {
     Memory(u64),
     /// It is within its own limit, but the node's workers together are not.
     SharedMemory,
-}
-
-/// The chunks that one attempt has written.
-#[derive(Default)]
-pub(super) struct Writes {
-    pub unanswered: usize,
-    pub fewest_copies: Option<u8>,
-    pub failure: Option<String>,
-    ids: Vec<ChunkId>,
 }
 
 pub(super) struct Run {
@@ -88,35 +83,6 @@ pub(super) fn kind_of(device: Device, gpus: &[u16]) -> DeviceKind {
     if device == Device::Cpu && gpus.is_empty() { DeviceKind::Cpu } else { DeviceKind::Gpu }
 }
 
-impl Writes {
-    /// An attempt's output may name the chunks of the draft before it.
-    pub fn after(draft: Option<&Draft>) -> Self {
-        Self {
-            ids: draft.iter().flat_map(|draft| &draft.wrote).copied().take(MAX_WRITES_LISTED).collect(),
-            ..Self::default()
-        }
-    }
-
-    pub fn add(&mut self, id: ChunkId) {
-        self.unanswered += 1;
-        if self.are_all_listed() {
-            self.ids.push(id);
-        }
-    }
-
-    pub fn are_all_listed(&self) -> bool {
-        self.ids.len() < MAX_WRITES_LISTED
-    }
-
-    pub fn beside(&self, output: &Output) -> Vec<ChunkId> {
-        let others = self
-            .ids
-            .iter()
-            .filter(|&&id| !matches!(output, Output::Data(Blob::Stored(chunk)) if chunk.id == id));
-        others.copied().collect()
-    }
-}
-
 impl Running {
     pub fn new(device: Device, gpus: Vec<u16>, now: Time, clock_at_start: Duration) -> Self {
         Self {
@@ -131,6 +97,7 @@ impl Running {
             program_bytes: 0,
             gpus,
             killed_for: None,
+            is_extra: false,
         }
     }
 
@@ -178,9 +145,24 @@ impl Run {
         }
     }
 
+    pub fn is_map(&self) -> bool {
+        matches!(self.claim.work, Work::Map(_))
+    }
+
+    /// Whether it is likely to end within a moment, so that it need not wait for a slot.
+    pub fn is_light(&self) -> bool {
+        match &self.claim.work {
+            Work::Plan { .. } => true,
+            Work::Map(_) => false,
+            Work::Merge(task) => {
+                task.inputs.iter().map(|input| u64::from(input.size)).sum::<u64>() <= LIGHT_MERGE_BYTES
+            }
+        }
+    }
+
     /// What it takes of its node.
     pub fn needs<'a>(&self, of_job: &'a Needs) -> Option<&'a Needs> {
-        matches!(self.claim.work, Work::Map(_)).then_some(of_job)
+        self.is_map().then_some(of_job)
     }
 
     /// Only then could any node or device run it as well.
@@ -202,7 +184,7 @@ impl Run {
 
     /// For how long its worker has shown no progress. Waiting for the mesh is not the worker's fault.
     pub fn still_for(&self, now: Time) -> Duration {
-        let working = self.running().filter(|running| !running.awaits_chunk && self.writes.unanswered == 0);
+        let working = self.running().filter(|running| !running.awaits_chunk && self.writes.are_stored());
         working.map_or(Duration::ZERO, |running| now - running.moved_at)
     }
 

@@ -18,21 +18,26 @@ use super::queue::Claim;
 use super::run::{Phase, Run};
 use super::shares::Shares;
 use crate::coordinator::Mesh;
+use crate::job::{Class, Output, Task};
 use crate::job::{Draft, Fact};
-use crate::job::{Output, Task};
 use crate::machine::Tally;
 use crate::machine::{Context, Signal, Waiter};
-use crate::message::{Answer, CacheUse, Cached, News, TaskFailure};
+use crate::message::{Answer, Cached, Keeping, News, Pinner, TaskFailure};
 use crate::storage::ResultCache;
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Rare, TableSize};
 use crate::worker::{AttemptReport, Device, DeviceKind, FromWorker, TaskError, ToWorker, Work};
 use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
 
-const MAX_JOBS_LISTED: usize = 8;
+const MAX_JOBS_LISTED: usize = 1024;
 const MAX_LINES_AT_ONCE: usize = 64;
 /// A slow disk stops new tasks once this many for each slot wait on their writes.
 const STORING_PER_SLOT: u64 = 4;
+/// Each class of job has room of its own: this many that are as urgent as a newcomer, and this many in all.
+const RIVAL_CLASSES: u64 = 4;
+const MAX_CLASSES: u64 = 8;
+/// For a search for an input that was in vain. Jobs that lack their data would otherwise always be next in turn.
+const MISS_CHARGE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Runner {
     pub devices: Devices,
@@ -40,12 +45,26 @@ pub(crate) struct Runner {
     pub(super) runs: BTreeMap<RunId, Run>,
     pub(super) shares: Shares,
     pub(super) memory_bytes: u64,
+    written: BTreeMap<JobId, u64>,
     admitted: u64,
 }
 
 /// Beyond those running, half as many again fetch their input.
 fn with_lookahead(slots: u64) -> u64 {
     slots + slots.div_ceil(2)
+}
+
+fn keeping(run: &Run) -> Keeping {
+    run.cache_key.map_or(Pinner::Job(run.claim.job).into(), |_| Keeping::cached_by(run.claim.job))
+}
+
+fn write(cx: &mut Context, mesh: &Mesh, (id, run): (RunId, &Run), (serial, chunk): (u64, Chunk)) {
+    let job = run.claim.job;
+    let copies = Copies::Wished(mesh.catalog.active().get(&job).map_or(1, |spec| spec.replicas));
+    cx.signal(Signal::Call(
+        Waiter::Write(id, serial),
+        replication::put(&mesh.members, chunk, copies, keeping(run)),
+    ));
 }
 
 impl Runner {
@@ -55,6 +74,7 @@ impl Runner {
             runs: BTreeMap::new(),
             shares: Shares::default(),
             memory_bytes,
+            written: BTreeMap::new(),
             admitted: 0,
         }
     }
@@ -94,13 +114,29 @@ impl Runner {
         (self.unfinished().filter(counts).count() as u64) < with_lookahead(slots)
     }
 
-    pub fn has_room(&self, job: JobId, kind: Option<DeviceKind>, slots: u64) -> bool {
+    /// Whether it would admit another map task of the class, or another plan or merge.
+    pub fn has_room(&self, class: Class, is_map: bool) -> bool {
         let (all_slots, busy) = (self.devices.total_slots(), self.busy());
-        let storing = self.runs.len() as u64 - busy;
+        let urgent = self.unfinished().filter(|run| run.claim.class.is_as_urgent_as(class));
+        let rivals = urgent.clone().filter(|run| run.claim.class == class && run.is_map() == is_map);
+        let own = rivals.count() as u64;
         // One job fills half of this, so a second has its tasks ready when a slot comes free.
-        busy < 2 * with_lookahead(all_slots)
-            && storing <= STORING_PER_SLOT * all_slots
-            && self.wants_more_of(job, kind, slots)
+        let room = 2 * with_lookahead(all_slots);
+        own < room
+            && (own == 0 || (urgent.count() as u64) < RIVAL_CLASSES * room)
+            && busy < MAX_CLASSES * room
+            && self.runs.len() as u64 - busy <= STORING_PER_SLOT * all_slots
+    }
+
+    /// What the job's last map task wrote here.
+    pub fn bytes_written(&self, job: JobId) -> u64 {
+        self.written.get(&job).copied().unwrap_or(0)
+    }
+
+    /// Of the job's task that has run longest here.
+    pub fn longest_run(&self, now: Time, job: JobId) -> Duration {
+        let running = self.runs.values().filter(|run| run.claim.job == job).filter_map(Run::running);
+        running.map(|running| now - running.since).max().unwrap_or_default()
     }
 
     pub fn admit(&mut self, cx: &mut Context, mesh: &Mesh, claim: Claim) {
@@ -141,7 +177,7 @@ impl Runner {
             for &chunk in &chunks {
                 cx.signal(Signal::Call(
                     Waiter::Preparing(id),
-                    replication::count(&mesh.members, chunk, replicas, run.claim.job),
+                    replication::count(&mesh.members, chunk, replicas, Keeping::cached_by(run.claim.job)),
                 ));
             }
             run.phase = Phase::Counting { left: chunks.len(), cached };
@@ -185,6 +221,7 @@ impl Runner {
         if missing.is_empty() {
             run.phase = Phase::Ready
         } else {
+            self.shares.charge(run.claim.job, MISS_CHARGE);
             self.give_up(cx, id, TaskFailure::Missing(missing))
         }
     }
@@ -200,14 +237,12 @@ impl Runner {
                 cx.signal(Signal::Fetch(Waiter::Worker(id), chunk));
             }
             FromWorker::Write(chunk) => {
-                run.writes.add(chunk.id());
-                let call = replication::put(
-                    &mesh.members,
-                    chunk,
-                    Copies::Wished(spec.replicas),
-                    run.cache_key.map_or(CacheUse::None, |_| CacheUse::By(run.claim.job)),
-                );
-                cx.signal(Signal::Call(Waiter::Worker(id), call));
+                let serial = run.writes.add(chunk.clone());
+                write(cx, mesh, (id, run), (serial, chunk));
+            }
+            FromWorker::Keep(chunk) => {
+                let count = replication::count(&mesh.members, chunk, spec.replicas, keeping(run));
+                cx.signal(Signal::Call(Waiter::Write(id, run.writes.add_kept(chunk)), count));
             }
             // A record that is being skipped is not to blame.
             FromWorker::AtRecord(position) => {
@@ -231,6 +266,7 @@ impl Runner {
                 run.busy = self.devices.clock(device, cx.now).saturating_sub(running.clock_at_start);
                 self.shares.charge(run.claim.job, run.took);
                 if let Work::Map(Task { cost, .. }) = run.claim.work {
+                    self.written.insert(run.claim.job, run.writes.bytes);
                     let (workload, recipe, busy) = (&spec.computation.workload, run.claim.recipe, run.busy);
                     self.devices.record_success(&Success {
                         device,
@@ -254,19 +290,46 @@ impl Runner {
         self.tell_worker(cx, id, chunk.map_or(refusal, |chunk| ToWorker::Chunk(chunk.bytes().clone())));
     }
 
-    pub fn handle_written(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, tally: &Tally) {
-        let Some(Run { writes, .. }) = self.runs.get_mut(&id) else { return };
-        writes.unanswered -= 1;
-        let copies = tally.yes.len() as u8;
-        writes.fewest_copies = Some(writes.fewest_copies.map_or(copies, |fewest| fewest.min(copies)));
-        let answer = if tally.succeeded() {
-            ToWorker::Written
-        } else {
-            let cause = writes.failure.insert(replication::shortfall(&mesh.members, tally));
-            ToWorker::Refused(TaskError::Node(cause.clone()))
+    pub fn handle_written(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, serial: u64, tally: &Tally) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
+        let lacks_copies = |&chunk: &ChunkId| {
+            tally.yes.len() < mesh.members.best_present(chunk, replicas.into()).len().max(1)
         };
-        self.tell_worker(cx, id, answer);
+        if let Some(chunk) = run.writes.unchecked(serial).filter(lacks_copies) {
+            return cx.signal(Signal::Fetch(Waiter::Write(id, serial), chunk));
+        }
+        if !tally.succeeded() {
+            cx.reach(Rare::OutputWaits);
+            run.writes.handle_refused(serial, cx.now);
+            let cause = replication::shortfall(&mesh.members, tally);
+            return cx.signal(Signal::News(run.claim.job, News::OutputWaits(cause)));
+        }
+        run.writes.handle_stored(serial, tally.yes.len() as u8);
+        self.tell_worker(cx, id, ToWorker::Written);
         self.end_if_stored(cx, mesh, id);
+    }
+
+    pub fn handle_kept(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        (id, serial): (RunId, u64),
+        (wanted, chunk): (ChunkId, Option<Chunk>),
+    ) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        let Some(chunk) = chunk else {
+            run.device().inspect(|&device| cx.emit(Effect::Kill { device, run: id }));
+            return self.give_up(cx, id, TaskFailure::Missing(vec![wanted]));
+        };
+        run.writes.rewrite(serial, chunk.clone());
+        write(cx, mesh, (id, run), (serial, chunk));
+    }
+
+    pub(super) fn retry_writes(&mut self, cx: &mut Context, mesh: &Mesh) {
+        for (&id, run) in &mut self.runs {
+            run.writes.take_due(cx.now).into_iter().for_each(|due| write(cx, mesh, (id, run), due));
+        }
     }
 
     /// Ends the runs of tasks that another node has finished. Those on a GPU share a worker, so they run on.
@@ -280,6 +343,7 @@ impl Runner {
 
     pub fn drop_job(&mut self, cx: &mut Context, job: JobId) {
         self.drop_where(cx, |run| run.claim.job == job);
+        self.written.remove(&job);
         if self.shares.forget(job) {
             cx.emit(Effect::Release(job));
         }
@@ -298,7 +362,7 @@ impl Runner {
         }
     }
 
-    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Run> {
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Run> + Clone {
         self.runs.values().filter(|run| !matches!(run.phase, Phase::Storing { .. }))
     }
 
@@ -327,11 +391,8 @@ impl Runner {
     }
 
     fn end_if_stored(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId) {
-        let Some(run) = self.runs.get(&id).filter(|run| run.writes.unanswered == 0) else { return };
+        let Some(run) = self.runs.get(&id).filter(|run| run.writes.are_stored()) else { return };
         let Phase::Storing { output, kind } = &run.phase else { return };
-        if let Some(cause) = run.writes.failure.clone() {
-            return self.give_up(cx, id, TaskFailure::Storage(cause));
-        }
         let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
         let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(output));
         if let (Some(report), Output::Data(output)) = (run.report.clone(), output) {

@@ -11,16 +11,20 @@ use crate::job::{JobSpec, Needs, StageKind};
 use crate::machine::{Context, Signal};
 use crate::membership::{Ability, Profile};
 use crate::testing::Rare;
-use crate::worker::{Attempt, Device, DeviceKind, Order, ToWorker, Work};
+use crate::worker::{Attempt, Device, DeviceKind, Order, ToWorker};
 use crate::{Effect, JobId, RunId, StageId};
+
+/// How many plans and light merges may run beside full slots. Each would otherwise wait out a whole task of another job.
+pub const MAX_EXTRA_RUNS: usize = 2;
 
 /// What the running tasks have taken.
 #[derive(Default)]
 struct Taken {
     /// By runs on the CPU's worker.
     cores: u32,
-    /// Those of them that each job's map tasks have.
+    /// For each job that runs there, those that its map tasks have.
     cores_by_job: BTreeMap<JobId, u32>,
+    extra_runs: usize,
     /// For each GPU, its runs, and the most cores that they keep busy.
     slots: BTreeMap<Device, (u32, u32)>,
     memory_bytes: u64,
@@ -52,7 +56,8 @@ impl Taken {
     fn add(&mut self, own: &Profile, spec: Option<&JobSpec>, run: &Run, running: &Running) {
         let needs = spec.and_then(|spec| run.needs(&spec.needs));
         if running.device == Device::Cpu {
-            self.cores += u32::from(cores(needs));
+            self.cores += if running.is_extra { 0 } else { cores(needs).into() };
+            self.extra_runs += usize::from(running.is_extra);
             *self.cores_by_job.entry(run.claim.job).or_default() += needs.map_or(0, |_| cores(needs).into());
         } else {
             let mut abilities = spec.into_iter().flat_map(|spec| own.serving(spec, StageKind::Map));
@@ -109,8 +114,13 @@ impl Taken {
             && !self.is_cpu_reserved
     }
 
-    /// The quickest device that is free, and the GPUs to hand to the task.
-    fn find_room(&mut self, own: &Profile, request: &Request<'_>) -> Option<(Device, Vec<u16>)> {
+    /// A job never overfills the slots by itself.
+    fn allows_extra(&self, run: &Run) -> bool {
+        run.is_light() && self.extra_runs < MAX_EXTRA_RUNS && !self.cores_by_job.contains_key(&run.claim.job)
+    }
+
+    /// The quickest device that is free, the GPUs to hand to the task, and whether it runs beside the slots.
+    fn find_room(&mut self, own: &Profile, request: &Request<'_>) -> Option<(Device, Vec<u16>, bool)> {
         let Request { spec, run, bound_to, .. } = *request;
         let needs = run.needs(&spec.needs);
         let together = self.cores_by_job.get(&run.claim.job).unwrap_or(&0) + u32::from(cores(needs));
@@ -141,13 +151,15 @@ impl Taken {
             time.unwrap_or(if able.device == Device::Cpu { Duration::MAX } else { Duration::ZERO })
         };
         let device = free.min_by_key(|able| (time(able), self.runs_on(able.device))).map(|able| able.device);
-        if device.is_none() {
+        if device.is_none() && self.allows_extra(run) {
+            return Some((Device::Cpu, gpus, true));
+        } else if device.is_none() {
             let is_large = needs.is_some_and(|needs| needs.cores > 1 || needs.memory_bytes > 0);
             let needs_cpu = own.serving(spec, run.kind()).all(|able| able.device == Device::Cpu);
             self.is_cpu_reserved |= is_large;
             self.is_gpu_held_back |= needs_cpu && self.cores == 0;
         }
-        Some((device?, gpus))
+        Some((device?, gpus, false))
     }
 }
 
@@ -179,7 +191,8 @@ impl Runner {
             run.claim.earmark.take_if(|kind| own.map_slots(spec)[*kind] == 0);
             let bound_to = run.claim.earmark.filter(|_| !crosses && !taken.is_shut_out(own, spec));
             let spares_feeders = run.kind() == StageKind::Map && feeding.contains(&run.claim.job);
-            let Some((device, gpus)) = taken.find_room(own, &Request { spec, run, bound_to, spares_feeders })
+            let Some((device, gpus, is_extra)) =
+                taken.find_room(own, &Request { spec, run, bound_to, spares_feeders })
             else {
                 continue;
             };
@@ -187,7 +200,13 @@ impl Runner {
                 gpus.iter().all(|gpu| !taken.gpus.contains(gpu)),
                 "a command has its GPUs to itself"
             );
-            let running = Running::new(device, gpus, cx.now, self.devices.clock(device, cx.now));
+            if is_extra {
+                cx.reach(Rare::SlotExceeded);
+            }
+            let running = Running {
+                is_extra,
+                ..Running::new(device, gpus, cx.now, self.devices.clock(device, cx.now))
+            };
             taken.add(own, Some(spec), run, &running);
             debug_assert!(taken.cores <= own.slots.into(), "no more slots are taken than there are");
             let message = ToWorker::Start(Box::new(order(own, spec, run, &running)));
@@ -211,7 +230,8 @@ impl Runner {
                 (Phase::Running(_), _) if run.runs_alone => return Vec::new(),
                 (Phase::Ready, Some(spec)) => {
                     let used = *used.entry(job).or_insert_with(|| self.time_used(cx.now, job));
-                    let rank = (Reverse(spec.priority), !run.claim.elected, used);
+                    // A plan can run beside the slots. A stream of them must not keep tasks out.
+                    let rank = (Reverse(spec.priority), run.task().is_none(), !run.claim.elected, used);
                     offers.push((rank, false, id, spec));
                     if run.claim.earmark.is_some()
                         && !(run.is_rescued || spec.is_static() || queues.has_unclaimed(job))
@@ -230,7 +250,7 @@ impl Runner {
     pub fn waiting(&self, job: JobId, stage: StageId, slots: u64) -> impl Iterator<Item = RunId> {
         let unstarted = self.runs.iter().rev().filter(move |(_, run)| {
             (run.claim.job, run.claim.task.stage) == (job, stage)
-                && matches!(run.claim.work, Work::Map(_))
+                && run.is_map()
                 && matches!(run.phase, Phase::LookingUp | Phase::Fetching { .. } | Phase::Ready)
                 && run.is_first_try()
                 && !run.is_rescued

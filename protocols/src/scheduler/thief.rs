@@ -6,6 +6,7 @@
 //! Invariant: a node has at most one question out for each job, and a few for all together.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::time::Duration;
 
 use rand::seq::{IndexedRandom, IteratorRandom};
@@ -28,6 +29,10 @@ const OFFER_FAN_OUT: usize = 4;
 /// In a large mesh hundreds of stale profiles may show a backlog. After this many refusals a thief slows down.
 const MAX_REFUSALS: u8 = 8;
 const TRIES_WHEN_SLOW: u8 = 2;
+/// With more jobs than this, a thief looks only at those that have tasks to spare, this many at a time.
+const JOBS_AT_ONCE: usize = 16;
+/// Among many jobs, a node that has work enough still takes its share of one with this many.
+const LARGE_BACKLOG: u128 = 8;
 
 #[derive(Default)]
 struct StealState {
@@ -50,6 +55,7 @@ pub(crate) struct Thief {
     states: BTreeMap<JobId, StealState>,
     /// Jobs of which this node has gained tasks since it last told others.
     gained: Vec<JobId>,
+    cursor: JobId,
 }
 
 impl Thief {
@@ -105,11 +111,12 @@ impl Thief {
         let is_runnable = |job, spec: &JobSpec| {
             !spec.is_static() && own.slots_for(spec, StageKind::Map) > 0 && !queues.is_paused(job)
         };
-        let runnable = mesh.catalog.active().iter().filter(|&(&job, spec)| is_runnable(job, spec));
-        let queued = runnable.clone().filter(|&(&job, _)| queues.has_unclaimed(job));
-        let most_urgent_queued = queued.map(|(_, spec)| spec.priority).max();
+        let runnable =
+            |job| Some((job, mesh.catalog.active().get(&job).filter(|spec| is_runnable(job, spec))?));
+        let most_urgent_queued =
+            queues.unclaimed_jobs().filter_map(runnable).map(|(_, spec)| spec.priority).max();
         let mut asking = self.states.values().filter(|state| state.is_asking(now)).count();
-        for (&job, spec) in runnable {
+        for (job, spec) in self.jobs_to_try(mesh, runner).into_iter().filter_map(runnable) {
             let wants_more = !queues.has_unclaimed(job)
                 && Some(spec.priority) >= most_urgent_queued
                 && runner.wants_more_of(job, None, own.slots_for(spec, StageKind::Map));
@@ -129,6 +136,23 @@ impl Thief {
                 cx.send(victim, Message::Steal { job, thief: Box::new(own.clone()) });
             }
         }
+    }
+
+    fn jobs_to_try(&mut self, mesh: &Mesh, runner: &Runner) -> Vec<JobId> {
+        let (active, backlogs) = (mesh.catalog.active(), mesh.profiles.backlogs());
+        if active.len() <= JOBS_AT_ONCE {
+            return active.keys().copied().collect();
+        }
+        let round = backlogs
+            .range((Bound::Excluded(self.cursor), Bound::Unbounded))
+            .chain(backlogs.range(..=self.cursor));
+        let mut jobs = Vec::new();
+        for (&job, &tasks) in round.take(JOBS_AT_ONCE) {
+            self.cursor = job;
+            let has_room = |spec: &JobSpec| runner.has_room(spec.class(), true);
+            jobs.extend((tasks >= LARGE_BACKLOG || active.get(&job).is_some_and(has_room)).then_some(job));
+        }
+        jobs
     }
 }
 

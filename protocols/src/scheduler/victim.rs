@@ -5,18 +5,26 @@
 //!
 //! Invariant: tasks that this node was elected for are never given away.
 
+use std::time::Duration;
+
 use roaring::RoaringBitmap;
 
 use super::queue::{Queue, stages_of};
-use super::{Queues, Runner};
+use super::{Queues, Runner, locality};
+use crate::JobId;
 use crate::coordinator::Mesh;
-use crate::job::{JobSpec, StageKind, Task};
+use crate::job::{JobSpec, StageKind};
 use crate::machine::Context;
 use crate::membership::{Backlog, Profile};
 use crate::message::Assignment;
 use crate::testing::Rare;
 use crate::worker::DeviceKind;
-use crate::{JobId, NodeId};
+
+/// Of the tasks whose input lies elsewhere, a thief gets this part of its share at a time.
+const FOREIGN_SHARE: u64 = 32;
+/// A thief on a slow link gets only what that carries in this part of the time left, after some round trips.
+const LINK_MARGIN: f64 = 4.0;
+const SLOW_LATENCY: Duration = Duration::from_millis(500);
 
 impl Queues {
     pub fn backlog(&self, mesh: &Mesh, runner: &Runner) -> Vec<Backlog> {
@@ -44,6 +52,10 @@ impl Queues {
         let (slots, thief_slots) = (self.slots_for(own, job, spec), thief.slots_for(spec, StageKind::Map));
         let queues = self.queues.range_mut(stages_of(job)).map(|(_, queue)| queue);
         let queue = queues.max_by_key(|queue| (queue.pending.common().len(), queue.claimed.len()))?;
+        let most = queue.most_for(cx, mesh, runner, (job, spec), slots, thief);
+        if most == 0 {
+            return None;
+        }
         // The last tasks move only to a node that can start them now.
         let idle = thief_slots.saturating_sub(thief.busy.into());
         let lacking = idle.saturating_sub(queue.pending.common().len()) as usize;
@@ -57,7 +69,7 @@ impl Queues {
             _ => (thief_slots as f64, slots as f64),
         };
         let spare = queue.spare(own, slots);
-        let count = ((spare as f64 * (theirs / (theirs + ours))) as u64).max(idle).min(spare);
+        let count = ((spare as f64 * (theirs / (theirs + ours))) as u64).max(idle).min(spare).min(most);
         let tasks = if count > 0 {
             queue.choose_for(mesh, spec, thief, count, idle)
         } else {
@@ -88,6 +100,36 @@ impl Queue {
         self.pending.common().len().saturating_sub(slots.saturating_sub(own.busy.into()))
     }
 
+    /// How many tasks the thief's link carries well before this node would have finished without it.
+    fn most_for(
+        &self,
+        cx: &Context,
+        mesh: &Mesh,
+        runner: &Runner,
+        (job, spec): (JobId, &JobSpec),
+        slots: u64,
+        thief: &Profile,
+    ) -> u64 {
+        let is_rival = |other: &Profile| !other.link.is_slow && other.slots_for(spec, StageKind::Map) > 0;
+        if !thief.link.is_slow || !mesh.working_profiles().any(is_rival) {
+            return u64::MAX;
+        }
+        // It may be the only node that can run them.
+        if slots == 0 {
+            return thief.slots_for(spec, StageKind::Map).saturating_sub(thief.busy.into());
+        }
+        let Some(task) = self.pending.common().min().and_then(|index| self.pending.task(index)) else {
+            return 0;
+        };
+        let timed = mesh.profiles.own().time(spec, self.recipe(spec), DeviceKind::Cpu, task.cost);
+        let rounds = self.pending.common().len().div_ceil(slots) as f64;
+        let time_left = rounds * timed.unwrap_or(runner.longest_run(cx.now, job)).as_secs_f64();
+        let read: u64 = task.inputs.iter().map(|input| u64::from(input.size)).sum();
+        let bytes = read + runner.bytes_written(job) * u64::from(spec.replicas);
+        let carrying = bytes as f64 / thief.link.bytes_per_second.max(1) as f64;
+        ((time_left / LINK_MARGIN - SLOW_LATENCY.as_secs_f64()) / carrying) as u64
+    }
+
     /// About `count` tasks' worth of cost, and one for each of the thief's `idle` slots.
     fn choose_for(
         &self,
@@ -115,36 +157,26 @@ impl Queue {
             let order = if takes_costly { Vec::from_iter(order.rev()) } else { Vec::from_iter(order) };
             return (0..).zip(order).take_while(affordable).map(|(_, (_, index))| index).collect();
         }
-        let mut chosen = self.nearer_to(mesh, spec, thief.node, count);
-        let mut rest = self.pending.common() - &chosen;
-        let (wanted, left) = (count - chosen.len(), rest.len());
+        let mut rest = self.pending.common().clone();
+        let (mut wanted, left) = (count, rest.len());
+        let is_unread = self.is_loading && self.pending.unread().len() == left;
+        if mesh.members.get(thief.node).is_some_and(|member| mesh.members.is_storing(member))
+            && (self.locality.matters() || (is_unread && locality::can_pay(&mesh.members, spec.replicas)))
+        {
+            let own = self.locality.for_thief(thief.node, &rest, count);
+            if !own.is_empty() {
+                return own;
+            }
+            // Another node may yet have some of its own for it.
+            let share = if is_unread { 0 } else { count / FOREIGN_SHARE };
+            wanted = share.max(2 * thief.slots_for(spec, StageKind::Map)).min(count);
+        }
         if by_cost {
             // Both nodes are left with tasks of every size.
-            let ranked = (0..).zip(order.filter(|(_, index)| rest.contains(*index)));
-            chosen.extend(
-                ranked.filter(|(rank, _)| rank * wanted % left < wanted).map(|(_, (_, index))| index),
-            );
-            return chosen;
+            let ranked = (0..).zip(order).filter(|(rank, _)| rank * wanted % left < wanted);
+            return ranked.map(|(_, (_, index))| index).collect();
         }
         rest.remove_smallest(left - wanted);
-        chosen | rest
-    }
-
-    /// Of the tasks that have been read, those with more of their input at the thief than here.
-    fn nearer_to(&self, mesh: &Mesh, spec: &JobSpec, thief: NodeId, count: u64) -> RoaringBitmap {
-        let bytes_at = |node, task: &Task| -> u64 {
-            let at_home =
-                task.inputs.iter().filter(|input| mesh.members.is_home(node, input.id, spec.replicas));
-            at_home.map(|input| u64::from(input.size)).sum()
-        };
-        let me = mesh.profiles.own().node;
-        let is_nearer = |&index: &u32| {
-            self.pending.task(index).is_some_and(|task| bytes_at(thief, task) > bytes_at(me, task))
-        };
-        (self.pending.common() - self.pending.unread())
-            .into_iter()
-            .filter(is_nearer)
-            .take(count as usize)
-            .collect()
+        rest
     }
 }

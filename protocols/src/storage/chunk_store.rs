@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use super::Inventory;
 use crate::machine::{Caller, Context, Signal};
-use crate::message::{Answer, CacheUse, Nack};
+use crate::message::{Answer, CacheUse, Keeping, Nack};
 use crate::testing::{Rare, Sabotage, TableSize};
 use crate::{Chunk, ChunkId, DiskOp, Effect, LogLine, Role};
 
@@ -31,8 +31,25 @@ struct Write {
 
 struct Reader {
     caller: Caller,
-    /// Otherwise it only wants to know that the copy is sound.
-    wants_bytes: bool,
+    wish: Wish,
+}
+
+#[derive(Clone, Copy)]
+enum Wish {
+    Bytes,
+    /// To know that the copy is sound.
+    Proof,
+    /// The same, and to count on it.
+    Pin,
+}
+
+impl Reader {
+    fn affirm(self, cx: &mut Context) {
+        match self.wish {
+            Wish::Pin => cx.signal(Signal::AnswerOnceSynced(self.caller, Answer::Kept)),
+            Wish::Bytes | Wish::Proof => cx.answer(self.caller, Answer::Kept),
+        }
+    }
 }
 
 pub(crate) struct ChunkStore {
@@ -102,15 +119,19 @@ impl ChunkStore {
         if let Some(chunk) = self.unwritten(id) {
             return cx.answer(caller, Answer::Chunk(chunk.clone()));
         }
-        self.read(cx, Reader { caller, wants_bytes: true }, id);
+        self.read(cx, Reader { caller, wish: Wish::Bytes }, id);
     }
 
     pub fn handle_holds(&mut self, cx: &mut Context, caller: Caller, id: ChunkId, reads: bool) {
+        self.check(cx, Reader { caller, wish: Wish::Proof }, id, reads);
+    }
+
+    fn check(&mut self, cx: &mut Context, reader: Reader, id: ChunkId, reads: bool) {
         match self.inventory.replica(id) {
-            None => cx.answer(caller, Answer::No(Nack::Lacks)),
-            Some(_) if reads => self.read(cx, Reader { caller, wants_bytes: false }, id),
-            Some(entry) if entry.is_unreadable => cx.answer(caller, Answer::No(Nack::Damaged)),
-            Some(_) => cx.answer(caller, Answer::Kept),
+            None => cx.answer(reader.caller, Answer::No(Nack::Lacks)),
+            Some(_) if reads => self.read(cx, reader, id),
+            Some(entry) if entry.is_unreadable => cx.answer(reader.caller, Answer::No(Nack::Damaged)),
+            Some(_) => reader.affirm(cx),
         }
     }
 
@@ -120,13 +141,16 @@ impl ChunkStore {
         caller: Caller,
         id: ChunkId,
         reads: bool,
-        cache: CacheUse,
+        keeping: &Keeping,
     ) {
         if self.is_leaving {
             return cx.answer(caller, Answer::No(Nack::Leaving));
         }
-        self.inventory.touch(cx, id, cache);
-        self.handle_holds(cx, caller, id, reads);
+        if self.inventory.replica(id).is_some() {
+            self.inventory.pin(cx, id, &keeping.pinners);
+            self.inventory.touch(cx, id, keeping.cache);
+        }
+        self.check(cx, Reader { caller, wish: Wish::Pin }, id, reads);
     }
 
     pub fn handle_read(&mut self, cx: &mut Context, id: ChunkId, result: Result<Option<Chunk>, String>) {
@@ -158,21 +182,24 @@ impl ChunkStore {
                 Answer::No(Nack::Disk(cause))
             }
         };
-        for Reader { caller, wants_bytes } in readers {
-            let is_sound = matches!(answer, Answer::Chunk(_));
-            cx.answer(caller, if is_sound && !wants_bytes { Answer::Kept } else { answer.clone() });
+        for reader in readers {
+            match (&answer, reader.wish) {
+                (Answer::Chunk(_), Wish::Proof | Wish::Pin) => reader.affirm(cx),
+                _ => cx.answer(reader.caller, answer.clone()),
+            }
         }
     }
 
-    pub fn handle_put(&mut self, cx: &mut Context, caller: Caller, chunk: Chunk, cache: CacheUse) {
+    pub fn handle_put(&mut self, cx: &mut Context, caller: Caller, chunk: Chunk, keeping: &Keeping) {
         if self.inventory.replica(chunk.id()).is_some_and(|entry| !entry.is_unreadable) {
-            return self.handle_keep(cx, caller, chunk.id(), false, cache);
+            return self.handle_keep(cx, caller, chunk.id(), false, keeping);
         }
         let id = chunk.id();
         let answer = match self.write_replica(cx, chunk).map(|()| self.writes.get_mut(&(id, Role::Replica))) {
             Ok(_) if cx.is_sabotaged(Sabotage::AcknowledgeChunkBeforeSync) => Answer::Kept,
             Ok(Some(write)) if write.callers.len() < MAX_CALLERS => {
-                write.cache = write.cache.max(cache);
+                write.cache = write.cache.max(keeping.cache);
+                self.inventory.pin(cx, id, &keeping.pinners);
                 return write.callers.push(caller);
             }
             Ok(_) | Err(None) => Answer::Busy,
@@ -214,20 +241,17 @@ impl ChunkStore {
     pub fn handle_written(&mut self, cx: &mut Context, id: ChunkId, role: Role, result: Result<(), String>) {
         let Some(Write { chunk, callers, cache }) = self.writes.remove(&(id, role)) else { return };
         self.writing_bytes -= chunk.bytes().len() as u64;
-        let answer = match result {
-            Ok(()) => {
-                self.inventory.add(cx, chunk.reference(), role);
-                if role == Role::Replica {
-                    self.inventory.touch(cx, id, cache);
-                    cx.signal(Signal::Stored(id));
-                }
-                Answer::Kept
-            }
-            Err(cause) => Answer::No(Nack::Disk(cause)),
-        };
-        for caller in callers {
-            cx.answer(caller, answer.clone());
+        if let Err(cause) = result {
+            return callers
+                .into_iter()
+                .for_each(|caller| cx.answer(caller, Answer::No(Nack::Disk(cause.clone()))));
         }
+        self.inventory.add(cx, chunk.reference(), role);
+        if role == Role::Replica {
+            self.inventory.touch(cx, id, cache);
+            cx.signal(Signal::Stored(id));
+        }
+        callers.into_iter().for_each(|caller| Reader { caller, wish: Wish::Pin }.affirm(cx));
     }
 
     /// Returns whether the chunk was there in that role. One that is being written again stays.

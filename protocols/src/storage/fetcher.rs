@@ -103,7 +103,7 @@ impl Fetcher {
 }
 
 /// Every node that may have the chunk, the likeliest first.
-fn holders(members: &Members, id: ChunkId) -> Vec<NodeId> {
+pub(super) fn holders(members: &Members, id: ChunkId) -> Vec<NodeId> {
     let mut holders = members.ranking_responsive_first(id);
     let absent = holders.partition_point(|&node| members.is_present(node));
     holders.splice(absent..absent, members.former_holders());

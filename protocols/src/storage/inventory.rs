@@ -5,10 +5,11 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
+use super::{TempPin, TempPins};
 use crate::catalog::Catalog;
 use crate::codec::Format;
 use crate::machine::Context;
-use crate::message::CacheUse;
+use crate::message::{CacheUse, Pinner};
 use crate::{ChunkId, ChunkRef, DiskOp, Effect, JobId, Role, RowTable, Time};
 
 /// Says that the result cache named a replica during one of its generations.
@@ -59,6 +60,7 @@ impl Entry {
 
 #[derive(Default)]
 pub(crate) struct Inventory {
+    pub temp_pins: TempPins,
     replicas: BTreeMap<ChunkId, Entry>,
     replica_bytes: u64,
     cached: BTreeMap<ChunkId, u32>,
@@ -134,6 +136,17 @@ impl Inventory {
     pub fn start_era(&mut self) -> u32 {
         self.era += 1;
         self.era
+    }
+
+    pub fn pin(&mut self, cx: &mut Context, id: ChunkId, pinners: &[Pinner]) {
+        pinners.iter().for_each(|&pinner| self.temp_pins.add(cx, TempPin { id, pinner }, self.era));
+    }
+
+    /// Its replicas become young, as a pass that is under way has not walked the pins that it has left.
+    pub fn release_now(&mut self, cx: &mut Context, pinner: Pinner) {
+        for id in self.temp_pins.release(cx, pinner) {
+            self.replicas.entry(id).and_modify(|entry| entry.era = self.era);
+        }
     }
 
     /// Notes that a node counts on the replica.

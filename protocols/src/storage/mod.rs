@@ -9,15 +9,20 @@
 mod chunk_store;
 mod fetcher;
 mod inventory;
+mod link;
 mod referrals;
 pub(crate) mod repair;
 pub(crate) mod replication;
 mod result_cache;
+mod temp_pins;
 
 pub(crate) use chunk_store::ChunkStore;
 pub(crate) use fetcher::Fetcher;
 pub use inventory::{CachedOutput, OwnedOutput};
 pub(crate) use inventory::{Entry, Inventory};
+pub(crate) use link::Link;
 pub(crate) use referrals::Referrals;
 pub use result_cache::CacheOwner;
 pub(crate) use result_cache::ResultCache;
+pub use temp_pins::TempPin;
+pub(crate) use temp_pins::TempPins;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::catalog::Item;
 use crate::machine::{Call, Tally};
 use crate::membership::{Members, Placed};
-use crate::message::{CacheUse, Nack, Question};
-use crate::{Chunk, ChunkId, JobId};
+use crate::message::{Keeping, Nack, Pinner, Question};
+use crate::{Chunk, ChunkId};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Patience grows with a chunk's size, as if it shared a slow link with several others.
@@ -27,11 +27,11 @@ pub(crate) enum Copies {
     Wished(u8),
 }
 
-pub(crate) fn put(members: &Members, chunk: Chunk, copies: Copies, cache: CacheUse) -> Call {
+pub(crate) fn put(members: &Members, chunk: Chunk, copies: Copies, keeping: Keeping) -> Call {
     let patience = PATIENCE + Duration::from_millis(chunk.bytes().len() as u64 / SLOW_BYTES_PER_MS);
     Call {
         patience: patience.min(MAX_PATIENCE),
-        ..call(members, chunk.id().into(), Question::Put { chunk, cache }, copies)
+        ..call(members, chunk.id().into(), Question::Put { chunk, keeping }, copies)
     }
 }
 
@@ -47,17 +47,20 @@ pub(crate) fn publish(members: &Members, item: Item, copies: Copies) -> Call {
 }
 
 /// Succeeds if `put` would be needless. With `reads`, each copy is checked against its hash.
-pub(crate) fn holds(members: &Members, id: ChunkId, replicas: u8, reads: bool) -> Call {
-    let question = Question::Keep { id, reads, cache: CacheUse::None };
+pub(crate) fn holds(members: &Members, id: ChunkId, replicas: u8, reads: bool, pinner: Pinner) -> Call {
+    let question = Question::Keep { id, reads, keeping: pinner.into() };
     let mut call = call(members, id.into(), question, Copies::Required(replicas));
-    call.candidates.retain(|&node| members.is_responsive(node));
+    // Sending a chunk again is quicker than asking over a slow link for each.
+    let is_enough = call.candidates.get(call.wanted - 1).is_some_and(|&last| members.is_prompt(last));
+    call.candidates
+        .retain(|&node| if is_enough { members.is_prompt(node) } else { members.is_responsive(node) });
     call.candidates.truncate(call.wanted + EXTRA_PLACES);
     Call { time_limit: PATIENCE, ..call }
 }
 
-/// Finds up to `replicas` live copies of a cached output, looking further down the ranking than `holds` does.
-pub(crate) fn count(members: &Members, id: ChunkId, replicas: u8, job: JobId) -> Call {
-    let question = Question::Keep { id, reads: false, cache: CacheUse::By(job) };
+/// Finds up to `replicas` live copies of an earlier output, looking further down the ranking than `holds` does.
+pub(crate) fn count(members: &Members, id: ChunkId, replicas: u8, keeping: Keeping) -> Call {
+    let question = Question::Keep { id, reads: false, keeping };
     let mut call = call(members, id.into(), question, Copies::Wished(replicas));
     call.candidates.truncate(call.wanted + COUNTED_PLACES);
     call

@@ -52,7 +52,7 @@ impl ResultCache {
 
     pub fn look_up(members: &Members, key: Digest) -> Call {
         let mut candidates = members.best_present(key, ASKED);
-        candidates.retain(|&node| members.is_responsive(node));
+        candidates.retain(|&node| members.is_prompt(node) || node == members.me().id);
         let question = Question::Cached(key);
         Call {
             question,

@@ -12,7 +12,7 @@ use crate::{Chunk, ChunkId, Digest, JobId, NodeId, PackId, Secret, UploadId};
 
 #[derive(Clone, Debug)]
 pub enum Request {
-    /// While an upload is open, no chunk that was put or kept within it is collected.
+    /// An upload pins each chunk that is put or kept within it, until it is closed or lapses.
     OpenUpload,
     /// Refused if the upload has lapsed.
     Within(UploadId, Box<Request>),
@@ -42,8 +42,11 @@ pub enum Request {
     },
     /// Drops a name, the pin of an unnamed pack, or a job that has ended.
     Remove(String),
-    Submit(Box<JobSpec>, Labels),
+    /// With an id of the client's, it may be repeated through any node.
+    Submit(Box<JobSpec>, Labels, Option<JobId>),
     Cancel(JobId),
+    /// Cancels those that have not ended, without asking how far each is.
+    CancelQueued(Vec<JobId>),
     /// Answered when the job ends, or after `wait`.
     Status {
         job: JobId,
@@ -69,7 +72,8 @@ pub enum Request {
     Tokens,
     Nodes,
     Names,
-    Jobs,
+    Jobs(JobFilter),
+    JobCounts,
     Pins,
     /// Asks each member that is up.
     Checkup,
@@ -88,6 +92,8 @@ pub enum Reply {
     Names(Vec<NameView>),
     /// Jobs that have not ended come without their progress.
     Jobs(Vec<JobView>),
+    /// Jobs that have not ended count as waiting.
+    JobCounts(BTreeMap<JobState, u64>),
     /// Every pack that a name or a job pins, with the most replicas that any of them asks.
     Pins(BTreeMap<PackId, u8>),
     Rekeyed(RekeyView),
@@ -95,6 +101,19 @@ pub enum Reply {
     Tokens(BTreeSet<String>),
     /// Of the members that answered.
     Checkups(BTreeMap<NodeId, Checkup>),
+}
+
+/// Picks jobs for a listing. The default picks all.
+#[derive(Clone, Debug, Default)]
+pub struct JobFilter {
+    /// Any, if there are none. Only its leader can tell a running job from a waiting one, so either may pick both.
+    pub states: Vec<JobState>,
+    pub workload: Option<String>,
+    /// A part of the title.
+    pub title: Option<String>,
+    pub result: Option<PackId>,
+    /// Jobs that may have started go first, then other unfinished ones, and among each the newest.
+    pub limit: Option<usize>,
 }
 
 /// The text is one line that names the cause and what to do.
@@ -147,6 +166,8 @@ pub struct JobView {
     pub phase: JobPhase,
     /// It waits for its turn in its concurrency group.
     pub is_queued: bool,
+    /// In a listing: its progress is worth asking for. Of many unfinished jobs, few are.
+    pub may_have_started: bool,
     pub labels: Labels,
 }
 

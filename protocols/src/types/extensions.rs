@@ -22,6 +22,7 @@ pub struct Tag {
 
 impl Tag {
     pub const CONCURRENCY_GROUP: Self = Self { number: 1, is_required: true };
+    pub const PINS_EVERYTHING: Self = Self { number: 2, is_required: false };
     /// The required ones that this program obeys.
     pub const KNOWN: [Self; 1] = [Self::CONCURRENCY_GROUP];
 }

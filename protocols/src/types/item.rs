@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::extensions::{Extensions, join_maps};
+use super::extensions::{Extension, Extensions, Tag, join_maps};
 use super::member::AdminState;
 use super::names::NameRecord;
 use crate::codec::Format;
@@ -61,6 +61,14 @@ pub struct JobRecord {
     pub outcome: Option<Outcome>,
     pub labels: Labels,
     pub extensions: Extensions,
+}
+
+/// Marks a job that began in format 1, which did not say whose each replica is. Nothing is collected until it ends.
+#[derive(Serialize, Deserialize)]
+pub struct PinsEverything;
+
+impl Extension for PinsEverything {
+    const TAG: Tag = Tag::PINS_EVERYTHING;
 }
 
 impl JobRecord {

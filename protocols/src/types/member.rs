@@ -13,7 +13,7 @@ pub struct Member {
     pub public_key: [u8; 32],
     /// Counts the node's starts.
     pub boot: u32,
-    /// Counts the times since the start that the node found itself declared dead.
+    /// Counts the times since the start that the node found itself declared dead, or at other addresses.
     pub revival: u32,
     /// The host name, for people.
     pub name: String,
@@ -24,10 +24,14 @@ pub struct Member {
     pub versions: Versions,
     /// The number of its machine, if the mesh started that.
     pub rented: Option<u16>,
+    /// Equal for members that run on one machine, or 0 if that is unknown.
+    pub machine: u64,
 }
 
 impl Format for Member {
     const NAME: &'static str = "a remembered member";
+    const VERSION: u8 = 2;
+    const ADDED_FIELDS: Option<&'static [u8]> = Some(&[0]);
 }
 
 impl foca::Identity for Member {

@@ -9,7 +9,7 @@ use super::extensions::{Extensions, Tag};
 use super::timing::{Pool, Timing};
 use crate::job::{DeviceChoice, JobSpec, StageKind};
 use crate::worker::{ByKind, Capability, Device, DeviceKind};
-use crate::{JobId, NodeId};
+use crate::{JobId, NodeId, PackId};
 
 /// The node's boot, and a count of changes since.
 pub type ProfileVersion = (u32, u64);
@@ -37,6 +37,9 @@ pub struct Profile {
     pub backlog: Vec<Backlog>,
     /// What holds up its repairs, its collection or its leaving.
     pub repair_waits_for: Option<String>,
+    /// A pinned pack that has a chunk with no sound copy.
+    pub damaged_pack: Option<PackId>,
+    pub link: LinkSpeed,
     /// The members that pass connections on to it, for those that cannot dial it.
     pub relays: Vec<NodeId>,
     /// It can start and stop machines.
@@ -48,6 +51,15 @@ pub struct Profile {
     /// The required extensions of a job that it obeys.
     pub known_tags: Vec<Tag>,
     pub extensions: Extensions,
+}
+
+/// How fast a node has sent to the nearest of a few peers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkSpeed {
+    /// 0 until it is measured.
+    pub bytes_per_second: u64,
+    /// It is far slower than most members'.
+    pub is_slow: bool,
 }
 
 /// A workload that a device of the node can run.

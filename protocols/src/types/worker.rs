@@ -115,7 +115,7 @@ pub enum ToWorker {
     Start(Box<Order>),
     /// Answers [`FromWorker::Read`].
     Chunk(Bytes),
-    /// Answers [`FromWorker::Write`].
+    /// Answers [`FromWorker::Write`] and [`FromWorker::Keep`].
     Written,
     /// Answers either; the run is to fail with this error.
     Refused(TaskError),
@@ -140,6 +140,8 @@ pub enum FromWorker {
     Tried(AttemptReport),
     /// The processor time that feeding a GPU took. Comes before `Finished`.
     HostTime(Duration),
+    /// As `Write`, for a chunk that an earlier task has written.
+    Keep(ChunkId),
 }
 
 /// Why a task gave no output, by whose fault it is.
@@ -157,6 +159,9 @@ pub enum TaskError {
     /// The chunk is computed again if it can be, and awaited if not.
     #[error("no reachable node holds chunk {0}")]
     Missing(ChunkId),
+    /// The task runs again with the node to itself.
+    #[error("the system killed it for lack of memory, even with the node to itself: give the node more")]
+    OutOfMemory,
 }
 
 impl From<DataError> for TaskError {

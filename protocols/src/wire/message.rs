@@ -1,6 +1,6 @@
 //! What nodes say to each other. Any message may be lost, repeated or overtaken.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use roaring::RoaringBitmap;
@@ -44,6 +44,11 @@ pub enum Message {
         job: JobId,
         key: Digest,
         cached: Cached,
+    },
+    /// From an upload's node, with the names and jobs that were written within it.
+    UploadClosed {
+        upload: UploadId,
+        items: Vec<Item>,
     },
     /// From a job's leader.
     Assign(Box<Assignment>),
@@ -115,7 +120,8 @@ impl Message {
     pub fn is_bulk(&self) -> bool {
         matches!(
             self,
-            Self::Ask { question: Question::Put { .. }, .. } | Self::Answer { answer: Answer::Chunk(_), .. }
+            Self::Ask { question: Question::Put { .. } | Question::Probe(_), .. }
+                | Self::Answer { answer: Answer::Chunk(_), .. }
         )
     }
 }
@@ -152,12 +158,12 @@ pub enum Question {
     Keep {
         id: ChunkId,
         reads: bool,
-        cache: CacheUse,
+        keeping: Keeping,
     },
     /// Sync a replica of the chunk.
     Put {
         chunk: Chunk,
-        cache: CacheUse,
+        keeping: Keeping,
     },
     /// Sync the item.
     Publish(Box<Item>),
@@ -171,6 +177,36 @@ pub enum Question {
     Checkup {
         unix_ms: u64,
     },
+    /// Say yes. The caller times its link by it.
+    Probe(Bytes),
+}
+
+/// What needs a replica that no name or job's record may pin yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Pinner {
+    Job(JobId),
+    Upload(NodeId, UploadId),
+    /// Its repairs, and its clients outside of uploads.
+    Node(NodeId),
+}
+
+/// Why a replica is to be kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keeping {
+    pub pinners: Vec<Pinner>,
+    pub cache: CacheUse,
+}
+
+impl From<Pinner> for Keeping {
+    fn from(pinner: Pinner) -> Self {
+        Self { pinners: vec![pinner], cache: CacheUse::None }
+    }
+}
+
+impl Keeping {
+    pub(crate) fn cached_by(job: JobId) -> Self {
+        Self { cache: CacheUse::By(job), ..Pinner::Job(job).into() }
+    }
 }
 
 /// Whether the result cache names a chunk.
@@ -244,19 +280,18 @@ impl Answer {
             | Question::Keep { .. }
             | Question::Put { .. }
             | Question::Publish(_)
+            | Question::Probe(_)
             | Question::Rekey(_) => *self == Self::Kept,
         }
     }
 }
 
 /// What a member knows that bears on collection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BarrierAck {
     /// A checksum of its catalog and its list of members.
     pub checksum: u64,
-    /// Its uploads before this one have ended.
-    pub oldest_upload: UploadId,
-    pub next_upload: UploadId,
+    pub open_uploads: BTreeSet<UploadId>,
 }
 
 /// What a member can say of its own health. It is for people, and decides nothing.
@@ -267,6 +302,7 @@ pub struct Checkup {
     pub free_disk: u64,
     /// The members that it cannot reach.
     pub out_of_reach: Vec<NodeId>,
+    pub file_server: Option<String>,
     /// What its workers and GPUs have complained of.
     pub warnings: Vec<String>,
 }
@@ -361,6 +397,8 @@ pub enum News {
     },
     /// Lines for the job's [`crate::job::Tail`]. They are dropped if the leader lags.
     Said(Vec<String>),
+    /// Why no node takes a task's output, which the sender keeps until one does.
+    OutputWaits(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -368,8 +406,6 @@ pub enum TaskFailure {
     Job(String),
     Node(String),
     Missing(Vec<ChunkId>),
-    /// No node took its output.
-    Storage(String),
     /// It failed at one record, which may be the record's fault or the node's.
     Record {
         position: u32,

@@ -135,7 +135,7 @@ impl Liar {
             Request::Put { replicas, .. } | Request::Copies { replicas, .. } => *replicas = number as u8,
             Request::Name { pack, .. } => (pack.records, pack.bytes) = (number, number),
             Request::Status { wait, .. } => *wait = Duration::from_secs(number),
-            Request::Submit(spec, _) => {
+            Request::Submit(spec, ..) => {
                 (spec.priority, spec.limits.time_ms) = (number as i32, mutate::edge(&mut self.rng));
                 spec.limits.memory_bytes = Some(mutate::edge(&mut self.rng));
             }
@@ -194,7 +194,6 @@ fn with_other_tasks(rng: &mut Rng, mut message: Message) -> Message {
             let stage = report.holding.first().map_or(Stage::plan_id(None), |(stage, _)| *stage);
             let causes = [
                 TaskFailure::Node(String::new()),
-                TaskFailure::Storage(String::new()),
                 TaskFailure::Missing(Vec::new()),
                 TaskFailure::Record { position: index, error: String::new() },
             ];

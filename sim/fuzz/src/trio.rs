@@ -123,7 +123,7 @@ impl Trio {
             title: "input".into(),
             submitted_unix_ms: 0,
         };
-        self.ask(index, Request::Submit(spec.into(), Default::default()));
+        self.ask(index, Request::Submit(spec.into(), Default::default(), None));
     }
 
     /// Lets time pass. Nodes get what `tamper` makes of each event.
@@ -237,10 +237,12 @@ fn settings(index: usize, boot: u32, seed: u64) -> Settings {
         storage_bytes: 1 << 30,
         versions: Versions::SUPPORTED,
         rented: None,
+        machine: 0,
     };
     Settings {
         is_joining: false,
         me,
+        file_server: None,
         known_tags: Vec::new(),
         secret: Secret::found([0x55; 32]),
         slots: 1 + index as u16,

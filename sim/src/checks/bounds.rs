@@ -49,7 +49,9 @@ pub(crate) fn are_bare(world: &World) -> Pending {
             .map(|table| disk.row_count(table))
             .iter()
             .sum::<usize>();
-        let counts = [("names and jobs", items), ("chunks", disk.chunk_count()), ("cached results", cached)];
+        let pins = ("temporary pins", disk.row_count(RowTable::TempPins));
+        let counts =
+            [("names and jobs", items), ("chunks", disk.chunk_count()), ("cached results", cached), pins];
         if let Some((what, count)) = counts.into_iter().find(|&(_, count)| count > 0) {
             return Err((Invariant::Bounded, format!("m{index} still has {count} {what}")));
         }

@@ -124,9 +124,12 @@ pub(crate) fn check_deletion(world: &mut World, machine: usize, chunk: ChunkId, 
         .get(&chunk)
         .zip(asked_at.get(&(machine, chunk)))
         .is_some_and(|((_, lost_at), asked_at)| lost_at >= asked_at);
-    let left = if sound_copies(world, chunk) == 1 && !is_misled { 0 } else { left };
+    let is_last = sound_copies(world, chunk) == 1 && !is_misled;
+    // It may have a copy by chance, of something that it has yet to hear of. Its own pins are all that it can spare.
+    let known = if is_last { world.machines[machine].disk.pinned_roots() } else { Vec::new() };
     let mut breaches = Vec::new();
     for debt in world.facts.chunks.debts.values_mut() {
+        let left = if known.iter().any(|root| debt.chunks.contains(root)) { 0 } else { left };
         if left < storing.min(debt.replicas.into()) && now < debt.until && debt.chunks.contains(&chunk) {
             let breach =
                 format!("m{machine} deleted chunk {chunk:?} of {}, which leaves {left} copies", debt.what);

@@ -28,6 +28,8 @@ pub enum Invariant {
     RemovedStays,
     /// No table grows without bound, and all that is unused goes in the end.
     Bounded,
+    /// Promise 7: removed data goes within three grace periods, beside an open job, an open upload and a dead member.
+    SpaceComesBack,
     /// Members find each other again, and every pinned chunk gets its sound copies back.
     Heals,
     /// No node is sent, and none stores, what a member cannot read.

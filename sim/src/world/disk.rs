@@ -52,11 +52,19 @@ impl Disk {
         matches!(self.files.get(&(id, Role::Replica)), Some(Some(chunk)) if chunk.id() == id)
     }
 
+    pub fn has_fetched_copy(&self, id: ChunkId) -> bool {
+        self.files.contains_key(&(id, Role::Cached))
+    }
+
     pub fn items(&self) -> impl Iterator<Item = Item> {
         self.rows
             .iter()
             .filter(|((table, _), _)| *table == RowTable::Catalog)
             .map(|(_, value)| item_of(value))
+    }
+
+    pub fn pinned_roots(&self) -> Vec<ChunkId> {
+        self.items().flat_map(|item| item.pins()).map(|(pack, _)| pack.root()).collect()
     }
 
     pub fn row_count(&self, wanted: RowTable) -> usize {

@@ -116,6 +116,10 @@ impl World {
     }
 
     fn receive(&mut self, index: usize, from: usize, message: Message) {
+        let (now, moves) = (self.now, self.machines[from].moves);
+        if let Some(process) = self.machines[index].process.as_mut().filter(|_| moves > 0) {
+            process.callers.insert(from, (moves, now));
+        }
         self.machines[index].has_joined |= matches!(message, Message::Welcome(_));
         self.feed(index, Event::Received { from: self.machines[from].id, message });
     }
@@ -127,7 +131,9 @@ impl World {
                 self.replies.insert(id, result);
                 process.clients.remove(&id).inspect(|&script| self.wake(script, Duration::ZERO));
             }
-            Effect::Route { member, version } => drop(process.versions.insert(member.id, version)),
+            Effect::Route { member, version } => {
+                drop(process.routes.insert(member.id, (version, member.addresses)))
+            }
             Effect::Send { to, message } => self.send(index, to, message),
             Effect::Disk(op) => {
                 self.machines[index].disk.begin(&op);

@@ -13,6 +13,7 @@ use mesh_protocols::worker::{Device, Greeting};
 use mesh_protocols::{Event, Input, Node, NodeId, RequestId, RunId, Secret, ServiceKind, Settings, TICK};
 use rand::RngExt;
 
+use super::link::{Link, Load};
 use super::mailbox::Mailbox;
 use super::{Action, Disk, World};
 use crate::checks::{Invariant, chunks};
@@ -33,6 +34,10 @@ pub struct Shape {
     /// How many microseconds its clock counts in a millisecond.
     pub clock_rate: u32,
     pub rented: Option<u16>,
+    /// With none it has no limit.
+    pub link: Option<Link>,
+    /// Equal for nodes that share a computer, or 0.
+    pub host: u64,
 }
 
 impl Default for Shape {
@@ -48,6 +53,8 @@ impl Default for Shape {
             known_tags: &Tag::KNOWN,
             clock_rate: 1000,
             rented: None,
+            link: None,
+            host: 0,
         }
     }
 }
@@ -71,7 +78,10 @@ pub(super) struct Process {
     pub attempts: BTreeMap<RunId, Attempt>,
     /// The script behind each open request.
     pub clients: BTreeMap<RequestId, usize>,
-    pub versions: BTreeMap<NodeId, u8>,
+    /// The version of the protocol and the addresses of each member.
+    pub routes: BTreeMap<NodeId, (u8, Vec<String>)>,
+    /// The machines that have moved: how often they had when they last sent something, and when that was.
+    pub callers: BTreeMap<usize, (u32, Duration)>,
     pub dialling: BTreeSet<usize>,
     /// Chunks and rows each keep their order.
     pub disk_free_at: [Duration; 2],
@@ -96,6 +106,9 @@ pub struct Machine {
     pub slowness: u32,
     /// Counts its starts and freezes.
     pub upsets: u32,
+    /// How often it has changed its address.
+    pub(super) moves: u32,
+    pub(super) load: Load,
     pub(super) boot: u32,
     pub(super) process: Option<Process>,
 }
@@ -119,6 +132,10 @@ impl Machine {
 
     pub fn serves_clients(&self) -> bool {
         self.is_running() && self.has_joined && self.is_member()
+    }
+
+    pub(super) fn addresses(&self) -> Vec<String> {
+        Vec::from_iter((self.moves > 0).then(|| format!("address-{}:1", self.moves)))
     }
 
     pub fn table_sizes(&self) -> Vec<TableSize> {
@@ -153,6 +170,8 @@ impl World {
             has_joined: sponsor.is_none(),
             slowness: 1,
             upsets: 0,
+            moves: 0,
+            load: Load::default(),
             boot: 0,
             process: None,
         });
@@ -174,7 +193,8 @@ impl World {
         }
         (machine.boot, machine.upsets) = (machine.boot + 1, machine.upsets + 1);
         let Shape { slots, gpus, storage_bytes, cache_bytes, versions, rented, .. } = machine.shape;
-        let (id, boot, name, addresses) = (machine.id, machine.boot, format!("m{index}"), Vec::new());
+        let (id, boot, name, addresses) =
+            (machine.id, machine.boot, format!("m{index}"), machine.addresses());
         let me = Member {
             id,
             public_key: [0; 32],
@@ -185,6 +205,7 @@ impl World {
             storage_bytes,
             versions,
             rented,
+            machine: machine.shape.host,
         };
         let (secret, memory_bytes, labels) = (machine.secret, workload::NODE_MEMORY, BTreeMap::new());
         let settings = Settings {
@@ -196,6 +217,7 @@ impl World {
             memory_bytes,
             cache_bytes,
             labels,
+            file_server: None,
             known_tags: machine.shape.known_tags.into(),
             seed,
             pace,
@@ -209,7 +231,8 @@ impl World {
             }
         };
         (self.prepare)(&mut node);
-        let (frozen, attempts, clients, versions, dialling, disk_free_at, gpu_free_at) = Default::default();
+        let (frozen, attempts, clients, routes, callers, dialling, disk_free_at, gpu_free_at) =
+            Default::default();
         let departed = machine.disk.items().filter_map(|item| departed_node(&item)).collect();
         machine.process = Some(Process {
             node,
@@ -218,7 +241,8 @@ impl World {
             frozen,
             attempts,
             clients,
-            versions,
+            routes,
+            callers,
             dialling,
             disk_free_at,
             gpu_free_at,
@@ -233,6 +257,13 @@ impl World {
         self.act(index, Action::Gauge);
         let phase = self.up_to(TICK);
         self.schedule(index, phase, Action::Event(Event::Tick));
+    }
+
+    /// It gets another address, as a laptop does on another network.
+    pub fn relocate(&mut self, index: usize) {
+        self.machines[index].moves += 1;
+        self.tell(format_args!("m{index} has a new address"));
+        self.act(index, Action::Event(Event::Moved(self.machines[index].addresses())));
     }
 
     /// As a power cut: what was not synced may be lost or torn.

@@ -2,6 +2,7 @@
 
 mod disk;
 mod effects;
+mod link;
 mod machine;
 mod mailbox;
 mod network;
@@ -22,6 +23,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 pub use self::disk::Disk;
+pub use self::link::Link;
 pub use self::machine::{Fate, Machine, Shape};
 pub use self::network::Cut;
 pub use self::provider::Provider;
@@ -33,10 +35,12 @@ use crate::checks::{Facts, Invariant, Violation};
 pub const PACE: Pace = Pace {
     repair_delay: Duration::from_secs(6),
     grace: Duration::from_secs(6),
+    absence: Duration::from_secs(5),
     retention: Duration::from_secs(30),
     repair_bytes_per_second: 4 << 20,
     scrub_bytes_per_second: 4 << 20,
     scrub_rest: Duration::from_secs(10),
+    spare_jobs: 1,
     ..Pace::USUAL
 };
 
@@ -90,6 +94,10 @@ pub struct World {
     pub prints_trace: bool,
     /// No map task can read its input, as when S3 is down.
     pub has_outage: bool,
+    /// Whether links take [`crate::stand_in`]s for the large chunks that they play.
+    pub weighs_stand_ins: bool,
+    /// How many map tasks have run to their end.
+    pub maps_run: u64,
     /// It is counted only if this is set.
     pub traffic: Option<Traffic>,
     indexes: BTreeMap<NodeId, usize>,
@@ -123,6 +131,8 @@ impl World {
             program_passes: 0,
             prints_trace: false,
             has_outage: false,
+            weighs_stand_ins: false,
+            maps_run: 0,
             traffic: None,
             indexes: BTreeMap::new(),
             script: 0,

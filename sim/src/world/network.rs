@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use mesh_protocols::connections::IDLE_TIME;
 use mesh_protocols::message::{Answer, Envelope, Message};
 use mesh_protocols::{Chunk, Event, NodeId};
 
@@ -52,21 +53,23 @@ impl World {
             *chunk = Chunk::new([&chunk.bytes()[..], b"!"].concat()).expect("chunks here are small");
         }
         let sender = &self.machines[from];
-        let known = sender.process.as_ref().and_then(|process| process.versions.get(&to).copied());
+        let known =
+            sender.process.as_ref().and_then(|process| process.routes.get(&to).map(|&(version, _)| version));
         let envelope =
             Envelope { version: known.unwrap_or(sender.shape.versions.oldest), messages: vec![message] };
         let bytes = envelope.frame();
         self.trace.update(&(self.now.as_micros() as u64).to_le_bytes()).update(&to.0).update(&bytes);
         match self.path(from, target) {
             Path::Open => {
+                let Some(carried_in) = self.carry(from, target, &envelope.messages[0]) else { return };
                 if let Some(traffic) = &mut self.traffic {
                     traffic.note(self.now, [from, target], &envelope.messages[0], bytes.len());
                 }
                 if self.chance(self.weather.duplication) {
-                    self.deliver(from, target, bytes.clone());
+                    self.deliver(from, target, bytes.clone(), carried_in);
                 }
                 if !self.chance(self.weather.loss) {
-                    self.deliver(from, target, bytes);
+                    self.deliver(from, target, bytes, carried_in);
                 }
             }
             Path::Refused => self.dial(from, target, self.weather.max_delay),
@@ -86,6 +89,7 @@ impl World {
         let target = &self.machines[to];
         match &target.process {
             _ if self.cuts.values().any(|cut| cut.blocks(from, to)) => Path::Silent,
+            _ if !self.knows_address(from, to) => Path::Silent,
             // A dead process refuses connections at once; a dead machine lets them time out.
             None if target.boot.is_multiple_of(2) => Path::Refused,
             None => Path::Silent,
@@ -99,14 +103,25 @@ impl World {
         }
     }
 
-    fn deliver(&mut self, from: usize, target: usize, bytes: Vec<u8>) {
+    /// A machine that has moved is reached by its new address, or over a connection that it has made since.
+    fn knows_address(&self, from: usize, to: usize) -> bool {
+        let (Some(process), target) = (&self.machines[from].process, &self.machines[to]) else { return true };
+        target.moves == 0
+            || process.routes.get(&target.id).is_none_or(|(_, addresses)| *addresses == target.addresses())
+            || process
+                .callers
+                .get(&to)
+                .is_some_and(|&(moves, at)| moves == target.moves && self.now < at + IDLE_TIME)
+    }
+
+    fn deliver(&mut self, from: usize, target: usize, bytes: Vec<u8>, carried_in: Duration) {
         let slowness = self.machines[from].slowness.max(self.machines[target].slowness);
         let limit = if self.chance(self.weather.long_delay) {
             LONG_DELAY
         } else {
             self.weather.max_delay + Weather::CALM.max_delay * (slowness - 1)
         };
-        let delay = self.up_to(limit);
+        let delay = self.up_to(limit) + carried_in;
         self.schedule(target, delay, Action::Arrive { from, bytes });
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use mesh_protocols::pack::OUTAGE;
-use mesh_protocols::worker::{ByKind, Device, FromWorker, Order, TaskError, ToWorker};
-use mesh_protocols::{ChunkSink, Event, RunId, TICK};
+use mesh_protocols::worker::{ByKind, Device, FromWorker, Order, TaskError, ToWorker, Work};
+use mesh_protocols::{ChunkSink, Event, MAX_EXTRA_RUNS, RunId, TICK};
 use rand::RngExt;
 
 use super::{Action, Machine, World};
@@ -39,6 +39,7 @@ impl World {
             }
             Step::Finish(finish) => {
                 let input = attempt.input();
+                self.maps_run += u64::from(matches!(attempt.order.work, Work::Map(_)));
                 if self.has_outage && !finish.keys.is_empty() {
                     self.facts.jobs.note_injected(input, None);
                     let error = TaskError::Node(format!("the store {OUTAGE}"));
@@ -94,7 +95,7 @@ impl World {
         *free_at - self.now
     }
 
-    /// A GPU that has runs takes a core.
+    /// A GPU that has runs takes a core. A few plans and merges need none.
     fn check_room(&mut self, index: usize, device: Device, order: &Order) {
         let machine = &self.machines[index];
         let attempts = machine.process.iter().flat_map(|process| process.attempts.values());
@@ -108,7 +109,12 @@ impl World {
         let (on_cpu, on_gpus): (Vec<_>, Vec<_>) =
             others.chain([(device, &order.attempt)]).partition(|(device, _)| *device == Device::Cpu);
         let fed = BTreeSet::from_iter(on_gpus.iter().map(|(device, _)| device)).len() as u16;
-        if on_cpu.iter().map(|(_, attempt)| attempt.cores).sum::<u16>() + fed > machine.shape.slots
+        let orders =
+            machine.process.iter().flat_map(|process| process.attempts.values()).map(|other| &other.order);
+        let extra =
+            orders.chain([order]).filter(|order| !matches!(order.work, Work::Map(_))).take(MAX_EXTRA_RUNS);
+        if on_cpu.iter().map(|(_, attempt)| attempt.cores).sum::<u16>() + fed
+            > machine.shape.slots + extra.count() as u16
             || shares_gpu
         {
             self.violate(

@@ -42,7 +42,7 @@ fn stealing_needs_no_tuning_for_a_slow_gpu_or_a_latecomer() {
 #[test]
 fn unlike_nodes_and_several_gpus_are_all_kept_busy() {
     let nodes = vec![node(32, 0), node(1, 1), Shape { gpu_slowness: 3, ..node(8, 3) }, node(16, 0)];
-    let ratios = [0, 1, 2, 3, 4, 5].map(|seed| {
+    let ratios = [5, 6, 7, 8, 9, 10].map(|seed| {
         let ran = outcome(Study { sentences: 2500, nodes: nodes.clone(), ..Study::new(seed) });
         let (cpu, gpu) = (ran.progress.devices.cpu, ran.progress.devices.gpu);
         let [cpus, gpus] = [cpu, gpu].map(|work| work.busy_us as f64 / ran.took.as_micros() as f64);

@@ -90,7 +90,9 @@ fn an_unknown_extension_is_kept_by_all_and_stops_none() {
                 .await;
         for machine in 0..3 {
             finish(sim, machine, job).await;
-            let Some(Reply::Jobs(jobs)) = sim.world().ask(machine, Request::Jobs) else { panic!() };
+            let Some(Reply::Jobs(jobs)) = sim.world().ask(machine, Request::Jobs(Default::default())) else {
+                panic!()
+            };
             assert_eq!(jobs[0].spec.extensions.get(), Some(Later::<false>(7)));
         }
     });

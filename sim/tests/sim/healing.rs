@@ -88,8 +88,8 @@ fn a_copy_that_cannot_be_read_is_written_again() {
 }
 
 #[test]
-fn collection_waits_for_every_member() {
-    run_at(PACE, &plain(3), async |sim| {
+fn collection_waits_for_a_member_that_has_just_died() {
+    run_at(Pace { absence: seconds(3600), ..PACE }, &plain(3), async |sim| {
         let input = put(sim, 200, 3).await;
         sim.world().crash(2);
         User::at(sim, 0).remove("pack").await.unwrap();

@@ -18,6 +18,7 @@ fn catcher(fault: Sabotage) -> Invariant {
         DropLastOutput => Invariant::EveryRecord,
         CondemnAtFirstStrike => Invariant::SameBytes,
         CollectDuringUploads | CollectUnheard | DropSurplusUnasked => Invariant::PinnedStays,
+        WaitForEveryJob => Invariant::SpaceComesBack,
         NeverRepair => Invariant::Heals,
         EraseTombstoneUnheard => Invariant::RemovedStays,
         IgnoreCancellation => Invariant::CancelledStays,

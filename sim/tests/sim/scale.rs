@@ -11,7 +11,14 @@ use crate::support::{plain, run_at, seconds, sees, until};
 #[test]
 fn twice_the_nodes_cost_each_no_more_and_none_is_a_hub() {
     let run = |nodes: u16| {
-        let scale = Scale { seed: 1, nodes, tasks: 40 * u32::from(nodes), churn: 0.0, uses_cache: false };
+        let scale = Scale {
+            seed: 1,
+            nodes,
+            tasks: 40 * u32::from(nodes),
+            churn: 0.0,
+            uses_cache: false,
+            moves_data: false,
+        };
         scale.run(|_| {}).unwrap_or_else(|journal| panic!("{journal}"))
     };
     let (small, large) = (run(80), run(160));
@@ -23,7 +30,7 @@ fn twice_the_nodes_cost_each_no_more_and_none_is_a_hub() {
 
 #[test]
 fn a_job_keeps_its_pace_while_nodes_are_replaced() {
-    let scale = Scale { seed: 1, nodes: 60, tasks: 9000, churn: 0.05, uses_cache: true };
+    let scale = Scale { seed: 1, nodes: 60, tasks: 9000, churn: 0.05, uses_cache: true, moves_data: false };
     let figures = scale.run(|_| {}).unwrap_or_else(|journal| panic!("{journal}"));
     assert!(figures.efficiency > 0.85, "{figures}");
 }
@@ -54,4 +61,11 @@ fn a_checkup_and_a_new_secret_reach_every_member_in_rounds() {
         })
         .await;
     });
+}
+
+#[test]
+fn tasks_that_move_data_keep_a_mesh_of_gigabit_links_busy() {
+    let scale = Scale { seed: 1, nodes: 80, tasks: 12_000, churn: 0.0, uses_cache: false, moves_data: true };
+    let figures = scale.run(|_| {}).unwrap();
+    assert!(figures.efficiency >= 0.95, "{figures}");
 }

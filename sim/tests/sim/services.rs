@@ -66,7 +66,9 @@ fn a_scheduler_that_wakes_late_does_not_bring_back_an_expired_job() {
             sim.world().stall(0, ServiceKind::Scheduler, seconds(120));
             drop(User::at(sim, 0).cancel(job).await);
             sim.sleep(seconds(125)).await;
-            assert!(matches!(sim.world().ask(0, Request::Jobs), Some(Reply::Jobs(jobs)) if jobs.is_empty()));
+            assert!(
+                matches!(sim.world().ask(0, Request::Jobs(Default::default())), Some(Reply::Jobs(jobs)) if jobs.is_empty())
+            );
         });
     }
 }

@@ -138,9 +138,12 @@ fn a_submission_that_is_refused_after_its_job_has_run_says_so() {
             replicas: 2,
             ..mesh_sim::workload::spec(input.pack.id, seconds(0))
         };
-        let refusal =
-            sim.request(0, Request::Submit(spec.into(), Default::default())).await.unwrap_err().to_string();
-        let Some(Reply::Jobs(jobs)) = sim.world().ask(0, Request::Jobs) else { panic!() };
+        let refusal = sim
+            .request(0, Request::Submit(spec.into(), Default::default(), None))
+            .await
+            .unwrap_err()
+            .to_string();
+        let Some(Reply::Jobs(jobs)) = sim.world().ask(0, Request::Jobs(Default::default())) else { panic!() };
         assert!(
             refusal.starts_with(&format!("job {} ", jobs[0].id)) && refusal.contains(" run"),
             "{refusal}"

@@ -76,7 +76,7 @@ fn damaged_rows_stop_the_start_and_are_had_again_from_the_mesh() -> Result {
 
 #[test]
 fn a_quota_refuses_new_data_and_holds_up_a_job_until_room_is_made() -> Result {
-    let mut node = Node::start(&["--slots", "1", "--storage", "8MiB", "--grace", "1s"])?;
+    let node = Node::start(&["--slots", "1", "--storage", "8MiB", "--grace", "1s"])?;
     let (kept, ballast) = (Folder::of_pictures(10, 200), Folder::of_noise(1, 6 << 20));
     node.ctl(["put", kept.path(), "--name", "kept"])?.text()?;
     node.ctl(["put", ballast.path(), "--name", "ballast"])?.text()?;
@@ -92,11 +92,9 @@ fn a_quota_refuses_new_data_and_holds_up_a_job_until_room_is_made() -> Result {
     let free = node.own()?["free_storage_bytes"].as_u64().unwrap() as usize;
     node.ctl(["put", Folder::of_noise(3, free - 20_000).path()])?.text()?;
     node.ctl(["resume", &node.id()?])?.text()?;
-    await_why(&node, &job, &["--storage", "meshctl rm", "cancel"])?;
-    node.start_again(|daemon| daemon.args(["--storage", "9MiB"]))?;
-    node.ctl(["wait", &job])?.text()?;
-
+    await_why(&node, &job, &["--storage", "meshctl rm"])?;
     node.ctl(["rm", "ballast"])?.text()?;
+    node.ctl(["wait", &job])?.text()?;
     until("there is room again", || Ok(node.ctl(["put", refused.path()])?.code == Some(0)))?;
     assert_holds(&node, "kept", &kept)
 }

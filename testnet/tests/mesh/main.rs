@@ -7,6 +7,7 @@ mod doctor;
 mod drone;
 mod exec;
 mod faces;
+mod failover;
 mod faults;
 mod frames;
 mod growth;

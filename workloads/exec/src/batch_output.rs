@@ -7,7 +7,7 @@ use std::path::Path;
 use mesh_command::{Folder, word};
 use mesh_protocols::chunk::write_bytes;
 use mesh_protocols::pack::{Key, MAX_CUT_BYTES, PackBuilder, next_cut};
-use mesh_protocols::{Blob, ChunkRef};
+use mesh_protocols::{Blob, ChunkRef, DataError};
 use mesh_workload::records::{self, Counts, FragmentWriter, MergedParts, Part};
 use mesh_workload::{Host, TaskError, node_fault};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,9 @@ use crate::{FAILED, FILES, STDERR, STDOUT};
 
 /// Smaller outputs travel within the fragment's pages, so that many small files make few chunks.
 const MAX_INLINE_BYTES: usize = 128 << 10;
+/// Each merge copies what is inline, and the streams may be most of a result.
+const MAX_INLINE_STREAM_BYTES: usize = 16 << 10;
+const MAX_JOINED_BYTES: usize = 1 << 20;
 const IN_MEMORY_BYTES: usize = 4 << 20;
 const SPOOLING: &str = "spool a task's output";
 
@@ -66,6 +69,19 @@ pub struct BatchOutput {
     parts: Vec<(Key, Tag, Body)>,
     spool: SpooledTempFile,
     spooled_bytes: u64,
+}
+
+/// The result refers to a stored chunk, and does not copy it.
+pub fn add_to_result(
+    pack: &mut PackBuilder,
+    key: &Key,
+    body: Blob,
+    host: &mut dyn Host,
+) -> Result<(), DataError> {
+    match body {
+        Blob::Inline(bytes) => pack.append(host, key, &bytes),
+        Blob::Stored(chunk) => host.keep(chunk.id).and_then(|()| pack.adopt(host, key, chunk)),
+    }
 }
 
 impl BatchOutput {
@@ -179,11 +195,13 @@ impl BatchOutput {
     pub fn append_to(mut self, pack: &mut PackBuilder, host: &mut dyn Host) -> Result<(), TaskError> {
         for (key, _, body) in self.sorted_parts() {
             let mut bytes = Vec::new();
-            match body {
-                Body::Stored(chunk) => bytes = Blob::Stored(chunk).read(host)?.into(),
-                Body::Spooled { at, len } => drop(self.read_spooled(&mut bytes, at, len)?),
-            }
-            pack.append(host, &key, &bytes)?;
+            let body = match body {
+                Body::Stored(chunk) => Blob::Stored(chunk),
+                Body::Spooled { at, len } => {
+                    self.read_spooled(&mut bytes, at, len).map(|_| Blob::Inline(bytes.into()))?
+                }
+            };
+            add_to_result(pack, &key, body, host)?;
         }
         Ok(())
     }
@@ -199,7 +217,7 @@ impl BatchOutput {
                     self.read_spooled(&mut bytes, at, len)?;
                     while is_final
                         && matches!(tag.kind, Kind::Bytes)
-                        && bytes.len() < MAX_INLINE_BYTES
+                        && bytes.len() < MAX_JOINED_BYTES
                         && let Some((next, Tag { kind: Kind::Bytes, .. }, Body::Spooled { at, len })) =
                             parts.peek()
                         && *next == key
@@ -207,7 +225,8 @@ impl BatchOutput {
                         self.read_spooled(&mut bytes, *at, *len)?;
                         parts.next();
                     }
-                    Blob::Inline(bytes.into())
+                    let is_stream = is_final && [STDOUT, STDERR].map(Key::from).contains(&key);
+                    Blob::write(host, bytes, if is_stream { MAX_INLINE_STREAM_BYTES } else { usize::MAX })?
                 }
             };
             writer.push(host, Part { key, tag, body })?;

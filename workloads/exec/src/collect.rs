@@ -11,7 +11,7 @@ use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line};
 use mesh_workload::{Host, TaskError};
 use serde::Serialize;
 
-use crate::batch_output::{Failed, Kind, Tag};
+use crate::batch_output::{Failed, Kind, Tag, add_to_result};
 use crate::capture::Tails;
 use crate::index::{Entry, INDEX_FORMAT, line};
 use crate::mapper::{KEPT, PASSED};
@@ -80,8 +80,7 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
             pack.append(host, &name, bytes)?;
         }
         if !(is_beaten && is_below(&key, FILES)) {
-            let bytes = body.read(host)?;
-            pack.append(host, &key, &bytes)?;
+            add_to_result(&mut pack, &key, body, host)?;
         }
     }
     fixed.try_for_each(|(name, bytes)| pack.append(host, &name, bytes))?;
@@ -155,8 +154,7 @@ fn write_reports(
             _ => {}
         }
         if let Some(aside) = &aside {
-            let bytes = body.read(host)?;
-            pack.append(host, aside, &bytes)?;
+            add_to_result(pack, aside, body, host)?;
         }
     }
     pack.append(host, &errors, &listed)?;

@@ -312,6 +312,10 @@ impl Mapper for ExecMapper {
             }
         }
         host.leave_records();
+        // The worker may now be idle for minutes. A running program keeps its current folder.
+        let folder = &self.launcher.folder;
+        let cleaned = if self.program.is_some() { folder.clean_out() } else { folder.clean() };
+        cleaned.map_err(node_fault("clean the task's folder"))?;
         self.conclude(round, untried_from, host)
     }
 }

@@ -105,6 +105,8 @@ impl Mapper for Runner {
             }
             TaskPayload::Join(_) | TaskPayload::JoinIncomplete(_) => return Err(misplaced()),
         };
+        // The worker may now be idle for minutes.
+        self.launcher.clean()?;
         match (outcome, attempt.saturating_add(1)) {
             (Ok(outcome), made) => {
                 host.report_attempt(AttemptReport {

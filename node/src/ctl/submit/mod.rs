@@ -105,14 +105,17 @@ pub fn submit(
     if let Some(node) = &local {
         node.check_able(&client, &submission)?;
     }
-    submission.inputs = found.resolve_packs(&client)?;
+    let packs = found.resolve_packs(&client)?;
+    if client.has_other_nodes() {
+        submission.id = Some(JobId(getrandom::u64().map_err(anyhow::Error::msg)?.to_le_bytes()));
+    }
     out.as_deref().map(|out| get::check_out(out, is_hadoops)).transpose()?;
     let job = client.upload(|client| {
         let earlier = flags.get_one::<PathBuf>(EARLIER);
         submission.earlier =
             earlier.map(|source| earlier_result(client, source, options.replicas)).transpose()?;
-        submission.inputs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
-        submission.inputs.extend(found.store(client, options.replicas)?);
+        packs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
+        submission.inputs = [&packs[..], &found.store(client, options.replicas)?].concat();
         submission.files = files.store(client, options.replicas)?;
         Ok(client.submit(&submission)?)
     })?;
@@ -202,6 +205,7 @@ fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[
     let (timeout, requested) =
         (options.timeout.filter(|_| !prepared.runs_programs), prepared.needs.memory_bytes);
     Submission {
+        id: None,
         workload: cli.name.into(),
         version: cli.version,
         params: prepared.params,

@@ -4,24 +4,26 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
 use mesh_actors::unix_ms;
 use mesh_protocols::JobId;
-use mesh_protocols::client::{JobPhase, JobView, Request};
-use mesh_protocols::job::{Computation, JobSpec, Limits};
-use serde::Deserialize;
+use mesh_protocols::client::{JobFilter, JobPhase, JobView, Refusal, Request};
+use mesh_protocols::job::{Computation, JobSpec, JobState, Limits, QUEUED};
+use serde::{Deserialize, Serializer};
 use utoipa::IntoParams;
 
 use super::failure::{Failure, invalid};
 use super::storage::Within;
 use super::{Api, Handled, Shared};
-use crate::api::{DEFAULT_REPLICAS, JobStatus, Submission, Submitted, TimelineBar};
+use crate::api::{Cancelled, DEFAULT_REPLICAS, JobQuery, JobStatus, Submission, Submitted, TimelineBar};
 use crate::daemon::ask::ask;
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A listing asks the coordinators of this many unfinished jobs at once.
 const STATUSES_AT_ONCE: usize = 64;
+const CANCELLED_AT_ONCE: usize = 1024;
 
 #[derive(Deserialize, IntoParams)]
 pub struct Wait {
@@ -30,21 +32,16 @@ pub struct Wait {
     wait_ms: u64,
 }
 
-#[derive(Deserialize, IntoParams)]
-pub struct Newest {
-    /// List only this many, with unfinished jobs before the newest of the others.
-    limit: Option<usize>,
-}
-
 impl Api {
-    async fn submit(&self, within: Within, spec: JobSpec) -> Handled<Json<Submitted>> {
+    async fn submit(&self, within: Within, spec: JobSpec, id: Option<JobId>) -> Handled<Json<Submitted>> {
         let spec = JobSpec { submitted_unix_ms: unix_ms(), extensions: Default::default(), ..spec };
         spec.check().map_err(invalid)?;
         for pack in spec.packs() {
             self.pack_info(pack).await?;
         }
         let workload = spec.computation.workload.clone();
-        let id = ask!(self.node, within.wrap(Request::Submit(spec.into(), Default::default())), Submitted);
+        let id =
+            ask!(self.node, within.wrap(Request::Submit(spec.into(), Default::default(), id)), Submitted);
         tracing::info!(event = "job_submitted", job = %id, "job {id} of {workload:?} is submitted");
         Ok(Json(Submitted { id }))
     }
@@ -53,17 +50,35 @@ impl Api {
         Ok(*ask!(self.node, Request::Status { job, wait }, Status))
     }
 
-    /// `None` if it has been removed meanwhile.
-    async fn with_progress(&self, view: JobView) -> Handled<Option<JobStatus>> {
-        let asked = if let JobPhase::Ended(_) = view.phase {
-            Ok(view)
-        } else {
-            self.job(view.id, Duration::ZERO).await
-        };
-        match asked {
-            Err(Failure(StatusCode::NOT_FOUND, _)) => Ok(None),
-            other => Ok(Some(other?.into())),
+    /// In no order. Only the jobs that may have started are asked how far they are.
+    async fn pick(&self, filter: JobFilter) -> Handled<Vec<JobView>> {
+        let limit = filter.limit;
+        let (states, mut views) = (filter.states.clone(), ask!(self.node, Request::Jobs(filter), Jobs));
+        let started = Vec::from_iter(views.extract_if(.., |view| view.may_have_started).map(|view| view.id));
+        for view in &mut views {
+            if let JobPhase::Active(progress) = &mut view.phase {
+                progress.waiting_for = Some(QUEUED.into());
+            }
         }
+        let ask = async |job| match self.job(job, Duration::ZERO).await {
+            Err(Failure(StatusCode::NOT_FOUND, _)) => Ok(None),
+            other => other.map(Some),
+        };
+        let asked = stream::iter(started).map(ask).buffer_unordered(STATUSES_AT_ONCE);
+        views.extend(asked.try_collect::<Vec<_>>().await?.into_iter().flatten());
+        views.retain(|view| states.is_empty() || states.contains(&view.phase.state()));
+        if let Some(limit) = limit.filter(|&limit| limit < views.len()) {
+            let rank = |view: &JobView| {
+                (
+                    view.may_have_started,
+                    matches!(view.phase, JobPhase::Active(_)),
+                    view.spec.submitted_unix_ms,
+                )
+            };
+            views.sort_unstable_by_key(|view| std::cmp::Reverse(rank(view)));
+            views.truncate(limit);
+        }
+        Ok(views)
     }
 }
 
@@ -91,7 +106,7 @@ pub async fn submit(
         submitted_unix_ms: 0,
         extensions: Default::default(),
     };
-    api.submit(within, spec).await
+    api.submit(within, spec, submission.id).await
 }
 
 /// Submits a job that has ended again, with its result as `earlier`
@@ -103,7 +118,7 @@ pub async fn retry(State(api): Shared, within: Within, Path(id): Path<JobId>) ->
     };
     // Without a result, what it was to run is still to run.
     spec.computation.earlier = outcome.finish.map(|finish| finish.result.id).or(spec.computation.earlier);
-    api.submit(within, spec).await
+    api.submit(within, spec, None).await
 }
 
 /// Says how far a job is
@@ -135,17 +150,44 @@ pub async fn cancel(State(api): Shared, Path(id): Path<JobId>) -> Handled<Status
     Ok(done)
 }
 
+/// Stops the unfinished jobs that suit the filters, which with none is all of them
+#[utoipa::path(post, path = "/v1/jobs/cancel", params(JobQuery), responses((status = 200, body = Cancelled)))]
+pub async fn cancel_all(State(api): Shared, Query(query): Query<JobQuery>) -> Handled<Json<Cancelled>> {
+    let mut filter = query.filter().map_err(invalid)?;
+    if filter.states.is_empty() {
+        filter.states = vec![JobState::Waiting, JobState::Running];
+    }
+    let unfinished =
+        api.pick(filter).await?.into_iter().filter(|view| matches!(view.phase, JobPhase::Active(_)));
+    let [mut queued, mut started] = [Vec::new(), Vec::new()];
+    unfinished.for_each(|view| if view.may_have_started { &mut started } else { &mut queued }.push(view.id));
+    // These go first, or they would take the others' places.
+    for batch in queued.chunks(CANCELLED_AT_ONCE) {
+        api.act(Request::CancelQueued(batch.into())).await?;
+    }
+    let cancel = async |job| match api.node.request(Request::Cancel(job)).await {
+        Err(Refusal::Invalid(_) | Refusal::NotFound(_)) => Ok(0),
+        other => other.map(|_| 1),
+    };
+    let counts =
+        stream::iter(started).map(cancel).buffer_unordered(STATUSES_AT_ONCE).try_collect::<Vec<u64>>();
+    let jobs = queued.len() as u64 + counts.await?.iter().sum::<u64>();
+    tracing::info!(event = "jobs_cancelled", "jobs cancelled together: {jobs}");
+    Ok(Json(Cancelled { jobs }))
+}
+
 /// Lists the jobs, oldest first
-#[utoipa::path(get, path = "/v1/jobs", params(Newest), responses((status = 200, body = Vec<JobStatus>)))]
-pub async fn jobs(
-    State(api): Shared,
-    Query(Newest { limit }): Query<Newest>,
-) -> Handled<Json<Vec<JobStatus>>> {
-    let mut views = ask!(api.node, Request::Jobs, Jobs);
-    views.sort_by_key(|view| (matches!(view.phase, JobPhase::Active(_)), view.spec.submitted_unix_ms));
-    let listed = stream::iter(views.into_iter().rev().take(limit.unwrap_or(usize::MAX)));
-    let asked = listed.map(|view| api.with_progress(view)).buffer_unordered(STATUSES_AT_ONCE);
-    let mut jobs = Vec::from_iter(asked.try_collect::<Vec<_>>().await?.into_iter().flatten());
-    jobs.sort_by_key(|job| (job.submitted_unix_ms, job.id));
-    Ok(Json(jobs))
+#[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, body = Vec<JobStatus>)))]
+pub async fn jobs(State(api): Shared, Query(query): Query<JobQuery>) -> Handled<Response> {
+    let mut views = api.pick(query.filter().map_err(invalid)?).await?;
+    // A long list would hold up the threads that move every message.
+    let encode = move || {
+        views.sort_by_cached_key(|view| (view.spec.submitted_unix_ms, view.id));
+        let mut body = Vec::new();
+        serde_json::Serializer::new(&mut body)
+            .collect_seq(views.into_iter().map(JobStatus::from))
+            .map(|()| body)
+    };
+    let body = tokio::task::spawn_blocking(encode).await.map_err(invalid)?.map_err(invalid)?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }

@@ -9,7 +9,7 @@ use mesh_protocols::{Digest, NodeId, Ticket};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Handled, Shared};
+use super::{Api, Handled, Shared};
 use crate::api::{Invitation, NodeHealth, NodeInfo, Rekeyed, Token};
 use crate::daemon::ask::ask;
 
@@ -63,17 +63,27 @@ pub async fn leave(
     api.act(Request::SetAdminState(id, if force { AdminState::Left } else { AdminState::Leaving })).await
 }
 
+impl Api {
+    async fn addresses(&self) -> Handled<Vec<String>> {
+        let own = ask!(self.node, Request::Nodes, Nodes).into_iter().next();
+        Ok(own.map(|own| own.member.addresses).unwrap_or_default())
+    }
+}
+
 /// Gives the ticket with which another machine joins
 #[utoipa::path(get, path = "/v1/invite", responses((status = 200, body = Invitation)))]
-pub async fn invite(State(api): Shared) -> Json<Invitation> {
-    Json(Invitation { ticket: api.ticket.to_string(), addresses: api.ticket.addresses.clone() })
+pub async fn invite(State(api): Shared) -> Handled<Json<Invitation>> {
+    let ticket = Ticket { secret: api.secret, addresses: api.addresses().await? };
+    Ok(Json(Invitation { ticket: ticket.to_string(), addresses: ticket.addresses }))
 }
 
 /// Replaces the mesh's secret; `force` goes on although members are down
 #[utoipa::path(post, path = "/v1/rekey", params(Force), responses((status = 200, body = Rekeyed)))]
 pub async fn rekey(State(api): Shared, Query(Force { force }): Query<Force>) -> Handled<Json<Rekeyed>> {
+    // The node starts again once it has the new secret.
+    let addresses = api.addresses().await?;
     let view = ask!(api.node, Request::Rekey { key: random_key()?, forced: force }, Rekeyed);
-    let ticket = Ticket { secret: view.secret, addresses: api.ticket.addresses.clone() }.to_string();
+    let ticket = Ticket { secret: view.secret, addresses }.to_string();
     Ok(Json(Rekeyed { ticket, token: view.secret.api_token(), missed: view.missed }))
 }
 

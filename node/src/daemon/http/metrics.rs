@@ -6,7 +6,8 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use mesh_actors::Counters;
-use mesh_protocols::client::{JobPhase, Request};
+use mesh_protocols::client::Request;
+use mesh_protocols::job::JobState;
 use mesh_protocols::membership::MemberState::{Alive, Dead, Draining, Suspect};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
@@ -27,13 +28,12 @@ pub async fn metrics(State(api): Shared) -> Handled<impl IntoResponse> {
     let nodes = Vec::from_iter(
         ask!(api.node, Request::Nodes, Nodes).into_iter().map(|view| NodeInfo::new(view, false)),
     );
-    let jobs = ask!(api.node, Request::Jobs, Jobs).into_iter().map(|job| match job.phase {
-        JobPhase::Active(_) => "unfinished".into(),
-        ended => word(ended.state()),
+    let jobs = ask!(api.node, Request::JobCounts, JobCounts).into_iter().map(|(state, count)| {
+        (if state == JobState::Waiting { "unfinished".into() } else { word(state) }, count as i64)
     });
     let mut registry = Registry::with_prefix("meshd");
     let members =
-        by_state([Alive, Suspect, Dead, Draining].map(word), nodes.iter().map(|node| word(node.state)));
+        by_state([Alive, Suspect, Dead, Draining].map(word), nodes.iter().map(|node| (word(node.state), 1)));
     registry.register("members", "The members that this node knows", members);
     let jobs = by_state(["unfinished", "done", "failed", "cancelled"].map(String::from), jobs);
     registry.register("jobs", "The jobs that the mesh keeps", jobs);
@@ -46,10 +46,10 @@ pub async fn metrics(State(api): Shared) -> Handled<impl IntoResponse> {
 
 fn by_state(
     usual: [String; 4],
-    states: impl Iterator<Item = String>,
+    states: impl Iterator<Item = (String, i64)>,
 ) -> Family<[(&'static str, String); 1], Gauge> {
     let family = Family::<_, Gauge>::default();
-    for (state, count) in usual.into_iter().map(|state| (state, 0)).chain(states.map(|state| (state, 1))) {
+    for (state, count) in usual.into_iter().map(|state| (state, 0)).chain(states) {
         family.get_or_create(&[("state", state)]).inc_by(count);
     }
     family
@@ -78,6 +78,7 @@ fn add_gauges(registry: &mut Registry, nodes: &[NodeInfo]) {
             "1 while something holds up its repairs or its collection",
             own.upkeep_waiting_for.is_some().into(),
         ),
+        ("data_lost", "1 while it knows of a chunk with no sound copy", own.damaged_pack.is_some().into()),
         ("growth_failing", "1 while it fails to list, start or stop machines", own.growth_failing.into()),
     ];
     for (name, help, value) in gauges {

@@ -22,14 +22,14 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{any, get};
 use mesh_actors::Client;
 use mesh_protocols::client::Request;
-use mesh_protocols::{NodeId, Ticket};
+use mesh_protocols::{NodeId, Secret};
 use tokio::sync::Semaphore;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::access::{Audience, Keys};
 use self::failure::{Failure, Handled};
-pub use self::server::{HangUp, Trusted, serve};
+pub use self::server::{HangUp, Trusted, accepted, serve};
 use super::packs::Packs;
 
 /// Bounds the memory of the chunks that clients send and receive.
@@ -38,7 +38,7 @@ const MAX_TRANSFERS: usize = 12;
 struct Api {
     node: Client,
     packs: Packs,
-    ticket: Ticket,
+    secret: Secret,
     keys: Keys,
     transfers: Semaphore,
 }
@@ -46,9 +46,9 @@ struct Api {
 type Shared = State<Arc<Api>>;
 type Routes = OpenApiRouter<Arc<Api>>;
 
-pub fn router(node: Client, packs: Packs, me: NodeId, ticket: Ticket) -> Router {
-    let (keys, transfers) = (Keys::new(&ticket.secret, me), Semaphore::new(MAX_TRANSFERS));
-    let api = Arc::new(Api { node, packs, ticket, keys, transfers });
+pub fn router(node: Client, packs: Packs, me: NodeId, secret: Secret) -> Router {
+    let (keys, transfers) = (Keys::new(&secret, me), Semaphore::new(MAX_TRANSFERS));
+    let api = Arc::new(Api { node, packs, secret, keys, transfers });
     let guarded = |audience, mut routes: Routes| {
         description::add_audience(routes.get_openapi_mut(), audience);
         routes.route_layer(from_fn_with_state((api.clone(), audience), access::authorise))
@@ -105,6 +105,7 @@ fn for_viewers() -> Routes {
         .routes(routes!(jobs::status))
         .routes(routes!(jobs::timeline))
         .routes(routes!(jobs::cancel))
+        .routes(routes!(jobs::cancel_all))
 }
 
 /// Says that the node is up

@@ -1,12 +1,13 @@
 //! Accepts HTTP connections, and keeps strangers from using them up.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use futures::FutureExt;
+use futures::{FutureExt, Stream, StreamExt};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
@@ -47,13 +48,20 @@ impl Trusted {
     }
 }
 
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
-    let mut open = VecDeque::<(Trusted, AbortHandle)>::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+pub fn accepted(listener: TcpListener) -> impl Stream<Item = TcpStream> {
+    futures::stream::unfold(listener, async |listener| {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => return Some((stream, listener)),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    })
+}
+
+pub async fn serve(connections: impl Stream<Item = TcpStream>, tls: Option<TlsAcceptor>, router: Router) {
+    let (mut connections, mut open) = (pin!(connections), VecDeque::<(Trusted, AbortHandle)>::new());
+    while let Some(stream) = connections.next().await {
         open.retain(|(_, task)| !task.is_finished());
         let mut strangers =
             open.iter().enumerate().filter(|(_, (trusted, _))| !trusted.is_set()).map(|(index, _)| index);

@@ -35,7 +35,7 @@ impl Service {
         }
         let (mut pack, mut manifest) = (PackBuilder::default(), MemoryChunks::default());
         for (name, chunks) in &draft.files {
-            pack.adopt(&mut manifest, &name[..].into(), chunks)?;
+            chunks.iter().try_for_each(|&chunk| pack.adopt(&mut manifest, &name[..].into(), chunk))?;
         }
         let input = pack.finish(&mut manifest)?.id;
         let store = self.store(draft.upload).await?;
@@ -82,7 +82,7 @@ impl Service {
             submitted_unix_ms: unix_ms(),
             extensions: labels::queue(self.settings.width(engine, &machines), 0),
         };
-        Ok(store.request(Request::Submit(spec.into(), labels)).await?)
+        Ok(store.request(Request::Submit(spec.into(), labels, None)).await?)
     }
 
     async fn largest_group(&self, draft: &Draft) -> Handled<Option<u32>> {

@@ -4,23 +4,21 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use super::{NOTICE_COPIES, Next, Open, RequestHandler, check_room, checked, views};
+use super::{NOTICE_COPIES, Next, Open, RequestHandler, check_room, checked, listing};
 use crate::catalog::Mesh;
-use crate::catalog::{Item, JobRecord};
+use crate::catalog::{Gossip, Item, JobRecord};
 use crate::client::{Refusal, Reply};
 use crate::job::{ConcurrencyGroup, Ending, JobSpec, Labels, Outcome, Progress};
 use crate::machine::{Call, Tally};
 use crate::machine::{Context, Signal, Waiter};
 use crate::message::{Answer, Question};
-use crate::storage::replication::Copies;
+use crate::storage::replication::{self, Copies};
 use crate::testing::Sabotage;
 use crate::{Effect, JobId, Time, codec};
 
 /// A job taken by another node a moment ago is given this long to be heard of.
 const GOSSIP_TIME: Duration = Duration::from_millis(1500);
 const COORDINATOR_PATIENCE: Duration = Duration::from_secs(1);
-/// Every node looks at each of them ten times a second.
-const MAX_ACTIVE_JOBS: usize = 2048;
 /// Every node keeps every label.
 const MAX_LABEL_BYTES: usize = 64 << 10;
 
@@ -81,7 +79,7 @@ impl Watch {
         };
         let record = mesh.catalog.job(job).ok_or_else(unknown)?;
         match &record.outcome {
-            _ if !self.cancels => Ok(Reply::Status(Box::new(views::job(mesh, record, progress)))),
+            _ if !self.cancels => Ok(Reply::Status(Box::new(listing::view(mesh, record, progress)))),
             Some(Outcome { ending: Ending::Cancelled, .. }) => Ok(Reply::Done),
             _ => Err(Refusal::Invalid(format!("job {job} has already ended, so there is nothing to cancel"))),
         }
@@ -118,20 +116,38 @@ pub(super) fn submit(
     mesh: &Mesh,
     mut spec: JobSpec,
     labels: Labels,
+    chosen: Option<JobId>,
 ) -> Result<Next, Refusal> {
     spec.check().map_err(Refusal::Invalid)?;
-    check_room(mesh)?;
-    if mesh.catalog.active().len() >= MAX_ACTIVE_JOBS {
-        return Err(Refusal::Unavailable(format!(
-            "{MAX_ACTIVE_JOBS} jobs are unfinished: wait for some, or cancel them"
-        )));
+    let (id, copies) =
+        (chosen.unwrap_or_else(|| JobId(cx.rng.random())), Copies::Required(checked(spec.replicas)?));
+    let open = Open::Submitted(id, chosen.is_some());
+    match mesh.catalog.get(Item::job_key(id)) {
+        Some(known @ Item::Job(record)) if record.spec.computation == spec.computation => {
+            return Ok(Next::Publish(open, known.clone(), copies));
+        }
+        Some(_) => return Err(Refusal::Invalid(format!("another job has the id {id}: choose a random one"))),
+        None => {}
     }
+    check_room(mesh)?;
     if let Some(group) = spec.group() {
         let turn = mesh.catalog.next_turn(&group.name);
         spec.extensions = spec.extensions.with(&ConcurrencyGroup { turn, ..group });
     }
-    let (id, copies) = (JobId(cx.rng.random()), Copies::Required(checked(spec.replicas)?));
-    Ok(Next::Publish(Open::Submitted(id), labelled(JobRecord::new(id, spec, None), labels)?, copies))
+    Ok(Next::Publish(open, labelled(JobRecord::new(id, spec, None), labels)?, copies))
+}
+
+/// It is answered once this node has synced them.
+pub(super) fn cancel_queued(cx: &mut Context, mesh: &mut Mesh, jobs: &[JobId]) -> Next {
+    let cancelled =
+        |&job| Some(ended(job, mesh.catalog.active().get(&job)?, Ending::Cancelled, Progress::default()));
+    let items = Vec::from_iter(jobs.iter().filter_map(cancelled));
+    let Some(last) = items.last().cloned() else { return Next::Reply(Reply::Done) };
+    Gossip::announce_all(cx, mesh, items);
+    Next::Call(
+        Open::Stored,
+        Call::of_each(Question::Publish(last.into()), vec![cx.me], replication::TIME_LIMIT),
+    )
 }
 
 pub(super) fn add_labels(mesh: &Mesh, job: JobId, labels: Labels) -> Result<Next, Refusal> {

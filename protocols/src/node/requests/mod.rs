@@ -2,6 +2,7 @@
 
 mod broadcast;
 mod jobs;
+mod listing;
 mod members;
 mod tokens;
 mod uploads;
@@ -19,14 +20,14 @@ use crate::client::{Refusal, Reply, Request};
 use crate::job::MAX_REPLICAS;
 use crate::machine::{Call, Tally};
 use crate::machine::{Context, Signal, Waiter};
-use crate::message::CacheUse;
+use crate::message::Pinner;
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Sabotage, TableSize};
-use crate::{Chunk, ChunkId, DataError, JobId, RequestId, Secret};
+use crate::{Chunk, ChunkId, DataError, JobId, RequestId, Secret, UploadId};
 
 /// Removals and cancellations have no `--replicas`, and must work while nodes are down.
 const NOTICE_COPIES: Copies = Copies::Wished(3);
-/// Every node keeps every name and job in memory.
+/// Every node keeps every name and job in memory. Tombstones do not count, as no user can remove those.
 const MAX_CATALOG_ITEMS: usize = 200_000;
 
 /// What a request that is still open waits for.
@@ -37,7 +38,8 @@ enum Open {
         id: ChunkId,
         replicas: u8,
     },
-    Submitted(JobId),
+    /// With whether the client chose the id.
+    Submitted(JobId, bool),
     /// The job's end, or the time to ask how it is going.
     Watching(Watch),
     Asking(Watch),
@@ -59,6 +61,8 @@ enum Next {
 pub(super) struct RequestHandler {
     pub uploads: Uploads,
     open: BTreeMap<RequestId, Open>,
+    /// The uploads of those that put or keep a chunk.
+    within: BTreeMap<RequestId, UploadId>,
 }
 
 impl RequestHandler {
@@ -92,7 +96,18 @@ impl RequestHandler {
         id: RequestId,
         request: Request,
     ) {
-        let next = self.begin(cx, mesh, secret, request);
+        let (upload, request) = match request {
+            Request::Within(upload, request) => (Some(upload), *request),
+            request => (None, request),
+        };
+        let pinner = upload.map_or(Pinner::Node(cx.me), |upload| Pinner::Upload(cx.me, upload));
+        let renewed = upload.map_or(Ok(()), |upload| self.uploads.renew(cx, upload));
+        let next = renewed.and_then(|()| self.begin(cx, mesh, secret, pinner, request));
+        match (upload, &next) {
+            (Some(upload), Ok(Next::Publish(_, item, _))) => self.uploads.note_item(upload, item.key()),
+            (Some(upload), Ok(Next::Call(..))) => drop(self.within.insert(id, upload)),
+            _ => {}
+        }
         self.proceed(cx, mesh, id, next);
     }
 
@@ -103,14 +118,20 @@ impl RequestHandler {
     }
 
     pub fn handle_tally(&mut self, cx: &mut Context, mesh: &mut Mesh, id: RequestId, tally: Tally) {
+        self.within.remove(&id).inspect(|&upload| self.uploads.note_nodes(upload, tally.agreed()));
         let shortfall = |mesh: &Mesh| replication::shortfall(&mesh.members, &tally);
         let next = match self.open.remove(&id) {
             None | Some(Open::Watching(_)) => return,
             Some(Open::Holds | Open::Stored) if tally.succeeded() => Ok(Next::Reply(Reply::Done)),
-            Some(Open::Submitted(job)) if tally.succeeded() => Ok(Next::Reply(Reply::Submitted(job))),
+            Some(Open::Submitted(job, _)) if tally.succeeded() => Ok(Next::Reply(Reply::Submitted(job))),
             Some(Open::Holds) => Err(Refusal::NotFound("the chunk has too few copies: put it".into())),
             Some(Open::Stored) => Err(Refusal::Unavailable(shortfall(mesh))),
-            Some(Open::Submitted(job)) => Err(jobs::withdraw(cx, mesh, job, shortfall(mesh))),
+            // Another node may have acknowledged it, so only the client can withdraw it.
+            Some(Open::Submitted(job, true)) => Err(Refusal::Unavailable(format!(
+                "job {job} is not safe, though it may have begun: {}",
+                shortfall(mesh)
+            ))),
+            Some(Open::Submitted(job, false)) => Err(jobs::withdraw(cx, mesh, job, shortfall(mesh))),
             Some(Open::Copies { id, replicas }) => Ok(Next::Reply(views::copies(mesh, id, replicas, tally))),
             Some(Open::Asking(watch)) => watch.conclude(mesh, tally),
             Some(Open::Broadcast(mut call)) => match call.end_round(cx, mesh, tally) {
@@ -124,27 +145,26 @@ impl RequestHandler {
     fn begin(
         &mut self,
         cx: &mut Context,
-        mesh: &Mesh,
+        mesh: &mut Mesh,
         secret: Secret,
+        pinner: Pinner,
         request: Request,
     ) -> Result<Next, Refusal> {
         Ok(match request {
             Request::OpenUpload => Next::Reply(Reply::Opened(self.uploads.open(cx)?)),
-            Request::Within(upload, request) => {
-                self.uploads.renew(cx, upload)?;
-                return self.begin(cx, mesh, secret, *request);
-            }
+            Request::Within(..) => return Err(Refusal::Invalid("a request belongs to one upload".into())),
             Request::CloseUpload(upload) => {
-                self.uploads.close(upload);
+                self.uploads.close(cx, &mesh.catalog, upload);
                 Next::Reply(Reply::Done)
             }
-            Request::Holds { id, replicas, verify } => {
-                Next::Call(Open::Holds, replication::holds(&mesh.members, id, checked(replicas)?, verify))
-            }
+            Request::Holds { id, replicas, verify } => Next::Call(
+                Open::Holds,
+                replication::holds(&mesh.members, id, checked(replicas)?, verify, pinner),
+            ),
             Request::Put { chunk, replicas } => {
                 let short = u8::from(cx.is_sabotaged(Sabotage::AcknowledgeOneCopyShort));
                 let copies = Copies::Required(checked(replicas)? - short);
-                Next::Call(Open::Stored, replication::put(&mesh.members, chunk, copies, CacheUse::None))
+                Next::Call(Open::Stored, replication::put(&mesh.members, chunk, copies, pinner.into()))
             }
             Request::Get(id) => Next::Fetch(id),
             Request::Copies { id, replicas } => Next::Call(
@@ -165,14 +185,15 @@ impl RequestHandler {
                 };
                 Next::Publish(Open::Stored, item, NOTICE_COPIES)
             }
-            Request::Submit(spec, labels) => jobs::submit(cx, mesh, *spec, labels)?,
+            Request::Submit(spec, labels, id) => jobs::submit(cx, mesh, *spec, labels, id)?,
             Request::Cancel(job) => Next::Watch(Watch::to_cancel(cx, job)),
+            Request::CancelQueued(queued) => jobs::cancel_queued(cx, mesh, &queued),
             Request::Status { job, wait } => Next::Watch(Watch::to_report(cx, job, wait)),
             Request::SetAdminState(node, admin_state) => {
                 members::set_admin_state(cx, mesh, node, admin_state)?
             }
             Request::Rekey { key, forced } => members::rekey(mesh, secret.replaced(key), forced)?,
-            Request::Labelled(selector) => Next::Reply(views::listed(mesh, mesh.catalog.labelled(&selector))),
+            Request::Labelled(selector) => Next::Reply(listing::labelled(mesh, &selector)),
             Request::AddLabels(job, labels) => jobs::add_labels(mesh, job, labels)?,
             Request::AddToken { name, hash } => tokens::add(mesh, secret, name, hash)?,
             Request::CheckToken(hash) => Next::Reply(tokens::check(mesh, secret, hash)?),
@@ -181,7 +202,8 @@ impl RequestHandler {
             Request::Checkup => Next::Broadcast(Broadcast::new(mesh, Topic::Checkup)),
             Request::Nodes => Next::Reply(views::nodes(mesh)),
             Request::Names => Next::Reply(views::names(mesh)),
-            Request::Jobs => Next::Reply(views::listed(mesh, mesh.catalog.jobs())),
+            Request::Jobs(filter) => Next::Reply(listing::filtered(mesh, &filter)),
+            Request::JobCounts => Next::Reply(listing::counts(mesh)),
             Request::Pins => Next::Reply(Reply::Pins(mesh.catalog.pins())),
         })
     }
@@ -219,7 +241,7 @@ fn check_room(mesh: &Mesh) -> Result<(), Refusal> {
     let refusal = || {
         format!("the mesh has {MAX_CATALOG_ITEMS} names and jobs: `meshctl rm` some, or lower --retention")
     };
-    (mesh.catalog.items().len() < MAX_CATALOG_ITEMS)
+    (mesh.catalog.live_count() < MAX_CATALOG_ITEMS)
         .then_some(())
         .ok_or_else(|| Refusal::Unavailable(refusal()))
 }

@@ -1,23 +1,12 @@
 //! The replies that list what this node knows.
 
+use crate::catalog::Item;
 use crate::catalog::Mesh;
-use crate::catalog::{Item, JobRecord};
-use crate::client::{CopiesView, JobPhase, JobView, NameView, NodeView, Reply};
-use crate::job::Progress;
+use crate::client::{CopiesView, NameView, NodeView, Reply};
 use crate::machine::Tally;
 use crate::membership::Member;
 use crate::message::Nack;
 use crate::{ChunkId, PackId};
-
-pub(super) fn job(mesh: &Mesh, record: &JobRecord, progress: Progress) -> JobView {
-    let is_queued = progress.tasks.total == 0 && mesh.catalog.as_ref().is_queued(record.id);
-    let phase = record.outcome.clone().map_or(JobPhase::Active(progress), JobPhase::Ended);
-    JobView { id: record.id, spec: record.spec.clone(), phase, is_queued, labels: record.labels.clone() }
-}
-
-pub(super) fn listed<'a>(mesh: &Mesh, records: impl IntoIterator<Item = &'a JobRecord>) -> Reply {
-    Reply::Jobs(records.into_iter().map(|record| job(mesh, record, Progress::default())).collect())
-}
 
 pub(super) fn nodes(mesh: &Mesh) -> Reply {
     let view = |member: &Member| NodeView {

@@ -3,7 +3,7 @@
 //! No node has a table of all chunks, so each looks after its own. A pass walks every pinned pack to learn how many copies
 //! each replica here should have, and then reviews the replicas against their places.
 //!
-//! Invariant: any pass may copy, but only one that follows a barrier of all members may collect.
+//! Invariant: any pass may copy, but only one that follows a barrier may collect.
 
 mod barrier;
 mod collector;
@@ -28,8 +28,8 @@ use crate::machine::Tally;
 use crate::machine::{Context, RepairTask};
 use crate::membership::AdminState;
 use crate::storage::{ChunkStore, replication};
-use crate::testing::Sabotage;
-use crate::{Chunk, ChunkId, NodeId, Time};
+use crate::testing::{Rare, Sabotage};
+use crate::{Chunk, ChunkId, NodeId, PackId, Time};
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -41,6 +41,8 @@ pub(crate) struct Repair {
     pub restorer: Restorer,
     /// What holds up its repairs, its collection or its leaving.
     pub waits_for: Option<String>,
+    /// As the last pass found.
+    pub damaged_pack: Option<PackId>,
     collector: Collector,
     scrubber: Scrubber,
     departure: Departure,
@@ -62,6 +64,7 @@ impl Repair {
         Self {
             restorer: Restorer::default(),
             waits_for: None,
+            damaged_pack: None,
             collector: Collector::new(cx, is_joining),
             scrubber: Scrubber::new(cx),
             departure: Departure::default(),
@@ -78,6 +81,7 @@ impl Repair {
 
     pub fn handle_unpinned(&mut self) {
         self.has_removals = true;
+        self.pass_at = self.damaged_pack.map_or(self.pass_at, |_| Time::ZERO);
         self.collector.hasten();
     }
 
@@ -95,6 +99,7 @@ impl Repair {
             RepairTask::Review(id) => {
                 self.pass.iter_mut().for_each(|pass| pass.handle_tally(cx, mesh, store, id, &tally))
             }
+            RepairTask::Search => self.pass.iter_mut().for_each(|pass| pass.handle_search(cx, &tally)),
             RepairTask::Scrub => self.scrubber.handle_read(cx, store),
             RepairTask::Walk | RepairTask::Restore => {}
         }
@@ -110,9 +115,13 @@ impl Repair {
         (id, chunk): (ChunkId, Option<Chunk>),
     ) {
         match (task, &mut self.pass) {
-            (RepairTask::Restore, _) => self.restorer.handle_fetched(cx, store, id, chunk),
-            (RepairTask::Walk, Some(pass)) => pass.handle_manifest(cx, store, chunk),
-            (RepairTask::Review(_), Some(pass)) => pass.handle_bytes(cx, mesh, id, chunk),
+            (RepairTask::Restore, _) => {
+                // Only a walk can tell whether a pack needs it.
+                self.pass_at = self.pass_at.min(if chunk.is_none() { cx.now } else { Time::MAX });
+                self.restorer.handle_fetched(cx, store, id, chunk);
+            }
+            (RepairTask::Walk, Some(pass)) => pass.handle_manifest(cx, mesh, store, chunk),
+            (RepairTask::Review(_), Some(pass)) => pass.handle_bytes(cx, mesh, store, id, chunk),
             _ => {}
         }
         self.advance_pass(cx, mesh, store);
@@ -135,7 +144,15 @@ impl Repair {
         {
             self.pass_at = Time::MAX;
             let (permit, old_before) = (self.collector.take_permit(), self.collector.old_before());
-            self.pass = Some(Pass::new(cx, mesh, store, permit, old_before, &mut self.has_removals));
+            self.pass = Some(Pass::new(
+                cx,
+                mesh,
+                store,
+                permit,
+                old_before,
+                &mut self.has_removals,
+                self.restorer.unrestored(),
+            ));
         }
         self.advance_pass(cx, mesh, store);
     }
@@ -154,13 +171,16 @@ impl Repair {
         }
         let settling = is_counted_on(cx, store).then(|| "it lets the latest writes to it end first".into());
         let waits_for = settling.or(self.shortfall.clone()).or_else(|| self.departure.waits_for(mesh));
-        self.waits_for = waits_for.or_else(|| self.collector.waits_for(mesh));
+        self.waits_for = waits_for.or_else(|| self.collector.waits_for(cx, mesh));
     }
 
     fn advance_pass(&mut self, cx: &mut Context, mesh: &Mesh, store: &mut ChunkStore) {
         let Some(pass) = self.pass.take_if(|pass| !pass.advance(cx, mesh, store)) else { return };
         let (walk_time, grace) = (pass.walk_time(), cx.pace.grace);
-        self.shortfall = pass.shortfall();
+        self.damaged_pack = pass.damaged_pack(mesh).inspect(|_| cx.reach(Rare::PackDamaged));
+        let damage =
+            |pack| format!("part of pack {pack} has no sound copy: store it again, or remove what pins it");
+        self.shortfall = self.damaged_pack.map(damage).or(pass.shortfall());
         // A barrier is normally sooner, but a dead member holds it up.
         let routine = (2 * grace).max(2 * ROUTINE_REST * walk_time);
         let next = if self.shortfall.is_some() || store.is_leaving { self.retry_after } else { routine };
@@ -168,7 +188,9 @@ impl Repair {
             if self.shortfall.is_some() { (2 * self.retry_after).min(grace) } else { FIRST_RETRY };
         self.pass_at = self.pass_at.min(cx.now + next);
         self.rest_until = cx.now + LOOK_PERIOD.max(REPAIR_REST * walk_time);
-        self.collector.rest_until(cx.now + ROUTINE_REST * walk_time);
+        // Freeing a chunk may take three passes, and should take three grace periods at most.
+        let rest = (ROUTINE_REST * walk_time).min(grace / 3);
+        self.collector.rest_until(cx.now + rest.max(REPAIR_REST * walk_time));
     }
 }
 

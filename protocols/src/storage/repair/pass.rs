@@ -13,7 +13,7 @@ use crate::catalog::Mesh;
 use crate::machine::Context;
 use crate::machine::Tally;
 use crate::storage::ChunkStore;
-use crate::{Chunk, ChunkId, Role, Time};
+use crate::{Chunk, ChunkId, PackId, Role, Time};
 
 const MAX_REVIEWS: usize = 4;
 const MAX_DROPS_AT_ONCE: usize = 32;
@@ -44,7 +44,9 @@ impl Pass {
         permit: Option<Permit>,
         old_before: u32,
         has_removals: &mut bool,
+        unrestored: BTreeSet<ChunkId>,
     ) -> Self {
+        permit.iter().for_each(|permit| permit.release(cx, &mut store.inventory.temp_pins));
         let (mut packs, start) = (mesh.catalog.pins(), ChunkId(cx.rng.random()));
         let terms = Terms { old_before, may_drop: permit.is_some(), is_leaving: store.is_leaving };
         // Fetched copies of removed data go with its replicas.
@@ -54,11 +56,14 @@ impl Pass {
         for (pack, replicas) in permit.into_iter().flat_map(|permit| permit.pins) {
             packs.insert(pack, replicas.max(packs.get(&pack).copied().unwrap_or(1)));
         }
-        if store.inventory.replica_count() == 0 && unpinned.is_empty() {
+        if store.inventory.replica_count() == 0
+            && unpinned.is_empty()
+            && !mesh.members.is_storing(mesh.members.me())
+        {
             packs.clear();
         }
         Self {
-            walk: Walk::new(packs, unpinned, &mut store.inventory),
+            walk: Walk::new(packs, unpinned, unrestored, &mut store.inventory),
             terms,
             throttle: Throttle::new(cx.pace.repair_bytes_per_second),
             walk_time: Duration::ZERO,
@@ -74,6 +79,12 @@ impl Pass {
         self.walk_time
     }
 
+    /// While a member is away, a manifest that cannot be read may be there.
+    pub fn damaged_pack(&self, mesh: &Mesh) -> Option<PackId> {
+        let unreadable = self.walk.unreadable.filter(|_| mesh.members.absent().next().is_none());
+        self.walk.damaged.or(unreadable).filter(|pack| mesh.catalog.pins().contains_key(pack))
+    }
+
     pub fn shortfall(self) -> Option<String> {
         let short = self
             .short
@@ -84,16 +95,35 @@ impl Pass {
         short.or(self.walk.unreadable.map(unreadable))
     }
 
-    pub fn handle_manifest(&mut self, cx: &Context, store: &mut ChunkStore, chunk: Option<Chunk>) {
-        self.throttle.charge(cx.now, chunk.as_ref().map_or(0, |chunk| chunk.bytes().len() as u64));
-        self.walk_time += MAX_STEP_TIME.min(cx.now - std::mem::replace(&mut self.stepped_at, cx.now));
-        self.walk.handle_manifest(&mut store.inventory, chunk);
+    pub fn handle_search(&mut self, cx: &Context, tally: &Tally) {
+        self.throttle.charge(cx.now, 0);
+        self.stepped_at = cx.now;
+        self.walk.handle_search(tally);
     }
 
-    pub fn handle_bytes(&mut self, cx: &mut Context, mesh: &Mesh, id: ChunkId, chunk: Option<Chunk>) {
+    pub fn handle_manifest(
+        &mut self,
+        cx: &Context,
+        mesh: &Mesh,
+        store: &mut ChunkStore,
+        chunk: Option<Chunk>,
+    ) {
+        self.throttle.charge(cx.now, chunk.as_ref().map_or(0, |chunk| chunk.bytes().len() as u64));
+        self.walk_time += MAX_STEP_TIME.min(cx.now - std::mem::replace(&mut self.stepped_at, cx.now));
+        self.walk.handle_manifest(&mesh.members, &mut store.inventory, chunk);
+    }
+
+    pub fn handle_bytes(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        store: &ChunkStore,
+        id: ChunkId,
+        chunk: Option<Chunk>,
+    ) {
         let Some(review) = self.reviews.get_mut(&id) else { return };
         self.throttle.charge(cx.now, chunk.as_ref().map_or(0, |chunk| chunk.bytes().len() as u64));
-        let outcome = review.handle_bytes(cx, mesh, chunk);
+        let outcome = review.handle_bytes(cx, mesh, store, chunk);
         self.settle(id, outcome);
     }
 
@@ -115,7 +145,7 @@ impl Pass {
     pub fn advance(&mut self, cx: &mut Context, mesh: &Mesh, store: &mut ChunkStore) -> bool {
         if !self.walk.is_done() {
             if self.throttle.allows(cx.now) {
-                self.walk.read_next(cx, &mut store.inventory);
+                self.walk.step(cx, &mesh.members, &mut store.inventory);
             }
             return true;
         }

@@ -1,6 +1,6 @@
 //! Replaces damaged replicas with copies from other nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::machine::RepairTask;
@@ -51,6 +51,10 @@ impl Restorer {
         // If the write fails, the next try comes.
         drop(chunk.map(|chunk| store.write_replica(cx, chunk)));
         self.tick(cx);
+    }
+
+    pub(super) fn unrestored(&self) -> BTreeSet<ChunkId> {
+        self.damaged.keys().copied().collect()
     }
 
     /// A holder may have come back.

@@ -8,7 +8,7 @@ use crate::catalog::Mesh;
 use crate::machine::RepairTask;
 use crate::machine::{Call, Tally};
 use crate::machine::{Context, Signal, Waiter};
-use crate::message::{CacheUse, Question};
+use crate::message::{CacheUse, Keeping, Pinner, Question};
 use crate::storage::replication::{self, Copies};
 use crate::storage::{ChunkStore, Entry};
 use crate::testing::{Rare, Sabotage};
@@ -23,7 +23,7 @@ const EXTRA_PLACES: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
-    /// Replicas of earlier eras have no pins but those that were walked.
+    /// Replicas of earlier eras have no pins but temporary ones, and those that were walked.
     pub old_before: u32,
     pub may_drop: bool,
     /// As at the start of the pass.
@@ -76,9 +76,12 @@ impl Review {
             let is_cached =
                 entry.cache_use(cx, &mesh.catalog) != CacheUse::None && !store.is_short_of_space();
             if terms.may_drop && entry.era < terms.old_before && !is_cached {
-                cx.reach(Rare::ChunkCollected);
-                store.delete(cx, id, Role::Replica);
-                return None;
+                if !store.inventory.temp_pins.has(id) {
+                    cx.reach(Rare::ChunkCollected);
+                    store.delete(cx, id, Role::Replica);
+                    return None;
+                }
+                cx.reach(Rare::CollectionHeldBack);
             }
             is_leaving.then_some(())?;
         }
@@ -148,7 +151,7 @@ impl Review {
             self.away.extend(silent);
         }
         // A leaving node replaces its own copy of a young chunk, whose pins may not be known yet.
-        let is_young = self.terms.is_leaving && self.entry.era >= self.terms.old_before;
+        let is_young = self.terms.is_leaving && !self.is_old(store);
         let missing = self.copies.saturating_sub(self.holders.len() + self.away.len()).max(is_young.into());
         if missing == 0 || self.takers(mesh).is_empty() {
             return self.conclude(cx, mesh, store);
@@ -158,7 +161,13 @@ impl Review {
         Settled::Pending
     }
 
-    pub fn handle_bytes(&mut self, cx: &mut Context, mesh: &Mesh, chunk: Option<Chunk>) -> Settled {
+    pub fn handle_bytes(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        store: &ChunkStore,
+        chunk: Option<Chunk>,
+    ) -> Settled {
         let (Some(chunk), Step::Copying { missing }) = (chunk, &self.step) else {
             let remedy = if self.terms.is_leaving {
                 ": mend the disk, or give it up with `meshctl leave --force`"
@@ -167,12 +176,7 @@ impl Review {
             };
             return Settled::Short(format!("no sound copy of chunk {} can be read{remedy}", self.id));
         };
-        let put = replication::put(
-            &mesh.members,
-            chunk,
-            Copies::Wished(1),
-            self.entry.cache_use(cx, &mesh.catalog),
-        );
+        let put = replication::put(&mesh.members, chunk, Copies::Wished(1), self.keeping(cx, mesh, store));
         let candidates = self.takers(mesh);
         self.call(cx, Call { wanted: candidates.len().min(*missing), candidates, enough: 0, ..put });
         Settled::Pending
@@ -200,7 +204,7 @@ impl Review {
         } else if self.may_drop(store) {
             self.step = Step::Vouching;
             let question =
-                Question::Keep { id: self.id, reads: true, cache: self.entry.cache_use(cx, &mesh.catalog) };
+                Question::Keep { id: self.id, reads: true, keeping: self.keeping(cx, mesh, store) };
             self.call(cx, Call { wanted: self.copies, ..Call::of_each(question, vouchers, VOUCH_TIME) });
             return Settled::Pending;
         }
@@ -224,9 +228,23 @@ impl Review {
         Settled::Done
     }
 
+    /// Another copy takes on all that this one is kept for.
+    fn keeping(&self, cx: &Context, mesh: &Mesh, store: &ChunkStore) -> Keeping {
+        // The other node may not know its pins yet, which matters only if this copy is to go.
+        let is_going = self.terms.is_leaving || self.step == Step::Vouching;
+        let pinners =
+            store.inventory.temp_pins.pinners_of(self.id).chain(is_going.then_some(Pinner::Node(cx.me)));
+        Keeping { pinners: pinners.collect(), cache: self.entry.cache_use(cx, &mesh.catalog) }
+    }
+
+    /// Whether the walk has met every pin that it has, or will get.
+    fn is_old(&self, store: &ChunkStore) -> bool {
+        store.inventory.replica(self.id).is_some_and(|entry| entry.era < self.terms.old_before)
+            && !store.inventory.temp_pins.has(self.id)
+    }
+
     fn may_drop(&self, store: &ChunkStore) -> bool {
-        let is_old = store.inventory.replica(self.id).is_some_and(|entry| entry.era < self.terms.old_before);
-        if self.terms.is_leaving { store.is_leaving } else { self.terms.may_drop && is_old }
+        if self.terms.is_leaving { store.is_leaving } else { self.terms.may_drop && self.is_old(store) }
     }
 
     fn shortfall(&self, mesh: &Mesh, tally: &Tally) -> String {

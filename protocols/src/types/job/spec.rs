@@ -1,11 +1,13 @@
 //! A job as it was submitted.
 
+use std::cmp::Reverse;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{ConcurrencyGroup, Needs, Policy, Scheduling};
 use crate::extensions::Extensions;
-use crate::{PackId, codec};
+use crate::{Digest, PackId, codec};
 
 pub const MAX_REPLICAS: u8 = 16;
 const MAX_PARAMS_BYTES: usize = 64 << 10;
@@ -74,7 +76,30 @@ impl Default for Limits {
     }
 }
 
+/// Jobs of one class want the same slots, and want them as much. The most urgent class comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Class {
+    urgency: Reverse<i32>,
+    request: u64,
+}
+
+impl Class {
+    pub fn urgency(self) -> Reverse<i32> {
+        self.urgency
+    }
+
+    pub fn is_as_urgent_as(self, other: Self) -> bool {
+        self.urgency <= other.urgency
+    }
+}
+
 impl JobSpec {
+    pub(crate) fn class(&self) -> Class {
+        let Computation { workload, version, .. } = &self.computation;
+        let request = (workload, version, self.device, &self.needs, self.group().map(|group| group.name));
+        Class { urgency: Reverse(self.priority), request: Digest::of_value("class", &request).draw() }
+    }
+
     pub fn packs(&self) -> impl Iterator<Item = PackId> {
         self.computation.inputs.iter().copied().chain(self.computation.files).chain(self.computation.earlier)
     }

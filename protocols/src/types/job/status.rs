@@ -12,8 +12,10 @@ use crate::worker::ByKind;
 /// Every node keeps every outcome.
 const MAX_STEPS: usize = 32;
 const MAX_TITLE_BYTES: usize = 100;
+/// Why a job has not started.
+pub const QUEUED: &str = "it waits in the queue behind earlier jobs; one with a higher --priority goes first";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
     Waiting,

@@ -30,6 +30,8 @@ pub struct PackBuilder {
     /// The part of the current record that is in no chunk yet, and where it starts.
     unwritten: BytesMut,
     offset: u64,
+    /// The current record's latest part, if that is a stored chunk. It waits to learn whether it is the last.
+    adopted: Option<ChunkRef>,
     shared_bytes: Vec<u8>,
     shared_pieces: Vec<Piece>,
     shared_cutter: Cutter,
@@ -53,6 +55,7 @@ impl PackBuilder {
             last_key: None,
             unwritten: BytesMut::new(),
             offset: 0,
+            adopted: None,
             shared_bytes: Vec::new(),
             shared_pieces: Vec::new(),
             shared_cutter,
@@ -71,31 +74,28 @@ impl PackBuilder {
             self.last_key = Some(key.clone());
         }
         for part in bytes.chunks(MAX_CUT_BYTES) {
+            self.add_adopted(sink, key, false)?;
             if self.offset > 0 && self.unwritten.len() + part.len() > self.unwritten.capacity() {
                 self.unwritten.reserve(BIG_RECORD_BUFFER_BYTES);
             }
             self.unwritten.extend_from_slice(part);
             while self.unwritten.len() > MAX_CUT_BYTES {
-                self.cut_big_record(sink, key)?;
+                self.cut_big_record(sink, key, false)?;
             }
         }
         Ok(())
     }
 
-    /// Adds a whole record that lies in chunks of its own, unread. Records under a mebibyte then share none, so the
-    /// pack's id is not the one that [`Self::append`] gives. Keys must rise, and there must be a chunk.
-    pub fn adopt(
-        &mut self,
-        sink: &mut dyn ChunkSink,
-        key: &Key,
-        chunks: &[ChunkRef],
-    ) -> Result<(), DataError> {
-        self.begin_record(sink, key)?;
+    /// As [`Self::append`], for the bytes of a stored chunk, which is not read. The pack's id then depends on which
+    /// bytes came this way.
+    pub fn adopt(&mut self, sink: &mut dyn ChunkSink, key: &Key, chunk: ChunkRef) -> Result<(), DataError> {
+        self.append(sink, key, &[])?;
         self.end_shared_chunk(sink)?;
-        for (index, &chunk) in chunks.iter().enumerate() {
-            self.add_own_chunk(sink, key, chunk, index + 1 == chunks.len())?;
+        self.add_adopted(sink, key, false)?;
+        while !self.unwritten.is_empty() {
+            self.cut_big_record(sink, key, false)?;
         }
-        self.offset = 0;
+        self.adopted = Some(chunk);
         Ok(())
     }
 
@@ -133,9 +133,11 @@ impl PackBuilder {
 
     fn end_record(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
         let Some(key) = self.last_key.take() else { return Ok(()) };
-        if self.offset > 0 || self.unwritten.len() > MAX_SHARING_BYTES {
+        let was_adopted = self.adopted.is_some();
+        self.add_adopted(sink, &key, true)?;
+        if was_adopted || self.offset > 0 || self.unwritten.len() > MAX_SHARING_BYTES {
             while !self.unwritten.is_empty() {
-                self.cut_big_record(sink, &key)?;
+                self.cut_big_record(sink, &key, true)?;
             }
             self.offset = 0;
             return Ok(());
@@ -151,11 +153,15 @@ impl PackBuilder {
     }
 
     /// Before a record's end this runs only on more than the longest cut, so write sizes do not move cuts.
-    fn cut_big_record(&mut self, sink: &mut dyn ChunkSink, key: &Key) -> Result<(), DataError> {
+    fn cut_big_record(&mut self, sink: &mut dyn ChunkSink, key: &Key, is_end: bool) -> Result<(), DataError> {
         self.end_shared_chunk(sink)?;
         let len = next_cut(&self.unwritten);
         let chunk = write_bytes(sink, self.unwritten.split_to(len))?;
-        self.add_own_chunk(sink, key, chunk, self.unwritten.is_empty())
+        self.add_own_chunk(sink, key, chunk, is_end && self.unwritten.is_empty())
+    }
+
+    fn add_adopted(&mut self, sink: &mut dyn ChunkSink, key: &Key, is_end: bool) -> Result<(), DataError> {
+        self.adopted.take().map_or(Ok(()), |chunk| self.add_own_chunk(sink, key, chunk, is_end))
     }
 
     fn add_own_chunk(

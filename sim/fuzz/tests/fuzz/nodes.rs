@@ -53,7 +53,7 @@ fn carry_on(trio: &mut Trio, mut tamper: impl FnMut(Event) -> Vec<Event>) -> boo
     let is_done = states(trio, &mut tamper).contains(&JobState::Done);
     let ends =
         jobs(trio).into_iter().flat_map(|job| [Request::Cancel(job), Request::Remove(job.to_string())]);
-    let lists = [Request::Nodes, Request::Names, Request::Jobs, Request::Pins];
+    let lists = [Request::Nodes, Request::Names, Request::Jobs(Default::default()), Request::Pins];
     for request in lists.into_iter().chain(ends).chain([Request::Remove("input".into())]) {
         trio.ask(0, request);
     }

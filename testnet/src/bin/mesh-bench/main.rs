@@ -11,9 +11,11 @@ mod naive_cky;
 mod opencv_peer;
 mod parse;
 mod put;
+mod queue;
 mod share;
 mod table;
 mod terrain;
+mod transfer;
 mod variants;
 mod word_count;
 
@@ -71,6 +73,14 @@ enum Comparison {
     Jobs,
     /// Fifty daemons, idle and at work
     Crowd,
+    /// A queue of --jobs beside one of 100
+    Queue,
+    /// put and get between network namespaces beside rsync over SSH, as root
+    Transfer,
+    /// A job with 2 GB of standard output
+    Output,
+    /// Three nodes with and without a fourth on a slow link, as root
+    SlowLink,
     /// Mixed jobs and kills for --minutes, to show leaks
     Soak,
 }
@@ -93,6 +103,9 @@ struct Arguments {
     /// A folder that holds only the photos of a drone survey
     #[arg(long, value_name = "DIR")]
     flight: Option<PathBuf>,
+    /// How many jobs to queue
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    jobs: u32,
     /// How long to soak
     #[arg(long, value_name = "N")]
     minutes: Option<u16>,
@@ -102,7 +115,7 @@ struct Arguments {
 }
 
 fn main() -> anyhow::Result<()> {
-    let Arguments { photos, variants, surveys, craft, flight, minutes, mut only } = Arguments::parse();
+    let Arguments { photos, variants, surveys, craft, flight, jobs, minutes, mut only } = Arguments::parse();
     ensure!(!cfg!(debug_assertions), "build with --release");
     if only.is_empty() {
         only.extend(Comparison::value_variants().iter().filter(|comparison| match comparison {
@@ -148,6 +161,10 @@ fn main() -> anyhow::Result<()> {
         Comparison::Chunks => footprint::start_with_chunks().map(no_rows),
         Comparison::Jobs => footprint::start_with_jobs().map(no_rows),
         Comparison::Crowd => crowd::fifty_daemons().map(no_rows),
+        Comparison::Queue => queue::drain(jobs).map(no_rows),
+        Comparison::Transfer => transfer::beside_rsync(),
+        Comparison::Output => transfer::output().map(no_rows),
+        Comparison::SlowLink => transfer::with_a_slow_node().map(no_rows),
         Comparison::Soak => {
             crowd::soak(Duration::from_mins(minutes.context("give --minutes")?.into())).map(no_rows)
         }

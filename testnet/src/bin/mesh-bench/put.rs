@@ -22,8 +22,8 @@ const MB: usize = 1_000_000;
 const BIG_FILE_MB: u64 = 2000;
 const ROUNDS: usize = 3;
 
-struct Input {
-    folder: TempDir,
+pub struct Input {
+    pub folder: TempDir,
     files: u64,
     bytes: u64,
 }
@@ -34,7 +34,7 @@ struct Cost {
 }
 
 pub fn beside_tar() -> anyhow::Result<Vec<Row>> {
-    Ok(vec![compare("100,000 files", &small_files()?)?, compare("one file", &big_file()?)?])
+    Ok(vec![compare("100,000 files", &small_files()?)?, compare("one file", &big_file(BIG_FILE_MB)?)?])
 }
 
 fn scratch() -> std::io::Result<TempDir> {
@@ -57,14 +57,14 @@ fn small_files() -> anyhow::Result<Input> {
     Ok(Input { folder, files: SMALL_FILES, bytes })
 }
 
-fn big_file() -> anyhow::Result<Input> {
+pub fn big_file(megabytes: u64) -> anyhow::Result<Input> {
     let (folder, mut random, mut content) = (scratch()?, Xoshiro256PlusPlus::seed_from_u64(2), vec![0; MB]);
     let mut file = File::create(folder.path().join("big.bin"))?;
-    for _ in 0..BIG_FILE_MB {
+    for _ in 0..megabytes {
         random.fill(&mut content[..]);
         file.write_all(&content)?;
     }
-    Ok(Input { folder, files: 1, bytes: BIG_FILE_MB * MB as u64 })
+    Ok(Input { folder, files: 1, bytes: megabytes * MB as u64 })
 }
 
 /// The two take turns, which evens out a disk whose speed drifts. Both find the input in the page cache.

@@ -181,3 +181,43 @@ fn files_here_that_commands_will_not_find_are_pointed_out() -> Result {
     assert!(!said(&["--lines=list", "--file=job.sh", "--", "sh", "job.sh", "{}"])?.contains("warning"));
     Ok(())
 }
+
+#[test]
+fn output_is_stored_once_for_each_replica_and_scratch_files_go_at_once() -> Result {
+    for (count, bytes) in [(6, 3_000_000), (150, 100_000)] {
+        let nodes = mesh(2, ONE_SLOT)?;
+        let script = format!("head -c {bytes} /dev/urandom | tee $TMPDIR/scratch");
+        let ran = exec(&nodes[0], &["--range", &format!("1..{count}"), "--", &script])?.ends(0);
+        let result = ran.status()["result"].as_str().unwrap().to_owned();
+        assert_eq!(nodes[1].ctl(["cat", &result, "stdout"])?.stdout.len() as u64, count * bytes);
+        let stored: u64 = nodes.iter().flat_map(replicas).map(|file| file.metadata().unwrap().len()).sum();
+        assert!(stored <= count * bytes * 22 / 10, "{stored}");
+        let mut left = nodes.iter().flat_map(|node| files_below(&node.data_dir().join("work")));
+        assert!(!left.any(|file| file.ends_with("scratch")));
+    }
+    Ok(())
+}
+
+#[test]
+fn output_that_is_lost_before_the_last_merge_is_computed_again() -> Result {
+    let (node, folder) = (Node::start(ONE_SLOT)?, Folder::new());
+    let script = format!(
+        "test {{}} = 1 || until test -e {}; do sleep 0.1; done; yes {{}} | head -c 500000",
+        folder.join("go")
+    );
+    let job = node.ctl(["submit", "exec", "--detach", "--range", "1..2", "--", &script])?.text()?;
+    until("one has run", || Ok(node.status(&job)?["records"]["done"] == 1))?;
+    let mut node = node;
+    node.stop()?;
+    for file in replicas(&node).into_iter().filter(|file| file.metadata().unwrap().len() > 100_000) {
+        std::fs::remove_file(file)?;
+    }
+    folder.add("go", "");
+    node.restart()?;
+    let result = node.ctl(["wait", &job])?.text()?;
+    assert!(
+        node.ctl(["cat", &result, "stdout"])?.stdout
+            == ["1\n", "2\n"].map(|line| line.repeat(250_000)).concat().as_bytes()
+    );
+    Ok(())
+}

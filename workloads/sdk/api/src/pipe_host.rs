@@ -100,6 +100,15 @@ impl PipeHost {
         self.outbox.send(&(self.run, message));
     }
 
+    fn send_in_window(&mut self, write: FromWorker) -> Result<(), DataError> {
+        while self.unanswered_writes >= WRITE_WINDOW {
+            self.receive()?;
+        }
+        self.unanswered_writes += 1;
+        self.send(write);
+        Ok(())
+    }
+
     /// Takes one answer, which is a chunk's bytes or the end of a write.
     fn receive(&mut self) -> Result<Option<Bytes>, DataError> {
         let (run, answer) =
@@ -153,12 +162,7 @@ impl ChunkSource for PipeHost {
 
 impl ChunkSink for PipeHost {
     fn write(&mut self, chunk: Chunk) -> Result<(), DataError> {
-        while self.unanswered_writes >= WRITE_WINDOW {
-            self.receive()?;
-        }
-        self.unanswered_writes += 1;
-        self.send(FromWorker::Write(chunk));
-        Ok(())
+        self.send_in_window(FromWorker::Write(chunk))
     }
 }
 
@@ -183,6 +187,10 @@ impl Host for PipeHost {
 
     fn show_progress(&mut self) {
         self.send(FromWorker::AtRecord(self.record));
+    }
+
+    fn keep(&mut self, id: ChunkId) -> Result<(), DataError> {
+        self.send_in_window(FromWorker::Keep(id))
     }
 
     fn attempt(&self) -> Attempt {

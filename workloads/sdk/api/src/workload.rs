@@ -8,7 +8,7 @@ use lru::LruCache;
 use mesh_protocols::job::{Computation, Output, Table, Task};
 use mesh_protocols::pack::PackCursor;
 use mesh_protocols::worker::{Attempt, AttemptReport, Capability, Device, Order, TaskError, Work};
-use mesh_protocols::{Blob, ChunkSink, ChunkSource, JobId};
+use mesh_protocols::{Blob, ChunkId, ChunkSink, ChunkSource, DataError, JobId};
 use serde::de::DeserializeOwned;
 
 /// A slot that alternates between more jobs sets each up anew.
@@ -28,6 +28,11 @@ pub trait Host: ChunkSource + ChunkSink + Send {
 
     /// Call during long work that neither reads, writes nor enters a record, or the task is taken to hang.
     fn show_progress(&mut self) {}
+
+    /// Call for each chunk of an earlier task that the output refers to unread. The task ends once it has its copies.
+    fn keep(&mut self, _id: ChunkId) -> Result<(), DataError> {
+        Ok(())
+    }
 
     fn attempt(&self) -> Attempt {
         Attempt::default()

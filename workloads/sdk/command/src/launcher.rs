@@ -14,6 +14,7 @@ use mesh_protocols::PackId;
 use mesh_workload::{Attempt, Host, TaskError, node_fault};
 use rustix::io::Errno;
 
+use crate::oom::Kills;
 use crate::sandbox::Sandbox;
 use crate::shipped::{Shipped, work_place};
 use crate::{Folder, Process, Setup, os_text};
@@ -122,6 +123,7 @@ impl Launcher {
         };
         let mut command = Command::new(&program);
         command.arg0(name);
+        let kills = Kills::so_far();
         let child = spawn(command).or_else(|error| {
             // As shells do, for a script with no #! line.
             if error.raw_os_error() != Some(Errno::NOEXEC.raw_os_error()) {
@@ -132,7 +134,7 @@ impl Launcher {
             spawn(shell)
         });
         child
-            .and_then(|child| Process::new(child, self.memory_bytes))
+            .and_then(|child| Process::new(child, self.memory_bytes, kills))
             .map_err(|error| explain(name, &program, &error))
     }
 

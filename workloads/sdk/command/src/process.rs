@@ -14,12 +14,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, kill_process_group, pidfd_open};
 
+use crate::oom::Kills;
 use crate::process_tree::{self, MemoryMeter};
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const READ_BYTES: usize = 256 << 10;
 /// More than a pipe holds. What comes after it is from a process that has escaped, and may never end.
 const MAX_BYTES_AFTER_EXIT: usize = 4 << 20;
+/// By SIGKILL, itself or under a shell.
+const KILLED: [Ending; 2] = [Ending::Signalled(9), Ending::Exited(137)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -60,13 +63,14 @@ pub struct Process {
     tick: Option<(Instant, Duration)>,
     memory_bytes: Option<u64>,
     meter: MemoryMeter,
+    kills: Kills,
     ending: Option<Ending>,
     bytes_after_exit: usize,
     awaits_end_of_output: bool,
 }
 
 impl Process {
-    pub(crate) fn new(mut child: Child, memory_bytes: Option<u64>) -> io::Result<Self> {
+    pub(crate) fn new(mut child: Child, memory_bytes: Option<u64>, kills: Kills) -> io::Result<Self> {
         let input = child.stdin.take().map(OwnedFd::from);
         let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
         let handle = input.iter().try_for_each(|input| rustix::io::ioctl_fionbio(input, true));
@@ -92,6 +96,7 @@ impl Process {
             tick: None,
             memory_bytes,
             meter: MemoryMeter::default(),
+            kills,
             ending: None,
             bytes_after_exit: 0,
             awaits_end_of_output: false,
@@ -143,7 +148,13 @@ impl Process {
 
     /// Waits for the next event.
     pub fn next(&mut self, host: &mut dyn Host) -> Result<Event<'_>, TaskError> {
-        self.wait(&mut |bytes| host.report_memory(bytes)).map_err(node_fault("follow the command"))
+        let kills = self.kills;
+        match self.wait(&mut |bytes| host.report_memory(bytes)).map_err(node_fault("follow the command"))? {
+            Event::Ended(ending) if KILLED.contains(&ending) && kills.have_grown() => {
+                Err(TaskError::OutOfMemory)
+            }
+            event => Ok(event),
+        }
     }
 
     /// Closes its input and gives it `time` to exit. What it still writes is dropped.

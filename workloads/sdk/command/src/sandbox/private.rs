@@ -14,6 +14,8 @@ use rustix::process::geteuid;
 
 /// The packaged service's data folder.
 pub const SERVICE_DIR: &str = "/var/lib/meshd";
+/// Beside the usual data folder, it has one for each further machine that shares the home folder.
+pub const HOSTS_FOLDER: &str = "meshd-hosts";
 const SERVICE_CONFIG_DIR: &str = "/etc/meshd";
 /// Every node of a user finds these, whatever its environment is, and they outlast a reboot.
 const REGISTRIES: &str = "/var/tmp";
@@ -95,7 +97,8 @@ impl Private {
         // Nobody can have another's files hidden.
         let owner = |path: &Path| path.metadata().ok().map(|file| file.uid());
         let mut paths = vec![own.to_owned(), SERVICE_DIR.into(), SERVICE_CONFIG_DIR.into()];
-        paths.extend(default_data_dirs().chain(secret_files(own)));
+        paths.extend(default_data_dirs().flat_map(|usual| [usual.with_file_name(HOSTS_FOLDER), usual]));
+        paths.extend(secret_files(own));
         for registry in &watched {
             let links = entries(registry).filter(|link| !is_dangling(link));
             let named = links.flat_map(|link| [secret_files(&link), vec![link]].concat());
