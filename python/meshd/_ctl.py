@@ -1,5 +1,6 @@
 """Runs meshctl, which finds the node, checks flags and cuts packs."""
 
+import json
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from typing import IO
 
 SOME_RECORDS_FAILED = 3
+MAX_PEERS = 8
 
 
 class MeshError(Exception):
@@ -24,9 +26,25 @@ def _cause(stderr: bytes) -> str:
 class Ctl:
     def __init__(self, program: str, variables: Mapping[str, str]) -> None:
         self._program = program
-        self._variables = variables
+        self._variables = {**variables}
+        self._knows_peers = False
+
+    def _learn_peers(self) -> None:
+        """Each call is a new meshctl, which without a data folder has only the addresses that it is given."""
+        url = {**os.environ, **self._variables}.get("MESH_URL")
+        if self._knows_peers or not url:
+            return
+        self._knows_peers = True
+        try:
+            nodes = json.loads(self.run(["nodes", "--json"]))
+        except MeshError:
+            self._knows_peers = False
+            raise
+        peers = [f"mesh://{address}" for node in nodes[1:] if node["state"] == "alive" for address in node["addresses"]]
+        self._variables["MESH_URL"] = ",".join([url, *peers[:MAX_PEERS]])
 
     def _start(self, words: Sequence[str], stderr: IO[bytes] | int) -> "subprocess.Popen[bytes]":
+        self._learn_peers()
         try:
             return subprocess.Popen(
                 [self._program, *words],

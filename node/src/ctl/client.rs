@@ -375,9 +375,13 @@ impl Client {
     }
 
     fn finish(&self, response: Result<Response<Body>, ureq::Error>) -> Result<Vec<u8>, CallError> {
-        let (head, body) = response
-            .map_err(|error| self.no_answer(&error, remedy(&error, self.is_from_folder)))?
-            .into_parts();
+        let no_answer = |error: ureq::Error| match &error {
+            ureq::Error::Io(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                self.no_answer("it has closed the connection", remedy(&error, self.is_from_folder))
+            }
+            _ => self.no_answer(&error, remedy(&error, self.is_from_folder)),
+        };
+        let (head, body) = response.map_err(no_answer)?.into_parts();
         let mut bytes =
             Vec::with_capacity(body.content_length().unwrap_or(0).min(MAX_CHUNK_BYTES as u64) as usize);
         let read = body.into_reader().take(MAX_RESPONSE_BYTES).read_to_end(&mut bytes);
@@ -414,6 +418,9 @@ impl Route {
 
 fn check_url(text: &str) -> anyhow::Result<()> {
     let url = Url::parse(text.trim());
+    let has_scheme =
+        [MESH_SCHEME, "http://", "https://"].iter().any(|scheme| text.trim().starts_with(scheme));
+    ensure!(has_scheme, "MESH_URL has {text:?}, which is no address: {CHECK_THE_ADDRESS}");
     // `ureq` would call the scheme's usual port instead.
     ensure!(url != Err(url::ParseError::InvalidPort), "MESH_URL has no valid port: {CHECK_THE_ADDRESS}");
     if let Some(url) = url.ok().filter(|url| url.scheme() == "http") {
@@ -456,7 +463,7 @@ impl ChunkSource for &Client {
 mod tests {
     #[test]
     fn a_port_out_of_range_is_refused_and_so_is_a_token_in_clear() {
-        let refused = ["mesh://node:99999", "https://[::1]:74o1/", "http://192.0.2.1:7401"];
+        let refused = ["mesh://node:99999", "https://[::1]:74o1/", "http://192.0.2.1:7401", "node:7400"];
         let taken = ["http://127.0.0.1:7401", "http://[::1]:7401", "https://node", "mesh://192.0.2.1:7400"];
         assert!(refused.iter().all(|url| super::check_url(url).is_err()));
         assert!(taken.iter().all(|url| super::check_url(url).is_ok()));

@@ -70,7 +70,7 @@ fn check_space(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow
             storing.iter().take(8).map(|node| format!("{} on {}", bytes(free(node)), node.id)).collect();
         let held = storing.iter().find_map(|node| node.upkeep_waiting_for.as_ref());
         bail!(NoSpace(format!(
-            "the mesh has no space for {} of {} (free: {}): free some disk, `meshctl rm` some packs, add a node, raise a node's --storage, or lower --replicas{}",
+            "the mesh has no space for {} of {} (free: {}): free some disk, `meshctl rm` some packs and wait up to three --grace periods, add a node, raise a node's --storage, or lower --replicas{}",
             if copies == 1 { "1 copy".into() } else { format!("{copies} copies") },
             bytes(missing),
             room.join(", "),

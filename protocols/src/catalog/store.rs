@@ -273,3 +273,18 @@ impl Catalog {
 fn hash(value: &str) -> u64 {
     Digest::of(value.as_bytes()).draw()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_removed_frees_its_place() {
+        let stored = |item| StoredItem { item, changed_at: Duration::ZERO };
+        let (job, token) = (Item::Expired(JobId::default()), Item::Revoked(Digest::of(b"token")));
+        let mut catalog = Catalog::new([job.clone(), token, Item::Floor(1)].map(stored).into());
+        assert_eq!(catalog.live_count(), 1);
+        catalog.replace(job.key(), None);
+        assert_eq!(catalog.live_count(), 1);
+    }
+}

@@ -93,6 +93,8 @@ impl Detector {
         let me = Member { addresses, ..me };
         // This fails only on encoding, and the greetings repeat it.
         let _ = self.swim.detector.change_identity(me.clone(), &mut self.swim.runtime);
+        // The library would otherwise probe nobody until it hears from a peer, which it may never do.
+        let _ = self.swim.detector.apply_many(std::iter::empty(), false, &mut self.swim.runtime);
         self.edit().peers.entry(cx.me).and_modify(|peer| peer.member = me.into());
         self.settle(cx, true);
         self.greet_some(cx);

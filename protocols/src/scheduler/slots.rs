@@ -156,7 +156,10 @@ impl Taken {
         } else if device.is_none() {
             let is_large = needs.is_some_and(|needs| needs.cores > 1 || needs.memory_bytes > 0);
             let needs_cpu = own.serving(spec, run.kind()).all(|able| able.device == Device::Cpu);
-            self.is_cpu_reserved |= is_large;
+            // A task that only waits for a GPU gains nothing from idle cores.
+            let lacks_room =
+                memory_bytes > own.memory_bytes || suited().any(|able| able.device == Device::Cpu);
+            self.is_cpu_reserved |= is_large && lacks_room;
             self.is_gpu_held_back |= needs_cpu && self.cores == 0;
         }
         Some((device?, gpus, false))

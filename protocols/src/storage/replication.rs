@@ -97,7 +97,7 @@ pub(crate) fn shortfall(members: &Members, tally: &Tally) -> String {
         named.map(|(node, reason)| format!("node {} {reason}", members.describe(*node))).collect();
     let is_full = |(_, nack): &(_, Nack)| matches!(nack, Nack::OverQuota | Nack::DiskFull | Nack::Disk(_));
     let remedy = if tally.no.iter().any(is_full) {
-        "free some space, `meshctl rm` some packs, raise --storage"
+        "free some space, `meshctl rm` some packs and wait up to three --grace periods, raise --storage"
     } else {
         "bring those nodes back"
     };

@@ -36,7 +36,7 @@ pub enum Blob {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DataError {
     /// Trying again may help, once a holder is back.
-    #[error("no reachable node holds chunk {0}: start the nodes that are down, or store the data again")]
+    #[error("no reachable node holds chunk {0}: start any node that is down, or store the data again")]
     Missing(ChunkId),
     /// The fault of a node or a connection, not of the data.
     #[error("{0}")]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use mesh_protocols::Pace;
 use mesh_protocols::membership::MemberState;
 use mesh_sim::users::{Input, User};
-use mesh_sim::world::{Link, Shape};
+use mesh_sim::world::{Cut, Link, Shape};
 use mesh_sim::{Sim, workload};
 
 use crate::support::*;
@@ -82,5 +82,14 @@ fn a_node_that_gets_another_address_stays_a_member_and_gives_the_new_one() {
                 sim.with(|world| views(world, machine)).into_iter().find(|view| view.member.name == "m2");
             assert_eq!(moved.unwrap().member.addresses, ["address-1:1"]);
         }
+    });
+}
+
+#[test]
+fn a_node_that_moves_out_of_reach_notices_that_the_others_are_gone() {
+    run(&plain(3), async |sim| {
+        sim.world().cuts.insert(0, Cut::around([2]));
+        sim.world().relocate(2);
+        until(sim, seconds(30), "it sees that", |world| sees(world, 2, 0, MemberState::Dead)).await;
     });
 }

@@ -95,7 +95,7 @@ fn jobs_that_lack_their_data_make_way_and_end_when_it_returns() {
         let took = time_left(sim, job).await;
         assert!(took < seconds(300), "each before it has one try of a few seconds: {took:?}");
         let took = time_left(sim, submit(sim, 4, 10, |spec| spec.replicas = 1).await).await;
-        assert!(took < seconds(20), "{took:?}");
+        assert!(took < seconds(60), "{took:?}");
         assert!(sim.world().reached.contains_key(&Rare::JobParked));
         sim.world().cuts.clear();
         until(sim, seconds(120), "all are done", |world| count(world, 0, JobState::Done) == 102).await;

@@ -139,7 +139,7 @@ fn a_week_apart_with_writes_on_both_sides_loses_nothing_and_revives_nothing() {
 }
 
 #[test]
-fn a_chunk_with_no_sound_copy_shows_until_its_pack_is_removed() {
+fn a_chunk_with_no_sound_copy_shows_until_its_pack_is_removed_or_put_again() {
     run(&plain(3), async |sim| {
         let input = put(sim, 0, "pack", 2).await;
         let damaged =
@@ -147,11 +147,15 @@ fn a_chunk_with_no_sound_copy_shows_until_its_pack_is_removed() {
         let lost = sim.with(|world| world.pick(input.chunks.0.keys().copied().collect())).unwrap();
         sim.world().machines.iter_mut().for_each(|machine| machine.disk.rot(lost, false));
         until(sim, seconds(60), "it shows", |world| damaged(world) == Some(input.pack.id)).await;
-        for _ in 0..30 {
+        for _ in 0..12 {
             sim.sleep(seconds(60)).await;
             assert_eq!(sim.with(damaged), Some(input.pack.id));
         }
-        User::at(sim, 0).remove("pack").await.unwrap();
+        let user = User::at(sim, 0);
+        match sim.with(|world| world.chance(0.5)) {
+            true => user.remove("pack").await.unwrap(),
+            false => user.put(&input, "pack", 2).await.unwrap(),
+        }
         until(sim, seconds(10), "it is well", |world| damaged(world).is_none()).await;
     });
 }

@@ -33,6 +33,7 @@ use crate::{Chunk, ChunkId, NodeId, PackId, Time};
 
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(2);
+const DAMAGE_RETRY: Duration = Duration::from_secs(5);
 /// Walks take at most this share of a node's time when there is something to repair, and less when not.
 const REPAIR_REST: u32 = 4;
 const ROUTINE_REST: u32 = 20;
@@ -81,7 +82,6 @@ impl Repair {
 
     pub fn handle_unpinned(&mut self) {
         self.has_removals = true;
-        self.pass_at = self.damaged_pack.map_or(self.pass_at, |_| Time::ZERO);
         self.collector.hasten();
     }
 
@@ -186,6 +186,8 @@ impl Repair {
         let next = if self.shortfall.is_some() || store.is_leaving { self.retry_after } else { routine };
         self.retry_after =
             if self.shortfall.is_some() { (2 * self.retry_after).min(grace) } else { FIRST_RETRY };
+        // The user may mend the damage at any moment, and then looks for the alarm to end.
+        let next = self.damaged_pack.map_or(next, |_| next.min(DAMAGE_RETRY.max(ROUTINE_REST * walk_time)));
         self.pass_at = self.pass_at.min(cx.now + next);
         self.rest_until = cx.now + LOOK_PERIOD.max(REPAIR_REST * walk_time);
         // Freeing a chunk may take three passes, and should take three grace periods at most.
