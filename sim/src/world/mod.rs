@@ -94,7 +94,7 @@ pub struct World {
     pub prints_trace: bool,
     /// No map task can read its input, as when S3 is down.
     pub has_outage: bool,
-    /// Whether links take [`crate::stand_in`]s for the large chunks that they play.
+    /// Whether links take stand-ins for the large chunks that they play.
     pub weighs_stand_ins: bool,
     /// How many map tasks have run to their end.
     pub maps_run: u64,
