@@ -373,13 +373,21 @@ fn questions_and_answers() -> Vec<Message> {
         Question::Rekey(SECRET),
         Question::Checkup { unix_ms: 104 },
         Question::Probe("bytes".into()),
+        Question::Add(JOB, addition()),
+        Question::Outputs { job: JOB, cursor: Cursor::default(), wait_ms: 122 },
     ];
     let barrier = BarrierAck { checksum: 64, open_uploads: [UploadId([65; 12])].into() };
     let answers = [
         Answer::Chunk(chunk),
         Answer::Referred(NODE),
         Answer::Kept,
-        Answer::Progress(progress().into()),
+        Answer::Progress(progress().into(), running()),
+        Answer::Outputs(vec![TaskOutput {
+            index: 120,
+            output: Blob::Stored(CHUNK),
+            draft: Some(121),
+            by: Some(NODE),
+        }]),
         Answer::Cached(cached()),
         Answer::Barrier(barrier),
         Answer::Busy,
@@ -399,10 +407,19 @@ fn questions_and_answers() -> Vec<Message> {
         Nack::Disk("cause".into()),
         Nack::Leaving,
         Nack::Wrong,
+        Nack::Refuses("cause".into()),
     ];
     let answers =
         answers.into_iter().chain(nacks.map(Answer::No)).map(|answer| Message::Answer { id: 52, answer });
     questions.map(|question| Message::Ask { id: 52, question }).into_iter().chain(answers).collect()
+}
+
+fn running() -> Vec<RunningRecord> {
+    vec![RunningRecord { node: NODE, task: 118, key: Some("key".into()), elapsed_ms: 119 }]
+}
+
+fn addition() -> Addition {
+    Addition { first: 123, tasks: vec![Appended { task: task(), after: [1].into() }], seals: true }
 }
 
 fn assignment() -> Assignment {
@@ -422,6 +439,7 @@ fn assignment() -> Assignment {
         elected: true,
         for_gpu: [2].into(),
         pasts,
+        listed: [(1, task())].into(),
         age_ms: 107,
     }
 }
@@ -462,6 +480,7 @@ fn messages_between_nodes() {
             job: JOB,
             holding: vec![(TASK.stage, tasks.clone())],
             is_stalled: true,
+            running: running(),
             news,
             up_to: MARK,
         }),

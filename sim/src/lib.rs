@@ -6,6 +6,7 @@
 mod bursts;
 mod chaos;
 pub mod checks;
+pub mod open;
 pub mod program;
 mod recovery;
 pub mod scale;

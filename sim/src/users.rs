@@ -14,9 +14,9 @@ use rand::RngExt;
 
 use crate::Sim;
 use crate::checks::{Invariant, catalog, chunks, jobs};
-use crate::program;
 use crate::workload::{self, HEAVY, RecordFault};
 use crate::world::World;
+use crate::{open, program};
 
 const NAMES: [&str; 3] = ["red", "green", "blue"];
 const RECORD_TIMES: [Duration; 3] =
@@ -323,6 +323,11 @@ async fn submit_some(user: &User, replicas: u8) {
             let policy = world.pick(vec![Policy::Static, Policy::Interleave, Policy::Threshold]);
             spec.scheduling.policy = policy.unwrap_or_default();
         }
+        match world.rng.random_range(0..10) {
+            0 | 1 => open::adapt(&mut spec),
+            2..5 => open::make_incremental(&mut spec),
+            _ => {}
+        }
         if is_program {
             program::adapt(&mut spec);
             spec.needs.memory_bytes = if world.chance(0.3) { workload::NODE_MEMORY / 2 } else { 0 };
@@ -330,8 +335,14 @@ async fn submit_some(user: &User, replicas: u8) {
         }
         (input, spec)
     });
-    if let Ok(job) = user.submit(&input, spec).await {
-        user.sim.spawn(watch(user.sim.clone(), job));
+    let is_open = spec.open().is_some();
+    let Ok(job) = user.submit(&input, spec).await else { return };
+    let sim = user.sim.clone();
+    sim.spawn(watch(sim.clone(), job));
+    if is_open {
+        let (tasks, vanishes) = sim.with(|world| (open::tasks(world, &input, 0.3), world.chance(0.1)));
+        sim.spawn(open::feed(sim.clone(), job, tasks, vanishes));
+        user.sim.spawn(async move { drop(open::read(sim, job).await) });
     }
 }
 

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use mesh_protocols::chunk::{write_bytes, write_value};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{
-    Computation, DeviceChoice, Finish, JobSpec, Limits, Needs, Output, Scheduling, Stage, StageKind, Table,
-    TableWriter, Task,
+    Assembled, Computation, DeviceChoice, Finish, JobSpec, Limits, Needs, Output, Scheduling, Stage,
+    StageKind, Table, TableWriter, Task,
 };
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
 use mesh_protocols::worker::{AttemptReport, ByKind, Capability, Device, Order, Work};
@@ -18,7 +18,8 @@ use mesh_protocols::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{program, stand_in, study};
+use crate::users::Input;
+use crate::{open, program, stand_in, study};
 
 pub const RESULT_KEY: &str = "hashes.txt";
 /// Stands for the hash of a record that was skipped.
@@ -117,6 +118,12 @@ pub(crate) fn range_params(count: u32, task_time: Duration, moves_data: bool) ->
     format!("{}{}{RANGE}{count}", task_time.as_millis(), if moves_data { WITH_DATA } else { "" })
 }
 
+/// As a plan would cut it.
+pub(crate) fn batches_of(input: &Input) -> Vec<Task> {
+    let chunks = input.chunks.0.iter().map(|(&id, chunk)| (id, chunk.bytes().clone())).collect();
+    Host { chunks, ..Host::default() }.batches(input.pack.id).expect("an input has all its chunks")
+}
+
 pub(crate) fn range_key(number: u32) -> Key {
     Key::new(format!("{number:07}"))
 }
@@ -139,13 +146,15 @@ struct Host {
     is_study: bool,
     range: Option<u32>,
     moves_data: bool,
+    is_open: bool,
+    checkpoint: Option<Blob>,
     report: Option<(AttemptReport, Vec<Key>)>,
 }
 
 pub(crate) enum Step {
     Read(ChunkId),
     Stumble { position: u32, record_fault: RecordFault },
-    Finish(Finished),
+    Finish(Box<Finished>),
 }
 
 pub(crate) struct Finished {
@@ -157,6 +166,8 @@ pub(crate) struct Finished {
     pub memory_bytes: Option<u64>,
     /// With the sound records that failed for lack of the program.
     pub report: Option<(AttemptReport, Vec<Key>)>,
+    /// As it was halfway.
+    pub checkpoint: Option<Blob>,
 }
 
 impl ChunkSource for Host {
@@ -177,10 +188,11 @@ impl Attempt {
         let is_study = order.computation.params == study::PARAMS;
         let range = order.computation.params.split_once(RANGE).and_then(|(_, count)| count.parse().ok());
         let moves_data = order.computation.params.contains(WITH_DATA);
+        let is_open = open::is_open(&order.computation);
         Self {
             device,
             order,
-            host: Host { lacks_program, is_study, range, moves_data, ..Host::default() },
+            host: Host { lacks_program, is_study, range, moves_data, is_open, ..Host::default() },
             awaited: None,
         }
     }
@@ -224,14 +236,15 @@ impl Attempt {
         };
         let keys = if self.order.condemned.is_empty() { std::mem::take(&mut host.keys) } else { Vec::new() };
         let memory_bytes = host.is_heavy.then_some(NODE_MEMORY * 2 / 3);
-        Step::Finish(Finished {
+        Step::Finish(Box::new(Finished {
             writes: std::mem::take(&mut host.writes),
             output,
             takes,
             keys,
             memory_bytes,
             report: host.report.take(),
-        })
+            checkpoint: host.checkpoint.take(),
+        }))
     }
 }
 
@@ -239,6 +252,9 @@ impl Host {
     fn plan(&mut self, input: PackId, state: &[u8], outputs: &Table) -> Result<Output, DataError> {
         // Spares decoding the first pages again for each one that arrives.
         outputs.pages.iter().try_for_each(|page| self.read(page.chunk.id).map(drop))?;
+        if self.is_open && state.is_empty() {
+            return Ok(Output::Next(Box::new(Stage::open("lines".into()))));
+        }
         let inputs: Vec<Blob> = outputs.read(self)?;
         let fan_in = match self.range {
             Some(_) if inputs.len() <= RANGE_LAST_FAN_IN => RANGE_LAST_FAN_IN,
@@ -307,6 +323,16 @@ impl Host {
         Ok(records.split_inclusive(|record| cutter.cuts_after(&record.identity(), 1)).map(task).collect())
     }
 
+    /// An appended task first reads the outputs of those that it comes after.
+    fn records(&mut self, task: &Task) -> Result<Vec<Record>, DataError> {
+        if !self.is_open {
+            return Ok(codec::decode::<Batch>(&task.payload)?.0);
+        }
+        let Assembled { payload, outputs } = codec::decode(&task.payload)?;
+        outputs.iter().try_for_each(|(_, output)| output.read(self).map(drop))?;
+        Ok(codec::decode::<Batch>(&payload)?.0)
+    }
+
     fn map(&mut self, task: &Task, order: &Order) -> Result<Result<Blob, (u32, RecordFault)>, DataError> {
         if self.range.is_some() {
             self.writes.extend(self.moves_data.then(|| stand_in::output(&task.payload)));
@@ -314,7 +340,7 @@ impl Host {
             return Blob::write(self, line.into(), Blob::MAX_INLINE_OUTPUT).map(Ok);
         }
         let mut lines = String::new();
-        for (position, record) in (0..).zip(codec::decode::<Batch>(&task.payload)?.0) {
+        for (position, record) in (0..).zip(self.records(task)?) {
             if order.condemned.contains_key(&position) {
                 lines += &format!("{} {FAILED}\n", record.key);
                 continue;
@@ -334,13 +360,17 @@ impl Host {
     fn run_program(&mut self, task: &Task, order: &Order) -> Result<Blob, DataError> {
         let draft =
             order.attempt.earlier.as_ref().map(|draft| draft.read(self)).transpose()?.unwrap_or_default();
-        let records = codec::decode::<Batch>(&task.payload)?.0.into_iter();
+        let records = self.records(task)?.into_iter();
         let records = records
             .map(|record| Ok((record.key.clone(), record.read(self)?)))
             .collect::<Result<Vec<_>, DataError>>()?;
         let (lines, report, wronged) =
             program::attempt(&records, &String::from_utf8_lossy(&draft), self.lacks_program);
         self.report = Some((report, wronged));
+        if open::is_incremental(&order.computation) && draft.is_empty() && records.len() > 1 {
+            self.checkpoint =
+                lines.split_inclusive('\n').next().map(|first| Blob::Inline(first.to_owned().into()));
+        }
         Blob::write(self, lines.into(), if records.len() == 1 { Blob::MAX_INLINE_OUTPUT } else { 0 })
     }
 

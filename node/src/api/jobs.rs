@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use mesh_protocols::client::{JobFilter, JobPhase, JobView};
 use mesh_protocols::job::{
-    Bar, BarKind, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, Scheduling, Tail, TaskCounts,
-    Track,
+    Bar, BarKind, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, RunningRecord, Scheduling, Tail,
+    TaskCounts, Track,
 };
 use mesh_protocols::{JobId, NodeId, PackId};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-#[derive(Serialize, Deserialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     /// A random one makes it safe to send this again, to any node, after a call that had no answer.
@@ -22,6 +22,9 @@ pub struct Submission {
     pub params: serde_json::Value,
     pub files: Option<PackId>,
     pub inputs: Vec<PackId>,
+    /// Further packs to keep for the job, which its parameters name.
+    #[serde(default)]
+    pub packs: Vec<PackId>,
     #[serde(default)]
     pub device: DeviceChoice,
     #[serde(default)]
@@ -45,6 +48,11 @@ pub struct Submission {
     pub needs: Needs,
     /// The result of an earlier run, of which only the failed records are to be run.
     pub earlier: Option<PackId>,
+    /// If the job is cancelled or fails, merge what it has finished. For `exec`, `faces` and `parse`.
+    #[serde(default)]
+    pub incremental: bool,
+    /// Makes the job open. Until it is sealed, it is stopped if nothing is appended for this long.
+    pub lease_ms: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -141,6 +149,10 @@ pub struct JobStatus {
     pub stderr: Tail,
     pub submitted_unix_ms: u64,
     pub elapsed_ms: u64,
+    /// The longest first. A listing has none.
+    pub running: Vec<RunningRecord>,
+    /// It is cancelled, and will have a result once what it had finished is merged.
+    pub salvaging: bool,
 }
 
 /// `done` includes `cached` and `failed`, and `failed` may grow at the end.
@@ -191,7 +203,7 @@ impl Submission {
 }
 
 impl From<JobView> for JobStatus {
-    fn from(JobView { id, spec, phase, .. }: JobView) -> Self {
+    fn from(JobView { id, spec, phase, running, is_salvaging, .. }: JobView) -> Self {
         let state = phase.state();
         let (progress, finish, ending) = match phase {
             JobPhase::Active(progress) => (progress, None, None),
@@ -228,6 +240,8 @@ impl From<JobView> for JobStatus {
             stderr: progress.stderr,
             submitted_unix_ms: spec.submitted_unix_ms,
             elapsed_ms: progress.elapsed_ms,
+            running,
+            salvaging: is_salvaging,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod jobs;
 mod nodes;
 mod packs;
+mod tasks;
 
 use mesh_protocols::NodeId;
 use mesh_protocols::membership::MemberState;
@@ -12,10 +13,13 @@ use utoipa::ToSchema;
 pub use self::jobs::*;
 pub use self::nodes::*;
 pub use self::packs::*;
+pub use self::tasks::*;
 
 pub const DEFAULT_REPLICAS: u8 = 2;
 /// Names the upload that a request belongs to.
 pub const UPLOAD_HEADER: &str = "mesh-upload";
+/// Names the open job that a chunk is put for.
+pub const JOB_HEADER: &str = "mesh-job";
 
 const MAX_PEERS: usize = 8;
 

@@ -31,6 +31,8 @@ pub struct Arguments {
 pub enum Command {
     /// Stores the input, runs a job on it and fetches the result
     Submit(SubmitOptions),
+    /// Runs a command for each argument on every machine, as GNU parallel does on one
+    Run(RunOptions),
     /// Lists the jobs, oldest first
     Jobs {
         #[command(flatten)]
@@ -71,7 +73,7 @@ pub enum Command {
     /// Prints a job's log, with the last lines of its commands' standard error
     Logs {
         job: JobId,
-        /// Go on printing until the job ends
+        /// Go on printing until the job ends, with the standard output of exec too
         #[arg(long, short)]
         follow: bool,
         #[command(flatten)]
@@ -134,7 +136,7 @@ pub enum Command {
     },
     /// Writes out every record of a pack
     Get {
-        /// An id or a name
+        /// An id or a name; or job:ID, for what a job has finished
         pack: String,
         /// A folder, whose files that are already right are not fetched; or s3://BUCKET/PREFIX
         #[arg(long, value_name = "DIR")]
@@ -302,6 +304,29 @@ pub struct SubmitOptions {
     pub no_speculate: bool,
     #[command(flatten)]
     pub format: Format,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Job options")]
+pub struct RunOptions {
+    /// Print the job's id once it has every command, and leave it running; `meshctl wait` takes it up
+    #[arg(long, conflicts_with = "local")]
+    pub detach: bool,
+    /// Run on a temporary node, with no daemon
+    #[arg(long)]
+    pub local: bool,
+    /// How many commands the temporary node runs at once [default: -j, or the number of cores]
+    #[arg(long, value_name = "N", requires = "local", value_parser = value_parser!(u16).range(1..=4096))]
+    pub slots: Option<u16>,
+    /// How many nodes keep a copy of the files, the job and its result
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_REPLICAS, value_parser = replicas())]
+    pub replicas: u8,
+    /// Higher runs first
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    pub priority: i32,
+    /// What listings call the job [default: its command]
+    #[arg(long, value_name = "TEXT")]
+    pub title: Option<String>,
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {

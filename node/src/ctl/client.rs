@@ -1,5 +1,6 @@
 //! Finds a node, and calls its HTTP API.
 
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
@@ -20,16 +21,19 @@ use ureq::{Agent, Body, RequestBuilder, Timeout};
 use url::Url;
 
 use super::endpoint::{Endpoint, MESH_SCHEME, is_busy};
+use super::scratch::Scratch;
 use super::text::tell;
 use crate::api::{
-    Access, Cancelled, ChunkCopies, ErrorBody, Invitation, JobQuery, JobStatus, NodeHealth, NodeInfo,
-    PackEntry, Pass, Pin, PinnedPack, Rekeyed, Submission, Submitted, Token, UPLOAD_HEADER, Upload,
-    peer_addresses,
+    Access, Cancelled, ChunkCopies, ErrorBody, Invitation, JOB_HEADER, JobQuery, JobStatus, NewTasks,
+    NodeHealth, NodeInfo, OutputQuery, Outputs, PackEntry, Pass, Pin, PinnedPack, Rekeyed, Submission,
+    Submitted, Token, UPLOAD_HEADER, Upload, peer_addresses,
 };
 use crate::places;
 
 const LAUNCH_TIME: Duration = Duration::from_millis(500);
 const START_TIME: Duration = Duration::from_secs(20);
+/// After it, what the job had finished is merged here.
+const SALVAGE_TIME: Duration = Duration::from_secs(20);
 const MAX_BUSY_TRIES: usize = 15;
 const MAX_RESPONSE_BYTES: u64 = 1 << 30;
 const START_A_NODE: &str = "start `meshd`, name another node with --data-dir, or use `submit --local`";
@@ -63,6 +67,10 @@ pub struct Client {
     access: Access,
     /// With the node that has it open.
     upload: Option<(UploadId, usize)>,
+    /// The open job that keeps what it puts.
+    job: Option<JobId>,
+    /// Chunks that were made here, and that the mesh lacks.
+    pub scratch: Option<Arc<Scratch>>,
     /// Otherwise it was given its address and token.
     pub is_from_folder: bool,
 }
@@ -75,9 +83,10 @@ impl Call<'_> {
         let Self(client, Endpoint { agent, base }) = self;
         let request = method(agent, format!("{base}/v1/{route}"));
         let request = request.header("authorization", format!("Bearer {}", client.access.token));
-        match client.upload {
-            Some((upload, _)) => request.header(UPLOAD_HEADER, upload.to_string()),
-            None => request,
+        match (client.upload, client.job) {
+            (Some((upload, _)), _) => request.header(UPLOAD_HEADER, upload.to_string()),
+            (_, Some(job)) => request.header(JOB_HEADER, job.to_string()),
+            _ => request,
         }
     }
 }
@@ -156,7 +165,7 @@ impl Client {
         let urls = access.url.split(',').map(|url| url.trim().trim_end_matches('/').to_owned());
         let route = Route::new(urls, 0);
         let access = Access { url: route.nodes[0].0.clone(), token: access.token.trim().into(), ..access };
-        Self { route, access, upload: None, is_from_folder: false }
+        Self { route, access, upload: None, job: None, scratch: None, is_from_folder: false }
     }
 
     pub fn has_other_nodes(&self) -> bool {
@@ -180,6 +189,10 @@ impl Client {
             }
             return stored;
         }
+    }
+
+    pub fn for_job(&self, job: JobId) -> Self {
+        Self { job: Some(job), ..self.clone() }
     }
 
     /// The verb is `drain`, `resume` or `leave`, with any query.
@@ -235,6 +248,10 @@ impl Client {
         self.get("nodes")
     }
 
+    pub fn host_names(&self) -> Result<BTreeMap<NodeId, String>, CallError> {
+        Ok(self.nodes()?.into_iter().map(|node| (node.id, node.name)).collect())
+    }
+
     pub fn packs(&self) -> Result<Vec<PackEntry>, CallError> {
         self.get("packs")
     }
@@ -278,6 +295,9 @@ impl Client {
     }
 
     pub fn chunk(&self, id: ChunkId) -> Result<Bytes, DataError> {
+        if let Some(bytes) = self.scratch.as_ref().and_then(|scratch| scratch.read(id)) {
+            return bytes;
+        }
         let response = self.call(|call| call.to(Agent::get, &format!("chunks/{id}")).call());
         let chunk = Chunk::new(response.map_err(|error| DataError::Unavailable(error.to_string()))?)?;
         if chunk.id() != id {
@@ -318,6 +338,26 @@ impl Client {
     /// Returns when the job ends, or after `wait`.
     pub fn status(&self, job: JobId, wait: Duration) -> Result<JobStatus, CallError> {
         self.get(&format!("jobs/{job}?wait_ms={}", wait.as_millis()))
+    }
+
+    /// Returns once a job that was cancelled has its result, or will have none.
+    pub fn settled(&self, mut status: JobStatus) -> Result<JobStatus, CallError> {
+        let began = Instant::now();
+        while status.salvaging && began.elapsed() < SALVAGE_TIME {
+            status = self.status(status.id, Duration::from_secs(1))?;
+        }
+        Ok(status)
+    }
+
+    pub fn append(&self, job: JobId, tasks: &NewTasks) -> Result<(), CallError> {
+        self.post(&format!("jobs/{job}/tasks"), tasks).map(drop)
+    }
+
+    /// Moves the query's cursor on.
+    pub fn outputs(&self, job: JobId, query: &mut OutputQuery) -> Result<Outputs, CallError> {
+        let mut outputs: Outputs = self.parse(&self.post(&format!("jobs/{job}/outputs"), query)?)?;
+        query.cursor = Some(std::mem::take(&mut outputs.cursor));
+        Ok(outputs)
     }
 
     pub fn cancel(&self, job: JobId) -> Result<(), CallError> {

@@ -15,8 +15,10 @@ use serde::Deserialize;
 
 use super::arguments::Format;
 use super::client::{CallError, Client};
-use super::get;
+use super::out::in_folder::has_useful_result;
+use super::so_far::SoFar;
 use super::text::{counted, print_json, print_line, printable, record_bar, step_style, tell};
+use super::{get, s3};
 use crate::api::JobStatus;
 
 const SOME_RECORDS_FAILED: u8 = 3;
@@ -25,12 +27,19 @@ const REFRESH: Duration = Duration::from_millis(400);
 const LINE_PERIOD: Duration = Duration::from_secs(10);
 
 pub fn wait(client: &Client, job: JobId, out: Option<&Path>, format: Format) -> anyhow::Result<ExitCode> {
-    let status = follow(client, job)?;
+    let status = client.settled(follow(client, job, out)?)?;
     if format.json {
         print_json(&status)?;
     }
     let result = match (status.state, status.result) {
         (JobState::Done, Some(result)) => result,
+        (JobState::Cancelled, Some(result)) => {
+            out.map(|out| get::get(client, result, Some(&status), out)).transpose()?;
+            let place = out.map_or(format!("pack {result}"), |out| out.display().to_string());
+            bail!(
+                "job {job} was cancelled, and what it had done is in {place}: `meshctl retry {job}` runs the rest"
+            )
+        }
         (JobState::Cancelled, _) => bail!("job {job} was cancelled"),
         (JobState::Failed, Some(result)) => {
             out.map(|out| get::get(client, result, Some(&status), out)).transpose()?;
@@ -78,10 +87,14 @@ fn first_error(mut client: &Client, result: PackId) -> Option<String> {
     Some(format!("{key:?}: {first:.200}{last:.200}"))
 }
 
-fn follow(client: &Client, job: JobId) -> anyhow::Result<JobStatus> {
+/// Writes into `out` what has finished, as it does.
+fn follow(client: &Client, job: JobId, out: Option<&Path>) -> anyhow::Result<JobStatus> {
     let bar = record_bar("running");
     let (mut told, mut last_line) = (BTreeSet::new(), Instant::now());
     let mut is_first = true;
+    let mut early = out
+        .filter(|out| !has_useful_result(out) && matches!(s3::location(out), Ok(None)))
+        .map(|out| (out, None));
     loop {
         let status = client.status(job, REFRESH).map_err(|error| match error {
             CallError::NoAnswer { url, cause, .. } if !is_first => {
@@ -97,6 +110,16 @@ fn follow(client: &Client, job: JobId) -> anyhow::Result<JobStatus> {
         }
         if status.has_ended() {
             return Ok(status);
+        }
+        if let Some((out, so_far)) = &mut early {
+            *so_far = so_far.take().or_else(|| SoFar::of(&status));
+            // Fetching the result meets the same fault again, if it is one that lasts.
+            if so_far
+                .as_mut()
+                .is_none_or(|so_far| bar.suspend(|| so_far.fetch(client, &status, out)).is_err())
+            {
+                early = None;
+            }
         }
         if let (Some(step), Some(percent)) = (status.steps.last(), status.percent) {
             if bar.is_hidden() && bar.message() != printable(step) {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use indicatif::HumanDuration;
 use mesh_protocols::JobId;
-use mesh_protocols::job::JobState;
+use mesh_protocols::job::{JobState, RunningRecord};
 use mesh_protocols::pack::PackCursor;
 use serde::Serialize;
 
@@ -17,6 +17,7 @@ use super::follow::summary;
 use super::text::{bytes, counted, print_json, print_line, print_table, printable, tell};
 use crate::api::{DeviceCounts, JobQuery, JobStatus, RecordEntry, word};
 
+const LISTED_RECORDS: usize = 20;
 const LISTED_JOBS: usize = 1000;
 const WHY_LOOKS: usize = 8;
 const WHY_PAUSE: Duration = Duration::from_millis(500);
@@ -225,6 +226,18 @@ pub fn status(client: &Client, job: JobId, format: Format) -> anyhow::Result<()>
     ];
     for (name, value) in fields {
         value.map(|value| print_line(format_args!("{name:8} {value}"))).transpose()?;
+    }
+    let hosts = if status.running.is_empty() { BTreeMap::new() } else { client.host_names()? };
+    for RunningRecord { node, task, key, elapsed_ms } in status.running.iter().take(LISTED_RECORDS) {
+        let (what, host) =
+            (key.clone().unwrap_or(format!("task {task}")), hosts.get(node).map_or("", String::as_str));
+        print_line(format_args!(
+            "running  {what}, on {host} ({node}) for {:.1} s",
+            *elapsed_ms as f64 / 1e3
+        ))?;
+    }
+    if let more @ 1.. = status.running.len().saturating_sub(LISTED_RECORDS) {
+        print_line(format_args!("running  and {more} more, which --json lists"))?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A job's log: what was submitted, the mesh's notes, its commands' standard error, and how it stands.
+//! A job's log: what was submitted, the mesh's notes, what its commands print, and how it stands.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::arguments::Format;
 use super::client::Client;
 use super::follow::summary;
+use super::stdout::Stdout;
 use super::text::{counted, print_json, print_line};
 use crate::api::JobStatus;
 use crate::api::word;
@@ -21,6 +22,7 @@ const REFRESH: Duration = Duration::from_millis(250);
 enum Line {
     Submitted(String),
     Note(String),
+    Stdout(String),
     Stderr(String),
     Waiting(String),
     State(String),
@@ -30,6 +32,7 @@ impl Line {
     fn text(self) -> String {
         let (Self::Submitted(text)
         | Self::Note(text)
+        | Self::Stdout(text)
         | Self::Stderr(text)
         | Self::Waiting(text)
         | Self::State(text)) = self;
@@ -44,14 +47,23 @@ pub fn logs(client: &Client, job: JobId, follows: bool, format: Format) -> anyho
         "submitted {} on {} with {}",
         status.workload, status.title, status.params
     ))];
+    let mut stdout = (follows && status.workload == mesh_exec::CLI.name).then(Stdout::default);
     loop {
         let is_last = !follows || status.has_ended();
         lines.extend(seen.news(&status, is_last));
+        let mut show = |line| match format.json {
+            true => print_json(&line),
+            false => print_line(Line::text(line)),
+        };
+        if let Some(stdout) = &mut stdout {
+            lines.drain(..).try_for_each(&mut show)?;
+            stdout.show_news(client, &status, &mut |text| show(Line::Stdout(text)))?;
+        }
         lines.extend(is_last.then(|| state_lines(&status)).into_iter().flatten().map(Line::State));
-        match (format.json, follows) {
-            (true, false) => print_json(&lines)?,
-            (true, true) => lines.drain(..).try_for_each(|line| print_json(&line))?,
-            (false, _) => lines.drain(..).map(Line::text).try_for_each(print_line)?,
+        if format.json && !follows {
+            print_json(&lines)?
+        } else {
+            lines.drain(..).try_for_each(show)?
         }
         if is_last {
             return Ok(());

@@ -19,10 +19,14 @@ mod out;
 mod parallel;
 mod put;
 mod read_ahead;
+mod run;
 mod s3;
+mod scratch;
 mod seqfiles;
+mod so_far;
 mod sorter;
 mod sources;
+mod stdout;
 mod submit;
 mod text;
 mod tokens;
@@ -61,12 +65,12 @@ pub fn main() -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    Arguments::command().mut_subcommand("submit", submit::add_workloads)
+    Arguments::command().mut_subcommand("submit", submit::add_workloads).mut_subcommand("run", run::describe)
 }
 
 fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     // The others act on, or tell of, the node that is asked.
-    let names = ["submit", "wait", "put", "get", "cat", "ls", "jobs", "status", "cancel", "logs"];
+    let names = ["submit", "run", "wait", "put", "get", "cat", "ls", "jobs", "status", "cancel", "logs"];
     let may_move = matches.subcommand_name().is_some_and(|name| names.contains(&name));
     let connect = || Client::find(data_dir.as_deref(), may_move);
     match command {
@@ -74,7 +78,14 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
             let workload = matches.subcommand_matches("submit").and_then(ArgMatches::subcommand);
             return submit::submit(&options, workload.context("name a workload")?, connect);
         }
-        Command::Wait { job, out, format } => return follow::wait(&connect()?, job, out.as_deref(), format),
+        Command::Run(options) => {
+            return run::run(&options, matches.subcommand_matches("run").context("give a command")?, connect);
+        }
+        Command::Wait { job, out, format } => {
+            let client = connect()?;
+            let resumed = if out.is_none() && !format.json { run::resume(&client, job)? } else { None };
+            return resumed.map_or_else(|| follow::wait(&client, job, out.as_deref(), format), Ok);
+        }
         Command::Retry { job, out, detach, format } => {
             let client = connect()?;
             out.as_deref().map(|out| get::check_out(out, false)).transpose()?;
@@ -98,6 +109,9 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Ls { pack: None, all, format } => listings::packs(&connect()?, all, format)?,
         Command::Ls { pack: Some(pack), format, .. } => listings::records(&connect()?, &pack, format)?,
         Command::Cat { pack, key } => get::cat(&connect()?, &pack, key)?,
+        Command::Get { pack, out } if let Some(Ok(job)) = pack.strip_prefix("job:").map(str::parse) => {
+            so_far::get_job(&connect()?, job, &out)?
+        }
         Command::Get { pack, out } => {
             let client = connect()?;
             let pack = client.resolve(&pack)?;

@@ -11,6 +11,8 @@ pub(crate) struct ActiveJobs {
     specs: BTreeMap<JobId, JobSpec>,
     /// By concurrency group and turn.
     turns: BTreeSet<(String, u64, JobId)>,
+    /// Those that are active only until what they had finished is merged.
+    cancelled: BTreeSet<JobId>,
 }
 
 impl ActiveJobs {
@@ -19,7 +21,12 @@ impl ActiveJobs {
     }
 
     /// A job that has ended has no spec.
-    pub fn set(&mut self, job: JobId, spec: Option<JobSpec>) {
+    pub fn set(&mut self, job: JobId, spec: Option<JobSpec>, is_cancelled: bool) {
+        if is_cancelled {
+            self.cancelled.insert(job)
+        } else {
+            self.cancelled.remove(&job)
+        };
         let turn = |spec: &JobSpec| spec.group().map(|group| (group.name, group.turn, job));
         self.specs.remove(&job).and_then(|old| turn(&old)).map(|old| self.turns.remove(&old));
         self.turns.extend(spec.as_ref().and_then(turn));
@@ -32,6 +39,10 @@ impl ActiveJobs {
         let ahead = self.turns.range((name.clone(), 0, JobId::default())..(name, turn, job));
         ahead.clone().nth(width.saturating_sub(1).into())?;
         ahead.map(|&(.., first)| first).next()
+    }
+
+    pub fn is_cancelled(&self, job: JobId) -> bool {
+        self.cancelled.contains(&job)
     }
 
     pub fn is_queued(&self, job: JobId) -> bool {

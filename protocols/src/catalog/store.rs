@@ -248,7 +248,7 @@ impl Catalog {
             self.checksums[usize::from(key.0[0])] ^= checksum(&old);
             self.tombstones -= usize::from(old.item.is_tombstone());
             if let Item::Job(record) = old.item {
-                self.active.set(record.id, None);
+                self.active.set(record.id, None, false);
                 for (label, value) in record.labels {
                     self.labelled.remove(&(label, hash(&value), record.id));
                 }
@@ -264,7 +264,8 @@ impl Catalog {
                 let next = self.next_turns.entry(group.name).or_default();
                 *next = group.turn.saturating_add(1).max(*next);
             }
-            self.active.set(record.id, record.outcome.is_none().then(|| record.spec.clone()));
+            let spec = (record.outcome.is_none() || record.is_salvaging()).then(|| record.spec.clone());
+            self.active.set(record.id, spec, record.is_salvaging());
         }
         self.items.insert(key, entry);
     }

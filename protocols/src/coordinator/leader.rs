@@ -57,6 +57,9 @@ struct Search {
 }
 
 pub(super) struct Leader {
+    pub since: Time,
+    /// After a stop it waits for the holders' last reports, until then at most.
+    pub settled_at: Time,
     act_at: Time,
     sweep_at: Time,
     pub step: Option<Step>,
@@ -74,6 +77,8 @@ pub(super) struct Leader {
 impl Leader {
     pub fn new(now: Time, takeover: Duration) -> Self {
         Self {
+            since: now,
+            settled_at: now,
             act_at: now + takeover,
             sweep_at: now + takeover,
             step: None,
@@ -87,6 +92,7 @@ impl Leader {
     }
 
     pub fn advance(&mut self, cx: &mut Context, state: &mut LedJob<'_>) {
+        let may_act = cx.now >= self.act_at && self.review_stop(cx, state);
         let ledger = state.replica.ledger();
         let frontier = ledger.frontier();
         let stage = match frontier {
@@ -97,7 +103,7 @@ impl Leader {
                 return conclude(cx, state, ending, Some(finish));
             }
             Frontier::Broken(cause) => return conclude(cx, state, Ending::Failed(cause.into()), None),
-            _ if cx.now < self.act_at => return,
+            _ if !may_act => return,
             Frontier::Plan { previous } => Stage::plan_id(previous.map(|stage| stage.id)),
             Frontier::Run(stage) => stage.id,
         };
@@ -108,6 +114,13 @@ impl Leader {
             }
         }
         let Some(step) = self.step.as_mut().filter(|step| step.pages_awaited == 0) else { return };
+        if step.stage.is_open() {
+            let ready = ledger.undone(&step.stage) - &step.seen;
+            step.seen |= &ready;
+            if step.unheld.is_some() {
+                step.issue(cx, state, &self.failures, state.leases.unheld(stage, ready));
+            }
+        }
         if step.unheld.is_some() && cx.now < self.sweep_at {
             if let Some(search) = self.search.as_mut().filter(|search| cx.now >= search.fetch_at) {
                 search.fetch_at = Time::MAX;
@@ -116,7 +129,7 @@ impl Leader {
             return;
         }
         (self.sweep_at, self.search) = (cx.now + SWEEP_PERIOD, None);
-        let undone = ledger.undone(&step.stage);
+        let undone = state.replica.ledger().undone(&step.stage);
         debug_assert_eq!(step.stage.id, stage, "only the frontier is handed out");
         if undone.len() != self.undone_at_obstacle {
             self.obstacle = None;
@@ -150,7 +163,7 @@ impl Leader {
             return;
         }
         match cause {
-            TaskFailure::Job(cause) => conclude(cx, state, Ending::Failed(cause), None),
+            TaskFailure::Job(cause) => self.fail(cx, state, cause),
             TaskFailure::Missing(chunks) => self.handle_missing(cx, state, &chunks),
             _ if !self.failures.note(task, attempt) => {}
             TaskFailure::Node(cause) => self.handle_failure(cx, state, from, task, &cause),
@@ -223,12 +236,7 @@ impl Leader {
         if cause.contains(OUTAGE) && self.outlasts_outage(cx, state, task) {
             self.meet_obstacle(cx, state, cause);
         } else if !self.failures.count(task) {
-            return conclude(
-                cx,
-                state,
-                Ending::Failed(format!("after {MAX_ATTEMPTS} attempts, {cause}")),
-                None,
-            );
+            return self.fail(cx, state, format!("after {MAX_ATTEMPTS} attempts, {cause}"));
         }
         let Some(step) = self.step.as_mut().filter(|step| step.stage.id == task.stage) else { return };
         let tried = step.tried.entry(task.index).or_default();
@@ -335,12 +343,16 @@ pub(super) fn conclude(cx: &mut Context, state: &mut LedJob<'_>, ending: Ending,
     }
     let (job, workload) = (state.job, &state.spec.computation.workload);
     let line = match &ending {
+        _ if state.mesh.catalog.is_cancelled(job) => {
+            LogLine::info("job_salvaged", format!("job {job} of {workload:?} has kept what it had finished"))
+        }
         Ending::Failed(cause) => {
             LogLine::warning("job_failed", format!("job {job} of {workload:?} has failed: {cause:?}"))
         }
         _ => LogLine::info("job_done", format!("job {job} of {workload:?} is done")),
     };
     cx.log(line.of_job(job));
+    let ending = if state.mesh.catalog.is_cancelled(job) { Ending::Cancelled } else { ending };
     let record = JobRecord::new(state.job, state.spec.clone(), Some(Outcome { ending, finish, progress }));
     cx.signal(Signal::Announce { item: Item::Job(Box::new(record)), replicas: state.spec.replicas });
 }

@@ -5,12 +5,13 @@
 //!
 //! Invariant: a task that no live node holds is in no lease for longer than one rest and [`LEASE`].
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use roaring::RoaringBitmap;
 
-use crate::job::TaskId;
+use crate::job::{RunningRecord, TaskId};
 use crate::membership::Members;
 use crate::{NodeId, StageId, Time};
 
@@ -19,6 +20,7 @@ const LEASE: Duration = Duration::from_secs(4);
 /// A leader gets about fifty routine reports a second, however many nodes hold tasks.
 const REST_PER_HOLDER: Duration = Duration::from_millis(20);
 const MAX_REST: Duration = Duration::from_secs(60);
+const MAX_RUNNING: usize = 1000;
 
 /// Between each holder's routine reports.
 pub(super) fn rest_for(holders: usize) -> Duration {
@@ -29,6 +31,8 @@ pub(super) fn rest_for(holders: usize) -> Duration {
 struct Lease {
     expires_at: Time,
     is_stalled: bool,
+    /// As reported at that time.
+    running: (Time, Vec<RunningRecord>),
     tasks: BTreeMap<StageId, RoaringBitmap>,
 }
 
@@ -43,9 +47,13 @@ impl Leases {
         holder: NodeId,
         holding: Vec<(StageId, RoaringBitmap)>,
         is_stalled: bool,
+        running: Vec<RunningRecord>,
     ) -> Duration {
         let (rest, tasks) = (rest_for(self.0.len()), holding.into_iter().collect());
-        self.0.insert(holder, Lease { expires_at: now + rest + LEASE, is_stalled, tasks });
+        self.0.insert(
+            holder,
+            Lease { expires_at: now + rest + LEASE, is_stalled, running: (now, running), tasks },
+        );
         rest
     }
 
@@ -71,6 +79,21 @@ impl Leases {
 
     pub fn count(&self, holder: NodeId, stage: StageId) -> u64 {
         self.0.get(&holder).and_then(|lease| lease.tasks.get(&stage)).map_or(0, RoaringBitmap::len)
+    }
+
+    /// The longest first.
+    pub fn running(&self, now: Time) -> Vec<RunningRecord> {
+        let aged = |(at, records): &(Time, Vec<RunningRecord>)| {
+            let since = (now - *at).as_millis() as u64;
+            Vec::from_iter(records.iter().map(|record| RunningRecord {
+                elapsed_ms: record.elapsed_ms.saturating_add(since),
+                ..record.clone()
+            }))
+        };
+        let mut running = Vec::from_iter(self.0.values().flat_map(|lease| aged(&lease.running)));
+        running.sort_by_key(|record| Reverse(record.elapsed_ms));
+        running.truncate(MAX_RUNNING);
+        running
     }
 
     pub fn is_any_stalled(&self) -> bool {

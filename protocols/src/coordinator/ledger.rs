@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use roaring::RoaringBitmap;
 
+use super::open_stage::OpenStage;
 use crate::job::{
-    Completion, Draft, Fact, Finish, Output, Progress, Stage, StageKind, Stop, TaskId, Timeline,
+    Completion, Cursor, Draft, Fact, Finish, OUTPUTS_AT_ONCE, Output, Progress, Stage, StageKind, Stop, Task,
+    TaskId, TaskOutput, Timeline,
 };
 use crate::{Blob, ChunkId, NodeId, StageId};
 
@@ -22,6 +24,8 @@ const TIMED_TASKS: usize = 256;
 struct StageLedger {
     entries: BTreeMap<u32, (u32, Option<Completion>)>,
     done: RoaringBitmap,
+    /// Those that have had a draft.
+    drafted: RoaringBitmap,
     round: u32,
 }
 
@@ -39,6 +43,7 @@ pub(super) struct Ledger {
     drafts: BTreeMap<TaskId, (u32, Option<Draft>)>,
     notes: Vec<String>,
     stop: Option<Stop>,
+    pub open: OpenStage,
 }
 
 impl Ledger {
@@ -61,7 +66,11 @@ impl Ledger {
                 let is_news =
                     self.drafts.get(task).is_none_or(|known| (&known.0, &known.1) < (serial, draft));
                 self.drafts.extend(is_news.then(|| (*task, (*serial, draft.clone()))));
+                self.stages.entry(task.stage).or_default().drafted.insert(task.index);
                 is_news
+            }
+            Fact::Added(addition) => {
+                self.open.add(addition, &self.stages.entry(Stage::OPEN).or_default().done)
             }
             Fact::Task { task, round, completion } => {
                 let stage = self.stages.entry(task.stage).or_default();
@@ -79,6 +88,9 @@ impl Ledger {
                 } else {
                     stage.done.remove(task.index)
                 };
+                if task.stage == Stage::OPEN {
+                    self.open.handle_change(task.index, &stage.done);
+                }
                 true
             }
         }
@@ -137,8 +149,9 @@ impl Ledger {
         self.stages.get(&stage).map(|stage| &stage.done & tasks).unwrap_or_default()
     }
 
+    /// Less those that wait for others.
     pub fn undone(&self, stage: &Stage) -> RoaringBitmap {
-        let mut tasks = RoaringBitmap::new();
+        let mut tasks = if stage.is_open() { self.open.unblocked() } else { RoaringBitmap::new() };
         tasks.insert_range(0..stage.task_count());
         if let Some(known) = self.stages.get(&stage.id) {
             tasks -= &known.done;
@@ -154,8 +167,47 @@ impl Ledger {
         times.iter().sum::<u64>().checked_div(times.len() as u64).map(Duration::from_millis)
     }
 
-    /// In task order. In a stopped stage, a task's draft stands for the output that it lacks.
-    pub fn outputs(&self, stage: StageId) -> Vec<Blob> {
+    /// An appended task as a worker gets it, once those that it comes after are done.
+    pub fn assemble(&self, index: u32) -> Option<Task> {
+        let appended = self.open.task(index)?;
+        let output = |earlier| Some((earlier, self.output(Stage::OPEN, earlier)?.output));
+        Some(appended.assemble(appended.after.iter().map(output).collect::<Option<_>>()?))
+    }
+
+    /// Of the first stage.
+    pub fn outputs_after(&self, cursor: &Cursor) -> Vec<TaskOutput> {
+        let Some((&stage, known)) = self.first_stage().and_then(|stage| self.stages.get_key_value(&stage.id))
+        else {
+            return Vec::new();
+        };
+        let done = (&known.done - &cursor.done).into_iter().filter_map(|index| self.output(stage, index));
+        let drafts = (&known.drafted - &known.done - &cursor.done).into_iter().filter_map(|index| {
+            let (serial, draft) = self.drafts.get(&TaskId { stage, index })?;
+            let draft = draft.as_ref().filter(|_| cursor.drafts.get(&index) < Some(serial))?;
+            Some(TaskOutput { index, output: draft.output.clone(), draft: Some(*serial), by: Some(draft.by) })
+        });
+        done.chain(drafts).take(OUTPUTS_AT_ONCE).collect()
+    }
+
+    fn output(&self, stage: StageId, index: u32) -> Option<TaskOutput> {
+        match self.stages.get(&stage)?.entries.get(&index)?.1.as_ref()? {
+            Completion { output: Output::Data(output), computed_by, .. } => {
+                Some(TaskOutput { index, output: output.clone(), draft: None, by: *computed_by })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn first_stage(&self) -> Option<&Stage> {
+        self.stage_after(None)
+    }
+
+    pub fn has_output(&self, stage: StageId) -> bool {
+        self.stages.get(&stage).is_some_and(|known| !(known.done.is_empty() && known.drafted.is_empty()))
+    }
+
+    /// By index. In a stopped stage, a task's draft stands for the output that it lacks.
+    pub fn outputs(&self, stage: StageId) -> BTreeMap<u32, &Blob> {
         let drafts = self.drafts.iter().filter(|(task, _)| task.stage == stage && self.is_stopped(stage));
         let drafts = drafts.filter_map(|(task, (_, draft))| Some((task.index, &draft.as_ref()?.output)));
         let done = self.completions(stage).filter_map(|(index, completion)| match &completion.output {
@@ -164,7 +216,7 @@ impl Ledger {
         });
         let mut outputs = BTreeMap::from_iter(drafts);
         outputs.extend(done);
-        outputs.into_values().cloned().collect()
+        outputs
     }
 
     /// Whether any record of the stage has passed.
@@ -183,11 +235,11 @@ impl Ledger {
                 None => return Frontier::Plan { previous },
                 Some(Output::Finish(finish)) => return Frontier::Finished(finish),
                 Some(Output::Next(stage)) if stage.kind != StageKind::Plan => {
-                    let done = self
-                        .stages
-                        .get(&stage.id)
-                        .map_or(0, |known| known.done.range_cardinality(..stage.table.len));
-                    if done < stage.table.len.into() && !self.is_stopped(stage.id) {
+                    let len = if stage.is_open() { self.open.final_len() } else { Some(stage.table.len) };
+                    let done = |len| {
+                        self.stages.get(&stage.id).map_or(0, |known| known.done.range_cardinality(..len))
+                    };
+                    if len.is_none_or(|len| done(len) < len.into()) && !self.is_stopped(stage.id) {
                         return Frontier::Run(stage);
                     }
                     previous = Some(stage);
@@ -231,6 +283,7 @@ impl Ledger {
     pub fn progress(&self, elapsed: Duration) -> Progress {
         let elapsed_ms = elapsed.as_millis() as u64;
         let mut progress = Progress { notes: self.notes.clone(), elapsed_ms, ..Progress::default() };
+        (progress.tasks.total, progress.records_total) = (self.open.len().into(), self.open.records);
         for stage in self.planned() {
             let done_before = progress.tasks.done;
             progress.tasks.total += u64::from(stage.table.len);
@@ -370,11 +423,11 @@ mod tests {
             draft(1, 8),
             done(maps.id, 1, 0, Output::Data(blob(9))),
         ]);
-        assert_eq!(ledger.outputs(maps.id), [blob(9)]);
+        assert_eq!(ledger.outputs(maps.id), [(1, &blob(9))].into());
 
         ledger.add(&Fact::Stop(Stop { stage: maps.id, cause: "hopeless".into() }));
         assert!(matches!(ledger.frontier(), Frontier::Plan { previous: Some(stage) } if *stage == maps));
-        assert_eq!(ledger.outputs(maps.id), [blob(7), blob(9)]);
+        assert_eq!(ledger.outputs(maps.id), [(0, &blob(7)), (1, &blob(9))].into());
     }
 
     #[test]

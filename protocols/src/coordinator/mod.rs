@@ -13,11 +13,14 @@ mod failures;
 mod leader;
 mod leases;
 mod ledger;
+mod open_stage;
+mod readers;
 mod replica;
 mod retries;
 mod roles;
 mod static_split;
 mod step;
+mod stopping;
 mod trust;
 
 use std::collections::BTreeMap;
@@ -27,11 +30,10 @@ use self::admission::Admission;
 use self::leader::{Leader, LedJob};
 use self::leases::Leases;
 use self::ledger::Frontier;
+use self::readers::{Lingering, Readers};
 use self::replica::Replica;
-use crate::job::Fact;
-use crate::job::{Progress, QUEUED, StageKind, Tail};
-use crate::machine::Tally;
-use crate::machine::{Caller, Context};
+use crate::job::{Addition, Cursor, Fact, IDLE, Progress, QUEUED, StageKind, Tail};
+use crate::machine::{Caller, Context, Signal, Tally};
 use crate::message::{Answer, Append, Mark, Message, Nack, News, Report};
 use crate::testing::TableSize;
 use crate::{Chunk, ChunkId, Digest, JobId, NodeId, Time};
@@ -46,6 +48,7 @@ struct CoordinatedJob {
     replica: Replica,
     leases: Leases,
     leader: Option<Leader>,
+    readers: Readers,
     /// Its outcome is on its way to the catalog.
     is_concluded: bool,
     stderr: Tail,
@@ -60,6 +63,7 @@ pub(crate) struct Coordinator {
     /// Those that have started, here or under another leader.
     jobs: BTreeMap<JobId, CoordinatedJob>,
     admission: Admission,
+    lingering: Lingering,
     /// How far the ticks have come among `jobs`, and among all active ones.
     cursors: [JobId; 2],
     /// A queued job may be able to start.
@@ -69,6 +73,12 @@ pub(crate) struct Coordinator {
 impl CoordinatedJob {
     fn stage_kind(&self) -> StageKind {
         if let Frontier::Run(stage) = self.replica.ledger().frontier() { stage.kind } else { StageKind::Plan }
+    }
+
+    /// Whether it is open, and has no task that could run.
+    fn is_idle(&self) -> bool {
+        let ledger = self.replica.ledger();
+        matches!(ledger.frontier(), Frontier::Run(stage) if stage.is_open() && ledger.undone(stage).is_empty())
     }
 
     fn summary(&mut self, now: Time) -> Progress {
@@ -106,7 +116,7 @@ impl Coordinator {
 
     /// Any node takes reports, since the sender may know better who leads.
     pub fn handle_report(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, report: Report) {
-        let Report { job, holding, is_stalled, news, up_to } = report;
+        let Report { job, holding, is_stalled, running, news, up_to } = report;
         if !mesh.catalog.active().contains_key(&job) {
             return;
         }
@@ -122,8 +132,9 @@ impl Coordinator {
         }
         coordinated.stderr.shorten(TAIL_BYTES);
         let ledger = coordinated.replica.ledger();
+        coordinated.readers.serve(cx, ledger);
         let done = holding.iter().map(|(stage, tasks)| (*stage, ledger.done_among(*stage, tasks))).collect();
-        let rest_ms = coordinated.leases.renew(cx.now, from, holding, is_stalled).as_millis() as u16;
+        let rest_ms = coordinated.leases.renew(cx.now, from, holding, is_stalled, running).as_millis() as u16;
         let mut pauses = false;
         self.with_leader(cx, mesh, job, |cx, leader, state| {
             for news in for_leader {
@@ -141,6 +152,45 @@ impl Coordinator {
             pauses = leader.pauses(state, from);
         });
         cx.send(from, Message::Receipt { job, up_to, done, pauses, rest_ms });
+    }
+
+    /// A job that is not active may be one that this node has yet to hear of.
+    pub fn handle_add(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        caller: Caller,
+        job: JobId,
+        addition: Addition,
+    ) {
+        if !mesh.catalog.active().contains_key(&job) {
+            return cx.answer(caller, Answer::Busy);
+        }
+        let replica = &mut self.coordinated(cx, job).replica;
+        let stopped = replica.ledger().stop().map(|stop| format!("the job is stopped: {}", stop.cause));
+        if let Some(cause) = stopped.or_else(|| replica.ledger().open.objection(&addition)) {
+            return cx.answer(caller, Answer::No(Nack::Refuses(cause)));
+        }
+        replica.renewed_at = cx.now;
+        replica.record(cx, Fact::Added(addition));
+        cx.signal(Signal::AnswerOnceSynced(caller, Answer::Kept));
+        self.with_leader(cx, mesh, job, |_, _, _| {});
+    }
+
+    pub fn handle_outputs(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        caller: Caller,
+        job: JobId,
+        (cursor, wait): (Cursor, Duration),
+    ) {
+        if !mesh.catalog.active().contains_key(&job) {
+            return cx.answer(caller, self.lingering.answer(job, &cursor));
+        }
+        let CoordinatedJob { readers, replica, .. } = self.coordinated(cx, job);
+        readers.add(cx, caller, cursor, wait);
+        readers.serve(cx, replica.ledger());
     }
 
     pub fn handle_append(&mut self, cx: &mut Context, mesh: &Mesh, from: NodeId, append: Append) {
@@ -179,7 +229,10 @@ impl Coordinator {
         self.has_news = true;
         self.admit(cx, mesh);
         let answer = match self.progress(cx.now, mesh, job) {
-            Some(progress) => Answer::Progress(Box::new(progress)),
+            Some(progress) => {
+                let running = self.jobs.get(&job).map(|coordinated| coordinated.leases.running(cx.now));
+                Answer::Progress(Box::new(progress), running.unwrap_or_default())
+            }
             None => Answer::No(Nack::Lacks),
         };
         cx.answer(caller, answer);
@@ -214,6 +267,7 @@ impl Coordinator {
         let (progress, still_for) = (coordinated.summary(now), coordinated.replica.still_for(now));
         let blocked = blocked.or_else(|| coordinated.leader.as_ref()?.obstacle(now));
         let blocked = blocked.or_else(|| delay::other_job(mesh, job, spec, kind, still_for).map(with_growth));
+        let blocked = blocked.or_else(|| coordinated.is_idle().then(|| IDLE.into()));
         let is_running = blocked.is_none() && progress.tasks.total > 0;
         let waiting_for = blocked.or_else(|| delay::slow_tasks(mesh, job, &coordinated.leases, still_for));
         Some(Progress { is_running, waiting_for, stderr: coordinated.stderr.clone(), ..progress })
@@ -251,6 +305,7 @@ impl Coordinator {
             replica: Replica::new(job, cx.now),
             leases: Leases::default(),
             leader: None,
+            readers: Readers::default(),
             is_concluded: false,
             stderr: Tail {
                 series: Digest::of_value("series", &(cx.me, cx.boot)).draw() as u32,

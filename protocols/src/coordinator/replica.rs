@@ -25,6 +25,8 @@ enum Change {
     Draft(TaskId),
     Note(Box<str>),
     Stop,
+    /// The first index, and that after the last.
+    Added(u32, u32),
 }
 
 /// How much of the log another coordinator has.
@@ -44,6 +46,8 @@ pub(super) struct Replica {
     cursors: BTreeMap<NodeId, Cursor>,
     age: Age,
     grew_at: Time,
+    /// When the client of an open job was last heard.
+    pub renewed_at: Time,
 }
 
 impl Replica {
@@ -55,6 +59,7 @@ impl Replica {
             cursors: BTreeMap::new(),
             age: Age::new(Duration::ZERO, now),
             grew_at: now,
+            renewed_at: now,
         }
     }
 
@@ -81,6 +86,10 @@ impl Replica {
         &self.ledger
     }
 
+    pub fn into_ledger(self) -> Ledger {
+        self.ledger
+    }
+
     /// Adds a fact that is on the disk already. Returns whether it was news.
     pub fn restore(&mut self, fact: Fact) -> bool {
         let is_news = self.ledger.add(&fact);
@@ -90,6 +99,7 @@ impl Replica {
                 Fact::Draft { task, .. } => Change::Draft(task),
                 Fact::Note(line) => Change::Note(line.into()),
                 Fact::Stop(_) => Change::Stop,
+                Fact::Added(addition) => Change::Added(addition.first, addition.end()),
             });
         }
         is_news
@@ -107,6 +117,11 @@ impl Replica {
                 }
                 Fact::Note(line) => [&self.job.0[..], &Digest::of(line.as_bytes()).0].concat(),
                 Fact::Stop(_) => [&self.job.0[..], b"stop"].concat(),
+                Fact::Added(addition) => {
+                    self.grew_at = cx.now;
+                    let [first, end] = [addition.first, addition.end()].map(u32::to_be_bytes);
+                    [&self.job.0[..], b"added", &first, &end, &[addition.seals.into()]].concat()
+                }
             };
             cx.save(RowTable::Ledgers, key, &(self.job, fact));
         }
@@ -140,6 +155,7 @@ impl Replica {
                         Fact::Draft { task, serial, draft }
                     }
                     Change::Note(line) => Fact::Note(line.to_string()),
+                    &Change::Added(first, end) => Fact::Added(self.ledger.open.addition(first, end)),
                     Change::Stop => {
                         Fact::Stop(self.ledger.stop().expect("the log names a known stop").clone())
                     }

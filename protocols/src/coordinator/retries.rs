@@ -3,20 +3,18 @@
 use roaring::RoaringBitmap;
 
 use super::election::Election;
-use super::leader::{Leader, LedJob, conclude};
+use super::leader::{Leader, LedJob};
 use super::trust::Refutation;
 use crate::NodeId;
-use crate::job::{Ending, StageKind};
-use crate::job::{Fact, Stop, TaskId};
-
+use crate::job::{Fact, StageKind, Stop, TaskId};
 use crate::machine::Context;
 use crate::testing::Rare;
 use crate::worker::AttemptReport;
 
 /// A job stops once this many records have failed and none has passed.
 const HOPELESS_RECORDS: u64 = 100;
-/// More than a task's records have tries.
-const MAX_DRAFTS: u32 = 1 << 16;
+/// More than a task's records have tries and checkpoints.
+const MAX_DRAFTS: u32 = 1 << 17;
 
 impl Leader {
     pub fn handle_attempt_report(
@@ -56,12 +54,7 @@ impl Leader {
             );
             state.replica.record(cx, Fact::Stop(Stop { stage: task.stage, cause }));
         } else if ledger.draft(task).0 > MAX_DRAFTS {
-            conclude(
-                cx,
-                state,
-                Ending::Failed(format!("a task keeps asking for another try: {}", report.error)),
-                None,
-            );
+            self.fail(cx, state, format!("a task keeps asking for another try: {}", report.error));
         } else if retries {
             cx.reach(Rare::DraftRetried);
 

@@ -44,7 +44,10 @@ impl Coordinator {
             self.review_role(cx, mesh, job, fresh);
         } else {
             self.admission.remove(job);
-            if !cx.is_sabotaged(Sabotage::KeepEndedLedger) && self.jobs.remove(&job).is_some() {
+            if !cx.is_sabotaged(Sabotage::KeepEndedLedger)
+                && let Some(ended) = self.jobs.remove(&job)
+            {
+                self.lingering.add(cx, job, ended.replica.into_ledger(), ended.readers);
                 cx.emit(Effect::Rows(RowOp::Erase { table: RowTable::Ledgers, prefix: job.0.to_vec() }));
             }
         }
@@ -52,6 +55,7 @@ impl Coordinator {
     }
 
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
+        self.lingering.tick(cx.now);
         let [with_ledger, any] = &mut self.cursors;
         let in_turn =
             next_few(&self.jobs, with_ledger).into_iter().chain(next_few(mesh.catalog.active(), any));
@@ -94,7 +98,7 @@ impl Coordinator {
             }
             // Its tasks are out there already.
             let is_parked = self.admission.queued(job).is_some_and(|queued| queued.parked_for.is_some());
-            if self.has_begun(job) && !is_parked {
+            if (self.has_begun(job) && !is_parked) || mesh.catalog.is_cancelled(job) {
                 self.start(cx, mesh, job);
             }
         } else {
@@ -105,6 +109,7 @@ impl Coordinator {
         if !cx.is_sabotaged(Sabotage::ForgetLeaseExpiry) {
             coordinated.leases.expire(cx.now, &mesh.members);
         }
+        coordinated.readers.serve(cx, coordinated.replica.ledger());
         coordinated.replica.push(cx, &mesh.members, &coordinators);
         self.with_leader(cx, mesh, job, |_, _, _| {});
     }
@@ -130,6 +135,10 @@ impl Coordinator {
             else {
                 continue;
             };
+            if coordinated.is_idle() {
+                self.admission.mark_blocked(job);
+                continue;
+            }
             let unable = delay::no_able_node(mesh, spec, coordinated.stage_kind());
             let Some(cause) = unable.or_else(|| coordinated.leader.as_ref()?.obstacle(cx.now)) else {
                 continue;

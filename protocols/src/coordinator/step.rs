@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use rand::RngExt;
 use roaring::RoaringBitmap;
 
@@ -19,7 +20,7 @@ use crate::message::{Assignment, Message, Past, Pinner};
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Rare, Sabotage};
 use crate::worker::ByKind;
-use crate::{ChunkRef, DataError, NodeId, Time};
+use crate::{Blob, ChunkRef, DataError, NodeId, Time};
 
 /// A stage must stand still at least this long, and half again a task's mean time, before its tasks are duplicated.
 const MIN_PATIENCE: Duration = Duration::from_secs(2);
@@ -37,6 +38,8 @@ pub(super) struct Step {
     pub costs: BTreeMap<u32, u64>,
     /// At the last sweep. `None` before the first, which issues all of them.
     pub unheld: Option<RoaringBitmap>,
+    /// The tasks that have been ready. In an open stage more become so.
+    pub seen: RoaringBitmap,
     /// The nodes that each task was elected to, or failed on.
     pub tried: BTreeMap<u32, BTreeSet<NodeId>>,
     duplicates: BTreeMap<u32, u8>,
@@ -68,10 +71,16 @@ impl Step {
                 let (mut outputs, mut pages) = (TableWriter::default(), MemoryChunks::default());
                 let drops_last = cx.is_sabotaged(Sabotage::DropLastOutput);
                 for stage in previous.iter() {
-                    let count = stage.table.len - u32::from(drops_last && stage.table.len > 1);
-                    for output in ledger.outputs(stage.id).into_iter().take(count as usize) {
-                        outputs.push(&mut pages, output)?;
+                    let (mut known, lacking) = (ledger.outputs(stage.id), Blob::Inline(Bytes::new()));
+                    if drops_last && known.len() > 1 {
+                        known.pop_last();
+                    } else if state.spec.is_incremental() {
+                        for index in 0..stage.table.len {
+                            known.entry(index).or_insert(&lacking);
+                        }
                     }
+                    known.retain(|&index, _| stage.is_open() || index < stage.table.len);
+                    known.into_values().try_for_each(|output| outputs.push(&mut pages, output.clone()))?;
                 }
                 let stage = Stage::plan(previous, outputs.finish(&mut pages)?);
                 let put = |page| {
@@ -102,6 +111,7 @@ impl Step {
             inputs,
             costs,
             unheld: None,
+            seen: RoaringBitmap::new(),
             tried,
             duplicates,
             patient_since: cx.now,
@@ -212,7 +222,6 @@ impl Step {
         if tasks.is_empty() {
             return;
         }
-        state.leases.assign(cx.now, node, self.stage.id, &tasks);
         let past = |index| {
             let task = TaskId { stage: self.stage.id, index };
             let (serial, draft) = state.replica.ledger().draft(task);
@@ -223,7 +232,10 @@ impl Step {
         let pasts = self.tried_among(&tasks).filter_map(past).collect();
         let (job, stage, round) = (state.job, self.stage.clone(), self.round);
         let age_ms = state.replica.age(cx.now).as_millis() as u64;
-        let assignment = Assignment { job, stage, round, tasks, elected, for_gpu, pasts, age_ms };
+        let listed = BTreeMap::new();
+        let mut assignment = Assignment { job, stage, round, tasks, elected, for_gpu, pasts, listed, age_ms };
+        assignment.list(node != cx.me, |index| state.replica.ledger().assemble(index));
+        state.leases.assign(cx.now, node, self.stage.id, &assignment.tasks);
         cx.send(node, Message::Assign(assignment.into()));
     }
 }

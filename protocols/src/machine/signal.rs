@@ -74,6 +74,7 @@ pub(crate) enum Signal {
     ActiveJob {
         job: JobId,
         spec: Option<Box<JobSpec>>,
+        is_cancelled: bool,
         fresh: bool,
     },
 

@@ -95,7 +95,11 @@ fn of_message(message: &Message) -> &'static [ServiceKind] {
         | Message::Incompatible(_)
         | Message::Profiles { .. } => &[Membership],
         Message::Answer { id, .. } if id % 2 == 1 => &[Scheduler],
-        Message::Ask { question: Question::Progress(_) | Question::Checkup { .. }, .. }
+        Message::Ask {
+            question:
+                Question::Progress(_) | Question::Checkup { .. } | Question::Add(..) | Question::Outputs { .. },
+            ..
+        }
         | Message::Assign(_)
         | Message::Steal { .. }
         | Message::StolenWork { .. }

@@ -1,6 +1,7 @@
 //! The scheduler service: coordinating jobs, running their tasks, and renting machines for them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::checkup;
 use super::routes::misrouted;
@@ -92,7 +93,7 @@ impl Scheduler {
         {
             self.queues.release(job, task);
         }
-        self.reporter.add(cx, &self.queues, job, news);
+        self.reporter.add(cx, &self.mesh, &self.queues, job, news);
     }
 
     fn drop_job(&mut self, cx: &mut Context, job: JobId) {
@@ -104,9 +105,13 @@ impl Scheduler {
 
     /// Tasks of a job that is not active wait for news of it, until the reporter calls them strays.
     fn accept(&mut self, cx: &Context, assignment: Assignment, is_stolen: bool) {
-        self.thief.handle_gain(assignment.job);
-        self.reporter.touch(cx, assignment.job);
-        self.queues.accept(cx, assignment, is_stolen);
+        let job = assignment.job;
+        self.thief.handle_gain(job);
+        self.reporter.touch(cx, job);
+        self.queues.accept(cx, &self.mesh, assignment, is_stolen);
+        if self.mesh.catalog.is_cancelled(job) {
+            self.queues.drop_unstopped(job);
+        }
     }
 
     fn refresh_profile(&mut self) {
@@ -170,6 +175,13 @@ impl Machines for Scheduler {
             Message::Ask { id, question: Question::Progress(job) } => {
                 self.coordinator.handle_progress(cx, mesh, Caller { node: from, id }, job)
             }
+            Message::Ask { id, question: Question::Add(job, addition) } => {
+                self.coordinator.handle_add(cx, mesh, Caller { node: from, id }, job, addition)
+            }
+            Message::Ask { id, question: Question::Outputs { job, cursor, wait_ms } } => {
+                let wait = Duration::from_millis(wait_ms.into());
+                self.coordinator.handle_outputs(cx, mesh, Caller { node: from, id }, job, (cursor, wait))
+            }
             Message::Ask { id, question: Question::Checkup { unix_ms } } => checkup::answer(
                 cx,
                 mesh,
@@ -196,7 +208,7 @@ impl Machines for Scheduler {
                 self.queues.set_paused(job, pauses && mesh.catalog.active().contains_key(&job));
                 for (stage, tasks) in &done {
                     self.queues.drop_done(job, *stage, tasks);
-                    self.runner.drop_done(cx, job, *stage, tasks);
+                    self.runner.drop_done(cx, mesh, job, *stage, tasks);
                 }
                 self.reporter.handle_receipt(cx, &self.queues, job, up_to, rest_ms);
             }
@@ -230,9 +242,14 @@ impl Machines for Scheduler {
             Signal::Fetched(Waiter::Leader(job, serial), id, chunk) => {
                 self.coordinator.handle_fetched(cx, mesh, job, serial, (id, chunk))
             }
-            Signal::ActiveJob { job, spec, fresh } => {
+            Signal::ActiveJob { job, spec, is_cancelled, fresh } => {
                 let has_ended = spec.is_none();
-                mesh.catalog.set(job, spec.map(|spec| *spec));
+                mesh.catalog.set(job, spec.map(|spec| *spec), is_cancelled);
+                if is_cancelled {
+                    self.queues.drop_unstopped(job);
+                    self.runner.drop_unstopped(cx, job);
+                    self.reporter.hurry(cx, job);
+                }
                 self.coordinator.handle_job_changed(cx, mesh, job, fresh);
                 if has_ended {
                     self.drop_job(cx, job);

@@ -156,7 +156,8 @@ impl Storage {
 
     fn handle_job_changed(&mut self, cx: &mut Context, job: JobId, fresh: bool) {
         let spec = self.mesh.catalog.active().get(&job).cloned().map(Box::new);
-        cx.signal(Signal::ActiveJob { job, spec, fresh });
+        let is_cancelled = self.mesh.catalog.as_ref().is_cancelled(job);
+        cx.signal(Signal::ActiveJob { job, spec, is_cancelled, fresh });
         self.requests.review_watches(cx, &self.mesh);
         ResultCache::handle_job_changed(cx, &self.mesh.catalog, job);
     }

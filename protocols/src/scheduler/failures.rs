@@ -140,6 +140,7 @@ impl Runner {
         if let Some(mut run) = self.runs.remove(&id) {
             (run.phase, run.writes, run.report) =
                 (Phase::Ready, Writes::after(run.claim.past.draft.as_ref()), None);
+            run.checkpoint = None;
             run.cpu_only |= cpu_only;
             run.claim.earmark.take_if(|_| cpu_only);
             self.insert(run);

@@ -32,14 +32,19 @@ impl Locality {
         !self.homes.is_empty()
     }
 
-    pub fn add_page(&mut self, members: &Members, replicas: u8, first_row: u32, tasks: &[Task]) {
-        let inputs = tasks.iter().flat_map(|task| &task.inputs);
+    pub fn add<'a>(
+        &mut self,
+        members: &Members,
+        replicas: u8,
+        tasks: impl Iterator<Item = (u32, &'a Task)> + Clone,
+    ) {
+        let inputs = tasks.clone().flat_map(|(_, task)| &task.inputs);
         let sizes = BTreeMap::from_iter(inputs.map(|input| (input.id, u64::from(input.size))));
         let bytes: u64 = sizes.values().sum();
-        if !can_pay(members, replicas) || bytes < MIN_INPUT_BYTES * tasks.len() as u64 {
+        if !can_pay(members, replicas) || bytes < MIN_INPUT_BYTES * tasks.clone().count() as u64 {
             return;
         }
-        for (index, task) in (first_row..u32::MAX).zip(tasks) {
+        for (index, task) in tasks {
             let held = members.bytes_held(&task.inputs, replicas);
             let most = held.values().copied().max();
             for (node, _) in held.into_iter().filter(|&(_, bytes)| Some(bytes) == most) {

@@ -24,6 +24,8 @@ pub(super) struct PendingTasks {
     by_cost: BTreeSet<(DeviceKind, u64, u32)>,
     /// By first row.
     pages: BTreeMap<u32, Vec<Task>>,
+    /// An open stage has no pages. Its tasks are here until the node is done with them.
+    listed: BTreeMap<u32, Task>,
     read_cost: u128,
     /// Of the last page read.
     page_mean_cost: u64,
@@ -47,8 +49,23 @@ impl PendingTasks {
     }
 
     pub fn task(&self, index: u32) -> Option<&Task> {
-        let (first, tasks) = self.pages.range(..=index).next_back()?;
-        tasks.get((index - first) as usize)
+        match self.pages.range(..=index).next_back() {
+            Some((first, tasks)) => tasks.get((index - first) as usize),
+            None => self.listed.get(&index),
+        }
+    }
+
+    /// Call once they have been added.
+    pub fn list(&mut self, tasks: impl Iterator<Item = (u32, Task)>) {
+        for (index, task) in tasks {
+            self.listed.entry(index).or_insert(task);
+        }
+        self.read_unread();
+    }
+
+    /// Call for a claimed task that the node is done with.
+    pub fn forget(&mut self, index: u32) {
+        self.listed.remove(&index);
     }
 
     /// Costs and indexes, cheapest first. Unless a policy deals them, all count as the CPU's.
@@ -111,6 +128,12 @@ impl PendingTasks {
         for index in (tasks & &self.common) - &self.unread {
             self.unlist(index);
         }
+        if !self.listed.is_empty() {
+            (tasks & &self.common)
+                .into_iter()
+                .chain(tasks & &self.elected)
+                .for_each(|index| self.forget(index));
+        }
         for set in [&mut self.elected, &mut self.common, &mut self.for_gpu, &mut self.unread] {
             *set -= tasks;
         }
@@ -125,6 +148,14 @@ impl PendingTasks {
     }
 
     fn read_unread(&mut self) {
+        if !self.listed.is_empty() {
+            for index in self.unread.clone() {
+                let Some(cost) = self.listed.get(&index).map(|task| task.cost) else { continue };
+                self.by_cost.insert((self.lot_of(index), cost, index));
+                self.read_cost += u128::from(cost);
+                self.unread.remove(index);
+            }
+        }
         for (&first, tasks) in &self.pages {
             for index in self.unread.range(rows(first, tasks)) {
                 let cost = tasks[(index - first) as usize].cost;

@@ -64,9 +64,15 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    pub fn accept(&mut self, cx: &Context, assignment: Assignment, is_stolen: bool) {
-        let Assignment { job, stage, round, mut tasks, elected, for_gpu, pasts, age_ms } = assignment;
-        tasks.remove_range(stage.task_count()..);
+    pub fn accept(&mut self, cx: &Context, mesh: &Mesh, assignment: Assignment, is_stolen: bool) {
+        let Assignment { job, stage, round, mut tasks, elected, for_gpu, pasts, mut listed, age_ms } =
+            assignment;
+        if stage.is_open() {
+            tasks = listed.keys().collect();
+        } else {
+            tasks.remove_range(stage.task_count()..);
+            listed.clear();
+        }
         let queue = self.queues.entry((job, stage.id)).or_insert_with(|| Queue::new(stage.clone()));
         if round >= queue.round {
             // A plan of a later round reads other outputs under the same id.
@@ -75,13 +81,35 @@ impl Queues {
         queue.pasts.extend(pasts);
         tasks -= &queue.claimed;
         queue.age = Age::new(Duration::from_millis(age_ms), cx.now);
+        listed.retain(|&index, _| tasks.contains(index));
+        if let Some(spec) = mesh.catalog.active().get(&job).filter(|_| !listed.is_empty()) {
+            queue.locality.add(
+                &mesh.members,
+                spec.replicas,
+                listed.iter().map(|(&index, task)| (index, task)),
+            );
+        }
         queue.locality.handle_gain(cx.me);
         if is_stolen {
             queue.stolen |= &tasks
         } else {
             queue.stolen -= &tasks
         }
-        if elected { queue.pending.add_elected(tasks) } else { queue.pending.add_common(tasks, &for_gpu) }
+        if elected {
+            queue.pending.add_elected(tasks)
+        } else {
+            queue.pending.add_common(tasks, &for_gpu)
+        }
+        queue.pending.list(listed.into_iter());
+    }
+
+    /// Of a cancelled job, only what was handed out after its stop may run.
+    pub fn drop_unstopped(&mut self, job: JobId) {
+        for (_, queue) in self.queues.range_mut(stages_of(job)) {
+            let stopped = queue.pasts.iter().filter(|(_, past)| past.stop.is_some()).map(|(index, _)| index);
+            let held = queue.pending.common() | queue.pending.elected();
+            queue.pending.remove_all(&(held - RoaringBitmap::from_iter(stopped)));
+        }
     }
 
     pub fn handle_page(
@@ -107,7 +135,7 @@ impl Queues {
                 if let Some(spec) =
                     mesh.catalog.active().get(&job).filter(|_| queue.stage.kind == StageKind::Map)
                 {
-                    queue.locality.add_page(&mesh.members, spec.replicas, page.first_row, &tasks);
+                    queue.locality.add(&mesh.members, spec.replicas, (page.first_row..u32::MAX).zip(&tasks));
                 }
                 return queue.pending.add_page(page.first_row, tasks);
             }
@@ -169,8 +197,10 @@ impl Queues {
     }
 
     pub fn release(&mut self, job: JobId, task: TaskId) {
-        if let Some(queue) = self.queues.get_mut(&(job, task.stage)) {
-            queue.claimed.remove(task.index);
+        if let Some(queue) = self.queues.get_mut(&(job, task.stage))
+            && queue.claimed.remove(task.index)
+        {
+            queue.pending.forget(task.index);
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::{Queues, Runner};
 use crate::coordinator::Mesh;
-use crate::job::Fact;
+use crate::job::{Fact, JobSpec};
 use crate::machine::Context;
 use crate::message::{Mark, Message, News, Report, TaskFailure};
 use crate::testing::TableSize;
@@ -42,6 +42,8 @@ struct Outbox {
     rest_until: Time,
     /// The last report could not hold all the news.
     overflowed: bool,
+    /// A client that reads outputs gets the first without a rest.
+    has_had_output: bool,
     /// Of its last news. Numbers are consecutive, and above those of any earlier outbox.
     number: u64,
 }
@@ -63,19 +65,27 @@ impl Reporter {
         self.outbox(cx, job).hurry(cx.now + BATCH_TIME);
     }
 
-    pub fn add(&mut self, cx: &Context, queues: &Queues, job: JobId, news: News) {
+    /// If this node has anything of the job.
+    pub fn hurry(&mut self, cx: &Context, job: JobId) {
+        self.jobs.entry(job).and_modify(|outbox| outbox.hurry(cx.now));
+    }
+
+    pub fn add(&mut self, cx: &Context, mesh: &Mesh, queues: &Queues, job: JobId, news: News) {
+        let is_awaited = matches!(news, News::Fact(Fact::Task { .. } | Fact::Draft { .. }))
+            && mesh.catalog.active().get(&job).is_some_and(JobSpec::is_incremental);
         let asks_retry = matches!(
             news,
             News::TaskFailure { cause: TaskFailure::Record { .. }, .. }
                 | News::Tried { report: AttemptReport { is_final: false, .. }, .. }
         );
         let outbox = self.outbox(cx, job);
-        if asks_retry || !queues.holds_any(job) {
+        let is_first = is_awaited && !std::mem::replace(&mut outbox.has_had_output, true);
+        if asks_retry || is_first || !queues.holds_any(job) {
             outbox.hurry(cx.now);
         } else if matches!(news, News::TaskFailure { .. }) || outbox.unheard.len() >= FULL_BATCH {
             outbox.hurry(cx.now + BATCH_TIME);
         } else {
-            outbox.report_at = outbox.report_at.min(cx.now + BATCH_TIME);
+            outbox.report_at = outbox.report_at.min(if is_awaited { cx.now } else { cx.now + BATCH_TIME });
         }
         let limit = match news {
             News::Said(_) | News::OutputWaits(_) => MAX_UNHEARD_SAID,
@@ -147,7 +157,8 @@ impl Reporter {
             outbox.overflowed = numbers.len() < outbox.unheard.len();
             let up_to = Mark { boot: cx.boot, count: numbers.last().copied().unwrap_or(0) };
             let (holding, is_stalled) = (queues.holding(job), runner.is_stalled(now, job));
-            cx.send(leader, Message::Report(Report { job, holding, is_stalled, news, up_to }));
+            let running = runner.running_records(cx, job);
+            cx.send(leader, Message::Report(Report { job, holding, is_stalled, running, news, up_to }));
         }
     }
 
@@ -160,6 +171,7 @@ impl Reporter {
             sent: (cx.now, None),
             rest_until: cx.now,
             overflowed: false,
+            has_had_output: false,
             number: self.numbered,
         })
     }

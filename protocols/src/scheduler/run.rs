@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use super::queue::Claim;
 use super::writes::Writes;
-use crate::job::{Completion, Fact};
-use crate::job::{Needs, Output, StageKind, Task};
+use crate::job::{Completion, Draft, Fact, Needs, Output, StageKind, Task};
 use crate::message::{Cached, News};
 use crate::worker::{AttemptReport, Device, DeviceKind, Work};
-use crate::{ChunkId, Digest, NodeId, Time};
+use crate::{Blob, ChunkId, Digest, NodeId, Time};
 
 /// A merge that reads more takes a slot of its own.
 const LIGHT_MERGE_BYTES: u64 = 16 << 20;
@@ -42,6 +41,8 @@ pub(super) struct Running {
     /// When it last entered a record, read or wrote.
     pub moved_at: Time,
     pub record: Option<u32>,
+    /// Its key, when it began, and when the worker last said so.
+    pub slow_record: Option<(String, Time, Time)>,
     pub awaits_chunk: bool,
     /// Of the worker and its programs, at the last sample.
     pub memory_bytes: u64,
@@ -77,6 +78,8 @@ pub(super) struct Run {
     /// The part of a device's time that it had.
     pub busy: Duration,
     pub report: Option<AttemptReport>,
+    /// It is reported once the chunks that it names are stored.
+    pub checkpoint: Option<Blob>,
 }
 
 pub(super) fn kind_of(device: Device, gpus: &[u16]) -> DeviceKind {
@@ -92,6 +95,7 @@ impl Running {
             host_time: Duration::ZERO,
             moved_at: now,
             record: None,
+            slow_record: None,
             awaits_chunk: false,
             memory_bytes: 0,
             program_bytes: 0,
@@ -126,6 +130,7 @@ impl Run {
             gpu: 0,
             busy: Duration::ZERO,
             report: None,
+            checkpoint: None,
         }
     }
 
@@ -186,6 +191,13 @@ impl Run {
     pub fn still_for(&self, now: Time) -> Duration {
         let working = self.running().filter(|running| !running.awaits_chunk && self.writes.are_stored());
         working.map_or(Duration::ZERO, |running| now - running.moved_at)
+    }
+
+    /// Makes the output its draft, from which a later attempt goes on, here or elsewhere.
+    pub fn drafted(&mut self, output: Blob, by: NodeId) -> News {
+        let (wrote, past) = (self.writes.beside(&Output::Data(output.clone())), &mut self.claim.past);
+        (past.serial, past.draft) = (past.serial.saturating_add(1), Some(Draft { output, wrote, by }));
+        News::Fact(Fact::Draft { task: self.claim.task, serial: past.serial, draft: past.draft.clone() })
     }
 
     pub fn completed(

@@ -18,18 +18,18 @@ use super::queue::Claim;
 use super::run::{Phase, Run};
 use super::shares::Shares;
 use crate::coordinator::Mesh;
-use crate::job::{Class, Output, Task};
-use crate::job::{Draft, Fact};
-use crate::machine::Tally;
-use crate::machine::{Context, Signal, Waiter};
+use crate::job::{Class, Fact, JobSpec, Output, RunningRecord, Task};
+use crate::machine::{Context, Signal, Tally, Waiter};
 use crate::message::{Answer, Cached, Keeping, News, Pinner, TaskFailure};
 use crate::storage::ResultCache;
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Rare, TableSize};
 use crate::worker::{AttemptReport, Device, DeviceKind, FromWorker, TaskError, ToWorker, Work};
-use crate::{Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
+use crate::{Blob, Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
 
 const MAX_JOBS_LISTED: usize = 1024;
+const MAX_RECORDS_LISTED: usize = 256;
+const SLOW_RECORD_LIFE: Duration = Duration::from_secs(1);
 const MAX_LINES_AT_ONCE: usize = 64;
 /// A slow disk stops new tasks once this many for each slot wait on their writes.
 const STORING_PER_SLOT: u64 = 4;
@@ -54,13 +54,16 @@ fn with_lookahead(slots: u64) -> u64 {
     slots + slots.div_ceil(2)
 }
 
+fn replicas(mesh: &Mesh, run: &Run) -> u8 {
+    mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas)
+}
+
 fn keeping(run: &Run) -> Keeping {
     run.cache_key.map_or(Pinner::Job(run.claim.job).into(), |_| Keeping::cached_by(run.claim.job))
 }
 
 fn write(cx: &mut Context, mesh: &Mesh, (id, run): (RunId, &Run), (serial, chunk): (u64, Chunk)) {
-    let job = run.claim.job;
-    let copies = Copies::Wished(mesh.catalog.active().get(&job).map_or(1, |spec| spec.replicas));
+    let copies = Copies::Wished(replicas(mesh, run));
     cx.signal(Signal::Call(
         Waiter::Write(id, serial),
         replication::put(&mesh.members, chunk, copies, keeping(run)),
@@ -94,6 +97,22 @@ impl Runner {
         jobs.dedup();
         jobs.truncate(MAX_JOBS_LISTED);
         jobs
+    }
+
+    pub fn running_records(&self, cx: &Context, job: JobId) -> Vec<RunningRecord> {
+        let record = |run: &Run| {
+            let running = run.running().filter(|_| run.claim.job == job && run.is_map())?;
+            let slow =
+                running.slow_record.as_ref().filter(|(.., said_at)| cx.now < *said_at + SLOW_RECORD_LIFE);
+            let elapsed_ms = (cx.now - slow.map_or(running.since, |(_, since, _)| *since)).as_millis() as u64;
+            Some(RunningRecord {
+                node: cx.me,
+                task: run.claim.task.index,
+                key: slow.map(|(key, ..)| key.clone()),
+                elapsed_ms,
+            })
+        };
+        self.runs.values().filter_map(record).take(MAX_RECORDS_LISTED).collect()
     }
 
     pub fn time_used(&self, now: Time, job: JobId) -> Duration {
@@ -163,7 +182,7 @@ impl Runner {
     /// Takes the cache's answer, and then a count of the copies of each chunk that it names.
     pub fn handle_looked_up(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, tally: Tally) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
+        let replicas = replicas(mesh, run);
         let Phase::Counting { cached, left } = &mut run.phase else {
             let Some(Answer::Cached(cached)) = tally.into_answer() else {
                 return self.fetch_inputs(cx, id);
@@ -249,6 +268,15 @@ impl Runner {
                 running.record = position.filter(|at| !run.claim.past.condemned.contains_key(at));
                 running.program_bytes = 0;
             }
+            FromWorker::SlowRecord(key, time) => {
+                running.slow_record = Some((clipped(key), cx.now.saturating_sub(time), cx.now))
+            }
+            FromWorker::Checkpoint(draft) => {
+                run.checkpoint = Some(draft).filter(|draft| {
+                    draft.chunk().is_some() || draft.size() <= Blob::MAX_INLINE_OUTPUT as u64
+                });
+                self.end_if_stored(cx, mesh, id);
+            }
             FromWorker::Note(line) => note(cx, run.claim.job, line),
             FromWorker::Said(lines) => {
                 let lines = lines.into_iter().take(MAX_LINES_AT_ONCE).map(clipped).collect();
@@ -292,7 +320,7 @@ impl Runner {
 
     pub fn handle_written(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId, serial: u64, tally: &Tally) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
+        let replicas = replicas(mesh, run);
         let lacks_copies = |&chunk: &ChunkId| {
             tally.yes.len() < mesh.members.best_present(chunk, replicas.into()).len().max(1)
         };
@@ -333,11 +361,21 @@ impl Runner {
     }
 
     /// Ends the runs of tasks that another node has finished. Those on a GPU share a worker, so they run on.
-    pub fn drop_done(&mut self, cx: &mut Context, job: JobId, stage: StageId, done: &RoaringBitmap) {
+    pub fn drop_done(
+        &mut self,
+        cx: &mut Context,
+        mesh: &Mesh,
+        job: JobId,
+        stage: StageId,
+        done: &RoaringBitmap,
+    ) {
+        let keeps_finished = mesh.catalog.active().get(&job).is_some_and(JobSpec::is_incremental);
         self.drop_where(cx, |run| {
             let is_done =
                 (run.claim.job, run.claim.task.stage) == (job, stage) && done.contains(run.claim.task.index);
-            is_done && run.device().is_none_or(|device| device == Device::Cpu)
+            // The stage may only be stopped, and its result then has what was finished.
+            let is_finishing = keeps_finished && matches!(run.phase, Phase::Storing { .. });
+            is_done && !is_finishing && run.device().is_none_or(|device| device == Device::Cpu)
         });
     }
 
@@ -347,6 +385,15 @@ impl Runner {
         if self.shares.forget(job) {
             cx.emit(Effect::Release(job));
         }
+    }
+
+    /// See [`super::Queues::drop_unstopped`]. A run that is only storing its output has finished, and is kept.
+    pub fn drop_unstopped(&mut self, cx: &mut Context, job: JobId) {
+        self.drop_where(cx, |run| {
+            run.claim.job == job
+                && run.claim.past.stop.is_none()
+                && !matches!(run.phase, Phase::Storing { .. })
+        });
     }
 
     pub fn drop_all(&mut self, cx: &mut Context) {
@@ -391,19 +438,21 @@ impl Runner {
     }
 
     fn end_if_stored(&mut self, cx: &mut Context, mesh: &Mesh, id: RunId) {
-        let Some(run) = self.runs.get(&id).filter(|run| run.writes.are_stored()) else { return };
-        let Phase::Storing { output, kind } = &run.phase else { return };
-        let replicas = mesh.catalog.active().get(&run.claim.job).map_or(1, |spec| spec.replicas);
-        let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(output));
-        if let (Some(report), Output::Data(output)) = (run.report.clone(), output) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.writes.are_stored()) else { return };
+        let Phase::Storing { output, kind } = &run.phase else {
+            if let Some(news) = run.checkpoint.take().map(|draft| run.drafted(draft, cx.me)) {
+                cx.signal(Signal::News(run.claim.job, news));
+            }
+            return;
+        };
+        let (output, kind, replicas) = (output.clone(), *kind, replicas(mesh, run));
+        let (copies, wrote) = (run.writes.fewest_copies.unwrap_or(replicas), run.writes.beside(&output));
+        if let (Some(report), Output::Data(output)) = (run.report.clone(), &output) {
             let (task, is_final) = (run.claim.task, report.is_final);
             let news = News::Tried { task, attempt: cx.rng.random(), report };
             if !is_final {
-                let (serial, draft) = (
-                    run.claim.past.serial.saturating_add(1),
-                    Some(Draft { output: output.clone(), wrote, by: cx.me }),
-                );
-                cx.signal(Signal::News(run.claim.job, News::Fact(Fact::Draft { task, serial, draft })));
+                let draft = run.drafted(output.clone(), cx.me);
+                cx.signal(Signal::News(run.claim.job, draft));
                 return self.end(cx, id, news);
             }
             cx.signal(Signal::News(run.claim.job, news));
@@ -411,7 +460,7 @@ impl Runner {
         // A failed record may yet be the nodes' fault, and a hit has to keep every chunk from collection.
         let is_clean = run.claim.past.condemned.is_empty() && run.failed_records() == 0;
         if let (Some(key), Output::Data(output), true) =
-            (run.cache_key, output, is_clean && run.writes.are_all_listed())
+            (run.cache_key, &output, is_clean && run.writes.are_all_listed())
         {
             ResultCache::remember(
                 cx,
@@ -425,7 +474,7 @@ impl Runner {
             cx.signal(Signal::News(run.claim.job, News::Fact(Fact::Stop(stop))));
         }
         debug_assert!(copies > 0 || replicas == 0, "an output is stored before it is reported");
-        let news = run.completed(output.clone(), Some((cx.me, *kind)), copies, wrote);
+        let news = run.completed(output, Some((cx.me, kind)), copies, wrote);
         self.end(cx, id, news);
     }
 

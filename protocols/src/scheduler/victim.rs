@@ -22,6 +22,8 @@ use crate::worker::DeviceKind;
 
 /// Of the tasks whose input lies elsewhere, a thief gets this part of its share at a time.
 const FOREIGN_SHARE: u64 = 32;
+/// About as many as one message lists.
+const MAX_APPENDED_SHARE: usize = 4096;
 /// A thief on a slow link gets only what that carries in this part of the time left, after some round trips.
 const LINK_MARGIN: f64 = 4.0;
 const SLOW_LATENCY: Duration = Duration::from_millis(500);
@@ -75,18 +77,12 @@ impl Queues {
         } else {
             runner.rescue_by(cx, own, spec, (job, queue.stage.id), thief)
         };
-        queue.pending.remove_all(&tasks);
-        let (stage, round, (for_gpu, pasts)) = (queue.stage.clone(), queue.round, Default::default());
-        (!tasks.is_empty()).then_some(Assignment {
-            job,
-            stage,
-            round,
-            tasks,
-            elected: count == 0,
-            for_gpu,
-            pasts,
-            age_ms: queue.age.ms_at(cx.now),
-        })
+        let (stage, round, (for_gpu, pasts, listed)) = (queue.stage.clone(), queue.round, Default::default());
+        let (elected, age_ms) = (count == 0, queue.age.ms_at(cx.now));
+        let mut work = Assignment { job, stage, round, tasks, elected, for_gpu, pasts, listed, age_ms };
+        work.list(true, |index| queue.pending.task(index).cloned());
+        queue.pending.remove_all(&work.tasks);
+        Some(work).filter(|work| !work.tasks.is_empty())
     }
 
     fn slots_for(&self, own: &Profile, job: JobId, spec: &JobSpec) -> u64 {
@@ -175,6 +171,11 @@ impl Queue {
             // Both nodes are left with tasks of every size.
             let ranked = (0..).zip(order).filter(|(rank, _)| rank * wanted % left < wanted);
             return ranked.map(|(_, (_, index))| index).collect();
+        }
+        // An open job's client waits for the oldest tasks, so both nodes get some of those.
+        if self.stage.is_open() {
+            let spread = (1..).zip(rest).filter(|(rank, _)| rank * wanted % left < wanted);
+            return spread.map(|(_, index)| index).take(MAX_APPENDED_SHARE).collect();
         }
         rest.remove_smallest(left - wanted);
         rest

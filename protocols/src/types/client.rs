@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::member::{AdminState, Member, MemberState};
 use super::profile::Profile;
-use crate::job::{JobSpec, JobState, Labels, Outcome, Progress, Selector};
+use crate::job::{
+    Addition, Cursor, JobSpec, JobState, Labels, Outcome, Progress, RunningRecord, Selector, TaskOutput,
+};
 use crate::message::{Checkup, Nack};
 use crate::pack::PackInfo;
 use crate::{Chunk, ChunkId, Digest, JobId, NodeId, PackId, Secret, UploadId};
@@ -17,6 +19,8 @@ pub enum Request {
     /// Refused if the upload has lapsed.
     Within(UploadId, Box<Request>),
     CloseUpload(UploadId),
+    /// The chunk that is put or kept stays until the job ends. It is for an open job's tasks.
+    For(JobId, Box<Request>),
     /// Answered `Done` if enough nodes hold the chunk, and refused as `NotFound` if it has to be put.
     /// With `verify` the copies are read, not just looked up.
     Holds {
@@ -44,6 +48,14 @@ pub enum Request {
     Remove(String),
     /// With an id of the client's, it may be repeated through any node.
     Submit(Box<JobSpec>, Labels, Option<JobId>),
+    /// Answered once the job's coordinators have synced the tasks. It renews the job's lease.
+    Append(JobId, Addition),
+    /// Answered once there is an output that the cursor has not passed, or after a second at most.
+    Outputs {
+        job: JobId,
+        cursor: Cursor,
+        wait: Duration,
+    },
     Cancel(JobId),
     /// Cancels those that have not ended, without asking how far each is.
     CancelQueued(Vec<JobId>),
@@ -87,6 +99,8 @@ pub enum Reply {
     Copies(CopiesView),
     Submitted(JobId),
     Status(Box<JobView>),
+    /// `None` once the job has ended. Its result then has them.
+    Outputs(Option<Vec<TaskOutput>>),
     /// This node comes first.
     Nodes(Vec<NodeView>),
     Names(Vec<NameView>),
@@ -169,6 +183,10 @@ pub struct JobView {
     /// In a listing: its progress is worth asking for. Of many unfinished jobs, few are.
     pub may_have_started: bool,
     pub labels: Labels,
+    /// It is cancelled, and what it had finished is being merged into a result.
+    pub is_salvaging: bool,
+    /// The longest first.
+    pub running: Vec<RunningRecord>,
 }
 
 #[derive(Clone, Debug)]

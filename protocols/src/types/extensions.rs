@@ -23,8 +23,12 @@ pub struct Tag {
 impl Tag {
     pub const CONCURRENCY_GROUP: Self = Self { number: 1, is_required: true };
     pub const PINS_EVERYTHING: Self = Self { number: 2, is_required: false };
+    pub const OPEN: Self = Self { number: 3, is_required: true };
+    pub const INCREMENTAL: Self = Self { number: 4, is_required: false };
+    pub const SALVAGE: Self = Self { number: 5, is_required: false };
+    pub const FURTHER_PACKS: Self = Self { number: 6, is_required: false };
     /// The required ones that this program obeys.
-    pub const KNOWN: [Self; 1] = [Self::CONCURRENCY_GROUP];
+    pub const KNOWN: [Self; 2] = [Self::CONCURRENCY_GROUP, Self::OPEN];
 }
 
 /// An entry's type. It may itself grow at its end, as bytes past those that are known are ignored.
@@ -46,6 +50,10 @@ impl Extensions {
         codec::append_unversioned(value, &mut bytes);
         self.0.insert(T::TAG, bytes.into());
         self
+    }
+
+    pub fn remove<T: Extension>(&mut self) {
+        self.0.remove(&T::TAG);
     }
 
     pub(crate) fn required(&self) -> impl Iterator<Item = Tag> {

@@ -71,9 +71,37 @@ impl Extension for PinsEverything {
     const TAG: Tag = Tag::PINS_EVERYTHING;
 }
 
+/// Comes with each outcome of an incremental job. The later variant wins a join, so no job becomes active again.
+#[derive(PartialEq, Serialize, Deserialize)]
+enum Salvage {
+    /// The job is cancelled, and stays active until what it had finished is merged.
+    Pending,
+    Over,
+}
+
+impl Extension for Salvage {
+    const TAG: Tag = Tag::SALVAGE;
+}
+
 impl JobRecord {
     pub fn new(id: JobId, spec: JobSpec, outcome: Option<Outcome>) -> Self {
-        Self { id, spec, outcome, labels: Labels::new(), extensions: Extensions::default() }
+        let mut extensions = Extensions::default();
+        if outcome.is_some() && spec.is_incremental() {
+            extensions = extensions.with(&Salvage::Over);
+        }
+        Self { id, spec, outcome, labels: Labels::new(), extensions }
+    }
+
+    /// For a job that is cancelled after it may have begun.
+    pub(crate) fn with_salvage(mut self) -> Self {
+        if self.spec.is_incremental() {
+            self.extensions = self.extensions.with(&Salvage::Pending);
+        }
+        self
+    }
+
+    pub fn is_salvaging(&self) -> bool {
+        self.extensions.get() == Some(Salvage::Pending)
     }
 }
 

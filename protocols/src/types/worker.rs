@@ -79,7 +79,7 @@ pub struct Attempt {
     pub memory_bytes: Option<u64>,
     /// The ordinals of the GPUs that it has to itself.
     pub gpus: Vec<u16>,
-    /// The output of the last attempt, if its [`AttemptReport`] was not final.
+    /// The output of the last attempt, if its [`AttemptReport`] was not final; or its last checkpoint.
     pub earlier: Option<Blob>,
     /// Why the job was stopped, if it was. The result is then made of only some tasks' outputs and drafts.
     pub stop: Option<String>,
@@ -142,6 +142,10 @@ pub enum FromWorker {
     HostTime(Duration),
     /// As `Write`, for a chunk that an earlier task has written.
     Keep(ChunkId),
+    /// A draft of the output, from which another attempt could go on.
+    Checkpoint(Blob),
+    /// The key of a record that is taking a while, and how long so far. It is repeated twice a second.
+    SlowRecord(String, Duration),
 }
 
 /// Why a task gave no output, by whose fault it is.

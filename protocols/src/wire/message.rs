@@ -8,12 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, CodecError, Format};
 use super::version::Versions;
-use crate::job::{Draft, Fact, Progress, Stage, Stop, TaskId};
+use crate::job::{
+    Addition, Cursor, Draft, Fact, Progress, RunningRecord, Stage, Stop, Task, TaskId, TaskOutput,
+};
 use crate::types::item::Item;
 use crate::types::member::Introduction;
 use crate::types::profile::{Profile, ProfileVersion};
 use crate::worker::AttemptReport;
 use crate::{Blob, Chunk, ChunkId, Digest, JobId, NodeId, Secret, StageId, UploadId};
+
+const MAX_LISTED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
@@ -179,6 +183,14 @@ pub enum Question {
     },
     /// Say yes. The caller times its link by it.
     Probe(Bytes),
+    /// Sync the tasks in the job's ledger.
+    Add(JobId, Addition),
+    /// Give outputs that the cursor has not passed. If there are none, wait this long for one.
+    Outputs {
+        job: JobId,
+        cursor: Cursor,
+        wait_ms: u16,
+    },
 }
 
 /// What needs a replica that no name or job's record may pin yet.
@@ -225,13 +237,14 @@ pub enum Answer {
     Chunk(Chunk),
     Referred(NodeId),
     Kept,
-    Progress(Box<Progress>),
+    Progress(Box<Progress>, Vec<RunningRecord>),
     Cached(Cached),
     Barrier(BarrierAck),
     No(Nack),
     /// Ask again shortly.
     Busy,
     Checkup(Box<Checkup>),
+    Outputs(Vec<TaskOutput>),
 }
 
 /// Why a node did not say yes, worded to follow its name.
@@ -255,6 +268,9 @@ pub enum Nack {
     Unreachable,
     #[error("did not answer in time")]
     Silent,
+    /// Any other node would too.
+    #[error("refuses: {0}")]
+    Refuses(String),
 }
 
 impl Nack {
@@ -271,7 +287,8 @@ impl Answer {
             Question::Get(id) | Question::Share { id, .. } => {
                 matches!(self, Self::Chunk(chunk) if chunk.id() == *id)
             }
-            Question::Progress(_) => matches!(self, Self::Progress(_)),
+            Question::Progress(_) => matches!(self, Self::Progress(..)),
+            Question::Outputs { .. } => matches!(self, Self::Outputs(_)),
             Question::Cached(_) => matches!(self, Self::Cached(_)),
             Question::Barrier => matches!(self, Self::Barrier(_)),
             Question::Checkup { .. } => matches!(self, Self::Checkup(_)),
@@ -281,6 +298,7 @@ impl Answer {
             | Question::Put { .. }
             | Question::Publish(_)
             | Question::Probe(_)
+            | Question::Add(..)
             | Question::Rekey(_) => *self == Self::Kept,
         }
     }
@@ -355,8 +373,28 @@ pub struct Assignment {
     pub for_gpu: RoaringBitmap,
     /// Of the tasks that have one.
     pub pasts: BTreeMap<u32, Past>,
+    /// What the tasks are, if the stage is open.
+    pub listed: BTreeMap<u32, Task>,
     /// The job's, so that tasks are timed on one scale though no clocks are compared.
     pub age_ms: u64,
+}
+
+impl Assignment {
+    /// Lists an open stage's tasks, and drops those that cannot be listed or that one message would not hold.
+    pub(crate) fn list(&mut self, is_sent: bool, mut describe: impl FnMut(u32) -> Option<Task>) {
+        if !self.stage.is_open() {
+            return;
+        }
+        let mut bytes = 0;
+        for (index, task) in self.tasks.iter().filter_map(|index| Some((index, describe(index)?))) {
+            if is_sent && bytes >= MAX_LISTED_BYTES {
+                break;
+            }
+            bytes += codec::encoded_len(&task);
+            self.listed.insert(index, task);
+        }
+        self.tasks = self.listed.keys().collect();
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -366,6 +404,7 @@ pub struct Report {
     pub holding: Vec<(StageId, RoaringBitmap)>,
     /// One of them has shown no progress for some seconds.
     pub is_stalled: bool,
+    pub running: Vec<RunningRecord>,
     /// Repeated until a receipt covers `up_to`.
     pub news: Vec<News>,
     pub up_to: Mark,

@@ -110,6 +110,8 @@ pub(crate) fn check_record(world: &mut World, record: &JobRecord) {
             jobs.inputs.get(&input).map_or(0, |input| input.records.iter().filter(may_fail).count());
         let is_excused = (cause.starts_with("after 5 attempts")
             && jobs.faults_by_input.get(&input) >= Some(&FAULTS_TO_FAIL))
+            // Its client has vanished, or could reach no coordinator. The scripts check that no other is stopped.
+            || (cause.starts_with("its client was silent") && record.spec.open().is_some())
             || (cause.starts_with("the first") && failing >= RECORDS_TO_STOP);
         if jobs.taken.contains_key(&record.id) && !is_excused {
             world.violate(Invariant::JobsFinish, format!("job {:?} failed: {cause}", record.id));

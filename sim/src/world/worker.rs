@@ -70,6 +70,10 @@ impl World {
                 if let Some(bytes) = finish.memory_bytes.filter(|_| device == Device::Cpu) {
                     self.schedule(index, takes / 2, Action::FromRun(run, Event::WorkerMemory { run, bytes }));
                 }
+                finish
+                    .checkpoint
+                    .into_iter()
+                    .for_each(|draft| self.say(index, run, takes / 2, FromWorker::Checkpoint(draft)));
                 for chunk in finish.writes {
                     drop(self.facts.jobs.written.write(chunk.clone()));
                     self.say(index, run, takes, FromWorker::Write(chunk));

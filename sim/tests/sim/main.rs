@@ -7,6 +7,7 @@ mod healing;
 mod histories;
 mod links;
 mod membership;
+mod open;
 mod program;
 mod programs;
 mod queues;

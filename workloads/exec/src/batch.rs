@@ -6,6 +6,7 @@ use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
 use crate::batch_output::Kind;
+use crate::open::Line;
 
 /// A task lists the chunks of a record with up to this many.
 const MAX_LISTED_SPANS: usize = 64;
@@ -51,6 +52,9 @@ pub enum Content {
     Listed(Vec<Span>),
     /// It is looked up in the input when it runs.
     Large,
+    /// A command of an open job, which comes as JSON.
+    #[serde(skip)]
+    Line(Box<Line>),
 }
 
 impl Batch {
@@ -67,7 +71,7 @@ impl Batch {
             Step::Numbers { first, number, count } => {
                 let item = |offset: u16| Item {
                     number: number.saturating_add(offset.into()),
-                    key: Key::new(format!("{:01$}", first.saturating_add(offset.into()), digits.into())),
+                    key: key_of(first.saturating_add(offset.into()), digits),
                     content: Content::None,
                 };
                 (0..count).map(item).map(Step::Run).collect()
@@ -75,6 +79,10 @@ impl Batch {
             step => vec![step],
         })
     }
+}
+
+pub fn key_of(value: i64, digits: u8) -> Key {
+    Key::new(format!("{value:0width$}", width = digits.into()))
 }
 
 impl Item {
@@ -89,7 +97,7 @@ impl Item {
     /// Where its bytes lie, if it is a file.
     pub fn spans(&self, job: &Computation, host: &mut dyn Host) -> Result<Option<Vec<Span>>, TaskError> {
         match &self.content {
-            Content::None => Ok(None),
+            Content::None | Content::Line(_) => Ok(None),
             Content::Listed(spans) => Ok(Some(spans.clone())),
             Content::Large => match find(job, &self.key, host)? {
                 Some(record) => Ok(Some(record.spans)),

@@ -50,6 +50,29 @@ pub enum Kind {
     Left(Key),
     /// Comes before a `Failed` of the last try.
     Tails(Box<Tails>),
+    /// Lies in `stdout`, where the output of these records would.
+    Unrun(Box<Unrun>),
+}
+
+/// Records that follow each other in the job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unrun {
+    pub first: Key,
+    pub last: Key,
+    /// Of the first.
+    pub number: u64,
+    pub count: u64,
+}
+
+impl Unrun {
+    /// Takes in the records that follow, or gives them back.
+    pub fn extend(&mut self, next: Self) -> Option<Self> {
+        if self.number.checked_add(self.count) != Some(next.number) {
+            return Some(next);
+        }
+        (self.last, self.count) = (next.last, self.count.saturating_add(next.count));
+        None
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +83,7 @@ pub struct Failed {
     pub tries: u32,
 }
 
+#[derive(Clone)]
 enum Body {
     Spooled { at: u64, len: usize },
     Stored(ChunkRef),
@@ -84,6 +108,10 @@ pub fn add_to_result(
     }
 }
 
+fn mark(tag: Tag) -> (Key, Tag, Body) {
+    (STDOUT.into(), tag, Body::Spooled { at: 0, len: 0 })
+}
+
 impl BatchOutput {
     pub fn new(spool_folder: &Path) -> Self {
         Self {
@@ -98,7 +126,7 @@ impl BatchOutput {
         let ((mut parts, counts), mut open) = (MergedParts::<Tag>::open(host, &[draft])?, Vec::new());
         while let Some(part) = parts.next(host)? {
             match part.tag.kind {
-                Kind::Failed(_) | Kind::Untried => open.push(part.tag),
+                Kind::Failed(_) | Kind::Untried | Kind::Unrun(_) => open.push(part.tag),
                 _ => self.add_part(part)?,
             }
         }
@@ -114,7 +142,31 @@ impl BatchOutput {
     }
 
     pub fn mark(&mut self, tag: Tag) {
-        self.parts.push((STDOUT.into(), tag, Body::Spooled { at: 0, len: 0 }));
+        self.parts.push(mark(tag));
+    }
+
+    pub fn part_count(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub fn inline_bytes(&self) -> u64 {
+        self.spooled_bytes
+    }
+
+    /// By the order in which they were added.
+    pub fn part(&mut self, index: usize) -> Result<Part<Tag>, TaskError> {
+        let (key, tag, body) = self.parts[index].clone();
+        Ok(Part { key, tag, body: self.blob(body)? })
+    }
+
+    fn blob(&mut self, body: Body) -> Result<Blob, TaskError> {
+        let mut bytes = Vec::new();
+        match body {
+            Body::Stored(chunk) => Ok(Blob::Stored(chunk)),
+            Body::Spooled { at, len } => {
+                self.read_spooled(&mut bytes, at, len).map(|_| Blob::Inline(bytes.into()))
+            }
+        }
     }
 
     /// `aside` is a folder of the current one that the paths of its files are not to start with.
@@ -174,16 +226,18 @@ impl BatchOutput {
         Ok(())
     }
 
-    fn add_small(&mut self, key: Key, tag: Tag, bytes: &[u8]) -> Result<(), TaskError> {
+    pub fn add_small(&mut self, key: Key, tag: Tag, bytes: &[u8]) -> Result<(), TaskError> {
+        self.spool.seek(SeekFrom::Start(self.spooled_bytes)).map_err(node_fault(SPOOLING))?;
         self.spool.write_all(bytes).map_err(node_fault(SPOOLING))?;
         self.parts.push((key, tag, Body::Spooled { at: self.spooled_bytes, len: bytes.len() }));
         self.spooled_bytes += bytes.len() as u64;
         Ok(())
     }
 
-    fn sorted_parts(&mut self) -> Vec<(Key, Tag, Body)> {
-        self.parts.sort_by(|left, right| (&left.0, left.1.position).cmp(&(&right.0, right.1.position)));
-        std::mem::take(&mut self.parts)
+    fn sorted_parts(&self, marks: Vec<Tag>) -> Vec<(Key, Tag, Body)> {
+        let mut parts = Vec::from_iter(self.parts.iter().cloned().chain(marks.into_iter().map(mark)));
+        parts.sort_by(|left, right| (&left.0, left.1.position).cmp(&(&right.0, right.1.position)));
+        parts
     }
 
     fn read_spooled(&mut self, bytes: &mut Vec<u8>, at: u64, len: usize) -> Result<usize, TaskError> {
@@ -193,22 +247,22 @@ impl BatchOutput {
 
     /// Adds its files to a result.
     pub fn append_to(mut self, pack: &mut PackBuilder, host: &mut dyn Host) -> Result<(), TaskError> {
-        for (key, _, body) in self.sorted_parts() {
-            let mut bytes = Vec::new();
-            let body = match body {
-                Body::Stored(chunk) => Blob::Stored(chunk),
-                Body::Spooled { at, len } => {
-                    self.read_spooled(&mut bytes, at, len).map(|_| Blob::Inline(bytes.into()))?
-                }
-            };
-            add_to_result(pack, &key, body, host)?;
+        for (key, _, body) in self.sorted_parts(Vec::new()) {
+            add_to_result(pack, &key, self.blob(body)?, host)?;
         }
         Ok(())
     }
 
     /// Only a draft needs to know which record gave which bytes, so a final fragment joins them.
-    pub fn store(mut self, counts: Counts, is_final: bool, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let (mut writer, mut parts) = (FragmentWriter::default(), self.sorted_parts().into_iter().peekable());
+    pub fn store(
+        &mut self,
+        counts: Counts,
+        marks: Vec<Tag>,
+        is_final: bool,
+        host: &mut dyn Host,
+    ) -> Result<Blob, TaskError> {
+        let (mut writer, mut parts) =
+            (FragmentWriter::default(), self.sorted_parts(marks).into_iter().peekable());
         while let Some((key, tag, body)) = parts.next() {
             let mut bytes = Vec::new();
             let body = match body {

@@ -24,6 +24,8 @@ pub struct Capture {
     pub files: Vec<PathBuf>,
     /// Below its current folder.
     pub made: Vec<PathBuf>,
+    /// How a command's process ended, if it started.
+    pub ending: Option<Ending>,
     spooled_bytes: u64,
     max_bytes: u64,
 }
@@ -70,6 +72,10 @@ impl Fault {
         Self::Record(Failure { error, status: None, is_hopeless: false })
     }
 
+    pub fn hopeless(error: String) -> Self {
+        Self::Record(Failure { error, status: None, is_hopeless: true })
+    }
+
     pub fn unstarted(error: String) -> Self {
         Self::Record(Failure { error, status: Some(NOT_FOUND), is_hopeless: false })
     }
@@ -89,7 +95,15 @@ impl Fault {
 impl Capture {
     pub fn new(folder: &Folder, max_bytes: u64) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| SpooledTempFile::new_in(IN_MEMORY_BYTES, &folder.spool));
-        Self { stdout, stderr, files: Vec::new(), made: Vec::new(), spooled_bytes: 0, max_bytes }
+        Self {
+            stdout,
+            stderr,
+            files: Vec::new(),
+            made: Vec::new(),
+            ending: None,
+            spooled_bytes: 0,
+            max_bytes,
+        }
     }
 
     pub fn add_stdout(&mut self, bytes: &[u8]) -> Result<(), Fault> {
@@ -109,7 +123,7 @@ impl Capture {
             return Ok(());
         }
         let error = format!("it wrote more than the --max-output of {}", ByteSize(self.max_bytes));
-        Err(Fault::Record(Failure { error, status: None, is_hopeless: true }))
+        Err(Fault::hopeless(error))
     }
 
     /// Call once the command has ended. Its current folder is searched only if what it was `given` there is known.
@@ -138,7 +152,7 @@ impl Capture {
     }
 }
 
-fn have_same_bytes(left: &Path, right: &Path) -> io::Result<bool> {
+pub fn have_same_bytes(left: &Path, right: &Path) -> io::Result<bool> {
     let (mut left, mut right) = (BufReader::new(File::open(left)?), BufReader::new(File::open(right)?));
     loop {
         let (ours, theirs) = (left.fill_buf()?, right.fill_buf()?);

@@ -7,17 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::{Key, PackBuilder};
 use mesh_protocols::{Blob, DataError};
-use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line};
+use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line, narrow};
 use mesh_workload::{Host, TaskError};
 use serde::Serialize;
 
-use crate::batch_output::{Failed, Kind, Tag, add_to_result};
+use crate::batch_output::{Failed, Kind, Tag, Unrun, add_to_result};
 use crate::capture::Tails;
 use crate::index::{Entry, INDEX_FORMAT, line};
-use crate::mapper::{KEPT, PASSED};
 use crate::paths::{Claims, below};
 use crate::relocate::Relocated;
-use crate::{BY_RECORD, CONFLICTS, FAILED, FILES, INDEX, STDERR, STDOUT};
+use crate::round::{KEPT, PASSED};
+use crate::{BY_RECORD, CONFLICTS, FAILED, FILES, INDEX, JOURNAL, STDERR, STDOUT};
 
 /// Those that every result has.
 const FIXED_FILES: u64 = 4;
@@ -39,7 +39,13 @@ fn is_below(key: &Key, folder: &str) -> bool {
     key.as_bytes().starts_with(folder.as_bytes())
 }
 
-pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result<Finish, TaskError> {
+/// For a job that is still running.
+pub fn so_far(fragments: Vec<Blob>, host: &mut dyn Host) -> Result<Finish, TaskError> {
+    collect(&narrow::<Tag>(fragments, host)?, None, host)
+}
+
+/// There is no `checksum` if the fragments do not account for every record.
+pub fn collect(fragments: &[Blob], checksum: Option<u64>, host: &mut dyn Host) -> Result<Finish, TaskError> {
     let (mut parts, mut counts) = MergedParts::<Tag>::open(host, fragments)?;
     let Relocated { contested, by_record, entries, failed } = Relocated::find(fragments, &counts, host)?;
     let (mut pack, mut index) = (PackBuilder::default(), Vec::from_iter(entries.iter().flat_map(line)));
@@ -48,6 +54,11 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
             "several commands wrote one path, such as {path:?}, so each has its own in {BY_RECORD}"
         ));
         counts.tallies.insert("by-record files".into(), entries.len() as u64);
+    }
+    let mut next = parts.next(host)?;
+    while let Some(Part { key, body, .. }) = next.take_if(|part| part.key == JOURNAL.into()) {
+        add_to_result(&mut pack, &key, body, host)?;
+        next = parts.next(host)?;
     }
     by_record.append_to(&mut pack, host)?;
     let (failed_records, unrun) = write_reports(&mut pack, &mut index, (fragments, &contested), host)?;
@@ -58,16 +69,19 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
         .copied()
         .fold(unrun, u64::saturating_add);
     let failure = host.attempt().stop;
-    index.extend(line(&match failure {
-        Some(_) => Entry::Stopped { stopped_after: records },
-        None => Entry::Total { format: INDEX_FORMAT, records, checksum: format!("{checksum:016x}") },
+    index.extend(line(&match checksum {
+        None => Entry::Stopped { stopped_after: records },
+        Some(checksum) => {
+            Entry::Total { format: INDEX_FORMAT, records, checksum: format!("{checksum:016x}") }
+        }
     }));
     let (mut claims, mut is_beaten) = (Claims::default(), false);
     let mut fixed = [(INDEX, &index[..]), (STDERR, &[]), (STDOUT, &[])]
         .map(|(name, bytes)| (Key::from(name), bytes))
         .into_iter()
         .peekable();
-    while let Some(Part { key, tag, body }) = parts.next(host)? {
+    while let Some(Part { key, tag, body }) = next {
+        next = parts.next(host)?;
         if key.as_bytes() < FILES.as_bytes() {
             continue;
         }
@@ -85,14 +99,15 @@ pub fn collect(fragments: &[Blob], checksum: u64, host: &mut dyn Host) -> Result
     }
     fixed.try_for_each(|(name, bytes)| pack.append(host, &name, bytes))?;
     let result = pack.finish(host)?;
-    if result.bytes == index.len() as u64 && result.records == FIXED_FILES && records > 0 {
+    if result.bytes == index.len() as u64 && result.records == FIXED_FILES && records > 0 && failure.is_none()
+    {
         host.note("the commands printed nothing and gave no file, so the result is empty");
     }
     Ok(Finish { result, failed_records, tallies: counts.tallies, failure })
 }
 
 /// Writes the files that lost their paths, and then `errors.jsonl`. Returns how many lines that has, and how many
-/// of them are of commands that failed.
+/// records have failed or not been run.
 fn write_reports(
     pack: &mut PackBuilder,
     index: &mut Vec<u8>,
@@ -100,8 +115,8 @@ fn write_reports(
     host: &mut dyn Host,
 ) -> Result<(u64, u64), DataError> {
     let ((mut parts, _), errors) = (MergedParts::<Tag>::open(host, fragments)?, Key::from(ERRORS_FILE));
-    let (mut claims, mut conflicts, mut set_aside, mut aside) =
-        (Claims::default(), BTreeMap::new(), 0u64, None);
+    let (mut claims, mut conflicts, mut set_aside, mut aside, mut unrun) =
+        (Claims::default(), BTreeMap::new(), 0u64, None, Vec::new());
     let (mut listed, mut lines, mut failures, mut stdout_at, mut tails) = (Vec::new(), 0, 0, 0, None);
     while let Some(Part { key, tag, body }) = parts.next(host)? {
         match tag.kind {
@@ -138,13 +153,18 @@ fn write_reports(
                     made: None,
                 }));
             }
+            Kind::Unrun(next) => {
+                failures += next.count;
+                add_unrun(&mut unrun, *next, stdout_at);
+                continue;
+            }
             Kind::Tails(said) => {
                 tails = Some(said);
                 continue;
             }
             Kind::Failed(record) => {
                 pack.append(host, &errors, &failure_line(&record, stdout_at, tails.take()))?;
-                failures += 1;
+                (lines, failures) = (lines + 1, failures + 1);
                 continue;
             }
             _ if key.as_bytes() >= STDERR.as_bytes() => {
@@ -162,7 +182,16 @@ fn write_reports(
     conflicts
         .into_iter()
         .try_for_each(|(key, error)| pack.append(host, &errors, &error_line(&key, &error)))?;
-    Ok((lines + failures, failures))
+    index.extend(unrun.into_iter().flat_map(|(unrun, stdout_at)| line(&Entry::Unrun { unrun, stdout_at })));
+    Ok((lines, failures))
+}
+
+fn add_unrun(unrun: &mut Vec<(Unrun, u64)>, next: Unrun, stdout_at: u64) {
+    let apart = match unrun.last_mut().filter(|(_, at)| *at == stdout_at) {
+        Some((last, _)) => last.extend(next),
+        None => Some(next),
+    };
+    unrun.extend(apart.map(|next| (next, stdout_at)));
 }
 
 fn failure_line(record: &Failed, stdout_at: u64, tails: Option<Box<Tails>>) -> Vec<u8> {

@@ -15,13 +15,16 @@ use crate::capture::{Capture, Fault};
 
 pub const OUTPUT_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
+/// Called twice a second while a record runs.
+pub type Meanwhile<'a> = &'a mut dyn FnMut(&mut dyn Host) -> Result<(), TaskError>;
+
 /// `label` starts its lines in the job's log.
 pub fn run(
     launcher: &Launcher,
     timeout: Option<Duration>,
     (words, env, input): (&[OsString], &[(OsString, OsString)], Input),
     label: String,
-    capture: &mut Capture,
+    (capture, meanwhile): (&mut Capture, Meanwhile<'_>),
     host: &mut dyn Host,
 ) -> Result<(), Fault> {
     let mut process = launcher.start(words, env, input).map_err(Fault::unstarted)?;
@@ -35,10 +38,14 @@ pub fn run(
                 log.add(bytes, host);
                 capture.add_stderr(bytes)?;
             }
-            Event::Tick => capture.check(launcher.folder.output_bytes())?,
+            Event::Tick => {
+                capture.check(launcher.folder.output_bytes())?;
+                meanwhile(host)?;
+            }
             Event::Hungry => process.close_input(),
             Event::Ended(ending) => {
                 let stderr = log.finish(host);
+                capture.ending = Some(ending);
                 return if ending.is_success() { Ok(()) } else { Err(Fault::of_ending(ending, &stderr)) };
             }
         }

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
@@ -12,12 +13,12 @@ use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::pack::Key;
 use mesh_workload::{Cli, CliError, Prepared};
 
-use crate::list;
 use crate::params::{LIST_FILE, Params, Source};
 use crate::plan::{MAX_BATCH, MAX_NUMBERS};
 use crate::template::{Template, foreign_placeholder};
+use crate::{collect, list};
 
-pub const CLI: Cli = Cli::new("exec", 2, describe, prepare);
+pub const CLI: Cli = Cli { merge_so_far: Some(collect::so_far), ..Cli::new("exec", 3, describe, prepare) };
 
 const DEFAULT_RETRIES: u32 = 2;
 
@@ -114,6 +115,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
         collects: !flags.get_flag("no-collect"),
         is_script,
         setup,
+        client: Default::default(),
     };
     check_placeholders(&params)?;
     if params.gpu_command.is_some() {
@@ -125,7 +127,7 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
         let instead = match source {
             Source::Records => "each file is its standard input",
             Source::List => "each line is its standard input",
-            Source::Range(..) => "only $MESH_KEY says which it is run for",
+            Source::Range(..) | Source::Appended => "only $MESH_KEY says which it is run for",
         };
         prepared.remarks.push(format!("the command has no {{}}, so {instead}"));
     }
@@ -133,6 +135,35 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
     let typed = typed.map(Key::to_string).collect::<Vec<_>>().join(" ");
     params.setup.check_shipped(&mut prepared, &typed);
     prepared.title = Some(typed);
+    prepared.params = serde_json::json!(params);
+    Ok(prepared)
+}
+
+/// For an open job. It has the flags of [`mesh_command::flags`], less the retries.
+pub fn prepare_open(
+    flags: &ArgMatches,
+    retries: u32,
+    timeout: Option<Duration>,
+    client: serde_json::Value,
+) -> Result<Prepared, CliError> {
+    let (setup, mut prepared) = mesh_command::flags::prepare_with(flags, retries, timeout)?;
+    let params = Params {
+        command: Vec::new(),
+        gpu_command: None,
+        source: Source::Appended,
+        digits: 0,
+        worker: false,
+        merge: None,
+        replace: None,
+        batch: None,
+        caches: !prepared.no_cache,
+        keeps_going: true,
+        max_output_bytes: u64::MAX,
+        collects: true,
+        is_script: false,
+        setup,
+        client,
+    };
     prepared.params = serde_json::json!(params);
     Ok(prepared)
 }

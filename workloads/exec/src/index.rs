@@ -4,6 +4,8 @@
 use mesh_protocols::pack::Key;
 use serde::{Deserialize, Serialize};
 
+use crate::batch_output::Unrun;
+
 /// Of this file, and of the fields of `errors.jsonl` that a retry reads.
 pub const INDEX_FORMAT: u32 = 1;
 
@@ -19,7 +21,9 @@ pub enum Entry {
     },
     /// How many the job had, and their [`crate::input_list::InputList::checksum`] in hexadecimal.
     Total { format: u32, records: u64, checksum: String },
-    /// In the place of the total, if the job was stopped with records that it had not run.
+    /// Records that a stop has left unrun, with the place of their output.
+    Unrun { unrun: Unrun, stdout_at: u64 },
+    /// In the place of the total, if some records are neither run nor listed as unrun.
     Stopped { stopped_after: u64 },
     /// Where the collected standard output is, if not in `stdout`.
     Unmerged { stdout: Key },

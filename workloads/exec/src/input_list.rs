@@ -20,7 +20,7 @@ pub enum InputList {
 impl InputList {
     pub fn read(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<Self, TaskError> {
         Ok(match params.source {
-            Source::Records => Self::Records,
+            Source::Records | Source::Appended => Self::Records,
             Source::Range(first, last) => Self::Range {
                 first: first.to_string()[..].into(),
                 count: first.abs_diff(last).saturating_add(1),

@@ -13,6 +13,7 @@ mod index;
 mod input_list;
 mod list;
 mod mapper;
+pub mod open;
 mod params;
 mod paths;
 mod plan;
@@ -20,13 +21,17 @@ mod program;
 mod reduce;
 mod relocate;
 mod rerun;
+mod round;
+mod stopped;
 mod template;
 mod workload;
 
-pub use flags::CLI;
+pub use capture::have_same_bytes;
+pub use flags::{CLI, prepare_open};
 pub use workload::workload;
 
-/// The files of a result, in key order but for `errors.jsonl`, which follows the second.
+/// The files of a result, in key order but for `errors.jsonl`, which follows the third.
+const JOURNAL: &str = ".journal";
 const BY_RECORD: &str = "by-record/";
 const CONFLICTS: &str = "conflicts/";
 const FAILED: &str = "failed/";

@@ -1,25 +1,27 @@
 //! Runs a batch, or what an earlier attempt has left of it.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Instant;
 
 use mesh_command::{Given, Input, Launcher};
 use mesh_protocols::job::Task;
 use mesh_protocols::pack::{Key, Span};
 use mesh_protocols::{Blob, codec};
-use mesh_workload::records::Counts;
 use mesh_workload::{AttemptReport, Computation, Host, Mapper, TaskError, node_fault};
 
-use crate::batch::{Batch, Item, Step};
-use crate::batch_output::{BatchOutput, Failed, Kind, Tag};
+use crate::batch::{Batch, Content, Item, Step};
+use crate::batch_output::{Failed, Kind, Tag};
 use crate::capture::{Capture, Failure, Fault};
-use crate::command;
+use crate::command::{self, Meanwhile};
+use crate::open::journal::{self, Ran};
+use crate::open::{self, Placer};
 use crate::params::{Params, Source};
 use crate::paths::path_of;
 use crate::program::{Answer, Program};
+use crate::round::{COLLECTED, PASSED, Round};
 use crate::template::{Name, Template};
 
 /// An attempt ends after this many failures with no pass, as the node or the command is then likely at fault.
@@ -31,9 +33,6 @@ const MIN_NODE_RETRIES: u32 = 2;
 /// An earlier job ends as it began, and may share its tasks with nodes that are not upgraded. So it keeps nothing
 /// of a failure, makes no folders in `$MESH_OUT`, and gives no line on standard input.
 const GENEROUS_FROM: u32 = 2;
-pub const COLLECTED: &str = "collected files";
-pub const PASSED: &str = "records";
-pub const KEPT: &str = "kept records";
 /// Holds a record whose key starts with the name of a shipped file.
 const ASIDE: &str = "_input";
 
@@ -45,25 +44,8 @@ pub struct ExecMapper {
     program: Option<Program>,
     has_started: bool,
     false_starts: Vec<Failure>,
+    placer: Placer,
     launcher: Launcher,
-}
-
-/// One attempt at a batch.
-struct Round {
-    batch_output: BatchOutput,
-    counts: Counts,
-    failed: BTreeMap<u32, Failed>,
-    untried_from: u32,
-    report: AttemptReport,
-    new_failures: u32,
-}
-
-impl Round {
-    fn count(&mut self, name: &str, count: usize) {
-        if count > 0 {
-            *self.counts.tallies.entry(name.into()).or_default() += count as u64;
-        }
-    }
 }
 
 impl ExecMapper {
@@ -84,22 +66,8 @@ impl ExecMapper {
             program: None,
             has_started: false,
             false_starts: Vec::new(),
+            placer: Placer::default(),
         })
-    }
-
-    fn begin(&self, host: &mut dyn Host) -> Result<Round, TaskError> {
-        let mut batch_output = BatchOutput::new(&self.launcher.folder.spool);
-        let resumed = host.attempt().earlier.map(|draft| batch_output.resume(draft, host)).transpose()?;
-        let mut untried_from = if resumed.is_some() { u32::MAX } else { 0 };
-        let ((counts, open), mut failed) = (resumed.unwrap_or_default(), BTreeMap::new());
-        for Tag { position, kind } in open {
-            match kind {
-                Kind::Failed(record) => drop(failed.insert(position, *record)),
-                _ => untried_from = position,
-            }
-        }
-        let report = AttemptReport { keeps_going: self.params.keeps_going, ..AttemptReport::default() };
-        Ok(Round { batch_output, counts, failed, untried_from, report, new_failures: 0 })
     }
 
     fn has_tries_left(&self, record: &Failed) -> bool {
@@ -110,75 +78,119 @@ impl ExecMapper {
     fn try_item(
         &mut self,
         round: &mut Round,
-        position: u32,
-        item: Item,
+        (steps, outputs): (&[Step], &[(u32, Blob)]),
+        (position, item): (u32, &Item),
         host: &mut dyn Host,
     ) -> Result<(), TaskError> {
-        let tries = 1 + round.failed.remove(&position).map_or(0, |record| record.tries);
-        let mut capture = Capture::new(&self.launcher.folder, self.params.max_output_bytes);
-        let outcome = match host.enter_record(position) {
-            Ok(()) => self.run(&item, tries, &mut capture, host),
-            Err(error) => Err(Fault::Record(Failure { error, status: None, is_hopeless: true })),
+        let (tries, began) =
+            (1 + round.failed.get(&position).map_or(0, |record| record.tries), Instant::now());
+        let (mut capture, mut given) =
+            (Capture::new(&self.launcher.folder, self.params.max_output_bytes), Given::default());
+        round.checkpoint(steps, host)?;
+        let mut meanwhile = |host: &mut dyn Host| {
+            host.report_slow(item.key.to_string(), began.elapsed());
+            round.checkpoint(steps, host)
         };
-        let folder = &self.launcher.folder;
-        let place = (folder, Path::new(if folder.is_shipped(&path_of(&item.key)) { ASIDE } else { "" }));
-        match outcome {
-            Ok(()) => {
-                round.count(COLLECTED, capture.made.len());
-                round.batch_output.add_capture((position, &item.key), true, capture, place, host)?;
-                round.count(PASSED, 1);
-                round.report.passed += 1;
-                round.report.mended += u32::from(tries > 1);
-            }
+        let outcome = match host.enter_record(position) {
+            Ok(()) => self.run((item, outputs), tries, &mut given, (&mut capture, &mut meanwhile), host),
+            Err(error) => Err(Fault::hopeless(error)),
+        };
+        let failed = match outcome {
+            Ok(()) => None,
             Err(Fault::Record(failure)) => {
-                round.report.error = summary(&item.key, &failure.error);
-                host.say(vec![format!("{} (try {tries})", round.report.error)]);
-                round.new_failures += 1;
-                let record = Failed { key: item.key, number: item.number, failure, tries };
-                if !self.has_tries_left(&record) && self.job.version >= GENEROUS_FROM {
-                    let tails = capture.tails().map_err(node_fault("read a command's output"))?;
-                    round.batch_output.mark(Tag { position, kind: Kind::Tails(tails.into()) });
-                    // Output past the limit would fill the mesh instead.
-                    if !record.failure.is_hopeless {
-                        round.batch_output.add_capture(
-                            (position, &record.key),
-                            false,
-                            capture,
-                            place,
-                            host,
-                        )?;
-                        round.counts.failed_records += 1;
-                    }
-                }
-                round.failed.insert(position, record);
+                Some(Failed { key: item.key.clone(), number: item.number, failure, tries })
             }
             Err(Fault::Task(error)) => return Err(error),
+        };
+        round.untried_from = round.untried_from.max(position + 1);
+        let (folder, ending, first_part) =
+            (&self.launcher.folder, capture.ending, round.batch_output.part_count());
+        let is_last = failed.as_ref().is_none_or(|record| !self.has_tries_left(record));
+        self.add_try(round, (position, item, tries), failed.as_ref(), capture, host)?;
+        if let (Content::Line(line), true) = (&item.content, is_last) {
+            let ran = Ran::new(
+                line,
+                host.attempt().node,
+                began.elapsed(),
+                ending,
+                failed.as_ref().map(|it| &it.failure),
+            );
+            journal::add(
+                &mut round.batch_output,
+                (position, first_part),
+                ran,
+                (folder, &given, &self.placer),
+            )?;
+        }
+        match failed {
+            Some(record) => round.failed.insert(position, record),
+            None => round.failed.remove(&position),
+        };
+        Ok(())
+    }
+
+    fn add_try(
+        &self,
+        round: &mut Round,
+        (position, item, tries): (u32, &Item, u32),
+        failed: Option<&Failed>,
+        mut capture: Capture,
+        host: &mut dyn Host,
+    ) -> Result<(), TaskError> {
+        let folder = &self.launcher.folder;
+        let is_aside = self.params.source != Source::Appended && folder.is_shipped(&path_of(&item.key));
+        let place = (folder, Path::new(if is_aside { ASIDE } else { "" }));
+        let Some(record) = failed else {
+            round.count(COLLECTED, capture.made.len() as u64);
+            round.count(PASSED, 1);
+            round.report.passed += 1;
+            round.report.mended += u32::from(tries > 1);
+            return round.batch_output.add_capture((position, &item.key), true, capture, place, host);
+        };
+        round.report.error = summary(&item.key, &record.failure.error);
+        host.say(vec![format!("{} (try {tries})", round.report.error)]);
+        round.new_failures += 1;
+        if !self.has_tries_left(record) && self.job.version >= GENEROUS_FROM {
+            let tails = capture.tails().map_err(node_fault("read a command's output"))?;
+            round.batch_output.mark(Tag { position, kind: Kind::Tails(tails.into()) });
+            // Output past the limit would fill the mesh instead.
+            if !record.failure.is_hopeless {
+                round.batch_output.add_capture((position, &item.key), false, capture, place, host)?;
+                round.counts.failed_records += 1;
+            }
         }
         Ok(())
     }
 
-    /// `capture` gets what the record gave, whether or not it passes.
+    /// `capture` gets what the record gave, whether or not it passes. `outputs` are of the tasks that it comes after.
     fn run(
         &mut self,
-        item: &Item,
+        (item, outputs): (&Item, &[(u32, Blob)]),
         tries: u32,
-        capture: &mut Capture,
+        given: &mut Given,
+        (capture, meanwhile): (&mut Capture, Meanwhile<'_>),
         host: &mut dyn Host,
     ) -> Result<(), Fault> {
-        let (spans, mut given) = (item.spans(&self.job, host)?, Given::default());
+        let spans = item.spans(&self.job, host)?;
         let ran = if self.params.worker {
-            self.feed(&item.key, spans.as_deref(), capture, host)
+            self.feed(&item.key, spans.as_deref(), (capture, meanwhile), host)
         } else {
             self.launcher.clean()?;
-            let (words, input) = self.prepare(item, spans.as_deref(), &mut given, host)?;
+            let (words, input) = match &item.content {
+                Content::Line(line) => {
+                    self.placer.place(&self.launcher.folder, (line, outputs), given, host)?;
+                    (line.words(&self.launcher), Input::Nothing)
+                }
+                _ => self.prepare(item, spans.as_deref(), given, host)?,
+            };
             let env = [("MESH_KEY", item.key.as_bytes()), ("MESH_TRY", tries.to_string().as_bytes())]
                 .map(command::variable);
-            let timeout = self.params.setup.timeout();
-            command::run(&self.launcher, timeout, (&words, &env, input), item.key.to_string(), capture, host)
+            let (timeout, label) = (self.params.setup.timeout(), item.key.to_string());
+            command::run(&self.launcher, timeout, (&words, &env, input), label, (capture, meanwhile), host)
         };
         // A worker's folder outlasts its records, so what is in it belongs to none.
         let collects = self.params.collects && !self.params.worker;
-        ran.and(capture.find_files(&self.launcher.folder, collects.then_some(&given)))
+        ran.and(capture.find_files(&self.launcher.folder, collects.then_some(given)))
     }
 
     /// Writes out the record, and gives the command's words and its standard input.
@@ -216,18 +228,19 @@ impl ExecMapper {
         &mut self,
         key: &Key,
         spans: Option<&[Span]>,
-        capture: &mut Capture,
+        (capture, meanwhile): (&mut Capture, Meanwhile<'_>),
         host: &mut dyn Host,
     ) -> Result<(), Fault> {
         loop {
             self.launcher.folder.clean_out().map_err(node_fault("clean the task's folder"))?;
             let mut program = self.program.take().map_or_else(|| self.start_program(host), Ok)?;
-            let outcome = match program.serve(&self.launcher.folder, key, spans, capture, host)? {
-                Answer::Done => Ok(()),
-                Answer::Failed(message) => Err(Fault::because(message)),
-                // A new one never retires, so this repeats once at most.
-                Answer::Retired => continue,
-            };
+            let outcome =
+                match program.serve(&self.launcher.folder, key, spans, (capture, meanwhile), host)? {
+                    Answer::Done => Ok(()),
+                    Answer::Failed(message) => Err(Fault::because(message)),
+                    // A new one never retires, so this repeats once at most.
+                    Answer::Retired => continue,
+                };
             self.program = Some(program);
             return outcome;
         }
@@ -252,21 +265,13 @@ impl ExecMapper {
         started
     }
 
-    fn conclude(
-        &self,
-        round: Round,
-        untried_from: Option<u32>,
-        host: &mut dyn Host,
-    ) -> Result<Blob, TaskError> {
-        let Round { mut batch_output, counts, failed, mut report, .. } = round;
-        for (position, record) in failed {
-            *if self.has_tries_left(&record) { &mut report.failing } else { &mut report.given_up } += 1;
-            batch_output.mark(Tag { position, kind: Kind::Failed(Box::new(record)) });
-        }
-        untried_from.inspect(|&position| batch_output.mark(Tag { position, kind: Kind::Untried }));
-        report.is_final = report.failing == 0 && untried_from.is_none();
-        let output = batch_output.store(counts, report.is_final, host)?;
-        host.report_attempt(report);
+    fn conclude(&self, mut round: Round, steps: &[Step], host: &mut dyn Host) -> Result<Blob, TaskError> {
+        let failing = round.failed.values().filter(|record| self.has_tries_left(record)).count() as u32;
+        let mut untried = steps.iter().skip(round.untried_from as usize);
+        let is_final = failing == 0 && !untried.any(|step| matches!(step, Step::Run(_)));
+        let output = round.store(steps, is_final, host)?;
+        let (given_up, keeps_going) = (round.failed.len() as u32 - failing, self.params.keeps_going);
+        host.report_attempt(AttemptReport { failing, given_up, is_final, keeps_going, ..round.report });
         Ok(output)
     }
 }
@@ -284,31 +289,25 @@ pub fn summary(key: &Key, error: &str) -> String {
 
 impl Mapper for ExecMapper {
     fn map(&mut self, task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-        let batch: Batch = codec::decode(&task.payload)?;
-        let (mut round, mut untried_from) = (self.begin(host)?, None);
-        Span::foresee(batch.listed_spans().filter(|_| round.untried_from == 0), host)?;
-        for (position, step) in (0..).zip(batch.steps(self.params.digits)) {
-            let is_new = position >= round.untried_from;
+        let (batch, outputs) = match self.params.source {
+            Source::Appended => open::read_task(task, host)?,
+            _ => (codec::decode::<Batch>(&task.payload)?, Vec::new()),
+        };
+        let mut round = Round::new(&self.launcher.folder.spool);
+        match host.attempt().earlier {
+            Some(draft) => round.resume(draft, host)?,
+            None => Span::foresee(batch.listed_spans(), host)?,
+        }
+        let steps = Vec::from_iter(batch.steps(self.params.digits));
+        round.keep(&steps, host)?;
+        for (position, step) in (0..).zip(&steps) {
             if round.report.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES {
-                untried_from = is_new.then_some(position);
-                if is_new { break } else { continue }
+                break;
             }
-            match step {
-                Step::Run(item)
-                    if is_new
-                        || round.failed.get(&position).is_some_and(|record| self.has_tries_left(record)) =>
-                {
-                    self.try_item(&mut round, position, item, host)?
-                }
-                Step::Kept(count) if is_new => drop(round.counts.tallies.insert(KEPT.into(), count)),
-                Step::Keep { key, mut kind, spans } if is_new => {
-                    round.count(COLLECTED, matches!(kind, Kind::Made(_)).into());
-                    for span in spans {
-                        let tag = Tag { position, kind: std::mem::replace(&mut kind, Kind::Bytes) };
-                        round.batch_output.add(&key, tag, &span.read(host)?[..], host)?;
-                    }
-                }
-                _ => {}
+            let is_due = position >= round.untried_from
+                || round.failed.get(&position).is_some_and(|record| self.has_tries_left(record));
+            if let (Step::Run(item), true) = (step, is_due) {
+                self.try_item(&mut round, (&steps, &outputs), (position, item), host)?;
             }
         }
         host.leave_records();
@@ -316,7 +315,7 @@ impl Mapper for ExecMapper {
         let folder = &self.launcher.folder;
         let cleaned = if self.program.is_some() { folder.clean_out() } else { folder.clean() };
         cleaned.map_err(node_fault("clean the task's folder"))?;
-        self.conclude(round, untried_from, host)
+        self.conclude(round, &steps, host)
     }
 }
 

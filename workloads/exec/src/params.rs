@@ -3,6 +3,7 @@
 use mesh_command::Setup;
 use mesh_protocols::pack::Key;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The job's file that holds its list, each line ended by a zero byte.
 pub const LIST_FILE: &str = "list";
@@ -32,6 +33,9 @@ pub struct Params {
     #[serde(default)]
     pub is_script: bool,
     pub setup: Setup,
+    /// For the client of an open job alone.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub client: Value,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,4 +45,6 @@ pub enum Source {
     /// Both ends are included.
     Range(i64, i64),
     List,
+    /// The job is open, and its client gives each command.
+    Appended,
 }

@@ -21,17 +21,18 @@ use crate::template::Template;
 pub const MAX_BATCH: u64 = 1024;
 pub const MAX_NUMBERS: u64 = 100_000_000;
 /// A batch takes this share of the records that are left.
-const COMMAND_SHARES: u64 = 512;
+pub const COMMAND_SHARES: u64 = 512;
 /// Starting a program is worth it only where each slot gets many records.
 const WORKER_SHARES: u64 = 128;
-const MAX_INPUT_BYTES: u64 = 32 << 20;
+pub const MAX_INPUT_BYTES: u64 = 32 << 20;
 const MAX_PAYLOAD_BYTES: usize = 128 << 10;
 
 pub fn plan(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<Stage, TaskError> {
-    if let Some(earlier) = job.earlier {
+    if let Some(earlier) = job.earlier.filter(|_| params.source != Source::Appended) {
         return rerun::plan(job, params, earlier, host);
     }
     match params.source {
+        Source::Appended => Ok(records::open_stage()),
         Source::Range(first, last) if first > last || first.abs_diff(last) >= MAX_NUMBERS => {
             Err(TaskError::Job(format!("a range must have 1 to {MAX_NUMBERS} numbers")))
         }

@@ -13,7 +13,7 @@ use mesh_protocols::pack::{Key, Span};
 use mesh_workload::{Host, node_fault};
 
 use crate::capture::{Capture, Fault};
-use crate::command::OUTPUT_CHECK_PERIOD;
+use crate::command::{Meanwhile, OUTPUT_CHECK_PERIOD};
 use crate::params::Params;
 
 const GREETING: &str = "mesh 1";
@@ -87,7 +87,7 @@ impl Program {
         folder: &Folder,
         key: &Key,
         spans: Option<&[Span]>,
-        capture: &mut Capture,
+        (capture, meanwhile): (&mut Capture, Meanwhile<'_>),
         host: &mut dyn Host,
     ) -> Result<Answer, Fault> {
         let text = if spans.is_some() { &[] } else { key.as_bytes() };
@@ -116,7 +116,10 @@ impl Program {
                     }
                 }
                 Event::Errors(bytes) => reply.log.add(bytes, host),
-                Event::Tick => reply.capture.check(folder.output_bytes())?,
+                Event::Tick => {
+                    reply.capture.check(folder.output_bytes())?;
+                    meanwhile(host)?;
+                }
                 Event::Ended(_) if reply.outcome.is_some() => break,
                 Event::Ended(ending) => {
                     let has_exited = matches!(ending, Ending::Exited(_) | Ending::Signalled(_));
@@ -226,16 +229,16 @@ impl<'a> Reply<'a> {
                 Some(frame) => frame,
                 None => {
                     let len = bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |end| end + 1);
-                    self.header.extend(cli(&mut bytes, &mut (len.min(MAX_HEADER_BYTES) as u64)));
+                    self.header.extend(split_front(&mut bytes, &mut (len.min(MAX_HEADER_BYTES) as u64)));
                     if !self.header.ends_with(b"\n") && self.header.len() < MAX_HEADER_BYTES {
                         break;
                     }
                     Frame::parse(&std::mem::take(&mut self.header))?
                 }
             };
-            frame.name.extend(cli(&mut bytes, &mut frame.name_left));
+            frame.name.extend(split_front(&mut bytes, &mut frame.name_left));
             if frame.name_left == 0 {
-                let data = cli(&mut bytes, &mut frame.data_left);
+                let data = split_front(&mut bytes, &mut frame.data_left);
                 self.take_data(&mut frame, data)?;
             }
             if frame.name_left > 0 || frame.data_left > 0 {
@@ -289,8 +292,8 @@ impl<'a> Reply<'a> {
 }
 
 /// Splits off as many of the `left` bytes as there are.
-fn cli<'a>(bytes: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
-    let (cli, rest) = bytes.split_at((*left).min(bytes.len() as u64) as usize);
-    (*bytes, *left) = (rest, *left - cli.len() as u64);
-    cli
+fn split_front<'a>(bytes: &mut &'a [u8], left: &mut u64) -> &'a [u8] {
+    let (front, rest) = bytes.split_at((*left).min(bytes.len() as u64) as usize);
+    (*bytes, *left) = (rest, *left - front.len() as u64);
+    front
 }

@@ -62,6 +62,9 @@ pub fn run(
     host: &mut dyn Host,
 ) -> Result<Blob, TaskError> {
     let Collected(mut finish) = codec::decode(payload)?;
+    if let Some(cause) = host.attempt().stop {
+        return Ok(write_finish(host, Finish { failure: Some(cause), ..finish })?);
+    }
     let tries = 1 + host
         .attempt()
         .earlier
@@ -82,9 +85,16 @@ pub fn run(
     // It handles all records, so the limits on one do not apply.
     let mut capture = Capture::new(folder, params.max_output_bytes.saturating_add(finish.result.bytes));
     let mut report = AttemptReport { is_final: true, ..AttemptReport::default() };
-    let ran = command::run(&launcher, None, (&words, &[], input), LABEL.into(), &mut capture, host)
-        .and_then(|()| capture.find_files(folder, params.collects.then_some(&given)))
-        .and_then(|()| place_files(&capture, folder, tree));
+    let ran = command::run(
+        &launcher,
+        None,
+        (&words, &[], input),
+        LABEL.into(),
+        (&mut capture, &mut |_| Ok(())),
+        host,
+    )
+    .and_then(|()| capture.find_files(folder, params.collects.then_some(&given)))
+    .and_then(|()| place_files(&capture, folder, tree));
     match ran.and_then(|files| overlay(finish.result.id, capture.stdout, files, host)) {
         Ok(result) => {
             finish.result = result;

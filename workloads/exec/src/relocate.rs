@@ -10,8 +10,8 @@ use mesh_workload::{Host, TaskError};
 
 use crate::batch_output::{BatchOutput, Kind, Tag};
 use crate::index::Entry;
-use crate::mapper::COLLECTED;
 use crate::paths::{Claims, Tree, below};
+use crate::round::COLLECTED;
 use crate::{BY_RECORD, FAILED, FILES};
 
 pub struct Relocated {

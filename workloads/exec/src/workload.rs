@@ -9,13 +9,29 @@ use crate::batch_output::Tag;
 use crate::input_list::InputList;
 use crate::mapper::ExecMapper;
 use crate::params::Params;
-use crate::{CLI, collect, plan, reduce};
+use crate::{CLI, collect, plan, reduce, stopped};
+
+/// An earlier job that is stopped does not know which records it has left.
+const LISTS_UNRUN_FROM: u32 = 3;
 
 pub fn workload() -> Box<dyn Workload> {
     Box::new(Exec)
 }
 
 struct Exec;
+
+fn whole(
+    job: &Computation,
+    params: &Params,
+    outputs: &Table,
+    host: &mut dyn Host,
+) -> Result<Table, TaskError> {
+    if host.attempt().stop.is_some() {
+        stopped::fill_gaps(job, params, outputs, host)
+    } else {
+        Ok(outputs.clone())
+    }
+}
 
 impl Workload for Exec {
     fn capability(&self) -> Capability {
@@ -33,7 +49,7 @@ impl Workload for Exec {
         let stage = match state {
             [] => plan::plan(job, &params, host)?,
             reduce::MARK => return Ok(Output::Finish(Box::new(records::read_finish(host, outputs)?))),
-            _ => match records::plan_after_maps(state, outputs, host)? {
+            _ => match records::plan_after_maps(state, &whole(job, &params, outputs, host)?, host)? {
                 Output::Finish(collected) if params.merge.is_some() && collected.failure.is_none() => {
                     reduce::stage(*collected, host)?
                 }
@@ -56,8 +72,9 @@ impl Workload for Exec {
         match task.payload.strip_prefix(reduce::MARK) {
             Some(payload) => reduce::run(job, &read_params(job)?, payload, host),
             None => records::merge_with::<Tag>(task, host, |fragments, host| {
+                let is_listed = host.attempt().stop.is_none() || job.version >= LISTS_UNRUN_FROM;
                 let checksum = InputList::read(job, &read_params(job)?, host)?.checksum();
-                collect::collect(fragments, checksum, host)
+                collect::collect(fragments, Some(checksum).filter(|_| is_listed), host)
             }),
         }
     }

@@ -16,7 +16,7 @@ use crate::api::JobStatus;
 
 const LIST: &str = ".meshd-result";
 /// Has a numbered folder for each time that files were in the way.
-const SET_ASIDE: &str = ".meshd-replaced";
+pub const SET_ASIDE: &str = ".meshd-replaced";
 /// Other programs take it to say that the result is whole.
 pub const SUCCESS: &str = "_SUCCESS";
 
@@ -25,7 +25,7 @@ pub const SUCCESS: &str = "_SUCCESS";
 #[serde(rename_all = "lowercase")]
 pub enum Worth {
     Useful,
-    /// The job failed, or no record passed.
+    /// The job failed or has not ended, or no record passed.
     Fruitless,
 }
 

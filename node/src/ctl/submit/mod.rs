@@ -1,7 +1,7 @@
 //! Turns flags and paths into a stored input and a job.
 
 mod inputs;
-mod shipping;
+pub mod shipping;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -90,7 +90,7 @@ pub fn submit(
     let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
     out.as_deref().map(|out| check_inputs_stay(out, paths_read(flags, &prepared))).transpose()?;
     Named::add_to(&mut prepared, found.named());
-    let files = shipped_files(&mut prepared, out.as_deref())?;
+    let files = ShippedFiles::of(&mut prepared, out.as_deref())?;
     prepared.remarks.iter().for_each(tell);
     let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);
     let mut submission = submission(options, &cli, prepared, &inputs);
@@ -116,7 +116,7 @@ pub fn submit(
             earlier.map(|source| earlier_result(client, source, options.replicas)).transpose()?;
         packs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
         submission.inputs = [&packs[..], &found.store(client, options.replicas)?].concat();
-        submission.files = files.store(client, options.replicas)?;
+        files.store_for(client, &mut submission)?;
         Ok(client.submit(&submission)?)
     })?;
     if options.detach && !submission.needs.flags().is_empty() {
@@ -173,13 +173,6 @@ fn choose_engine(
     Ok(())
 }
 
-fn shipped_files(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<ShippedFiles> {
-    let mut files = ShippedFiles::default();
-    std::mem::take(&mut prepared.files).into_iter().for_each(|(name, bytes)| files.add_bytes(name, bytes));
-    prepared.shipped.iter().try_for_each(|(name, source)| files.add_path(name, source, out))?;
-    Ok(files)
-}
-
 fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Result<PackId> {
     if source.join(ERRORS_FILE).is_file() {
         check_output_intact(source)?;
@@ -211,6 +204,7 @@ fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[
         params: prepared.params,
         files: None,
         inputs: Vec::new(),
+        packs: Vec::new(),
         earlier: None,
         device: if prepared.runs_programs || prepared.needs_cpu { DeviceChoice::Cpu } else { options.device },
         no_cache: options.no_cache || prepared.no_cache,
@@ -227,6 +221,8 @@ fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[
         gpu_gain: options.gpu_gain,
         threshold: options.threshold,
         needs: prepared.needs,
+        incremental: cli.merge_so_far.is_some(),
+        lease_ms: None,
     }
 }
 

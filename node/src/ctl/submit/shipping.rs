@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use mesh_protocols::pack::Key;
 use mesh_protocols::{ChunkSink, PackId};
+use mesh_workload::Prepared;
 use walkdir::WalkDir;
 
+use crate::api::{DEFAULT_REPLICAS, Submission};
 use crate::ctl::client::Client;
 use crate::ctl::contents::PackWriter;
 use crate::ctl::put;
@@ -26,6 +28,22 @@ pub struct ShippedFiles {
 }
 
 impl ShippedFiles {
+    /// `out` is left out.
+    pub fn of(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<Self> {
+        let mut files = Self::default();
+        std::mem::take(&mut prepared.files)
+            .into_iter()
+            .for_each(|(name, bytes)| files.add_bytes(name, bytes));
+        prepared.shipped.iter().try_for_each(|(name, source)| files.add_path(name, source, out))?;
+        Ok(files)
+    }
+
+    /// Call within an upload.
+    pub fn store_for(&self, client: &Client, job: &mut Submission) -> anyhow::Result<()> {
+        job.files = self.store(client, job.replicas.unwrap_or(DEFAULT_REPLICAS))?;
+        Ok(())
+    }
+
     pub fn add_bytes(&mut self, name: &str, bytes: Bytes) {
         self.bytes += bytes.len() as u64;
         self.files.insert(name.into(), Content::Bytes(bytes));

@@ -10,7 +10,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use mesh_actors::unix_ms;
 use mesh_protocols::JobId;
 use mesh_protocols::client::{JobFilter, JobPhase, JobView, Refusal, Request};
-use mesh_protocols::job::{Computation, JobSpec, JobState, Limits, QUEUED};
+use mesh_protocols::extensions::Extensions;
+use mesh_protocols::job::{
+    Computation, ConcurrencyGroup, FurtherPacks, Incremental, JobSpec, JobState, Limits, Open, QUEUED,
+};
 use serde::{Deserialize, Serializer};
 use utoipa::IntoParams;
 
@@ -34,7 +37,7 @@ pub struct Wait {
 
 impl Api {
     async fn submit(&self, within: Within, spec: JobSpec, id: Option<JobId>) -> Handled<Json<Submitted>> {
-        let spec = JobSpec { submitted_unix_ms: unix_ms(), extensions: Default::default(), ..spec };
+        let spec = JobSpec { submitted_unix_ms: unix_ms(), ..spec };
         spec.check().map_err(invalid)?;
         for pack in spec.packs() {
             self.pack_info(pack).await?;
@@ -82,6 +85,20 @@ impl Api {
     }
 }
 
+fn extensions(submission: &Submission) -> Extensions {
+    let mut extensions = Extensions::default();
+    if submission.incremental || submission.lease_ms.is_some() {
+        extensions = extensions.with(&Incremental);
+    }
+    if let Some(lease_ms) = submission.lease_ms {
+        extensions = extensions.with(&Open { lease_ms });
+    }
+    if !submission.packs.is_empty() {
+        extensions = extensions.with(&FurtherPacks(submission.packs.clone()));
+    }
+    extensions
+}
+
 /// Submits a job, and answers once it is safe
 #[utoipa::path(post, path = "/v1/jobs", params(Within), request_body = Submission, responses((status = 200, body = Submitted)))]
 pub async fn submit(
@@ -89,7 +106,7 @@ pub async fn submit(
     within: Within,
     Json(submission): Json<Submission>,
 ) -> Handled<Json<Submitted>> {
-    let scheduling = submission.scheduling().map_err(invalid)?;
+    let (scheduling, extensions) = (submission.scheduling().map_err(invalid)?, extensions(&submission));
     let Submission { workload, version, params, files, inputs, earlier, title, needs, .. } = submission;
     let time_ms = submission.timeout_ms.unwrap_or(Limits::default().time_ms);
     let spec = JobSpec {
@@ -104,7 +121,7 @@ pub async fn submit(
         speculates: !submission.no_speculate,
         title,
         submitted_unix_ms: 0,
-        extensions: Default::default(),
+        extensions,
     };
     api.submit(within, spec, submission.id).await
 }
@@ -112,7 +129,19 @@ pub async fn submit(
 /// Submits a job that has ended again, with its result as `earlier`
 #[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = JobId, Path), Within), responses((status = 200, body = Submitted)))]
 pub async fn retry(State(api): Shared, within: Within, Path(id): Path<JobId>) -> Handled<Json<Submitted>> {
-    let JobView { mut spec, phase, .. } = api.job(id, Duration::ZERO).await?;
+    let mut view = api.job(id, Duration::ZERO).await?;
+    if view.is_salvaging {
+        view = api.job(id, MAX_WAIT).await?;
+    }
+    let JobView { mut spec, phase, is_salvaging, .. } = view;
+    if is_salvaging {
+        return Err(invalid(format!("what job {id} had finished is still being merged: try again later")));
+    } else if spec.open().is_some() {
+        return Err(invalid(format!(
+            "job {id} got its tasks from its client, which has to give them again: use `meshctl run` with --joblog and --resume-failed"
+        )));
+    }
+    spec.extensions.remove::<ConcurrencyGroup>();
     let JobPhase::Ended(outcome) = phase else {
         return Err(invalid(format!("job {id} has not ended: wait for it, or cancel it")));
     };
@@ -185,7 +214,7 @@ pub async fn jobs(State(api): Shared, Query(query): Query<JobQuery>) -> Handled<
         views.sort_by_cached_key(|view| (view.spec.submitted_unix_ms, view.id));
         let mut body = Vec::new();
         serde_json::Serializer::new(&mut body)
-            .collect_seq(views.into_iter().map(JobStatus::from))
+            .collect_seq(views.into_iter().map(|view| JobStatus { running: Vec::new(), ..view.into() }))
             .map(|()| body)
     };
     let body = tokio::task::spawn_blocking(encode).await.map_err(invalid)?.map_err(invalid)?;

@@ -12,6 +12,7 @@ mod rasters;
 mod records;
 mod server;
 mod storage;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -88,6 +89,8 @@ fn for_owners() -> Routes {
         .routes(routes!(storage::pin, storage::remove))
         .routes(routes!(jobs::submit))
         .routes(routes!(jobs::retry))
+        .routes(routes!(tasks::append))
+        .routes(routes!(tasks::outputs))
 }
 
 /// None of these runs a program or gives a secret away.

@@ -3,13 +3,13 @@
 use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode};
 use futures::future::try_join_all;
 use mesh_protocols::chunk::MAX_CHUNK_BYTES;
 use mesh_protocols::client::{Refusal, Request};
 use mesh_protocols::pack::{Manifest, PackInfo};
-use mesh_protocols::{Chunk, ChunkId, PackId, UploadId, codec};
+use mesh_protocols::{Chunk, ChunkId, JobId, PackId, UploadId, codec};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
@@ -18,7 +18,8 @@ use super::failure::{Failure, invalid};
 use super::members::Named;
 use super::{Api, Handled, Shared};
 use crate::api::{
-    ChunkCopies, DEFAULT_REPLICAS, MAX_KEPT_AT_ONCE, PackEntry, Pin, PinnedPack, UPLOAD_HEADER, Upload,
+    ChunkCopies, DEFAULT_REPLICAS, JOB_HEADER, MAX_KEPT_AT_ONCE, PackEntry, Pin, PinnedPack, UPLOAD_HEADER,
+    Upload,
 };
 use crate::daemon::ask::ask;
 
@@ -33,22 +34,29 @@ pub struct Within {
     /// The upload that the request belongs to.
     #[param(value_type = Option<String>)]
     mesh_upload: Option<UploadId>,
+    /// The open job that is to keep the chunks until it ends.
+    #[param(value_type = Option<String>)]
+    mesh_job: Option<JobId>,
 }
 
 impl<S: Sync> FromRequestParts<S> for Within {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Handled<Self> {
-        let parse = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).parse().map_err(invalid);
-        Ok(Self { mesh_upload: parts.headers.get(UPLOAD_HEADER).map(parse).transpose()? })
+        let text = |name| parts.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        Ok(Self {
+            mesh_upload: text(UPLOAD_HEADER).map(|id| id.parse()).transpose().map_err(invalid)?,
+            mesh_job: text(JOB_HEADER).map(|id| id.parse()).transpose().map_err(invalid)?,
+        })
     }
 }
 
 impl Within {
     pub fn wrap(self, request: Request) -> Request {
-        match self.mesh_upload {
-            Some(upload) => Request::Within(upload, Box::new(request)),
-            None => request,
+        match (self.mesh_upload, self.mesh_job) {
+            (Some(upload), _) => Request::Within(upload, Box::new(request)),
+            (_, Some(job)) => Request::For(job, Box::new(request)),
+            _ => request,
         }
     }
 }

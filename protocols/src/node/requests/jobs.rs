@@ -1,115 +1,18 @@
-//! Requests about jobs: submitting, following, cancelling and removing.
-
-use std::time::Duration;
+//! Requests that change a job's record: submitting, labelling, withdrawing and removing.
 
 use rand::RngExt;
 
-use super::{NOTICE_COPIES, Next, Open, RequestHandler, check_room, checked, listing};
-use crate::catalog::Mesh;
-use crate::catalog::{Gossip, Item, JobRecord};
+use super::{NOTICE_COPIES, Next, Open, check_room, checked};
+use crate::catalog::{Gossip, Item, JobRecord, Mesh};
 use crate::client::{Refusal, Reply};
 use crate::job::{ConcurrencyGroup, Ending, JobSpec, Labels, Outcome, Progress};
-use crate::machine::{Call, Tally};
-use crate::machine::{Context, Signal, Waiter};
-use crate::message::{Answer, Question};
+use crate::machine::{Call, Context, Signal};
+use crate::message::Question;
 use crate::storage::replication::{self, Copies};
-use crate::testing::Sabotage;
-use crate::{Effect, JobId, Time, codec};
+use crate::{JobId, codec};
 
-/// A job taken by another node a moment ago is given this long to be heard of.
-const GOSSIP_TIME: Duration = Duration::from_millis(1500);
-const COORDINATOR_PATIENCE: Duration = Duration::from_secs(1);
 /// Every node keeps every label.
 const MAX_LABEL_BYTES: usize = 64 << 10;
-
-#[derive(Clone, Copy)]
-pub(super) struct Watch {
-    job: JobId,
-    ask_at: Time,
-    unknown_at: Time,
-    cancels: bool,
-    hides_reason: bool,
-}
-
-impl Watch {
-    pub fn to_report(cx: &Context, job: JobId, wait: Duration) -> Self {
-        let hides_reason = cx.is_sabotaged(Sabotage::WaitSilently);
-        let ask_at = cx.now.saturating_add(wait);
-        Self { job, ask_at, unknown_at: cx.now + GOSSIP_TIME, cancels: false, hides_reason }
-    }
-
-    pub fn to_cancel(cx: &Context, job: JobId) -> Self {
-        Self { cancels: true, ..Self::to_report(cx, job, Duration::ZERO) }
-    }
-
-    /// Takes the coordinators' answer.
-    pub fn conclude(self, mesh: &Mesh, tally: Tally) -> Result<Next, Refusal> {
-        let mut progress = match tally.into_answer() {
-            Some(Answer::Progress(progress)) => *progress,
-            _ => {
-                let absent = mesh.members.describe_all(mesh.members.absent());
-                let cause = match absent {
-                    Some(nodes) => format!("no node that keeps the job answers: start {nodes}"),
-                    None if mesh.coordinators(self.job).is_empty()
-                        && !mesh.members.ranking(self.job).is_empty() =>
-                    {
-                        "the job asks for something that only a newer meshd knows: upgrade a storing node"
-                            .into()
-                    }
-                    None => "no node that keeps the job answers".into(),
-                };
-                Progress { waiting_for: Some(cause), ..Progress::default() }
-            }
-        };
-        progress.waiting_for.take_if(|_| self.cancels || self.hides_reason);
-        match mesh.catalog.active().get(&self.job).filter(|_| self.cancels) {
-            Some(spec) => Ok(Next::Publish(
-                Open::Stored,
-                ended(self.job, spec, Ending::Cancelled, progress),
-                NOTICE_COPIES,
-            )),
-            None => self.reply(mesh, progress).map(Next::Reply),
-        }
-    }
-
-    fn reply(self, mesh: &Mesh, progress: Progress) -> Result<Reply, Refusal> {
-        let job = self.job;
-        let unknown = || {
-            Refusal::NotFound(format!("there is no job {job}, or it has expired: `meshctl jobs` lists them"))
-        };
-        let record = mesh.catalog.job(job).ok_or_else(unknown)?;
-        match &record.outcome {
-            _ if !self.cancels => Ok(Reply::Status(Box::new(listing::view(mesh, record, progress)))),
-            Some(Outcome { ending: Ending::Cancelled, .. }) => Ok(Reply::Done),
-            _ => Err(Refusal::Invalid(format!("job {job} has already ended, so there is nothing to cancel"))),
-        }
-    }
-}
-
-impl RequestHandler {
-    /// Moves on the requests that wait for a job.
-    pub fn review_watches(&mut self, cx: &mut Context, mesh: &Mesh) {
-        self.open.retain(|&id, open| {
-            let Open::Watching(watch) = *open else { return true };
-            if !mesh.catalog.active().contains_key(&watch.job) {
-                let waits = !mesh.catalog.has_ended(watch.job) && cx.now < watch.unknown_at;
-                if !waits {
-                    cx.emit(Effect::Reply { id, result: watch.reply(mesh, Progress::default()) });
-                }
-                return waits;
-            }
-            if cx.now >= watch.ask_at {
-                *open = Open::Asking(watch);
-                let (question, candidates) = (Question::Progress(watch.job), mesh.coordinators(watch.job));
-                let (patience, time_limit) = (COORDINATOR_PATIENCE, 3 * COORDINATOR_PATIENCE);
-                let call =
-                    Call { question, candidates, wanted: 1, enough: 0, spare: 0, patience, time_limit };
-                cx.signal(Signal::Call(Waiter::Client(id), call));
-            }
-            true
-        });
-    }
-}
 
 pub(super) fn submit(
     cx: &mut Context,

@@ -18,7 +18,16 @@ pub(super) fn view(mesh: &Mesh, record: &JobRecord, progress: Progress) -> JobVi
         && mesh.catalog.as_ref().is_queued(record.id);
     let phase = record.outcome.clone().map_or(JobPhase::Active(progress), JobPhase::Ended);
     let (spec, labels) = (record.spec.clone(), record.labels.clone());
-    JobView { id: record.id, spec, phase, is_queued, may_have_started: record.outcome.is_none(), labels }
+    JobView {
+        id: record.id,
+        spec,
+        phase,
+        is_queued,
+        may_have_started: record.outcome.is_none(),
+        labels,
+        is_salvaging: record.is_salvaging(),
+        running: Vec::new(),
+    }
 }
 
 pub(super) fn labelled(mesh: &Mesh, selector: &Selector) -> Reply {

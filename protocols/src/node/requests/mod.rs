@@ -7,12 +7,13 @@ mod members;
 mod tokens;
 mod uploads;
 mod views;
+mod watch;
 
 use std::collections::BTreeMap;
 
 use self::broadcast::{Broadcast, Topic};
-use self::jobs::Watch;
 use self::uploads::Uploads;
+use self::watch::{Purpose, Watch};
 use crate::Effect;
 use crate::catalog::Mesh;
 use crate::catalog::{Gossip, Item, Pin, check_name};
@@ -40,9 +41,8 @@ enum Open {
     },
     /// With whether the client chose the id.
     Submitted(JobId, bool),
-    /// The job's end, or the time to ask how it is going.
+    /// News of the job, its end, or its coordinators' answer.
     Watching(Watch),
-    Asking(Watch),
     Broadcast(Broadcast),
 }
 
@@ -96,11 +96,11 @@ impl RequestHandler {
         id: RequestId,
         request: Request,
     ) {
-        let (upload, request) = match request {
-            Request::Within(upload, request) => (Some(upload), *request),
-            request => (None, request),
+        let (upload, pinner, request) = match request {
+            Request::Within(upload, request) => (Some(upload), Pinner::Upload(cx.me, upload), *request),
+            Request::For(job, request) => (None, Pinner::Job(job), *request),
+            request => (None, Pinner::Node(cx.me), request),
         };
-        let pinner = upload.map_or(Pinner::Node(cx.me), |upload| Pinner::Upload(cx.me, upload));
         let renewed = upload.map_or(Ok(()), |upload| self.uploads.renew(cx, upload));
         let next = renewed.and_then(|()| self.begin(cx, mesh, secret, pinner, request));
         match (upload, &next) {
@@ -121,7 +121,7 @@ impl RequestHandler {
         self.within.remove(&id).inspect(|&upload| self.uploads.note_nodes(upload, tally.agreed()));
         let shortfall = |mesh: &Mesh| replication::shortfall(&mesh.members, &tally);
         let next = match self.open.remove(&id) {
-            None | Some(Open::Watching(_)) => return,
+            None => return,
             Some(Open::Holds | Open::Stored) if tally.succeeded() => Ok(Next::Reply(Reply::Done)),
             Some(Open::Submitted(job, _)) if tally.succeeded() => Ok(Next::Reply(Reply::Submitted(job))),
             Some(Open::Holds) => Err(Refusal::NotFound("the chunk has too few copies: put it".into())),
@@ -133,7 +133,7 @@ impl RequestHandler {
             ))),
             Some(Open::Submitted(job, false)) => Err(jobs::withdraw(cx, mesh, job, shortfall(mesh))),
             Some(Open::Copies { id, replicas }) => Ok(Next::Reply(views::copies(mesh, id, replicas, tally))),
-            Some(Open::Asking(watch)) => watch.conclude(mesh, tally),
+            Some(Open::Watching(watch)) => watch.conclude(cx, mesh, tally),
             Some(Open::Broadcast(mut call)) => match call.end_round(cx, mesh, tally) {
                 Some(outcome) => outcome.map(Next::Reply),
                 None => return drop(self.open.insert(id, Open::Broadcast(call))),
@@ -152,7 +152,9 @@ impl RequestHandler {
     ) -> Result<Next, Refusal> {
         Ok(match request {
             Request::OpenUpload => Next::Reply(Reply::Opened(self.uploads.open(cx)?)),
-            Request::Within(..) => return Err(Refusal::Invalid("a request belongs to one upload".into())),
+            Request::Within(..) | Request::For(..) => {
+                return Err(Refusal::Invalid("a request belongs to one upload or job".into()));
+            }
             Request::CloseUpload(upload) => {
                 self.uploads.close(cx, &mesh.catalog, upload);
                 Next::Reply(Reply::Done)
@@ -163,7 +165,9 @@ impl RequestHandler {
             ),
             Request::Put { chunk, replicas } => {
                 let short = u8::from(cx.is_sabotaged(Sabotage::AcknowledgeOneCopyShort));
-                let copies = Copies::Required(checked(replicas)? - short);
+                // A running job goes on with the nodes that are left.
+                let asked = if let Pinner::Job(_) = pinner { Copies::Wished } else { Copies::Required };
+                let copies = asked(checked(replicas)? - short);
                 Next::Call(Open::Stored, replication::put(&mesh.members, chunk, copies, pinner.into()))
             }
             Request::Get(id) => Next::Fetch(id),
@@ -186,9 +190,16 @@ impl RequestHandler {
                 Next::Publish(Open::Stored, item, NOTICE_COPIES)
             }
             Request::Submit(spec, labels, id) => jobs::submit(cx, mesh, *spec, labels, id)?,
-            Request::Cancel(job) => Next::Watch(Watch::to_cancel(cx, job)),
+            Request::Cancel(job) => Next::Watch(Watch::new(cx, job, Purpose::Cancel)),
+            Request::Append(job, addition) => {
+                addition.check().map_err(Refusal::Invalid)?;
+                Next::Watch(Watch::new(cx, job, Purpose::Append(addition)))
+            }
+            Request::Outputs { job, cursor, wait } => {
+                Next::Watch(Watch::new(cx, job, Purpose::Read(cursor, wait)))
+            }
             Request::CancelQueued(queued) => jobs::cancel_queued(cx, mesh, &queued),
-            Request::Status { job, wait } => Next::Watch(Watch::to_report(cx, job, wait)),
+            Request::Status { job, wait } => Next::Watch(Watch::new(cx, job, Purpose::Report(wait))),
             Request::SetAdminState(node, admin_state) => {
                 members::set_admin_state(cx, mesh, node, admin_state)?
             }

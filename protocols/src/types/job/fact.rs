@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bar, BarKind, Output, StageKind, Track};
+use super::{Addition, Bar, BarKind, Output, StageKind, Track};
 use crate::codec::Format;
 use crate::worker::{Device, DeviceKind};
 use crate::{Blob, ChunkId, JobId, NodeId, StageId};
@@ -51,7 +51,7 @@ impl Completion {
     }
 }
 
-/// The output of an attempt that left some records to try again.
+/// The output of an attempt that is under way, or that left some records to try again.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Draft {
     pub output: Blob,
@@ -60,7 +60,7 @@ pub struct Draft {
     pub by: NodeId,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fact {
     Task {
         task: TaskId,
@@ -77,6 +77,8 @@ pub enum Fact {
     },
     /// The stage ends here. The job goes on with the outputs and drafts that it has, and then fails for this cause.
     Stop(Stop),
+    /// Tasks of the open stage.
+    Added(Addition),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

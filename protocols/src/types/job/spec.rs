@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConcurrencyGroup, Needs, Policy, Scheduling};
-use crate::extensions::Extensions;
+use super::{ConcurrencyGroup, Incremental, Needs, Open, Policy, Scheduling};
+use crate::extensions::{Extension, Extensions, Tag};
 use crate::{Digest, PackId, codec};
 
 pub const MAX_REPLICAS: u8 = 16;
@@ -62,6 +62,14 @@ pub struct JobSpec {
     pub extensions: Extensions,
 }
 
+/// Packs that a job's parameters name, such as an environment. The job pins them as it does its inputs.
+#[derive(Default, Serialize, Deserialize)]
+pub struct FurtherPacks(pub Vec<PackId>);
+
+impl Extension for FurtherPacks {
+    const TAG: Tag = Tag::FURTHER_PACKS;
+}
+
 /// What a task may use before its worker is killed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Limits {
@@ -101,11 +109,21 @@ impl JobSpec {
     }
 
     pub fn packs(&self) -> impl Iterator<Item = PackId> {
-        self.computation.inputs.iter().copied().chain(self.computation.files).chain(self.computation.earlier)
+        let (Computation { inputs, files, earlier, .. }, FurtherPacks(further)) =
+            (&self.computation, self.extensions.get().unwrap_or_default());
+        inputs.iter().copied().chain(*files).chain(*earlier).chain(further)
     }
 
     pub fn group(&self) -> Option<ConcurrencyGroup> {
         self.extensions.get()
+    }
+
+    pub fn open(&self) -> Option<Open> {
+        self.extensions.get()
+    }
+
+    pub fn is_incremental(&self) -> bool {
+        self.extensions.get::<Incremental>().is_some()
     }
 
     pub(crate) fn is_static(&self) -> bool {
@@ -120,6 +138,15 @@ impl JobSpec {
     pub fn check(&self) -> Result<(), String> {
         if self.limits.time_ms < MIN_TIME_MS {
             return Err("the time limit of a task must be at least 1 s".into());
+        }
+        match self.open() {
+            Some(open) if !Open::LEASES_MS.contains(&open.lease_ms) => {
+                return Err("the lease of an open job must be from 5 s to 7 days".into());
+            }
+            Some(_) if self.is_static() => {
+                return Err("an open job's tasks cannot be dealt in advance: leave out the policy".into());
+            }
+            _ => {}
         }
         let limits = [
             ("bytes of parameters", self.computation.params.len(), MAX_PARAMS_BYTES),

@@ -40,6 +40,17 @@ pub struct Heading {
 }
 
 impl Stage {
+    pub(crate) const OPEN: StageId = StageId([0; 16]);
+
+    /// The first stage of an open job. Its tasks are in the ledger, not in its table.
+    pub fn open(state: Bytes) -> Self {
+        Self { id: Self::OPEN, ..Self::new(StageKind::Map, Table::default(), 0, state) }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.id == Self::OPEN
+    }
+
     pub fn new(kind: StageKind, table: Table, records: u64, state: Bytes) -> Self {
         let id = StageId(Digest::of_value("stage", &(kind, &table, &state)).prefix());
         Self { id, kind, table, records, state, heading: None }

@@ -14,6 +14,7 @@ const MAX_STEPS: usize = 32;
 const MAX_TITLE_BYTES: usize = 100;
 /// Why a job has not started.
 pub const QUEUED: &str = "it waits in the queue behind earlier jobs; one with a higher --priority goes first";
+pub const IDLE: &str = "it is open, and its client has given it no more tasks";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -86,6 +87,16 @@ impl Progress {
         let gained = u64::from(to.saturating_sub(*from)) * done.min(tasks.into()) / u64::from(tasks.max(1));
         self.percent = self.percent.max(Some((from + gained as u8).min(100)));
     }
+}
+
+/// What a worker is busy with.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RunningRecord {
+    pub node: NodeId,
+    pub task: u32,
+    /// The record's key, if the workload has said it.
+    pub key: Option<String>,
+    pub elapsed_ms: u64,
 }
 
 /// Of two rival endings the later variant wins.

@@ -78,9 +78,9 @@ impl Joblog {
         Ok(log)
     }
 
-    /// Whether an earlier run makes this command needless.
-    pub fn is_done(&self, number: u64) -> bool {
-        self.done.contains(number)
+    /// The numbers of the commands that an earlier run makes needless.
+    pub fn done(&self) -> &RoaringTreemap {
+        &self.done
     }
 
     pub fn add(&mut self, entry: &Entry<'_>) -> io::Result<()> {
@@ -154,7 +154,7 @@ mod tests {
             [(Resume::Unfinished, &[1, 2, 3, 5][..]), (Resume::Failed, &[1, 5]), (Resume::No, &[])]
         {
             let log = open(resume).unwrap();
-            assert_eq!(Vec::from_iter((1..7).filter(|&number| log.is_done(number))), done);
+            assert_eq!(Vec::from_iter((1..7).filter(|&number| log.done().contains(number))), done);
         }
         std::fs::write(&path, "notes\n").unwrap();
         assert!(open(Resume::Failed).is_err());

@@ -17,6 +17,9 @@ pub struct Named {
     pub paths: BTreeSet<PathBuf>,
     /// Folders that exist, and that the command needs without their contents.
     pub folders_to_make: BTreeSet<PathBuf>,
+    /// The targets of `>`, and the others of `>>`. They need not exist.
+    pub truncated: BTreeSet<PathBuf>,
+    pub appended: BTreeSet<PathBuf>,
 }
 
 struct Search<'a> {
@@ -36,6 +39,7 @@ pub fn named_paths(command: &Command, folder: &Path) -> Named {
         search.add(as_path(argument), Role::Argument);
     }
     search.script(&command.script, Some(PathBuf::new()), 0);
+    search.named.appended.retain(|path| !search.named.truncated.contains(path));
     search.named
 }
 
@@ -128,11 +132,14 @@ impl Search<'_> {
         self.named
             .folders_to_make
             .extend(passed.into_iter().filter(|passed| self.folder.join(passed).is_dir()));
-        if self.named.paths.contains(&normal) || self.missing.contains(&normal) {
+        if matches!(role, Role::Truncated | Role::Appended) {
+            self.add_folder_of(&normal);
+            if role == Role::Truncated { &mut self.named.truncated } else { &mut self.named.appended }
+                .insert(normal);
             return;
         }
-        if role == Role::Truncated {
-            return self.add_folder_of(&normal);
+        if self.named.paths.contains(&normal) || self.missing.contains(&normal) {
+            return;
         }
         match self.folder.join(&normal).metadata() {
             Ok(found)
@@ -177,7 +184,8 @@ mod tests {
             ("x --in=a key=d/1.fq <b\\ c", "", "a|b c|d/1.fq", ""),
             ("cat d/../a", "", "a", "d"),
             ("x >a 2>out/old", "", "", "out"),
-            ("x >>out/old", "", "out/old", ""),
+            ("x >>out/old", "", "", "out"),
+            ("x >>out/old; wc out/old", "", "out/old", "out"),
             ("x -o out/new/deep", "", "", "out"),
             ("x >out/$name.txt", "", "", "out"),
             ("cat d/*.fq '*'", "", "d/1.fq|d/2.fq", "d"),

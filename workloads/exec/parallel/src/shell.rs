@@ -21,6 +21,7 @@ pub enum Role {
     /// A redirection's file, whose contents count.
     Opened,
     Truncated,
+    Appended,
     /// A here-string, or the mark that ends a here-document.
     Text,
 }
@@ -163,8 +164,9 @@ impl Lexer {
                 self.is_lost = true;
                 return self.redirect(Role::Text, 2);
             }
-            [b'&', b'>', b'>', ..] => return self.redirect(Role::Opened, 3),
-            [b'>' | b'<', b'>', ..] => return self.redirect(Role::Opened, 2),
+            [b'&', b'>', b'>', ..] => return self.redirect(Role::Appended, 3),
+            [b'>', b'>', ..] => return self.redirect(Role::Appended, 2),
+            [b'<', b'>', ..] => return self.redirect(Role::Opened, 2),
             [b'>', b'|' | b'&', ..] | [b'&', b'>', ..] => return self.redirect(Role::Truncated, 2),
             [b'>', ..] => return self.redirect(Role::Truncated, 1),
             [b'<', ..] => return self.redirect(Role::Opened, 1),

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use mesh_haar::SettingsError;
-use mesh_workload::{Cli, CliError, Named, Prepared};
+use mesh_workload::{Cli, CliError, Named, Prepared, records};
 
 use crate::cascade::{read_cascade, short_name};
 use crate::model::{default_model, read_model};
 use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params, is_hidden};
 
-pub const CLI: Cli =
-    Cli { requires: "mesh-worker-opencv, with OpenCV", ..Cli::new("faces", 2, describe, prepare) };
+pub const CLI: Cli = Cli {
+    requires: "mesh-worker-opencv, with OpenCV",
+    merge_so_far: Some(records::merge_so_far),
+    ..Cli::new("faces", 2, describe, prepare)
+};
 
 const DEFAULT_CASCADE: &str = "frontalface_default";
 const DEFAULT_MIN_SCORE: f64 = 0.5;

@@ -6,8 +6,11 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use mesh_protocols::job::Needs;
-use mesh_protocols::worker::Capability;
+use mesh_protocols::Blob;
+use mesh_protocols::job::{Finish, Needs};
+use mesh_protocols::worker::{Capability, TaskError};
+
+use crate::Host;
 
 #[derive(Clone, Copy)]
 pub struct Cli {
@@ -22,7 +25,11 @@ pub struct Cli {
     pub describe: fn(clap::Command) -> clap::Command,
     /// Checks the flags and reads the files that they name, before anything is stored.
     pub prepare: fn(&clap::ArgMatches) -> Result<Prepared, CliError>,
+    /// Makes a result of some of the first stage's outputs. With it, a job that is stopped keeps what it had finished.
+    pub merge_so_far: Option<MergeSoFar>,
 }
+
+pub type MergeSoFar = fn(Vec<Blob>, &mut dyn Host) -> Result<Finish, TaskError>;
 
 impl Cli {
     /// For a workload that the plain worker runs, and whose flags clap can take as they are.
@@ -32,7 +39,15 @@ impl Cli {
         describe: fn(clap::Command) -> clap::Command,
         prepare: fn(&clap::ArgMatches) -> Result<Prepared, CliError>,
     ) -> Self {
-        Self { name, version, requires: "mesh-worker", respell: std::convert::identity, describe, prepare }
+        Self {
+            name,
+            version,
+            requires: "mesh-worker",
+            respell: std::convert::identity,
+            describe,
+            prepare,
+            merge_so_far: None,
+        }
     }
 
     /// `libraries` names the versions of those that results depend on.

@@ -16,7 +16,9 @@ mod serve;
 mod workload;
 
 pub use alone::{job_alone, run_alone, transcript};
-pub use cli::{Cli, CliError, Fit, Fitted, Machine, Prepared, parse_memory, parse_size, read_flags};
+pub use cli::{
+    Cli, CliError, Fit, Fitted, Machine, MergeSoFar, Prepared, parse_memory, parse_size, read_flags,
+};
 pub use files::{append_file, node_fault, write_spans};
 pub use heap::reuse_large_buffers;
 pub use loser_tree::LoserTree;

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use lru::LruCache;
@@ -15,7 +16,9 @@ use mesh_protocols::pack::{Link, LinkReader};
 use mesh_protocols::worker::{
     Attempt, AttemptReport, FromWorker, Order, TaskError, ToWorker, WRITE_WINDOW, frame,
 };
-use mesh_protocols::{Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, Role, RunId, chunk_file};
+use mesh_protocols::{
+    Blob, Chunk, ChunkId, ChunkSink, ChunkSource, DataError, JobId, Role, RunId, chunk_file,
+};
 
 use crate::serve::NewLinkReader;
 use crate::workload::Host;
@@ -203,6 +206,14 @@ impl Host for PipeHost {
 
     fn say(&mut self, lines: Vec<String>) {
         self.send(FromWorker::Said(lines));
+    }
+
+    fn report_slow(&mut self, key: String, so_far: Duration) {
+        self.send(FromWorker::SlowRecord(key, so_far));
+    }
+
+    fn checkpoint(&mut self, draft: Blob) {
+        self.send(FromWorker::Checkpoint(draft));
     }
 
     fn report_memory(&mut self, bytes: u64) {

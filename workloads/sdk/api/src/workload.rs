@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
 use lru::LruCache;
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 /// A slot that alternates between more jobs sets each up anew.
 const MAX_MAPPERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
-/// All that a task sees of the mesh. The last five methods serve only workloads that run users' programs.
+/// All that a task sees of the mesh. The last seven methods serve only workloads that run users' programs.
 pub trait Host: ChunkSource + ChunkSink + Send {
     /// Adds a line to the job's log. Equal lines appear once.
     fn note(&mut self, line: &str);
@@ -45,6 +46,12 @@ pub trait Host: ChunkSource + ChunkSink + Send {
 
     /// Passes a program's standard error on to `meshctl logs`.
     fn say(&mut self, _lines: Vec<String>) {}
+
+    /// Names a record that is taking a while, for `meshctl status`. Call twice a second.
+    fn report_slow(&mut self, _key: String, _so_far: Duration) {}
+
+    /// Gives a draft of the output. It is kept if the job is stopped, and is [`Attempt::earlier`] if the node is lost.
+    fn checkpoint(&mut self, _draft: Blob) {}
 
     /// Says what the task's programs have resident. It counts as progress.
     fn report_memory(&mut self, _bytes: u64) {}

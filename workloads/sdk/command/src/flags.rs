@@ -16,6 +16,14 @@ use crate::{Setup, word};
 const MAX_RETRIES: i64 = 50;
 
 pub fn describe(command: Command) -> Command {
+    let retries = Arg::new("retries")
+        .long("retries")
+        .help("How often a failure is tried again, on another node if there is one");
+    describe_without_retries(command)
+        .arg(retries.value_name("N").value_parser(value_parser!(u32).range(..=MAX_RETRIES)))
+}
+
+pub fn describe_without_retries(command: Command) -> Command {
     let flag = |name, help| Arg::new(name).long(name).help(help);
     let list = |name, value, help| flag(name, help).value_name(value).action(ArgAction::Append);
     let switch = |name, help| flag(name, help).action(ArgAction::SetTrue);
@@ -27,9 +35,6 @@ pub fn describe(command: Command) -> Command {
             .value_parser(value_parser!(PathBuf)),
         list("env", "NAME[=VALUE]", "A variable for commands, by default with its value here; may repeat")
             .value_parser(value_parser!(OsString)),
-        flag("retries", "How often a failure is tried again, on another node if there is one")
-            .value_name("N")
-            .value_parser(value_parser!(u32).range(..=MAX_RETRIES)),
         switch("cache", "Reuse and keep results: for commands with no side effects"),
         switch("speculate", "Run a second copy of a slow task: for commands with no side effects"),
         count("cores", 1, "How many of a node's slots each command takes [default: 1]"),
@@ -48,8 +53,16 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 
 /// `retries` is the workload's default. The parameters are left for the caller to fill in.
 pub fn prepare(flags: &ArgMatches, retries: u32) -> Result<(Setup, Prepared), CliError> {
-    // These two are flags of `submit` itself, which a test of one workload does not have.
+    // This and `device` are flags of `submit` itself, which a test of one workload does not have.
     let timeout = flags.try_get_one::<Duration>("timeout").ok().flatten();
+    prepare_with(flags, flags.get_one("retries").copied().unwrap_or(retries), timeout.copied())
+}
+
+pub fn prepare_with(
+    flags: &ArgMatches,
+    retries: u32,
+    timeout: Option<Duration>,
+) -> Result<(Setup, Prepared), CliError> {
     let wants_gpu = flags.try_get_one::<DeviceChoice>("device").ok().flatten() == Some(&DeviceChoice::Gpu);
     let needs = Needs {
         max_cores: None,
@@ -75,7 +88,7 @@ pub fn prepare(flags: &ArgMatches, retries: u32) -> Result<(Setup, Prepared), Cl
             .collect::<Result<_, _>>()?,
         aliases: Vec::new(),
         timeout_ms: timeout.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
-        retries: flags.get_one("retries").copied().unwrap_or(retries),
+        retries,
     };
     for path in flags.get_many::<PathBuf>("file").into_iter().flatten() {
         setup.ship(&mut prepared, path)?;

@@ -23,13 +23,21 @@ impl Given {
     /// Call once the file at `path` in the current folder is written.
     pub fn add(&mut self, path: &Path, file: &fs::File) -> io::Result<()> {
         file.set_modified(SystemTime::now() - BACKDATING)?;
-        self.0.insert(path.into(), stamp(&file.metadata()?));
+        self.add_dated(path, &file.metadata()?);
         Ok(())
+    }
+
+    /// For a file that has a time of its own, or a folder.
+    pub fn add_dated(&mut self, path: &Path, file: &fs::Metadata) {
+        self.0.insert(path.into(), stamp(file));
     }
 }
 
 fn stamp(file: &fs::Metadata) -> [i64; 6] {
-    [file.ino() as i64, file.len() as i64, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()]
+    // Other commands' links to a shared file change its `ctime`.
+    let [changed, nanos] =
+        if file.nlink() > 1 { [file.mode().into(), 0] } else { [file.ctime(), file.ctime_nsec()] };
+    [file.ino() as i64, file.len() as i64, file.mtime(), file.mtime_nsec(), changed, nanos]
 }
 
 pub struct Folder {
@@ -67,7 +75,7 @@ impl Folder {
 
     /// The files under `out` with their sizes, by their paths below it. An error is the command's failure, in words.
     pub fn outputs(&self) -> Result<Vec<(PathBuf, u64)>, String> {
-        let (mut files, work) = (Vec::new(), self.root.ancestors().nth(2).unwrap_or(&self.root));
+        let (mut files, work) = (Vec::new(), self.work());
         for entry in WalkDir::new(&self.out).follow_root_links(false).min_depth(1) {
             let entry = entry.map_err(|error| format!("its output cannot be read: {error}"))?;
             let path = entry.path().strip_prefix(&self.out).unwrap_or(entry.path());
@@ -116,6 +124,48 @@ impl Folder {
             }
         }
         Ok(files)
+    }
+
+    /// The folders that the command has made and left empty.
+    pub fn empty_folders(&self, given: &Given) -> Vec<PathBuf> {
+        let entries = WalkDir::new(&self.current).follow_root_links(false).min_depth(1).into_iter().flatten();
+        let is_empty = |path: &Path| path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        let folders = entries.filter(|entry| entry.file_type().is_dir() && is_empty(entry.path()));
+        let paths =
+            folders.filter_map(|entry| Some(entry.path().strip_prefix(&self.current).ok()?.to_owned()));
+        paths.filter(|path| !given.0.contains_key(path)).take(MAX_OUTPUTS).collect()
+    }
+
+    /// What the command was given and has removed.
+    pub fn deletions(&self, given: &Given) -> Vec<PathBuf> {
+        given.0.keys().filter(|path| self.current.join(path).symlink_metadata().is_err()).cloned().collect()
+    }
+
+    /// Makes a folder that can be written to. Where shipped files are in it, it has a link to each.
+    pub fn open_up(&self, path: &Path) -> io::Result<()> {
+        let mut place = self.current.clone();
+        for part in path.iter().take_while(|_| self.is_shipped(path)) {
+            place.push(part);
+            let Ok(shipped) = place.read_link() else { continue };
+            let shipped = place.with_file_name("").join(shipped);
+            fs::remove_file(&place).and_then(|()| fs::create_dir(&place))?;
+            for entry in fs::read_dir(shipped).into_iter().flatten().flatten() {
+                symlink(entry.path(), place.join(entry.file_name()))?;
+            }
+        }
+        fs::create_dir_all(self.current.join(path))
+    }
+
+    /// The spool folders of all of the node's workers.
+    pub fn spools(&self) -> impl Iterator<Item = PathBuf> {
+        let within =
+            |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        within(self.work()).flat_map(move |own| within(&own)).map(|root| root.join("spool"))
+    }
+
+    /// It holds the folders of all of the node's workers.
+    pub fn work(&self) -> &Path {
+        self.root.ancestors().nth(2).unwrap_or(&self.root)
     }
 
     /// How much a running command has put under `out`.

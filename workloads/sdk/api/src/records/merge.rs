@@ -11,6 +11,7 @@ use mesh_protocols::{Blob, ChunkRef, ChunkSink, ChunkSource, DataError};
 use serde::{Deserialize, Serialize};
 
 use super::fragment::{Counts, FragmentWriter, Part, StoredFragment, Tag};
+use super::plan::MAX_FAN_IN;
 use crate::{Host, LoserTree};
 
 /// What the tasks of a stage make. It is the stage's state.
@@ -56,15 +57,33 @@ pub fn read_finish(source: &mut dyn ChunkSource, outputs: &Table) -> Result<Fini
 
 /// Runs a merge task that [`super::plan`] made.
 pub fn merge(task: &Task, host: &mut dyn Host) -> Result<Blob, TaskError> {
-    merge_with::<()>(task, host, |fragments, host| {
-        let (mut parts, Counts { failed_records, tallies }) = MergedParts::<()>::open(host, fragments)?;
-        let mut pack = PackBuilder::default();
-        while let Some(Part { key, body, .. }) = parts.next(host)? {
-            let bytes = body.read(host)?;
-            pack.append(host, &key, &bytes)?;
-        }
-        Ok(Finish { result: pack.finish(host)?, failed_records, tallies, failure: None })
-    })
+    merge_with::<()>(task, host, write_result)
+}
+
+/// The result of the fragments that a running job has so far.
+pub fn merge_so_far(fragments: Vec<Blob>, host: &mut dyn Host) -> Result<Finish, TaskError> {
+    write_result(&narrow::<()>(fragments, host)?, host)
+}
+
+/// Joins fragments until they are few enough for a last merge.
+pub fn narrow<T: Tag>(mut fragments: Vec<Blob>, host: &mut dyn Host) -> Result<Vec<Blob>, DataError> {
+    while fragments.len() > MAX_FAN_IN as usize {
+        fragments = fragments
+            .chunks(MAX_FAN_IN as usize)
+            .map(|group| join::<T>(group, host))
+            .collect::<Result<_, _>>()?;
+    }
+    Ok(fragments)
+}
+
+fn write_result(fragments: &[Blob], host: &mut dyn Host) -> Result<Finish, TaskError> {
+    let (mut parts, Counts { failed_records, tallies }) = MergedParts::<()>::open(host, fragments)?;
+    let mut pack = PackBuilder::default();
+    while let Some(Part { key, body, .. }) = parts.next(host)? {
+        let bytes = body.read(host)?;
+        pack.append(host, &key, &bytes)?;
+    }
+    Ok(Finish { result: pack.finish(host)?, failed_records, tallies, failure: None })
 }
 
 /// As [`merge`], but `last` makes the result of the last merge's fragments.
@@ -78,12 +97,16 @@ pub fn merge_with<T: Tag>(
         let finish = last(&fragments, host)?;
         return Ok(write_finish(host, finish)?);
     }
-    let (mut parts, counts) = MergedParts::<T>::open(host, &fragments)?;
+    Ok(join::<T>(&fragments, host)?)
+}
+
+fn join<T: Tag>(fragments: &[Blob], host: &mut dyn Host) -> Result<Blob, DataError> {
+    let (mut parts, counts) = MergedParts::<T>::open(host, fragments)?;
     let mut writer = FragmentWriter::default();
     while let Some(part) = parts.next(host)? {
         writer.push(host, part)?;
     }
-    Ok(writer.finish(host, counts, Blob::MAX_INLINE_OUTPUT)?)
+    writer.finish(host, counts, Blob::MAX_INLINE_OUTPUT)
 }
 
 struct FragmentReader<T> {

@@ -17,7 +17,7 @@ use crate::Host;
 
 /// A job this large spreads well anyway, so its batches are doubled, which halves the mesh's cost.
 const LARGE_JOB_RECORDS: u64 = 4096;
-const MAX_FAN_IN: u32 = 128;
+pub(super) const MAX_FAN_IN: u32 = 128;
 const MERGE_GROUPS: Cutter = Cutter::new(16, 48, MAX_FAN_IN as u64);
 
 /// How a workload wants its records cut into tasks.
@@ -84,6 +84,11 @@ pub fn stage_of_maps(tasks: Table, records: u64) -> Stage {
     Stage::new(StageKind::Map, tasks, records, codec::encode(&Product::Fragments).into())
 }
 
+/// As [`stage_of_maps`], for an open job.
+pub fn open_stage() -> Stage {
+    Stage::open(codec::encode(&Product::Fragments).into())
+}
+
 /// Every plan step after [`stage_of_maps`].
 pub fn plan_after_maps(state: &[u8], outputs: &Table, host: &mut dyn Host) -> Result<Output, TaskError> {
     Ok(match codec::decode(state)? {
@@ -146,7 +151,8 @@ fn plan_merges(outputs: &Table, host: &mut dyn Host) -> Result<Stage, DataError>
     };
     let (mut table, mut group, mut cutter) = (TableWriter::default(), Vec::new(), MERGE_GROUPS);
     for page in &outputs.pages {
-        for output in page.read::<Blob>(host)? {
+        // A task that a stop has left undone has an empty one.
+        for output in page.read::<Blob>(host)?.into_iter().filter(|output| output.size() > 0) {
             let digest = Digest::of_value("output", &output);
             group.push(output);
             if product == Product::Fragments && cutter.cuts_after(&digest, 1) {
@@ -154,7 +160,7 @@ fn plan_merges(outputs: &Table, host: &mut dyn Host) -> Result<Stage, DataError>
             }
         }
     }
-    if !group.is_empty() {
+    if !group.is_empty() || product == Product::Result {
         table.push(host, merge_task(group))?;
     }
     Ok(Stage::new(StageKind::Merge, table.finish(host)?, 0, codec::encode(&product).into()))
