@@ -1,5 +1,6 @@
 //! Carries messages between nodes over libp2p: TCP, Noise and Yamux on one port.
 
+mod batches;
 mod handshakes;
 mod relays;
 mod send_queue;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::io::BufReader;
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use libp2p::connection_limits::{self, ConnectionLimits};
 use libp2p::core::ConnectedPoint;
@@ -13,7 +14,7 @@ use libp2p::identity::{Keypair, PublicKey, ed25519};
 use libp2p::multiaddr::Protocol;
 use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::{self, NetworkBehaviour};
-use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, ping, relay, tcp, yamux};
+use libp2p::{Multiaddr, PeerId, StreamProtocol, Swarm, Transport, noise, ping, relay, tcp};
 use mesh_protocols::codec::CodecError;
 use mesh_protocols::connections::{IDLE_TIME, MAX_CONNECTIONS, PING_PERIOD};
 use mesh_protocols::message::Envelope;
@@ -25,6 +26,7 @@ use tokio::net::TcpStream;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::batches::BatchedYamux;
 use super::handshakes::PendingHandshakes;
 use super::send_queue::Kind;
 
@@ -41,6 +43,8 @@ const TLS_HANDSHAKE: u8 = 22;
 const MAX_RESERVATIONS: usize = 512;
 const MAX_CIRCUITS: usize = 8192;
 const INBOUND_BYTES: usize = 32 << 20;
+/// Noise asks for 8 KiB at a time, which would be a system call each.
+const READ_BYTES: usize = 64 << 10;
 
 /// For one kind of stream, bounds the bytes that are being read or that wait for the node.
 #[derive(Clone)]
@@ -94,7 +98,7 @@ pub(super) fn swarm(
         .or_transport(direct)
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(&key)?.with_prologue(secret.handshake_key().to_vec()))
-        .multiplex(yamux::Config::default())
+        .multiplex(BatchedYamux::default())
         .timeout(HANDSHAKE_TIME)
         .boxed();
     let exchange = |name, timeout_seconds, budget| {
@@ -130,7 +134,7 @@ async fn admit(
     endpoint: ConnectedPoint,
     handshakes: PendingHandshakes,
     clients: Sender<TcpStream>,
-) -> io::Result<tcp::tokio::TcpStream> {
+) -> io::Result<BufReader<tcp::tokio::TcpStream>> {
     let _ = set_socket_keepalive(&stream.0, true).and(set_tcp_keepidle(&stream.0, KEEP_ALIVE_TIME));
     if let ConnectedPoint::Listener { send_back_addr, .. } = endpoint {
         handshakes.enter(&send_back_addr, &stream.0);
@@ -142,7 +146,7 @@ async fn admit(
         }
     }
     let _ = set_tcp_user_timeout(&stream.0, UNACKNOWLEDGED_TIME.as_millis() as u32);
-    Ok(stream)
+    Ok(BufReader::with_capacity(READ_BYTES, stream))
 }
 
 /// The library's limits are for strangers, who get no connection here.
