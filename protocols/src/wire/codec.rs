@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 
 /// No encoded value is larger, and no length within one is believed beyond it.
 pub const MAX_ENCODED_BYTES: usize = 16 << 20;
-const SMALL_FRAME_BYTES: usize = 512;
 
 /// A type that crosses a wire or reaches a disk.
 pub trait Format: Serialize + DeserializeOwned {
@@ -62,7 +61,8 @@ pub(crate) fn decode_within<T: DeserializeOwned>(
 
 /// The length as four little-endian bytes, and then the version and the value.
 pub(crate) fn frame_as<T: Serialize>(version: u8, value: &T) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(SMALL_FRAME_BYTES);
+    // Growing would copy a chunk again, for the few bytes that follow it.
+    let mut bytes = Vec::with_capacity(5 + encoded_len(value));
     bytes.extend([0, 0, 0, 0, version]);
     append_unversioned(value, &mut bytes);
     let len = (bytes.len() - 4) as u32;
