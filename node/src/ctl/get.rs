@@ -1,7 +1,8 @@
 //! Reads records out of a pack. Bytes that the folder already has are not fetched, so a second try resumes.
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -11,6 +12,7 @@ use indicatif::ProgressBar;
 use mesh_in_place::Bucket;
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{ChunkSource, PackId};
+use rustix::io::{ReadWriteFlags, pwritev2};
 
 use super::client::Client;
 use super::out::folder::OutFolder;
@@ -25,6 +27,10 @@ use crate::recent::Recent;
 /// Stands for the nothing between two slashes.
 const EMPTY_PART: &[u8] = b"_";
 const RECENT_MANIFESTS: usize = 16;
+/// A smaller file stays in the page cache, for whoever reads it next.
+const MIN_UNCACHED_BYTES: u64 = 256 << 20;
+/// `RWF_DONTCACHE`, of Linux 6.14.
+const UNCACHED: ReadWriteFlags = ReadWriteFlags::from_bits_retain(0x80);
 
 pub fn cat(mut client: &Client, pack: &str, key: OsString) -> anyhow::Result<()> {
     let id = client.resolve(pack)?;
@@ -161,14 +167,22 @@ impl Download<'_> {
     ) -> anyhow::Result<()> {
         let target = self.folder.target(&record.key)?;
         let file = target.begin()?;
+        let write = if record.size() < MIN_UNCACHED_BYTES { File::write_all_at } else { write_uncached };
         for (offset, span) in spans {
-            file.write_all_at(&span.read(chunks)?, *offset)?;
+            write(&file, &span.read(chunks)?, *offset)?;
             self.bar.inc(span.len.into());
         }
         file.set_len(record.size())?;
         self.list.as_mut().map(|list| list.make_way(&record.key, &target)).transpose()?;
         Ok(target.finish()?)
     }
+}
+
+/// The kernel frees the pages once they are on the disk. Using the same few again costs less than taking new ones.
+fn write_uncached(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    // Not every kernel and file system takes the flag. Any other error comes again.
+    let written = pwritev2(file, &[IoSlice::new(bytes)], offset, UNCACHED).unwrap_or(0);
+    file.write_all_at(&bytes[written..], offset + written as u64)
 }
 
 /// With its path for its key.
