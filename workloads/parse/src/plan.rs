@@ -174,6 +174,6 @@ fn piece(record: &Record, bytes: std::ops::Range<u64>, first_line: u64, ends_fil
         .take_while(|(at, _)| *at < bytes.end);
     let (offsets, spans): (Vec<u64>, Vec<Span>) = touched.map(|(at, span)| (at, span.clone())).unzip();
     let first = offsets.first().copied().unwrap_or(bytes.start);
-    let record = Record { key: record.key.clone(), spans };
+    let record = Record::new(record.key.clone(), spans);
     Piece { record, bytes: bytes.start - first..bytes.end - first, first_line, ends_file }
 }

@@ -138,7 +138,7 @@ pub fn join(packs: &[PackInfo], is_complete: bool, host: &mut dyn Host) -> Resul
         }
     }
     if is_complete {
-        files.entry(SUCCESS.into()).or_insert_with_key(|key| Record { key: key.clone(), spans: Vec::new() });
+        files.entry(SUCCESS.into()).or_insert_with_key(|key| Record::new(key.clone(), Vec::new()));
     } else {
         files.remove(&Key::from(SUCCESS));
     }

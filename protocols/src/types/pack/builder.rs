@@ -2,12 +2,13 @@
 //!
 //! The constants here are part of the format: changing one changes pack ids.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use bytes::BytesMut;
 
-use super::manifest::{Block, Child, Manifest, PackInfo, Piece};
-use super::{Key, Link, Links, MAX_CUT_BYTES, MAX_KEY_BYTES, Original, next_cut};
+use super::manifest::{Block, Child, Located, Manifest, PackInfo, Piece};
+use super::{Key, Link, Links, MAX_CUT_BYTES, MAX_KEY_BYTES, Original, Record, next_cut};
 use crate::chunk::{write_bytes, write_value};
 use crate::{ChunkRef, ChunkSink, Cutter, DataError, Digest, PackId, codec};
 
@@ -36,6 +37,8 @@ pub struct PackBuilder {
     shared_pieces: Vec<Piece>,
     shared_cutter: Cutter,
     leaf: Vec<Block>,
+    /// Of those whose last piece is in no stored leaf yet.
+    executables: BTreeSet<Key>,
     make_leaf: fn(Vec<Block>) -> Manifest,
     leaf_cutter: Cutter,
     branches: Vec<(Vec<Child>, Cutter)>,
@@ -60,6 +63,7 @@ impl PackBuilder {
             shared_pieces: Vec::new(),
             shared_cutter,
             leaf: Vec::new(),
+            executables: BTreeSet::new(),
             make_leaf: Manifest::Leaf,
             leaf_cutter: node_cutter,
             branches: Vec::new(),
@@ -99,12 +103,16 @@ impl PackBuilder {
         Ok(())
     }
 
+    /// Of the record that was last added to. No data chunk changes for it, and no leaf but that record's.
+    pub fn mark_executable(&mut self) {
+        self.executables.extend(self.last_key.clone());
+    }
+
     pub fn finish(mut self, sink: &mut dyn ChunkSink) -> Result<PackInfo, DataError> {
         self.end_record(sink)?;
         self.end_shared_chunk(sink)?;
         if !self.leaf.is_empty() || self.branches.is_empty() {
-            let leaf = (self.make_leaf)(take(&mut self.leaf));
-            self.add_node(sink, &leaf, 0)?;
+            self.end_leaf(sink)?;
         }
         let mut level = 0;
         loop {
@@ -197,11 +205,22 @@ impl PackBuilder {
         let weight = codec::encoded_len(&block) as u64;
         let cuts = self.leaf_cutter.cuts_after(&Digest::of_value("block", &block.pieces.last()), weight);
         self.leaf.push(block);
-        if cuts {
-            let leaf = (self.make_leaf)(take(&mut self.leaf));
-            self.add_node(sink, &leaf, 0)?;
-        }
-        Ok(())
+        if cuts { self.end_leaf(sink) } else { Ok(()) }
+    }
+
+    fn end_leaf(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
+        let blocks = take(&mut self.leaf);
+        let mut pieces = blocks.iter().flat_map(|block| &block.pieces);
+        let leaf = if pieces.any(|piece| piece.ends_record && self.executables.contains(&piece.key)) {
+            let marked = |piece: Located| Located {
+                is_executable: piece.ends_record && self.executables.remove(&piece.key),
+                ..piece
+            };
+            Manifest::SpanLeaf(blocks.into_iter().flat_map(|block| block.locate(false)).map(marked).collect())
+        } else {
+            (self.make_leaf)(blocks)
+        };
+        self.add_node(sink, &leaf, 0)
     }
 
     fn add_node(
@@ -271,5 +290,49 @@ impl LinkBuilder {
     fn end_list(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
         let chunk = write_value(sink, &Links(take(&mut self.links)))?;
         self.tree.add_block(sink, Block { chunk, pieces: take(&mut self.pieces) })
+    }
+}
+
+/// Writes a pack of other packs' records, under any keys. It reads and copies none of their bytes.
+#[derive(Default)]
+pub struct SpanBuilder {
+    tree: PackBuilder,
+    leaf: Vec<Located>,
+}
+
+impl SpanBuilder {
+    /// Keys must rise.
+    pub fn add(&mut self, sink: &mut dyn ChunkSink, record: Record) -> Result<(), DataError> {
+        self.tree.begin_record(sink, &record.key)?;
+        let (mut offset, count) = (0, record.spans.len());
+        for (span, number) in record.spans.into_iter().zip(1..) {
+            let (key, ends_record) = (record.key.clone(), number == count);
+            let piece = Located {
+                key,
+                offset,
+                ends_record,
+                is_executable: ends_record && record.is_executable,
+                span,
+            };
+            offset += u64::from(piece.span.len);
+            let weight = codec::encoded_len(&piece) as u64;
+            let cuts = self.tree.leaf_cutter.cuts_after(&Digest::of_value("piece", &piece), weight);
+            self.leaf.push(piece);
+            if cuts {
+                self.end_leaf(sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, sink: &mut dyn ChunkSink) -> Result<PackInfo, DataError> {
+        if !self.leaf.is_empty() {
+            self.end_leaf(sink)?;
+        }
+        self.tree.finish(sink)
+    }
+
+    fn end_leaf(&mut self, sink: &mut dyn ChunkSink) -> Result<(), DataError> {
+        self.tree.add_node(sink, &Manifest::SpanLeaf(take(&mut self.leaf)), 0)
     }
 }

@@ -5,7 +5,7 @@ use std::vec;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::{Block, Child, Manifest};
+use super::manifest::{Child, Located, Manifest};
 use super::{Key, Link, Links};
 use crate::chunk::{MAX_CHUNK_BYTES, read_slice, read_value};
 use crate::{ChunkId, ChunkRef, ChunkSource, DataError, Digest, PackId};
@@ -64,9 +64,16 @@ impl Span {
 pub struct Record {
     pub key: Key,
     pub spans: Vec<Span>,
+    /// Tasks that were stored hold records without it.
+    #[serde(skip)]
+    pub is_executable: bool,
 }
 
 impl Record {
+    pub fn new(key: Key, spans: Vec<Span>) -> Self {
+        Self { key, spans, is_executable: false }
+    }
+
     pub fn size(&self) -> u64 {
         self.spans.iter().map(|span| u64::from(span.len)).sum()
     }
@@ -88,13 +95,6 @@ impl Record {
         }
         Ok(bytes.into())
     }
-}
-
-struct Located {
-    key: Key,
-    offset: u64,
-    ends_record: bool,
-    span: Span,
 }
 
 pub struct PackCursor {
@@ -127,13 +127,13 @@ impl PackCursor {
             return Err(self.malformed("its keys are out of order"));
         }
         self.last_key = Some(piece.key.clone());
-        let mut record = Record { key: piece.key.clone(), spans: Vec::new() };
+        let mut record = Record::new(piece.key.clone(), Vec::new());
         let mut offset = 0;
         while piece.key == record.key && piece.offset == offset && (piece.ends_record || piece.span.len > 0) {
             offset += u64::from(piece.span.len);
             record.spans.push(piece.span);
             if piece.ends_record {
-                return Ok(Some(record));
+                return Ok(Some(Record { is_executable: piece.is_executable, ..record }));
             }
             let Some(following) = self.next_piece(source)? else { break };
             piece = following;
@@ -166,13 +166,11 @@ impl PackCursor {
                 return Err(self.malformed("its manifest has an empty node"));
             }
             let is_linked = matches!(manifest, Manifest::LinkLeaf(_));
-            match manifest {
+            let mut pieces = match manifest {
                 Manifest::Leaf(blocks) | Manifest::LinkLeaf(blocks) => {
-                    let pieces = blocks.into_iter().flat_map(|block| locate(block, is_linked));
-                    let pieces = pieces.filter(|piece| piece.key >= *from);
-                    self.leaf = pieces.collect::<Vec<_>>().into_iter();
-                    return Ok(());
+                    blocks.into_iter().flat_map(|block| block.locate(is_linked)).collect()
                 }
+                Manifest::SpanLeaf(pieces) => pieces,
                 Manifest::Branch(children) => {
                     let before =
                         children.partition_point(|child| (&child.first_key, child.first_offset) <= (from, 0));
@@ -180,8 +178,12 @@ impl PackCursor {
                     let Some(child) = children.nth(before.saturating_sub(1)) else { return Ok(()) };
                     node = child.node.id;
                     self.path.push(children);
+                    continue;
                 }
-            }
+            };
+            pieces.retain(|piece| piece.key >= *from);
+            self.leaf = pieces.into_iter();
+            return Ok(());
         }
         Err(self.malformed("its manifest is too deep"))
     }
@@ -189,14 +191,4 @@ impl PackCursor {
     fn malformed(&self, cause: &str) -> DataError {
         DataError::Invalid(format!("{} is not a sound pack: {cause}", self.pack))
     }
-}
-
-fn locate(block: Block, is_linked: bool) -> impl Iterator<Item = Located> {
-    let mut at = 0u32;
-    block.pieces.into_iter().zip(0..).map(move |(piece, index)| {
-        let link = is_linked.then_some(index);
-        let span = Span { chunk: block.chunk, at, len: piece.len, digest: piece.digest, link };
-        at = if is_linked { 0 } else { at.saturating_add(piece.len) };
-        Located { key: piece.key, offset: piece.offset, ends_record: piece.ends_record, span }
-    })
 }

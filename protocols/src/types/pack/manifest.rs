@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
+use super::{Key, Span};
 use crate::codec::Format;
 use crate::{ChunkRef, Digest, PackId};
 
@@ -19,6 +19,8 @@ pub enum Manifest {
     Branch(Vec<Child>),
     /// A leaf whose chunks hold [`super::Links`] in place of the bytes.
     LinkLeaf(Vec<Block>),
+    /// A leaf that the others cannot express: it has an executable, or only some of a chunk's records.
+    SpanLeaf(Vec<Located>),
 }
 
 impl Format for Manifest {
@@ -43,6 +45,30 @@ pub(super) struct Piece {
     pub ends_record: bool,
 }
 
+/// A piece that says by itself where it lies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Located {
+    pub(super) key: Key,
+    pub(super) offset: u64,
+    pub(super) ends_record: bool,
+    /// Only a record's last piece says so.
+    pub(super) is_executable: bool,
+    pub(super) span: Span,
+}
+
+impl Block {
+    pub(super) fn locate(self, is_linked: bool) -> impl Iterator<Item = Located> {
+        let mut at = 0u32;
+        self.pieces.into_iter().zip(0..).map(
+            move |(Piece { key, offset, len, digest, ends_record }, index)| {
+                let span = Span { chunk: self.chunk, at, len, digest, link: is_linked.then_some(index) };
+                at = if is_linked { 0 } else { at.saturating_add(len) };
+                Located { key, offset, ends_record, is_executable: false, span }
+            },
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Child {
     pub(super) node: ChunkRef,
@@ -63,6 +89,9 @@ impl Manifest {
                 let pieces = blocks.iter().flat_map(|block| &block.pieces);
                 pieces.map(|piece| (piece.ends_record.into(), piece.len.into())).fold((0, 0), add)
             }
+            Self::SpanLeaf(pieces) => {
+                pieces.iter().map(|piece| (piece.ends_record.into(), piece.span.len.into())).fold((0, 0), add)
+            }
             Self::Branch(children) => {
                 children.iter().map(|child| (child.records, child.bytes)).fold((0, 0), add)
             }
@@ -76,6 +105,11 @@ impl Manifest {
             Self::Leaf(blocks) | Self::LinkLeaf(blocks) => {
                 (Vec::new(), blocks.iter().map(|block| block.chunk).collect())
             }
+            Self::SpanLeaf(pieces) => {
+                let mut chunks = Vec::from_iter(pieces.iter().map(|piece| piece.span.chunk));
+                chunks.dedup();
+                (Vec::new(), chunks)
+            }
             Self::Branch(children) => (children.iter().map(|child| child.node).collect(), Vec::new()),
         }
     }
@@ -85,6 +119,7 @@ impl Manifest {
             Self::Leaf(blocks) | Self::LinkLeaf(blocks) => {
                 blocks.first()?.pieces.first().map(|piece| (piece.key.clone(), piece.offset))
             }
+            Self::SpanLeaf(pieces) => pieces.first().map(|piece| (piece.key.clone(), piece.offset)),
             Self::Branch(children) => {
                 children.first().map(|child| (child.first_key.clone(), child.first_offset))
             }

@@ -12,7 +12,7 @@ mod key;
 mod link;
 mod manifest;
 
-pub use builder::{LinkBuilder, PackBuilder};
+pub use builder::{LinkBuilder, PackBuilder, SpanBuilder};
 pub use cursor::{PackCursor, Record, Span};
 pub use cuts::{MAX_CUT_BYTES, next_cut};
 pub use file::SpanFile;

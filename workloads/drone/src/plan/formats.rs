@@ -33,7 +33,7 @@ fn table(name: &str) -> Table {
 
 fn record() -> Record {
     let span = Span { chunk: chunk("photo"), at: 1, len: 2, digest: Digest([3; 32]), link: Some(4) };
-    Record { key: "a.jpg".into(), spans: vec![span] }
+    Record::new("a.jpg".into(), vec![span])
 }
 
 fn lens() -> Lens {

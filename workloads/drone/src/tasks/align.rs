@@ -249,7 +249,7 @@ mod tests {
         let (lens, chunk) = (Lens::new("", [40, 30], Some(50.0)), Chunk::new("").unwrap().reference());
         let truth = |photo: usize| Point3::new((photo / 4) as f64 * 30.0, (photo % 4) as f64 * 30.0, 100.0);
         let shot = |photo| Shot {
-            record: Record { key: "".into(), spans: Vec::new() },
+            record: Record::new("".into(), Vec::new()),
             view: View { keypoints: chunk, descriptors: chunk, lens: lens.clone() },
             gps: gps(photo, truth(photo)),
             home: 0,

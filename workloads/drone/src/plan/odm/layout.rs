@@ -112,7 +112,7 @@ pub fn lay_out(
     omissions: &mut Vec<Omission>,
 ) -> BTreeMap<Key, ProjectFile> {
     let (mut files, mut taken) = (BTreeMap::new(), std::collections::BTreeSet::new());
-    for Record { key, spans } in records {
+    for Record { key, spans, .. } in records {
         let is_replaced = |letter: char| spaces == Spaces::Replaced && letter.is_whitespace();
         let (text, lower) = (key.to_string().replace(is_replaced, "_"), notes::file_name(&key));
         let names = [text.rsplit('/').next().unwrap_or_default().into(), text.replace('/', "_")];
@@ -139,8 +139,7 @@ mod tests {
 
     #[test]
     fn each_line_of_positions_names_one_photo_in_one_word() {
-        let records =
-            ["a/my photo.jpg", "b/my photo.jpg"].map(|key| Record { key: key.into(), spans: Vec::new() });
+        let records = ["a/my photo.jpg", "b/my photo.jpg"].map(|key| Record::new(key.into(), Vec::new()));
         let photos = lay_out(records.into_iter(), Spaces::Replaced, &mut Vec::new());
         let ProjectFile(_, geo) = plain_geo("epsg:4326\na/my photo.jpg,1,2\nb/my photo.jpg,3,4", &photos);
         assert!(
