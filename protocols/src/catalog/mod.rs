@@ -7,10 +7,12 @@
 //! Invariant: an item only moves up its order, and its tombstone is erased only once every member has synced it.
 
 mod active;
+mod chains;
 mod store;
 mod sync;
 
 pub(crate) use active::ActiveJobs;
+pub(crate) use chains::Chains;
 pub(crate) use store::Catalog;
 pub(crate) use sync::Gossip;
 

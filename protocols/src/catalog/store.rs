@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{ActiveJobs, Item, JobRecord, NameRecord, StoredItem, Token, Writer};
+use super::{ActiveJobs, Chains, Item, JobRecord, NameRecord, StoredItem, Token, Writer};
 use crate::job::{Ending, JobSpec, Selector};
 use crate::machine::{Context, Signal};
 use crate::membership::AdminState;
@@ -20,6 +20,7 @@ pub(crate) struct Catalog {
     pub(super) checksums: [u64; BUCKETS],
     tombstones: usize,
     active: ActiveJobs,
+    pub(super) chains: Chains,
     /// By the label and a hash of its value, which may be long.
     labelled: BTreeSet<(String, u64, JobId)>,
     /// For each concurrency group, after that of every job that it has had.
@@ -44,18 +45,31 @@ impl AsRef<ActiveJobs> for Catalog {
 
 impl Catalog {
     pub fn new(stored: Vec<StoredItem>) -> Self {
-        let (items, active, labelled, next_turns, erased) = Default::default();
-        let mut catalog =
-            Self { items, checksums: [0; BUCKETS], tombstones: 0, active, labelled, next_turns, erased };
+        let (items, active, chains, labelled, next_turns, erased) = Default::default();
+        let mut catalog = Self {
+            items,
+            checksums: [0; BUCKETS],
+            tombstones: 0,
+            active,
+            chains,
+            labelled,
+            next_turns,
+            erased,
+        };
         for entry in stored {
             catalog.replace(entry.item.key(), Some(entry));
         }
         catalog
     }
 
-    /// The jobs that have not ended.
+    /// The jobs that have not ended and wait for no other, and the helpers of the rest.
     pub fn active(&self) -> &BTreeMap<JobId, JobSpec> {
         self.active.active()
+    }
+
+    /// The spec of a job that is active, or waits for another.
+    pub fn unfinished(&self, id: JobId) -> Option<&JobSpec> {
+        self.job(id).filter(|record| record.is_unfinished()).map(|record| &record.spec)
     }
 
     pub fn job(&self, id: JobId) -> Option<&JobRecord> {
@@ -101,7 +115,7 @@ impl Catalog {
     }
 
     pub fn has_ended(&self, id: JobId) -> bool {
-        !self.active().contains_key(&id) && self.items.contains_key(&Item::job_key(id))
+        self.unfinished(id).is_none() && self.items.contains_key(&Item::job_key(id))
     }
 
     /// The record that a listed name belongs to, which is empty if the name was never used.
@@ -213,6 +227,13 @@ impl Catalog {
         if known == Some(&joined) || is_ignored {
             return Merged::Known;
         }
+        let [old_helper, new_helper] = [known, Some(&joined)].map(|item| match item {
+            Some(Item::Job(record)) if record.outcome.is_none() => Some(record.spec.helper(record.id)?.0),
+            _ => None,
+        });
+        for job in old_helper.into_iter().chain(new_helper).filter(|_| old_helper != new_helper) {
+            cx.signal(Signal::JobChanged { job, fresh });
+        }
         match joined {
             Item::Job(ref record) => cx.signal(Signal::JobChanged { job: record.id, fresh }),
             Item::Expired(job) => cx.signal(Signal::JobChanged { job, fresh }),
@@ -248,7 +269,9 @@ impl Catalog {
             self.checksums[usize::from(key.0[0])] ^= checksum(&old);
             self.tombstones -= usize::from(old.item.is_tombstone());
             if let Item::Job(record) = old.item {
-                self.active.set(record.id, None, false);
+                for job in self.chains.remove(&record).into_iter().chain([record.id]) {
+                    self.active.set(job, None, false);
+                }
                 for (label, value) in record.labels {
                     self.labelled.remove(&(label, hash(&value), record.id));
                 }
@@ -264,7 +287,10 @@ impl Catalog {
                 let next = self.next_turns.entry(group.name).or_default();
                 *next = group.turn.saturating_add(1).max(*next);
             }
-            let spec = (record.outcome.is_none() || record.is_salvaging()).then(|| record.spec.clone());
+            if let Some((helper, spec)) = self.chains.add(record) {
+                self.active.set(helper, Some(spec), false);
+            }
+            let spec = (record.is_unfinished() && record.spec.is_complete()).then(|| record.spec.clone());
             self.active.set(record.id, spec, record.is_salvaging());
         }
         self.items.insert(key, entry);

@@ -10,7 +10,7 @@ use super::requests::RequestHandler;
 use super::routes::misrouted;
 use super::service::Machines;
 use super::syncs::Syncs;
-use crate::catalog::{Gossip, Item, Mesh};
+use crate::catalog::{Chains, Gossip, Item, Mesh};
 use crate::machine::{Caller, Context, Signal, StorageFigures, Tally, Waiter};
 use crate::membership::{AdminState, Members};
 use crate::message::{Answer, BarrierAck, Message, Pinner, Question};
@@ -79,6 +79,7 @@ impl Storage {
 
     fn tick(&mut self, cx: &mut Context) {
         Gossip::expire_jobs(cx, &mut self.mesh);
+        Chains::tick(cx, &mut self.mesh);
         self.rpc.tick(cx);
         self.store.tick(cx);
         self.link.tick(cx, &self.mesh);
@@ -158,6 +159,7 @@ impl Storage {
         let spec = self.mesh.catalog.active().get(&job).cloned().map(Box::new);
         let is_cancelled = self.mesh.catalog.as_ref().is_cancelled(job);
         cx.signal(Signal::ActiveJob { job, spec, is_cancelled, fresh });
+        Chains::handle_job_changed(cx, &mut self.mesh.catalog, job, fresh);
         self.requests.review_watches(cx, &self.mesh);
         ResultCache::handle_job_changed(cx, &self.mesh.catalog, job);
     }
@@ -240,8 +242,11 @@ impl Machines for Storage {
             }
             // A scheduler that lags may conclude a job that has ended, and whose outputs have been collected since.
             Signal::Announce { item: Item::Job(record), .. }
-                if !mesh.catalog.active().contains_key(&record.id) => {}
-            Signal::Announce { item, replicas } => self.announce(cx, item, replicas),
+                if !mesh.catalog.active().contains_key(&record.id)
+                    && mesh.catalog.unfinished(record.id).is_none() => {}
+            Signal::Announce { item, replicas } => {
+                self.announce(cx, Chains::translate(&self.mesh.catalog, item), replicas)
+            }
             Signal::SetAdminState { node, state, replicas } => {
                 if let (item, true) = mesh.catalog.next_admin_state(node, state) {
                     self.announce(cx, item, replicas);

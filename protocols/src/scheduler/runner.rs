@@ -166,8 +166,9 @@ impl Runner {
         let mut run = Run::new(claim);
         let uses_cache = spec.use_cache && run.claim.past.stop.is_none();
         let ability = mesh.profiles.own().serving(spec, run.kind()).next().filter(|_| uses_cache);
-        run.cache_key =
-            ability.zip(run.task()).map(|(able, task)| ResultCache::key(&able.capability, spec, task));
+        run.cache_key = ability
+            .zip(run.task())
+            .map(|(able, task)| ResultCache::key(&able.capability, spec, task, run.is_map()));
         // After a loss, the cache may name the very output that is gone.
         let key = run.cache_key.filter(|_| run.claim.round == 0);
         let id = self.insert(run);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
 use crate::codec::Format;
-use crate::job::{Computation, JobSpec, Task};
+use crate::job::{Computation, JobSpec, MapParams, Task};
 use crate::machine::Call;
 use crate::machine::{Caller, Context};
 use crate::membership::Members;
@@ -44,10 +44,15 @@ pub(crate) struct ResultCache {
 
 impl ResultCache {
     /// A label says that the nodes differ in some way that matters to the job.
-    pub fn key(capability: &Capability, spec: &JobSpec, task: &Task) -> Digest {
-        let Computation { workload, version, params, files, .. } = &spec.computation;
+    pub fn key(capability: &Capability, spec: &JobSpec, task: &Task, is_map: bool) -> Digest {
+        let Computation { workload, version, params, files, earlier, .. } = &spec.computation;
         let code = (workload, version, &capability.libraries);
-        Digest::of_value("task", &(code, params, files, &spec.needs.labels, task.identity))
+        let rest = (files, &spec.needs.labels, task.identity);
+        // A retry cuts its tasks in another way.
+        match spec.extensions.get().filter(|_| is_map && earlier.is_none()) {
+            Some(MapParams(params)) => Digest::of_value("map task", &(code, params, rest)),
+            None => Digest::of_value("task", &(code, params, rest)),
+        }
     }
 
     pub fn look_up(members: &Members, key: Digest) -> Call {

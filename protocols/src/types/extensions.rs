@@ -27,8 +27,10 @@ impl Tag {
     pub const INCREMENTAL: Self = Self { number: 4, is_required: false };
     pub const SALVAGE: Self = Self { number: 5, is_required: false };
     pub const FURTHER_PACKS: Self = Self { number: 6, is_required: false };
+    pub const CHAIN: Self = Self { number: 7, is_required: true };
+    pub const MAP_PARAMS: Self = Self { number: 8, is_required: false };
     /// The required ones that this program obeys.
-    pub const KNOWN: [Self; 2] = [Self::CONCURRENCY_GROUP, Self::OPEN];
+    pub const KNOWN: [Self; 3] = [Self::CONCURRENCY_GROUP, Self::OPEN, Self::CHAIN];
 }
 
 /// An entry's type. It may itself grow at its end, as bytes past those that are known are ignored.

@@ -1,5 +1,6 @@
 //! The entries of the catalog, and how two copies of one merge.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -100,6 +101,11 @@ impl JobRecord {
         self
     }
 
+    /// Whether nodes have yet to do something for it.
+    pub(crate) fn is_unfinished(&self) -> bool {
+        self.outcome.is_none() || self.is_salvaging()
+    }
+
     pub fn is_salvaging(&self) -> bool {
         self.extensions.get() == Some(Salvage::Pending)
     }
@@ -166,7 +172,9 @@ impl Item {
             (Self::Name(left), Self::Name(right)) => Self::Name(left.join(right)),
             (Self::Job(left), Self::Job(right)) => {
                 let outcome = left.outcome.into_iter().chain(right.outcome).reduce(Outcome::join);
-                let (spec, labels) = (left.spec.max(right.spec), join_maps(left.labels, right.labels));
+                let ranked = |spec: JobSpec| (Reverse(spec.steps_left()), spec);
+                let (_, spec) = ranked(left.spec).max(ranked(right.spec));
+                let labels = join_maps(left.labels, right.labels);
                 let extensions = left.extensions.join(right.extensions);
                 Self::Job(Box::new(JobRecord { id: left.id, spec, outcome, labels, extensions }))
             }

@@ -50,6 +50,10 @@ impl Jobs {
         record.inspect(|&key| *self.faults_by_record.entry(key.clone()).or_default() += 1);
     }
 
+    fn is_derived(&self, pack: PackId) -> bool {
+        !self.inputs.contains_key(&pack) && self.written.0.contains_key(&pack.root())
+    }
+
     fn may_fail(&self, key: &Key, bytes: &[u8]) -> bool {
         RecordFault::of(bytes).is_some() || self.faults_by_record.get(key) >= Some(&FAULTS_TO_CONDEMN)
     }
@@ -102,8 +106,13 @@ pub(crate) fn note_result(world: &mut World, job: JobId, finish: &Finish) {
 /// Call for each record that a node saves.
 pub(crate) fn check_record(world: &mut World, record: &JobRecord) {
     let Some(outcome) = &record.outcome else { return };
-    let (input, jobs) = (record.spec.computation.inputs[0], &mut world.facts.jobs);
+    let jobs = &mut world.facts.jobs;
     jobs.ended_at.entry(record.id).or_insert(world.now);
+    // The scripts check a job whose input comes from other jobs.
+    let Some(&input) = record.spec.computation.inputs.first().filter(|input| !jobs.is_derived(**input))
+    else {
+        return end_debt(world, record.id);
+    };
     if let Ending::Failed(cause) = &outcome.ending {
         let may_fail = |(key, bytes): &(&Key, &Vec<u8>)| jobs.may_fail(key, bytes);
         let failing =

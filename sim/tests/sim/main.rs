@@ -1,5 +1,6 @@
 //! Fixed seeds, deliberate faults, and scripts that each pin one behaviour. All their times are virtual.
 
+mod chains;
 mod devices;
 mod groups;
 mod growth;

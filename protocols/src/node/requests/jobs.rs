@@ -25,14 +25,24 @@ pub(super) fn submit(
     let (id, copies) =
         (chosen.unwrap_or_else(|| JobId(cx.rng.random())), Copies::Required(checked(spec.replicas)?));
     let open = Open::Submitted(id, chosen.is_some());
+    // The packs that it waited for may have been filled in since.
+    let is_same = |known: &JobSpec| {
+        known.computation == spec.computation
+            || !spec.is_complete() && known.computation.params == spec.computation.params
+    };
     match mesh.catalog.get(Item::job_key(id)) {
-        Some(known @ Item::Job(record)) if record.spec.computation == spec.computation => {
+        Some(known @ Item::Job(record)) if is_same(&record.spec) => {
             return Ok(Next::Publish(open, known.clone(), copies));
         }
         Some(_) => return Err(Refusal::Invalid(format!("another job has the id {id}: choose a random one"))),
         None => {}
     }
     check_room(mesh)?;
+    if let Some(job) = spec.awaited().find(|&job| mesh.catalog.job(job).is_none()) {
+        return Err(Refusal::NotFound(format!(
+            "there is no job {job} to wait for: `meshctl jobs` lists them"
+        )));
+    }
     if let Some(group) = spec.group() {
         let turn = mesh.catalog.next_turn(&group.name);
         spec.extensions = spec.extensions.with(&ConcurrencyGroup { turn, ..group });
@@ -43,7 +53,7 @@ pub(super) fn submit(
 /// It is answered once this node has synced them.
 pub(super) fn cancel_queued(cx: &mut Context, mesh: &mut Mesh, jobs: &[JobId]) -> Next {
     let cancelled =
-        |&job| Some(ended(job, mesh.catalog.active().get(&job)?, Ending::Cancelled, Progress::default()));
+        |&job| Some(ended(job, mesh.catalog.unfinished(job)?, Ending::Cancelled, Progress::default()));
     let items = Vec::from_iter(jobs.iter().filter_map(cancelled));
     let Some(last) = items.last().cloned() else { return Next::Reply(Reply::Done) };
     Gossip::announce_all(cx, mesh, items);
@@ -71,7 +81,7 @@ fn labelled(mut record: JobRecord, labels: Labels) -> Result<Item, Refusal> {
 /// The client is told that the job was not taken, so it must not go on. It started while its copies were awaited, and
 /// a user who submits it again should know that.
 pub(super) fn withdraw(cx: &mut Context, mesh: &Mesh, job: JobId, cause: String) -> Refusal {
-    let Some(spec) = mesh.catalog.active().get(&job) else {
+    let Some(spec) = mesh.catalog.unfinished(job) else {
         return Refusal::Unavailable(format!(
             "job {job} has run, and `meshctl wait {job}` gives its result, but it could yet be lost: {cause}"
         ));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::JobId;
-use crate::catalog::{JobRecord, Mesh};
+use crate::catalog::{Chains, JobRecord, Mesh};
 use crate::client::{JobFilter, JobPhase, JobView, Reply};
 use crate::job::{JobState, Outcome, Progress, Selector};
 
@@ -12,7 +12,10 @@ use crate::job::{JobState, Outcome, Progress, Selector};
 const FEW_JOBS: usize = 256;
 const MAX_STARTED: usize = 8192;
 
-pub(super) fn view(mesh: &Mesh, record: &JobRecord, progress: Progress) -> JobView {
+pub(super) fn view(mesh: &Mesh, record: &JobRecord, mut progress: Progress) -> JobView {
+    if !record.spec.is_complete() {
+        progress.waiting_for.get_or_insert_with(|| Chains::waiting_for(&record.spec));
+    }
     let is_queued = progress.tasks.total == 0
         && record.spec.group().is_some()
         && mesh.catalog.as_ref().is_queued(record.id);

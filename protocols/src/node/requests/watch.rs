@@ -34,17 +34,26 @@ pub(super) struct Watch {
     ask_at: Time,
     unknown_at: Time,
     is_asking: bool,
+    /// The job was waiting for its packs when its coordinators were to be asked, so it had none.
+    is_early: bool,
 }
 
 impl Watch {
     pub fn new(cx: &Context, job: JobId, purpose: Purpose) -> Self {
         let wait = if let Purpose::Report(wait) = purpose { wait } else { Duration::ZERO };
         let (ask_at, unknown_at) = (cx.now.saturating_add(wait), cx.now + GOSSIP_TIME);
-        Self { job, purpose, ask_at, unknown_at, is_asking: false }
+        Self { job, purpose, ask_at, unknown_at, is_asking: false, is_early: false }
     }
 
     fn call(&self, mesh: &Mesh) -> Call {
-        let (job, candidates) = (self.job, mesh.coordinators(self.job));
+        let helper = mesh.catalog.unfinished(self.job).and_then(|spec| spec.helper(self.job));
+        let (job, candidates) = match helper {
+            Some((helper, _)) if matches!(self.purpose, Purpose::Report(_)) => {
+                (helper, mesh.coordinators(helper))
+            }
+            _ if self.is_early => (self.job, Vec::new()),
+            _ => (self.job, mesh.coordinators(self.job)),
+        };
         let (patience, time_limit) = (COORDINATOR_PATIENCE, 3 * COORDINATOR_PATIENCE);
         let question = Question::Progress(job);
         let call = Call { question, candidates, wanted: 1, enough: 0, spare: 0, patience, time_limit };
@@ -72,7 +81,7 @@ impl Watch {
 
     /// Takes the coordinators' answer.
     pub fn conclude(self, cx: &Context, mesh: &Mesh, tally: Tally) -> Result<Next, Refusal> {
-        let Some(spec) = mesh.catalog.active().get(&self.job) else {
+        let Some(spec) = mesh.catalog.unfinished(self.job) else {
             return match tally.into_answer() {
                 Some(Answer::Outputs(last)) if !last.is_empty() => Ok(Reply::Outputs(Some(last))),
                 Some(Answer::Kept) => Ok(Reply::Done),
@@ -80,6 +89,9 @@ impl Watch {
             }
             .map(Next::Reply);
         };
+        if self.is_early && spec.is_complete() {
+            return Ok(Next::Watch(Self { is_asking: false, ..self }));
+        }
         if let Some((_, Nack::Refuses(cause))) =
             tally.no.iter().find(|(_, nack)| matches!(nack, Nack::Refuses(_)))
         {
@@ -90,6 +102,12 @@ impl Watch {
             (Purpose::Append(_), None) => return Err(Refusal::Unavailable(silence(mesh, self.job))),
             (_, Some(Answer::Outputs(outputs))) => return Ok(Next::Reply(Reply::Outputs(Some(outputs)))),
             (Purpose::Read(..), _) => return Ok(Next::Reply(Reply::Outputs(Some(Vec::new())))),
+            // Of a helper's progress, only what holds it up is the job's.
+            (_, answer) if self.is_early => {
+                let waiting_for =
+                    if let Some(Answer::Progress(helper, _)) = answer { helper.waiting_for } else { None };
+                (Progress { waiting_for, ..Progress::default() }, Vec::new(), false)
+            }
             (_, Some(Answer::Progress(progress, running))) => {
                 let has_begun = progress.tasks.total > 0;
                 (*progress, running, has_begun)
@@ -153,8 +171,7 @@ impl RequestHandler {
     pub fn review_watches(&mut self, cx: &mut Context, mesh: &Mesh) {
         self.open.retain(|&id, open| {
             let Open::Watching(watch) = open else { return true };
-            let (spec, has_ended) =
-                (mesh.catalog.active().get(&watch.job), mesh.catalog.has_ended(watch.job));
+            let (spec, has_ended) = (mesh.catalog.unfinished(watch.job), mesh.catalog.has_ended(watch.job));
             // The coordinators of a job that has ended may yet have its last outputs, or have taken its last tasks.
             let outlasts_job = watch.is_asking && matches!(watch.purpose, Purpose::Append(_))
                 || matches!(watch.purpose, Purpose::Read(..));
@@ -170,7 +187,14 @@ impl RequestHandler {
                 cx.emit(Effect::Reply { id, result: Err(Refusal::Invalid(cause)) });
                 return false;
             }
-            if cx.now >= watch.ask_at && !std::mem::replace(&mut watch.is_asking, true) {
+            let is_early = spec.is_some_and(|spec| !spec.is_complete());
+            let pause = match watch.purpose {
+                Purpose::Read(_, wait) if is_early => MAX_OUTPUT_WAIT.min(wait),
+                _ => Duration::ZERO,
+            };
+            if cx.now >= watch.ask_at.saturating_add(pause) && !std::mem::replace(&mut watch.is_asking, true)
+            {
+                watch.is_early = is_early;
                 cx.signal(Signal::Call(Waiter::Client(id), watch.call(mesh)));
             }
             true

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConcurrencyGroup, Incremental, Needs, Open, Policy, Scheduling};
+use super::{ConcurrencyGroup, DerivedFrom, Incremental, Needs, Open, Policy, Scheduling};
 use crate::extensions::{Extension, Extensions, Tag};
 use crate::{Digest, PackId, codec};
 
@@ -70,6 +70,14 @@ impl Extension for FurtherPacks {
     const TAG: Tag = Tag::FURTHER_PACKS;
 }
 
+/// The hash of those parameters that a map task's output depends on. Jobs that differ in the others share cached outputs.
+#[derive(Serialize, Deserialize)]
+pub struct MapParams(pub Digest);
+
+impl Extension for MapParams {
+    const TAG: Tag = Tag::MAP_PARAMS;
+}
+
 /// What a task may use before its worker is killed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Limits {
@@ -111,7 +119,8 @@ impl JobSpec {
     pub fn packs(&self) -> impl Iterator<Item = PackId> {
         let (Computation { inputs, files, earlier, .. }, FurtherPacks(further)) =
             (&self.computation, self.extensions.get().unwrap_or_default());
-        inputs.iter().copied().chain(*files).chain(*earlier).chain(further)
+        let sources = self.sources().filter_map(DerivedFrom::pack);
+        inputs.iter().copied().chain(*files).chain(*earlier).chain(further).chain(sources)
     }
 
     pub fn group(&self) -> Option<ConcurrencyGroup> {
@@ -146,11 +155,14 @@ impl JobSpec {
             Some(_) if self.is_static() => {
                 return Err("an open job's tasks cannot be dealt in advance: leave out the policy".into());
             }
+            Some(_) if !self.is_complete() => {
+                return Err("an open job cannot wait for packs: wait for them, and then submit it".into());
+            }
             _ => {}
         }
         let limits = [
             ("bytes of parameters", self.computation.params.len(), MAX_PARAMS_BYTES),
-            ("input packs", self.computation.inputs.len(), MAX_INPUTS),
+            ("input packs", self.computation.inputs.len() + self.sources().count(), MAX_INPUTS),
             ("bytes of workload name", self.computation.workload.len(), MAX_TITLE_BYTES),
             ("bytes of title", self.title.len(), MAX_TITLE_BYTES),
             ("bytes of requests", codec::encoded_len(&self.needs), MAX_NEEDS_BYTES),
