@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use mesh_protocols::client::{JobFilter, JobPhase, JobView};
 use mesh_protocols::job::{
-    Bar, BarKind, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, RunningRecord, Scheduling, Tail,
-    TaskCounts, Track,
+    Bar, BarKind, Derivation, DeviceChoice, DeviceWork, Ending, JobState, Needs, Policy, RunningRecord,
+    Scheduling, Tail, TaskCounts, Track,
 };
 use mesh_protocols::{JobId, NodeId, PackId};
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,12 @@ pub struct Submission {
     /// Further packs to keep for the job, which its parameters name.
     #[serde(default)]
     pub packs: Vec<PackId>,
+    /// Packs that are made, one after another, once the jobs among their sources are done. The job waits for that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<Derivation>,
+    /// The parameters that the cache ignores for map tasks, as no such task's output depends on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncached_params: Vec<String>,
     #[serde(default)]
     pub device: DeviceChoice,
     #[serde(default)]

@@ -6,6 +6,7 @@ fn main() -> std::process::ExitCode {
         mesh_parse::workload(),
         mesh_stream::workload(),
         mesh_parse::train::workload(),
+        mesh_workload::select::workload(),
     ];
     mesh_worker_main::run(env!("CARGO_BIN_NAME"), workloads)
 }

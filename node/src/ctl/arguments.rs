@@ -10,6 +10,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use mesh_protocols::JobId;
 use mesh_protocols::catalog::check_name;
 use mesh_protocols::job::{DeviceChoice, MAX_REPLICAS, Policy};
+use mesh_workload::select::Filter;
 
 use crate::api::{DEFAULT_REPLICAS, JobQuery};
 use crate::units;
@@ -105,7 +106,7 @@ pub enum Command {
     },
     /// Stores files, folders or the records of SequenceFiles as a pack, and prints its id
     Put {
-        /// Files and folders; s3://BUCKET/PREFIX; or one pack:ID or pack:NAME, to keep a pack that is already stored
+        /// Files and folders; s3://BUCKET/PREFIX; or one pack:NAME[/FOLDER] or job:ID[/FOLDER], to keep what is already stored
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         /// A name to use in place of the id
@@ -117,6 +118,8 @@ pub enum Command {
         /// Store SequenceFiles as files, unopened
         #[arg(long)]
         raw: bool,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Lists the named packs, or the records of one
     Ls {
@@ -293,6 +296,8 @@ pub struct SubmitOptions {
     /// The most memory that a task's worker may use [default: its node's --memory]
     #[arg(long, value_name = "SIZE", global = true, value_parser = units::memory)]
     pub task_memory: Option<ByteSize>,
+    #[command(flatten)]
+    pub filter: Filter,
     /// Take SequenceFiles as files, without opening them
     #[arg(long, global = true)]
     pub raw: bool,

@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Context;
 use indicatif::ProgressBar;
 use mesh_in_place::Reader;
-use mesh_protocols::ChunkSink;
-use mesh_protocols::pack::{Key, LinkReader, Original, PackBuilder, PackInfo};
+use mesh_protocols::pack::{Key, LinkReader, Original, PackBuilder, PackInfo, Record};
+use mesh_protocols::{ChunkSink, ChunkSource};
 
 use super::seqfiles::SortedRecords;
 use super::sources::Source;
@@ -54,7 +54,7 @@ impl<'a> Contents<'a> {
     pub fn write_pack(&self, sink: &mut dyn ChunkSink, verb: &'static str) -> anyhow::Result<PackInfo> {
         let mut pack = PackWriter::new(sink, byte_bar(verb, self.size()));
         match self {
-            Self::Files(files) => files.iter().try_for_each(|file| pack.add_file(&file.key, &file.path))?,
+            Self::Files(files) => files.iter().try_for_each(|file| pack.add_source(&file.key, file))?,
             Self::Records(records) => records.write(&mut pack)?,
             Self::Objects(objects) => pack.add_objects(objects)?,
         }
@@ -81,6 +81,25 @@ impl<'a> PackWriter<'a> {
     pub fn add_file(&mut self, key: &Key, path: &Path) -> anyhow::Result<()> {
         let unreadable = || unreadable(path);
         self.add(key, File::open(path).with_context(unreadable)?, unreadable)
+    }
+
+    pub fn add_source(&mut self, key: &Key, file: &Source) -> anyhow::Result<()> {
+        self.add_file(key, &file.path)?;
+        if file.is_executable {
+            self.builder.mark_executable();
+        }
+        Ok(())
+    }
+
+    pub fn add_record(&mut self, record: &Record, chunks: &mut dyn ChunkSource) -> anyhow::Result<()> {
+        for span in &record.spans {
+            self.builder.append(self.sink, &record.key, &span.read(chunks)?)?;
+            self.bar.inc(span.len.into());
+        }
+        if record.is_executable {
+            self.builder.mark_executable();
+        }
+        Ok(())
     }
 
     fn add_objects(&mut self, objects: &[(Key, Original)]) -> anyhow::Result<()> {

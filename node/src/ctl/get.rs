@@ -12,6 +12,7 @@ use indicatif::ProgressBar;
 use mesh_in_place::Bucket;
 use mesh_protocols::pack::{Key, PackCursor, Record, Span};
 use mesh_protocols::{ChunkSource, PackId};
+use mesh_workload::{is_executable, make_executable};
 use rustix::io::{ReadWriteFlags, pwritev2};
 
 use super::client::Client;
@@ -173,8 +174,16 @@ impl Download<'_> {
             self.bar.inc(span.len.into());
         }
         file.set_len(record.size())?;
+        mark(&file, record);
         self.list.as_mut().map(|list| list.make_way(&record.key, &target)).transpose()?;
         Ok(target.finish()?)
+    }
+}
+
+/// Not every file system keeps permissions.
+fn mark(file: &File, record: &Record) {
+    if record.is_executable && file.metadata().is_ok_and(|file| !is_executable(&file)) {
+        drop(make_executable(file));
     }
 }
 
@@ -205,11 +214,12 @@ fn with_empty_parts_named(key: &Key) -> Option<Key> {
     applies.then(|| Key::new(named.collect::<Vec<_>>().join(&b'/')))
 }
 
-/// The spans to fetch, with their offsets, or `None` if the record's file is already right.
+/// The spans to fetch, with their offsets, or `None` if the record's file has its bytes already.
 fn lacking(folder: &OutFolder, record: &Record) -> Option<Vec<(u64, Span)>> {
     // Writing reports a target that cannot be had.
     let Ok(target) = folder.target(&record.key) else { return Some(Vec::new()) };
-    if target.finished().is_some_and(|file| consists_of(&file, &parts_of(record))) {
+    if let Some(file) = target.finished().filter(|file| consists_of(file, &parts_of(record))) {
+        mark(&file, record);
         return None;
     }
     let unfinished = target.unfinished();

@@ -27,6 +27,7 @@ mod so_far;
 mod sorter;
 mod sources;
 mod stdout;
+mod stored;
 mod submit;
 mod text;
 mod tokens;
@@ -103,8 +104,8 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
         Command::Leave { node, force } => members::leave(&connect()?, &node, force)?,
         Command::Rekey { force, format } => members::rekey(connect, force, format)?,
         Command::Verify { pack, format } => return verify::verify(&connect()?, pack.as_deref(), format),
-        Command::Put { paths, name, replicas, raw } => {
-            text::print_line(put::put(connect, &paths, name, replicas, raw)?)?
+        Command::Put { paths, name, replicas, raw, filter } => {
+            text::print_line(put::put(connect, &paths, name, replicas, raw, &filter)?)?
         }
         Command::Ls { pack: None, all, format } => listings::packs(&connect()?, all, format)?,
         Command::Ls { pack: Some(pack), format, .. } => listings::records(&connect()?, &pack, format)?,

@@ -1,18 +1,21 @@
 //! Stores files as a pack. Chunks are cut here and only the missing ones are sent, so a second try resumes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 
 use mesh_protocols::pack::PackInfo;
 use mesh_protocols::{Chunk, ChunkSink, DataError, PackId};
+use mesh_workload::select::{Filter, Selection};
 
 use super::chunks::for_each_batch;
 use super::client::{CallError, Client, NoSpace};
-use super::contents::Contents;
+use super::contents::{Contents, PackWriter};
 use super::parallel::{Feed, for_each_fed};
-use super::text::{bytes, counted, tell};
+use super::read_ahead::{ReadAhead, window_of};
+use super::stored::{self, is_stored};
+use super::text::{byte_bar, bytes, counted, tell};
 use super::{s3, sources};
 use crate::api::{MAX_KEPT_AT_ONCE, NodeInfo, Pin};
 
@@ -23,24 +26,52 @@ pub fn put(
     name: Option<String>,
     replicas: u8,
     raw: bool,
+    filter: &Filter,
 ) -> anyhow::Result<PackId> {
     let gather = if raw { sources::gather_raw } else { sources::gather };
-    let stored =
-        if let [path] = paths { path.to_str().filter(|text| text.starts_with("pack:")) } else { None };
+    let stored = paths.iter().find(|path| is_stored(path));
+    if let Some(path) = stored.filter(|_| paths.len() > 1) {
+        bail!(
+            "{} cannot be put together with other paths: put them apart, and give a job both packs",
+            path.display()
+        );
+    }
     let (locations, paths) = s3::split(if stored.is_some() { Vec::new() } else { paths.to_vec() })?;
     if !locations.is_empty() && !paths.is_empty() {
         bail!("one pack is made of either paths or S3 addresses: put them apart, and give a job both packs");
     }
-    let (files, objects) = (gather(&paths, None)?, s3::list(&locations, None)?);
+    let (files, objects) = (gather(&paths, None, filter)?, s3::list(&locations, None, filter)?);
     connect()?.upload(|client| {
-        let id = match stored.map(|pack| client.resolve(pack)).transpose()? {
-            Some(id) => top_up(client, id, replicas, true).map(|()| id)?,
+        let id = match stored {
+            Some(path) => keep(client, path, filter, replicas)?,
             None if objects.is_empty() => store(client, &Contents::of(&files)?, replicas)?,
             None => store(client, &Contents::Objects(&objects), replicas)?,
         };
         client.pin(&Pin { id, name: name.clone(), replicas: Some(replicas) })?;
         Ok(id)
     })
+}
+
+/// Part of a pack is copied, so that it gets the id that its files would, and keeps no byte of the others.
+fn keep(mut client: &Client, path: &Path, filter: &Filter, replicas: u8) -> anyhow::Result<PackId> {
+    let (from, pick) = stored::locate(client, path, filter)?;
+    let pack = from
+        .pack()
+        .with_context(|| format!("{} is not there yet: `meshctl wait` for the job", pick.title))?;
+    if pick.is_whole() {
+        return top_up(client, pack, replicas, true).map(|()| pack);
+    }
+    let (uploader, picks) = (client, [(pack, pick)]);
+    let mut selection = Selection::open(&mut client, &picks)?;
+    let build = |sink: &mut dyn ChunkSink| {
+        let mut writer = PackWriter::new(sink, byte_bar("storing", uploader.pack_info(pack)?.bytes));
+        while let window @ [_, ..] = &window_of(|| selection.next(&mut client))?[..] {
+            let mut chunks = ReadAhead::new(uploader, window.iter().flat_map(|record| &record.spans));
+            window.iter().try_for_each(|record| writer.add_record(record, &mut chunks))?;
+        }
+        writer.finish()
+    };
+    Ok(send(uploader, replicas, build)?.0.id)
 }
 
 pub fn store(client: &Client, contents: &Contents<'_>, replicas: u8) -> anyhow::Result<PackId> {

@@ -14,10 +14,16 @@ const WINDOW_RECORDS: usize = 4096;
 
 /// As many records as are worth planning for at once. There are none at the pack's end.
 pub fn next_window(mut client: &Client, cursor: &mut PackCursor) -> Result<Vec<Record>, DataError> {
+    window_of(|| cursor.next(&mut client))
+}
+
+pub fn window_of(
+    mut next: impl FnMut() -> Result<Option<Record>, DataError>,
+) -> Result<Vec<Record>, DataError> {
     let (mut window, mut bytes) = (Vec::new(), 0);
     while bytes < WINDOW_BYTES
         && window.len() < WINDOW_RECORDS
-        && let Some(record) = cursor.next(&mut client)?
+        && let Some(record) = next()?
     {
         bytes += record.size();
         window.push(record);

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use mesh_in_place::{Bucket, Location, S3Error};
 use mesh_protocols::PackId;
 use mesh_protocols::pack::{Key, Original, PackCursor};
+use mesh_workload::select::Filter;
 
 use super::client::Client;
 use super::out::{SUCCESS, Worth, in_bucket, is_bookkeeping};
@@ -36,7 +37,11 @@ pub fn split(inputs: Vec<PathBuf>) -> Result<(Vec<Location>, Vec<PathBuf>), S3Er
 }
 
 /// In key order, and keyed as files would be. What lies in `out` is left out.
-pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Vec<(Key, Original)>> {
+pub fn list(
+    locations: &[Location],
+    out: Option<&Location>,
+    filter: &Filter,
+) -> anyhow::Result<Vec<(Key, Original)>> {
     let (mut objects, mut folders) = (Vec::new(), Vec::new());
     for location in locations {
         if out == Some(location) {
@@ -65,6 +70,7 @@ pub fn list(locations: &[Location], out: Option<&Location>) -> anyhow::Result<Ve
         let prefix = if are_several { &name[..] } else { "" };
         objects.extend(listed.into_iter().map(|(key, original)| (key.wrapped(prefix, ""), original)));
     }
+    filter.apply(&mut objects, |(key, _)| key).map_err(anyhow::Error::msg)?;
     objects.sort_by(|(left, _): &(Key, _), (right, _)| left.cmp(right));
     if let Some([(key, _), _]) = objects.windows(2).find(|pair| pair[0].0 == pair[1].0) {
         bail!("two objects both need the key {key:?}: give a prefix that holds both");

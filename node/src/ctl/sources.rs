@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use mesh_hadoop::seqfile::{self, SIGNATURE_BYTES};
 use mesh_protocols::pack::Key;
+use mesh_workload::is_executable;
+use mesh_workload::select::Filter;
 use walkdir::WalkDir;
 
 use super::out::is_bookkeeping;
@@ -18,6 +20,7 @@ pub struct Source {
     pub key: Key,
     pub path: PathBuf,
     pub size: u64,
+    pub is_executable: bool,
     /// How much of the key is of a path that the user gave.
     pub named_bytes: usize,
     /// Set for a SequenceFile that is to be opened: what its records' keys start with.
@@ -25,20 +28,21 @@ pub struct Source {
 }
 
 /// In key order. `out` is left out if it lies inside a folder, so that a job never reads its last result.
-pub fn gather(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
-    find(paths, out, true, None)
+pub fn gather(paths: &[PathBuf], out: Option<&Path>, filter: &Filter) -> anyhow::Result<Vec<Source>> {
+    find(paths, (out, filter), true, None)
 }
 
 /// Takes SequenceFiles as it takes other files.
-pub fn gather_raw(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
-    find(paths, out, false, None)
+pub fn gather_raw(paths: &[PathBuf], out: Option<&Path>, filter: &Filter) -> anyhow::Result<Vec<Source>> {
+    find(paths, (out, filter), false, None)
 }
 
 /// Keys are paths below the folder that holds them all, so files may share a name. SequenceFiles are refused.
-pub fn gather_text(paths: &[PathBuf], out: Option<&Path>) -> anyhow::Result<Vec<Source>> {
+pub fn gather_text(paths: &[PathBuf], out: Option<&Path>, filter: &Filter) -> anyhow::Result<Vec<Source>> {
     let paths = paths.iter().map(|path| placed(path)).collect::<anyhow::Result<Vec<_>>>()?;
     let holds_all = |folder: &&Path| folder.is_dir() && paths.iter().all(|path| path.starts_with(folder));
-    let sources = find(&paths, out, true, paths.first().and_then(|path| path.ancestors().find(holds_all)))?;
+    let sources =
+        find(&paths, (out, filter), true, paths.first().and_then(|path| path.ancestors().find(holds_all)))?;
     if let Some(Source { path, .. }) = sources.iter().find(|source| source.records_prefix.is_some()) {
         bail!(
             "{} is a SequenceFile, but this job reads lines of text: run `exec` on its records instead",
@@ -63,7 +67,7 @@ fn unreadable(path: &Path) -> String {
 
 fn find(
     paths: &[PathBuf],
-    out: Option<&Path>,
+    (out, filter): (Option<&Path>, &Filter),
     opens: bool,
     root: Option<&Path>,
 ) -> anyhow::Result<Vec<Source>> {
@@ -77,7 +81,11 @@ fn find(
     let several_folders = found.iter().filter(|(_, metadata)| metadata.is_dir()).count() > 1;
     let out = out.and_then(|out| fs::metadata(out).ok());
     let name = |path: &Path| root.map_or_else(|| own_name(path), |root| Ok(path.strip_prefix(root)?.into()));
-    let mut sources = Vec::new();
+    let (mut sources, mut named, mut left_out) = (Vec::new(), Vec::new(), None);
+    let mut choose = |files: &mut Vec<Source>| {
+        doubt_executables(files);
+        left_out = files.extract_if(.., |file| !filter.takes(&file.key)).last().or(left_out.take());
+    };
     for (path, metadata) in found {
         if out.as_ref().is_some_and(|out| is_same(out, &metadata)) {
             let inside = path.join("result");
@@ -88,7 +96,8 @@ fn find(
             );
         } else if metadata.is_dir() {
             let prefix = if several_folders || root.is_some() { name(path)? } else { PathBuf::new() };
-            let mut files = walk(path, &prefix, out.as_ref())?;
+            let mut files = walk(path, &prefix, out.as_ref(), filter)?;
+            choose(&mut files);
             if opens {
                 // Joining adds the slash, unless there is no prefix.
                 open_if_all_are_sequence_files(path, &mut files, &key_of(&prefix.join("")));
@@ -97,7 +106,8 @@ fn find(
         } else if metadata.is_file() {
             let (key, size) = (key_of(&name(path)?), metadata.len());
             let records_prefix = (opens && is_sequence_file(path)).then(Key::default);
-            sources.push(Source {
+            named.push(Source {
+                is_executable: is_executable(&metadata),
                 named_bytes: key.as_bytes().len(),
                 key,
                 path: path.clone(),
@@ -108,12 +118,28 @@ fn find(
             tell(format_args!("skipped {}: it is not a file or a folder", path.display()));
         }
     }
-    if sources.is_empty() && !paths.is_empty() {
+    choose(&mut named);
+    sources.append(&mut named);
+    if let Some(file) = left_out.filter(|_| sources.is_empty()) {
+        bail!(Filter::took_nothing(&file.key));
+    } else if sources.is_empty() && !paths.is_empty() && !filter.is_empty() {
+        bail!("the paths given hold no files but those that --exclude leaves out: check both");
+    } else if sources.is_empty() && !paths.is_empty() {
         tell("warning: the paths given hold no files");
     }
     sources.sort_by(|left, right| left.key.cmp(&right.key));
     refuse_collisions(&sources.iter().filter(|source| source.records_prefix.is_none()).collect::<Vec<_>>())?;
     Ok(sources)
+}
+
+/// Some file systems mark every file executable. Where all are, only programs count, so that photos give the same pack
+/// from any disk.
+fn doubt_executables(files: &mut [Source]) {
+    let is_program =
+        |path: &Path| matches!(start_of(path, 4)[..], [b'#', b'!', ..] | [0x7f, b'E', b'L', b'F']);
+    if files.len() > 1 && files.iter().all(|file| file.is_executable) {
+        files.iter_mut().for_each(|file| file.is_executable = is_program(&file.path));
+    }
 }
 
 fn is_same(left: &fs::Metadata, right: &fs::Metadata) -> bool {
@@ -131,25 +157,35 @@ fn key_of(path: &Path) -> Key {
     Key::new(path.as_os_str().as_bytes().to_vec())
 }
 
-fn walk(folder: &Path, prefix: &Path, out: Option<&fs::Metadata>) -> anyhow::Result<Vec<Source>> {
+fn walk(
+    folder: &Path,
+    prefix: &Path,
+    out: Option<&fs::Metadata>,
+    filter: &Filter,
+) -> anyhow::Result<Vec<Source>> {
     let mut sources = Vec::new();
     let entries = WalkDir::new(folder).min_depth(1).into_iter();
-    let mut entries = entries.filter_entry(|entry| !is_bookkeeping(entry.file_name().as_bytes()));
+    let key_below = |path: &Path| key_of(&prefix.join(path.strip_prefix(folder).unwrap_or(path)));
+    let mut entries = entries.filter_entry(|entry| {
+        let is_excluded = entry.file_type().is_dir() && filter.excludes_folder(&key_below(entry.path()));
+        !is_excluded && !is_bookkeeping(entry.file_name().as_bytes())
+    });
     while let Some(entry) = entries.next() {
         let entry = entry
             .map_err(|error| anyhow::anyhow!("{error}: mend the permissions, or leave that folder out"))?;
         let skip = |reason| tell(format_args!("skipped {}: {reason}", entry.path().display()));
         match fs::metadata(entry.path()) {
             Ok(target) if target.is_file() => {
-                let key = key_of(&prefix.join(entry.path().strip_prefix(folder)?));
                 sources.push(Source {
-                    key,
+                    key: key_below(entry.path()),
+                    is_executable: is_executable(&target),
                     size: target.len(),
                     named_bytes: prefix.as_os_str().len(),
                     path: entry.into_path(),
                     records_prefix: None,
                 });
             }
+            _ if !entry.file_type().is_dir() && !filter.takes(&key_below(entry.path())) => {}
             Ok(_) if entry.path_is_symlink() => skip("it is a link, but not to a file"),
             Err(_) if entry.path_is_symlink() => skip("it is a broken link"),
             Ok(target) if out.is_some_and(|out| is_same(out, &target)) => {
@@ -165,11 +201,14 @@ fn walk(folder: &Path, prefix: &Path, out: Option<&fs::Metadata>) -> anyhow::Res
 }
 
 /// One that cannot be read is reported when it is stored.
-fn is_sequence_file(path: &Path) -> bool {
+fn start_of(path: &Path, len: usize) -> Vec<u8> {
     let mut start = Vec::new();
-    let read =
-        fs::File::open(path).and_then(|file| file.take(SIGNATURE_BYTES as u64).read_to_end(&mut start));
-    read.is_ok() && seqfile::is_sequence_file(&start)
+    drop(fs::File::open(path).and_then(|file| file.take(len as u64).read_to_end(&mut start)));
+    start
+}
+
+fn is_sequence_file(path: &Path) -> bool {
+    seqfile::is_sequence_file(&start_of(path, SIGNATURE_BYTES))
 }
 
 /// Takes a folder as the output of a Hadoop job, if it holds nothing else.

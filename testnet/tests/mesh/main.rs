@@ -2,6 +2,7 @@
 
 mod access;
 mod as_root;
+mod chains;
 mod disks;
 mod doctor;
 mod drone;

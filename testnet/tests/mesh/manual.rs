@@ -34,6 +34,7 @@ pages! {
     parsing: "guide/parse.md" on_two_nodes,
     hadoop: "guide/hadoop.md" on_two_nodes,
     storing_data: "guide/data.md" on_two_nodes,
+    chains: "guide/chains.md" on_two_nodes,
     following_jobs: "guide/jobs.md" on_two_nodes,
     the_dashboard: "guide/dashboard.md" on_two_nodes,
     running_a_mesh: "guide/operation.md" on_two_nodes,

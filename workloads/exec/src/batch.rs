@@ -50,7 +50,7 @@ pub enum Content {
     /// A number or a line.
     None,
     Listed(Vec<Span>),
-    /// It is looked up in the input when it runs.
+    /// It is looked up in the input when it runs. So is an executable.
     Large,
     /// A command of an open job, which comes as JSON.
     #[serde(skip)]
@@ -86,21 +86,18 @@ pub fn key_of(value: i64, digits: u8) -> Key {
 }
 
 impl Item {
-    pub fn of_record(number: u64, Record { key, spans }: Record) -> Self {
-        Self {
-            number,
-            key,
-            content: if spans.len() <= MAX_LISTED_SPANS { Content::Listed(spans) } else { Content::Large },
-        }
+    pub fn of_record(number: u64, Record { key, spans, is_executable }: Record) -> Self {
+        let is_listed = spans.len() <= MAX_LISTED_SPANS && !is_executable;
+        Self { number, key, content: if is_listed { Content::Listed(spans) } else { Content::Large } }
     }
 
-    /// Where its bytes lie, if it is a file.
-    pub fn spans(&self, job: &Computation, host: &mut dyn Host) -> Result<Option<Vec<Span>>, TaskError> {
+    /// If it is a file.
+    pub fn record(&self, job: &Computation, host: &mut dyn Host) -> Result<Option<Record>, TaskError> {
         match &self.content {
             Content::None | Content::Line(_) => Ok(None),
-            Content::Listed(spans) => Ok(Some(spans.clone())),
+            Content::Listed(spans) => Ok(Some(Record::new(self.key.clone(), spans.clone()))),
             Content::Large => match find(job, &self.key, host)? {
-                Some(record) => Ok(Some(record.spans)),
+                Some(record) => Ok(Some(record)),
                 None => Err(TaskError::Job(format!("the input has no record {:?}", self.key))),
             },
         }

@@ -9,7 +9,7 @@ use mesh_protocols::chunk::write_bytes;
 use mesh_protocols::pack::{Key, MAX_CUT_BYTES, PackBuilder, next_cut};
 use mesh_protocols::{Blob, ChunkRef, DataError};
 use mesh_workload::records::{self, Counts, FragmentWriter, MergedParts, Part};
-use mesh_workload::{Host, TaskError, node_fault};
+use mesh_workload::{Host, TaskError, is_executable, node_fault};
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 
@@ -22,6 +22,8 @@ const MAX_INLINE_BYTES: usize = 128 << 10;
 const MAX_INLINE_STREAM_BYTES: usize = 16 << 10;
 const MAX_JOINED_BYTES: usize = 1 << 20;
 const IN_MEMORY_BYTES: usize = 4 << 20;
+/// An earlier job gives the result that it always gave.
+pub const MARKS_EXECUTABLES_FROM: u32 = 3;
 const SPOOLING: &str = "spool a task's output";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +54,15 @@ pub enum Kind {
     Tails(Box<Tails>),
     /// Lies in `stdout`, where the output of these records would.
     Unrun(Box<Unrun>),
+    /// Follows the bytes of a file that is.
+    Executable,
+}
+
+impl Kind {
+    /// For a part that is moved to where it has no owner.
+    pub fn of_copy(&self) -> Self {
+        if matches!(self, Self::Executable) { Self::Executable } else { Self::Bytes }
+    }
 }
 
 /// Records that follow each other in the job.
@@ -90,6 +101,7 @@ enum Body {
 }
 
 pub struct BatchOutput {
+    pub marks_executables: bool,
     parts: Vec<(Key, Tag, Body)>,
     spool: SpooledTempFile,
     spooled_bytes: u64,
@@ -99,10 +111,11 @@ pub struct BatchOutput {
 pub fn add_to_result(
     pack: &mut PackBuilder,
     key: &Key,
-    body: Blob,
+    (kind, body): (&Kind, Blob),
     host: &mut dyn Host,
 ) -> Result<(), DataError> {
     match body {
+        _ if matches!(kind, Kind::Executable) => pack.append(host, key, &[]).map(|()| pack.mark_executable()),
         Blob::Inline(bytes) => pack.append(host, key, &bytes),
         Blob::Stored(chunk) => host.keep(chunk.id).and_then(|()| pack.adopt(host, key, chunk)),
     }
@@ -115,6 +128,7 @@ fn mark(tag: Tag) -> (Key, Tag, Body) {
 impl BatchOutput {
     pub fn new(spool_folder: &Path) -> Self {
         Self {
+            marks_executables: false,
             parts: Vec::new(),
             spool: SpooledTempFile::new_in(IN_MEMORY_BYTES, spool_folder),
             spooled_bytes: 0,
@@ -195,7 +209,11 @@ impl BatchOutput {
                 let file = File::open(source.join(&path)).map_err(node_fault(SPOOLING))?;
                 let name =
                     path.strip_prefix(aside).ok().filter(|rest| *rest != Path::new("")).unwrap_or(&path);
-                self.add(&word(name).wrapped(&format!("{top}{FILES}"), ""), tag(kind.clone()), file, host)?;
+                let key = word(name).wrapped(&format!("{top}{FILES}"), "");
+                self.add(&key, tag(kind.clone()), &file, host)?;
+                if self.marks_executables && is_executable(&file.metadata().map_err(node_fault(SPOOLING))?) {
+                    self.add_small(key, Tag { position, kind: Kind::Executable }, &[])?;
+                }
             }
         }
         Ok(())
@@ -247,8 +265,8 @@ impl BatchOutput {
 
     /// Adds its files to a result.
     pub fn append_to(mut self, pack: &mut PackBuilder, host: &mut dyn Host) -> Result<(), TaskError> {
-        for (key, _, body) in self.sorted_parts(Vec::new()) {
-            add_to_result(pack, &key, self.blob(body)?, host)?;
+        for (key, tag, body) in self.sorted_parts(Vec::new()) {
+            add_to_result(pack, &key, (&tag.kind, self.blob(body)?), host)?;
         }
         Ok(())
     }

@@ -56,8 +56,8 @@ pub fn collect(fragments: &[Blob], checksum: Option<u64>, host: &mut dyn Host) -
         counts.tallies.insert("by-record files".into(), entries.len() as u64);
     }
     let mut next = parts.next(host)?;
-    while let Some(Part { key, body, .. }) = next.take_if(|part| part.key == JOURNAL.into()) {
-        add_to_result(&mut pack, &key, body, host)?;
+    while let Some(Part { key, tag, body }) = next.take_if(|part| part.key == JOURNAL.into()) {
+        add_to_result(&mut pack, &key, (&tag.kind, body), host)?;
         next = parts.next(host)?;
     }
     by_record.append_to(&mut pack, host)?;
@@ -94,7 +94,7 @@ pub fn collect(fragments: &[Blob], checksum: Option<u64>, host: &mut dyn Host) -
             pack.append(host, &name, bytes)?;
         }
         if !(is_beaten && is_below(&key, FILES)) {
-            add_to_result(&mut pack, &key, body, host)?;
+            add_to_result(&mut pack, &key, (&tag.kind, body), host)?;
         }
     }
     fixed.try_for_each(|(name, bytes)| pack.append(host, &name, bytes))?;
@@ -119,7 +119,7 @@ fn write_reports(
         (Claims::default(), BTreeMap::new(), 0u64, None, Vec::new());
     let (mut listed, mut lines, mut failures, mut stdout_at, mut tails) = (Vec::new(), 0, 0, 0, None);
     while let Some(Part { key, tag, body }) = parts.next(host)? {
-        match tag.kind {
+        match tag.kind.clone() {
             _ if key == errors => {
                 lines += u64::from(matches!(tag.kind, Kind::Listed));
                 listed.extend(body.read(host)?);
@@ -174,7 +174,7 @@ fn write_reports(
             _ => {}
         }
         if let Some(aside) = &aside {
-            add_to_result(pack, aside, body, host)?;
+            add_to_result(pack, aside, (&tag.kind, body), host)?;
         }
     }
     pack.append(host, &errors, &listed)?;

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use mesh_command::{ErrorLog, Event, Folder, Given, Input, Launcher};
-use mesh_protocols::pack::{Key, Span};
-use mesh_workload::{Host, TaskError, node_fault, write_spans};
+use mesh_protocols::pack::{Key, Record};
+use mesh_workload::{Host, TaskError, make_executable, node_fault, write_spans};
 
 use crate::capture::{Capture, Fault};
 
@@ -60,13 +60,16 @@ pub fn variable((name, value): (&str, &[u8])) -> (OsString, OsString) {
 pub fn write_record(
     folder: &Folder,
     path: &Path,
-    spans: &[Span],
+    record: &Record,
     given: &mut Given,
     host: &mut dyn Host,
 ) -> Result<(), TaskError> {
     let fault = node_fault("write out a record");
     let file = folder.create(path).map_err(&fault)?;
-    write_spans(spans, &file, host)?;
+    write_spans(&record.spans, &file, host)?;
+    if record.is_executable {
+        make_executable(&file).map_err(&fault)?;
+    }
     given.add(path, &file).map_err(&fault)
 }
 

@@ -13,7 +13,7 @@ use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::pack::Key;
 use mesh_workload::{Cli, CliError, Prepared};
 
-use crate::params::{LIST_FILE, Params, Source};
+use crate::params::{LIST_FILE, Params, Source, UNCACHED};
 use crate::plan::{MAX_BATCH, MAX_NUMBERS};
 use crate::template::{Template, foreign_placeholder};
 use crate::{collect, list};
@@ -86,7 +86,7 @@ fn in_shell(script: Key) -> Vec<Key> {
 fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
     let ((command, is_script), source) = (read_command(flags)?, read_source(flags)?);
     let (setup, mut prepared) = mesh_command::flags::prepare(flags, DEFAULT_RETRIES)?;
-    prepared.takes_earlier = true;
+    (prepared.takes_earlier, prepared.uncached_params) = (true, UNCACHED);
     if let Some(path) = flags.get_one::<PathBuf>("lines") {
         let list = list::read(path, flags.get_flag("null"))?;
         prepared.remarks.extend(list.is_empty().then(|| "warning: the list has no lines".into()));
@@ -97,7 +97,11 @@ fn prepare(flags: &ArgMatches) -> Result<Prepared, CliError> {
                 "warning: the lines name files here, but commands run in an empty folder: {advice}"
             ));
         }
-        prepared.files.insert(LIST_FILE, list.into());
+        if prepared.no_cache {
+            prepared.files.insert(LIST_FILE, list.into());
+        } else {
+            prepared.input_file = Some((LIST_FILE, list.into()));
+        }
     }
     let text = |name| flags.get_one::<OsString>(name).map(word);
     let params = Params {
@@ -164,6 +168,7 @@ pub fn prepare_open(
         setup,
         client,
     };
+    prepared.uncached_params = UNCACHED;
     prepared.params = serde_json::json!(params);
     Ok(prepared)
 }

@@ -1,7 +1,8 @@
 //! The lines or numbers of a job, so that a retry can tell whether it was given the same ones.
 
+use bytes::Bytes;
 use mesh_protocols::Digest;
-use mesh_protocols::pack::Key;
+use mesh_protocols::pack::{Key, PackCursor};
 use mesh_workload::{Computation, Host, TaskError, read_file};
 
 use crate::list::MAX_LIST_BYTES;
@@ -26,7 +27,7 @@ impl InputList {
                 count: first.abs_diff(last).saturating_add(1),
             },
             Source::List => {
-                let list = read_file(job, LIST_FILE, MAX_LIST_BYTES, host)?;
+                let list = read_list(job, host)?;
                 let lines = list.split(|&byte| byte == 0).filter(|line| !line.is_empty());
                 Self::List(lines.map(|line| Key::new(list.slice_ref(line))).collect())
             }
@@ -46,6 +47,14 @@ impl InputList {
             Self::List(lines) => (1..).zip(lines).fold(0, |sum, (number, line)| sum ^ share(number, line)),
         }
     }
+}
+
+/// It is the job's input if the job uses the cache, and otherwise among its files.
+pub fn read_list(job: &Computation, host: &mut dyn Host) -> Result<Bytes, TaskError> {
+    let shipped =
+        job.files.map(|files| PackCursor::find(host, files, &LIST_FILE.into())).transpose()?.flatten();
+    let files = if shipped.is_some() { job.files } else { job.inputs.first().copied() };
+    read_file(&Computation { files, ..job.clone() }, LIST_FILE, MAX_LIST_BYTES, host)
 }
 
 /// What a line adds to the checksum.

@@ -8,12 +8,12 @@ use std::time::Instant;
 
 use mesh_command::{Given, Input, Launcher};
 use mesh_protocols::job::Task;
-use mesh_protocols::pack::{Key, Span};
+use mesh_protocols::pack::{Key, Record, Span};
 use mesh_protocols::{Blob, codec};
 use mesh_workload::{AttemptReport, Computation, Host, Mapper, TaskError, node_fault};
 
 use crate::batch::{Batch, Content, Item, Step};
-use crate::batch_output::{Failed, Kind, Tag};
+use crate::batch_output::{Failed, Kind, MARKS_EXECUTABLES_FROM, Tag};
 use crate::capture::{Capture, Failure, Fault};
 use crate::command::{self, Meanwhile};
 use crate::open::journal::{self, Ran};
@@ -171,9 +171,9 @@ impl ExecMapper {
         (capture, meanwhile): (&mut Capture, Meanwhile<'_>),
         host: &mut dyn Host,
     ) -> Result<(), Fault> {
-        let spans = item.spans(&self.job, host)?;
+        let record = item.record(&self.job, host)?;
         let ran = if self.params.worker {
-            self.feed(&item.key, spans.as_deref(), (capture, meanwhile), host)
+            self.feed(&item.key, record.as_ref().map(|record| &record.spans[..]), (capture, meanwhile), host)
         } else {
             self.launcher.clean()?;
             let (words, input) = match &item.content {
@@ -181,7 +181,7 @@ impl ExecMapper {
                     self.placer.place(&self.launcher.folder, (line, outputs), given, host)?;
                     (line.words(&self.launcher), Input::Nothing)
                 }
-                _ => self.prepare(item, spans.as_deref(), given, host)?,
+                _ => self.prepare(item, record.as_ref(), given, host)?,
             };
             let env = [("MESH_KEY", item.key.as_bytes()), ("MESH_TRY", tries.to_string().as_bytes())]
                 .map(command::variable);
@@ -197,18 +197,18 @@ impl ExecMapper {
     fn prepare(
         &self,
         item: &Item,
-        spans: Option<&[Span]>,
+        record: Option<&Record>,
         given: &mut Given,
         host: &mut dyn Host,
     ) -> Result<(Vec<OsString>, Input), Fault> {
-        let (folder, path) = (&self.launcher.folder, spans.map(|_| path_of(&item.key)));
+        let (folder, path) = (&self.launcher.folder, record.map(|_| path_of(&item.key)));
         let path = path.map(|path| if folder.is_shipped(&path) { Path::new(ASIDE).join(path) } else { path });
         let text = path.as_ref().map_or(item.key.as_bytes(), |path| path.as_os_str().as_bytes());
         let name = Name { text, is_file: path.is_some(), number: item.number };
         let words = self.template.fill(&name).map_err(Fault::because)?;
         let is_generous = self.job.version >= GENEROUS_FROM;
-        if let Some((path, spans)) = path.as_ref().zip(spans) {
-            command::write_record(folder, path, spans, given, host)?;
+        if let Some((path, record)) = path.as_ref().zip(record) {
+            command::write_record(folder, path, record, given, host)?;
             if let Some(parent) = path.parent().filter(|parent| is_generous && *parent != Path::new("")) {
                 fs::create_dir_all(folder.out.join(parent)).map_err(node_fault("make the task's folder"))?;
             }
@@ -294,6 +294,7 @@ impl Mapper for ExecMapper {
             _ => (codec::decode::<Batch>(&task.payload)?, Vec::new()),
         };
         let mut round = Round::new(&self.launcher.folder.spool);
+        round.batch_output.marks_executables = self.job.version >= MARKS_EXECUTABLES_FROM;
         match host.attempt().earlier {
             Some(draft) => round.resume(draft, host)?,
             None => Span::foresee(batch.listed_spans(), host)?,

@@ -7,6 +7,8 @@ use serde_json::Value;
 
 /// The job's file that holds its list, each line ended by a zero byte.
 pub const LIST_FILE: &str = "list";
+/// A task's identity says which records it has, and of what kind.
+pub const UNCACHED: &[&str] = &["source", "merge", "client"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -7,14 +7,14 @@ use std::collections::BTreeSet;
 use std::mem::take;
 
 use mesh_protocols::job::{Stage, TableWriter, Task};
-use mesh_protocols::pack::Key;
+use mesh_protocols::pack::{Key, Record};
 use mesh_protocols::{Cutter, Digest, codec};
 use mesh_workload::records::{self, Inputs};
-use mesh_workload::{Computation, Host, TaskError, read_file};
+use mesh_workload::{Computation, Host, TaskError};
 
 use crate::batch::{Batch, Content, Item, Step};
-use crate::list::MAX_LIST_BYTES;
-use crate::params::{LIST_FILE, Params, Source};
+use crate::input_list::read_list;
+use crate::params::{Params, Source};
 use crate::rerun;
 use crate::template::Template;
 
@@ -26,6 +26,10 @@ pub const COMMAND_SHARES: u64 = 512;
 const WORKER_SHARES: u64 = 128;
 pub const MAX_INPUT_BYTES: u64 = 32 << 20;
 const MAX_PAYLOAD_BYTES: usize = 128 << 10;
+/// The cache keeps tasks, so a job that uses it has a task for each record, up to twice this many. An earlier job is cut as
+/// it always was.
+const CACHED_TASKS: u64 = 1 << 19;
+const CACHES_BY_RECORD_FROM: u32 = 3;
 
 pub fn plan(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<Stage, TaskError> {
     if let Some(earlier) = job.earlier.filter(|_| params.source != Source::Appended) {
@@ -37,16 +41,16 @@ pub fn plan(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<S
             Err(TaskError::Job(format!("a range must have 1 to {MAX_NUMBERS} numbers")))
         }
         Source::Range(first, last) => {
-            let mut batcher = Batcher::new(params, first.abs_diff(last) + 1);
+            let mut batcher = Batcher::new(job, params, first.abs_diff(last) + 1);
             (first..=last)
                 .zip(1..)
                 .try_for_each(|(value, number)| batcher.add_number(value, number, host))?;
             batcher.finish(host)
         }
         Source::List => {
-            let list = read_file(job, LIST_FILE, MAX_LIST_BYTES, host)?;
+            let list = read_list(job, host)?;
             let lines = list.split(|&byte| byte == 0).filter(|line| !line.is_empty());
-            let mut batcher = Batcher::new(params, lines.clone().count() as u64);
+            let mut batcher = Batcher::new(job, params, lines.clone().count() as u64);
             for (line, number) in lines.zip(1..) {
                 let item = Item { number, key: Key::new(list.slice_ref(line)), content: Content::None };
                 batcher.add(Digest::of(line), Step::Run(item), host)?;
@@ -55,10 +59,10 @@ pub fn plan(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<S
         }
         Source::Records => {
             let mut inputs = Inputs::open(job, host)?;
-            let (mut batcher, mut number) = (Batcher::new(params, inputs.records), 0);
+            let (mut batcher, mut number) = (Batcher::new(job, params, inputs.records), 0);
             while let Some(record) = inputs.next(host)? {
                 number += 1;
-                batcher.add(record.identity(), Step::Run(Item::of_record(number, record)), host)?;
+                batcher.add_record(number, record, host)?;
             }
             batcher.finish(host)
         }
@@ -73,6 +77,7 @@ pub struct Batcher {
     size: Option<u64>,
     cutter: Option<Cutter>,
     names_number: bool,
+    is_by_record: bool,
     table: TableWriter<Task>,
     has_task: bool,
     open: Open,
@@ -89,10 +94,12 @@ struct Open {
 }
 
 impl Batcher {
-    pub fn new(params: &Params, total: u64) -> Self {
+    pub fn new(job: &Computation, params: &Params, total: u64) -> Self {
         let shares = if params.worker { WORKER_SHARES } else { COMMAND_SHARES };
+        let is_by_record = job.version >= CACHES_BY_RECORD_FROM;
+        let tasks = if is_by_record { CACHED_TASKS } else { 2 * shares };
         // A power of two stays the same as the input grows a little.
-        let steady = params.caches.then(|| 1 << (total / (2 * shares)).max(1).ilog2());
+        let steady = params.caches.then(|| 1 << (total / tasks).max(1).ilog2());
         let size = params.batch.map(u64::from).or(steady).map(|size| size.clamp(1, MAX_BATCH));
         let cutter = size.filter(|&mean| mean > 1 && params.batch.is_none());
         let mut commands = [&params.command].into_iter().chain(&params.gpu_command);
@@ -103,6 +110,7 @@ impl Batcher {
             size,
             cutter: cutter.map(|mean| Cutter::new(mean / 2, mean / 2 + 1, MAX_BATCH.min(3 * mean))),
             names_number: commands.any(|words| Template::new(words, params.replace.as_ref()).names_number()),
+            is_by_record,
             table: TableWriter::default(),
             has_task: false,
             open: Open::default(),
@@ -135,7 +143,18 @@ impl Batcher {
         if is_heavy || is_full { self.end_batch(host) } else { Ok(()) }
     }
 
+    pub fn add_record(&mut self, number: u64, record: Record, host: &mut dyn Host) -> Result<(), TaskError> {
+        let identity = record.identity();
+        let identity =
+            if record.is_executable { Digest::of_value("executable", &identity) } else { identity };
+        self.add(identity, Step::Run(Item::of_record(number, record)), host)
+    }
+
     fn add_number(&mut self, value: i64, number: u64, host: &mut dyn Host) -> Result<(), TaskError> {
+        // The range is no part of the cache key, and another may give this value another place.
+        if self.open.steps.is_empty() && self.names_number && self.is_by_record {
+            self.open.identities.push((Digest::default(), number));
+        }
         match self.open.steps.last_mut() {
             Some(Step::Numbers { count, .. }) => *count += 1,
             _ => self.open.steps.push(Step::Numbers { first: value, number, count: 1 }),

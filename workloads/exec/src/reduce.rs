@@ -11,10 +11,11 @@ use mesh_protocols::job::{Finish, Stage, StageKind, TableWriter, Task};
 use mesh_protocols::pack::{Key, PackBuilder, PackCursor, PackInfo, Record};
 use mesh_protocols::{Blob, Digest, PackId};
 use mesh_workload::records::write_finish;
-use mesh_workload::{AttemptReport, Computation, Host, TaskError, append_file, node_fault};
+use mesh_workload::{AttemptReport, Computation, Host, TaskError, append_file, is_executable, node_fault};
 use serde::{Deserialize, Serialize};
 use tempfile::SpooledTempFile;
 
+use crate::batch_output::MARKS_EXECUTABLES_FROM;
 use crate::capture::{Capture, Fault};
 use crate::index::{Entry, line};
 use crate::mapper::summary;
@@ -75,9 +76,9 @@ pub fn run(
     let (folder, mut cursor) = (&launcher.folder, PackCursor::open(host, finish.result.id)?);
     folder.create_folder(Path::new(FILES)).map_err(node_fault("write out the result"))?;
     let (mut given, mut tree) = (Given::default(), Tree::default());
-    while let Some(Record { key, spans }) = cursor.next(host)? {
-        command::write_record(folder, &path_of(&key), &spans, &mut given, host)?;
-        tree.take(&key);
+    while let Some(record) = cursor.next(host)? {
+        command::write_record(folder, &path_of(&record.key), &record, &mut given, host)?;
+        tree.take(&record.key);
     }
     let script = params.merge.as_ref().map(os_text).unwrap_or_default();
     let words = [launcher.shell().into(), "-c".into(), script.into()];
@@ -95,7 +96,7 @@ pub fn run(
     )
     .and_then(|()| capture.find_files(folder, params.collects.then_some(&given)))
     .and_then(|()| place_files(&capture, folder, tree));
-    match ran.and_then(|files| overlay(finish.result.id, capture.stdout, files, host)) {
+    match ran.and_then(|files| overlay(job, finish.result.id, capture.stdout, files, host)) {
         Ok(result) => {
             finish.result = result;
             (report.passed, report.mended) = (1, (tries > 1).into());
@@ -135,6 +136,7 @@ fn place_files(capture: &Capture, folder: &Folder, mut tree: Tree) -> Result<BTr
 
 /// The collected result with the command's output in the place of `stdout`, and its files among the others.
 fn overlay(
+    job: &Computation,
     collected: PackId,
     mut stdout: SpooledTempFile,
     mut files: BTreeMap<Key, PathBuf>,
@@ -143,10 +145,14 @@ fn overlay(
     let fault = node_fault("read the merge command's output");
     stdout.rewind().map_err(&fault)?;
     let (mut pack, mut cursor) = (PackBuilder::default(), PackCursor::open(host, collected)?);
-    while let Some(Record { mut key, spans }) = cursor.next(host)? {
+    while let Some(Record { mut key, spans, is_executable: was_executable }) = cursor.next(host)? {
         while let Some(file) = files.first_entry().filter(|file| *file.key() <= key) {
             let (name, path) = file.remove_entry();
-            append_file(&mut pack, &name, File::open(path).map_err(&fault)?, host)?;
+            let file = File::open(path).map_err(&fault)?;
+            append_file(&mut pack, &name, &file, host)?;
+            if job.version >= MARKS_EXECUTABLES_FROM && is_executable(&file.metadata().map_err(&fault)?) {
+                pack.mark_executable();
+            }
         }
         if key == STDOUT.into() {
             append_file(&mut pack, &key, &mut stdout, host)?;
@@ -155,6 +161,9 @@ fn overlay(
         for span in spans {
             let bytes = span.read(host)?;
             pack.append(host, &key, &bytes)?;
+        }
+        if was_executable {
+            pack.mark_executable();
         }
         if key == INDEX.into() {
             pack.append(host, &key, &line(&Entry::Unmerged { stdout: UNMERGED.into() }))?;

@@ -44,7 +44,7 @@ impl Relocated {
         let (mut parts, _) = MergedParts::<Tag>::open(host, fragments)?;
         let (mut tree, mut moved, mut place) = (Tree::default(), Vec::new(), None);
         while let Some(Part { key, tag, body }) = parts.next(host)? {
-            let (left, made) = (below(&key, FAILED), below(&key, FILES));
+            let (left, made, kind) = (below(&key, FAILED), below(&key, FILES), tag.kind.of_copy());
             match (tag.kind, &left, made) {
                 (Kind::Left(owner), Some(path), _) => {
                     place = Some(tree.take_in_folder_of(FAILED, &owner, path))
@@ -53,12 +53,12 @@ impl Relocated {
                     let new = tree.take_in_folder_of(BY_RECORD, &owner, &path);
                     moved.push((place.insert(new).clone(), owner, path));
                 }
-                (Kind::Bytes, Some(_), _) | (Kind::Bytes, _, Some(_)) => {}
+                (Kind::Bytes, Some(_), _) | (Kind::Bytes, _, Some(_)) | (Kind::Executable, ..) => {}
                 _ => place = None,
             }
             if let Some(key) = place.clone() {
                 let sorter = if left.is_some() { &mut self.failed } else { &mut self.by_record };
-                sorter.add_part(Part { key, tag: Tag { position: 0, kind: Kind::Bytes }, body })?;
+                sorter.add_part(Part { key, tag: Tag { position: 0, kind }, body })?;
             }
         }
         moved.sort();

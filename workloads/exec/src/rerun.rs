@@ -63,7 +63,7 @@ pub fn plan(
         .unrun
         .iter()
         .fold(lines.clone().count() as u64, |sum, (unrun, _)| sum.saturating_add(unrun.count));
-    let mut batcher = Batcher::new(params, to_run);
+    let mut batcher = Batcher::new(job, params, to_run);
     keep_files(earlier, std::mem::take(&mut index.owners), &mut batcher, host)?;
     let (stdout, mut errors) = (Slicer::new(find(earlier, &index.stdout, host)?), Slicer::new(errors));
     let (input_list, inputs) = (InputList::read(job, params, host)?, Inputs::open(job, host)?);
@@ -132,9 +132,7 @@ impl Rerun<'_> {
             return self.add_text(mended, number, host);
         }
         match batch::find(self.job, &key, host)? {
-            Some(record) => {
-                self.batcher.add(record.identity(), Step::Run(Item::of_record(number, record)), host)?
-            }
+            Some(record) => self.batcher.add_record(number, record, host)?,
             None => {
                 self.deleted += 1;
                 host.note(&format!("{key:?} failed before, and is left out as the input no longer has it"));
@@ -174,11 +172,7 @@ impl Rerun<'_> {
                             .transpose()?
                             .filter(|record| record.key <= unrun.last)
                             .ok_or_else(changed)?;
-                        self.batcher.add(
-                            record.identity(),
-                            Step::Run(Item::of_record(number, record)),
-                            host,
-                        )?
+                        self.batcher.add_record(number, record, host)?
                     }
                 }
             }
@@ -262,7 +256,7 @@ fn keep_files(
     host: &mut dyn Host,
 ) -> Result<(), TaskError> {
     let mut cursor = PackCursor::open(host, earlier)?;
-    while let Some(Record { key, spans }) = cursor.next(host)? {
+    while let Some(Record { key, spans, is_executable }) = cursor.next(host)? {
         let (key, kind) = match owners.remove(&key) {
             Some((owner, None)) => (key, Kind::Opens(owner)),
             // The records that run now may make its path too.
@@ -271,6 +265,9 @@ fn keep_files(
             None => continue,
         };
         keep(&key, kind, &spans, batcher, host)?;
+        if let Some(last) = spans.last().filter(|_| is_executable) {
+            keep(&key, Kind::Executable, &[Span { len: 0, ..last.clone() }], batcher, host)?;
+        }
     }
     owners.keys().next().map_or(Ok(()), |path| Err(unfit(format_args!("it has no {path:?}"))))
 }

@@ -154,6 +154,7 @@ fn open(
     let slots = share_out(&mut prepared.needs, share, &client.nodes()?);
     let mut submission = submission(job, options, prepared)?;
     local.as_ref().map(|node| node.check_able(&client, &submission)).transpose()?;
+    files.stored.await_jobs(&client)?;
     let id = client.upload(|client| {
         files.store_for(client, &mut submission)?;
         Ok(client.submit(&submission)?)
@@ -258,6 +259,7 @@ fn submission(job: &RunOptions, options: &Options, prepared: Prepared) -> anyhow
         params: prepared.params,
         device: DeviceChoice::Cpu,
         no_cache: prepared.no_cache,
+        uncached_params: prepared.uncached_params.iter().map(|&name| name.into()).collect(),
         replicas: Some(job.replicas),
         priority: job.priority,
         title,

@@ -54,7 +54,7 @@ impl<'a> SortedRecords<'a> {
                     (&self.spool).seek(SeekFrom::Start(offset)).with_context(no_scratch)?;
                     pack.add(&key, (&self.spool).take(len), no_scratch)?;
                 }
-                Stored::WholeFile { source } => pack.add_file(&key, &self.sources[source].path)?,
+                Stored::WholeFile { source } => pack.add_source(&key, &self.sources[source])?,
                 Stored::InFile { source, record_offset, offset, len } => {
                     let (path, place) = (&self.sources[source].path, Place { record_offset, offset, len });
                     let file = File::open(path).with_context(|| unreadable(path))?;

@@ -1,21 +1,25 @@
-//! A job's INPUTs: stored packs, files to store, and files and objects that the nodes read in place.
+//! A job's INPUTs: what is stored, files to store, and files and objects that the nodes read in place.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use mesh_in_place::file_original;
+use mesh_protocols::job::DerivedAs;
 use mesh_protocols::pack::{Key, LinkBuilder, Original};
 use mesh_protocols::{ChunkSink, PackId};
+use mesh_workload::select::Filter;
 
+use crate::api::Submission;
 use crate::ctl::arguments::SubmitOptions;
 use crate::ctl::client::Client;
 use crate::ctl::contents::{Contents, unreadable};
 use crate::ctl::sources::{self, Source};
+use crate::ctl::stored::{self, Part, is_stored};
 use crate::ctl::text::{bytes, counted, tell};
 use crate::ctl::{put, s3};
 
 pub struct Inputs {
-    packs: Vec<String>,
+    stored: Vec<PathBuf>,
     /// `None` if no path was given.
     files: Option<Vec<Source>>,
     /// The files as they were when found, if they are not to be stored.
@@ -24,8 +28,12 @@ pub struct Inputs {
     named_in_s3: Vec<Key>,
 }
 
-pub fn is_pack(input: &Path) -> bool {
-    input.to_str().is_some_and(|text| text.starts_with("pack:"))
+/// Call within an upload.
+pub fn add_stored(client: &Client, job: &mut Submission, parts: &[Part]) -> anyhow::Result<()> {
+    let (whole, others): (Vec<_>, _) =
+        parts.iter().cloned().partition(|(from, pick)| from.pack().is_some() && pick.is_whole());
+    let mut packs = whole.into_iter().map(|part| vec![part]).chain([others]);
+    packs.try_for_each(|parts| stored::add_to(client, job, DerivedAs::Input, parts))
 }
 
 impl Inputs {
@@ -35,17 +43,18 @@ impl Inputs {
         reads_text: bool,
         out: Option<&Path>,
     ) -> anyhow::Result<Self> {
-        let (packs, others): (Vec<_>, _) = given.iter().cloned().partition(|input| is_pack(input));
+        let (stored, others): (Vec<_>, _) = given.iter().cloned().partition(|input| is_stored(input));
         let (locations, paths) = s3::split(others)?;
         let gather = match (options.raw, reads_text) {
             (true, _) => sources::gather_raw,
             (false, true) => sources::gather_text,
             (false, false) => sources::gather,
         };
-        let files = (!paths.is_empty()).then(|| gather(&paths, out)).transpose()?;
+        let files = (!paths.is_empty()).then(|| gather(&paths, out, &options.filter)).transpose()?;
         let shared =
             files.as_ref().filter(|_| options.shared).map(|files| files.iter().map(in_place).collect());
-        let objects = s3::list(&locations, out.map(s3::location).transpose()?.flatten().as_ref())?;
+        let objects =
+            s3::list(&locations, out.map(s3::location).transpose()?.flatten().as_ref(), &options.filter)?;
         if let Some((key, _)) =
             objects.iter().find(|(key, _)| !options.raw && key.as_bytes().ends_with(b".seq"))
         {
@@ -53,9 +62,8 @@ impl Inputs {
                 "SequenceFiles in S3, such as {key}, stay unopened: download them to open them"
             ));
         }
-        let packs = packs.iter().map(|pack| pack.to_string_lossy().into()).collect();
         let named_in_s3 = locations.iter().map(|location| location.name().into()).collect();
-        Ok(Self { packs, files, shared: shared.transpose()?, objects, named_in_s3 })
+        Ok(Self { stored, files, shared: shared.transpose()?, objects, named_in_s3 })
     }
 
     /// The keys of the files and folders that were given, some many times.
@@ -64,8 +72,8 @@ impl Inputs {
         of_files.map(|key| Key::new(key.to_vec())).chain(self.named_in_s3.iter().cloned())
     }
 
-    pub fn resolve_packs(&self, client: &Client) -> anyhow::Result<Vec<PackId>> {
-        self.packs.iter().map(|pack| Ok(client.resolve(pack)?)).collect()
+    pub fn locate_stored(&self, client: &Client, filter: &Filter) -> anyhow::Result<Vec<Part>> {
+        self.stored.iter().map(|path| stored::locate(client, path, filter)).collect()
     }
 
     /// Returns the packs that it makes.

@@ -13,16 +13,19 @@ use clap::{Arg, ArgMatches, value_parser};
 use mesh_protocols::job::DeviceChoice;
 use mesh_protocols::{JobId, PackId};
 use mesh_workload::records::ERRORS_FILE;
+use mesh_workload::select::Filter;
 use mesh_workload::{Cli, CliError, Fit, Fitted, Named, Prepared};
 
-use self::inputs::{Inputs, is_pack};
+use self::inputs::Inputs;
 use self::shipping::ShippedFiles;
 use super::arguments::{Format, SubmitOptions};
 use super::client::Client;
+use super::contents::Contents;
 use super::local::LocalNode;
 use super::out::in_folder::{check_inputs_stay, check_output_intact};
+use super::stored::is_stored;
 use super::text::{print_json, print_line, tell};
-use super::{follow, get, put};
+use super::{follow, get, put, sources};
 use crate::api::{NodeInfo, Submission, Submitted};
 use crate::workloads::clis;
 
@@ -46,7 +49,7 @@ pub fn respelled_arguments() -> Vec<OsString> {
 pub fn add_workloads(submit: clap::Command) -> clap::Command {
     let input = Arg::new(INPUT)
         .value_name("INPUT")
-        .help("Files, folders, s3://BUCKET/PREFIX, pack:ID or pack:NAME")
+        .help("Files, folders, s3://BUCKET/PREFIX, pack:NAME[/FOLDER], or job:ID[/FOLDER] of a job that may still be running")
         .required(true)
         .num_args(1..)
         .value_parser(value_parser!(PathBuf));
@@ -85,12 +88,15 @@ pub fn submit(
     let inputs: Vec<PathBuf> =
         flags.get_many(INPUT).into_iter().flatten().chain(&prepared.inputs).cloned().collect();
     let out = options.out.clone().or(prepared.out.take());
-    check_usage(options, inputs.iter().any(|input| is_pack(input)), out.is_some())?;
+    let has_packs = inputs.iter().chain(prepared.shipped.values()).any(|path| is_stored(path));
+    check_usage(options, (!inputs.is_empty(), has_packs), out.is_some())?;
     let out = out.or_else(|| options.local.then(|| format!("{name}-result").into()));
     let found = Inputs::find(&inputs, options, prepared.reads_text_files, out.as_deref())?;
     out.as_deref().map(|out| check_inputs_stay(out, paths_read(flags, &prepared))).transpose()?;
     Named::add_to(&mut prepared, found.named());
     let files = ShippedFiles::of(&mut prepared, out.as_deref())?;
+    let mut input_file = ShippedFiles::default();
+    prepared.input_file.take().into_iter().for_each(|(name, bytes)| input_file.add_bytes(name, bytes));
     prepared.remarks.iter().for_each(tell);
     let (fit, is_hadoops) = (prepared.fit, prepared.reads_text_files);
     let mut submission = submission(options, &cli, prepared, &inputs);
@@ -105,7 +111,7 @@ pub fn submit(
     if let Some(node) = &local {
         node.check_able(&client, &submission)?;
     }
-    let packs = found.resolve_packs(&client)?;
+    let parts = found.locate_stored(&client, &options.filter)?;
     if client.has_other_nodes() {
         submission.id = Some(JobId(getrandom::u64().map_err(anyhow::Error::msg)?.to_le_bytes()));
     }
@@ -114,12 +120,14 @@ pub fn submit(
         let earlier = flags.get_one::<PathBuf>(EARLIER);
         submission.earlier =
             earlier.map(|source| earlier_result(client, source, options.replicas)).transpose()?;
-        packs.iter().try_for_each(|&pack| put::top_up(client, pack, options.replicas, false))?;
-        submission.inputs = [&packs[..], &found.store(client, options.replicas)?].concat();
+        (submission.inputs, submission.chain) =
+            (Vec::from_iter(input_file.store(client, options.replicas)?), Vec::new());
+        inputs::add_stored(client, &mut submission, &parts)?;
+        submission.inputs.extend(found.store(client, options.replicas)?);
         files.store_for(client, &mut submission)?;
         Ok(client.submit(&submission)?)
     })?;
-    if options.detach && !submission.needs.flags().is_empty() {
+    if options.detach && !(submission.needs.flags().is_empty() && submission.chain.is_empty()) {
         let waiting = client.status(job, Duration::ZERO)?.waiting_for;
         waiting.inspect(|cause| tell(format_args!("waiting: {cause}")));
     }
@@ -176,9 +184,10 @@ fn choose_engine(
 fn earlier_result(client: &Client, source: &Path, replicas: u8) -> anyhow::Result<PackId> {
     if source.join(ERRORS_FILE).is_file() {
         check_output_intact(source)?;
-        let mut files = ShippedFiles::default();
-        files.add_path(Path::new(""), source, None)?;
-        return files.store(client, replicas)?.context("the result's folder is empty");
+        let files = sources::gather_raw(&[source.into()], None, &Filter::default())?;
+        return Ok(put::send(client, replicas, |sink| Contents::Files(&files).write_pack(sink, "storing"))?
+            .0
+            .id);
     }
     let Some(job) = source.to_str().and_then(|text| text.parse().ok()) else {
         bail!(
@@ -205,6 +214,8 @@ fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[
         files: None,
         inputs: Vec::new(),
         packs: Vec::new(),
+        chain: Vec::new(),
+        uncached_params: prepared.uncached_params.iter().map(|&name| name.into()).collect(),
         earlier: None,
         device: if prepared.runs_programs || prepared.needs_cpu { DeviceChoice::Cpu } else { options.device },
         no_cache: options.no_cache || prepared.no_cache,
@@ -227,13 +238,19 @@ fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[
 }
 
 /// clap cannot relate flags that may come on either side of the workload's name.
-fn check_usage(options: &SubmitOptions, has_packs: bool, has_out: bool) -> Result<(), CliError> {
+fn check_usage(
+    options: &SubmitOptions,
+    (has_inputs, has_packs): (bool, bool),
+    has_out: bool,
+) -> Result<(), CliError> {
     let fault = if options.detach && options.local {
         "--detach needs a node that stays: start `meshd`, and leave out --local"
     } else if options.detach && has_out {
         "--detach fetches no result: leave out --out, and run `meshctl wait JOB --out DIR` later"
     } else if options.local && has_packs {
-        "a temporary node has no packs: give paths, or leave out --local"
+        "a temporary node has no packs or jobs: give paths, or leave out --local"
+    } else if !options.filter.is_empty() && !has_inputs {
+        "--include and --exclude choose among the files of an INPUT: give one, or leave them out"
     } else if options.slots.is_some() && !options.local {
         "--slots sizes the temporary node of --local; a daemon's slots are a flag of `meshd`"
     } else {

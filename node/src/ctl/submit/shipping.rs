@@ -14,6 +14,7 @@ use crate::api::{DEFAULT_REPLICAS, Submission};
 use crate::ctl::client::Client;
 use crate::ctl::contents::PackWriter;
 use crate::ctl::put;
+use crate::ctl::stored::{StoredFiles, is_stored};
 use crate::ctl::text::{byte_bar, tell};
 
 enum Content {
@@ -23,6 +24,7 @@ enum Content {
 
 #[derive(Default)]
 pub struct ShippedFiles {
+    pub stored: StoredFiles,
     files: BTreeMap<Key, Content>,
     bytes: u64,
 }
@@ -41,6 +43,7 @@ impl ShippedFiles {
     /// Call within an upload.
     pub fn store_for(&self, client: &Client, job: &mut Submission) -> anyhow::Result<()> {
         job.files = self.store(client, job.replicas.unwrap_or(DEFAULT_REPLICAS))?;
+        self.stored.add_to(client, job)?;
         Ok(())
     }
 
@@ -51,6 +54,10 @@ impl ShippedFiles {
 
     /// Follows links, since a model's folder is often made of them. `out` is left out.
     pub fn add_path(&mut self, name: &Path, source: &Path, out: Option<&Path>) -> anyhow::Result<()> {
+        if is_stored(source) {
+            self.stored.0.push((name.into(), source.into()));
+            return Ok(());
+        }
         let out = out.and_then(|out| out.canonicalize().ok());
         let entries = WalkDir::new(source).follow_links(true).into_iter();
         for entry in entries.filter_entry(|entry| entry.depth() == 0 || Some(entry.path()) != out.as_deref())

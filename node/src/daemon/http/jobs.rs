@@ -8,12 +8,13 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryStreamExt, stream};
 use mesh_actors::unix_ms;
-use mesh_protocols::JobId;
 use mesh_protocols::client::{JobFilter, JobPhase, JobView, Refusal, Request};
 use mesh_protocols::extensions::Extensions;
 use mesh_protocols::job::{
-    Computation, ConcurrencyGroup, FurtherPacks, Incremental, JobSpec, JobState, Limits, Open, QUEUED,
+    Chain, Computation, ConcurrencyGroup, FurtherPacks, Incremental, JobSpec, JobState, Limits, MapParams,
+    Open, QUEUED,
 };
+use mesh_protocols::{Digest, JobId};
 use serde::{Deserialize, Serializer};
 use utoipa::IntoParams;
 
@@ -60,7 +61,7 @@ impl Api {
         let started = Vec::from_iter(views.extract_if(.., |view| view.may_have_started).map(|view| view.id));
         for view in &mut views {
             if let JobPhase::Active(progress) = &mut view.phase {
-                progress.waiting_for = Some(QUEUED.into());
+                progress.waiting_for.get_or_insert_with(|| QUEUED.into());
             }
         }
         let ask = async |job| match self.job(job, Duration::ZERO).await {
@@ -95,6 +96,17 @@ fn extensions(submission: &Submission) -> Extensions {
     }
     if !submission.packs.is_empty() {
         extensions = extensions.with(&FurtherPacks(submission.packs.clone()));
+    }
+    if !submission.chain.is_empty() {
+        extensions = extensions.with(&Chain(submission.chain.clone()));
+    }
+    let uncached = &submission.uncached_params;
+    if let Some(params) =
+        submission.params.as_object().filter(|_| !submission.no_cache && !uncached.is_empty())
+    {
+        let kept = params.iter().filter(|(name, _)| !uncached.contains(name));
+        let kept = Vec::from_iter(kept.map(|(name, value)| (name, value.to_string())));
+        extensions = extensions.with(&MapParams(Digest::of_value("parameters", &kept)));
     }
     extensions
 }

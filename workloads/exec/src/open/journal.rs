@@ -122,6 +122,7 @@ pub(crate) fn add(
         let Part { key, tag, body } = output.part(index)?;
         let key = below(&key, FAILED).unwrap_or(key);
         match below(&key, FILES) {
+            _ if matches!(tag.kind, Kind::Executable) => {}
             Some(path) if !matches!(tag.kind, Kind::Bytes) => {
                 let file = [&folder.current, &folder.out]
                     .iter()

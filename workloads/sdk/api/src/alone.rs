@@ -20,12 +20,14 @@ pub fn job_alone<'a>(
     chunks: &mut MemoryChunks,
 ) -> Result<Computation, DataError> {
     let files = prepared.files.iter().map(|(&name, bytes)| (name.into(), &bytes[..]));
+    let input_file =
+        prepared.input_file.as_ref().map(|(name, bytes)| store([((*name).into(), &bytes[..])], chunks));
     Ok(Computation {
         workload: cli.name.into(),
         version: cli.version,
         params: prepared.params.to_string(),
         files: (!prepared.files.is_empty()).then(|| store(files, chunks)).transpose()?,
-        inputs: vec![store(input, chunks)?],
+        inputs: vec![input_file.unwrap_or_else(|| store(input, chunks))?],
         earlier: None,
     })
 }

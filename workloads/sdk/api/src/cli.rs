@@ -89,6 +89,10 @@ pub struct Prepared {
     pub takes_earlier: bool,
     /// For a workload that has several engines, and picks one by what the nodes have installed.
     pub fit: Option<Fit>,
+    /// The parameters that no map task's output depends on, beyond what its identity covers. The cache ignores them.
+    pub uncached_params: &'static [&'static str],
+    /// A file that is the job's input, by its key. Unlike one of `files`, it is no part of each task's cache key.
+    pub input_file: Option<(&'static str, Bytes)>,
     /// Lines for the user.
     pub remarks: Vec<String>,
 }

@@ -1,7 +1,9 @@
 //! Moves bytes between packs and the files on a node's disk.
 
 use std::fmt::Display;
-use std::io::{Read, Write};
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 
 use mesh_protocols::pack::{Key, PackBuilder, Span};
 
@@ -40,4 +42,14 @@ pub fn write_spans(spans: &[Span], mut file: impl Write, host: &mut dyn Host) ->
         host.show_progress();
     }
     Ok(())
+}
+
+pub fn is_executable(file: &Metadata) -> bool {
+    file.permissions().mode() & 0o100 != 0
+}
+
+/// For whoever may read it, so that the umask holds.
+pub fn make_executable(file: &File) -> io::Result<()> {
+    let mode = file.metadata()?.permissions().mode();
+    file.set_permissions(Permissions::from_mode(mode | (mode & 0o444) >> 2))
 }

@@ -12,6 +12,7 @@ mod loser_tree;
 mod named;
 mod pipe_host;
 pub mod records;
+pub mod select;
 mod serve;
 mod workload;
 
@@ -19,7 +20,7 @@ pub use alone::{job_alone, run_alone, transcript};
 pub use cli::{
     Cli, CliError, Fit, Fitted, Machine, MergeSoFar, Prepared, parse_memory, parse_size, read_flags,
 };
-pub use files::{append_file, node_fault, write_spans};
+pub use files::{append_file, is_executable, make_executable, node_fault, write_spans};
 pub use heap::reuse_large_buffers;
 pub use loser_tree::LoserTree;
 pub use mesh_protocols::job::Computation;

@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use mesh_protocols::pack::Key;
+use mesh_workload::select::Address;
 use mesh_workload::{CliError, Prepared};
 use serde::{Deserialize, Serialize};
 
@@ -41,9 +42,9 @@ impl Setup {
 
     /// Has commands find `source` under its own name, and also as typed if that is a path below the current folder.
     pub fn ship(&mut self, prepared: &mut Prepared, source: &Path) -> Result<(), CliError> {
-        let whole = source.canonicalize().map_err(|error| unreadable(source, &error))?;
-        let name = Path::new(source.file_name().or(whole.file_name()).unwrap_or_default());
-        let typed: PathBuf = source.components().filter(|part| *part != Component::CurDir).collect();
+        let (whole, path) = (located(source)?, Address::parse(source).map_or(source, Address::path));
+        let name = Path::new(path.file_name().or(whole.file_name()).unwrap_or_default());
+        let typed: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
         if typed.components().count() < 2 || !is_plain(&typed) {
             return Self::ship_as(prepared, source, name);
         }
@@ -75,7 +76,7 @@ impl Setup {
 
     /// Has commands find `source` as `name` in their folder.
     pub fn ship_as(prepared: &mut Prepared, source: &Path, name: &Path) -> Result<(), CliError> {
-        let whole = source.canonicalize().map_err(|error| unreadable(source, &error))?;
+        let whole = located(source)?;
         if !is_plain(name) {
             return Err(CliError::Usage(format!(
                 "{} cannot be shipped as {name:?}: give a plain name",
@@ -102,6 +103,14 @@ impl Setup {
 /// Whether the path stays below the folder that it is joined to.
 pub fn is_plain(path: &Path) -> bool {
     path.components().next().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// The address of stored files stays as it is.
+fn located(source: &Path) -> Result<PathBuf, CliError> {
+    match Address::parse(source) {
+        Some(_) => Ok(source.into()),
+        None => source.canonicalize().map_err(|error| unreadable(source, &error)),
+    }
 }
 
 fn is_marked_script(path: &Path) -> bool {
