@@ -57,6 +57,8 @@ pub struct Delivery<'a> {
     hosts: BTreeMap<NodeId, String>,
     out: BufWriter<Stdout>,
     bar: ProgressBar,
+    /// The bar cannot be asked while it is suspended.
+    has_bar: bool,
     delivered: RoaringTreemap,
     printed: RoaringTreemap,
     /// With `-k`: the task whose turn it is, and the outputs of later ones, with whether each is a draft.
@@ -87,6 +89,7 @@ impl<'a> Delivery<'a> {
             joblog,
             out: BufWriter::new(io::stdout()),
             bar: ProgressBar::hidden(),
+            has_bar: false,
             delivered,
             printed,
             turn: 0,
@@ -99,7 +102,7 @@ impl<'a> Delivery<'a> {
 
     pub fn show_bar(&mut self, is_shown: bool, total: Option<u64>) {
         if is_shown {
-            self.bar = record_bar("running");
+            (self.bar, self.has_bar) = (record_bar("running"), true);
             self.bar.set_length(total.unwrap_or(0));
         }
     }
@@ -271,7 +274,7 @@ impl<'a> Delivery<'a> {
         };
         copy(stdout, &mut self.out)?;
         // Both may go to one terminal.
-        if !stderr.is_empty() || ran.error.is_some() || !self.bar.is_hidden() {
+        if !stderr.is_empty() || ran.error.is_some() || self.has_bar {
             self.out.flush()?;
             let mut errors = BufWriter::new(io::stderr());
             copy(stderr, &mut errors)?;
