@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use super::arguments::Format;
 use super::client::{CallError, Client};
-use super::out::in_folder::has_useful_result;
+use super::out::in_folder::has_result;
 use super::so_far::SoFar;
 use super::text::{counted, print_json, print_line, printable, record_bar, step_style, tell};
 use super::{get, s3};
@@ -87,14 +87,13 @@ fn first_error(mut client: &Client, result: PackId) -> Option<String> {
     Some(format!("{key:?}: {first:.200}{last:.200}"))
 }
 
-/// Writes into `out` what has finished, as it does.
+/// Writes into `out` what has finished, as it does. An earlier result there stays whole until the end.
 fn follow(client: &Client, job: JobId, out: Option<&Path>) -> anyhow::Result<JobStatus> {
     let bar = record_bar("running");
     let (mut told, mut last_line) = (BTreeSet::new(), Instant::now());
     let mut is_first = true;
-    let mut early = out
-        .filter(|out| !has_useful_result(out) && matches!(s3::location(out), Ok(None)))
-        .map(|out| (out, None));
+    let mut early =
+        out.filter(|out| !has_result(out) && matches!(s3::location(out), Ok(None))).map(|out| (out, None));
     loop {
         let status = client.status(job, REFRESH).map_err(|error| match error {
             CallError::NoAnswer { url, cause, .. } if !is_first => {

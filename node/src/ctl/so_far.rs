@@ -125,11 +125,7 @@ pub fn get_job(client: &Client, job: JobId, out: &Path) -> anyhow::Result<()> {
         None => {}
     }
     if status.state != JobState::Done {
-        let (state, records) = (word(status.state), status.records);
-        tell(format_args!(
-            "job {job} is {state}, so this is a part of its result: {} of {} records are done",
-            records.done, records.total
-        ));
+        tell(format_args!("job {job} is {}, so this is only what it has finished", word(status.state)));
     }
     Ok(())
 }

@@ -29,6 +29,7 @@ pages! {
     installing: "guide/install.md" with_no_mesh,
     growing: "guide/growing.md" with_no_mesh,
     own_commands: "guide/exec.md" on_two_nodes,
+    in_place_of_parallel: "guide/run.md" on_two_nodes,
     faces: "guide/faces.md" on_two_nodes,
     terrain: "guide/terrain.md" on_two_nodes,
     parsing: "guide/parse.md" on_two_nodes,

@@ -62,6 +62,17 @@ pub fn assert_refused(output: &Output, code: i32, words: &[&str]) {
     assert!(output.stdout.is_empty(), "{output:?}");
 }
 
+/// Runs a script in a folder, and gives what it printed. It fails at its first command that does.
+///
+/// `await COMMAND` repeats a command until it passes. `$GATE` is a folder that commands on the nodes can see too.
+pub fn bash(node: &Node, folder: &Folder, script: &str) -> Result<String> {
+    const PROLOGUE: &str = r#"await() { for _ in $(seq 3000); do eval "$1" >/dev/null 2>&1 && return; sleep 0.05; done; false; }
+        trap 'kill $(jobs -p) 2>/dev/null || :' EXIT; trap 'echo "failed: $BASH_COMMAND" >&2' ERR; "#;
+    let (gate, mut shell) = (Folder::new(), node.with_tools("bash"));
+    shell.args(["-ec", &format!("{PROLOGUE}{script}")]).current_dir(folder.path());
+    run(shell.env("GATE", gate.path()).env("XDG_CACHE_HOME", gate.path()).env("LC_ALL", "C"))?.text()
+}
+
 pub fn test_data() -> PathBuf {
     PathBuf::from(std::env::var_os("MESH_TEST_DATA").expect("MESH_TEST_DATA is set")).join("faces")
 }

@@ -147,24 +147,8 @@ pub fn prepare_open(
     client: serde_json::Value,
 ) -> Result<Prepared, CliError> {
     let (setup, mut prepared) = mesh_command::flags::prepare_with(flags, retries, timeout)?;
-    let params = Params {
-        command: Vec::new(),
-        gpu_command: None,
-        source: Source::Appended,
-        digits: 0,
-        worker: false,
-        merge: None,
-        replace: None,
-        batch: None,
-        caches: !prepared.no_cache,
-        keeps_going: true,
-        max_output_bytes: u64::MAX,
-        collects: true,
-        is_script: false,
-        setup,
-        client,
-    };
-    prepared.params = serde_json::json!(params);
+    prepared.params =
+        serde_json::json!(Params { caches: !prepared.no_cache, setup, client, ..Params::default() });
     Ok(prepared)
 }
 

@@ -189,7 +189,8 @@ impl ExecMapper {
             command::run(&self.launcher, timeout, (&words, &env, input), label, (capture, meanwhile), host)
         };
         // A worker's folder outlasts its records, so what is in it belongs to none.
-        let collects = self.params.collects && !self.params.worker;
+        let collects =
+            (self.params.collects || self.params.source == Source::Appended) && !self.params.worker;
         ran.and(capture.find_files(&self.launcher.folder, collects.then_some(given)))
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 pub const LIST_FILE: &str = "list";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Params {
     pub command: Vec<Key>,
     /// Runs in its place when a task is given GPUs.
@@ -36,6 +36,29 @@ pub struct Params {
     /// For the client of an open job alone.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub client: Value,
+}
+
+/// As an open job has them.
+impl Default for Params {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            gpu_command: None,
+            source: Source::Appended,
+            digits: 0,
+            worker: false,
+            merge: None,
+            replace: None,
+            batch: None,
+            caches: false,
+            keeps_going: true,
+            max_output_bytes: u64::MAX,
+            collects: true,
+            is_script: false,
+            setup: Setup::default(),
+            client: Value::Null,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -86,9 +86,8 @@ pub fn check_inputs_stay<'a>(out: &Path, inputs: impl Iterator<Item = &'a PathBu
     }
 }
 
-/// Whether the folder has a result that is to stay whole until the next one is.
-pub fn has_useful_result(out: &Path) -> bool {
-    File::open(out.join(LIST)).is_ok_and(|list| read_lines(list).any(|line| line.worth == Worth::Useful))
+pub fn has_result(out: &Path) -> bool {
+    out.join(LIST).exists()
 }
 
 /// A retry puts new output at recorded places in these files.

@@ -12,6 +12,7 @@ mod opencv_peer;
 mod parse;
 mod put;
 mod queue;
+mod run;
 mod share;
 mod table;
 mod terrain;
@@ -33,6 +34,8 @@ const MIB: f64 = (1 << 20) as f64;
 enum Comparison {
     /// /bin/true beside xargs, GNU parallel and Dask
     Commands,
+    /// meshctl run beside GNU parallel, xargs and HyperQueue
+    Run,
     /// A worker that does nothing beside Dask
     Worker,
     /// The Python executor beside Dask
@@ -57,6 +60,8 @@ enum Comparison {
     Colmap,
     /// A million commands
     Million,
+    /// A million arguments of meshctl run
+    RunMillion,
     /// terrain on each survey, by the clock
     Surveys,
     /// The memory of drone on ten times the area
@@ -136,6 +141,8 @@ fn main() -> anyhow::Result<()> {
     let survey = || surveys.first().context("name a --survey");
     let run = |comparison| match comparison {
         Comparison::Commands => commands::beside_xargs(),
+        Comparison::Run => run::beside_parallel(),
+        Comparison::RunMillion => run::a_million().map(no_rows),
         Comparison::Worker => commands::worker_beside_dask(),
         Comparison::Executor => commands::executor_beside_dask(),
         Comparison::WordCount => word_count::beside_sort(),
