@@ -31,6 +31,7 @@ impl Leader {
             return;
         }
         let retries = !report.is_final && state.replica.ledger().done_among(task.stage, &tasks).is_empty();
+        let was_unfit = self.failures.trust.is_unfit(from);
         for Refutation { node, error, bars } in self.failures.trust.learn(from, task, report) {
             let node = state.mesh.members.describe(node);
             let note = if bars {
@@ -40,6 +41,20 @@ impl Leader {
                 format!("node {node} failed a record that another node passed: {error}")
             };
             state.replica.record(cx, Fact::Note(note));
+        }
+        if let Some((_, cause)) = report.error.split_once(AttemptReport::UNFIT)
+            && self.failures.trust.is_unfit(from)
+        {
+            let (node, cause) = (state.mesh.members.describe(from), cause.trim_start_matches([':', ' ']));
+            if !was_unfit {
+                state.replica.record(cx, Fact::Note(format!("node {node} is barred from this job: {cause}")));
+            }
+            let election = Election::new(state.mesh, state.spec, StageKind::Map);
+            if election.candidates().all(|other| self.failures.trust.is_unfit(other.node))
+                && state.replica.ledger().stop().is_none()
+            {
+                return self.fail(cx, state, format!("no node can run it; on node {node}, {cause}"));
+            }
         }
         let Some(step) = self.step.as_mut().filter(|step| step.stage.id == task.stage) else { return };
         let (hopeless, ledger) = (self.failures.trust.hopeless_records(), state.replica.ledger());

@@ -1,6 +1,7 @@
 //! Tells a node that cannot run a job's program from records that no node can.
 //!
-//! The evidence against a node is a record that failed there and then passed elsewhere.
+//! The evidence against a node is a record that failed there and then passed elsewhere, or its own word that
+//! it can run none.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,10 +18,17 @@ const BARRED_PROVEN: u32 = 20;
 /// Failing is quick, so a node on which nothing has passed waits once this many of its tasks await another's try.
 const MAX_OPEN_SUSPICIONS: usize = 4;
 
+impl AttemptReport {
+    /// In an error, this says that the node can run none of the job's programs, whatever the record.
+    pub const UNFIT: &str = "the node cannot run this job";
+}
+
 #[derive(Default)]
 struct Reputation {
     is_proven: bool,
     has_failed: bool,
+    /// It has said so itself, and nothing has passed on it.
+    is_unfit: bool,
     /// Since its last pass.
     refuted: u32,
 }
@@ -49,7 +57,7 @@ pub(super) struct Refutation {
 
 impl Reputation {
     fn is_barred(&self) -> bool {
-        self.refuted >= if self.is_proven { BARRED_PROVEN } else { BARRED_UNPROVEN }
+        self.is_unfit || self.refuted >= if self.is_proven { BARRED_PROVEN } else { BARRED_UNPROVEN }
     }
 }
 
@@ -61,13 +69,17 @@ impl Trust {
         if report.passed > 0 {
             (reputation.is_proven, reputation.refuted) = (true, 0);
         }
+        reputation.is_unfit =
+            !reputation.is_proven && (reputation.is_unfit || report.error.contains(AttemptReport::UNFIT));
         let (mut suspects, error) =
             self.retries.remove(&task).map(|retry| (retry.suspects, retry.error)).unwrap_or_default();
         let mut refutations = Vec::new();
         for &node in suspects.iter().filter(|&&node| node != from && report.mended > 0) {
             let reputation = self.nodes.entry(node).or_default();
-            let (is_first, was_barred) =
-                (reputation.refuted == 0 && !reputation.is_proven, reputation.is_barred());
+            let (is_first, was_barred) = (
+                reputation.refuted == 0 && !reputation.is_proven && !reputation.is_unfit,
+                reputation.is_barred(),
+            );
             reputation.refuted = reputation.refuted.saturating_add(report.mended);
             let bars = reputation.is_barred() && !was_barred;
             refutations.extend((is_first || bars).then(|| Refutation { node, error: error.clone(), bars }));
@@ -110,6 +122,10 @@ impl Trust {
 
     pub fn is_barred(&self, node: NodeId) -> bool {
         self.nodes.get(&node).is_some_and(Reputation::is_barred)
+    }
+
+    pub fn is_unfit(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|reputation| reputation.is_unfit)
     }
 
     pub fn is_under_suspicion(&self, node: NodeId) -> bool {
