@@ -250,7 +250,10 @@ impl ExecMapper {
         if let Some(failure) =
             self.false_starts.get(MAX_FALSE_STARTS as usize - 1).filter(|_| !self.has_started)
         {
-            return Err(Fault::Record(failure.clone()));
+            let (unfit, cause) = (AttemptReport::UNFIT, &failure.error);
+            return Err(Fault::unstarted(format!(
+                "{unfit}: its worker failed to start {MAX_FALSE_STARTS} times: {cause}"
+            )));
         }
         self.launcher.clean()?;
         let started = Program::start(&self.launcher, &self.params, &self.words, host);
