@@ -1,5 +1,6 @@
 //! Turns flags and paths into a stored input and a job.
 
+mod environment;
 mod inputs;
 pub mod shipping;
 

@@ -5,11 +5,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use mesh_command::Environment;
 use mesh_protocols::pack::Key;
 use mesh_protocols::{ChunkSink, PackId};
 use mesh_workload::Prepared;
 use walkdir::WalkDir;
 
+use super::environment;
 use crate::api::{DEFAULT_REPLICAS, Submission};
 use crate::ctl::client::Client;
 use crate::ctl::contents::PackWriter;
@@ -25,23 +27,25 @@ enum Content {
 pub struct ShippedFiles {
     files: BTreeMap<Key, Content>,
     bytes: u64,
+    environment: Option<Environment>,
 }
 
 impl ShippedFiles {
-    /// `out` is left out.
+    /// `out` is left out. The job's environment is made now, if it is new.
     pub fn of(prepared: &mut Prepared, out: Option<&Path>) -> anyhow::Result<Self> {
         let mut files = Self::default();
         std::mem::take(&mut prepared.files)
             .into_iter()
             .for_each(|(name, bytes)| files.add_bytes(name, bytes));
         prepared.shipped.iter().try_for_each(|(name, source)| files.add_path(name, source, out))?;
+        files.environment = Environment::of(prepared, &|line| tell(line))?;
         Ok(files)
     }
 
     /// Call within an upload.
     pub fn store_for(&self, client: &Client, job: &mut Submission) -> anyhow::Result<()> {
         job.files = self.store(client, job.replicas.unwrap_or(DEFAULT_REPLICAS))?;
-        Ok(())
+        self.environment.iter().try_for_each(|made| environment::store_for(made, client, job))
     }
 
     pub fn add_bytes(&mut self, name: &str, bytes: Bytes) {

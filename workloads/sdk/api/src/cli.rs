@@ -69,6 +69,10 @@ pub struct Prepared {
     pub files: BTreeMap<&'static str, Bytes>,
     /// Files and folders that travel likewise, by the same names, but are read only as they are stored.
     pub shipped: BTreeMap<PathBuf, PathBuf>,
+    /// The file of `--requirements`, or of `--conda`. Its environment is made only when the job is submitted, and is then
+    /// named in the parameters, as `setup.environment`.
+    pub requirements: Option<PathBuf>,
+    pub conda: Option<PathBuf>,
     /// Further INPUTs, and the folder for the result unless `--out` names one.
     pub inputs: Vec<PathBuf>,
     pub out: Option<PathBuf>,

@@ -26,6 +26,7 @@ pub fn describe(command: Command) -> Command {
 pub fn describe_without_retries(command: Command) -> Command {
     let flag = |name, help| Arg::new(name).long(name).help(help);
     let list = |name, value, help| flag(name, help).value_name(value).action(ArgAction::Append);
+    let file = |name, help| flag(name, help).value_name("FILE").value_parser(value_parser!(PathBuf));
     let switch = |name, help| flag(name, help).action(ArgAction::SetTrue);
     let count = |name, least: i64, help| {
         flag(name, help).value_name("N").value_parser(value_parser!(u16).range(least..=4096))
@@ -35,6 +36,12 @@ pub fn describe_without_retries(command: Command) -> Command {
             .value_parser(value_parser!(PathBuf)),
         list("env", "NAME[=VALUE]", "A variable for commands, by default with its value here; may repeat")
             .value_parser(value_parser!(OsString)),
+        file(
+            "requirements",
+            "Give commands the Python packages of a requirements.txt, pyproject.toml or uv.lock",
+        ),
+        file("conda", "Give commands the conda environment of an environment.yml")
+            .conflicts_with("requirements"),
         switch("cache", "Reuse and keep results: for commands with no side effects"),
         switch("speculate", "Run a second copy of a slow task: for commands with no side effects"),
         count("cores", 1, "How many of a node's slots each command takes [default: 1]"),
@@ -77,6 +84,8 @@ pub fn prepare_with(
         no_cache: !flags.get_flag("cache"),
         no_speculate: !flags.get_flag("speculate"),
         runs_programs: true,
+        requirements: environment_file(flags, "requirements")?,
+        conda: environment_file(flags, "conda")?,
         ..Prepared::default()
     };
     let mut setup = Setup {
@@ -89,11 +98,26 @@ pub fn prepare_with(
         aliases: Vec::new(),
         timeout_ms: timeout.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
         retries,
+        environment: None,
     };
     for path in flags.get_many::<PathBuf>("file").into_iter().flatten() {
         setup.ship(&mut prepared, path)?;
     }
     Ok((setup, prepared))
+}
+
+fn environment_file(flags: &ArgMatches, flag: &str) -> Result<Option<PathBuf>, CliError> {
+    let Some(path) = flags.get_one::<PathBuf>(flag) else { return Ok(None) };
+    if !path.is_file() {
+        return Err(CliError::File(format!(
+            "--{flag} takes a file, and {} is none: check the path",
+            path.display()
+        )));
+    }
+    if flag != "conda" && path.extension().is_some_and(|ending| ending == "yml" || ending == "yaml") {
+        return Err(CliError::Usage(format!("{} looks like conda's: give it to --conda", path.display())));
+    }
+    Ok(Some(path.clone()))
 }
 
 /// Reads `NAME=VALUE`, or `NAME` to take the value that it has here.

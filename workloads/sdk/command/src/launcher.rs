@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use mesh_protocols::PackId;
-use mesh_workload::{Attempt, Host, TaskError, node_fault};
+use mesh_workload::{Attempt, AttemptReport, Host, TaskError, node_fault};
 use rustix::io::Errno;
 
+use crate::environment::{Installed, Trouble};
 use crate::oom::Kills;
 use crate::sandbox::Sandbox;
 use crate::shipped::{Shipped, work_place};
@@ -50,30 +51,39 @@ pub struct Launcher {
     memory_bytes: Option<u64>,
     sandbox: Sandbox,
     _shipped: Option<Shipped>,
+    /// The error is why this node cannot have it.
+    installed: Result<Option<Installed>, String>,
     /// Stands in for the work folder where there is no node.
     _stand_in: Option<tempfile::TempDir>,
 }
 
 impl Launcher {
-    /// Fetches the shipped files, unless another worker of the node has.
+    /// Fetches the shipped files and the environment, unless another worker of the node has.
     pub fn new(files: Option<PackId>, setup: &Setup, host: &mut dyn Host) -> Result<Self, TaskError> {
         let fault = node_fault("make the task's folder");
         let (bounds, stand_in) = work_place(host).map_err(&fault)?;
         let shipped =
             files.map(|pack| Shipped::fetch(&bounds.read_only, pack, &setup.aliases, host)).transpose()?;
+        let installed =
+            match setup.environment.map(|pack| Installed::fetch(&bounds.read_only, pack, host)).transpose() {
+                Ok(installed) => Ok(installed),
+                Err(Trouble::Unfit(cause)) => Err(cause),
+                Err(Trouble::Task(error)) => return Err(error),
+            };
         let links = shipped.as_ref().map(Shipped::links).transpose().map_err(&fault)?.unwrap_or_default();
         let folder = Folder::new(&bounds.own, links).map_err(&fault)?;
 
         let attempt = host.attempt();
         let sandbox =
             Sandbox::new(stand_in.is_none().then_some(bounds)).map_err(node_fault("confine the task"))?;
-        let env = environment(setup, &attempt, &folder, shipped.as_ref());
+        let env = environment(setup, &attempt, &folder, shipped.as_ref(), installed.iter().flatten().next());
         Ok(Self {
             folder,
             env,
             memory_bytes: attempt.memory_bytes,
             sandbox,
             _shipped: shipped,
+            installed,
             _stand_in: stand_in,
         })
     }
@@ -101,6 +111,7 @@ impl Launcher {
         env: &[(OsString, OsString)],
         input: Input,
     ) -> Result<Process, String> {
+        self.installed.as_ref().map_err(|cause| format!("{}: {cause}", AttemptReport::UNFIT))?;
         let (name, arguments) = words.split_first().ok_or("the command is empty")?;
         let program = self
             .find(name)
@@ -169,9 +180,11 @@ fn environment(
     attempt: &Attempt,
     folder: &Folder,
     shipped: Option<&Shipped>,
+    installed: Option<&Installed>,
 ) -> BTreeMap<OsString, OsString> {
     let mut env = BTreeMap::<OsString, OsString>::from([("PATH".into(), USUAL_PATH.into())]);
     env.extend(INHERITED.iter().filter_map(|&name| Some((name.into(), std::env::var_os(name)?))));
+    installed.inspect(|installed| installed.set_variables(&mut env));
     // Ordinals count within the GPUs that the daemon was given.
     let visible = std::env::var(GPU_LIST).unwrap_or_default();
     let gpu_name = |&ordinal: &u16| {
@@ -189,6 +202,7 @@ fn environment(
     ];
     env.extend(own.map(|(name, value)| (name.into(), value)));
     env.extend(setup.env.iter().map(|(name, value)| (os_text(name).into(), os_text(value).into())));
+    installed.inspect(|installed| installed.lead_search_paths(&mut env));
     if let (Some(shipped), Some(path)) = (shipped, env.get_mut(OsStr::new("PATH"))) {
         *path = [shipped.folder.as_os_str(), path].join(OsStr::new(":"));
     }

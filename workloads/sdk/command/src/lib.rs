@@ -3,6 +3,7 @@
 //! In `meshctl`, [`flags`] reads what all such workloads take into a [`Setup`], which travels in the job's parameters.
 //! In a worker, a [`Launcher`] gives each command a clean [`Folder`] and environment, and starts it as a [`Process`].
 
+mod environment;
 mod error_log;
 pub mod flags;
 mod folder;
@@ -14,6 +15,7 @@ mod sandbox;
 mod setup;
 mod shipped;
 
+pub use environment::Environment;
 pub use error_log::ErrorLog;
 pub use folder::{Folder, Given};
 pub use launcher::{Input, Launcher};

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use mesh_protocols::PackId;
 use mesh_protocols::pack::Key;
 use mesh_workload::{CliError, Prepared};
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,9 @@ pub struct Setup {
     pub timeout_ms: Option<u64>,
     /// How often a failure is tried again.
     pub retries: u32,
+    /// The pack of an [`Environment`](crate::Environment), which the job pins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<PackId>,
 }
 
 pub fn word(text: impl AsRef<OsStr>) -> Key {

@@ -12,9 +12,9 @@ use mesh_protocols::{Digest, PackId};
 use mesh_workload::{Host, TaskError, node_fault, write_spans};
 use tempfile::TempDir;
 
-use crate::os_text;
 use crate::sandbox::Bounds;
 use crate::setup::{SHIPPED, is_plain};
+use crate::{environment, os_text};
 
 /// Files that no worker has used for this long go when others come.
 const UNUSED_TIME: Duration = Duration::from_secs(600);
@@ -99,6 +99,9 @@ fn evict(store: &Path) -> io::Result<()> {
     mesh_cleanup::remove(&unfinished)?;
     for entry in fs::read_dir(store)? {
         let path = entry?.path();
+        if path.ends_with(environment::FOLDER) {
+            continue;
+        }
         let folder = File::open(&path)?;
         if folder.metadata()?.modified()?.elapsed().is_ok_and(|age| age > UNUSED_TIME)
             && folder.try_lock().is_ok()
