@@ -41,6 +41,8 @@ pages! {
     workers: "reference/worker.md" on_two_nodes,
     #[ignore = "needs the Python package in target/peers"]
     python: "guide/python.md" on_two_nodes,
+    #[ignore = "needs uv in target/peers"]
+    environments: "guide/environments.md" with_wheels,
     #[ignore = "needs pyodm in target/peers"]
     webodm: "guide/webodm.md" with_no_mesh,
     #[ignore = "needs MESH_TEST_DATA"]
@@ -64,6 +66,13 @@ fn with_photos(page: &str) -> Result {
         folder.add(format!("photos/{name}"), photo);
     }
     follow(page, &folder, &[reaching(&nodes[0])])
+}
+
+fn with_wheels(page: &str) -> Result {
+    let (nodes, cache) = (mesh(2, ONE_SLOT)?, Folder::new());
+    let wheels = ("UV_FIND_LINKS", program_path("../wheels").display().to_string());
+    let offline = [wheels, ("UV_OFFLINE", "1".into()), ("XDG_CACHE_HOME", cache.path().into())];
+    follow(page, &Folder::new(), &[&offline[..], &[reaching(&nodes[0])]].concat())
 }
 
 fn with_a_bucket(page: &str) -> Result {
