@@ -89,13 +89,8 @@ impl Feeder {
         })?;
         std::thread::Builder::new().spawn(move || {
             flow.close(self.feed(&receiver, &flow).err());
-            match self.append(Vec::new(), true) {
-                Ok(()) => flow.seal(),
-                Err(error) => {
-                    flow.close(Some(error.into()));
-                    drop(self.client.cancel(self.job));
-                }
-            }
+            flow.close(self.append(Vec::new(), true).err().map(Into::into));
+            flow.seal();
         })
     }
 
@@ -127,12 +122,12 @@ impl Feeder {
                     break;
                 }
             }
-            let count = round.len() as u64;
-            let tasks = self.cut(round)?;
-            if flow.give(count) {
-                let mut tasks = tasks.into_iter().peekable();
-                while tasks.peek().is_some() {
-                    self.append(tasks.by_ref().take(TASKS_AT_ONCE).collect(), false)?;
+            let mut tasks = self.cut(round)?.into_iter().peekable();
+            while tasks.peek().is_some() {
+                let some = Vec::from_iter(tasks.by_ref().take(TASKS_AT_ONCE));
+                let count = some.iter().filter_map(|task| task.records).map(u64::from).sum();
+                if flow.give(count) {
+                    self.append(some, false).inspect_err(|_| flow.take_back(count))?;
                 }
             }
             fault.map_or(Ok(()), Err)?;

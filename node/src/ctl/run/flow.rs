@@ -74,6 +74,11 @@ impl Flow {
         !state.is_closed
     }
 
+    /// For those that could not be appended.
+    pub fn take_back(&self, count: u64) {
+        self.change(|state| state.given -= count);
+    }
+
     pub fn deliver(&self) {
         self.change(|state| state.delivered += 1);
     }
@@ -94,7 +99,7 @@ impl Flow {
         self.lock().error.take()
     }
 
-    /// Call once the job is sealed.
+    /// Call once the job is sealed, or cannot be.
     pub fn seal(&self) {
         self.change(|state| state.is_sealed = true);
     }
