@@ -39,7 +39,7 @@ fn a_chain_is_left_to_the_mesh_and_outlives_the_node_that_took_it() -> Result {
         "echo own >own
         second=$(meshctl submit exec --detach job:{first}/files --exclude '*.log' -- './{{}} >{{.}}.txt')
         meshctl submit exec --detach --range 1..1 --file own --file job:$second/files --file job:{first}/files/1.log \
-            -- 'cat files/* own 1.log'"
+            -- 'cat files/*.txt own 1.log'"
     );
     let third = shell(&nodes[0], &folder, &script)?.text()?;
     await_why(&nodes[1], &third, &["needs the result", &first])?;
