@@ -258,7 +258,7 @@ fn facts() -> Vec<Fact> {
     completions
         .map(|completion| Fact::Task { task: TASK, round: 35, completion })
         .chain([Fact::Draft { task: TASK, serial: 87, draft: draft() }, Fact::Note("note".into())])
-        .chain([Fact::Stop(Stop { stage: TASK.stage, cause: "cause".into() })])
+        .chain([Fact::Stop(Stop { stage: TASK.stage, cause: "cause".into() }), Fact::Added(addition())])
         .collect()
 }
 
@@ -556,7 +556,8 @@ fn messages_to_and_from_workers() {
         FromWorker::Tried(report()),
         FromWorker::Finished(Ok(Output::Data(Blob::Stored(CHUNK)))),
     ];
-    let from_worker = from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error))));
+    let from_worker = from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error)))).chain([
+ FromWorker::Checkpoint(Blob::Stored(CHUNK)), FromWorker::SlowRecord("key".into(), Duration::from_millis(124))]);
     check("from-worker", from_worker.map(|message| (RunId(53), message)));
 }
 

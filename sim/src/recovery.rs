@@ -261,7 +261,10 @@ fn can_finish(world: &mut World, core: &[usize], job: &JobView) -> bool {
                 .flat_map(|profile| &profile.abilities)
                 .any(|ability| ability.device != mesh_protocols::worker::Device::Cpu)
     };
-    has_data && (job.spec.device != DeviceChoice::Gpu || nodes(world, ANCHOR).into_iter().any(has_gpu))
+    // An open job may have lost its client, and its lease lapses only while most members are up.
+    let members = Vec::from_iter(nodes(world, ANCHOR).into_iter().filter(|view| view.state != MemberState::Left));
+    let has_majority = 2 * members.iter().filter(|view| view.state == MemberState::Dead).count() < members.len();
+    has_data && (job.spec.open().is_none() || has_majority) && (job.spec.device != DeviceChoice::Gpu || nodes(world, ANCHOR).into_iter().any(has_gpu))
 }
 
 async fn await_jobs(sim: &Sim, core: &BTreeSet<usize>) {

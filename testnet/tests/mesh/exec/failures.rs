@@ -136,8 +136,8 @@ fn a_job_whose_first_records_all_fail_stops() -> Result {
         (ran.file(&format!("failed/{key}/files/f")), ran.file("stdout")),
         ("made\n".into(), "".into())
     );
-    let retry = shell(&nodes[0], &["--range", "1..5000", "--retry-failed", ran.out.path()], "true")?.ends(1);
-    assert!(retry.output.stderr.contains("was stopped after"), "{}", retry.output.stderr);
+    let flags = ["--range", "1..5000", "--retry-failed", ran.out.path(), "--", "echo", "{}"];
+    assert_eq!(exec(&nodes[0], &flags)?.ends(0).file("stdout"), numbers(1..=5000));
     let flags = ["--range", "1..150", "--retries", "0", "--batch", "50", "--keep-going", "--", "false"];
     assert_eq!(exec(&nodes[0], &flags)?.ends(3).errors().len(), 150);
     Ok(())
