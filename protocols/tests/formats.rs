@@ -542,6 +542,7 @@ fn messages_to_and_from_workers() {
         ToWorker::Written,
         ToWorker::Refused(TaskError::Missing(CHUNK.id)),
         ToWorker::Release(JOB),
+        ToWorker::WrapUp,
     ];
     let to_worker = works.map(|work| ToWorker::Start(order(work).into())).into_iter().chain(answers);
     check("to-worker", to_worker.map(|message| (RunId(53), message)));
@@ -556,8 +557,11 @@ fn messages_to_and_from_workers() {
         FromWorker::Tried(report()),
         FromWorker::Finished(Ok(Output::Data(Blob::Stored(CHUNK)))),
     ];
-    let from_worker = from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error)))).chain([
- FromWorker::Checkpoint(Blob::Stored(CHUNK)), FromWorker::SlowRecord("key".into(), Duration::from_millis(124))]);
+    let from_worker =
+        from_worker.into_iter().chain(errors.map(|error| FromWorker::Finished(Err(error)))).chain([
+            FromWorker::Checkpoint(Blob::Stored(CHUNK)),
+            FromWorker::SlowRecord("key".into(), Duration::from_millis(124)),
+        ]);
     check("from-worker", from_worker.map(|message| (RunId(53), message)));
 }
 

@@ -262,9 +262,13 @@ fn can_finish(world: &mut World, core: &[usize], job: &JobView) -> bool {
                 .any(|ability| ability.device != mesh_protocols::worker::Device::Cpu)
     };
     // An open job may have lost its client, and its lease lapses only while most members are up.
-    let members = Vec::from_iter(nodes(world, ANCHOR).into_iter().filter(|view| view.state != MemberState::Left));
-    let has_majority = 2 * members.iter().filter(|view| view.state == MemberState::Dead).count() < members.len();
-    has_data && (job.spec.open().is_none() || has_majority) && (job.spec.device != DeviceChoice::Gpu || nodes(world, ANCHOR).into_iter().any(has_gpu))
+    let members =
+        Vec::from_iter(nodes(world, ANCHOR).into_iter().filter(|view| view.state != MemberState::Left));
+    let has_majority =
+        2 * members.iter().filter(|view| view.state == MemberState::Dead).count() < members.len();
+    has_data
+        && (job.spec.open().is_none() || has_majority)
+        && (job.spec.device != DeviceChoice::Gpu || nodes(world, ANCHOR).into_iter().any(has_gpu))
 }
 
 async fn await_jobs(sim: &Sim, core: &BTreeSet<usize>) {

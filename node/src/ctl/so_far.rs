@@ -109,7 +109,7 @@ pub fn get_job(client: &Client, job: JobId, out: &Path) -> anyhow::Result<()> {
         };
         if !SoFar::of(&status).with_context(too_early)?.fetch(client, &status, out)? {
             status = client.status(job, Duration::ZERO)?;
-            if !status.has_ended() {
+            if !status.has_ended() || status.salvaging {
                 bail!("job {job} has finished nothing yet: try later, or use `meshctl wait {job} --out DIR`");
             }
         }

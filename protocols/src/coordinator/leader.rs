@@ -103,6 +103,10 @@ impl Leader {
                 return conclude(cx, state, ending, Some(finish));
             }
             Frontier::Broken(cause) => return conclude(cx, state, Ending::Failed(cause.into()), None),
+            Frontier::Run(stage) if stage.is_open() && state.spec.open().is_none() => {
+                let cause = "the job's parameters make it open, but it was submitted with no lease";
+                return conclude(cx, state, Ending::Failed(cause.into()), None);
+            }
             _ if !may_act => return,
             Frontier::Plan { previous } => Stage::plan_id(previous.map(|stage| stage.id)),
             Frontier::Run(stage) => stage.id,
@@ -282,13 +286,14 @@ impl Leader {
     }
 
     fn handle_missing(&mut self, cx: &mut Context, state: &mut LedJob<'_>, chunks: &[ChunkId]) {
-        // What a stopped job would compute again is only more failures.
-        if let Some(stop) = state.replica.ledger().stop() {
+        // Its plan could not tell which records it then lacks.
+        if let Some(stop) = state.replica.ledger().stop().filter(|_| !state.spec.is_incremental()) {
             return conclude(cx, state, Ending::Failed(stop.cause.clone()), None);
         }
         let mut voids = state.replica.ledger().lost_drafts(chunks);
         if !voids.is_empty() {
             cx.reach(Rare::DraftLost);
+            voids.extend(state.replica.ledger().void_after_stop());
         }
         voids.extend(state.replica.ledger().voids_for(chunks));
         if !voids.is_empty() {

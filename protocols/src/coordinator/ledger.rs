@@ -272,12 +272,16 @@ impl Ledger {
                 }
             }
         }
-        let void = |task: TaskId| Fact::Task {
-            task,
-            round: self.round(task.stage).saturating_add(1),
-            completion: None,
-        };
-        tasks.into_iter().map(void).collect()
+        tasks.into_iter().map(|task| self.void(task)).collect()
+    }
+
+    /// The fact that makes the plan after a stop read the drafts again.
+    pub fn void_after_stop(&self) -> Option<Fact> {
+        Some(self.void(TaskId { stage: Stage::plan_id(Some(self.stop.as_ref()?.stage)), index: 0 }))
+    }
+
+    fn void(&self, task: TaskId) -> Fact {
+        Fact::Task { task, round: self.round(task.stage).saturating_add(1), completion: None }
     }
 
     pub fn progress(&self, elapsed: Duration) -> Progress {

@@ -30,6 +30,7 @@ impl Runner {
     pub fn tick(&mut self, cx: &mut Context, mesh: &Mesh) {
         self.devices.end_rests(cx.now);
         self.retry_writes(cx, mesh);
+        self.drop_overdue(cx);
         for (&id, run) in &mut self.runs {
             let Some(spec) = mesh.catalog.active().get(&run.claim.job) else { continue };
             let limit = Duration::from_millis(spec.limits.time_ms);

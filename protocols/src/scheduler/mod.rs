@@ -7,6 +7,7 @@
 //! Invariant: on one node a task is pending or claimed, never both, and it is reported as held until its result is.
 
 mod devices;
+mod dropping;
 mod failures;
 mod fit;
 mod locality;

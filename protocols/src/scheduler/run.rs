@@ -49,6 +49,8 @@ pub(super) struct Running {
     pub program_bytes: u64,
     pub gpus: Vec<u16>,
     pub killed_for: Option<Excess>,
+    /// It has been asked to wrap up, and is killed then.
+    pub dropped_at: Option<Time>,
     /// It runs beside the slots, which were all taken.
     pub is_extra: bool,
 }
@@ -101,6 +103,7 @@ impl Running {
             program_bytes: 0,
             gpus,
             killed_for: None,
+            dropped_at: None,
             is_extra: false,
         }
     }

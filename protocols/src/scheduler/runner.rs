@@ -9,7 +9,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rand::RngExt;
-use roaring::RoaringBitmap;
 
 use super::Devices;
 use super::devices::Success;
@@ -18,14 +17,14 @@ use super::queue::Claim;
 use super::run::{Phase, Run};
 use super::shares::Shares;
 use crate::coordinator::Mesh;
-use crate::job::{Class, Fact, JobSpec, Output, RunningRecord, Task};
+use crate::job::{Class, Fact, Output, RunningRecord, Task};
 use crate::machine::{Context, Signal, Tally, Waiter};
 use crate::message::{Answer, Cached, Keeping, News, Pinner, TaskFailure};
 use crate::storage::ResultCache;
 use crate::storage::replication::{self, Copies};
 use crate::testing::{Rare, TableSize};
-use crate::worker::{AttemptReport, Device, DeviceKind, FromWorker, TaskError, ToWorker, Work};
-use crate::{Blob, Chunk, ChunkId, Effect, JobId, RunId, StageId, Time};
+use crate::worker::{AttemptReport, DeviceKind, FromWorker, TaskError, ToWorker, Work};
+use crate::{Blob, Chunk, ChunkId, Effect, JobId, RunId, Time};
 
 const MAX_JOBS_LISTED: usize = 1024;
 const MAX_RECORDS_LISTED: usize = 256;
@@ -45,7 +44,7 @@ pub(crate) struct Runner {
     pub(super) runs: BTreeMap<RunId, Run>,
     pub(super) shares: Shares,
     pub(super) memory_bytes: u64,
-    written: BTreeMap<JobId, u64>,
+    pub(super) written: BTreeMap<JobId, u64>,
     admitted: u64,
 }
 
@@ -357,55 +356,6 @@ impl Runner {
     pub(super) fn retry_writes(&mut self, cx: &mut Context, mesh: &Mesh) {
         for (&id, run) in &mut self.runs {
             run.writes.take_due(cx.now).into_iter().for_each(|due| write(cx, mesh, (id, run), due));
-        }
-    }
-
-    /// Ends the runs of tasks that another node has finished. Those on a GPU share a worker, so they run on.
-    pub fn drop_done(
-        &mut self,
-        cx: &mut Context,
-        mesh: &Mesh,
-        job: JobId,
-        stage: StageId,
-        done: &RoaringBitmap,
-    ) {
-        let keeps_finished = mesh.catalog.active().get(&job).is_some_and(JobSpec::is_incremental);
-        self.drop_where(cx, |run| {
-            let is_done =
-                (run.claim.job, run.claim.task.stage) == (job, stage) && done.contains(run.claim.task.index);
-            // The stage may only be stopped, and its result then has what was finished.
-            let is_finishing = keeps_finished && matches!(run.phase, Phase::Storing { .. });
-            is_done && !is_finishing && run.device().is_none_or(|device| device == Device::Cpu)
-        });
-    }
-
-    pub fn drop_job(&mut self, cx: &mut Context, job: JobId) {
-        self.drop_where(cx, |run| run.claim.job == job);
-        self.written.remove(&job);
-        if self.shares.forget(job) {
-            cx.emit(Effect::Release(job));
-        }
-    }
-
-    /// See [`super::Queues::drop_unstopped`]. A run that is only storing its output has finished, and is kept.
-    pub fn drop_unstopped(&mut self, cx: &mut Context, job: JobId) {
-        self.drop_where(cx, |run| {
-            run.claim.job == job
-                && run.claim.past.stop.is_none()
-                && !matches!(run.phase, Phase::Storing { .. })
-        });
-    }
-
-    pub fn drop_all(&mut self, cx: &mut Context) {
-        self.drop_where(cx, |_| true);
-    }
-
-    fn drop_where(&mut self, cx: &mut Context, is_dropped: impl Fn(&Run) -> bool) {
-        for (id, run) in self.runs.extract_if(.., |_, run| is_dropped(run)) {
-            cx.signal(Signal::HandedBack(run.claim.job, run.claim.task));
-            if let Some(device) = run.device() {
-                cx.emit(Effect::Kill { device, run: id });
-            }
         }
     }
 

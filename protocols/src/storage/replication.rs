@@ -25,6 +25,8 @@ pub(crate) enum Copies {
     Required(u8),
     /// This many if the nodes answer, and at least one. A running job makes do with the survivors.
     Wished(u8),
+    /// This many, or one on every node that is up if there are fewer. For the input of a job that is running.
+    OfSurvivors(u8),
 }
 
 pub(crate) fn put(members: &Members, chunk: Chunk, copies: Copies, keeping: Keeping) -> Call {
@@ -75,13 +77,17 @@ pub(crate) fn verify(members: &Members, id: ChunkId, replicas: u8) -> Call {
 
 fn call(members: &Members, place: Placed, question: Question, copies: Copies) -> Call {
     let mut candidates = members.ranking_responsive_first(place);
-    let (Copies::Required(replicas) | Copies::Wished(replicas)) = copies;
+    let (Copies::Required(replicas) | Copies::Wished(replicas) | Copies::OfSurvivors(replicas)) = copies;
     let wanted = candidates.len().min(replicas.into()).max(1);
     let enough = match copies {
         Copies::Required(_) => wanted,
         Copies::Wished(_) => {
             candidates.retain(|&node| members.is_present(node));
             1
+        }
+        Copies::OfSurvivors(_) => {
+            candidates.retain(|&node| members.is_present(node));
+            wanted.min(candidates.len()).max(1)
         }
     };
     Call { question, candidates, wanted, enough, spare: 0, patience: PATIENCE, time_limit: TIME_LIMIT }

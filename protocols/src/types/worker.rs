@@ -121,6 +121,8 @@ pub enum ToWorker {
     Refused(TaskError),
     /// The job has ended, so what was kept for it can go. It belongs to no run.
     Release(JobId),
+    /// The job is stopped. The run has a moment to give a draft of what it has finished.
+    WrapUp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

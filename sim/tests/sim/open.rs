@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use mesh_protocols::JobId;
 use mesh_protocols::client::{JobPhase, Refusal, Reply, Request};
 use mesh_protocols::job::{Addition, Appended, Cursor, Ending, Outcome};
+use mesh_protocols::{Chunk, JobId, Pace};
 use mesh_sim::users::{Input, User};
 use mesh_sim::world::Cut;
 use mesh_sim::{Sim, open, program, workload};
@@ -46,6 +46,18 @@ fn an_open_job_and_its_cursor_outlive_any_one_node() {
             finish(sim, (victim + 1) % 4, job).await;
         });
     }
+}
+
+#[test]
+fn a_chunk_that_is_put_for_an_open_job_is_repaired() {
+    run_at(Pace { repair_delay: seconds(5), ..Pace::default() }, &plain(4), async |sim| {
+        let (job, chunk) = (open_job(sim, 1, 10, 0.0).await.0, Chunk::new("input").unwrap());
+        let put = Request::Put { chunk: chunk.clone(), replicas: 2 };
+        sim.request(0, Request::For(job, Box::new(put))).await.unwrap();
+        let victim = sim.with(|world| holders(world, chunk.id()).pop().unwrap());
+        sim.world().crash(victim);
+        until(sim, open::LEASE, "it has two copies", |world| holders(world, chunk.id()).len() == 2).await;
+    });
 }
 
 #[test]

@@ -29,6 +29,7 @@ fn it_prints_makes_and_exits_as_gnu_parallel_does() -> Result {
         "'cat {1} {2} >out/{#}.txt; echo same >>log' ::: ref tool :::+ s2/r.fq sheet",
         "-k --colsep , --header : 'cp -p {v} out/{n}; cat s*/*.fq' :::: sheet",
         "-k 'echo {}; echo kept >{}.left; exit {}' ::: 0 1 2 0",
+        "'touch -d 1969-12-31 {}; mkdir d{}' ::: old",
         "-k -n2 echo ::: 1 2 3 4 5",
         "-j1 --halt soon,fail=1 'echo {}; exit {}' ::: 0 7 0",
     ] {
@@ -50,6 +51,21 @@ fn it_prints_makes_and_exits_as_gnu_parallel_does() -> Result {
 fn a_line_runs_and_prints_before_the_next_is_written() -> Result {
     let script = "{ echo first; await 'grep first out'; echo second; } | meshctl run echo >out; cat out";
     assert_eq!(bash(&Node::start(ONE_SLOT)?, &Folder::new(), script)?, "first\nsecond");
+    Ok(())
+}
+
+#[test]
+fn a_folder_is_sent_again_if_it_has_changed_while_input_was_awaited() -> Result {
+    let script = "mkdir d; touch d/a; { echo d; await 'grep a out'; touch d/b; sleep 1; echo d; } | meshctl run ls >out; xargs <out";
+    assert_eq!(bash(&Node::start(ONE_SLOT)?, &Folder::new(), script)?, "a a b");
+    Ok(())
+}
+
+#[test]
+fn a_run_whose_input_breaks_off_is_not_done() -> Result {
+    let script = "{ echo fine; head -c 200000 /dev/zero | tr '\\0' x; } | meshctl run echo || echo exit $?
+        meshctl jobs | awk 'END { print $2 }'";
+    assert_eq!(bash(&Node::start(ONE_SLOT)?, &Folder::new(), script)?, "fine\nexit 1\ncancelled");
     Ok(())
 }
 

@@ -26,6 +26,15 @@ fn a_cancelled_job_keeps_its_records_and_a_retry_runs_only_the_rest() -> Result 
 }
 
 #[test]
+fn a_cancel_keeps_what_a_batch_has_finished_since_its_last_checkpoint() -> Result {
+    let script = r#"job=$(meshctl submit exec --range 1..300 --batch 300 --detach -- \
+            "[ {} != 290 ] || { touch $GATE/there; sleep 1000; }; printf '%100000s\n' {}")
+        await '[ -e $GATE/there ]'; meshctl cancel $job; meshctl get job:$job --out out; wc -l <out/stdout"#;
+    assert_eq!(bash(&Node::start(ONE_SLOT)?, &Folder::new(), script)?, "289");
+    Ok(())
+}
+
+#[test]
 fn out_and_logs_show_records_while_others_run() -> Result {
     let script = format!(
         r#"{WORK} meshctl submit exec --range 1..4 --out out -- "$work" >&2 & submit=$!

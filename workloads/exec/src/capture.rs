@@ -59,6 +59,8 @@ pub struct Tails {
 pub enum Fault {
     Record(Failure),
     Task(TaskError),
+    /// The job is stopped, so the record counts as not tried.
+    Stopped,
 }
 
 impl<E: Into<TaskError>> From<E> for Fault {

@@ -16,7 +16,7 @@ use crate::capture::{Capture, Fault};
 pub const OUTPUT_CHECK_PERIOD: Duration = Duration::from_millis(500);
 
 /// Called twice a second while a record runs.
-pub type Meanwhile<'a> = &'a mut dyn FnMut(&mut dyn Host) -> Result<(), TaskError>;
+pub type Meanwhile<'a> = &'a mut dyn FnMut(&mut dyn Host) -> Result<(), Fault>;
 
 /// `label` starts its lines in the job's log.
 pub fn run(

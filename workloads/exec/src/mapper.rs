@@ -30,6 +30,8 @@ const MAX_FIRST_FAILURES: u32 = 10;
 const MAX_FALSE_STARTS: u32 = 3;
 /// A failure that is the node's is tried again this often whatever the job says, so that another node gets its turn.
 const MIN_NODE_RETRIES: u32 = 2;
+/// Each such try bars its node, and the job fails once all are.
+const MIN_UNFIT_RETRIES: u32 = 32;
 /// An earlier job ends as it began, and may share its tasks with nodes that are not upgraded. So it keeps nothing
 /// of a failure, makes no folders in `$MESH_OUT`, and gives no line on standard input.
 const GENEROUS_FROM: u32 = 2;
@@ -71,7 +73,11 @@ impl ExecMapper {
     }
 
     fn has_tries_left(&self, record: &Failed) -> bool {
-        let least = if record.failure.blames_node() { MIN_NODE_RETRIES } else { 0 };
+        let least = match &record.failure {
+            failure if failure.error.contains(AttemptReport::UNFIT) => MIN_UNFIT_RETRIES,
+            failure if failure.blames_node() => MIN_NODE_RETRIES,
+            _ => 0,
+        };
         record.tries <= self.params.setup.retries.max(least) && !record.failure.is_hopeless
     }
 
@@ -89,7 +95,7 @@ impl ExecMapper {
         round.checkpoint(steps, host)?;
         let mut meanwhile = |host: &mut dyn Host| {
             host.report_slow(item.key.to_string(), began.elapsed());
-            round.checkpoint(steps, host)
+            if host.is_stopped() { Err(Fault::Stopped) } else { Ok(round.checkpoint(steps, host)?) }
         };
         let outcome = match host.enter_record(position) {
             Ok(()) => self.run((item, outputs), tries, &mut given, (&mut capture, &mut meanwhile), host),
@@ -101,6 +107,7 @@ impl ExecMapper {
                 Some(Failed { key: item.key.clone(), number: item.number, failure, tries })
             }
             Err(Fault::Task(error)) => return Err(error),
+            Err(Fault::Stopped) => return Ok(()),
         };
         round.untried_from = round.untried_from.max(position + 1);
         let (folder, ending, first_part) =
@@ -305,7 +312,7 @@ impl Mapper for ExecMapper {
         let steps = Vec::from_iter(batch.steps(self.params.digits));
         round.keep(&steps, host)?;
         for (position, step) in (0..).zip(&steps) {
-            if round.report.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES {
+            if host.is_stopped() || (round.report.passed == 0 && round.new_failures >= MAX_FIRST_FAILURES) {
                 break;
             }
             let is_due = position >= round.untried_from

@@ -28,8 +28,10 @@ pub const MAX_INPUT_BYTES: u64 = 32 << 20;
 const MAX_PAYLOAD_BYTES: usize = 128 << 10;
 
 pub fn plan(job: &Computation, params: &Params, host: &mut dyn Host) -> Result<Stage, TaskError> {
-    if params.command.is_empty() && params.source != Source::Appended {
-        return Err(TaskError::Job("the parameters have no command".into()));
+    if params.command.is_empty() != (params.source == Source::Appended) {
+        return Err(TaskError::Job(
+            "the parameters need a command and its source, unless the job is open".into(),
+        ));
     }
     if let Some(earlier) = job.earlier.filter(|_| params.source != Source::Appended) {
         return rerun::plan(job, params, earlier, host);

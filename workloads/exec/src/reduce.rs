@@ -101,6 +101,7 @@ pub fn run(
             (report.passed, report.mended) = (1, (tries > 1).into());
         }
         Err(Fault::Task(error)) => return Err(error),
+        Err(Fault::Stopped) => unreachable!("nothing looks for a stop meanwhile"),
         Err(Fault::Record(failure)) => {
             report.error = summary(&LABEL.into(), &failure.error);
             if tries <= params.setup.retries && !failure.is_hopeless {

@@ -14,9 +14,12 @@ use crate::batch_output::{BatchOutput, Failed, Kind, Tag, Unrun};
 pub const COLLECTED: &str = "collected files";
 pub const PASSED: &str = "records";
 pub const KEPT: &str = "kept records";
-/// A checkpoint writes all that is inline again, so a batch with much of that has them less often.
 const CHECKPOINT_PAUSE: Duration = Duration::from_millis(400);
-const CHECKPOINT_BYTES_PER_MS: u64 = 100;
+/// A checkpoint writes all that is inline again. So once that is more than a ledger holds, the next waits until the batch
+/// has grown by this part, or for a minute. It also keeps to a rate.
+const CHECKPOINT_GROWTH: u32 = 8;
+const LONG_CHECKPOINT_PAUSE: Duration = Duration::from_secs(60);
+const CHECKPOINT_BYTES_PER_MS: u64 = 1000;
 
 pub struct Round {
     pub batch_output: BatchOutput,
@@ -88,8 +91,13 @@ impl Round {
     /// If records have ended since the last one, a while ago.
     pub fn checkpoint(&mut self, steps: &[Step], host: &mut dyn Host) -> Result<(), TaskError> {
         let ended = self.report.passed + self.new_failures;
-        let pause = Duration::from_millis(self.batch_output.inline_bytes() / CHECKPOINT_BYTES_PER_MS);
-        if ended > self.checkpoint.1 && self.checkpoint.0.elapsed() >= pause.max(CHECKPOINT_PAUSE) {
+        let (bytes, (last, ended_then)) = (self.batch_output.inline_bytes(), self.checkpoint);
+        let has_grown =
+            bytes <= Blob::MAX_INLINE_OUTPUT as u64 || ended - ended_then > ended / CHECKPOINT_GROWTH;
+        let pause = if has_grown { CHECKPOINT_PAUSE } else { LONG_CHECKPOINT_PAUSE };
+        if ended > ended_then
+            && last.elapsed() >= pause.max(Duration::from_millis(bytes / CHECKPOINT_BYTES_PER_MS))
+        {
             let draft = self.store(steps, false, host)?;
             host.checkpoint(draft);
             self.checkpoint = (Instant::now(), ended);

@@ -3,7 +3,7 @@
 //! A command may come twice: in a draft and in its task's output, or in that and in the job's result. Its number tells.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,7 @@ use super::Session;
 use super::flow::{Flow, INTERRUPTED};
 use super::landing::{Arriving, Landing};
 use crate::api::{Output, OutputQuery};
+use crate::ctl::OUTPUT_CLOSED;
 use crate::ctl::client::{CallError, Client};
 use crate::ctl::text::{record_bar, tell};
 use crate::recent::Recent;
@@ -46,6 +47,28 @@ struct Reading {
     received_bytes: u64,
 }
 
+/// Standard output. Once its reader has gone, as `head` does, the files still have to land.
+#[derive(Default)]
+struct Terminal {
+    is_closed: bool,
+}
+
+impl Write for Terminal {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match rustix::io::write(io::stdout(), bytes).map_err(io::Error::from) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                self.is_closed = true;
+                Ok(bytes.len())
+            }
+            other => other,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub struct Delivery<'a> {
     client: &'a Client,
     chunks: Recent<&'a Client>,
@@ -55,7 +78,7 @@ pub struct Delivery<'a> {
     tally: Tally,
     joblog: Option<Joblog>,
     hosts: BTreeMap<NodeId, String>,
-    out: BufWriter<Stdout>,
+    out: BufWriter<Terminal>,
     bar: ProgressBar,
     /// The bar cannot be asked while it is suspended.
     has_bar: bool,
@@ -87,7 +110,7 @@ impl<'a> Delivery<'a> {
             tally,
             hosts: if joblog.is_some() { client.host_names()? } else { BTreeMap::new() },
             joblog,
-            out: BufWriter::new(io::stdout()),
+            out: BufWriter::new(Terminal::default()),
             bar: ProgressBar::hidden(),
             has_bar: false,
             delivered,
@@ -118,18 +141,11 @@ impl<'a> Delivery<'a> {
                     "lost the node at {url} ({cause}): `meshctl wait {job}` takes the job up on any live node"
                 )
             }
-            // As under `| head`.
-            _ if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
-                && flow.given() > 0 =>
-            {
-                drop(self.client.cancel(job));
-                error
-            }
             _ => error,
         })?;
-        match (flow.take_error(), stopped) {
+        let error = flow.take_error().inspect(|_| drop(self.client.cancel(job)));
+        match (error, stopped) {
+            _ if self.out.get_ref().is_closed => Ok(OUTPUT_CLOSED.into()),
             _ if flow.is_interrupted() => Ok(INTERRUPTED.into()),
             _ if self.is_killed => Ok(self.tally.exit_status().into()),
             (Some(error), Some(cause)) if error.is::<CallError>() => bail!("job {job} {cause}"),
@@ -148,6 +164,15 @@ impl<'a> Delivery<'a> {
             page.outputs.iter().try_for_each(|output| self.take(output, flow))?;
             self.out.flush()?;
             self.joblog.as_mut().map(Joblog::flush).transpose()?;
+            if self.out.get_ref().is_closed && !self.is_killed {
+                // The job of a `meshctl wait` is not this command's to cancel.
+                if flow.given() == 0 {
+                    return Ok(None);
+                }
+                flow.close(None);
+                self.is_killed = true;
+                drop(self.client.cancel(self.job));
+            }
             if page.ended {
                 return self.read_result(flow);
             }

@@ -14,7 +14,7 @@ use mesh_protocols::JobId;
 use mesh_protocols::pack::Key;
 
 use super::flow::Flow;
-use super::sender::{Sender, Wanted, store};
+use super::sender::{Sender, Wanted, insist, store};
 use super::{Commands, cli_error};
 use crate::api::{NewTask, NewTasks};
 use crate::ctl::client::{CallError, Client};
@@ -32,8 +32,6 @@ const MAX_INLINE_BYTES: usize = 2 << 10;
 const TASKS_AT_ONCE: usize = 256;
 const MAX_INPUTS: usize = 16;
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
-/// A new coordinator may take some seconds to answer.
-const APPEND_TRIES: u32 = 5;
 
 type Read = Result<Command, mesh_parallel::Error>;
 
@@ -88,8 +86,8 @@ impl Feeder {
             }
         })?;
         std::thread::Builder::new().spawn(move || {
-            flow.close(self.feed(&receiver, &flow).err());
-            flow.close(self.append(Vec::new(), true).err().map(Into::into));
+            // A job that lacks some of its commands must not end as done.
+            flow.close(self.feed(&receiver, &flow).and_then(|()| Ok(self.append(Vec::new(), true)?)).err());
             flow.seal();
         })
     }
@@ -97,7 +95,10 @@ impl Feeder {
     fn feed(&mut self, commands: &Receiver<Read>, flow: &Flow) -> anyhow::Result<()> {
         while let room @ 1.. = flow.room() {
             let first = match commands.recv_timeout(LOOK_PERIOD) {
-                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Timeout) => {
+                    self.sender.doubt_folders();
+                    continue;
+                }
                 Err(RecvTimeoutError::Disconnected) => break,
                 Ok(first) => first,
             };
@@ -182,9 +183,7 @@ impl Feeder {
 
     fn append(&mut self, tasks: Vec<NewTask>, seal: bool) -> Result<(), CallError> {
         let addition = NewTasks { first: self.next_task, tasks, seal };
-        let mut tries = (0..APPEND_TRIES).map(|_| self.client.append(self.job, &addition));
-        let first = tries.next().unwrap_or(Ok(()));
-        first.or_else(|error| tries.find(Result::is_ok).unwrap_or(Err(error)))?;
+        insist(|| self.client.append(self.job, &addition))?;
         self.next_task += addition.tasks.len() as u32;
         Ok(())
     }

@@ -150,7 +150,7 @@ impl Landing {
             );
         }
         file.as_file().set_permissions(Permissions::from_mode(made.mode & 0o777))?;
-        made.modified.map(|time| file.as_file().set_modified(time)).transpose()?;
+        made.stamp.map(|stamp| file.as_file().set_modified(stamp.modified())).transpose()?;
         let is_first = self.landed.insert(hash);
         let file = match file.persist_noclobber(&place) {
             Ok(_) => return Ok(()),

@@ -84,7 +84,12 @@ pub fn run(
         started: SystemTime::now(),
         keeps_order: options.keeps_order,
         tags: options.tags,
-        joblog: options.joblog.as_ref().filter(|_| job.detach).map(|log| word(&log.path)),
+        joblog: options
+            .joblog
+            .as_ref()
+            .filter(|_| job.detach)
+            .map(|log| log_for_wait(&log.path, &folder))
+            .transpose()?,
     };
     let prepared =
         mesh_exec::prepare_open(flags, options.tries - 1, options.timeout, serde_json::json!(session))?;
@@ -117,7 +122,10 @@ pub fn run(
     if job.detach {
         drop(feeding.join());
         return match flow.take_error() {
-            Some(error) => Err(error.context(format!("job {id} has only some of the commands"))),
+            Some(error) => {
+                drop(client.cancel(id));
+                Err(error.context(format!("job {id} is cancelled")))
+            }
             None if flow.is_interrupted() => bail!("job {id} is cancelled"),
             None => Ok(print_line(id).map(|()| ExitCode::SUCCESS)?),
         };
@@ -125,6 +133,13 @@ pub fn run(
     let mut delivery = Delivery::new(&client, id, &session, Tally::new(options.halt, total), joblog)?;
     delivery.show_bar(options.has_bar, total);
     delivery.follow(&flow)
+}
+
+/// `meshctl wait` writes nothing outside its folder.
+fn log_for_wait(path: &Path, folder: &Path) -> Result<Key, CliError> {
+    let whole = PathBuf::from_iter(&folder.join(path));
+    let refusal = || CliError::Usage("with --detach, the --joblog must be below the current folder".into());
+    whole.strip_prefix(folder).ok().filter(|path| is_plain(path)).map(word).ok_or_else(refusal)
 }
 
 struct Opened {

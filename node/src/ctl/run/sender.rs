@@ -4,6 +4,7 @@ use std::fs::{File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use lru::LruCache;
@@ -11,10 +12,10 @@ use mesh_command::word;
 use mesh_exec::open::{Piece, Sent, Stamp};
 use mesh_parallel::{Command, Named, named_paths};
 use mesh_protocols::pack::{MAX_CUT_BYTES, next_cut};
-use mesh_protocols::{Chunk, ChunkRef};
+use mesh_protocols::{Chunk, ChunkRef, Digest};
 use walkdir::WalkDir;
 
-use crate::ctl::client::Client;
+use crate::ctl::client::{CallError, Client};
 use crate::ctl::out::is_bookkeeping;
 use crate::ctl::parallel::for_each_fed;
 use crate::ctl::text::byte_bar;
@@ -27,6 +28,8 @@ const SHARED_CHUNK_BYTES: usize = 256 << 10;
 const MAX_INLINE_BYTES: usize = 512;
 const MAX_FOLDER_ENTRIES: usize = 200_000;
 const MAX_LISTED_CHUNKS: usize = 16;
+const TRIES: u32 = 5;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const SHOWN_BYTES: u64 = 64 << 20;
 
 /// What goes with one command.
@@ -41,6 +44,8 @@ pub struct Wanted {
 struct Known {
     /// Of a file.
     stamp: Option<Stamp>,
+    /// Of all that was found at it, and the number of the last look.
+    contents: (Digest, u64),
     sent: Vec<Sent>,
     /// The first few that it lies in.
     chunks: Vec<ChunkRef>,
@@ -53,6 +58,7 @@ pub struct Sender {
     /// Each named path that has yet to be stored, with all that is below it.
     unsent: Vec<(PathBuf, Vec<(PathBuf, Metadata)>)>,
     unsent_bytes: u64,
+    look: u64,
 }
 
 fn unreadable(path: &Path) -> String {
@@ -61,7 +67,12 @@ fn unreadable(path: &Path) -> String {
 
 impl Sender {
     pub fn new(folder: PathBuf, shipped: Vec<PathBuf>) -> Self {
-        Self { folder, shipped, known: LruCache::unbounded(), unsent: Vec::new(), unsent_bytes: 0 }
+        Self { folder, shipped, known: LruCache::unbounded(), unsent: Vec::new(), unsent_bytes: 0, look: 0 }
+    }
+
+    /// Call after waiting for input. Whoever gives it may have added to a folder meanwhile.
+    pub fn doubt_folders(&mut self) {
+        self.look += 1;
     }
 
     pub fn unsent_bytes(&self) -> u64 {
@@ -87,17 +98,35 @@ impl Sender {
         );
         let (mut wanted, before) = (Vec::new(), self.unsent_bytes);
         for (path, stamp) in stamped {
-            let is_known = self.known.get(&path).is_some_and(|known| known.stamp == stamp);
-            if !is_known {
-                self.walk(&path).with_context(|| unreadable(&path))?;
-                self.known.put(path.clone(), Known { stamp, sent: Vec::new(), chunks: Vec::new() });
-            }
+            let is_known = self.visit(&path, stamp)?;
             wanted.push((path, is_known));
         }
         Ok(Wanted { paths: wanted, others, new_bytes: self.unsent_bytes - before })
     }
 
-    fn walk(&mut self, top: &Path) -> anyhow::Result<()> {
+    /// Returns whether it has been named before, and is as it was then.
+    fn visit(&mut self, path: &Path, stamp: Option<Stamp>) -> anyhow::Result<bool> {
+        let is_sure =
+            |known: &Known| known.stamp == stamp && (stamp.is_some() || known.contents.1 == self.look);
+        if self.known.get(path).is_some_and(is_sure) {
+            return Ok(true);
+        }
+        let found = self.walk(path).with_context(|| unreadable(path))?;
+        let stamps = Vec::from_iter(
+            found.iter().map(|(path, file)| (word(path), file.is_file().then(|| Stamp::of(file)))),
+        );
+        let contents = (Digest::of_value("folder", &stamps), self.look);
+        if let Some(known) = self.known.get_mut(path).filter(|known| known.contents.0 == contents.0) {
+            known.contents = contents;
+            return Ok(true);
+        }
+        self.unsent_bytes += stamps.iter().filter_map(|(_, stamp)| Some(stamp.as_ref()?.size)).sum::<u64>();
+        self.known.put(path.into(), Known { stamp, contents, sent: Vec::new(), chunks: Vec::new() });
+        self.unsent.push((path.into(), found));
+        Ok(false)
+    }
+
+    fn walk(&self, top: &Path) -> anyhow::Result<Vec<(PathBuf, Metadata)>> {
         let entries = WalkDir::new(self.folder.join(top)).follow_links(true).sort_by_file_name().into_iter();
         let mut found = Vec::new();
         for entry in entries.filter_entry(|entry| !is_bookkeeping(entry.file_name().as_encoded_bytes())) {
@@ -105,7 +134,6 @@ impl Sender {
                 Ok(entry) if entry.file_type().is_file() || entry.file_type().is_dir() => {
                     let (path, file) =
                         (PathBuf::from_iter(entry.path().strip_prefix(&self.folder)?), entry.metadata()?);
-                    self.unsent_bytes += if file.is_file() { file.len() } else { 0 };
                     found.extend(Some((path, file)).filter(|(path, _)| path != Path::new("")));
                 }
                 // Pipes, sockets and links that lead nowhere cannot travel.
@@ -117,8 +145,7 @@ impl Sender {
                 bail!("it has over {MAX_FOLDER_ENTRIES} files: give it to --file, or name a part of it");
             }
         }
-        self.unsent.push((top.into(), found));
-        Ok(())
+        Ok(found)
     }
 
     /// Stores all that has been surveyed.
@@ -195,6 +222,17 @@ impl Sender {
     }
 }
 
+/// A call fails if a node that it counts on is lost, and gets through once the mesh knows of that.
+pub fn insist(mut call: impl FnMut() -> Result<(), CallError>) -> Result<(), CallError> {
+    for _ in 1..TRIES {
+        match call() {
+            Err(CallError::Refused(_)) => std::thread::sleep(RETRY_PAUSE),
+            other => return other,
+        }
+    }
+    call()
+}
+
 /// Returns where each source's bytes lie.
 pub fn store(
     client: &Client,
@@ -208,7 +246,7 @@ pub fn store(
     let put = |chunk: Chunk| {
         let is_lacking = chunk.bytes().len() < SHARED_CHUNK_BYTES
             || !client.lacking(&[chunk.id()], replicas, false)?.is_empty();
-        Ok(if is_lacking { client.put_chunk(&chunk, replicas) } else { Ok(()) }?)
+        Ok(if is_lacking { insist(|| client.put_chunk(&chunk, replicas)) } else { Ok(()) }?)
     };
     for_each_fed(put, |feed| {
         let mut write = |bytes: Vec<u8>| {

@@ -26,6 +26,7 @@ use crate::daemon::ask::ask;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A listing asks the coordinators of this many unfinished jobs at once.
 const STATUSES_AT_ONCE: usize = 64;
+const OLDEST_ASKED: usize = 256;
 const CANCELLED_AT_ONCE: usize = 1024;
 
 #[derive(Deserialize, IntoParams)]
@@ -135,7 +136,9 @@ pub async fn retry(State(api): Shared, within: Within, Path(id): Path<JobId>) ->
     }
     let JobView { mut spec, phase, is_salvaging, .. } = view;
     if is_salvaging {
-        return Err(invalid(format!("what job {id} had finished is still being merged: try again later")));
+        return Err(invalid(format!(
+            "what job {id} had finished is still being merged: `meshctl status {id}` says what that waits for"
+        )));
     } else if spec.open().is_some() {
         return Err(invalid(format!(
             "job {id} got its tasks from its client, which has to give them again: use `meshctl run` with --joblog and --resume-failed"
@@ -188,8 +191,14 @@ pub async fn cancel_all(State(api): Shared, Query(query): Query<JobQuery>) -> Ha
     }
     let unfinished =
         api.pick(filter).await?.into_iter().filter(|view| matches!(view.phase, JobPhase::Active(_)));
+    let mut unfinished = Vec::from_iter(unfinished);
+    unfinished.sort_by_key(|view| view.spec.submitted_unix_ms);
     let [mut queued, mut started] = [Vec::new(), Vec::new()];
-    unfinished.for_each(|view| if view.may_have_started { &mut started } else { &mut queued }.push(view.id));
+    for (rank, view) in unfinished.into_iter().enumerate() {
+        // One that is held up has no task on any node, and may yet have outputs to keep. Jobs start in turn.
+        let may_have_outputs = view.may_have_started || rank < OLDEST_ASKED || view.spec.open().is_some();
+        if may_have_outputs { &mut started } else { &mut queued }.push(view.id);
+    }
     // These go first, or they would take the others' places.
     for batch in queued.chunks(CANCELLED_AT_ONCE) {
         api.act(Request::CancelQueued(batch.into())).await?;

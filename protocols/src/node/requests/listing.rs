@@ -16,7 +16,13 @@ pub(super) fn view(mesh: &Mesh, record: &JobRecord, progress: Progress) -> JobVi
     let is_queued = progress.tasks.total == 0
         && record.spec.group().is_some()
         && mesh.catalog.as_ref().is_queued(record.id);
-    let phase = record.outcome.clone().map_or(JobPhase::Active(progress), JobPhase::Ended);
+    let phase = match record.outcome.clone() {
+        None => JobPhase::Active(progress),
+        Some(mut outcome) => {
+            outcome.progress.waiting_for = progress.waiting_for.filter(|_| record.is_salvaging());
+            JobPhase::Ended(outcome)
+        }
+    };
     let (spec, labels) = (record.spec.clone(), record.labels.clone());
     JobView {
         id: record.id,

@@ -165,8 +165,7 @@ impl RequestHandler {
             ),
             Request::Put { chunk, replicas } => {
                 let short = u8::from(cx.is_sabotaged(Sabotage::AcknowledgeOneCopyShort));
-                // A running job goes on with the nodes that are left.
-                let asked = if let Pinner::Job(_) = pinner { Copies::Wished } else { Copies::Required };
+                let asked = if let Pinner::Job(_) = pinner { Copies::OfSurvivors } else { Copies::Required };
                 let copies = asked(checked(replicas)? - short);
                 Next::Call(Open::Stored, replication::put(&mesh.members, chunk, copies, pinner.into()))
             }

@@ -56,7 +56,7 @@ impl Watch {
                 Call {
                     question: Question::Add(job, addition.clone()),
                     wanted,
-                    enough: 1,
+                    enough: wanted,
                     time_limit: APPEND_TIME,
                     ..call
                 }
@@ -85,9 +85,10 @@ impl Watch {
         {
             return Err(Refusal::Invalid(cause.clone()));
         }
+        let is_safe = tally.succeeded();
         let (mut progress, running, has_begun) = match (&self.purpose, tally.into_answer()) {
-            (Purpose::Append(_), Some(_)) => return Ok(Next::Reply(Reply::Done)),
-            (Purpose::Append(_), None) => return Err(Refusal::Unavailable(silence(mesh, self.job))),
+            (Purpose::Append(_), _) if is_safe => return Ok(Next::Reply(Reply::Done)),
+            (Purpose::Append(_), _) => return Err(Refusal::Unavailable(silence(mesh, self.job))),
             (_, Some(Answer::Outputs(outputs))) => return Ok(Next::Reply(Reply::Outputs(Some(outputs)))),
             (Purpose::Read(..), _) => return Ok(Next::Reply(Reply::Outputs(Some(Vec::new())))),
             (_, Some(Answer::Progress(progress, running))) => {

@@ -69,8 +69,14 @@ impl Review {
         store: &mut ChunkStore,
         terms: Terms,
         id: ChunkId,
-        entry: Entry,
+        mut entry: Entry,
     ) -> Option<Self> {
+        // What an open job's client has put is in no pack, and cannot be computed again.
+        for pinner in store.inventory.temp_pins.pinners_of(id) {
+            let spec = if let Pinner::Job(job) = pinner { mesh.catalog.active().get(&job) } else { None };
+            entry.pinned =
+                spec.filter(|spec| spec.open().is_some()).map_or(0, |spec| spec.replicas).max(entry.pinned);
+        }
         let (members, is_leaving) = (&mesh.members, terms.is_leaving);
         if entry.pinned == 0 {
             let is_cached =

@@ -66,7 +66,7 @@ pub struct Made {
     pub path: Key,
     pub mode: u32,
     /// If the command gave it a time of its own, as `cp -p` does.
-    pub modified: Option<SystemTime>,
+    pub stamp: Option<Stamp>,
     pub before: Before,
 }
 
@@ -116,7 +116,8 @@ pub(crate) fn add(
         output.add_small(JOURNAL.into(), Tag { position, kind: Kind::Bytes }, &frame(&entry))
     };
     let size = |before: &Before| if let Before::Stamped(stamp) = before { stamp.size } else { 0 };
-    let (parts, start) = (first_part..output.part_count(), ran.start);
+    // File times are coarse.
+    let (parts, start) = (first_part..output.part_count(), ran.start - Duration::from_secs(1));
     write(output, Entry::Begin(Ran { sent_bytes: placer.before.values().map(size).sum(), ..ran }))?;
     for index in parts {
         let Part { key, tag, body } = output.part(index)?;
@@ -127,11 +128,11 @@ pub(crate) fn add(
                     .iter()
                     .find_map(|top| top.join(os_text(&path)).metadata().ok());
                 let mode = file.as_ref().map_or(0o644, |file| file.permissions().mode());
-                let modified = file
-                    .and_then(|file| file.modified().ok())
-                    .filter(|&time| time + Duration::from_secs(1) < start);
+                let stamp = file
+                    .map(|file| Stamp::of(&file))
+                    .filter(|stamp| !(start..=SystemTime::now()).contains(&stamp.modified()));
                 let before = placer.before.get(&path).copied().unwrap_or(Before::Unknown);
-                write(output, Entry::File(Made { path, mode, modified, before }))?;
+                write(output, Entry::File(Made { path, mode, stamp, before }))?;
                 write(output, Entry::Bytes(body))?
             }
             Some(_) => write(output, Entry::Bytes(body))?,

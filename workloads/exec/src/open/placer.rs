@@ -8,7 +8,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use mesh_command::{Folder, Given, is_plain, os_text};
 use mesh_protocols::chunk::read_slice;
@@ -22,6 +22,9 @@ use crate::capture::Fault;
 
 const MIN_SHARED_BYTES: u64 = 1 << 20;
 const MAX_SHARED_FILES: usize = 256;
+/// Beyond it a worker keeps only its last few.
+const MAX_SHARED_BYTES: u64 = 2 << 30;
+const FEW_SHARED_FILES: usize = 8;
 const LOCK_PAUSE: Duration = Duration::from_millis(20);
 const PLACING: &str = "write out a command's files";
 
@@ -30,7 +33,7 @@ pub struct Placer {
     /// What the client had at each path that it told the last command of.
     pub(super) before: BTreeMap<Key, Before>,
     /// This worker's links to shared files, in its spool. The last one that was used is at the back.
-    shared: VecDeque<PathBuf>,
+    shared: VecDeque<(PathBuf, u64)>,
 }
 
 fn plain(path: &Key) -> Result<&Path, Fault> {
@@ -60,8 +63,7 @@ fn write(
     for piece in pieces {
         file.write_all(&read_slice(host, piece.chunk.id, piece.at, piece.len)?).map_err(&fault)?;
     }
-    let modified = SystemTime::UNIX_EPOCH + Duration::from_nanos(stamp.modified_ns.max(0) as u64);
-    file.set_modified(modified)
+    file.set_modified(stamp.modified())
         .and_then(|()| file.set_permissions(Permissions::from_mode(mode & 0o777)))
         .map_err(&fault)
 }
@@ -148,10 +150,14 @@ impl Placer {
                 write(&own, kind, pieces, host)?;
             }
         }
-        self.shared.retain(|link| *link != own);
-        self.shared.push_back(own.clone());
-        if self.shared.len() > MAX_SHARED_FILES {
-            self.shared.pop_front().map(fs::remove_file).transpose().map_err(&fault)?;
+        self.shared.retain(|(link, _)| *link != own);
+        self.shared.push_back((own.clone(), kind.1.size));
+        let bytes =
+            |shared: &VecDeque<(_, u64)>| shared.iter().fold(0, |sum, (_, size)| size.saturating_add(sum));
+        while self.shared.len()
+            > if bytes(&self.shared) > MAX_SHARED_BYTES { FEW_SHARED_FILES } else { MAX_SHARED_FILES }
+        {
+            self.shared.pop_front().map(|(link, _)| fs::remove_file(link)).transpose().map_err(&fault)?;
         }
         Ok(own)
     }

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
 
 use mesh_command::{Launcher, os_text};
 use mesh_protocols::chunk::read_slice;
@@ -84,6 +85,11 @@ impl Stamp {
     pub fn of(file: &Metadata) -> Self {
         let modified_ns = file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec());
         Self { size: file.len(), modified_ns }
+    }
+
+    pub fn modified(self) -> SystemTime {
+        let span = Duration::from_nanos(self.modified_ns.unsigned_abs());
+        if self.modified_ns < 0 { SystemTime::UNIX_EPOCH - span } else { SystemTime::UNIX_EPOCH + span }
     }
 }
 

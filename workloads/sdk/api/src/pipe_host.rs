@@ -54,6 +54,7 @@ pub struct PipeHost {
     record: Option<u32>,
     condemned: Condemned,
     unanswered_writes: usize,
+    is_stopped: bool,
     recent: LruCache<ChunkId, Bytes>,
     attempt: Attempt,
     data_folder: Option<PathBuf>,
@@ -77,6 +78,7 @@ impl PipeHost {
             record: None,
             condemned,
             unanswered_writes: 0,
+            is_stopped: false,
             recent: LruCache::new(RECENT_CHUNKS),
             attempt,
             links: link_reader(data_folder.clone()),
@@ -86,7 +88,7 @@ impl PipeHost {
     }
 
     pub fn begin(&mut self, run: RunId, order: &Order) {
-        (self.run, self.record, self.unanswered_writes) = (run, None, 0);
+        (self.run, self.record, self.unanswered_writes, self.is_stopped) = (run, None, 0, false);
         (self.condemned, self.attempt) = (order.condemned.clone(), order.attempt.clone());
     }
 
@@ -114,14 +116,21 @@ impl PipeHost {
 
     /// Takes one answer, which is a chunk's bytes or the end of a write.
     fn receive(&mut self) -> Result<Option<Bytes>, DataError> {
-        let (run, answer) =
-            self.inbox.recv().map_err(|_| DataError::Unavailable("the daemon has gone".into()))?;
+        let message = self.inbox.recv().map_err(|_| DataError::Unavailable("the daemon has gone".into()))?;
+        self.take(message)
+    }
+
+    fn take(&mut self, (run, answer): (RunId, ToWorker)) -> Result<Option<Bytes>, DataError> {
         match answer {
             ToWorker::Release(job) => {
                 self.released.push(job);
                 Ok(None)
             }
             _ if run != self.run => Ok(None),
+            ToWorker::WrapUp => {
+                self.is_stopped = true;
+                Ok(None)
+            }
             ToWorker::Chunk(bytes) => Ok(Some(bytes)),
             ToWorker::Refused(TaskError::Missing(id)) => Err(DataError::Missing(id)),
             ToWorker::Refused(error) => Err(DataError::Unavailable(error.to_string())),
@@ -206,6 +215,14 @@ impl Host for PipeHost {
 
     fn say(&mut self, lines: Vec<String>) {
         self.send(FromWorker::Said(lines));
+    }
+
+    fn is_stopped(&mut self) -> bool {
+        // Only a read is ever refused, and none is under way.
+        while let Ok(message) = self.inbox.try_recv() {
+            drop(self.take(message));
+        }
+        self.is_stopped
     }
 
     fn report_slow(&mut self, key: String, so_far: Duration) {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 /// A slot that alternates between more jobs sets each up anew.
 const MAX_MAPPERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
-/// All that a task sees of the mesh. The last seven methods serve only workloads that run users' programs.
+/// All that a task sees of the mesh. The last eight methods serve only workloads that run users' programs.
 pub trait Host: ChunkSource + ChunkSink + Send {
     /// Adds a line to the job's log. Equal lines appear once.
     fn note(&mut self, line: &str);
@@ -52,6 +52,11 @@ pub trait Host: ChunkSource + ChunkSink + Send {
 
     /// Gives a draft of the output. It is kept if the job is stopped, and is [`Attempt::earlier`] if the node is lost.
     fn checkpoint(&mut self, _draft: Blob) {}
+
+    /// Whether the job is stopped. The task is then to return a draft at once.
+    fn is_stopped(&mut self) -> bool {
+        false
+    }
 
     /// Says what the task's programs have resident. It counts as progress.
     fn report_memory(&mut self, _bytes: u64) {}
