@@ -1,8 +1,6 @@
 """Prints how many /bin/true HyperQueue runs a second, on two workers of one core."""
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from hyperqueue import Job
 from hyperqueue.cluster import LocalCluster, WorkerConfig
@@ -17,7 +15,7 @@ def rate(cluster: LocalCluster, count: int) -> float:
     return count / (time.monotonic() - began)
 
 
-with tempfile.TemporaryDirectory() as folder, LocalCluster(Path(folder)) as running:
+with LocalCluster() as running:
     for _ in range(2):
         running.start_worker(WorkerConfig(cores=1))
     # The workers connect meanwhile.

@@ -54,7 +54,7 @@ pub struct Submission {
     pub needs: Needs,
     /// The result of an earlier run, of which only the failed records are to be run.
     pub earlier: Option<PackId>,
-    /// If the job is cancelled or fails, merge what it has finished. For `exec`, `faces` and `parse`.
+    /// If the job is cancelled or fails, merge what it has finished. For `exec` and `faces`.
     #[serde(default)]
     pub incremental: bool,
     /// Makes the job open. Until it is sealed, it is stopped if nothing is appended for this long.

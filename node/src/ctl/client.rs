@@ -269,6 +269,9 @@ impl Client {
         let found = self.packs()?.into_iter().find(|entry| entry.name.as_deref() == Some(pack));
         let remedy = match pack.parse::<JobId>() {
             Ok(job) => format!("for a job's result, use `meshctl wait {job} --out DIR`"),
+            Err(_) if pack.contains('/') => {
+                format!("for a folder of a pack, `meshctl put pack:{pack}` gives its id")
+            }
             Err(_) => "`meshctl ls` lists the names".into(),
         };
         let unknown = || CallError::NotFound(format!("no pack is named {pack:?}: {remedy}"));

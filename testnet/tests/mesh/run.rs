@@ -70,9 +70,25 @@ fn a_run_whose_input_breaks_off_is_not_done() -> Result {
 }
 
 #[test]
+fn output_that_cannot_land_where_it_was_written_is_no_success() -> Result {
+    let script = "for work in 'mkdir -p ../out && echo {} >../out/x' 'echo {} >../../x' 'echo {} | tee -a all >/dev/null'; do
+            meshctl run \"$work\" ::: a b || echo exit $?
+        done; meshctl run echo ::: fine";
+    assert_eq!(bash(&Node::start(ONE_SLOT)?, &Folder::new(), script)?, "exit 2\nexit 2\nexit 1\nfine");
+    Ok(())
+}
+
+#[test]
+fn a_cached_command_is_not_run_again_beside_its_own_output() -> Result {
+    let script = "for _ in 1 2; do meshctl run --cache \"echo ran >>$GATE/ran; echo {} >{}.out\" ::: a; done; cat $GATE/ran a.out";
+    assert_eq!(bash(&Node::start(ONE_SLOT)?, &Folder::new(), script)?, "ran\na");
+    Ok(())
+}
+
+#[test]
 fn thousands_of_commands_keep_their_order_and_their_files() -> Result {
     let script = "mkdir in; for n in $(seq 1500); do echo $n >in/$n; done
-        seq 1500 | meshctl run -k 'tee in/{}.out <in/{}' | cmp - <(seq 1500); cat in/*.out | sort -n | cmp - <(seq 1500); echo same";
+        seq 1500 | meshctl run -k '[ $(ls in | wc -l) = 1 ] && tee in/{}.out <in/{}' | cmp - <(seq 1500); cat in/*.out | sort -n | cmp - <(seq 1500); echo same";
     assert_eq!(bash(&mesh(2, ONE_SLOT)?[0], &Folder::new(), script)?, "same");
     Ok(())
 }

@@ -182,6 +182,9 @@ impl ExecMapper {
         let ran = if self.params.worker {
             self.feed(&item.key, record.as_ref().map(|record| &record.spans[..]), (capture, meanwhile), host)
         } else {
+            if let Content::Line(line) = &item.content {
+                self.launcher.folder.spared = line.folders(&self.launcher.folder.current);
+            }
             self.launcher.clean()?;
             let (words, input) = match &item.content {
                 Content::Line(line) => {
@@ -194,6 +197,10 @@ impl ExecMapper {
                 .map(command::variable);
             let (timeout, label) = (self.params.setup.timeout(), item.key.to_string());
             command::run(&self.launcher, timeout, (&words, &env, input), label, (capture, meanwhile), host)
+        };
+        let ran = match self.params.source {
+            Source::Appended => ran.and(open::check_strays(&self.launcher.folder)),
+            _ => ran,
         };
         // A worker's folder outlasts its records, so what is in it belongs to none.
         let collects =
@@ -324,7 +331,8 @@ impl Mapper for ExecMapper {
         }
         host.leave_records();
         // The worker may now be idle for minutes. A running program keeps its current folder.
-        let folder = &self.launcher.folder;
+        let folder = &mut self.launcher.folder;
+        folder.spared.clear();
         let cleaned = if self.program.is_some() { folder.clean_out() } else { folder.clean() };
         cleaned.map_err(node_fault("clean the task's folder"))?;
         self.conclude(round, &steps, host)

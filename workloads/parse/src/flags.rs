@@ -6,13 +6,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgMatches, Args, value_parser};
 use mesh_cky::{Cost, Parser};
 use mesh_grammar::{Options, Source, UnaryMode};
-use mesh_workload::{Cli, CliError, Prepared, read_flags, records};
+use mesh_workload::{Cli, CliError, Prepared, read_flags};
 use serde::{Deserialize, Serialize};
 
 use crate::{cache, tokens};
 
-pub const CLI: Cli =
-    Cli { merge_so_far: Some(records::merge_so_far), ..Cli::new("parse", 2, Flags::augment_args, prepare) };
+pub const CLI: Cli = Cli::new("parse", 2, Flags::augment_args, prepare);
 
 /// Among the job's files. Workers write out those under `shipped/`.
 const GRAMMAR_KEY: &str = "shipped/grammar";

@@ -317,7 +317,8 @@ impl<'a> Delivery<'a> {
         flow: &Flow,
     ) -> anyhow::Result<()> {
         let &Ran { number, start, took, status, signal, sent_bytes: sent, .. } = ran;
-        if let Some(joblog) = &mut self.joblog {
+        // An earlier `meshctl wait` may have logged it.
+        if let Some(joblog) = self.joblog.as_mut().filter(|joblog| !joblog.done().contains(number)) {
             let host = self.hosts.entry(ran.node).or_insert_with(|| ran.node.to_string());
             let (received, script) =
                 (received_bytes + streams[0].iter().map(Blob::size).sum::<u64>(), ran.script.as_bytes());
@@ -347,7 +348,7 @@ impl<'a> Delivery<'a> {
         }
         self.bar.set_length(flow.given().max(self.bar.length().unwrap_or(0)));
         self.bar.inc(1);
-        flow.deliver();
+        flow.deliver(took);
         Ok(())
     }
 }

@@ -1,6 +1,5 @@
 //! Reads commands as they come, cuts them into tasks, and appends those with their files.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -48,8 +47,8 @@ pub struct Feeder {
     replicas: u8,
     sender: Sender,
     total: Option<u64>,
-    /// Otherwise each command is a task.
-    is_batched: bool,
+    /// The mesh's slots. With none, each command is a task.
+    batched_for: Option<u64>,
     backlog: Arc<Backlog>,
     given: u64,
     next_task: u32,
@@ -60,15 +59,14 @@ fn size(read: &Read) -> u64 {
 }
 
 impl Feeder {
-    /// `shipped` are the paths below `folder` that every command has already.
     pub fn new(
         client: Client,
         (job, replicas): (JobId, u8),
-        (folder, shipped): (PathBuf, Vec<PathBuf>),
-        (total, is_batched): (Option<u64>, bool),
+        sender: Sender,
+        (total, batched_for): (Option<u64>, Option<u64>),
     ) -> Self {
-        let (sender, backlog) = (Sender::new(folder, shipped), Arc::default());
-        Self { client, job, replicas, sender, total, is_batched, backlog, given: 0, next_task: 0 }
+        let backlog = Arc::default();
+        Self { client, job, replicas, sender, total, batched_for, backlog, given: 0, next_task: 0 }
     }
 
     pub fn start(mut self, commands: Commands, flow: Arc<Flow>) -> std::io::Result<JoinHandle<()>> {
@@ -123,7 +121,11 @@ impl Feeder {
                     break;
                 }
             }
-            let mut tasks = self.cut(round)?.into_iter().peekable();
+            // The second round of a long list waits a moment, to learn whether the commands are short.
+            let is_second = (1..=*ROUND_COMMANDS.start()).contains(&self.given)
+                && self.backlog.commands.load(Relaxed) > 0;
+            let mean_time = flow.mean_time(if is_second { LOOK_PERIOD } else { Duration::ZERO });
+            let mut tasks = self.cut(round, mean_time)?.into_iter().peekable();
             while tasks.peek().is_some() {
                 let some = Vec::from_iter(tasks.by_ref().take(TASKS_AT_ONCE));
                 let count = some.iter().filter_map(|task| task.records).map(u64::from).sum();
@@ -137,13 +139,19 @@ impl Feeder {
     }
 
     /// Stores the round's files, and the batches that are too large for the ledger.
-    fn cut(&mut self, round: Vec<(Wanted, Command)>) -> anyhow::Result<Vec<NewTask>> {
+    fn cut(
+        &mut self,
+        round: Vec<(Wanted, Command)>,
+        mean_time: Option<Duration>,
+    ) -> anyhow::Result<Vec<NewTask>> {
         self.sender.send(&self.client, self.replicas)?;
         let (mut batches, mut round) = (Vec::new(), round.into_iter());
         while round.len() > 0 {
             let read = round.len() as u64 + self.backlog.commands.load(Relaxed);
             let left = self.total.map_or(read, |total| total.saturating_sub(self.given));
-            let size = if self.is_batched { batch_size(self.given, left) } else { 1 };
+            let size = self
+                .batched_for
+                .map_or(1, |slots| batch_size(self.given, left, mean_time.map(|mean| (mean, slots))));
             let (mut lines, mut inputs, mut input_bytes) = (Vec::new(), Vec::new(), 0);
             while (lines.len() as u64) < size
                 && !is_heavy(input_bytes)

@@ -13,11 +13,14 @@ use crate::ctl::text::tell;
 
 /// As a shell reports SIGINT.
 pub const INTERRUPTED: u8 = 130;
+const TIMED_COMMANDS: u64 = 8;
 
 #[derive(Default)]
 struct State {
     given: u64,
     delivered: u64,
+    /// How long those took together.
+    took: Duration,
     /// No more commands will be given.
     is_closed: bool,
     is_sealed: bool,
@@ -79,8 +82,18 @@ impl Flow {
         self.change(|state| state.given -= count);
     }
 
-    pub fn deliver(&self) {
-        self.change(|state| state.delivered += 1);
+    pub fn deliver(&self, took: Duration) {
+        self.change(|state| {
+            (state.delivered, state.took) = (state.delivered + 1, state.took.saturating_add(took))
+        });
+    }
+
+    /// Of the commands so far, once a few have ended. It waits this long for those.
+    pub fn mean_time(&self, wait: Duration) -> Option<Duration> {
+        let state =
+            self.changed.wait_timeout_while(self.lock(), wait, |state| state.delivered < TIMED_COMMANDS);
+        let (state, _) = state.unwrap_or_else(PoisonError::into_inner);
+        (state.delivered >= TIMED_COMMANDS).then(|| state.took.div_f64(state.delivered as f64))
     }
 
     pub fn close(&self, error: Option<anyhow::Error>) {

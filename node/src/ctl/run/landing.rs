@@ -79,12 +79,16 @@ impl Landing {
         }
     }
 
-    /// Whether some file is not where the commands put it, through no doing of theirs.
+    /// Whether some file is not where its command put it.
     pub fn has_failed(&self) -> bool {
-        self.counts[Remark::Changed as usize] + self.counts[Remark::Failed as usize] > 0
+        [Remark::Changed, Remark::Clash, Remark::Failed].iter().any(|&kind| self.counts[kind as usize] > 0)
     }
 
     pub fn begin(&mut self, made: Made) -> Option<Arriving> {
+        // Each command that imports a module makes its own.
+        if Path::new(os_text(&made.path)).iter().any(|part| part == "__pycache__") {
+            return None;
+        }
         let create = |place: &Path| {
             // A file may be where its folder belongs.
             let parent = make_parent(place).unwrap_or(&self.folder);

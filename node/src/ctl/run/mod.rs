@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use self::delivery::Delivery;
 use self::feeder::Feeder;
 use self::flow::Flow;
+use self::sender::Sender;
 use super::arguments::RunOptions;
 use super::client::Client;
 use super::local::LocalNode;
@@ -115,9 +116,13 @@ pub fn run(
         MAX_UNDELIVERED
     }));
     flow.watch(client.clone(), id, LEASE / 10)?;
-    let is_batched = !halts && !is_cached;
-    let feeder =
-        Feeder::new(client.for_job(id), (id, job.replicas), (folder.clone(), shipped), (total, is_batched));
+    let batched_for = (!halts && !is_cached).then_some(slots);
+    let feeder = Feeder::new(
+        client.for_job(id),
+        (id, job.replicas),
+        Sender::new(folder, shipped, is_cached),
+        (total, batched_for),
+    );
     let feeding = feeder.start(Box::new([Ok(first)].into_iter().chain(commands)), flow.clone())?;
     if job.detach {
         drop(feeding.join());
@@ -203,7 +208,8 @@ pub fn resume(client: &Client, job: JobId) -> anyhow::Result<Option<ExitCode>> {
     }
     let path = session.joblog.as_ref().map(|path| PathBuf::from(os_text(path)));
     let options = path.filter(|path| is_plain(path));
-    let joblog = options.map(|path| Joblog::open(&JoblogOptions { path, appends: true, resume: Resume::No }));
+    let joblog =
+        options.map(|path| Joblog::open(&JoblogOptions { path, appends: true, resume: Resume::Failed }));
     let tally = Tally::new(Halt::default(), None);
     Delivery::new(client, job, &session, tally, joblog.transpose().map_err(cli_error)?)?
         .follow(&Flow::new(0))

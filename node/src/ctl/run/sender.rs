@@ -54,6 +54,8 @@ struct Known {
 pub struct Sender {
     folder: PathBuf,
     shipped: Vec<PathBuf>,
+    /// The stamp of a command's last output would keep it from ever being found in the cache.
+    is_cached: bool,
     known: LruCache<PathBuf, Known>,
     /// Each named path that has yet to be stored, with all that is below it.
     unsent: Vec<(PathBuf, Vec<(PathBuf, Metadata)>)>,
@@ -66,8 +68,17 @@ fn unreadable(path: &Path) -> String {
 }
 
 impl Sender {
-    pub fn new(folder: PathBuf, shipped: Vec<PathBuf>) -> Self {
-        Self { folder, shipped, known: LruCache::unbounded(), unsent: Vec::new(), unsent_bytes: 0, look: 0 }
+    /// `shipped` are the paths below `folder` that every command has already.
+    pub fn new(folder: PathBuf, shipped: Vec<PathBuf>, is_cached: bool) -> Self {
+        Self {
+            folder,
+            shipped,
+            is_cached,
+            known: LruCache::unbounded(),
+            unsent: Vec::new(),
+            unsent_bytes: 0,
+            look: 0,
+        }
     }
 
     /// Call after waiting for input. Whoever gives it may have added to a folder meanwhile.
@@ -85,7 +96,12 @@ impl Sender {
             self.folder.join(path).metadata().ok().filter(Metadata::is_file).map(|file| Stamp::of(&file))
         };
         let mut others = Vec::from_iter(folders_to_make.iter().map(word).map(Sent::Folder));
-        others.extend(truncated.iter().filter_map(|path| Some(Sent::Target(word(path), Some(stamp(path)?)))));
+        others.extend(
+            truncated
+                .iter()
+                .filter(|_| !self.is_cached)
+                .filter_map(|path| Some(Sent::Target(word(path), Some(stamp(path)?)))),
+        );
         others.extend(appended.iter().map(|path| Sent::Target(word(path), None)));
         let is_covered = |path: &Path| {
             let is_above =

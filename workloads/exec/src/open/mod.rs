@@ -7,7 +7,7 @@ mod task;
 
 use mesh_protocols::{Blob, ChunkSource, DataError};
 use mesh_workload::records::MergedParts;
-pub(crate) use placer::Placer;
+pub(crate) use placer::{Placer, check_strays};
 pub(crate) use task::read_task;
 pub use task::{Line, Payload, Piece, Sent, Stamp, batch_size, is_heavy};
 

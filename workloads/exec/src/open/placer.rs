@@ -163,6 +163,16 @@ impl Placer {
     }
 }
 
+/// A command whose output would be lost has to fail.
+pub fn check_strays(folder: &Folder) -> Result<(), Fault> {
+    match folder.take_strays().map_err(node_fault("clean the task's folder"))? {
+        Some(path) => Err(Fault::because(format!(
+            "it wrote {path:?}, but only what is below the current folder comes back: run it from the folder above"
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// The files that the commands of an earlier task made.
 fn place_made(
     folder: &Folder,

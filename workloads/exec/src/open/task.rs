@@ -1,9 +1,11 @@
 //! What a client appends: a batch of commands, as JSON.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use mesh_command::{Launcher, os_text};
@@ -22,6 +24,10 @@ use crate::plan::{COMMAND_SHARES, MAX_BATCH, MAX_INPUT_BYTES};
 const MAX_JSON_BYTES: u64 = 1 << 30;
 /// Batches start with one command, so that the first output comes at once, and grow by this part of those before.
 const GROWTH_SHARES: u64 = 8;
+/// A task costs the mesh about a millisecond.
+const SHORT_BATCH_TIME: Duration = Duration::from_millis(100);
+/// Later commands may be long ones, so each slot still has this many batches to come.
+const SHARES_A_SLOT: u64 = 16;
 const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
@@ -93,9 +99,14 @@ impl Stamp {
     }
 }
 
-/// How many commands the next task is to have, as a closed job's plan would cut them.
-pub fn batch_size(given: u64, left: u64) -> u64 {
-    (left / COMMAND_SHARES).min(given / GROWTH_SHARES).clamp(1, MAX_BATCH)
+/// How many commands the next task is to have: as many as a closed job's plan would give it, or more if they have proved
+/// `short`, which is their mean time and the mesh's slots.
+pub fn batch_size(given: u64, left: u64, short: Option<(Duration, u64)>) -> u64 {
+    let timely = short.map_or(0, |(mean, slots)| {
+        (SHORT_BATCH_TIME.div_duration_f64(mean) as u64)
+            .min(left / SHARES_A_SLOT.saturating_mul(slots.max(1)))
+    });
+    (left / COMMAND_SHARES).min(given / GROWTH_SHARES).max(timely).clamp(1, MAX_BATCH)
 }
 
 /// Whether a task with this much input is to get no more commands.
@@ -111,6 +122,16 @@ impl Line {
         let in_shell =
             || [launcher.shell().as_ref(), "-c".as_ref(), os_text(&self.script)].map(OsStr::to_owned).into();
         plain.unwrap_or_else(in_shell)
+    }
+
+    /// Those that it needs below `top`. Making and removing one can take as long as a short command does.
+    pub(crate) fn folders(&self, top: &Path) -> BTreeSet<PathBuf> {
+        let folders = self.files.iter().filter_map(|sent| match sent {
+            Sent::File { path, .. } => Path::new(os_text(path)).parent(),
+            Sent::Folder(path) => Some(Path::new(os_text(path))),
+            Sent::Target(..) | Sent::Listing(..) => None,
+        });
+        folders.flat_map(Path::ancestors).map(|folder| top.join(folder)).collect()
     }
 
     fn into_step(self) -> Step {

@@ -1,6 +1,6 @@
 //! The folders that a command is given, emptied between commands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
@@ -11,6 +11,8 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::Access;
 use walkdir::WalkDir;
 
+/// A command that writes to `../out` or `../tmp` must not find one of these.
+const NAMES: [&str; 4] = ["task", "mesh-out", "mesh-tmp", "mesh-spool"];
 const MAX_OUTPUTS: usize = 1_000_000;
 /// File times are coarse, so a command's first write could otherwise leave them as they were.
 const BACKDATING: Duration = Duration::from_secs(2);
@@ -50,6 +52,8 @@ pub struct Folder {
     pub temporary: PathBuf,
     /// For the workload's own files. Only dropping empties it.
     pub spool: PathBuf,
+    /// Folders within the current one that cleaning only empties, as the next command needs them.
+    pub spared: BTreeSet<PathBuf>,
     /// Sorted by name.
     links: Vec<(OsString, PathBuf)>,
 }
@@ -58,9 +62,9 @@ impl Folder {
     pub(crate) fn new(parent: &Path, mut links: Vec<(OsString, PathBuf)>) -> io::Result<Self> {
         fs::create_dir_all(parent)?;
         let root = tempfile::TempDir::with_prefix_in("", parent)?.keep();
-        let [current, out, temporary, spool] = ["task", "out", "tmp", "spool"].map(|name| root.join(name));
+        let [current, out, temporary, spool] = NAMES.map(|name| root.join(name));
         links.sort();
-        let folder = Self { root, current, out, temporary, spool, links };
+        let folder = Self { root, current, out, temporary, spool, spared: BTreeSet::new(), links };
         fs::create_dir(&folder.spool)?;
         folder.clean()?;
         Ok(folder)
@@ -68,8 +72,8 @@ impl Folder {
 
     /// Undoes what the last command did. Looking is cheaper than remaking, and most commands leave nothing.
     pub fn clean(&self) -> io::Result<()> {
-        restore(&self.current, &self.links)?;
-        restore(&self.temporary, &[])?;
+        restore(&self.current, &self.links, &self.spared)?;
+        restore(&self.temporary, &[], &self.spared)?;
         self.clean_out()
     }
 
@@ -136,6 +140,26 @@ impl Folder {
         paths.filter(|path| !given.0.contains_key(path)).take(MAX_OUTPUTS).collect()
     }
 
+    /// Removes what the command has written to `..` or `../..`, and names one such path.
+    pub fn take_strays(&self) -> io::Result<Option<PathBuf>> {
+        let mut first = None;
+        for (above, folder) in ["..", "../.."].into_iter().zip(self.root.ancestors()) {
+            for path in fs::read_dir(folder)?.flatten().map(|entry| entry.path()) {
+                let name = path.file_name().unwrap_or_default();
+                let is_own = if folder == self.root {
+                    NAMES.iter().any(|own| name == *own)
+                } else {
+                    path.join(NAMES[3]).exists()
+                };
+                if !is_own {
+                    first.get_or_insert_with(|| Path::new(above).join(name));
+                    mesh_cleanup::remove(&path)?;
+                }
+            }
+        }
+        Ok(first)
+    }
+
     /// What the command was given and has removed.
     pub fn deletions(&self, given: &Given) -> Vec<PathBuf> {
         given.0.keys().filter(|path| self.current.join(path).symlink_metadata().is_err()).cloned().collect()
@@ -160,7 +184,7 @@ impl Folder {
     pub fn spools(&self) -> impl Iterator<Item = PathBuf> {
         let within =
             |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        within(self.work()).flat_map(move |own| within(&own)).map(|root| root.join("spool"))
+        within(self.work()).flat_map(move |own| within(&own)).map(|root| root.join(NAMES[3]))
     }
 
     /// It holds the folders of all of the node's workers.
@@ -180,7 +204,7 @@ impl Folder {
     }
 
     pub fn clean_out(&self) -> io::Result<()> {
-        restore(&self.out, &[])
+        restore(&self.out, &[], &self.spared)
     }
 
     /// Makes a file at a plain path in the current folder. A shipped file of the same name gives way.
@@ -207,18 +231,19 @@ impl Folder {
     }
 }
 
-fn restore(folder: &Path, links: &[(OsString, PathBuf)]) -> io::Result<()> {
-    tidy(folder, links).or_else(|_| {
+fn restore(folder: &Path, links: &[(OsString, PathBuf)], spared: &BTreeSet<PathBuf>) -> io::Result<()> {
+    tidy(folder, links, spared).or_else(|_| {
         mesh_cleanup::remove(folder)?;
         fs::create_dir_all(folder)?;
-        tidy(folder, links)
+        tidy(folder, links, spared)
     })
 }
 
-/// Leaves the folder with the links and nothing else.
-fn tidy(folder: &Path, links: &[(OsString, PathBuf)]) -> io::Result<()> {
+/// Leaves the folder with the links, any of the spared folders, and nothing else.
+fn tidy(folder: &Path, links: &[(OsString, PathBuf)], spared: &BTreeSet<PathBuf>) -> io::Result<()> {
     // A link in the folder's place must not have its target emptied.
-    if !fs::symlink_metadata(folder)?.is_dir() {
+    let own = fs::symlink_metadata(folder)?;
+    if !own.is_dir() {
         return Err(io::ErrorKind::NotADirectory.into());
     }
     let mut is_there = vec![false; links.len()];
@@ -227,6 +252,9 @@ fn tidy(folder: &Path, links: &[(OsString, PathBuf)]) -> io::Result<()> {
         match links.binary_search_by(|(link, _)| link.cmp(&name)) {
             Ok(index) if path.read_link().is_ok_and(|target| target == links[index].1) => {
                 is_there[index] = true
+            }
+            Err(_) if spared.contains(&path) && path.symlink_metadata()?.mode() == own.mode() => {
+                tidy(&path, &[], spared)?
             }
             _ => mesh_cleanup::remove(&path)?,
         }
