@@ -271,6 +271,8 @@ impl Host {
         };
         let (kind, tasks) = match state {
             b"" => (StageKind::Map, self.batches(input)?),
+            // A stopped job may have lost its only draft.
+            b"lines" if inputs.is_empty() => (StageKind::Merge, vec![merge(&[])]),
             b"lines" => (StageKind::Merge, inputs.chunks(fan_in).map(merge).collect()),
             _ => {
                 let Merged(result) = inputs[0].decode(self)?;

@@ -88,7 +88,7 @@ fn a_cached_command_is_not_run_again_beside_its_own_output() -> Result {
 #[test]
 fn thousands_of_commands_keep_their_order_and_their_files() -> Result {
     let script = "mkdir in; for n in $(seq 1500); do echo $n >in/$n; done
-        seq 1500 | meshctl run -k '[ $(ls in | wc -l) = 1 ] && tee in/{}.out <in/{}' | cmp - <(seq 1500); cat in/*.out | sort -n | cmp - <(seq 1500); echo same";
+        seq 1500 | meshctl run -k '[ $(ls i${unset}n | wc -l) = 1 ] && tee in/{}.out <in/{}' | cmp - <(seq 1500); cat in/*.out | sort -n | cmp - <(seq 1500); echo same";
     assert_eq!(bash(&mesh(2, ONE_SLOT)?[0], &Folder::new(), script)?, "same");
     Ok(())
 }

@@ -17,7 +17,7 @@ fn a_cancelled_job_keeps_its_records_and_a_retry_runs_only_the_rest() -> Result 
             await "meshctl status $job | grep 'running  3, on '"
             meshctl cancel $job; meshctl get job:$job --out part; xargs <part/stdout
             again=$(meshctl retry $job --detach); await '[ $(grep -c 3 $GATE/ran) = 2 ]'; meshctl cancel $again
-            touch $GATE/go; meshctl retry $again --out whole >&2; xargs <whole/stdout; ls whole/files | xargs; sort $GATE/ran | xargs"#
+            meshctl get job:$again --out part; touch $GATE/go; meshctl retry $again --out whole >&2; xargs <whole/stdout; ls whole/files | xargs; sort $GATE/ran | xargs"#
         );
         let expected = "early/files/1.out early/files/2.out\n1 2\n1 2 3 4 5\n1.out 2.out 3.out 4.out 5.out\n1 2 3 3 3 4 5";
         assert_eq!(bash(&node, &Folder::new(), &script)?, expected, "{source}");
