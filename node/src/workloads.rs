@@ -20,6 +20,7 @@ const WORKLOADS: &[(Cli, &str)] = &[
     (mesh_exec::CLI, PLAIN),
     (mesh_faces_cli::CLI, OPENCV),
     (mesh_parse::CLI, PLAIN),
+    (mesh_python::CLI, PLAIN),
     (mesh_stream::CLI, PLAIN),
     (mesh_terrain_cli::CLI, GDAL),
     (mesh_parse::train::CLI, PLAIN),

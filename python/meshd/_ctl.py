@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import IO
 
 SOME_RECORDS_FAILED = 3
-MAX_PEERS = 8
 
 
 class MeshError(Exception):
@@ -36,14 +35,14 @@ class Ctl:
             return
         self._knows_peers = True
         try:
-            nodes = json.loads(self.run(["nodes", "--json"]))
+            self._variables["MESH_URL"] = ",".join(json.loads(self.run(["access"]))["urls"])
         except MeshError:
             self._knows_peers = False
             raise
-        peers = [f"mesh://{address}" for node in nodes[1:] if node["state"] == "alive" for address in node["addresses"]]
-        self._variables["MESH_URL"] = ",".join([url, *peers[:MAX_PEERS]])
 
-    def _start(self, words: Sequence[str], stderr: IO[bytes] | int) -> "subprocess.Popen[bytes]":
+    def _start(
+        self, words: Sequence[str], stderr: IO[bytes] | int, variables: Mapping[str, str] = {}
+    ) -> "subprocess.Popen[bytes]":
         self._learn_peers()
         try:
             return subprocess.Popen(
@@ -51,13 +50,13 @@ class Ctl:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
-                env={**os.environ, **self._variables},
+                env={**os.environ, **self._variables, **variables},
             )
         except OSError as error:
             raise MeshError(f"cannot run {self._program} ({error.strerror}): install meshd, or give its path") from None
 
-    def run(self, words: Sequence[str], timeout: float | None = None) -> bytes:
-        with self._start(words, subprocess.PIPE) as process:
+    def run(self, words: Sequence[str], timeout: float | None = None, variables: Mapping[str, str] = {}) -> bytes:
+        with self._start(words, subprocess.PIPE, variables) as process:
             try:
                 stdout, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:

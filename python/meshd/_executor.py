@@ -1,171 +1,198 @@
-"""A `concurrent.futures` executor. Calls that are made together become one job."""
+"""A `concurrent.futures` executor whose calls run on the mesh."""
 
 import concurrent.futures
-import contextlib
 import functools
 import os
 import sys
 import threading
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, ParamSpec, TypeVar
 
-import cloudpickle
-
-from meshd import _calls
-from meshd._calls import Call, CallFailed, Setup
-from meshd._ctl import MeshError
-from meshd._mesh import Job, Mesh, Path
+from meshd._dispatcher import Dispatcher
+from meshd._future import Call, Future
+from meshd._job import Opener
+from meshd._mesh import Mesh, Path
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# A job is made once no call has come for this long, or after the longer time.
-QUIET_SECONDS = 0.02
-GATHER_SECONDS = 2.0
-MAX_CALLS_IN_JOB = 50_000
-MAX_JOB_BYTES = 256 << 20
-# A SequenceFile's lengths have 31 bits.
-MAX_ARGUMENT_BYTES = 1 << 30
-MAX_JOBS = 32
+# Between two submits that are this close, a program cannot have rewritten a large array.
+BURST_SECONDS = 0.002
+# How far `map` reads ahead in an iterator.
+READ_AHEAD = 16384
+
+_open: "weakref.WeakKeyDictionary[Dispatcher, weakref.ref[Executor]]" = weakref.WeakKeyDictionary()
 
 
-def _name(function: object) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
+def _finish_at_exit() -> None:
+    """As the standard executors do, unless the program is ending with an exception."""
+    for dispatcher, reference in list(_open.items()):
+        executor = reference()
+        try:
+            if not hasattr(sys, "last_value") or hasattr(sys, "ps1"):
+                executor.shutdown() if executor else dispatcher.join()
+        finally:
+            dispatcher.abort("the program has ended")
 
 
-class _Pickled:
-    """Spares `map` from pickling its function for each call."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.__name__ = _name(function)
-        self.pickled: bytes = cloudpickle.dumps(function)
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
-
-
-def _pickle(function: object) -> bytes:
-    return function.pickled if isinstance(function, _Pickled) else bytes(cloudpickle.dumps(function))
+# Hooks of `atexit` run too late to start a thread.
+getattr(threading, "_register_atexit")(_finish_at_exit)
+os.register_at_fork(after_in_child=_open.clear)
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs functions on the mesh, at least once each.
+    """Runs functions on the mesh, at least once each. It is also a scheduler for Dask.
 
-    `initializer` runs once in each worker. `files` are modules, packages or data that the functions find in their
-    folder. `python` is the nodes' interpreter. The other options are flags of `exec`, such as `gpus=1`.
+    `initializer` runs once in each worker. `files` are data or modules that the functions find in their folder.
+    `python` is the nodes' interpreter. The work ends `lease` seconds after this program is last heard from. The other
+    options are flags of `exec`, such as `gpus=1` or `requirements="requirements.txt"`.
     """
 
     def __init__(
         self,
         mesh: Mesh | None = None,
         *,
-        initializer: Callable[..., object] = tuple,
+        initializer: Callable[..., object] | None = None,
         initargs: Sequence[object] = (),
         files: Path | Sequence[Path] = (),
         python: str | None = None,
+        lease: float = 60,
+        batch: int | None = None,
         **options: object,
     ) -> None:
-        if "max_workers" in options:
+        if "max_workers" in options or not isinstance(mesh, Mesh | None):
             raise TypeError("there is no `max_workers`: each slot of the mesh has a worker")
         files = [files] if isinstance(files, (str, os.PathLike)) else files
-        pythons = [python] if python else [sys.executable, "python%d.%d" % sys.version_info[:2], "python3"]
-        start = cloudpickle.dumps(functools.partial(initializer, *initargs))
-        self._setup = Setup(mesh or Mesh(), pythons, start, files, options)
-        self._lock = threading.Condition()
-        self._waiting: deque[Call] = deque()
-        self._jobs: set[Job] = set()
-        self._threads = 0
-        self._is_gathering = self._is_shut = self._is_abandoned = False
+        opener = Opener(mesh or Mesh(), python, lease, {**options, "file": files})
+        start: Callable[[], object] = functools.partial(initializer or (lambda *_: None), *initargs)
+        # A task is cached whole.
+        self._dispatcher = Dispatcher(opener, start, 1 if options.get("cache") else batch)
+        self._last: tuple[float, Call | None] = (0, None)
+        self._unread_maps: dict[_Map, None] = {}
+        _open[self._dispatcher] = weakref.ref(self)
+        weakref.finalize(self, self._dispatcher.shut, False).atexit = False
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Future[T]":
-        call = Call(Future(), _name(fn), _pickle(fn), cloudpickle.dumps((args, kwargs)))
-        if len(call.arguments) > MAX_ARGUMENT_BYTES:
-            raise ValueError("a call's arguments are over 1 GiB: pass the data as a file, through `files`")
-        with self._lock:
-            if self._is_shut:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            self._waiting.append(call)
-            self._start_thread()
-        return call.future
+    @property
+    def slots(self) -> int:
+        """How many calls the mesh can run at once."""
+        return self._dispatcher.slots
 
-    def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
-        return super().map(_Pickled(fn), *iterables, **options)
+    @property
+    def job(self) -> str:
+        """The id of its job."""
+        return self._dispatcher.store.job.id
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._submit(fn, args, kwargs)
+
+    def _submit(
+        self, function: Callable[..., T] | Call, args: Sequence[object], kwargs: dict[str, Any], is_fixed: bool = False
+    ) -> Future[T]:
+        """If the arguments are fixed, an array that an earlier call had is not looked at again."""
+        dispatcher, (submitted_at, last) = self._dispatcher, self._last
+        dispatcher.check_open()
+        packer = dispatcher.packer
+        is_burst = last is not None and last.future is not None and time.monotonic() - submitted_at < BURST_SECONDS
+        trust = (is_burst, is_fixed)
+        try:
+            packed = function if isinstance(function, Call) else packer.function(function, trust)
+            call = packer.call(packed, args, kwargs, trust)
+        except Exception as error:
+            # As under a pool of processes, it is the future that fails.
+            return dispatcher.submit_failed(error)
+        future = dispatcher.submit(call)
+        self._last = (time.monotonic(), call)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Calls are batched by how long they take, so `chunksize` changes nothing."""
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if chunksize < 1 or (buffersize is not None and buffersize < 1):
+            raise ValueError("chunksize and buffersize must be at least 1")
+        self._dispatcher.check_open()
+        deadline = None if timeout is None else time.monotonic() + timeout
+        mapping = _Map(self, self._dispatcher.packer.function(fn, (False, False)), zip(*iterables), buffersize)
+        if buffersize or any(isinstance(iterable, Sized) for iterable in iterables):
+            mapping.fill(buffersize)
+        elif mapping.fill_while_waiting():
+            self._unread_maps[mapping] = None
+        return mapping.results(deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        with self._lock:
-            self._is_shut = True
-            unstarted = list(self._waiting) if cancel_futures else []
-        for call in unstarted:
-            call.future.cancel()
-        with self._lock:
-            self._lock.wait_for(lambda: not wait or self._threads == 0)
+        try:
+            while self._unread_maps and not cancel_futures:
+                self._unread_maps.popitem()[0].fill(None)
+            self._dispatcher.shut(cancel_futures)
+            if wait:
+                self._dispatcher.join()
+        except BaseException:
+            self._dispatcher.abort("the wait for the executor's calls was interrupted")
+            raise
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
-        """An exception, Ctrl-C included, cancels the jobs."""
+        """An exception, Ctrl-C included, ends the calls."""
+        if kind is None:
+            self.shutdown()
+        else:
+            self._dispatcher.abort("the executor's job was cancelled, as its block ended with an exception")
+
+    def __call__(self, graph: Any, keys: Any, **_options: object) -> Any:
+        """Computes a Dask graph."""
+        from meshd._dask import compute
+
+        return compute(self, graph, keys)
+
+
+class _Map:
+    """An iterator may be slow or endless, so it is read only while there is no result to give."""
+
+    def __init__(self, executor: Executor, function: Call, arguments: Iterator[Any], buffersize: int | None) -> None:
+        self._executor, self._function, self._buffersize = executor, function, buffersize
+        self._arguments: Iterator[Any] | None = arguments
+        self._futures: deque[Future[Any]] = deque()
+
+    def _submit_next(self) -> bool:
+        arguments = next(self._arguments, None) if self._arguments else None
+        if arguments is None:
+            self._arguments = None
+        else:
+            self._futures.append(self._executor._submit(self._function, arguments, {}))
+        return arguments is not None
+
+    def fill(self, most: int | None) -> None:
+        while (most is None or len(self._futures) < most) and self._submit_next():
+            pass
+
+    def fill_while_waiting(self) -> bool:
+        """Returns whether there may be more."""
+        futures = self._futures
+        while len(futures) < READ_AHEAD and not (futures and futures[0].done()) and self._submit_next():
+            pass
+        return self._arguments is not None
+
+    def results(self, deadline: float | None) -> Iterator[Any]:
+        futures = self._futures
+        self._executor._unread_maps.pop(self, None)
         try:
-            if kind is None:
-                self.shutdown()
+            while True:
+                if self._arguments and not (futures and self._executor._dispatcher.is_closed.is_set()):
+                    self.fill(self._buffersize) if self._buffersize else self.fill_while_waiting()
+                if not futures:
+                    return
+                futures[0].exception(None if deadline is None else deadline - time.monotonic())
+                # No name holds the value while the caller has it.
+                yield futures.popleft().result()
         finally:
-            with self._lock:
-                self._is_abandoned, jobs = True, list(self._jobs)
-            self.shutdown(wait=False, cancel_futures=True)
-            for job in jobs:
-                _cancel(job)
-
-    def _start_thread(self) -> None:
-        if self._waiting and not self._is_gathering and self._threads < MAX_JOBS:
-            self._is_gathering, self._threads = True, self._threads + 1
-            threading.Thread(target=self._run_job, name="meshd job").start()
-
-    def _gather(self) -> list[Call]:
-        began, count = time.monotonic(), 0
-        while count < len(self._waiting) < MAX_CALLS_IN_JOB and time.monotonic() - began < GATHER_SECONDS:
-            count = len(self._waiting)
-            time.sleep(QUIET_SECONDS)
-        calls: list[Call] = []
-        with self._lock:
-            size = 0
-            functions: set[bytes] = set()
-            while self._waiting and len(calls) < MAX_CALLS_IN_JOB and size < MAX_JOB_BYTES:
-                calls.append(self._waiting.popleft())
-                if calls[-1].function not in functions:
-                    functions.add(calls[-1].function)
-                    size += len(calls[-1].function)
-                size += len(calls[-1].arguments)
-            self._is_gathering = False
-            self._start_thread()
-        return [call for call in calls if call.future.set_running_or_notify_cancel()]
-
-    def _run_job(self) -> None:
-        calls, job = self._gather(), None
-        failure: Exception = CallFailed("the job's result has no answer for this call")
-        try:
-            if calls:
-                job = _calls.submit(self._setup, calls)
-                with self._lock:
-                    self._jobs.add(job)
-                if self._is_abandoned:
-                    _cancel(job)
-                _calls.settle(calls, job.wait())
-        except Exception as error:
-            failure = error
-            if job and type(error) is MeshError:
-                failure = MeshError(f"{error}; job {job.id} goes on, and `meshctl cancel` ends it")
-        for call in calls:
-            if not call.future.done():
-                call.future.set_exception(failure)
-        with self._lock:
-            self._jobs -= {job}
-            self._threads -= 1
-            self._start_thread()
-            self._lock.notify_all()
-
-
-def _cancel(job: Job) -> None:
-    # It may have ended meanwhile.
-    with contextlib.suppress(MeshError):
-        job.cancel()
+            while futures:
+                futures.pop().cancel()

@@ -155,6 +155,10 @@ pub struct JobStatus {
     pub stderr: Tail,
     pub submitted_unix_ms: u64,
     pub elapsed_ms: u64,
+    /// How many of its tasks the nodes that are up could run at once. It is 0 in a listing.
+    pub slots: u64,
+    /// The mesh starts machines for tasks that wait. It is false in a listing.
+    pub may_grow: bool,
     /// The longest first. A listing has none.
     pub running: Vec<RunningRecord>,
     /// It is cancelled, and will have a result once what it had finished is merged.
@@ -209,7 +213,7 @@ impl Submission {
 }
 
 impl From<JobView> for JobStatus {
-    fn from(JobView { id, spec, phase, running, is_salvaging, .. }: JobView) -> Self {
+    fn from(JobView { id, spec, phase, slots, may_grow, running, is_salvaging, .. }: JobView) -> Self {
         let state = phase.state();
         let (progress, finish, ending) = match phase {
             JobPhase::Active(progress) => (progress, None, None),
@@ -246,6 +250,8 @@ impl From<JobView> for JobStatus {
             stderr: progress.stderr,
             submitted_unix_ms: spec.submitted_unix_ms,
             elapsed_ms: progress.elapsed_ms,
+            slots,
+            may_grow,
             running,
             salvaging: is_salvaging,
         }

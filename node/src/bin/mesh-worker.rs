@@ -4,6 +4,7 @@ fn main() -> std::process::ExitCode {
     let workloads = vec![
         mesh_exec::workload(),
         mesh_parse::workload(),
+        mesh_python::workload(),
         mesh_stream::workload(),
         mesh_parse::train::workload(),
         mesh_workload::select::workload(),

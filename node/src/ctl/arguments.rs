@@ -80,6 +80,8 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Prints where the HTTP API answers, with its token and certificate, as JSON
+    Access,
     /// Says why a job is not moving
     Why {
         job: JobId,

@@ -29,6 +29,7 @@ use crate::api::{
     Submitted, Token, UPLOAD_HEADER, Upload, peer_addresses,
 };
 use crate::places;
+use crate::tls::MeshCertificate;
 
 const LAUNCH_TIME: Duration = Duration::from_millis(500);
 const START_TIME: Duration = Duration::from_secs(20);
@@ -166,6 +167,12 @@ impl Client {
         let route = Route::new(urls, 0);
         let access = Access { url: route.nodes[0].0.clone(), token: access.token.trim().into(), ..access };
         Self { route, access, upload: None, job: None, scratch: None, is_from_folder: false }
+    }
+
+    /// All that another program needs to call the nodes that this client would.
+    pub fn whole_access(&self) -> serde_json::Value {
+        let (urls, token) = (Vec::from_iter(self.route.nodes.iter().map(|(url, _)| url)), &self.access.token);
+        serde_json::json!({"urls": urls, "token": token, "certificate": MeshCertificate::of(token).pem()})
     }
 
     pub fn has_other_nodes(&self) -> bool {

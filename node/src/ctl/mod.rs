@@ -47,6 +47,9 @@ use crate::api::JobQuery;
 const WRONG_USAGE: u8 = 2;
 /// As a shell reports SIGPIPE.
 const OUTPUT_CLOSED: u8 = 141;
+/// These go on through another node. The others act on, or tell of, the one that is asked.
+const MOVABLE: [&str; 12] =
+    ["submit", "run", "wait", "put", "get", "cat", "ls", "jobs", "status", "cancel", "logs", "access"];
 
 pub fn main() -> ExitCode {
     let matches = command().get_matches_from(submit::respelled_arguments());
@@ -70,9 +73,7 @@ fn command() -> clap::Command {
 }
 
 fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyhow::Result<ExitCode> {
-    // The others act on, or tell of, the node that is asked.
-    let names = ["submit", "run", "wait", "put", "get", "cat", "ls", "jobs", "status", "cancel", "logs"];
-    let may_move = matches.subcommand_name().is_some_and(|name| names.contains(&name));
+    let may_move = matches.subcommand_name().is_some_and(|name| MOVABLE.contains(&name));
     let connect = || Client::find(data_dir.as_deref(), may_move);
     match command {
         Command::Submit(options) => {
@@ -92,6 +93,7 @@ fn run(Arguments { data_dir, command }: Arguments, matches: &ArgMatches) -> anyh
             out.as_deref().map(|out| get::check_out(out, false)).transpose()?;
             return submit::hand_over(&client, client.retry(job)?, detach, out.as_deref(), format);
         }
+        Command::Access => text::print_json(&connect()?.whole_access())?,
         Command::Invite { format } => listings::invite(&connect()?, format)?,
         Command::View { job, format } => listings::view(&connect()?, job, format)?,
         Command::Doctor { format } => return doctor::doctor(&connect()?, format),

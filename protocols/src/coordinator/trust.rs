@@ -21,6 +21,10 @@ const MAX_OPEN_SUSPICIONS: usize = 4;
 impl AttemptReport {
     /// In an error, this says that the node can run none of the job's programs, whatever the record.
     pub const UNFIT: &str = "the node cannot run this job";
+    /// A failure that is the node's is tried again this often whatever the job says, so that another node gets its turn.
+    pub const MIN_NODE_RETRIES: u32 = 2;
+    /// Each such try bars its node, and the job fails once all are.
+    pub const MIN_UNFIT_RETRIES: u32 = 32;
 }
 
 #[derive(Default)]

@@ -78,9 +78,13 @@ impl Reporter {
             News::TaskFailure { cause: TaskFailure::Record { .. }, .. }
                 | News::Tried { report: AttemptReport { is_final: false, .. }, .. }
         );
+        // The client of an open job may hold its next task back until it has this output.
+        let is_starving = is_awaited
+            && !queues.has_unclaimed(job)
+            && mesh.catalog.active().get(&job).is_some_and(|spec| spec.open().is_some());
         let outbox = self.outbox(cx, job);
         let is_first = is_awaited && !std::mem::replace(&mut outbox.has_had_output, true);
-        if asks_retry || is_first || !queues.holds_any(job) {
+        if asks_retry || is_first || is_starving || !queues.holds_any(job) {
             outbox.hurry(cx.now);
         } else if matches!(news, News::TaskFailure { .. }) || outbox.unheard.len() >= FULL_BATCH {
             outbox.hurry(cx.now + BATCH_TIME);

@@ -185,6 +185,10 @@ pub struct JobView {
     pub labels: Labels,
     /// It is cancelled, and what it had finished is being merged into a result.
     pub is_salvaging: bool,
+    /// How many of its map tasks the nodes that are up could run at once. A listing has none.
+    pub slots: u64,
+    /// The mesh starts machines for tasks that wait. A listing does not say.
+    pub may_grow: bool,
     /// The longest first.
     pub running: Vec<RunningRecord>,
 }

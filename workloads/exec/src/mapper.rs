@@ -28,10 +28,6 @@ use crate::template::{Name, Template};
 const MAX_FIRST_FAILURES: u32 = 10;
 /// A program that has failed to start this often, and never started, is not tried again.
 const MAX_FALSE_STARTS: u32 = 3;
-/// A failure that is the node's is tried again this often whatever the job says, so that another node gets its turn.
-const MIN_NODE_RETRIES: u32 = 2;
-/// Each such try bars its node, and the job fails once all are.
-const MIN_UNFIT_RETRIES: u32 = 32;
 /// An earlier job ends as it began, and may share its tasks with nodes that are not upgraded. So it keeps nothing
 /// of a failure, makes no folders in `$MESH_OUT`, and gives no line on standard input.
 const GENEROUS_FROM: u32 = 2;
@@ -74,8 +70,8 @@ impl ExecMapper {
 
     fn has_tries_left(&self, record: &Failed) -> bool {
         let least = match &record.failure {
-            failure if failure.error.contains(AttemptReport::UNFIT) => MIN_UNFIT_RETRIES,
-            failure if failure.blames_node() => MIN_NODE_RETRIES,
+            failure if failure.error.contains(AttemptReport::UNFIT) => AttemptReport::MIN_UNFIT_RETRIES,
+            failure if failure.blames_node() => AttemptReport::MIN_NODE_RETRIES,
             _ => 0,
         };
         record.tries <= self.params.setup.retries.max(least) && !record.failure.is_hopeless

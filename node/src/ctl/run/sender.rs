@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use lru::LruCache;
+use mesh_command::Piece;
 use mesh_command::word;
-use mesh_exec::open::{Piece, Sent, Stamp};
+use mesh_exec::open::{Sent, Stamp};
 use mesh_parallel::{Command, Named, named_paths};
 use mesh_protocols::pack::{MAX_CUT_BYTES, next_cut};
 use mesh_protocols::{Chunk, ChunkRef, Digest};

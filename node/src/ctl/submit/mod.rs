@@ -234,7 +234,7 @@ fn submission(options: &SubmitOptions, cli: &Cli, prepared: Prepared, inputs: &[
         threshold: options.threshold,
         needs: prepared.needs,
         incremental: cli.merge_so_far.is_some(),
-        lease_ms: None,
+        lease_ms: prepared.lease.map(|lease| lease.as_millis().try_into().unwrap_or(u64::MAX)),
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request as HttpRequest, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use cookie::{Cookie, SameSite};
@@ -125,7 +125,7 @@ pub async fn authorise(
 
 /// A route that ignored its body would cost the client its connection. A chunk's is read once it has its turn.
 async fn with_body_read(request: HttpRequest) -> Handled<HttpRequest> {
-    if request.method() == Method::PUT {
+    if request.uri().path().starts_with("/v1/chunks") && !request.method().is_safe() {
         return Ok(request);
     }
     let (parts, body) = request.into_parts();

@@ -83,6 +83,7 @@ fn for_owners() -> Routes {
         .routes(routes!(storage::open_upload))
         .routes(routes!(storage::close_upload))
         .routes(routes!(storage::get_chunk, storage::put_chunk))
+        .routes(routes!(storage::post_chunk))
         .routes(routes!(storage::keep_chunks))
         .routes(routes!(storage::copies))
         .routes(routes!(storage::pins))

@@ -18,8 +18,8 @@ use super::failure::{Failure, invalid};
 use super::members::Named;
 use super::{Api, Handled, Shared};
 use crate::api::{
-    ChunkCopies, DEFAULT_REPLICAS, JOB_HEADER, MAX_KEPT_AT_ONCE, PackEntry, Pin, PinnedPack, UPLOAD_HEADER,
-    Upload,
+    ChunkCopies, DEFAULT_REPLICAS, JOB_HEADER, MAX_KEPT_AT_ONCE, PackEntry, Pin, PinnedPack, StoredChunk,
+    UPLOAD_HEADER, Upload,
 };
 use crate::daemon::ask::ask;
 
@@ -124,6 +124,21 @@ pub async fn put_chunk(
         return Err(invalid(format!("the bytes have the hash {}, not {id}", chunk.id())));
     }
     api.act(within.wrap(Request::Put { chunk, replicas })).await
+}
+
+/// Stores up to 4 MiB, and gives their hash once they are synced
+#[utoipa::path(post, path = "/v1/chunks", params(Replicas, Within),
+    request_body(content = Binary, content_type = "application/octet-stream"), responses((status = 200, body = StoredChunk)))]
+pub async fn post_chunk(
+    State(api): Shared,
+    Query(Replicas { replicas }): Query<Replicas>,
+    within: Within,
+    body: Body,
+) -> Handled<Json<StoredChunk>> {
+    let _turn = api.transfers.acquire().await;
+    let chunk = Chunk::new(read_body(body, MAX_CHUNK_BYTES).await?)?;
+    let stored = chunk.reference().into();
+    api.act(within.wrap(Request::Put { chunk, replicas })).await.map(|_| Json(stored))
 }
 
 /// Counts on up to 16 chunks that the mesh may already have, and lists those that have to be put

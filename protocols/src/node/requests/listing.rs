@@ -35,6 +35,8 @@ pub(super) fn view(mesh: &Mesh, record: &JobRecord, mut progress: Progress) -> J
         may_have_started: record.outcome.is_none(),
         labels,
         is_salvaging: record.is_salvaging(),
+        slots: 0,
+        may_grow: false,
         running: Vec::new(),
     }
 }

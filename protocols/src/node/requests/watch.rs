@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{NOTICE_COPIES, Next, Open, RequestHandler, listing};
 use crate::catalog::{Item, JobRecord, Mesh};
 use crate::client::{JobView, Refusal, Reply};
-use crate::job::{Addition, Cursor, Ending, Outcome, Progress, RunningRecord};
+use crate::job::{Addition, Cursor, Ending, Outcome, Progress, RunningRecord, StageKind};
 use crate::machine::{Call, Context, Signal, Tally, Waiter};
 use crate::message::{Answer, Nack, Question};
 use crate::testing::Sabotage;
@@ -138,7 +138,10 @@ impl Watch {
     }
 
     fn status(&self, mesh: &Mesh, progress: Progress, running: Vec<RunningRecord>) -> Result<Reply, Refusal> {
-        Ok(Reply::Status(Box::new(JobView { running, ..listing::view(mesh, self.record(mesh)?, progress) })))
+        let view = listing::view(mesh, self.record(mesh)?, progress);
+        let slots =
+            mesh.working_profiles().map(|profile| profile.slots_for(&view.spec, StageKind::Map)).sum();
+        Ok(Reply::Status(Box::new(JobView { slots, may_grow: mesh.autoscaler().is_some(), running, ..view })))
     }
 
     fn reply_for_ended(&self, mesh: &Mesh) -> Result<Reply, Refusal> {

@@ -19,7 +19,6 @@ fn scripts() -> Folder {
     let folder = Folder::new();
     folder.add("dask_tasks.py", include_str!("../../../peers/dask_tasks.py"));
     folder.add("idle_worker.py", include_str!("../../../peers/idle_worker.py"));
-    folder.add("meshd_calls.py", include_str!("../../../peers/meshd_calls.py"));
     folder
 }
 
@@ -74,25 +73,6 @@ pub fn worker_beside_dask() -> anyhow::Result<Vec<Row>> {
         median((0..ROUNDS).map(|_| rate_of_ours(&nodes[0], RECORDS, &words)).collect::<anyhow::Result<_>>()?);
     drop(nodes);
     Ok(vec![Row::of_rates("A Python `--worker` that does nothing", ours, ("Dask", rate_of_dask("nothing")?))])
-}
-
-/// Both are timed on as many calls, and ours on a long run too.
-pub fn executor_beside_dask() -> anyhow::Result<Vec<Row>> {
-    let (nodes, scripts) = (mesh(2, ONE_SLOT)?, scripts());
-    let rate = |count: u32| -> anyhow::Result<f64> {
-        let mut python = nodes[0].with_tools("python3");
-        Ok(run_unlimited(python.args([scripts.join("meshd_calls.py"), count.to_string()]))?
-            .text()?
-            .parse()?)
-    };
-    let rates = [PEER_TASKS, RECORDS]
-        .map(|count| Ok((count, median((0..ROUNDS).map(|_| rate(count)).collect::<anyhow::Result<_>>()?))));
-    let rates = rates.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
-    drop(nodes);
-    let dask = median((0..ROUNDS).map(|_| rate_of_dask("nothing")).collect::<anyhow::Result<_>>()?);
-    let row =
-        |(count, ours)| Row::of_rates(format!("The Python executor, {count} calls"), ours, ("Dask", dask));
-    Ok(rates.into_iter().map(row).collect())
 }
 
 pub fn a_million() -> anyhow::Result<()> {

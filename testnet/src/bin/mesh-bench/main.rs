@@ -11,6 +11,7 @@ mod naive_cky;
 mod opencv_peer;
 mod parse;
 mod put;
+mod python;
 mod queue;
 mod run;
 mod share;
@@ -38,7 +39,7 @@ enum Comparison {
     Run,
     /// A worker that does nothing beside Dask
     Worker,
-    /// The Python executor beside Dask
+    /// The Python executor beside Dask and loky
     Executor,
     /// stream beside sort
     WordCount,
@@ -144,7 +145,7 @@ fn main() -> anyhow::Result<()> {
         Comparison::Run => run::beside_parallel(),
         Comparison::RunMillion => run::a_million().map(no_rows),
         Comparison::Worker => commands::worker_beside_dask(),
-        Comparison::Executor => commands::executor_beside_dask(),
+        Comparison::Executor => python::beside_dask(),
         Comparison::WordCount => word_count::beside_sort(),
         Comparison::Put => put::beside_tar(),
         Comparison::Photos => faces::beside_opencv(photos()?, 3),

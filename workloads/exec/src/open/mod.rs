@@ -9,7 +9,7 @@ use mesh_protocols::{Blob, ChunkSource, DataError};
 use mesh_workload::records::MergedParts;
 pub(crate) use placer::{Placer, check_strays};
 pub(crate) use task::read_task;
-pub use task::{Line, Payload, Piece, Sent, Stamp, batch_size, is_heavy};
+pub use task::{Line, Payload, Sent, Stamp, batch_size, is_heavy};
 
 use crate::STDOUT;
 use crate::batch_output::Tag;

@@ -3,37 +3,28 @@
 //! Each command gets plain files of its own. The exception is a large one that several use: a node's workers then have
 //! hard links to one copy, as commands on one machine would share it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use mesh_command::{Folder, Given, is_plain, os_text};
-use mesh_protocols::chunk::read_slice;
+use mesh_command::{Folder, Given, Piece, SharedFiles, is_plain, os_text};
 use mesh_protocols::pack::Key;
 use mesh_protocols::{Blob, Digest};
 use mesh_workload::{Host, TaskError, node_fault};
 
 use super::journal::{Before, Entry, Journal};
-use super::task::{Line, Piece, Sent, Stamp, read_json};
+use super::task::{Line, Sent, Stamp, read_json};
 use crate::capture::Fault;
 
-const MIN_SHARED_BYTES: u64 = 1 << 20;
-const MAX_SHARED_FILES: usize = 256;
-/// Beyond it a worker keeps only its last few.
-const MAX_SHARED_BYTES: u64 = 2 << 30;
-const FEW_SHARED_FILES: usize = 8;
-const LOCK_PAUSE: Duration = Duration::from_millis(20);
 const PLACING: &str = "write out a command's files";
 
 #[derive(Default)]
 pub struct Placer {
     /// What the client had at each path that it told the last command of.
     pub(super) before: BTreeMap<Key, Before>,
-    /// This worker's links to shared files, in its spool. The last one that was used is at the back.
-    shared: VecDeque<(PathBuf, u64)>,
+    shared: SharedFiles,
 }
 
 fn plain(path: &Key) -> Result<&Path, Fault> {
@@ -61,7 +52,7 @@ fn write(
     let fault = node_fault(PLACING);
     let mut file = File::create(place).map_err(&fault)?;
     for piece in pieces {
-        file.write_all(&read_slice(host, piece.chunk.id, piece.at, piece.len)?).map_err(&fault)?;
+        file.write_all(&piece.read(host)?).map_err(&fault)?;
     }
     file.set_modified(stamp.modified())
         .and_then(|()| file.set_permissions(Permissions::from_mode(mode & 0o777)))
@@ -101,8 +92,13 @@ impl Placer {
         let path = match sent {
             &Sent::File { ref path, mode, stamp, ref pieces, is_shared } => {
                 let place = make_way(folder, plain(path)?).map_err(&fault)?;
-                if (is_shared || is_listed_as_shared) && stamp.size >= MIN_SHARED_BYTES {
-                    fs::hard_link(self.share(folder, (mode, stamp), pieces, host)?, place).map_err(&fault)?;
+                if (is_shared || is_listed_as_shared) && stamp.size >= SharedFiles::MIN_BYTES {
+                    let name = Digest::of_value("shared", &(host.attempt().job, mode, stamp, pieces));
+                    // A command may have written to it.
+                    let is_intact = |file: &fs::Metadata| Stamp::of(file) == stamp;
+                    let write = |path: &Path, host: &mut dyn Host| write(path, (mode, stamp), pieces, host);
+                    let shared = self.shared.link(folder, (name, stamp.size), is_intact, write, host)?;
+                    fs::hard_link(shared, place).map_err(&fault)?;
                 } else {
                     write(&place, (mode, stamp), pieces, host)?;
                 }
@@ -122,44 +118,6 @@ impl Placer {
         };
         given.add_dated(path, &folder.current.join(path).metadata().map_err(&fault)?);
         Ok(())
-    }
-
-    /// Gives this worker's link to the node's copy.
-    fn share(
-        &mut self,
-        folder: &Folder,
-        kind: (u32, Stamp),
-        pieces: &[Piece],
-        host: &mut dyn Host,
-    ) -> Result<PathBuf, TaskError> {
-        let fault = node_fault(PLACING);
-        let name = format!("{:.32}", Digest::of_value("shared", &(host.attempt().job, kind, pieces)));
-        let own = folder.spool.join(&name);
-        // A command may have written to it.
-        let is_intact = |path: &Path| path.metadata().is_ok_and(|file| Stamp::of(&file) == kind.1);
-        if !is_intact(&own) {
-            // One worker writes at a time, and the others then find its copy.
-            let turn = File::open(folder.work()).map_err(&fault)?;
-            while let Err(fs::TryLockError::WouldBlock) = turn.try_lock() {
-                host.show_progress();
-                std::thread::sleep(LOCK_PAUSE);
-            }
-            let _ = fs::remove_file(&own);
-            let mut copies = folder.spools().map(|spool| spool.join(&name));
-            if !copies.any(|copy| is_intact(&copy) && fs::hard_link(copy, &own).is_ok()) {
-                write(&own, kind, pieces, host)?;
-            }
-        }
-        self.shared.retain(|(link, _)| *link != own);
-        self.shared.push_back((own.clone(), kind.1.size));
-        let bytes =
-            |shared: &VecDeque<(_, u64)>| shared.iter().fold(0, |sum, (_, size)| size.saturating_add(sum));
-        while self.shared.len()
-            > if bytes(&self.shared) > MAX_SHARED_BYTES { FEW_SHARED_FILES } else { MAX_SHARED_FILES }
-        {
-            self.shared.pop_front().map(|(link, _)| fs::remove_file(link)).transpose().map_err(&fault)?;
-        }
-        Ok(own)
     }
 }
 

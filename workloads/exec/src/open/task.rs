@@ -8,11 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use mesh_command::{Launcher, os_text};
-use mesh_protocols::chunk::read_slice;
+use mesh_command::{Launcher, Piece, os_text};
 use mesh_protocols::job::{Assembled, Task};
 use mesh_protocols::pack::Key;
-use mesh_protocols::{Blob, ChunkRef, codec};
+use mesh_protocols::{Blob, codec};
 use mesh_workload::{Host, TaskError};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -49,14 +48,6 @@ pub struct Line {
     pub tag: Key,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<Sent>,
-}
-
-/// Some bytes of a chunk.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Piece {
-    pub chunk: ChunkRef,
-    pub at: u32,
-    pub len: u32,
 }
 
 /// Paths are below the command's folder.
@@ -150,7 +141,7 @@ pub(super) fn read_json<T: DeserializeOwned>(pieces: &[Piece], host: &mut dyn Ho
     if pieces.iter().map(|piece| u64::from(piece.len)).sum::<u64>() > MAX_JSON_BYTES {
         return Err(TaskError::Job("a list of commands or files is over 1 GiB: send fewer at once".into()));
     }
-    let bytes = pieces.iter().map(|piece| read_slice(host, piece.chunk.id, piece.at, piece.len));
+    let bytes = pieces.iter().map(|piece| piece.read(host));
     parse(&bytes.collect::<Result<Vec<_>, _>>()?.concat())
 }
 

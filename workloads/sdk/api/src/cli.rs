@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
@@ -97,6 +98,8 @@ pub struct Prepared {
     pub uncached_params: &'static [&'static str],
     /// A file that is the job's input, by its key. Unlike one of `files`, it is no part of each task's cache key.
     pub input_file: Option<(&'static str, Bytes)>,
+    /// Makes the job open.
+    pub lease: Option<Duration>,
     /// Lines for the user.
     pub remarks: Vec<String>,
 }

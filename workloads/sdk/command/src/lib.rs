@@ -13,6 +13,7 @@ mod process;
 mod process_tree;
 mod sandbox;
 mod setup;
+mod sharing;
 mod shipped;
 
 pub use environment::Environment;
@@ -23,4 +24,5 @@ pub use process::{Ending, Event, Process};
 pub use sandbox::private::{HOSTS_FOLDER, SERVICE_DIR, default_data_dirs, list_secret_files, register};
 pub use sandbox::sandbox_notes;
 pub use setup::{Setup, is_plain, os_text, word};
+pub use sharing::{Piece, SharedFiles};
 pub use shipped::Shipped;
