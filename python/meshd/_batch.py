@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import contextlib
 import io
 import json
 import linecache
@@ -149,10 +150,16 @@ def _failure(cause: str) -> Exception:
     return error
 
 
-def _exception(pickled: bytes, trace: str) -> BaseException:
-    try:
-        error: BaseException = pickle.loads(pickled)
-    except Exception:
-        error = RuntimeError(trace.strip().splitlines()[-1])
+def _exception(pickles: Sequence[bytes], trace: str) -> BaseException:
+    error: BaseException = RuntimeError(trace.splitlines()[-1])
+    for pickled in pickles:
+        with contextlib.suppress(Exception):
+            form = pickle.loads(pickled)
+            if isinstance(form, tuple):
+                kind, arguments, attributes = form
+                form = kind.__new__(kind)
+                form.args, form.__dict__ = arguments, attributes
+            error = form
+            break
     error.__cause__ = _cause(trace)
     return error

@@ -143,6 +143,6 @@ def compute(executor: "Executor", graph: Any, keys: Any) -> Any:
             plan.finish(future, running.pop(future))
     finally:
         for future in running:
-            future.cancel()
+            future._drop()
     values = {key: plan.values[key] for key in wanted}
     return nested_get(keys, {key: it.fetch() if isinstance(it, Value) else it for key, it in values.items()})

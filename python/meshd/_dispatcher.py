@@ -97,7 +97,7 @@ class Dispatcher:
             futures = [call.future for call in self._graph.unfinished if call.future] if cancels else []
             self._has_work.notify()
         for future in reversed(futures):
-            future.cancel()
+            future._drop()
 
     def join(self) -> None:
         if threading.current_thread() not in self._threads:

@@ -195,4 +195,4 @@ class _Map:
                 yield futures.popleft().result()
         finally:
             while futures:
-                futures.pop().cancel()
+                futures.pop()._drop()

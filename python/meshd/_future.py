@@ -84,6 +84,7 @@ class Future(concurrent.futures.Future[T]):
     _condition: threading.Condition
     _result: Any
     _state: str
+    _is_dropped = False
 
     def __init__(self, dispatcher: "Dispatcher", call: Call) -> None:
         super().__init__()
@@ -94,6 +95,11 @@ class Future(concurrent.futures.Future[T]):
         if is_cancelled:
             self._dispatcher.fail([self._call], CancelledError())
         return is_cancelled
+
+    def _drop(self) -> None:
+        """Cancels it now, or else if its batch does not reach it."""
+        self._is_dropped = True
+        self.cancel()
 
     def result(self, timeout: float | None = None) -> T:
         try:

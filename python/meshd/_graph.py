@@ -6,6 +6,7 @@ It does no I/O, and its owner holds a lock. Futures are settled outside that loc
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from meshd._batch import Answer, Batch, Outcome
@@ -97,7 +98,10 @@ class Graph:
             if call in self.unfinished:
                 if call.future:
                     call.future._move(is_running=False)
-                self.add(call, is_urgent=True)
+                if call.future and call.future._is_dropped:
+                    self.fail([call], CancelledError())
+                else:
+                    self.add(call, is_urgent=True)
 
     def make_again(self, call: Call, lost: Sequence[Packed] | None) -> None:
         if lost is None or call.values is not lost:

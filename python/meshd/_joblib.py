@@ -66,7 +66,9 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return future.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        running = [future for future in list(self._futures) if not future.cancel()]
+        for future in list(self._futures):
+            future._drop()
+        running = list(self._futures)
         if running and not self._given:
             running[0]._dispatcher.abort_if_only([future._call for future in running], "joblib gave up its calls")
 

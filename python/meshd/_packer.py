@@ -90,6 +90,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(value, CodeType):
             for name in imported_by(value):
                 self.modules.note(name)
+            return _runner.load_code, (*self.dispatch_table[CodeType](value), value.co_filename)
         elif callable(value) and isinstance(module := getattr(value, "__module__", None), str):
             self.modules.note(module)
         return super().reducer_override(value)

@@ -1,5 +1,6 @@
 """Makes an executor's calls on a node. `workloads/python` starts it, and it travels with the job."""
 
+import contextlib
 import functools
 import importlib
 import io
@@ -16,13 +17,14 @@ import traceback
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
 
 # The length of what follows it; then the answer's kind and the call's seconds; then a pickle.
 ANSWER = struct.Struct("<IBf")
-# Of the value; of where the values lie; or of the exception's pickle and its traceback.
+# Of the value; of where the values lie; or of the exception's pickles and its traceback.
 PLAIN, PACKED, RAISED = range(3)
 INLINE_BYTES = 4 << 10
 MAPPED_BYTES = 1 << 20
@@ -46,6 +48,11 @@ class Several(list[Any]):
 
 def load_input(position: int) -> Any:
     return next(_load(_inputs[position], _inputs))
+
+
+def load_code(make: Callable[..., CodeType], arguments: Sequence[object], file: str) -> CodeType:
+    """cloudpickle leaves out the name of its file, which tracebacks need."""
+    return make(*arguments).replace(co_filename=file)
 
 
 def _read(part: bytes | int) -> Any:
@@ -198,11 +205,14 @@ def _dump(value: object) -> tuple[bytes, list[memoryview]]:
     return cloudpickle.dumps(value, protocol=5, buffer_callback=divert), buffers
 
 
-def _pickled(error: BaseException) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(error))
-    except Exception:
-        return b""
+def _pickled(error: BaseException) -> list[bytes]:
+    """The exception, and then ever less of it, as many cannot be pickled or made again from their `args`."""
+    pickles = []
+    with contextlib.suppress(Exception):
+        for form in error, (type(error), error.args, vars(error)), (type(error), (str(error),), {}):
+            with contextlib.suppress(Exception):
+                pickles.append(cloudpickle.dumps(form))
+    return pickles
 
 
 def _append_to(name: str) -> int:

@@ -108,12 +108,13 @@ def test_exceptions_come_back_and_a_crash_costs_one_call():
 
     with meshd.Executor(retries=0) as pool:
         raising, strange, leaving = pool.submit(lambda: 1 / 0), pool.submit(odd), pool.submit(sys.exit, 3)
-        unpicklable = pool.submit(lambda: threading.Lock())
+        unpicklable, locked = pool.submit(lambda: threading.Lock()), pool.submit(lambda: {}[threading.Lock()])
         many = [pool.submit(lambda number: os._exit(9) if number == 700 else number, it) for it in range(1000)]
     trace = str(raising.exception().__cause__)
     assert any(node["id"] in trace for node in meshd.Mesh().nodes()) and "lambda: 1 / 0" in trace
     pytest.raises(ZeroDivisionError, raising.result)
-    pytest.raises(RuntimeError, strange.result).match("Odd: 1 and 2")
+    pytest.raises(Odd, strange.result).match("^1 and 2$")
+    pytest.raises(KeyError, locked.result).match("lock")
     pytest.raises(SystemExit, leaving.result)
     pytest.raises(TypeError, unpicklable.result)
     pytest.raises(meshd.CallFailed, many.pop(700).result).match("status 9")

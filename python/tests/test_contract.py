@@ -73,7 +73,11 @@ def test_a_callback_may_submit_fetch_and_fail(pool):
 
 
 def test_map_gives_what_came_before_an_exception_and_does_not_wait_for_the_rest(pool, gate):
-    results = pool.map(lambda number: gate.hold(number) if number > 1 else 6 // (1 - number), range(50))
+    def call(number):
+        # This is longer than a batch may take.
+        return (gate.hold(number), time.sleep(0.2)) if number > 1 else 6 // (1 - number)
+
+    results = pool.map(call, range(50))
     assert next(results) == 6
     pytest.raises(ZeroDivisionError, next, results)
     gate.open()

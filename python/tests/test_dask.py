@@ -23,8 +23,10 @@ def test_collections_give_what_one_thread_does(pool):
     table = dask.array.random.default_rng(1).random((600, 600), chunks=100)
     words = dask.bag.from_sequence("a b c a b a".split() * 50, npartitions=7).frequencies(sort=True)
     work = [(table @ table.T - table.mean(axis=0)).std(axis=1), table.rechunk((600, 30)).cumsum(axis=1), words]
-    for ours, theirs in zip(dask.compute(*work, scheduler=pool), dask.compute(*work, scheduler="sync")):
-        assert numpy.array_equal(ours, theirs)
+    ours, theirs = dask.compute(*work, scheduler=pool), dask.compute(*work, scheduler="sync")
+    # BLAS rounds by its count of threads.
+    assert numpy.allclose(ours[0], theirs[0], rtol=1e-12, atol=0)
+    assert numpy.array_equal(ours[1], theirs[1]) and ours[2] == theirs[2]
     with dask.config.set(scheduler=pool):
         assert numpy.array_equal(table.persist()[:5].compute(), table[:5].compute(scheduler="sync"))
 
