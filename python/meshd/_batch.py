@@ -86,7 +86,8 @@ class Batch:
             if text := job.read_stream(outcome[name], start):
                 self._printed[name] = (start + len(text), decoder)
                 print(decoder.decode(text), end="", file=getattr(sys, name), flush=True)
-        answers = list(self._answers(job.read_stream(outcome["answers"]), outcome["values"].get("chunks", ())))
+        chunks = [job.note(chunk) for chunk in outcome["values"].get("chunks", ())]
+        answers = list(self._answers(job.read_stream(outcome["answers"]), chunks))
         if outcome["failure"] and self._answered == outcome["answered"] < len(self.calls):
             answers.append(Answer(self.calls[self._answered], None, None, _failure(outcome["failure"])))
             self._answered += 1

@@ -24,8 +24,6 @@ LOG = logging.getLogger("meshd")
 # These keep a request under the API's limit.
 BATCHES_AT_ONCE = 48
 INLINE_SETUP_BYTES = 256
-# Coordinators keep every task in memory, so an idle executor then goes on in a new job.
-MAX_TASKS = 200_000
 WATCH_SECONDS = 1.0
 WAIT_SECONDS = 5.0
 NODES_SECONDS = 60.0
@@ -36,6 +34,8 @@ class Dispatcher:
     def __init__(self, opener: Opener, initializer: Callable[[], object], max_batch_calls: int | None) -> None:
         self._opener, self._initializer = opener, initializer
         self._lock = threading.RLock()
+        # Held while `packer` is used, so that its job does not end meanwhile.
+        self.packing = threading.RLock()
         self._has_work, self._has_settled = threading.Condition(self._lock), threading.Condition(self._lock)
         self._graph, self._modules = Graph(max_batch_calls), Modules()
         self._needs: object = ({}, {})
@@ -153,7 +153,7 @@ class Dispatcher:
         except BaseException:
             store.job.cancel()
             raise
-        with self._lock:
+        with self.packing, self._lock:
             self.store, self.packer, self._setup = store, packer, None
             for batch in self._sent.values():
                 self._graph.give_back(batch.unanswered())
@@ -209,7 +209,12 @@ class Dispatcher:
 
     def _has_duty(self) -> bool:
         is_due = self._is_over() or self._broken or self._ended or self.store.has_unchecked()
-        return bool(is_due) or self._graph.can_send(self._sent.values())
+        return bool(is_due) or self._can_send() or (not self._sent and self.store.job.is_worn())
+
+    def _can_send(self) -> bool:
+        """A worn job is left to run dry, unless that would keep slots idle behind a long call."""
+        sent = self._sent.values()
+        return self._graph.can_send(sent) and not (self.store.job.is_worn() and self._graph.are_young(sent))
 
     def _send(self) -> None:
         while not self.is_closed.is_set():
@@ -224,13 +229,15 @@ class Dispatcher:
                 elif is_over:
                     with contextlib.suppress(Refused):
                         self._take_status(job.status())
-                        self._seal(job)
+                        job.seal(self._unfetched_chunks())
                     self._close()
                 elif ended and ended[0] is job:
                     self._outlive(*ended)
-                elif job.task_count >= MAX_TASKS and not self._sent:
+                elif not self._sent and job.is_worn():
+                    worn = self.store
                     self._open()
-                    self._seal(job)
+                    worn.forget_all()
+                    job.seal(job.live_chunks.values())
                 else:
                     self._send_batches(job)
             except Refused as refusal:
@@ -239,7 +246,7 @@ class Dispatcher:
     def _send_batches(self, job: OpenJob) -> None:
         batches: list[Batch] = []
         with self._lock:
-            while len(batches) < BATCHES_AT_ONCE and self._graph.can_send(self._sent.values()):
+            while len(batches) < BATCHES_AT_ONCE and self._can_send():
                 if calls := self._graph.take():
                     batches.append(Batch(calls))
                     self._sent[job.task_count + len(batches) - 1] = batches[-1]
@@ -262,11 +269,11 @@ class Dispatcher:
         if self._graph.settlements:
             self._settle()
 
-    def _seal(self, job: OpenJob) -> None:
+    def _unfetched_chunks(self) -> Iterable[Json]:
         with self._lock:
             calls = [future._call for future in self._unfetched if future._result is STORED]
-        chunks = {it["chunk"]["id"]: it["chunk"] for call in calls for blob in call.blobs() for it in blob.pieces}
-        job.seal(chunks.values())
+        pieces = (piece for call in calls for blob in call.blobs() for piece in blob.pieces)
+        return {piece["chunk"]["id"]: piece["chunk"] for piece in pieces}.values()
 
     def _outlive(self, job: OpenJob, cause: str) -> None:
         has_lapsed, status = job.has_lapsed(), job.status(wait_ms=6000)
@@ -307,7 +314,7 @@ class Dispatcher:
                     # The new job has been given these.
                     outcome = outcome._replace(returned=[])
                 self._graph.apply(outcome)
-                if self._graph.can_send(sent.values()):
+                if self._has_duty():
                     self._has_work.notify()
         if outputs:
             self._settle()

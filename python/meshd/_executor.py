@@ -94,12 +94,12 @@ class Executor(concurrent.futures.Executor):
         """If the arguments are fixed, an array that an earlier call had is not looked at again."""
         dispatcher, (submitted_at, last) = self._dispatcher, self._last
         dispatcher.check_open()
-        packer = dispatcher.packer
         is_burst = last is not None and last.future is not None and time.monotonic() - submitted_at < BURST_SECONDS
         trust = (is_burst, is_fixed)
         try:
-            packed = function if isinstance(function, Call) else packer.function(function, trust)
-            call = packer.call(packed, args, kwargs, trust)
+            with dispatcher.packing:
+                packed = function if isinstance(function, Call) else dispatcher.packer.function(function, trust)
+                call = dispatcher.packer.call(packed, args, kwargs, trust)
         except Exception as error:
             # As under a pool of processes, it is the future that fails.
             return dispatcher.submit_failed(error)
@@ -122,7 +122,9 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize and buffersize must be at least 1")
         self._dispatcher.check_open()
         deadline = None if timeout is None else time.monotonic() + timeout
-        mapping = _Map(self, self._dispatcher.packer.function(fn, (False, False)), zip(*iterables), buffersize)
+        with self._dispatcher.packing:
+            function = self._dispatcher.packer.function(fn, (False, False))
+        mapping = _Map(self, function, zip(*iterables), buffersize)
         if buffersize or any(isinstance(iterable, Sized) for iterable in iterables):
             mapping.fill(buffersize)
         elif mapping.fill_while_waiting():

@@ -61,6 +61,10 @@ class Graph:
         lately = time.monotonic() - SHORT_SECONDS
         return any(batch.sent_at > lately and batch.cost.seconds < SHORT_SECONDS for batch in sent)
 
+    def are_young(self, sent: Collection[Batch]) -> bool:
+        lately = time.monotonic() - SHORT_SECONDS
+        return all(batch.sent_at > lately for batch in sent)
+
     def take(self) -> list[Call]:
         """The next batch, which may be empty."""
         calls: list[Call] = []

@@ -4,19 +4,28 @@ import base64
 import json
 import sys
 import time
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from meshd._api import Api
+from meshd._api import ANSWER_SECONDS, Api
 from meshd._mesh import Mesh, flags
 
 Json = dict[str, Any]
 
 CHUNK_BYTES = 4 << 20
 RENEWALS_A_LEASE = 6
+# Until a job ends, its coordinators keep all its tasks in memory, and the nodes keep all its chunks.
+WORN_TASKS = 200_000
+WORN_TASK_BYTES = 128 << 20
+WORN_CHUNK_BYTES = 8 << 30
+
+
+class Chunk(Json):
+    """Its `id` and `size`. Unlike a plain dict, it can be referred to weakly."""
 
 
 class Opener:
@@ -31,6 +40,8 @@ class Opener:
                 "title": f"Python: {Path(sys.argv[0]).name if sys.argv and sys.argv[0] else 'interactive'}",
                 **options,
                 "file": [Path(__file__).parent, Path(cloudpickle.__file__).parent, *options["file"]],
+                # An executor always does.
+                "keep_going": None,
                 "python": python or pythons,
                 "python_version": version,
                 "lease_ms": round(lease * 1000),
@@ -49,7 +60,9 @@ class Opener:
 class OpenJob:
     def __init__(self, api: Api, id: str, lease: float, replicas: int) -> None:
         self.api, self.id, self._lease, self._replicas = api, id, lease, replicas
-        self.task_count = 0
+        self.task_count = self.largest_argument_bytes = self._task_bytes = self._chunk_bytes = 0
+        # Those that something in this program still refers to.
+        self.live_chunks: weakref.WeakValueDictionary[str, Chunk] = weakref.WeakValueDictionary()
         self._cursor: str | None = None
         # This clock runs while the machine sleeps.
         self._renewed_at = time.time()
@@ -58,14 +71,24 @@ class OpenJob:
         self._add({"first": self.task_count, "tasks": tasks, "seal": seal})
         self.task_count += len(tasks)
 
+    def is_worn(self) -> bool:
+        """A new job should take its place, so that this one's memory and space come back."""
+        # The new job is sent its arguments anew.
+        is_large = self._chunk_bytes - 2 * self.largest_argument_bytes > WORN_CHUNK_BYTES
+        return is_large or self.task_count >= WORN_TASKS or self._task_bytes > WORN_TASK_BYTES
+
+    def note(self, chunk: Json) -> Chunk:
+        self._chunk_bytes += 0 if chunk["id"] in self.live_chunks else chunk["size"]
+        return self.live_chunks.setdefault(chunk["id"], Chunk(chunk))
+
     def renew(self) -> None:
         if time.time() - self._renewed_at > self._lease / RENEWALS_A_LEASE:
             self._add({"first": 0})
 
     def _add(self, addition: Json) -> None:
-        now = time.time()
-        self.api.call("POST", f"jobs/{self.id}/tasks", addition)
-        self._renewed_at = now
+        now, body = time.time(), json.dumps(addition).encode()
+        self.api.send("POST", f"jobs/{self.id}/tasks", body, ANSWER_SECONDS)
+        self._renewed_at, self._task_bytes = now, self._task_bytes + len(body)
 
     def has_lapsed(self) -> bool:
         return time.time() - self._renewed_at > self._lease
@@ -94,7 +117,8 @@ class OpenJob:
 
     def put(self, data: bytes | memoryview) -> Json:
         headers = {"mesh-job": self.id, "content-type": "application/octet-stream"}
-        return dict(json.loads(self.api.send("POST", f"chunks?replicas={self._replicas}", data, headers=headers)))
+        answer = self.api.send("POST", f"chunks?replicas={self._replicas}", data, headers=headers)
+        return self.note(json.loads(answer))
 
     def get(self, chunk: Json) -> bytes:
         return self.api.send("GET", f"chunks/{chunk['id']}")

@@ -118,6 +118,7 @@ class Store:
                     recent.unchecked = Blob(None, recent.blob.pieces, self.job, recent.blob.digest)
                     self._unchecked.append((recent, recent.unchecked))
                 return recent.unchecked
+        self.job.largest_argument_bytes = max(self.job.largest_argument_bytes, len(view))
         digests = _in_parallel(self._send_slice, _slices(view))
         if not recent or recent.digests != digests:
             pieces = pieces_of([self._chunks[digest] for digest in digests], 0, len(view))
@@ -151,6 +152,11 @@ class Store:
         with self._lock:
             now = time.monotonic()
             self._recent = {key: recent for key, recent in self._recent.items() if now - recent.used_at < seconds}
+
+    def forget_all(self) -> None:
+        self.check()
+        self._sent.clear()
+        self._chunks, self._recent = {}, {}
 
     def send(self, blobs: Iterable[Blob]) -> None:
         """Small ones share chunks."""

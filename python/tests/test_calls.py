@@ -102,6 +102,16 @@ def test_a_value_can_be_fetched_after_the_executors_end():
     assert future.result() == bytes(LARGE)
 
 
+def test_a_worn_job_gives_way_to_a_new_one_and_keeps_only_what_is_still_wanted(monkeypatch):
+    with meshd.Executor() as pool:
+        first, kept = pool.job, pool.submit(os.urandom, 100_000)
+        assert len(pool.submit(lambda _: os.urandom(LARGE), kept).result()) == LARGE
+        monkeypatch.setattr(meshd._job, "WORN_TASKS", 8)
+        assert list(pool.map(lambda number, data: number + len(data), range(5000), [kept] * 5000))[-1] == 104_999
+        assert pool.job != first and kept._call.losses == 0
+    assert 100_000 <= len(meshd.Mesh().job(first).wait().read("values")) < 200_000
+
+
 def test_exceptions_come_back_and_a_crash_costs_one_call():
     def odd():
         raise Odd(1, 2)

@@ -49,7 +49,7 @@ def mapped(pool: Any, count: int) -> Run:
 
 
 def graph(pool: Any, side: int) -> Run:
-    """With a side of 14 blocks, Dask runs about 1,000 tasks after fusing."""
+    """With a side of 17 blocks, Dask runs about 1,000 tasks after fusing."""
     import dask.array
 
     table = dask.array.random.default_rng(1).random((250 * side, 250 * side), chunks=250)
@@ -68,7 +68,7 @@ def array(pool: Any, megabytes: int) -> Run:
         random.random(out=table)
         shared = table if is_ours(pool) else pool.scatter(table, broadcast=True, hash=False)
         futures = [submit(pool, row_sum, shared, row) for row in range(200)]
-        return [future.result() for future in futures] == [row_sum(table, row) for row in range(200)]
+        return bool(numpy.allclose([future.result() for future in futures], table.sum(axis=1), rtol=1e-12))
 
     return run
 

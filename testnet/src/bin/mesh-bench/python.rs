@@ -48,7 +48,7 @@ pub fn beside_dask() -> anyhow::Result<Vec<Row>> {
         rates("Python, `map` of 3,000 calls", "mapped", PEER_CALLS)?,
         rates("Python, `map` of 100,000 calls", "mapped", 100_000)?,
         rates("Python, 100,000 calls with `as_completed`", "trivial", 100_000)?,
-        times("A Dask array graph of 1,000 tasks", "s", "graph", 14, "Dask")?,
+        times("A Dask array graph of 1,000 tasks", "s", "graph", 17, "Dask")?,
         times("200 calls on one array of 100 MB", "s", "array", 100, "Dask with `scatter`")?,
         times("A grid search of 300 fits", "s", "search", 1500, "loky")?,
     ])
