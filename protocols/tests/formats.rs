@@ -596,7 +596,11 @@ fn stored_rows_and_chunks() {
     ];
     let mut linked = LinkBuilder::default();
     linked.add(&mut chunks, &"key".into(), &originals[0]).unwrap();
-    let roots = [root, linked.finish(&mut chunks).unwrap().id.root()];
+    let mut executable = PackBuilder::default();
+    executable.append(&mut chunks, &"key".into(), b"bytes").unwrap();
+    executable.mark_executable();
+    let packs = [linked.finish(&mut chunks).unwrap(), executable.finish(&mut chunks).unwrap()];
+    let roots = [root, packs[0].id.root(), packs[1].id.root()];
     check("manifest", roots.map(|root| chunk::read_value::<Manifest>(&mut chunks, root).unwrap()));
     let store = Store {
         endpoint: Some("http://store".into()),

@@ -43,6 +43,10 @@ pages! {
     workers: "reference/worker.md" on_two_nodes,
     #[ignore = "needs the Python package in target/peers"]
     python: "guide/python.md" on_two_nodes,
+    #[ignore = "needs the Python package in target/peers"]
+    joblib: "guide/joblib.md" on_two_nodes,
+    #[ignore = "needs the Python package in target/peers"]
+    dask: "guide/dask.md" on_two_nodes,
     #[ignore = "needs uv in target/peers"]
     environments: "guide/environments.md" with_wheels,
     #[ignore = "needs pyodm in target/peers"]
