@@ -1,0 +1,21 @@
+"""Runs on a node: calls the `run:` block in the file that is its first argument. The others are folders of modules."""
+
+import os
+import pickle
+import sys
+
+
+def main() -> None:
+    from snakemake.shell import shell
+
+    sys.path[1:1] = map(os.path.abspath, sys.argv[2:])
+    with open(sys.argv[1], "rb") as call:
+        function, arguments, variables, shell._process_prefix, shell._process_suffix = pickle.load(call)
+    function.__globals__.update(variables)
+    # `multiprocessing` looks the Snakefile's functions up here.
+    globals().update({name: value for name, value in variables.items() if callable(value)})
+    function(**arguments)
+
+
+if __name__ == "__main__":
+    main()
