@@ -26,12 +26,16 @@ def environment_file(job: Any) -> str | None:
 
 def set_up(workflow: Any, home: Path, is_ignored: bool) -> None:
     settings = workflow.deployment_settings
-    if DeploymentMethod.CONDA in settings.deployment_method:
-        # Only those of local rules, which Snakemake skips when it knows that there is no shared disk.
-        workflow.dag.create_conda_envs()
-    elif not is_ignored and not any(rule.conda_env and workflow.is_local(rule) for rule in workflow.rules):
-        # Or Snakemake would announce that the environments are ignored.
-        if any(rule.conda_env for rule in workflow.rules):
+    users = [rule for rule in workflow.rules if rule.conda_env]
+    if any(map(workflow.is_local, users)):
+        if DeploymentMethod.CONDA in settings.deployment_method:
+            # Snakemake skips even those of local rules when there is no shared disk.
+            workflow.dag.create_conda_envs()
+    else:
+        # Or it would ask conda, which need not be installed, before each local job.
+        settings.conda_base_path = settings.conda_base_path or home
+        if users and not is_ignored:
+            # Or it would announce that the environments are ignored.
             settings.deployment_method = {*settings.deployment_method, DeploymentMethod.CONDA}
     if not is_ignored and RerunTrigger.SOFTWARE_ENV in workflow.rerun_triggers:
         _force_outdated(workflow, home)
