@@ -116,13 +116,13 @@ def _script(job: Any, paths: Paths, name: str, iteration: int | None) -> Command
 
 def _run(job: Any, paths: Paths, name: str, iteration: int | None) -> Command:
     values = _values(job, paths, iteration) | {"rule": job.rule.name, "is_shell": False}
-    folders = [folder for folder in map(os.path.abspath, sys.path) if paths.may_travel(folder)]
-    folders = [folder for folder in folders if os.path.isdir(folder) and not _python.is_installed(folder)]
-    folders = sorted({*folders, *filter(os.path.isdir, [job.rule.basedir.get_path_or_uri(secret_free=True)])})
+    folders = [os.path.abspath(folder) for folder in sys.path]
+    folders = [folder for folder in folders if paths.may_travel(folder) and not _python.is_installed(folder)]
+    folders = sorted(filter(os.path.isdir, {*folders, job.rule.basedir.get_path_or_uri(secret_free=True)}))
     try:
         call, source = _python.pickle_call(job.rule.run_func, values, paths)
     except Exception as error:
         raise CannotTravel(f"its `run:` block cannot be sent ({error})") from None
-    words = shlex.join(map(os.path.relpath, folders))
+    words = shlex.join(os.path.relpath(folder) for folder in folders)
     line = f'"$MESHD_PYTHON" "$MESHD_TASK/{_python.ARCHIVE}" "$MESHD_TASK/{name}.pickle" {words}'
     return Command(line, {f"{name}.pickle": call}, source, folders, "{}.{}".format(*sys.version_info))

@@ -20,7 +20,7 @@ def environment_file(job: Any) -> str | None:
             "Name a YAML file in `conda:`, or add --meshd-ignore-conda to use the nodes' own programs."
         )
     if isinstance(spec.file, LocalSourceFile):
-        return os.path.abspath(spec.file)
+        return os.path.abspath(str(os.fspath(spec.file)))
     return str(job.dag.workflow.sourcecache.get_path(spec.file))
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ._task import Task
 
 
-class Executor(AbstractExecutor):
+class Executor(AbstractExecutor):  # type: ignore[misc]
     def __init__(self, workflow: Any, logger: Any) -> None:
         # Snakemake imports every plugin while it is itself half imported, and whichever executor is chosen.
         from . import _conda, _task
@@ -43,6 +43,7 @@ class Executor(AbstractExecutor):
         self._temporary = tempfile.TemporaryDirectory(prefix="run-", dir=home, ignore_cleanup_errors=True)
         self._folder = Path(self._temporary.name)
         self._planner = _task.Planner(workflow, settings, self._folder)
+        self._ignores_conda = settings.ignore_conda
         self._runs = Runs()
         self._pool = ThreadPoolExecutor(MAX_RUNS)
 
@@ -67,15 +68,18 @@ class Executor(AbstractExecutor):
         try:
             task = self._planner.plan(job)
         except CannotTravel as cause:
-            if not job.is_group():
+            if job.is_group():
+                self._fail(info, f"Group {job.groupid} cannot run, because {cause}: take that rule out of the group.")
+            elif job.conda_env_spec and not self._ignores_conda:
+                # Here it would run without its environment.
+                remedy = "add it to `localrules`, and give --sdm conda"
+                self._fail(info, f"Rule {job.name} cannot run on the mesh, because {cause}: {remedy}.")
+            else:
                 self.logger.warning(f"Rule {job.name} runs on this machine, because {cause}.")
                 self._local.run_job(job)
-            else:
-                self.report_job_error(info)
-                self.logger.error(f"Group {job.groupid} cannot run, because {cause}: take that rule out of the group.")
             return
         except WorkflowError as error:
-            self.report_job_error(info, str(error))
+            self._fail(info, str(error))
             return
         for member in _members(job):
             self.workflow.async_run(self._clear_outputs(member))
@@ -100,26 +104,30 @@ class Executor(AbstractExecutor):
             return
         if failure is None:
             self.report_job_success(info)
-            return
+        else:
+            self._fail(info, f"{task.name} failed. {failure}")
+
+    def _fail(self, info: SubmittedJobInfo, message: str) -> None:
         # Snakemake shows no message for a group, and lets it scroll away above a long command.
         self.print_job_error(info)
-        self.logger.error(f"{task.name} failed. {failure}")
+        self.logger.error(message)
         self.workflow.scheduler.error_callback(info.job)
 
     def _attempt(self, task: "Task") -> str | None:
         """Returns why it failed, if it did."""
+
+        def tell(text: str) -> None:
+            self.logger.warning(f"{task.name}: {text}")
+
         with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as folder:
             stage = Stage(Path(folder))
-            words = task.fill(stage)
-            passed, stderr = self._runs.run(
-                task.name, words, stage.folder, lambda text: self.logger.warning(f"{task.name}: {text}")
-            )
+            passed, stderr = self._runs.run(task.name, task.fill(stage), stage.folder, tell)
             if self._runs.cancelled:
                 return None
             if passed or self.workflow.execution_settings.keep_incomplete:
-                stage.land(task.products, undeclared=not task.is_shadow)
+                stage.land(task.products, undeclared=not task.is_shadow, tell=tell)
             else:
-                stage.land(task.logs, undeclared=False)
+                stage.land(task.logs, undeclared=False, tell=tell)
             if not passed:
                 return explain(stage, stderr, task.logs, not self.workflow.output_settings.show_failed_logs)
             task.write_benchmarks(stage)

@@ -15,7 +15,7 @@ def main() -> None:
     handler.addFilter(lambda record: record.msg is not None)
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    sys.path[1:1] = map(os.path.abspath, sys.argv[2:])
+    sys.path[1:1] = [os.path.abspath(folder) for folder in sys.argv[2:]]
     with open(sys.argv[1], "rb") as call:
         function, arguments, variables, shell._process_prefix, shell._process_suffix = pickle.load(call)
     function.__globals__.update(variables)

@@ -15,14 +15,14 @@ from ._stage import is_within
 class Paths:
     def __init__(self, folders: Iterable[str], declared: Iterable[str]) -> None:
         """All that is in `folders` may travel. Any other absolute path is the node's own, unless it is declared."""
-        self._folders = [folder for folder in map(os.path.abspath, folders) if folder != "/"]
+        self._folders = list({os.path.abspath(folder) for folder in folders} - {"/"})
         # Without its extensions, since commands name an index by the prefix of its files.
         stems = {
             re.sub(r"(?<=[^/])\.[^/]*$", "", path.rstrip("/"))
             for path in declared
             if os.path.isabs(path) and not self.may_travel(path) and not path.startswith(("/dev/", "/proc/"))
         }
-        starts = "|".join(map(re.escape, [*self._folders, *filter(None, stems)])) or "(?!)"
+        starts = "|".join(re.escape(start) for start in [*self._folders, *stems] if start) or "(?!)"
         # It follows no part of another path, but may follow a flag such as -I.
         self._start = re.compile(rf"(?:(?<![\w./~}})-])|(?<=\s-\w))(?=(?:{starts})(?![\w-]))")
 

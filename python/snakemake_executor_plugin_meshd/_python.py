@@ -61,7 +61,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _survey(function: FunctionType) -> tuple[set[str], str]:
-    """The globals and the strings of a function, and of the Snakefile's functions that it calls.
+    """The globals and the words of a function, and of the Snakefile's functions that it calls.
 
     `shell("{NAME}")` looks a global up as it runs, so cloudpickle cannot know that it is needed.
     """
@@ -72,24 +72,24 @@ def _survey(function: FunctionType) -> tuple[set[str], str]:
         code = waiting.pop().__code__
         steps = list(_instructions(code))
         own = [step.argval for step in steps if step.opname == "LOAD_CONST" and isinstance(step.argval, str)]
-        strings += own
+        strings += [*(f"'{text}'" for text in own), *code.co_names]
         new = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
         new = (new | set(re.findall(r"\{(\w+)", " ".join(own))) - set(code.co_varnames)) - names
         names |= new
         values = map(function.__globals__.get, new)
         waiting += [it for it in values if isinstance(it, FunctionType) and it.__globals__ is function.__globals__]
-    return names & function.__globals__.keys(), "\n".join(f"'{text}'" for text in strings)
+    return names & function.__globals__.keys(), "\n".join(strings)
 
 
 def pickle_call(function: FunctionType, values: dict[str, Any], paths: Paths) -> tuple[bytes, str]:
-    """What `_node.py` loads, and the block's strings."""
+    """What `_node.py` loads, and the block's words."""
     import cloudpickle
 
     names, source = _survey(function)
     scope = function.__globals__
     state = {id(scope[name]): name for name in STATE & scope.keys() if type(scope[name]).__module__ != "builtins"}
 
-    class Pickler(cloudpickle.Pickler):
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if id(value) in state:
                 raise ValueError(f"it uses `{state[id(value)]}`, whose values could go in `params:`")

@@ -16,7 +16,7 @@ MIN_JOBS = 16
 
 
 @dataclass
-class ExecutorSettings(ExecutorSettingsBase):
+class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
     # Snakemake's parser understands Optional, but not `| None`.
     files: Optional[list[str]] = field(
         default=None,

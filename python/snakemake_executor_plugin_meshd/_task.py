@@ -15,7 +15,7 @@ from ._paths import Paths
 from ._script import Step, flagged, script
 from ._settings import ExecutorSettings
 from ._stage import SCRATCH, Stage
-from ._undeclared import Search, words
+from ._undeclared import Search, lists_folders, words
 
 
 @dataclass
@@ -40,15 +40,19 @@ class Task:
         """Returns the arguments for `meshctl run`."""
         for path in [SCRATCH, *self.products]:
             stage.make_folder(os.path.dirname(path))
+        commands = [each for step in self.steps for each in step.commands.values()]
+        search = Search(self.paths, self.products)
+        for path in search.appended("\n".join(f"{each.text}\n{each.source}" for each in commands)):
+            stage.add_for_appending(path)
         for path in self.inputs:
             stage.add(path)
-        search = Search(self.paths, self.products)
         found = [*map(search.beside, self.inputs)]
-        for each in (each for step in self.steps for each in step.commands.values()):
+        for each in commands:
             for name, content in each.files.items():
                 (stage.task / name).write_bytes(content)
-            found += [search.named(words(f"{each.text}\n{self.params}") - set(self.inputs), in_command=True)]
-            found += [search.named(words(each.source), in_command=False), *map(search.code, each.code_folders)]
+            found += [search.named(words(f"{each.text}\n{self.params}") - set(self.inputs), with_folders=True)]
+            found += [search.named(words(each.source), with_folders=lists_folders(each.source))]
+            found += map(search.code, each.code_folders)
         for path in set(chain(*found)):
             stage.add(path, may_vanish=True)
         if self.archive:

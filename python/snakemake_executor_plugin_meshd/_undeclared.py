@@ -21,25 +21,38 @@ def words(text: str) -> set[str]:
     return {word for pattern in WORDS for word in pattern.findall(text)}
 
 
+def lists_folders(source: str) -> bool:
+    """Other scripts get only files, as any word of a comment could be the name of a large folder."""
+    return bool(re.search(r"\b([ir]?glob|glob_wildcards|listdir|iterdir|scandir|walk|list\.files|readdir)\b", source))
+
+
 class Search:
     def __init__(self, paths: Paths, products: Iterable[str]) -> None:
         self._paths = paths
+        self._products = [os.path.abspath(path) for path in products]
         # A command names these to write in them, not to read all that they hold.
-        self._written = {os.getcwd(), *(os.path.dirname(os.path.abspath(path)) for path in products)}
+        self._written = {os.getcwd(), *(os.path.dirname(path) for path in self._products)}
         self._listings: dict[str, list[str]] = {}
         self._code_folders: set[str] = set()
 
-    def named(self, names: Iterable[str], in_command: bool) -> Iterator[str]:
-        """In a script's text only files count: any word of a comment could be the name of a large folder."""
+    def appended(self, text: str) -> set[str]:
+        """The files that `>>` adds to, which several jobs may share."""
+        found = {os.path.abspath(name) for name in re.findall(r">>\s*['\"]?([^\s'\";|&<>()\0]+)", text)}
+        own = [path for path in found if is_within(path, os.getcwd())]
+        return {path for path in own if not any(is_within(path, product) for product in self._products)}
+
+    def named(self, names: Iterable[str], with_folders: bool) -> Iterator[str]:
         for name in filter(self._paths.may_travel, names):
-            is_pattern = in_command and not os.path.exists(name) and re.search(r"[*?]", name) and name.strip("*?")
-            for path in map(os.path.abspath, glob.glob(name) if is_pattern else [name]):
+            # A word with no letter, such as `.*`, is more often a regular expression.
+            is_pattern = re.search(r"[*?]", name) and re.search(r"\w", name) and not os.path.exists(name)
+            for match in glob.glob(name, recursive=True) if is_pattern else [name]:
+                path = os.path.abspath(match)
                 if os.path.isfile(path):
                     yield path
                     yield from self.beside(path)
                 elif not os.path.isdir(path):
                     yield from self.beside(path) if "/" in name else ()
-                elif in_command and not any(is_within(folder, path) for folder in self._written):
+                elif with_folders and not any(is_within(folder, path) for folder in self._written):
                     yield path
 
     def beside(self, path: str) -> Iterator[str]:

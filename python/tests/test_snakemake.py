@@ -1,4 +1,4 @@
-"""`snakemake --executor meshd`, against the mesh that MESH_DIR names, and against a node that sees none of our files."""
+"""`snakemake --executor meshd`, against the mesh that MESH_DIR names, and a node that sees none of our files."""
 
 import json
 import os
