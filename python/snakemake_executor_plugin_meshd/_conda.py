@@ -49,15 +49,16 @@ def _force_outdated(workflow: Any, home: Path) -> None:
         if spec and spec.is_file and isinstance(spec.file, LocalSourceFile) and not job.is_local:
             if (file := os.path.abspath(spec.file)) not in changes:
                 changes[file] = _last_change(file, home)
-            outdated += [path for path in job.output if os.path.exists(path) and _made(path) < changes[file]]
+            outdated += [path for path in job.output if _ran_before(workflow, path, changes[file])]
     if outdated:
         workflow.dag.forcefiles.update(outdated)
         workflow.async_run(workflow.dag.postprocess())
 
 
-def _made(output: str) -> float:
-    stamp = os.path.join(output, ".snakemake_timestamp")
-    return os.path.getmtime(stamp if os.path.exists(stamp) else output)
+def _ran_before(workflow: Any, output: Any, time: float) -> bool:
+    """Asks Snakemake's records, which outlive a temp() file."""
+    record = workflow.persistence.metadata(output) if time else None
+    return bool(record and (record.endtime or 0) < time)
 
 
 def _last_change(file: str, home: Path) -> float:
