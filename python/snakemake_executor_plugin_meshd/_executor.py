@@ -31,7 +31,7 @@ class Executor(AbstractExecutor):  # type: ignore[misc]
             raise WorkflowError("Snakemake must stay to receive the outputs: leave out --immediate-submit.")
         for path in [*(settings.files or []), *filter(None, [settings.requirements])]:
             if not os.path.exists(path):
-                raise WorkflowError(f"{path} does not exist: correct --meshd-files or --meshd-requirements.")
+                raise WorkflowError(f"There is no {os.path.abspath(path)}: correct the --meshd flag that names it.")
         # Outputs land here, so Snakemake can check, touch, protect and store them as after a local job.
         workflow.storage_settings.shared_fs_usage = {SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.STORAGE_LOCAL_COPIES}
         home = Path(".snakemake/meshd").absolute()

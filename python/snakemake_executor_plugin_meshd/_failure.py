@@ -12,7 +12,7 @@ REMEDIES = {
     "command not found|bash: .*: not found": "Install the program on the nodes, or give the rule a `conda:` file.",
     "ModuleNotFoundError": "Install the package on the nodes, or list it in a file for --meshd-requirements.",
     "No such file or directory": "If a file is missing on the node, list it under `input:` or in --meshd-files.",
-    "needs more memory": "Raise the rule's mem_mb.",
+    "needs more (memory )?than the": "Raise the rule's mem_mb.",
     "micromamba": "A `conda:` file needs micromamba on this machine. To use the nodes' programs, "
     "add --meshd-ignore-conda.",
 }

@@ -11,6 +11,8 @@ from ._settings import ExecutorSettings
 
 # Plugins for other clusters each read one of these.
 GPU_RESOURCES = ("gpu", "gpus", "nvidia_gpu")
+# The mesh's worker and the job's shells count against the limit too.
+MIN_MEMORY_MB = 64
 
 
 def cores(job: Any, workflow: Any) -> int:
@@ -21,7 +23,7 @@ def cores(job: Any, workflow: Any) -> int:
 def flags(job: Any, members: list[Any], workflow: Any, settings: ExecutorSettings) -> list[str]:
     words = [f"--cores={cores(job, workflow)}"]
     if memory := _number(job, "mem_mb"):
-        words.append(f"--memory={memory}MB")
+        words.append(f"--memory={max(memory, MIN_MEMORY_MB)}MB")
     if gpus := max(_number(job, name) for name in GPU_RESOURCES):
         words.append(f"--gpus={gpus}")
     labels = {label for member in members for label in str(member.resources.get("meshd_label", "")).split(",")}

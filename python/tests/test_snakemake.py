@@ -105,7 +105,8 @@ def apart(tmp_path):
         packages = Path(snakemake.__file__).parents[1]
         hide = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && PATH=$3 exec "${@:4}"'
         daemon = [shutil.which("meshd") or Path(shutil.which("meshctl")).resolve().with_name("meshd")]
-        daemon += ["--data-dir", data, "--slots=4", "--label=room=lab", "--listen=127.0.0.1:0", "--api=127.0.0.1:0"]
+        daemon += ["--data-dir", data, "--listen=127.0.0.1:0", "--api=127.0.0.1:0"]
+        daemon += ["--slots=4", "--gpus=1", "--label=room=lab"]
         words = ["unshare", "--map-root-user", "--mount", "bash", "-c", hide, "-", hidden, packages, programs, *daemon]
         nodes.append(subprocess.Popen(words, env={"PATH": os.environ["PATH"], "HOME": str(hidden)}))
         wait_until((data / "api.json").exists)
@@ -248,8 +249,8 @@ def test_shell_rules_need_no_python_and_their_files_may_be_anywhere(apart):
             rule asks:
                 output: "asks.txt"
                 threads: 64
-                resources: mem_mb=300, meshd_label="room=lab"
-                shell: "echo {threads} $MESH_CORES $COLOUR >{output}"
+                resources: mem_mb=300, gpu=1, meshd_label="room=lab"
+                shell: "echo {threads} $MESH_CORES $CUDA_VISIBLE_DEVICES $COLOUR >{output}"
             rule source:
                 output: pipe("stream")
                 shell: "echo piped >{output}"
@@ -273,14 +274,65 @@ def test_shell_rules_need_no_python_and_their_files_may_be_anywhere(apart):
                 run: Path(output[0]).touch()
         """,
     })
-    workflow.run("--meshd-files", "hidden.txt")
+    assert "stray.txt is outside the workflow's folder" in workflow.run("--meshd-files", "hidden.txt")
     assert workflow.read("../out/paths.txt") == "upfarindexhiddennear"
     assert workflow.has("side.txt") and not workflow.has("../stray.txt") and not workflow.has(".snakemake/tmp")
     assert [workflow.read(f"{name}.txt") for name in ("many", "piped", "served")] == ["3000", "piped", "served"]
-    assert workflow.read("asks.txt") == "4 4 dark 'red'"
+    assert workflow.read("asks.txt") == "4 4 0 dark 'red'"
     assert workflow.has("link/say.sh")
     said = workflow.run("python.txt", passes=False)
     assert "there is no Python 3." in said and "--meshd-requirements" in said
+
+
+def test_files_that_no_rule_declares_are_found_and_never_lost(workflow):
+    workflow.write({
+        "data/a.txt": "",
+        "data/b.txt": "",
+        "progress.log": "old\n",
+        "edited.txt": "a",
+        "history.csv": "precious",
+        "Snakefile": """
+            import glob
+            rule all:
+                input: "1.done", "2.done", "3.done", "listed.txt", "edit.done"
+            rule append:
+                output: touch("{n,[0-9]}.done")
+                shell: "echo {wildcards.n} >>progress.log"
+            rule listing:
+                output: "listed.txt"
+                run: Path(output[0]).write_text(f"{len(glob.glob('data/*.txt'))} {os.environ['MESH_TRY']}")
+            rule edit:
+                output: touch("edit.done")
+                shell: "echo $(cat edited.txt)b >edited.txt; name=history; echo new >$name.csv"
+        """,
+    })
+    said = workflow.run()
+    assert sorted(workflow.read("progress.log").split()) == ["1", "2", "3", "old"]
+    assert [workflow.read(name) for name in ("listed.txt", "edited.txt", "history.csv")] == ["2 1", "ab", "new"]
+    [kept] = workflow.folder.glob(".meshd-replaced/*/*")
+    assert kept.read_text() == "precious" and str(kept.relative_to(workflow.folder)) in said
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+def test_a_conda_file_becomes_the_environment_and_a_change_to_it_reruns_the_rule(workflow):
+    environment = "channels: [nodefaults]\ndependencies: []\nvariables: {WORD: %s}\n"
+    workflow.variables["MAMBA_OFFLINE"] = "true"
+    workflow.write({"word.yaml": environment % "one", "Snakefile": """
+        rule copy:
+            input: "word.txt"
+            output: "copy.txt"
+            shell: "cp {input} {output}"
+        rule word:
+            output: temp("word.txt")
+            conda: "word.yaml"
+            shell: "echo $WORD >{output}"
+    """})
+    workflow.run()
+    assert workflow.read("copy.txt") == "one"
+    workflow.write({"word.yaml": environment % "two"})
+    workflow.run()
+    assert workflow.read("copy.txt") == "two"
+    assert NOTHING_TO_DO in workflow.run()
 
 
 def test_a_failed_rule_shows_its_log_and_the_remedy_and_keeps_no_output(workflow):
@@ -339,14 +391,20 @@ def test_a_job_that_no_node_can_take_says_so_and_ctrl_c_cancels_all(workflow):
     assert workflow.has("slow.txt")
 
 
-def test_a_block_that_needs_the_workflow_runs_here_and_says_so(workflow):
+def test_a_rule_that_cannot_be_sent_runs_here_unless_it_would_lack_its_environment(workflow):
     workflow.write({"Snakefile": """
         rule here:
             output: "here.txt"
             run: Path(rules.here.output[0]).write_text(os.environ.get("MESH_JOB", "here"))
-    """})
-    assert "Rule here runs on this machine, because its `run:` block cannot be sent (it uses `rules`" in workflow.run()
+        rule notebook:
+            output: "plot.png"
+            conda: "plot.yaml"
+            notebook: "plot.py.ipynb"
+    """, "plot.yaml": "", "plot.py.ipynb": ""})
+    said = workflow.run("--keep-going", "here.txt", "plot.png", passes=False)
+    assert "Rule here runs on this machine, because its `run:` block cannot be sent (it uses `rules`" in said
     assert workflow.read("here.txt") == "here"
+    assert "Rule notebook cannot run on the mesh" in said
 
 
 def test_with_no_mesh_a_dry_run_works_and_a_real_one_says_why_not(workflow, tmp_path):
