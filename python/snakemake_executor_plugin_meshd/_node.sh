@@ -47,10 +47,14 @@ await_service() {
 
 # A link would lead nowhere once the task's folder is gone.
 copy_links() {
-    for path; do
-        if [[ -L $path && -e $path ]]; then
-            cp -RLp -- "$path" "$TMPDIR/copy.$BASHPID" && rm -- "$path" && mv -- "$TMPDIR/copy.$BASHPID" "$path"
-        fi
+    local copy=$TMPDIR/copy.$BASHPID
+    shopt -s globstar dotglob
+    for output; do
+        for path in "$output" "$output"/**; do
+            [[ -L $path && -e $path ]] || continue
+            { cp -RLp -- "$path" "$copy" && rm -- "$path" && mv -- "$copy" "$path"; } ||
+                fail 1 "the link ${path#"$root"} cannot be replaced by a copy."
+        done
     done
 }
 

@@ -44,7 +44,7 @@ class Search:
     def named(self, names: Iterable[str], with_folders: bool) -> Iterator[str]:
         for name in filter(self._paths.may_travel, names):
             # A word with no letter, such as `.*`, is more often a regular expression.
-            is_pattern = re.search(r"[*?]", name) and re.search(r"\w", name) and not os.path.exists(name)
+            is_pattern = re.search(r"[*?[]", name) and re.search(r"\w", name) and not os.path.exists(name)
             for match in glob.glob(name, recursive=True) if is_pattern else [name]:
                 path = os.path.abspath(match)
                 if os.path.isfile(path):

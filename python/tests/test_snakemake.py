@@ -267,8 +267,8 @@ def test_shell_rules_need_no_python_and_their_files_may_be_anywhere(apart):
                 shell: "cat {input} >{output}"
             rule link:
                 input: "tools"
-                output: directory("link")
-                shell: "ln -s {input} {output}"
+                output: directory("link"), directory("links")
+                shell: "ln -s {input} link; mkdir -p links/deep; ln -s ../../{input} links/deep"
             rule in_python:
                 output: "python.txt"
                 run: Path(output[0]).touch()
@@ -279,7 +279,7 @@ def test_shell_rules_need_no_python_and_their_files_may_be_anywhere(apart):
     assert workflow.has("side.txt") and not workflow.has("../stray.txt") and not workflow.has(".snakemake/tmp")
     assert [workflow.read(f"{name}.txt") for name in ("many", "piped", "served")] == ["3000", "piped", "served"]
     assert workflow.read("asks.txt") == "4 4 0 dark 'red'"
-    assert workflow.has("link/say.sh")
+    assert workflow.has("link/say.sh") and workflow.has("links/deep/tools/say.sh")
     said = workflow.run("python.txt", passes=False)
     assert "there is no Python 3." in said and "--meshd-requirements" in said
 
@@ -400,7 +400,9 @@ def test_a_rule_that_cannot_be_sent_runs_here_unless_it_would_lack_its_environme
             output: "plot.png"
             conda: "plot.yaml"
             notebook: "plot.py.ipynb"
-    """, "plot.yaml": "", "plot.py.ipynb": ""})
+    """})
+    notebook = {"cells": [], "metadata": {"language_info": {"name": "python"}}, "nbformat": 4, "nbformat_minor": 5}
+    workflow.write({"plot.yaml": "", "plot.py.ipynb": json.dumps(notebook)})
     said = workflow.run("--keep-going", "here.txt", "plot.png", passes=False)
     assert "Rule here runs on this machine, because its `run:` block cannot be sent (it uses `rules`" in said
     assert workflow.read("here.txt") == "here"
