@@ -47,6 +47,8 @@ pages! {
     joblib: "guide/joblib.md" on_two_nodes,
     #[ignore = "needs the Python package in target/peers"]
     dask: "guide/dask.md" on_two_nodes,
+    #[ignore = "needs the Python package in target/peers"]
+    snakemake: "guide/snakemake.md" on_two_nodes,
     #[ignore = "needs uv in target/peers"]
     environments: "guide/environments.md" with_wheels,
     #[ignore = "needs pyodm in target/peers"]

@@ -36,6 +36,12 @@ fn the_tests_of_joblib_and_dask_pass() -> Result {
 
 #[test]
 #[ignore = "needs the Python package in target/peers"]
+fn the_tests_of_snakemake_pass() -> Result {
+    pass(&["test_snakemake.py"])
+}
+
+#[test]
+#[ignore = "needs the Python package in target/peers"]
 fn the_death_of_a_node_changes_no_answer() -> Result {
     let mut nodes = mesh(2, ONE_SLOT)?;
     let kinds = [("serial", "50"), ("trivial", "5000"), ("graph", "5"), ("array", "10"), ("search", "100")];
