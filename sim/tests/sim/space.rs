@@ -3,8 +3,10 @@
 use std::rc::Rc;
 
 use mesh_protocols::Pace;
+
 use mesh_protocols::client::{Reply, Request};
 use mesh_protocols::job::Limits;
+use mesh_protocols::membership::AdminState;
 use mesh_protocols::testing::Rare;
 use mesh_sim::Sim;
 use mesh_sim::users::{Input, User};
@@ -98,6 +100,28 @@ fn a_dead_member_delays_collection_by_its_absence_and_returns_with_nothing_remov
         until(sim, 4 * pace.grace, "it frees its own", |world| is_gone(world, &removed, &[2])).await;
         assert!(has_copies(&sim.world(), &kept, 2));
         assert_eq!(sim.with(|world| names(world, 2)), ["kept"]);
+    });
+}
+
+#[test]
+fn what_a_removed_node_named_beyond_a_partition_is_kept() {
+    let pace = Pace { grace: seconds(6), absence: seconds(30), ..Pace::default() };
+    run_at(pace, &plain(5), async |sim| {
+        let input = sim.with(|world| Input::noise(world, 100, 8));
+        let Ok(Reply::Opened(upload)) = sim.request(4, Request::OpenUpload).await else { panic!() };
+        let within =
+            async |request| sim.request(4, Request::Within(upload, Box::new(request))).await.unwrap();
+        for chunk in input.chunks.0.values() {
+            within(Request::Put { chunk: chunk.clone(), replicas: 3 }).await;
+        }
+        sim.world().cuts.insert(0, Cut::around([3, 4]));
+        within(Request::Name { name: Some("unheard".into()), pack: input.pack, replicas: 2 }).await;
+        sim.world().crash(4);
+        sim.sleep(seconds(15)).await;
+        stand(sim, 0, 4, AdminState::Left).await;
+        sim.sleep(pace.absence + 6 * pace.grace).await;
+        let is_here = |&chunk| holders(&sim.world(), chunk).iter().any(|&holder| holder < 3);
+        assert!(input.chunks.0.keys().all(is_here));
     });
 }
 

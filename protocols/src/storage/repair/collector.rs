@@ -191,14 +191,14 @@ impl Collector {
 /// For a pinner that has counted on nothing since the barrier began.
 fn has_ended(cx: &Context, mesh: &Mesh, barrier: &Barrier, is_whole: bool, pinner: Pinner) -> bool {
     let is_whole = is_whole || cx.is_sabotaged(Sabotage::CollectUnheard);
-    let is_gone = |node| is_whole || mesh.members.has_left(node);
     match pinner {
         Pinner::Job(job) if is_whole => !mesh.catalog.active().contains_key(&job),
         Pinner::Job(job) => mesh.catalog.is_removed(job),
         Pinner::Upload(..) if cx.is_sabotaged(Sabotage::CollectDuringUploads) => true,
+        // A node that has left may have named its upload to members that are yet to be heard.
         Pinner::Upload(node, upload) => {
-            barrier.acks.get(&node).map_or_else(|| is_gone(node), |ack| !ack.open_uploads.contains(&upload))
+            barrier.acks.get(&node).map_or(is_whole, |ack| !ack.open_uploads.contains(&upload))
         }
-        Pinner::Node(node) => barrier.acks.contains_key(&node) || is_gone(node),
+        Pinner::Node(node) => barrier.acks.contains_key(&node) || is_whole || mesh.members.has_left(node),
     }
 }
