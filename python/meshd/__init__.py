@@ -3,7 +3,7 @@
 from meshd._ctl import MeshError
 from meshd._executor import Executor
 from meshd._future import CallFailed, ExecutorBroken, Future
-from meshd._hook import offer_to_joblib
+from meshd._hook import set_up_tools
 from meshd._mesh import Job, JobFailed, Mesh, Pack, Result
 
 __all__ = [
@@ -19,4 +19,4 @@ __all__ = [
     "Result",
 ]
 
-offer_to_joblib()
+set_up_tools()

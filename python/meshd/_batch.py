@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from meshd._future import STORED, Call, CallFailed, Packed
 from meshd._job import Json, OpenJob
-from meshd._runner import ANSWER, PLAIN, RAISED
+from meshd._runner import ANSWER, PLAIN, RAISED, loads
 from meshd._store import Blob, Store, pieces_of
 
 # Coordinators keep in memory what is not stored in chunks.
@@ -85,8 +85,9 @@ class Batch:
         for name, (start, decoder) in self._printed.items():
             if text := job.read_stream(outcome[name], start):
                 self._printed[name] = (start + len(text), decoder)
-                print(decoder.decode(text), end="", file=getattr(sys, name), flush=True)
-        chunks = [job.note(chunk) for chunk in outcome["values"].get("chunks", ())]
+                _show(decoder.decode(text), getattr(sys, name))
+        chunks = outcome["values"].get("chunks", ())
+        job.chunk_bytes += 0 if output["draft"] else sum(chunk["size"] for chunk in chunks)
         answers = list(self._answers(job.read_stream(outcome["answers"]), chunks))
         if outcome["failure"] and self._answered == outcome["answered"] < len(self.calls):
             answers.append(Answer(self.calls[self._answered], None, None, _failure(outcome["failure"])))
@@ -111,7 +112,7 @@ class Batch:
             cost = call.cost
             cost.seconds = seconds if cost.seconds > 8 * seconds + 0.01 else cost.seconds * 0.75 + seconds * 0.25
             try:
-                loaded = pickle.loads(body)
+                loaded = loads(body)
             except Exception as error:
                 yield Answer(call, None, None, error)
                 continue
@@ -121,6 +122,13 @@ class Batch:
                 yield Answer(call, None, None, _exception(*loaded))
             else:
                 yield Answer(call, [(_parts(it[0], chunks), _parts(it[1], chunks)) for it in loaded], STORED, None)
+
+
+def _show(text: str, file: Any) -> None:
+    """A file that is closed, or has a narrow encoding, is no reason to give up the calls."""
+    with contextlib.suppress(OSError, ValueError):
+        encoding = getattr(file, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=file, flush=True)
 
 
 def _packed(call: Call) -> Sequence[Packed]:
@@ -155,7 +163,7 @@ def _exception(pickles: Sequence[bytes], trace: str) -> BaseException:
     error: BaseException = RuntimeError(trace.splitlines()[-1])
     for pickled in pickles:
         with contextlib.suppress(Exception):
-            form = pickle.loads(pickled)
+            form = loads(pickled)
             if isinstance(form, tuple):
                 kind, arguments, attributes = form
                 form = kind.__new__(kind)

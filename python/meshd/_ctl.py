@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 SOME_RECORDS_FAILED = 3
@@ -19,7 +20,8 @@ class MeshError(Exception):
 def _cause(stderr: bytes) -> str:
     text = stderr.decode(errors="replace").strip() or "meshctl was ended"
     paragraphs = re.findall(r"^(?:meshctl|error): (.+(?:\n .+)*)", text, re.MULTILINE)
-    return str((paragraphs or text.splitlines())[-1])
+    cause = str((paragraphs or text.splitlines())[-1])
+    return text if "it says above" in cause else cause
 
 
 class Ctl:
@@ -41,7 +43,7 @@ class Ctl:
             raise
 
     def _start(
-        self, words: Sequence[str], stderr: IO[bytes] | int, variables: Mapping[str, str] = {}
+        self, words: Sequence[str], stderr: IO[bytes] | int, variables: Mapping[str, str], folder: Path | None = None
     ) -> "subprocess.Popen[bytes]":
         self._learn_peers()
         try:
@@ -50,13 +52,20 @@ class Ctl:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
+                cwd=folder,
                 env={**os.environ, **self._variables, **variables},
             )
         except OSError as error:
             raise MeshError(f"cannot run {self._program} ({error.strerror}): install meshd, or give its path") from None
 
-    def run(self, words: Sequence[str], timeout: float | None = None, variables: Mapping[str, str] = {}) -> bytes:
-        with self._start(words, subprocess.PIPE, variables) as process:
+    def run(
+        self,
+        words: Sequence[str],
+        timeout: float | None = None,
+        variables: Mapping[str, str] = {},
+        folder: Path | None = None,
+    ) -> bytes:
+        with self._start(words, subprocess.PIPE, variables, folder) as process:
             try:
                 stdout, stderr = process.communicate(timeout=timeout)
             except subprocess.TimeoutExpired:
@@ -70,7 +79,7 @@ class Ctl:
     @contextmanager
     def stream(self, words: Sequence[str]) -> Iterator[IO[bytes]]:
         """What it prints. A failure is raised at the end, if that is reached."""
-        with tempfile.TemporaryFile() as stderr, self._start(words, stderr) as process:
+        with tempfile.TemporaryFile() as stderr, self._start(words, stderr, {}) as process:
             assert process.stdout
             try:
                 yield process.stdout

@@ -63,6 +63,8 @@ class _Plan:
         self.ready = [self._entry(key) for key, count in self.missing.items() if not count and key not in self.values]
         heapq.heapify(self.ready)
         self.measured: dict[str, list[float]] = {}
+        # A value is kept for as long as its future is.
+        self.futures: dict[Hashable, Future[Several]] = {}
 
     def _entry(self, key: Hashable) -> tuple[int, int, Hashable]:
         return self.ranks[key], id(key), key
@@ -110,14 +112,18 @@ class _Plan:
 
     def start(self, executor: "Executor", group: list[Hashable]) -> tuple[Future[Several], list[Hashable]]:
         needed = {key for member in group for key in self.tasks[member].dependencies}.difference(group)
-        inputs = {key: self.values[key] if self._is_needed(key) else self.values.pop(key) for key in needed}
+        inputs = {key: self.values[key] for key in needed}
+        for key in needed:
+            if not self._is_needed(key):
+                del self.values[key]
+                self.futures.pop(key, None)
         kept = [key for key in group if self._is_needed(key)]
         return executor._submit(evaluate, ([(key, self.tasks[key]) for key in group], inputs, kept), {}, True), kept
 
     def finish(self, future: Future[Several], kept: list[Hashable]) -> None:
         self.measured.update(future.result())
         for position, key in enumerate(kept, 1):
-            self.values[key] = future._value(position)
+            self.values[key], self.futures[key] = future._value(position), future
             for user in self.users[key]:
                 self.missing[user] -= 1
                 if not self.missing[user]:
@@ -141,8 +147,11 @@ def compute(executor: "Executor", graph: Any, keys: Any) -> Any:
                 future.add_done_callback(ended.put)
             future = ended.get()
             plan.finish(future, running.pop(future))
-    finally:
+    except BaseException as error:
         for future in running:
             future._drop()
+        if isinstance(error, KeyboardInterrupt):
+            executor._dispatcher.end_dropped()
+        raise
     values = {key: plan.values[key] for key in wanted}
     return nested_get(keys, {key: it.fetch() if isinstance(it, Value) else it for key, it in values.items()})

@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from typing import Any
 
 from meshd._api import NotFound, Refused
@@ -27,7 +28,6 @@ INLINE_SETUP_BYTES = 256
 WATCH_SECONDS = 1.0
 WAIT_SECONDS = 5.0
 NODES_SECONDS = 60.0
-SPOILT = "a large argument changed while calls were being submitted with it: wait for those first, or pass a copy"
 
 
 class Dispatcher:
@@ -41,13 +41,14 @@ class Dispatcher:
         self._needs: object = ({}, {})
         self._setup: object = None
         self._sent: dict[int, Batch] = {}
-        self._unfetched: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
-        self._settling = 0
+        self._stored: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        self._settling: list[threading.Thread] = []
         self._notes: set[str] = set()
         self._is_shut = False
         self._broken: ExecutorBroken | None = None
         # The job that has ended under it, and what it said.
         self._ended: tuple[OpenJob, str] | None = None
+        self._unwanted: OpenJob | None = None
         self.is_closed = threading.Event()
         self._open()
         self._threads = [self._start(work) for work in (self._read, self._send, self._watch)]
@@ -64,7 +65,7 @@ class Dispatcher:
         with self._lock:
             self.check_open()
             self._graph.add(call)
-            if len(self._sent) < self._graph.most_sent() or self.store.has_unchecked():
+            if len(self._sent) < self._graph.most_sent():
                 self._has_work.notify()
         if call.inputs:
             self._settle()
@@ -99,9 +100,10 @@ class Dispatcher:
         for future in reversed(futures):
             future._drop()
 
-    def join(self) -> None:
-        if threading.current_thread() not in self._threads:
-            self.is_closed.wait()
+    def join(self, seconds: float | None = None) -> None:
+        """A callback cannot wait for the end, as that waits for it."""
+        if threading.current_thread() not in (*self._threads, *self._settling):
+            self.is_closed.wait(seconds)
 
     def abort(self, cause: str) -> None:
         """Ends the calls that are running too."""
@@ -114,15 +116,16 @@ class Dispatcher:
         if self._broken:
             self.fail(list(self._graph.unfinished), self._broken)
         # The sender tells the mesh. If no node answers, the lease ends the job.
-        if threading.current_thread() not in self._threads:
-            self.is_closed.wait(WATCH_SECONDS)
+        self.join(WATCH_SECONDS)
 
-    def abort_if_only(self, calls: Iterable[Call], cause: str) -> None:
-        """A running call ends only with its job."""
+    def end_dropped(self) -> None:
+        """Frees the slots, if nobody wants the calls that are running. Those end only with their job."""
         with self._lock:
-            is_only = bool(self._graph.unfinished) and self._graph.unfinished.keys() <= set(calls)
-        if is_only:
-            self.abort(cause)
+            calls = list(self._graph.unfinished)
+            if calls and all(call.future and call.future._is_dropped for call in calls):
+                self._graph.fail(calls, CancelledError())
+                self._unwanted = self.store.job
+        self._settle()
 
     def make_again(self, call: Call, lost: Sequence[Packed]) -> None:
         with self._lock:
@@ -144,11 +147,12 @@ class Dispatcher:
             # A callback is asking, on the thread that the answer must come through.
             self._read_once()
 
-    def _open(self) -> None:
+    def _open(self, has_initializer: bool = False) -> None:
         store = Store(self._opener.open())
         try:
             packer = Packer(store, self._modules)
-            self._packed_initializer = packer.pack([self._initializer])[0]
+            if not has_initializer:
+                self._packed_initializer = packer.pack([self._initializer])[0]
             self._take_status(store.job.status())
         except BaseException:
             store.job.cancel()
@@ -188,28 +192,33 @@ class Dispatcher:
             self._has_settled.notify_all()
 
     def _settle(self) -> None:
+        """If it is interrupted, the sender settles the rest."""
+        settlements, thread = self._graph.settlements, threading.current_thread()
         with self._lock:
-            settlements, self._graph.settlements = self._graph.settlements, []
-            self._settling += 1
+            self._settling.append(thread)
         try:
-            for future, result, error in settlements:
-                if result is STORED:
-                    with self._lock:
-                        self._unfetched.add(future)
+            while settlements:
+                with self._lock:
+                    if not settlements:
+                        break
+                    future, result, error = settlements.popleft()
+                    if result is STORED:
+                        self._stored.add(future)
                 future._settle(result, error)
         finally:
             with self._lock:
-                self._settling -= 1
+                self._settling.remove(thread)
                 self._has_settled.notify_all()
-                if self._is_shut:
+                if self._is_shut or settlements or self._unwanted:
                     self._has_work.notify()
 
     def _is_over(self) -> bool:
         return self._is_shut and not (self._graph.unfinished or self._graph.settlements or self._settling)
 
     def _has_duty(self) -> bool:
-        is_due = self._is_over() or self._broken or self._ended or self.store.has_unchecked()
-        return bool(is_due) or self._can_send() or (not self._sent and self.store.job.is_worn())
+        is_due = self._is_over() or self._broken or self._ended or self._unwanted
+        is_unsettled = self._graph.settlements and not self._settling
+        return bool(is_due or is_unsettled) or self._can_send() or (not self._sent and self.store.job.is_worn())
 
     def _can_send(self) -> bool:
         """A worn job is left to run dry, unless that would keep slots idle behind a long call."""
@@ -221,23 +230,27 @@ class Dispatcher:
             with self._lock:
                 self._has_work.wait_for(self._has_duty)
                 ended, self._ended, job, is_over = self._ended, None, self.store.job, self._is_over()
+                is_unwanted, self._unwanted = self._unwanted is job, None
             try:
-                if self._broken:
+                if self._broken or (is_over and is_unwanted):
                     with contextlib.suppress(Refused):
                         job.cancel()
                     self._close()
                 elif is_over:
                     with contextlib.suppress(Refused):
                         self._take_status(job.status())
-                        job.seal(self._unfetched_chunks())
+                        self._seal(job, is_last=True)
                     self._close()
+                elif is_unwanted:
+                    job.cancel()
+                    self._open()
                 elif ended and ended[0] is job:
                     self._outlive(*ended)
                 elif not self._sent and job.is_worn():
                     worn = self.store
-                    self._open()
+                    self._open(has_initializer=True)
                     worn.forget_all()
-                    job.seal(job.live_chunks.values())
+                    self._seal(job, is_last=False)
                 else:
                     self._send_batches(job)
             except Refused as refusal:
@@ -250,7 +263,6 @@ class Dispatcher:
                 if calls := self._graph.take():
                     batches.append(Batch(calls))
                     self._sent[job.task_count + len(batches) - 1] = batches[-1]
-        self.store.check()
         if (needs := self._modules.changes()) or not self._setup:
             self._needs = needs or self._needs
             pickled = pickle.dumps(self._needs)
@@ -258,22 +270,20 @@ class Dispatcher:
             self._setup = (key, self.store.part(pickled, INLINE_SETUP_BYTES), self._packed_initializer)
         for batch in batches:
             batch.pickle(self._setup)
-        if spoilt := {blob for batch in batches for blob in batch.blobs if blob.is_spoilt}:
-            with self._lock:
-                for index, batch in enumerate(batches, job.task_count):
-                    self._graph.fail_users(spoilt, self._sent.pop(index).calls, SPOILT)
-                    self._graph.give_back(batch.calls)
-        elif batches:
+        if batches:
             self.store.send(blob for batch in batches for blob in batch.blobs)
             job.append([batch.task(self.store) for batch in batches])
         if self._graph.settlements:
             self._settle()
 
-    def _unfetched_chunks(self) -> Iterable[Json]:
+    def _seal(self, job: OpenJob, is_last: bool) -> None:
+        """Keeps what may still be asked for. A value that is only an ancestor of that can be made again."""
         with self._lock:
-            calls = [future._call for future in self._unfetched if future._result is STORED]
+            calls = [future._call for future in self._stored if future._result is STORED or not is_last]
+            calls += (value.call for call in self._graph.unfinished for value in call.inputs)
         pieces = (piece for call in calls for blob in call.blobs() for piece in blob.pieces)
-        return {piece["chunk"]["id"]: piece["chunk"] for piece in pieces}.values()
+        chunks = {piece["chunk"]["id"]: piece["chunk"] for piece in pieces}
+        job.seal((chunks if is_last else chunks | dict(job.live_chunks)).values())
 
     def _outlive(self, job: OpenJob, cause: str) -> None:
         has_lapsed, status = job.has_lapsed(), job.status(wait_ms=6000)
@@ -314,7 +324,7 @@ class Dispatcher:
                     # The new job has been given these.
                     outcome = outcome._replace(returned=[])
                 self._graph.apply(outcome)
-                if self._has_duty():
+                if self._can_send() or job.is_worn():
                     self._has_work.notify()
         if outputs:
             self._settle()

@@ -19,8 +19,6 @@ from meshd._mesh import Mesh, Path
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Between two submits that are this close, a program cannot have rewritten a large array.
-BURST_SECONDS = 0.002
 # How far `map` reads ahead in an iterator.
 READ_AHEAD = 16384
 
@@ -70,8 +68,8 @@ class Executor(concurrent.futures.Executor):
         start: Callable[[], object] = functools.partial(initializer or (lambda *_: None), *initargs)
         # A task is cached whole.
         self._dispatcher = Dispatcher(opener, start, 1 if options.get("cache") else batch)
-        self._last: tuple[float, Call | None] = (0, None)
-        self._unread_maps: dict[_Map, None] = {}
+        # With how many calls each is to have waiting, if the executor is shut down before it has read its iterator.
+        self._open_maps: dict[_Map, int | None] = {}
         _open[self._dispatcher] = weakref.ref(self)
         weakref.finalize(self, self._dispatcher.shut, False).atexit = False
 
@@ -92,20 +90,16 @@ class Executor(concurrent.futures.Executor):
         self, function: Callable[..., T] | Call, args: Sequence[object], kwargs: dict[str, Any], is_fixed: bool = False
     ) -> Future[T]:
         """If the arguments are fixed, an array that an earlier call had is not looked at again."""
-        dispatcher, (submitted_at, last) = self._dispatcher, self._last
+        dispatcher = self._dispatcher
         dispatcher.check_open()
-        is_burst = last is not None and last.future is not None and time.monotonic() - submitted_at < BURST_SECONDS
-        trust = (is_burst, is_fixed)
         try:
             with dispatcher.packing:
-                packed = function if isinstance(function, Call) else dispatcher.packer.function(function, trust)
-                call = dispatcher.packer.call(packed, args, kwargs, trust)
+                packed = function if isinstance(function, Call) else dispatcher.packer.function(function, is_fixed)
+                call = dispatcher.packer.call(packed, args, kwargs, is_fixed)
         except Exception as error:
             # As under a pool of processes, it is the future that fails.
             return dispatcher.submit_failed(error)
-        future = dispatcher.submit(call)
-        self._last = (time.monotonic(), call)
-        return future
+        return dispatcher.submit(call)
 
     def map(
         self,
@@ -123,18 +117,18 @@ class Executor(concurrent.futures.Executor):
         self._dispatcher.check_open()
         deadline = None if timeout is None else time.monotonic() + timeout
         with self._dispatcher.packing:
-            function = self._dispatcher.packer.function(fn, (False, False))
+            function = self._dispatcher.packer.function(fn)
         mapping = _Map(self, function, zip(*iterables), buffersize)
         if buffersize or any(isinstance(iterable, Sized) for iterable in iterables):
             mapping.fill(buffersize)
         elif mapping.fill_while_waiting():
-            self._unread_maps[mapping] = None
+            self._open_maps[mapping] = None
         return mapping.results(deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         try:
-            while self._unread_maps and not cancel_futures:
-                self._unread_maps.popitem()[0].fill(None)
+            while self._open_maps and not cancel_futures:
+                _Map.fill(*self._open_maps.popitem())
             self._dispatcher.shut(cancel_futures)
             if wait:
                 self._dispatcher.join()
@@ -184,8 +178,9 @@ class _Map:
         return self._arguments is not None
 
     def results(self, deadline: float | None) -> Iterator[Any]:
-        futures = self._futures
-        self._executor._unread_maps.pop(self, None)
+        futures, open_maps = self._futures, self._executor._open_maps
+        if self in open_maps:
+            open_maps[self] = READ_AHEAD
         try:
             while True:
                 if self._arguments and not (futures and self._executor._dispatcher.is_closed.is_set()):
@@ -196,5 +191,8 @@ class _Map:
                 # No name holds the value while the caller has it.
                 yield futures.popleft().result()
         finally:
+            open_maps.pop(self, None)
             while futures:
                 futures.pop()._drop()
+            if sys.exc_info()[0] is KeyboardInterrupt:
+                self._executor._dispatcher.end_dropped()

@@ -1,7 +1,6 @@
 """Futures, and the calls behind them."""
 
 import concurrent.futures
-import pickle
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, _base
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from meshd._api import NotFound
 from meshd._ctl import MeshError
 from meshd._mesh import JobFailed
+from meshd._runner import loads
 from meshd._store import Blob, Part
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Value(NamedTuple):
             except NotFound:
                 self.dispatcher.make_again(self.call, values)
             else:
-                return pickle.loads(stream[0], buffers=buffers)
+                return loads(stream[0], buffers)
 
 
 class Future(concurrent.futures.Future[T]):

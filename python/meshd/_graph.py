@@ -32,7 +32,7 @@ class Graph:
         self.slots, self.may_grow = 1, False
         self._ready: deque[Call] = deque()
         self.unfinished: dict[Call, None] = {}
-        self.settlements: list[Settlement] = []
+        self.settlements: deque[Settlement] = deque()
 
     def add(self, call: Call, is_urgent: bool = False) -> None:
         self.unfinished[call] = None
@@ -91,11 +91,9 @@ class Graph:
                 self.make_again(value.call, value.call.values)
         self.give_back(outcome.returned)
         # No call can make these again.
-        self.fail_users({blob for blob in lost if blob.job}, outcome.returned, "an argument is lost: submit it again")
-
-    def fail_users(self, blobs: set[Blob], calls: Iterable[Call], cause: str) -> None:
-        if blobs:
-            self.fail([call for call in calls if not blobs.isdisjoint(_blobs_in(call.request))], CallFailed(cause))
+        if arguments := {blob for blob in lost if blob.job}:
+            users = [call for call in outcome.returned if not arguments.isdisjoint(_blobs_in(call.request))]
+            self.fail(users, CallFailed("an argument is lost: submit it again"))
 
     def give_back(self, calls: Sequence[Call]) -> None:
         for call in reversed(calls):

@@ -50,18 +50,19 @@ class Opener:
         # Functions travel as bytecode, so an environment must have this version too.
         self._variables = {"UV_PYTHON": sys.executable}
         self._ctl, self._lease, self._replicas = mesh._ctl, lease, int(options.get("replicas", 2))
-        self._api = Api(self._ctl)
+        self._api, self._folder = Api(self._ctl), Path.cwd()
 
     def open(self) -> "OpenJob":
-        id = self._ctl.run(["submit", "--detach", "python", *self._words], variables=self._variables)
+        words = ["submit", "--detach", "python", *self._words]
+        id = self._ctl.run(words, variables=self._variables, folder=self._folder)
         return OpenJob(self._api, id.decode().strip(), self._lease, self._replicas)
 
 
 class OpenJob:
     def __init__(self, api: Api, id: str, lease: float, replicas: int) -> None:
         self.api, self.id, self._lease, self._replicas = api, id, lease, replicas
-        self.task_count = self.largest_argument_bytes = self._task_bytes = self._chunk_bytes = 0
-        # Those that something in this program still refers to.
+        self.task_count = self.largest_argument_bytes = self._task_bytes = self.chunk_bytes = 0
+        # Those that were put, and that something in this program still refers to.
         self.live_chunks: weakref.WeakValueDictionary[str, Chunk] = weakref.WeakValueDictionary()
         self._cursor: str | None = None
         # This clock runs while the machine sleeps.
@@ -74,12 +75,8 @@ class OpenJob:
     def is_worn(self) -> bool:
         """A new job should take its place, so that this one's memory and space come back."""
         # The new job is sent its arguments anew.
-        is_large = self._chunk_bytes - 2 * self.largest_argument_bytes > WORN_CHUNK_BYTES
+        is_large = self.chunk_bytes - 2 * self.largest_argument_bytes > WORN_CHUNK_BYTES
         return is_large or self.task_count >= WORN_TASKS or self._task_bytes > WORN_TASK_BYTES
-
-    def note(self, chunk: Json) -> Chunk:
-        self._chunk_bytes += 0 if chunk["id"] in self.live_chunks else chunk["size"]
-        return self.live_chunks.setdefault(chunk["id"], Chunk(chunk))
 
     def renew(self) -> None:
         if time.time() - self._renewed_at > self._lease / RENEWALS_A_LEASE:
@@ -118,7 +115,9 @@ class OpenJob:
     def put(self, data: bytes | memoryview) -> Json:
         headers = {"mesh-job": self.id, "content-type": "application/octet-stream"}
         answer = self.api.send("POST", f"chunks?replicas={self._replicas}", data, headers=headers)
-        return self.note(json.loads(answer))
+        chunk = Chunk(json.loads(answer))
+        self.chunk_bytes += len(data)
+        return self.live_chunks.setdefault(chunk["id"], chunk)
 
     def get(self, chunk: Json) -> bytes:
         return self.api.send("GET", f"chunks/{chunk['id']}")

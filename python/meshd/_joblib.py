@@ -66,11 +66,11 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return future.result()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        for future in list(self._futures):
+        futures = list(self._futures)
+        for future in futures:
             future._drop()
-        running = list(self._futures)
-        if running and not self._given:
-            running[0]._dispatcher.abort_if_only([future._call for future in running], "joblib gave up its calls")
+        if futures:
+            futures[0]._dispatcher.end_dropped()
 
     def terminate(self) -> None:
         self.reset_batch_stats()

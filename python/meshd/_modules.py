@@ -8,7 +8,7 @@ import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import all_suffixes
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -63,6 +63,10 @@ def _files(name: str, place: Path) -> Iterator[tuple[str, Path]]:
                 yield str(name / path.relative_to(place)), path
 
 
+def _stamps(paths: Iterable[Path]) -> dict[Path, int]:
+    return {path: path.stat().st_mtime_ns for path in paths if path.exists()}
+
+
 class Modules:
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -71,6 +75,7 @@ class Modules:
         self._own: dict[str, dict[str, bytes]] = {}
         self._versions: dict[str, str] = {}
         self._loaded: tuple[int, list[tuple[ModuleType, object]]] = (0, [])
+        self._stamps: dict[str, dict[Path, int]] = {}
         self._is_changed = False
 
     def note(self, module: str) -> None:
@@ -96,6 +101,7 @@ class Modules:
         paths = dict(file for place in own for file in _files(name, place))
         if sum(path.stat().st_size for path in paths.values()) > MAX_BYTES:
             raise MeshError(f"the package {name} has over 256 MiB: move its data out of {own[0]}, and use `files`")
+        self._stamps[name] = _stamps(path for path in paths.values() if path.suffix == ".py")
         files = self._own[name] = {inner: path.read_bytes() for inner, path in paths.items()}
         self._loaded, self._is_changed = (0, self._loaded[1]), True
         for source in (source for inner, source in files.items() if inner.endswith(".py")):
@@ -110,6 +116,9 @@ class Modules:
         with self._lock:
             count, loaded = self._loaded
             reloaded = {module.__name__.partition(".")[0] for module, spec in loaded if module.__spec__ is not spec}
+            if "IPython.extensions.autoreload" in sys.modules:
+                # It patches a module without reloading it.
+                reloaded.update(name for name, stamps in self._stamps.items() if _stamps(stamps) != stamps)
             for name in reloaded:
                 self._add(name)
             if reloaded or count != len(sys.modules):

@@ -13,7 +13,7 @@ import cloudpickle
 from meshd import _runner
 from meshd._future import Call, Cost, Future, Packed, Value
 from meshd._modules import Modules, imported_by
-from meshd._store import LARGE_BYTES, Part, Store, Trust
+from meshd._store import LARGE_BYTES, Part, Store
 
 INLINE_BYTES = 16 << 10
 SHORT_TEXT = 256
@@ -21,7 +21,9 @@ SHORT_TEXT = 256
 PLAIN_BYTES = 16
 MAX_REMEMBERED = 1024
 NUMBERS = frozenset([int, float, bool, type(None)])
-FIXED = NUMBERS | {str, bytes, complex, ModuleType}
+CACHED = type(functools.cache(int))
+# Their modules' functions are methods of these. A copy's numbers would be the same in every call.
+GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -30,28 +32,29 @@ def _names(code: CodeType) -> tuple[str, ...]:
     return (*code.co_names, *inner)
 
 
-def _is_fixed(value: Any, state: list[object]) -> bool:
+def _is_simple(value: Any, state: list[object], seen: set[object]) -> bool:
     """Whether its pickle can change only if one of the objects that this adds to `state` is replaced."""
     kind = type(value)
     if kind is FunctionType and (value.__module__ == "__main__" or "<" in value.__qualname__):
-        if any(known is value.__code__ for known in state):
-            return not value.__closure__
-        state.append(value.__code__)
-        if value.__dict__ or value.__kwdefaults__ or not _is_fixed(value.__defaults__, state):
+        state.append(value if value in seen else value.__code__)
+        if value in seen:
+            return True
+        seen.add(value)
+        if value.__dict__ or value.__kwdefaults__ or not _is_simple(value.__defaults__, state, seen):
             return False
         try:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
         except ValueError:
             return False
         namespace = value.__globals__
-        return all(_is_fixed(item, state) for item in (*cells, *map(namespace.get, _names(value.__code__))))
+        return all(_is_simple(item, state, seen) for item in (*cells, *map(namespace.get, _names(value.__code__))))
     state.append(value)
     if kind is tuple:
-        return len(value) < SHORT_TEXT and all(_is_fixed(item, state) for item in value)
+        return len(value) < SHORT_TEXT and all(_is_simple(item, state, seen) for item in value)
     if kind is BuiltinFunctionType:
         return isinstance(value.__self__, ModuleType)
     is_named = (kind is FunctionType or kind is type) and value.__module__ != "__main__"
-    return kind in FIXED or (is_named and "<" not in value.__qualname__)
+    return _is_plain(value) or kind in (complex, ModuleType) or (is_named and "<" not in value.__qualname__)
 
 
 class _Stream:
@@ -85,6 +88,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, (Future, Value)):
             self.inputs.append(value if isinstance(value, Value) else value._value())
             return _runner.load_input, (len(self.inputs) - 1,)
+        kind = type(value).__name__
+        if (place := GENERATORS.get(kind)) and value is getattr(sys.modules.get(place[0]), place[1], None):
+            return _runner.load_global, place
+        if kind == "memmap" and getattr(value, "mode", None) in ("r+", "w+"):
+            raise TypeError("a call's writes would not reach this numpy.memmap: open it with mode='r', and return them")
+        if isinstance(value, CACHED) and value.__module__ == "__main__":
+            return _runner.load_cached, (value.__wrapped__, getattr(value, "cache_parameters")())
+        if isinstance(value, type):
+            _runner.own_classes.add(value)
         if isinstance(value, ModuleType):
             self.modules.note(value.__name__)
         elif isinstance(value, CodeType):
@@ -102,9 +114,9 @@ class Packer:
         self._functions: dict[tuple[int, ...], tuple[Call, list[object]]] = {}
         self._costs: dict[object, Cost] = {}
 
-    def pack(self, values: Iterable[object], trust: Trust = (False, False)) -> tuple[Packed, int, list[Value]]:
+    def pack(self, values: Iterable[object], is_fixed: bool = False) -> tuple[Packed, int, list[Value]]:
         """One pickle after another, which share their objects. With their size in a batch, and the futures in them."""
-        take = functools.partial(self.store.part, inline_bytes=INLINE_BYTES, trust=trust)
+        take = functools.partial(self.store.part, inline_bytes=INLINE_BYTES, is_fixed=is_fixed)
         stream, buffers = _Stream(take), []
 
         def divert(buffer: pickle.PickleBuffer) -> bool:
@@ -121,26 +133,27 @@ class Packer:
         size = sum(len(part if isinstance(part, bytes) else part.data or b"") for part in parts)
         return (stream.parts, buffers), size, pickler.inputs
 
-    def function(self, function: Callable[..., Any], trust: Trust) -> Call:
+    def function(self, function: Callable[..., Any], is_fixed: bool = False) -> Call:
         """As a call with no arguments yet. Pickling a function takes far longer than all else of a small call."""
         state: list[object] = []
-        is_fixed = _is_fixed(function, state) and not cloudpickle.list_registry_pickle_by_value()
-        if is_fixed and (known := self._functions.get(tuple(map(id, state)))):
+        is_simple = _is_simple(function, state, set()) and not cloudpickle.list_registry_pickle_by_value()
+        if is_simple and (known := self._functions.get(tuple(map(id, state)))):
             return known[0]
         if max(len(self._functions), len(self._costs)) >= MAX_REMEMBERED:
             self._functions, self._costs = {}, {}
         inner = getattr(function, "func", function)
         name = getattr(inner, "__code__", None) or str(getattr(inner, "__qualname__", type(inner)))
-        packed, size, inputs = self.pack([function], trust)
-        # Workers keep what they have loaded under this key.
+        packed, size, inputs = self.pack([function], is_fixed)
+        # A worker keeps a function under its key, globals and all. Other callables hold data that is each call's own.
         places = [part if isinstance(part, bytes) else part.digest for parts in packed for part in parts]
-        key = None if inputs else hashlib.sha256(pickle.dumps(places)).digest()[:16]
+        is_kept = is_simple or (type(function) is FunctionType and not inputs)
+        key = hashlib.sha256(pickle.dumps(places)).digest()[:16] if is_kept else None
         call = Call(self._costs.setdefault(name, Cost()), (key, packed, len(inputs)), size, inputs)
-        if is_fixed:
+        if is_simple:
             self._functions[tuple(map(id, state))] = (call, state)
         return call
 
-    def call(self, function: Call, arguments: Sequence[object], keywords: dict[str, Any], trust: Trust) -> Call:
+    def call(self, function: Call, arguments: Sequence[object], keywords: dict[str, Any], is_fixed: bool) -> Call:
         size = function.size >> 4
         for value in (*arguments, *keywords.values()) if keywords else arguments:
             if not _is_plain(value):
@@ -150,7 +163,7 @@ class Packer:
             return Call(function.cost, (function.request, arguments, keywords, None), size, function.inputs)
         named: dict[Any, object] = {**dict(enumerate(arguments)), **keywords}
         others = {name: value for name, value in named.items() if not _is_plain(value)}
-        packed, size, inputs = self.pack(others.values(), trust)
+        packed, size, inputs = self.pack(others.values(), is_fixed)
         arguments = [None if name in others else value for name, value in enumerate(arguments)]
         keywords = {**keywords, **dict.fromkeys(keywords.keys() & others)}
         request = (function.request, arguments, keywords, ([*others], packed))

@@ -14,10 +14,11 @@ import struct
 import sys
 import time
 import traceback
+import weakref
 from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -35,11 +36,17 @@ MAX_FUNCTIONS = 64
 # A number stands for the batch's input of that position.
 Packed = tuple[Sequence[bytes | int], Sequence[bytes | int]]
 
-_spool = Path()
+_spool = _folder = Path()
 # The standard error that the node reads.
 _errors = 2
 # The values of the futures in the pickle that is being loaded.
 _inputs: Sequence[Packed] = ()
+# The script's globals that the initializer has set.
+_initialized: dict[str, Any] = {}
+# How many classes that came by value have been defined, or defined anew.
+_definitions = 0
+# In the user's program: the classes that it has sent.
+own_classes: "weakref.WeakSet[type]" = weakref.WeakSet()
 
 
 class Several(list[Any]):
@@ -55,6 +62,39 @@ def load_code(make: Callable[..., CodeType], arguments: Sequence[object], file: 
     return make(*arguments).replace(co_filename=file)
 
 
+def load_global(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def load_cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
+
+
+class _Unpickler(pickle.Unpickler):
+    """Steps in where cloudpickle fills in a function or a class."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name not in ("_function_setstate", "_class_setstate") or "cloudpickle" not in module:
+            return found
+
+        def fill(made: Any, state: object) -> None:
+            global _definitions
+            # A class that comes back would replace its own attributes and methods with older copies.
+            if made not in own_classes:
+                found(made, state)
+                _definitions += isinstance(made, type)
+                _namespace(made).update(_initialized)
+
+        return fill
+
+
+def loads(stream: bytes | bytearray, buffers: Sequence[bytearray] = ()) -> Any:
+    if b"_class_setstate" not in stream:
+        return pickle.loads(stream, buffers=buffers)
+    return _Unpickler(io.BytesIO(stream), buffers=buffers).load()
+
+
 def _read(part: bytes | int) -> Any:
     """A call may write to what it gets, and no other call sees that."""
     if isinstance(part, bytes):
@@ -67,7 +107,7 @@ def _read(part: bytes | int) -> Any:
 def _load(packed: Packed, inputs: Sequence[Packed] = ()) -> Iterator[Any]:
     global _inputs
     stream = io.BytesIO(b"".join(part if isinstance(part, bytes) else _read(part) for part in packed[0]))
-    unpickler = pickle.Unpickler(stream, buffers=map(_read, packed[1]))
+    unpickler = _Unpickler(stream, buffers=map(_read, packed[1]))
     while True:
         _inputs = inputs
         yield unpickler.load()
@@ -90,15 +130,22 @@ def _namespace(function: object) -> dict[str, Any]:
     return namespace if namespace.get("__name__") == "__main__" else {}
 
 
+def _parts(value: Any) -> list[object]:
+    """It and what it holds directly, to tell whether it has been replaced or changed."""
+    inner: Any = value if isinstance(value, (dict, list, set, ModuleType)) else getattr(value, "__dict__", ())
+    return [value, *(() if isinstance(inner, ModuleType) else inner.values() if isinstance(inner, dict) else inner)]
+
+
 class Runner:
     def __init__(self) -> None:
         self._answers, self._values = (_append_to(name) for name in ("answers", "values"))
         self._setup: bytes | None = None
         self._modules: dict[str, dict[str, bytes]] = {}
         self._versions: dict[str, str | None] = {}
-        # The script's globals that the initializer has set.
-        self._initialized: dict[str, Any] | None = None
-        self._functions: dict[bytes, Callable[..., Any]] = {}
+        self._is_initialized = False
+        # One that has defined a class is stale once the count of definitions has moved on from this.
+        self._functions: dict[bytes, tuple[Callable[..., Any], int | None]] = {}
+        self._shipped = set(os.listdir(_folder))
         self._offset = self._max_output_bytes = 0
 
     def run(self, request: dict[str, Any]) -> dict[str, str] | None:
@@ -124,6 +171,7 @@ class Runner:
             if time.monotonic() >= deadline:
                 break
         self._compare_versions()
+        self._report_files()
         return None
 
     def _set_up(self, key: bytes, needs: bytes | int, initializer: Packed) -> None:
@@ -132,7 +180,7 @@ class Runner:
         modules, versions = pickle.loads(_read(needs))
         self._versions = versions | self._versions
         if any(self._modules.get(name, files) != files for name, files in modules.items()):
-            self._functions.clear()
+            self._functions, self._is_initialized = {}, False
             for name in [name for name in sys.modules if name.partition(".")[0] in self._modules]:
                 del sys.modules[name]
         for name, files in modules.items():
@@ -145,12 +193,20 @@ class Runner:
                     path.write_bytes(content)
         importlib.invalidate_caches()
         self._setup, self._modules = key, self._modules | modules
-        if self._initialized is None:
+        if not self._is_initialized:
+            _initialized.clear()
             start = next(_load(initializer))
-            before = dict(_namespace(start))
+            before = {name: _parts(value) for name, value in _namespace(start).items()}
             start()
-            after = _namespace(start)
-            self._initialized = {name: it for name, it in after.items() if name not in before or before[name] is not it}
+            for name, value in _namespace(start).items():
+                if [*map(id, before.get(name, ()))] != [*map(id, _parts(value))]:
+                    _initialized[name] = value
+            self._is_initialized = True
+
+    def _report_files(self) -> None:
+        if self._shipped and (made := set(os.listdir(_folder)) - self._shipped):
+            self._shipped, remedy = set(), "return what you want to keep, or write it to a shared disk"
+            print(f"meshd: a call wrote {min(made)} on {_node()}, where it is discarded: {remedy}", file=sys.stderr)
 
     def _compare_versions(self) -> None:
         for name, wanted in self._versions.items():
@@ -162,16 +218,18 @@ class Runner:
 
     def _call(self, call: tuple[Any, ...], inputs: Sequence[Packed]) -> object:
         (key, packed, own_inputs), arguments, keywords, others = call
-        function = self._functions.get(key)
-        if function is None:
-            function = next(_load(packed, inputs))
-            _namespace(function).update(self._initialized or {})
+        # No count is negative.
+        function, definitions = self._functions.get(key, (tuple, -1))
+        if definitions not in (None, _definitions):
+            before, function = _definitions, next(_load(packed, inputs))
+            definitions = _definitions if _definitions > before else None
             if len(self._functions) >= MAX_FUNCTIONS:
                 del self._functions[next(iter(self._functions))]
-            self._functions.update({key: function} if key else {})
         if others:
             for name, value in zip(others[0], _load(others[1], inputs[own_inputs:])):
                 (arguments if isinstance(name, int) else keywords)[name] = value
+        if key:
+            self._functions[key] = (function, definitions and _definitions)
         return function(*arguments, **keywords)
 
     def _keep(self, value: object) -> tuple[int, bytes]:
@@ -230,8 +288,8 @@ def _write(file: int, data: bytes | memoryview) -> None:
 
 
 def main(spool: str) -> None:
-    global _spool, _errors
-    _spool, _errors = Path(spool), os.dup(2)
+    global _spool, _folder, _errors
+    _spool, _folder, _errors = Path(spool), Path.cwd(), os.dup(2)
     requests, reply = os.fdopen(os.dup(0), "rb"), functools.partial(os.write, os.dup(1))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for number, name in (1, "stdout"), (2, "stderr"):

@@ -1,7 +1,6 @@
 """The large parts of arguments and values, which lie in chunks. Equal bytes are stored once."""
 
 import collections
-import hashlib
 import threading
 import time
 import weakref
@@ -21,14 +20,12 @@ TRANSFERS = 4
 MAX_KNOWN = 1 << 16
 MAX_RECENT = 4
 RECENT_SECONDS = 2.0
-# A buffer that was found unchanged this often may be checked once for a whole burst of calls.
-STEADY_USES = 2
 
 
 class Blob:
     """Bytes that are `data` here until they are sent, and then `pieces` of chunks."""
 
-    __slots__ = ("data", "pieces", "job", "digest", "is_spoilt", "__weakref__")
+    __slots__ = ("data", "pieces", "job", "digest", "__weakref__")
 
     def __init__(
         self, data: bytes | None, pieces: Sequence[Json] = (), job: OpenJob | None = None, digest: bytes = b""
@@ -36,24 +33,16 @@ class Blob:
         self.data, self.pieces, self.digest = data, pieces, digest
         # The job that keeps it, if it came from here.
         self.job = job
-        # The buffer that it stood for has changed, at an unknown moment.
-        self.is_spoilt = False
 
 
 Part = bytes | Blob
-# Whether a call is in a burst, so that its buffers can be checked later; and whether those are known not to change.
-Trust = tuple[bool, bool]
 
 
 @dataclass
 class _Recent:
     view: memoryview
-    digests: list[bytes]
     blob: Blob
-    unchanged_uses: float
-    used_at: float = 0
-    # Stands for the buffer in the calls since its last check.
-    unchecked: Blob | None = None
+    used_at: float
 
 
 def _in_parallel(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
@@ -71,7 +60,10 @@ def _slices(view: memoryview) -> list[memoryview]:
 
 
 def _digest(data: bytes | memoryview) -> bytes:
-    return hashlib.sha256(data).digest()
+    # Nodes import this package too, and need not have it.
+    import xxhash
+
+    return bytes(xxhash.xxh3_128_digest(data))
 
 
 def pieces_of(chunks: Iterable[Json], start: int, size: int) -> list[Json]:
@@ -93,60 +85,34 @@ class Store:
         self._sent: collections.deque[Blob] = collections.deque(maxlen=MAX_KNOWN)
         self._chunks: dict[bytes, Json] = {}
         self._recent: dict[tuple[int, int], _Recent] = {}
-        self._unchecked: list[tuple[_Recent, Blob]] = []
         self._last_read = ("", b"")
 
-    def part(self, data: bytes | memoryview, inline_bytes: int, trust: Trust = (False, False)) -> Part:
-        """Takes the bytes as they are now."""
+    def part(self, data: bytes | memoryview, inline_bytes: int, is_fixed: bool = False) -> Part:
+        """Takes the bytes as they are now. A large buffer that is fixed is not read again."""
         if len(data) <= inline_bytes:
             return bytes(data)
         if len(data) >= LARGE_BYTES:
-            return self._large(memoryview(data), *trust)
+            return self._large(memoryview(data), is_fixed)
         digest = _digest(data)
         return self._blobs.get(digest) or self._blobs.setdefault(digest, Blob(bytes(data), digest=digest))
 
-    def _large(self, view: memoryview, is_burst: bool, is_fixed: bool) -> Blob:
+    def _large(self, view: memoryview, is_fixed: bool) -> Blob:
         owner: Any = view.obj
         key = (owner.ctypes.data if hasattr(owner, "__array_interface__") else id(owner), len(view))
-        with self._lock:
-            recent = self._recent.get(key)
-            if recent and (is_fixed or isinstance(owner, bytes)):
-                recent.used_at = time.monotonic()
-                return recent.blob
-            if recent and is_burst and recent.unchanged_uses >= STEADY_USES:
-                if not recent.unchecked:
-                    recent.unchecked = Blob(None, recent.blob.pieces, self.job, recent.blob.digest)
-                    self._unchecked.append((recent, recent.unchecked))
-                return recent.unchecked
-        self.job.largest_argument_bytes = max(self.job.largest_argument_bytes, len(view))
-        digests = _in_parallel(self._send_slice, _slices(view))
-        if not recent or recent.digests != digests:
-            pieces = pieces_of([self._chunks[digest] for digest in digests], 0, len(view))
-            blob = Blob(None, pieces, self.job, _digest(b"".join(digests)))
-            recent = _Recent(view, digests, blob, -float("inf") if recent else -1)
-        recent.unchanged_uses, recent.used_at = recent.unchanged_uses + 1, time.monotonic()
+        recent = self._recent.get(key)
+        if not (recent and (is_fixed or isinstance(owner, bytes))):
+            self.job.largest_argument_bytes = max(self.job.largest_argument_bytes, len(view))
+            slices = _slices(view)
+            digests = [*map(_digest, slices)]
+            unsent = {digest: data for digest, data in zip(digests, slices) if digest not in self._chunks}
+            self._chunks.update(zip(unsent, _in_parallel(self.job.put, [*unsent.values()])))
+            digest, pieces = _digest(b"".join(digests)), pieces_of(map(self._chunks.__getitem__, digests), 0, len(view))
+            recent = _Recent(view, self._blobs.setdefault(digest, Blob(None, pieces, self.job, digest)), 0)
+        recent.used_at = time.monotonic()
         with self._lock:
             self._recent.pop(key, None)
             self._recent = dict([*self._recent.items(), (key, recent)][-MAX_RECENT:])
         return recent.blob
-
-    def _send_slice(self, view: memoryview) -> bytes:
-        digest = _digest(view)
-        if digest not in self._chunks:
-            self._chunks[digest] = self.job.put(view)
-        return digest
-
-    def has_unchecked(self) -> bool:
-        return bool(self._unchecked)
-
-    def check(self) -> None:
-        """One look at a buffer vouches for all the calls that were submitted before it."""
-        with self._lock:
-            unchecked, self._unchecked = self._unchecked, []
-            for recent, _ in unchecked:
-                recent.unchecked = None
-        for recent, blob in unchecked:
-            blob.is_spoilt = _in_parallel(_digest, _slices(recent.view)) != recent.digests
 
     def forget_buffers(self, seconds: float = RECENT_SECONDS) -> None:
         with self._lock:
@@ -154,7 +120,6 @@ class Store:
             self._recent = {key: recent for key, recent in self._recent.items() if now - recent.used_at < seconds}
 
     def forget_all(self) -> None:
-        self.check()
         self._sent.clear()
         self._chunks, self._recent = {}, {}
 

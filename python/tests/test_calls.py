@@ -1,5 +1,7 @@
 """How functions, arguments, values and failures travel."""
 
+import functools
+import io
 import os
 import random
 import signal
@@ -56,6 +58,60 @@ def test_a_call_gets_its_arguments_and_globals_as_they_were_when_it_was_submitte
     assert [future.result() for future in submitted] == [(number + 1, number + 1, number) for number in range(6)]
 
 
+def test_a_change_to_a_large_array_that_is_undone_at_once_still_counts(pool):
+    array = numpy.zeros(LARGE // 8)
+    submitted = [pool.submit(numpy.sum, array) for _ in range(6)]
+    for index in range(6):
+        array[index] += 1
+        submitted.append(pool.submit(numpy.sum, array))
+        array[index] -= 1
+    assert [future.result() for future in submitted] == [0] * 6 + [1] * 6
+
+
+def test_no_call_sees_what_an_earlier_one_left_in_its_worker(pool):
+    class Settings:
+        scale = 0
+
+    def scaled(scale):
+        return lambda number, scale=scale: number * scale
+
+    growing, first = functools.partial(lambda items: items.append(0) or len(items), []), scaled(1)
+    assert [pool.submit(growing).result() for _ in range(5)] == [1] * 5
+    for Settings.scale in [1, 2] * 4:
+        second = scaled(Settings.scale)
+        assert pool.submit(lambda: Settings.scale).result() == Settings.scale
+        assert pool.submit(lambda: (first(1), second(1))).result() == (1, Settings.scale)
+
+
+def test_an_instance_that_comes_back_leaves_its_class_as_it_is(pool):
+    class Model:
+        rate = 1
+
+    future = pool.submit(Model)
+    Model.rate = 2
+    assert type(future.result()) is Model and Model.rate == 2
+
+
+def test_random_numbers_differ_however_their_function_was_imported(pool):
+    draw, normal = random.random, numpy.random.normal
+    draws = list(pool.map(functools.partial(lambda _: (draw(), normal())), range(50)))
+    assert [len(set(column)) for column in zip(*draws)] == [50, 50]
+
+
+def test_writes_that_would_be_lost_are_refused_or_named(tmp_path, capsys):
+    with meshd.Executor() as pool:
+        shared = numpy.memmap(tmp_path / "shared", mode="w+", shape=4)
+        pytest.raises(TypeError, pool.submit(len, shared[1:]).result).match("memmap")
+        pool.submit(lambda: open("out.csv", "w").close())
+    assert "wrote out.csv" in capsys.readouterr().err
+
+
+def test_a_print_that_this_program_cannot_encode_is_escaped(pool, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    pool.submit(print, "é").result()
+    assert sys.stdout.buffer.getvalue() == b"\\xe9\n"
+
+
 def test_a_large_argument_is_sent_once_and_no_call_sees_anothers_writes(pool, traffic):
     def spoil(array):
         array += 1
@@ -105,7 +161,8 @@ def test_a_value_can_be_fetched_after_the_executors_end():
 def test_a_worn_job_gives_way_to_a_new_one_and_keeps_only_what_is_still_wanted(monkeypatch):
     with meshd.Executor() as pool:
         first, kept = pool.job, pool.submit(os.urandom, 100_000)
-        assert len(pool.submit(lambda _: os.urandom(LARGE), kept).result()) == LARGE
+        kept = pool.submit(lambda data: data[:100_000], pool.submit(lambda _: os.urandom(LARGE), kept))
+        kept.exception()
         monkeypatch.setattr(meshd._job, "WORN_TASKS", 8)
         assert list(pool.map(lambda number, data: number + len(data), range(5000), [kept] * 5000))[-1] == 104_999
         assert pool.job != first and kept._call.losses == 0
@@ -179,18 +236,22 @@ def test_the_modules_beside_a_script_travel_and_so_does_a_reloaded_one(tmp_path)
 def test_files_travel_and_the_initializer_sets_the_scripts_globals(tmp_path):
     (tmp_path / "word.txt").write_text("ab")
     script = """
-        import meshd
+        import functools, meshd
 
-        model = None
+        model, notes = None, {}
 
         def load(times):
             global model
-            model = open("word.txt").read() * times
+            model, notes["times"] = open("word.txt").read() * times, times
+
+        @functools.cache
+        def use(depth):
+            return use(depth - 1) if depth else (model, notes)
 
         with meshd.Executor(files=["word.txt"], initializer=load, initargs=[2]) as pool:
-            print(pool.submit(lambda: model).result())
+            print(pool.submit(lambda: model).result(), *pool.submit(lambda inner: inner(3), use).result())
     """
-    assert run_script(tmp_path, script)[0] == "abab\n"
+    assert run_script(tmp_path, script)[0] == "abab abab {'times': 2}\n"
 
 
 def test_a_node_that_lacks_a_module_is_barred_and_named(caplog):

@@ -95,6 +95,35 @@ def test_map_takes_uneven_and_endless_iterables(pool):
     pytest.raises(ValueError, pool.map, abs, [1], chunksize=0)
 
 
+def test_a_map_that_is_partly_read_can_be_finished_after_the_end():
+    with meshd.Executor() as pool:
+        results = pool.map(abs, (time.sleep(0.01) or number for number in range(40)))
+        assert next(results) == 0
+    assert list(results) == list(range(1, 40))
+
+
+def test_a_ctrl_c_that_is_caught_frees_the_slots(gate):
+    def interrupt():
+        wait_until(lambda: len(gate.begun()) == SLOTS)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with meshd.Executor() as pool:
+        kept = pool.submit(bytes, 100_000)
+        kept.exception()
+        threading.Thread(target=interrupt).start()
+        pytest.raises(KeyboardInterrupt, list, pool.map(gate.hold, range(9)))
+        assert pool.submit(len, kept).result() == 100_000
+
+
+def test_a_callback_that_is_interrupted_or_shuts_down_leaves_no_future_pending(gate):
+    pool = meshd.Executor()
+    parent = pool.submit(abs, pool.submit(gate.hold, 1))
+    children = [pool.submit(abs, parent) for _ in range(9)]
+    children[3].add_done_callback(lambda _: (pool.shutdown(), signal.raise_signal(signal.SIGINT)))
+    pytest.raises(KeyboardInterrupt, parent.cancel)
+    wait_until(lambda: all(child.cancelled() for child in children))
+
+
 def test_map_times_out(pool, gate):
     pytest.raises(futures.TimeoutError, list, pool.map(gate.hold, ["late"], timeout=0.05))
 

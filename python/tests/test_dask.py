@@ -31,6 +31,11 @@ def test_collections_give_what_one_thread_does(pool):
         assert numpy.array_equal(table.persist()[:5].compute(), table[:5].compute(scheduler="sync"))
 
 
+def test_a_shuffle_needs_no_shared_disk(pool):
+    groups = dask.bag.from_sequence(range(40), npartitions=4).groupby(lambda number: number % 3)
+    assert {key: len(items) for key, items in groups.compute(scheduler=pool)} == {0: 14, 1: 13, 2: 13}
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_any_graph_gives_what_one_thread_does(pool, seed):
     def mix(*numbers):

@@ -64,6 +64,12 @@ def test_it_is_sized_by_the_mesh_and_takes_an_initializer_either_way():
     assert joblib.Parallel(backend="meshd", initargs=["two"], **start)([call]) == [("two", True)]
 
 
+def test_each_call_has_its_own_copy_of_an_argument():
+    items = []
+    calls = (joblib.delayed(lambda items: items.append(0) or len(items))(items) for _ in range(6))
+    assert joblib.Parallel(backend="meshd", batch_size=1)(calls) == [1] * 6
+
+
 def test_an_array_that_changes_between_two_loops_is_sent_again():
     array, loop = numpy.zeros(500_000), joblib.Parallel(backend="meshd")
     for value in range(3):

@@ -102,7 +102,10 @@ impl Interpreter {
             let process = match launcher.start(&words, &[], Input::Fed) {
                 Ok(process) => process,
                 Err(cause) if cause.contains(AttemptReport::UNFIT) => return Ok(Err(cause)),
-                Err(_) => continue,
+                Err(_) => {
+                    causes.push(format!("; {python} does not start"));
+                    continue;
+                }
             };
             let (line, log, printed) = (Vec::new(), ErrorLog::new("python".into()), [stdout?, stderr?]);
             let mut started = Self { process, line, log, answers: answers?, values: values?, printed };
@@ -116,8 +119,8 @@ impl Interpreter {
         }
         let (unfit, version, causes) = (AttemptReport::UNFIT, &params.version, causes.concat());
         Ok(Err(format!(
-            "{unfit}: it has no Python {version}{causes}. Install that, or give the executor an environment that has it, \
-             with requirements= or conda="
+            "{unfit}: it has no Python {version}{causes}. Install that, give the executor requirements=, or name \
+             that version in its conda= file"
         )))
     }
 
