@@ -132,7 +132,8 @@ def _namespace(function: object) -> dict[str, Any]:
 
 def _parts(value: Any) -> list[object]:
     """It and what it holds directly, to tell whether it has been replaced or changed."""
-    inner: Any = value if isinstance(value, (dict, list, set, ModuleType)) else getattr(value, "__dict__", ())
+    held: Any = getattr(value, "__dict__", ())
+    inner: Any = value if isinstance(value, (dict, list, set, ModuleType)) else held
     return [value, *(() if isinstance(inner, ModuleType) else inner.values() if isinstance(inner, dict) else inner)]
 
 
