@@ -73,6 +73,18 @@ interface Raster {
   height_unit: string | null;
 }
 
+/** East and north, in a raster's coordinates. */
+type Point = [number, number];
+
+/** A rectangle of a raster's cells, with NaN for no data. */
+interface Grid {
+  corner: Point;
+  cell: [number, number];
+  columns: number;
+  rows: number;
+  values: Float32Array;
+}
+
 interface Face {
   x: number;
   y: number;

@@ -1,41 +1,18 @@
 // A map of a result's rasters, in their own coordinates. It needs no base map from elsewhere.
 
-import { call, complain, get, packRoute } from "./api.js";
+import { complain, get, packRoute } from "./api.js";
 import { el, section } from "./dom.js";
-import { shade, usualRange } from "./relief.js";
+import { heightFinder } from "./heights.js";
+import { measuringTool } from "./measure.js";
+import { openRaster } from "./raster.js";
+import { shade } from "./relief.js";
+import { unitSymbol } from "./units.js";
 
 /** These come first, in this order. */
 const FAVOURITES = ["odm_orthophoto/odm_orthophoto.tif", "odm_dem/dsm.tif", "dsm.tif", "dtm.tif"];
-/** @type {Record<string, string>} */
-const UNITS = { metre: "m", foot: "ft", "US survey foot": "US ft" };
-const KEPT_TILES = 48;
 const CLOSEST_ZOOM = 5;
 
-/**
- * @param {string} pack
- * @param {string} key
- * @param {AbortSignal} signal
- */
-async function openRaster(pack, key, signal) {
-  /** @type {Raster} */
-  const raster = await get(packRoute(pack, "raster", { key }), signal);
-  /** @type {Map<string, Promise<ArrayBuffer>>} The oldest comes first. */
-  const tiles = new Map();
-  /** @type {(level: number, column: number, row: number) => Promise<ArrayBuffer>} */
-  const tile = (level, column, row) => {
-    const route = packRoute(pack, "raster/tile", { key, level: `${level}`, column: `${column}`, row: `${row}` });
-    const bytes = tiles.get(route) ?? call(route, { signal }).then((response) => response.arrayBuffer());
-    bytes.catch(() => tiles.delete(route));
-    tiles.set(route, bytes);
-    if (tiles.size > KEPT_TILES) tiles.delete([...tiles.keys()][0]);
-    return bytes;
-  };
-  const coarsest = raster.levels.length - 1;
-  const range = usualRange(raster.has_numbers ? new Float32Array(await tile(coarsest, 0, 0)) : new Float32Array());
-  return { ...raster, tile, coarsest, range };
-}
-
-/** @typedef {Awaited<ReturnType<typeof openRaster>>} OpenRaster */
+/** @typedef {import("./raster.js").OpenRaster} OpenRaster */
 
 /**
  * At zoom 0 a pixel of the map is one of the coarsest level.
@@ -84,7 +61,7 @@ async function describe(raster, { x, y }) {
   const values = new Float32Array(await raster.tile(0, Math.floor(x / side), Math.floor(y / side)));
   const value = values[(Math.floor(y) % side) * side + (Math.floor(x) % side)];
   const reading = raster.height_unit
-    ? `Height ${value.toFixed(2)} ${UNITS[raster.height_unit] ?? raster.height_unit}`
+    ? `Height ${value.toFixed(2)} ${unitSymbol(raster.height_unit)}`
     : `Value ${Number(value.toFixed(2))}`;
   return `${Number.isNaN(value) ? "No data" : reading} at ${place}`;
 }
@@ -112,6 +89,8 @@ function drawMap(frame, raster, readout) {
   };
   map.on("mousemove click", (event) => read(/** @type {L.LeafletMouseEvent} */ (event).latlng));
   map.on("moveend", () => read(map.getCenter()));
+  // Leaflet reports the end of a resize late, even if the map has been removed by then.
+  map.on("unload", () => map.off("moveend"));
   return map.fitBounds(bounds).setMaxBounds(bounds.pad(1)).addLayer(tileLayer(raster, bounds));
 }
 
@@ -125,12 +104,14 @@ export async function showMap(panel, job, { signal }) {
   const pack = job.result ?? "";
   /** @type {RecordPage} */
   const { records } = await get(packRoute(pack, "records", {}), signal);
-  const keys = records.map(({ key }) => key).filter((key) => key.endsWith(".tif"));
+  const files = records.map(({ key }) => key);
+  const keys = files.filter((key) => key.endsWith(".tif"));
   const names = new Set([...FAVOURITES.filter((key) => keys.includes(key)), ...keys]);
   if (names.size === 0) throw new Error("the result has no raster of its own: see Files");
   const [frame, readout] = [el("div", { class: "map", role: "application", "aria-label": "Map" }), el("output")];
   /** @type {{map: L.Map, extent: string} | undefined} */
   let shown;
+  const [tool, findHeights] = [measuringTool(frame, signal), heightFinder(pack, files, signal)];
   const choose = async () => {
     const key = choice.value;
     const raster = await openRaster(pack, key, signal);
@@ -140,6 +121,7 @@ export async function showMap(panel, job, { signal }) {
     shown?.map.remove();
     shown = { map: drawMap(frame, raster, readout), extent };
     if (view) shown.map.setView(view.centre, view.zoom, { animate: false });
+    tool.attach(shown.map, raster, () => findHeights(key, raster));
   };
   const choice = el(
     "select",
@@ -151,7 +133,8 @@ export async function showMap(panel, job, { signal }) {
     { class: "faint" },
     "Drag and scroll, or use the arrow keys, + and −. The keys read the map's centre.",
   );
-  panel.append(section("Map", el("div", { class: "row" }, el("label", {}, "Layer ", choice), readout), frame, help));
+  const controls = el("div", { class: "row" }, el("label", {}, "Layer ", choice), tool.controls);
+  panel.append(section("Map", controls, tool.help, el("p", {}, readout), frame, help, tool.results));
   signal.addEventListener("abort", () => shown?.map.remove());
   await choose();
 }

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, afterEach, test } from "node:test";
 import { open } from "./browser.js";
+import { EAST, cone, madeRaster, slope } from "./rasters.js";
 
 /** @type {{link: string, jobs: Record<string, string>, waiting: string, markup: string}} */
 const { link, jobs, waiting, markup } = JSON.parse(process.env.MESH_TEST_GIVEN ?? "");
@@ -112,6 +113,141 @@ test("the map gives the height under the cursor, and at its centre for the keybo
   await map.press("ArrowRight");
   assert.ok(west < centre && centre < (await reading(west)));
   await picture("map");
+});
+
+/** The figures of the map's measurement, by name. */
+async function findings() {
+  await page.locator(".findings").waitFor();
+  const [names, values] = await Promise.all(["dt", "dd"].map((tag) => page.locator(tag).allTextContents()));
+  return Object.fromEntries(names.map((name, index) => [name, values[index]]));
+}
+
+/** @type {(text: string, wanted: number, unit: string, tolerance: number) => void} */
+function assertReads(text, wanted, unit, tolerance) {
+  const isNear = Math.abs(parseFloat(text.replaceAll(",", "")) - wanted) <= tolerance;
+  assert.ok(isNear && text.endsWith(` ${unit}`), `${text} is not ${wanted} ${unit}`);
+}
+
+test("a line is measured from the keyboard, undone and cleared", async () => {
+  await visit("page=jobs");
+  await visit(`job=${jobs.terrain}`);
+  await page.locator(".leaflet-tile-loaded").first().waitFor();
+  await page.getByLabel("Measure").selectOption("Distance and profile");
+  const [map, readout] = [page.getByRole("application"), page.locator("output")];
+  const east = async () => Number((await readout.textContent())?.match(/x ([\d.]+)/)?.[1]);
+  await see(/ at x /);
+  const [start, before] = [await east(), await readout.textContent()];
+  await map.press("Enter");
+  await map.press("ArrowRight");
+  await readout.filter({ hasNotText: before }).waitFor();
+  await map.press("Enter");
+  // The ground rises by one metre in each.
+  const [found, length] = [await findings(), (await east()) - start];
+  assertReads(found["Level distance"], length, "m", 0.02);
+  assertReads(found["Rise from start to end"], length, "m", 0.02);
+  assertReads(found["Over the surface"], length * Math.SQRT2, "m", 0.03);
+  const drawn = await page.evaluate(
+    () => Chart.getChart(document.querySelector(".chart canvas")).data.datasets[0].data,
+  );
+  assert.ok(drawn.length > length && drawn.every(({ x, y }) => Math.abs(y - (99.5 + start + x)) < 0.02));
+  await picture("profile");
+  await map.press("Backspace");
+  assert.equal(await page.locator(".findings, .chart canvas").count(), 0);
+  await map.press("Enter");
+  assert.deepEqual(await findings(), found);
+  await map.press("Escape");
+  await map.press("Enter");
+  assert.equal(await page.locator(".findings").count(), 0);
+});
+
+/**
+ * Opens the terrain job's map with other files in its result.
+ * @param {Record<string, any>} files
+ */
+async function visitMadeResult(files) {
+  await visit("page=jobs");
+  await page.unrouteAll();
+  await page.route("**/v1/packs/*/**", async (route) => {
+    const { pathname, searchParams } = new URL(route.request().url());
+    const file = files[searchParams.get("key")];
+    if (!pathname.endsWith("/tile")) {
+      return route.fulfill({ json: file ?? { records: Object.keys(files).map((key) => ({ key })) } });
+    }
+    const tile = await file.tile(...["level", "column", "row"].map((name) => Number(searchParams.get(name))));
+    return route.fulfill({ body: Buffer.from(tile) });
+  });
+  await visit(`job=${jobs.terrain}`);
+  await page.locator(".leaflet-tile-loaded").first().waitFor();
+}
+
+/** Clicks the corners of a rectangle about the map's centre, and gives its west and east edges. */
+async function drawRectangle() {
+  await page.getByLabel("Measure").selectOption("Area and volume");
+  const map = page.getByRole("application");
+  const { width, height } = await map.boundingBox();
+  const edges = [];
+  for (const [right, down] of [
+    [-1, -1],
+    [1, -1],
+    [1, 1],
+    [-1, 1],
+    [-1, -1],
+  ]) {
+    const before = await page.locator("output").textContent();
+    await map.click({ position: { x: width / 2 + right * 160, y: height / 2 + down * 140 } });
+    await page.locator("output").filter({ hasNotText: before }).waitFor();
+    edges.push(Number((await page.locator("output").textContent()).match(/x ([\d.]+)/)[1]) - EAST);
+  }
+  return edges.slice(0, 2);
+}
+
+const [SITE, PILE] = [{ size: [400, 300], pixel: 0.25 }, cone([52, 35], 15, 6)];
+const PILE_VOLUME = (Math.PI * 15 ** 2 * 6) / 3;
+
+test("a pile is measured over the orthophoto, with what was filled in or has no data", async (context) => {
+  context.after(() => page.unrouteAll());
+  const withHole = (x, y) => (x > 68 && x < 72 && y > 33 && y < 37 ? NaN : PILE(x, y));
+  const photo = madeRaster(PILE, { size: [800, 700], pixel: 0.1, corner: [12, 70] });
+  await visitMadeResult({
+    "odm_orthophoto/odm_orthophoto.tif": { ...photo, has_numbers: false },
+    "odm_dem/dsm.tif": madeRaster(withHole, SITE),
+    "odm_dem/dtm.tif": madeRaster(slope, SITE),
+    "odm_dem/source.tif": { ...madeRaster((x) => (x < 40 ? 2 : 1), SITE), height_unit: "metre" },
+  });
+  const [west, east] = await drawRectangle();
+  const [found, area] = [await findings(), (east - west) ** 2 * (140 / 160)];
+  assertReads(found.Area, area, "m²", 2);
+  assertReads(found["Volume above the base"], PILE_VOLUME, "m³", 1);
+  assertReads(found["Volume below the base"], 0, "m³", 0.1);
+  const remarks = await page.locator(".measurements").textContent();
+  assertReads(`${remarks.match(/no data for ([\d.]+)% of the area/)[1]} %`, 1600 / area, "%", 0.1);
+  assertReads(
+    `${remarks.match(/([\d.]+)% where the photos did not/)[1]} %`,
+    (100 * (40 - west)) / (east - west),
+    "%",
+    0.1,
+  );
+  await picture("volume");
+  await page.getByLabel("Layer").selectOption("odm_dem/dtm.tif");
+  await see("Heights are from odm_dem/dtm.tif");
+  const ground = await findings();
+  assert.equal(ground.Area, found.Area);
+  assertReads(ground["Volume above the base"], 0, "m³", 0.1);
+  await page.getByLabel("Layer").selectOption("odm_dem/source.tif");
+  await see("Heights are from odm_dem/dsm.tif");
+  assert.deepEqual(await findings(), found);
+  await press("Undo point");
+  assertReads((await findings()).Area, area / 2, "m²", 1);
+  await press("Clear");
+  assert.equal(await page.locator(".findings").count(), 0);
+});
+
+test("a survey in feet with heights in metres gives cubic feet", async (context) => {
+  context.after(() => page.unrouteAll());
+  const surface = { ...madeRaster(PILE, SITE), height_unit: "metre" };
+  await visitMadeResult({ "dsm.tif": surface, "report.json": { unit: "foot" } });
+  await drawRectangle();
+  assertReads((await findings())["Net volume"], PILE_VOLUME / 0.3048, "ft³", 3);
 });
 
 test("trees are drawn, with their words as text", async () => {

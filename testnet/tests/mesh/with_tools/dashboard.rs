@@ -43,11 +43,11 @@ fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
     let waiting = submit(&["exec", "--range=1..1", "--label=room=attic", "--", "true"])?;
     let given =
         json!({"link": nodes[1].ctl(["view"])?.text()?, "jobs": jobs, "waiting": waiting, "markup": MARKUP});
-    let mut browser = nodes[1].with_tools("node");
-    let output = run(browser
-        .arg(repository("node/dashboard/tests/pages.js"))
-        .env("MESH_TEST_GIVEN", given.to_string()))?;
-    assert_eq!(output.code, Some(0), "{}{}", String::from_utf8_lossy(&output.stdout), output.stderr);
+    for tests in ["node/dashboard/tests/arithmetic.js", "node/dashboard/tests/pages.js"] {
+        let mut browser = nodes[1].with_tools("node");
+        let output = run(browser.arg(repository(tests)).env("MESH_TEST_GIVEN", given.to_string()))?;
+        assert_eq!(output.code, Some(0), "{}{}", String::from_utf8_lossy(&output.stdout), output.stderr);
+    }
     assert_eq!(nodes[0].status(&waiting)?["state"], "cancelled");
     Ok(())
 }
