@@ -1,7 +1,6 @@
 //! Runs the tasks that need GDAL.
 
 fn main() -> std::process::ExitCode {
-    let workloads =
-        vec![mesh_drone::sparse(), mesh_drone::dense(), mesh_drone::odm(), mesh_terrain::workload()];
+    let workloads = vec![mesh_drone::colmap(), mesh_drone::odm(), mesh_terrain::workload()];
     mesh_worker_main::run(env!("CARGO_BIN_NAME"), workloads)
 }

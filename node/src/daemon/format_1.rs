@@ -105,7 +105,16 @@ pub fn migrate(row: &[u8]) -> Option<Vec<u8>> {
     Some(codec::encode(&StoredItem { item, changed_at }))
 }
 
-fn job(id: JobId, old: OldSpec, outcome: Option<Box<Outcome>>, after_end: BTreeSet<AfterEnd>) -> JobRecord {
+fn job(
+    id: JobId,
+    mut old: OldSpec,
+    outcome: Option<Box<Outcome>>,
+    after_end: BTreeSet<AfterEnd>,
+) -> JobRecord {
+    // Any node with COLMAP makes a dense map now.
+    if outcome.is_none() && old.computation.workload == "drone-dense" {
+        (old.computation.workload, old.needs.gpus) = (mesh_drone_cli::CLI.name.into(), 0);
+    }
     let (mut extensions, mut own) = (Extensions::default(), Labels::new());
     if let Some(OldTask { uuid, note, width, is_reported, turn, taker }) = old.task {
         extensions = labels::queue(width, turn);

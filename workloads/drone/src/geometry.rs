@@ -1,11 +1,13 @@
-//! Fits one set of places onto another.
+//! Fits one set of places onto another, and finds where rays meet.
 
-use nalgebra::{Matrix3, Point3, Rotation3, Similarity3, Vector3};
+use nalgebra::{Isometry3, Matrix3, Point3, Rotation3, Similarity3, Vector3};
 
 const ROBUST_ROUNDS: usize = 6;
 /// Cameras in a line leave the roll about it open. This slight pull then points them down.
 const DOWN_PULL: f64 = 1e-3;
 const SVD_ROUNDS: usize = 200;
+/// Rays that are all within 2 degrees of the first tell no distance.
+const MAX_COSINE: f64 = 0.9994;
 
 #[derive(Clone, Copy)]
 pub struct Target {
@@ -35,6 +37,18 @@ pub fn fit(groups: &[&[Target]], down: Vector3<f64>) -> Option<Similarity3<f64>>
         fitted = least_squares(&Vec::from_iter(reweighed), down)?;
     }
     Some(fitted)
+}
+
+/// The place that is nearest to some rays, each in the axes of its camera.
+pub fn intersect<'a>(rays: impl Iterator<Item = (&'a Isometry3<f64>, Vector3<f64>)>) -> Option<Point3<f64>> {
+    let (mut normal, mut wanted, mut first, mut is_wide) = (Matrix3::zeros(), Vector3::zeros(), None, false);
+    for (pose, ray) in rays {
+        let way = pose * ray.normalize();
+        let across = Matrix3::identity() - way * way.transpose();
+        (normal, wanted) = (normal + across, wanted + across * pose.translation.vector);
+        is_wide |= first.get_or_insert(way).dot(&way) < MAX_COSINE;
+    }
+    Some((normal.try_inverse().filter(|_| is_wide)? * wanted).into())
 }
 
 /// Umeyama's solution.

@@ -1,9 +1,9 @@
 //! Photos, cameras and points. Places are in metres east, north and up from the frame's origin.
 
-use mesh_protocols::chunk::read_value;
+use bytes::Bytes;
+use mesh_idw::Rect;
+use mesh_protocols::ChunkRef;
 use mesh_protocols::pack::{Key, Record};
-use mesh_protocols::{ChunkRef, DataError};
-use mesh_workload::Host;
 use nalgebra::{Isometry3, Point3, Vector3};
 use serde::{Deserialize, Serialize};
 
@@ -12,14 +12,19 @@ use crate::georeference::Georeference;
 use crate::lens::Lens;
 use crate::payload::{Placing, View};
 
+pub const COORDS_FILE: &str = "odm_georeferencing/coords.txt";
 /// Ground that is seen more obliquely than this, as the tangent of the angle, is not painted.
-pub const MAX_SLANT: f64 = 1.5;
+const MAX_SLANT: f64 = 1.5;
+const MIN_CAMERA_POINTS: u32 = 15;
+/// A footprint is traced at this many steps along each edge.
+const EDGE_STEPS: u8 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
-    /// A UTM zone.
     pub epsg: u32,
+    /// In the CRS's unit, which is this many metres.
     pub origin: [f64; 2],
+    pub unit: f64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,6 +40,8 @@ pub struct Spot {
     /// Longitude and latitude.
     pub place: Option<[f64; 2]>,
     pub altitude: Option<f64>,
+    /// Its standard errors across and up, in metres.
+    pub accuracy: Option<[f64; 2]>,
 }
 
 /// Each feature's place in the photo, and its colour.
@@ -47,6 +54,7 @@ pub struct Shot {
     pub record: Record,
     pub view: View,
     pub gps: Point3<f64>,
+    pub accuracy: Option<[f64; 2]>,
     /// The submodel that has it before any overlap.
     pub home: u32,
 }
@@ -70,26 +78,70 @@ pub struct Camera {
     pub gains: [f64; 3],
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Point {
-    pub position: [f32; 3],
-    pub colour: [u8; 3],
-    /// The first photo that sees it. Of the parts that have a point, only that which places this photo keeps it.
-    pub anchor: u32,
+/// A sparse point of one part.
+#[derive(Serialize, Deserialize)]
+pub struct Track {
+    pub position: Point3<f64>,
+    pub sightings: Vec<Sighting>,
 }
 
-/// Points of one part that lie near each other.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+pub struct Sighting {
+    pub photo: u32,
+    pub feature: u32,
+    pub pixel: [f32; 2],
+    pub colour: [u8; 3],
+}
+
+/// A sparse point of the adjusted survey.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Point(pub [f32; 3]);
+
+/// [`Point`]s that lie near each other.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Patch {
     pub chunk: ChunkRef,
-    pub points: u32,
-    /// The points are counted from the middle of this ball.
-    pub placing: Placing,
-    pub radius: f64,
-    /// The anchors of the points to keep, in order.
-    pub anchors: Vec<u32>,
-    /// Dense points make the cloud where there are any. The orthophoto always lies on the sparse ones.
-    pub is_dense: bool,
+    /// The south-west and the north-east one.
+    pub corners: [[f64; 2]; 2],
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct CloudPoint {
+    pub position: [f32; 3],
+    pub colour: [u8; 3],
+    pub is_ground: bool,
+}
+
+/// Of one tile.
+#[derive(Serialize, Deserialize)]
+pub struct Mesh {
+    /// Each with its place in the texture, as shares of that from its top left corner.
+    pub vertices: Vec<([f32; 3], [f32; 2])>,
+    pub triangles: Vec<[u32; 3]>,
+    /// A JPEG.
+    pub texture: Bytes,
+}
+
+impl Frame {
+    /// In the CRS.
+    pub fn place(&self, place: Point3<f64>) -> [f64; 3] {
+        (place / self.unit + Vector3::new(self.origin[0], self.origin[1], 0.0)).into()
+    }
+
+    /// The inverse of [`Self::place`], on the map.
+    pub fn offset(&self, place: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|axis| (place[axis] - self.origin[axis]) * self.unit)
+    }
+
+    /// ODM's `coords.txt`, which says where the origin of its models is.
+    pub fn coords(&self) -> String {
+        let system = match (self.epsg / 100, self.epsg % 100) {
+            (326, zone @ 1..=60) => format!("WGS84 UTM {zone}N"),
+            (327, zone @ 1..=60) => format!("WGS84 UTM {zone}S"),
+            _ => format!("EPSG:{}", self.epsg),
+        };
+        format!("{system}\n{} {}\n", self.origin[0], self.origin[1])
+    }
 }
 
 impl Camera {
@@ -101,10 +153,50 @@ impl Camera {
         self.centre().z - self.ground
     }
 
-    /// From under it to the furthest ground that it paints.
-    pub fn reach(&self) -> f64 {
-        let tilt = (self.pose * Vector3::z()).angle(&-Vector3::z());
-        self.height().max(0.0) * (tilt + self.lens.corner_slant().atan()).min(MAX_SLANT.atan()).tan()
+    pub fn ground_pixel(&self) -> f64 {
+        self.height() / self.lens.focal_length()
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.points >= MIN_CAMERA_POINTS && self.height() > 0.0
+    }
+
+    pub fn project(&self, place: Point3<f64>) -> Option<[f64; 2]> {
+        self.lens.project(self.pose.inverse_transform_point(&place))
+    }
+
+    /// How well it sees each place: 1 straight below and in the photo's middle, and 0 from its edge on.
+    pub fn qualities(&self, places: &[Point3<f64>]) -> impl Iterator<Item = f64> {
+        let (turn, halves) = (
+            self.pose.rotation.inverse().to_rotation_matrix(),
+            self.lens.size.map(|side| 2.0 / f64::from(side)),
+        );
+        places.iter().map(move |place| {
+            let way = place - self.centre();
+            let Some(at) = self.lens.project((turn * way).into()) else { return 0.0 };
+            let inside = |axis: usize| (1.0 - (at[axis] * halves[axis] - 1.0).powi(4)).max(0.0);
+            let steepness =
+                (1.0 - way.xy().norm() / (MAX_SLANT * (-way.z).min(self.height()).max(0.0))).max(0.0);
+            inside(0) * inside(1) * steepness * steepness
+        })
+    }
+
+    pub fn quality(&self, place: Point3<f64>) -> f64 {
+        self.qualities(&[place]).sum()
+    }
+
+    /// The squares of this side that it shows of the level of its ground.
+    pub fn footprint(&self, side: f64) -> Rect {
+        let shares = (0..=EDGE_STEPS).map(|step| f32::from(step) / f32::from(EDGE_STEPS));
+        let edge = shares.flat_map(|share| [[share, 0.0], [share, 1.0], [0.0, share], [1.0, share]]);
+        let square = |shares: [f32; 2]| {
+            let way =
+                self.pose * self.lens.ray([0, 1].map(|axis| shares[axis] * self.lens.size[axis] as f32));
+            let place =
+                self.centre().xy() + way.xy() * self.height() / (-way.z).max(way.xy().norm() / MAX_SLANT);
+            [place.x, place.y].map(|at| (at / side).floor().clamp(-1e8, 1e8) as i32).into()
+        };
+        Rect::around(edge.map(square))
     }
 
     pub fn move_by(&mut self, placing: &Placing) {
@@ -121,19 +213,4 @@ pub fn georeference(cameras: &[Camera], shots: &[Shot]) -> Option<Georeference> 
         cameras.iter().filter_map(|camera| Some((camera.pose, shots.get(camera.photo as usize)?.gps)));
     let height = median(cameras.iter().map(Camera::height))?;
     Georeference::of(&Vec::from_iter(fixes)).filter(|found| found.is_sound(height))
-}
-
-impl Patch {
-    pub fn middle(&self) -> Point3<f64> {
-        self.placing * Point3::origin()
-    }
-
-    pub fn read(
-        &self,
-        host: &mut dyn Host,
-    ) -> Result<impl Iterator<Item = (Point3<f64>, [u8; 3])> + use<'_>, DataError> {
-        let points = read_value::<Vec<Point>>(host, self.chunk.id)?.into_iter();
-        let kept = points.filter(|point| self.anchors.binary_search(&point.anchor).is_ok());
-        Ok(kept.map(|point| (self.placing * Point3::from(point.position).cast(), point.colour)))
-    }
 }

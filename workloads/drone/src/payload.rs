@@ -2,13 +2,14 @@
 
 use mesh_idw::Rect;
 use mesh_protocols::codec::Format;
-use mesh_protocols::job::{Row, Table, Task};
+use mesh_protocols::job::{Row, Table};
 use mesh_protocols::pack::{Key, PackInfo, Record, Span};
 use mesh_protocols::{Blob, ChunkRef, PackId};
-use mesh_workload::{Computation, Host, TaskError};
-use nalgebra::{Point3, Similarity3};
+use mesh_workload::{Host, TaskError};
+use nalgebra::{Point3, Similarity3, Vector3};
 use serde::{Deserialize, Serialize};
 
+use crate::grid::{Grid, Sheet};
 use crate::lens::Lens;
 use crate::model::{Camera, Frame, Omission, Patch, Photo, Shot, Spot};
 
@@ -17,14 +18,12 @@ pub enum TaskPayload {
     Examine(Record),
     Match(Matching),
     Reconstruct(Submodel),
-    Adjust(Adjusting),
     Align(Aligning),
-    Paint(Painting),
-    WriteOrthophoto(Mosaic),
-    /// With a table of [`Patch`]es.
-    WriteCloud(Frame, Table),
-    /// A task of the `terrain` job that grids the cloud.
-    Terrain(Computation, Task),
+    Rectify(Box<Rectifying>),
+    Measure(Measuring),
+    FindGround(Region),
+    Finish(Finishing),
+    Write(Product, Mosaic),
     Locate(Record),
     Odm(OdmRun),
 }
@@ -103,76 +102,47 @@ pub struct Link {
 
 #[derive(Serialize, Deserialize)]
 pub struct Submodel {
+    pub number: u32,
     pub views: Vec<View>,
+    /// For each view: its photo's number in the survey, and its GPS position.
+    pub photos: Vec<(u32, Point3<f64>)>,
     /// Some [`Links`], each with its pairs among the views.
     pub links: Vec<(Blob, Vec<Option<[u32; 2]>>)>,
 }
 
 /// A submodel's photos may fall into several reconstructions, or none.
 #[derive(Serialize, Deserialize)]
-pub struct Reconstructed(pub Result<Vec<Reconstruction>, String>);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Reconstruction {
-    /// COLMAP's files.
-    pub files: PackId,
-    /// Each as it was refined, with the number of its photos.
-    pub lenses: Vec<(Lens, u32)>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Adjusting {
-    pub submodel: u32,
-    pub reconstruction: Reconstruction,
-    /// For each of the submodel's views: its number in the survey, and the rest of what is known of it.
-    pub shots: Vec<(u32, Shot)>,
-    /// The calibration to take, if it is not the reconstruction's own.
-    pub lenses: Option<Vec<Lens>>,
-    pub is_dense: bool,
-}
+pub struct Reconstructed(pub Result<Vec<Part>, String>);
 
 /// A reconstruction, fitted to its photos' GPS.
 #[derive(Serialize, Deserialize)]
 pub struct Part {
     pub submodel: u32,
     pub cameras: Vec<Camera>,
-    pub patches: Vec<Patch>,
-    /// Tables of [`Tie`]s and [`Tone`]s.
-    pub ties: Table,
-    pub tones: Table,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Adjusted(pub Result<Part, (u32, String)>);
-
-/// Where a part puts one feature of one photo.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Tie {
-    pub feature: (u32, u32),
-    pub position: Point3<f64>,
-}
-
-/// How much brighter one photo shows the same points than another, as logarithms.
-#[derive(Serialize, Deserialize)]
-pub struct Tone {
-    pub photos: [u32; 2],
-    pub excess: [f64; 3],
-    pub points: u32,
+    /// A table of [`crate::model::Track`]s.
+    pub tracks: Table,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Aligning {
-    /// Each holds an [`Adjusted`] with a part.
+    /// Each holds a [`Reconstructed`].
     pub parts: Vec<Blob>,
-    /// A table of [`Shot`]s.
+    /// Tables of [`Shot`]s and [`crate::control::ControlPoint`]s.
     pub shots: Table,
+    pub control: Table,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+pub struct Alignment(pub Result<Aligned, String>);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Aligned {
-    /// Tables of [`Camera`]s, one for each photo that is mapped, and of [`Patch`]es.
+    /// Tables of [`Camera`]s, one for each photo that is mapped, of [`Patch`]es, and of [`crate::control::Residual`]s.
     pub cameras: Table,
     pub patches: Table,
+    pub residuals: Table,
+    /// From the photos' GPS to the control points.
+    pub gps_offset: Vector3<f64>,
     pub seams: Vec<Seam>,
 }
 
@@ -184,41 +154,137 @@ pub struct Seam {
     pub median_distance_m: f64,
 }
 
-/// Pixels are counted east and north from the frame's origin.
 #[derive(Serialize, Deserialize)]
-pub struct Painting {
-    pub pixels: Rect,
-    pub pixel_side: f64,
-    /// How far a point bears on the ground's height.
-    pub reach: f64,
-    pub photos: Vec<(Record, Camera)>,
+pub struct Rectifying {
+    pub record: Record,
+    pub camera: Camera,
+    pub cell: f64,
+}
+
+/// A photo that has been rectified.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Laid {
+    /// Holds a [`crate::rectified::Rectified`], as each of a tile's `photos` does.
+    pub photo: ChunkRef,
+    /// Its pieces, by their pixels.
+    pub chunks: Vec<(Rect, ChunkRef)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Measuring {
+    pub grid: Grid,
+    pub tile: Rect,
+    pub photos: Vec<ChunkRef>,
     pub patches: Vec<Patch>,
 }
 
-/// Red, green, blue and alpha, in rows from the north.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Sheet {
-    pub pixels: Rect,
-    pub chunk: ChunkRef,
+pub struct Measured {
+    pub tile: Rect,
+    pub heights: Option<Sheet>,
+    /// In large cells: a low height of each, and that of the rims of its holes.
+    pub lowest: Option<Sheet>,
+    pub rims: Option<Sheet>,
+}
+
+/// In large cells.
+#[derive(Serialize, Deserialize)]
+pub struct Region {
+    pub grid: Grid,
+    pub cells: Rect,
+    pub around: Rect,
+    pub lowest: Vec<Sheet>,
+    pub rims: Vec<Sheet>,
+    /// The height of what is far from anything measured.
+    pub level: f32,
+}
+
+/// A height for every large cell.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Backdrop {
+    pub surface: Vec<Sheet>,
+    pub ground: Vec<Sheet>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finishing {
+    pub grid: Grid,
+    pub tile: Rect,
+    pub photos: Vec<ChunkRef>,
+    pub heights: Vec<Sheet>,
+    pub backdrop: Backdrop,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Tile {
+    pub orthophoto: Option<Sheet>,
+    /// For each of [`Layer::ALL`].
+    pub layers: [Option<Sheet>; 4],
+    /// Its measured cells, each of which is a point of the cloud, and its painted ones.
+    pub points: u32,
+    pub painted: u32,
+    /// These hold [`crate::model::CloudPoint`]s and a [`crate::model::Mesh`].
+    pub cloud: Option<ChunkRef>,
+    pub mesh: Option<ChunkRef>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Layer {
+    Surface,
+    Ground,
+    /// Whether each height was measured, or why not.
+    Source,
+    Overlap,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Product {
+    Orthophoto,
+    Layer(Layer),
+    Cloud,
+    Obj,
+    Glb,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Mosaic {
     pub frame: Frame,
-    pub pixel_side: f64,
-    pub extent: Rect,
-    /// Tables of [`Sheet`]s and [`Camera`]s.
-    pub sheets: Table,
+    pub grid: Grid,
+    /// Tables of [`Tile`]s, in rows from the north, and of [`Camera`]s.
+    pub tiles: Table,
     pub cameras: Table,
 }
 
 /// Files of the result.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Written {
     pub packs: Vec<PackInfo>,
-    /// Of the orthophoto its painted pixels, and of the cloud its points.
-    pub count: u64,
-    pub cameras_over_it: u64,
+    pub omission: Option<Omission>,
+    pub cameras_over_orthophoto: u64,
+}
+
+impl Tile {
+    pub fn chunk_of(&self, product: Product) -> Option<ChunkRef> {
+        match product {
+            Product::Orthophoto => Some(self.orthophoto?.chunk),
+            Product::Layer(layer) => Some(self.layers[layer as usize]?.chunk),
+            Product::Cloud => self.cloud,
+            Product::Obj | Product::Glb => self.mesh,
+        }
+    }
+}
+
+impl Layer {
+    pub const ALL: [Self; 4] = [Self::Surface, Self::Ground, Self::Source, Self::Overlap];
+
+    pub fn has_heights(self) -> bool {
+        matches!(self, Self::Surface | Self::Ground)
+    }
+}
+
+impl Format for TaskPayload {
+    const NAME: &'static str = "a task of drone";
+    const VERSION: u8 = 2;
 }
 
 impl Content {
@@ -260,14 +326,19 @@ macro_rules! named {
 }
 
 named!(Format, NAME:
-    TaskPayload = "a task of drone",
     Examined = "an examined photo",
     Located = "a photo's position",
     OdmOutputs = "the files of a run of ODM",
     Links = "the matches of photos",
     Reconstructed = "a submodel",
-    Adjusted = "an adjusted submodel",
-    Aligned = "the aligned submodels",
+    Alignment = "the aligned submodels",
+    Laid = "a rectified photo's chunks",
+    crate::rectified::Rectified = "a rectified photo",
+    crate::rectified::Pieces = "pieces of a rectified photo",
+    Measured = "a tile's heights",
+    Backdrop = "a region's heights",
+    Tile = "a tile of a map",
+    crate::model::Mesh = "a tile's mesh",
     Written = "files of a map",
     crate::model::Keypoints = "the features of a photo",
 );
@@ -275,9 +346,13 @@ named!(Format, NAME:
 named!(Row, PAGE_NAME:
     ProjectFile = "a page of a project's files",
     crate::plan::OdmSubmodel = "a page of ODM's submodels",
-    Tie = "a page of shared points",
-    Tone = "a page of exposures",
-    Sheet = "a page of an orthophoto's sheets",
+    crate::model::Track = "a page of a submodel's points",
+    crate::control::ControlPoint = "a page of control points",
+    crate::control::Residual = "a page of residuals",
+    Laid = "a page of rectified photos",
+    Measured = "a page of tiles' heights",
+    Tile = "a page of tiles",
+    crate::model::CloudPoint = "a tile's points",
     Shot = "a page of photos",
     Camera = "a page of cameras",
     Patch = "a page of a cloud's patches",

@@ -17,12 +17,15 @@ const CROP_FACTORS: RangeInclusive<f64> = 0.4..=12.0;
 const FOCAL_LENGTHS: RangeInclusive<f64> = 0.2..=20.0;
 /// Of the focal lengths that two sets of tags give.
 const AGREEMENT: RangeInclusive<f64> = 0.8..=1.25;
+/// In metres.
+const MAX_STATED_ERROR: f64 = 1000.0;
 
 pub struct Details {
     pub lens: Lens,
     /// Longitude and latitude.
     pub place: Option<[f64; 2]>,
     pub altitude: Option<f64>,
+    pub accuracy: Option<[f64; 2]>,
 }
 
 fn reader(bytes: &[u8]) -> Result<ImageReader<Cursor<&[u8]>>, String> {
@@ -69,7 +72,10 @@ pub fn details(bytes: &[u8], size: [u32; 2]) -> Details {
         [noted(&["GpsLongitude", "GpsLongtitude", "Longitude"]), noted(&["GpsLatitude", "Latitude"])];
     let mut places = [degrees, of_xmp].into_iter().filter_map(|[east, north]| Some([east?, north?]));
     let sign = if tags.number(Tag::GPSAltitudeRef, 0) == Some(1.0) { -1.0 } else { 1.0 };
+    let across = noted(&["RtkStdLon"]).zip(noted(&["RtkStdLat"])).map(|(east, north)| east.max(north));
+    let across = across.or(noted(&["GPSXYAccuracy"])).or(tags.number(Tag::GPSHPositioningError, 0));
     Details {
+        accuracy: stated_accuracy(across, noted(&["RtkStdHgt", "GPSZAccuracy"])),
         lens: Lens::new(
             &format!("{} {}", tags.text(Tag::Make), tags.text(Tag::Model)),
             size,
@@ -83,13 +89,23 @@ pub fn details(bytes: &[u8], size: [u32; 2]) -> Details {
     }
 }
 
+/// Zero is what a receiver with no corrections gives. Heights are about half as good as positions.
+pub fn stated_accuracy(across: Option<f64>, up: Option<f64>) -> Option<[f64; 2]> {
+    let [across, up] =
+        [across, up].map(|error| error.filter(|error| *error > 0.0 && *error < MAX_STATED_ERROR));
+    Some([across?, up.unwrap_or(2.0 * across?)])
+}
+
+/// Some makers write fractions, as in EXIF.
 fn xmp_number(xmp: &roxmltree::Document<'_>, name: &str) -> Option<f64> {
     let text = xmp.descendants().find_map(|node| {
         let attribute =
             node.attributes().find(|attribute| attribute.name() == name).map(|attribute| attribute.value());
         attribute.or(node.text().filter(|_| node.tag_name().name() == name))
     });
-    text?.trim().parse().ok().filter(|number: &f64| number.is_finite())
+    let (above, below) = text?.split_once('/').unwrap_or((text?, "1"));
+    Some(above.trim().parse::<f64>().ok()? / below.trim().parse::<f64>().ok()?)
+        .filter(|number| number.is_finite())
 }
 
 struct Tags(Option<Exif>);
@@ -103,6 +119,8 @@ impl Tags {
         let number = match self.value(tag)? {
             Value::Rational(numbers) => numbers.get(index)?.to_f64(),
             Value::SRational(numbers) => numbers.get(index)?.to_f64(),
+            Value::Float(numbers) => (*numbers.get(index)?).into(),
+            Value::Double(numbers) => *numbers.get(index)?,
             other => other.get_uint(index)?.into(),
         };
         number.is_finite().then_some(number)

@@ -14,6 +14,7 @@ use mesh_protocols::pack::{PackBuilder, PackInfo};
 use mesh_protocols::worker::WORK_FOLDER;
 use mesh_workload::{Host, TaskError, append_file};
 
+pub use crate::crs::unit_name;
 use crate::gdal_setup;
 pub use crate::gdal_setup::{raster_turn, versions as gdal_versions};
 

@@ -17,4 +17,5 @@ mod tile;
 mod workload;
 
 pub use mesh_terrain_cli::CLI;
-pub use workload::{Cuts, is_strict, workload, workload_with};
+use workload::is_strict;
+pub use workload::{Cuts, workload, workload_with};

@@ -130,7 +130,7 @@ async fn open_to_all_origins(request: HttpRequest, next: Next) -> Response {
 async fn info(State(service): Shared) -> Handled<Json<Value>> {
     let (nodes, jobs) = (service.nodes().await?, ask!(service.node, labels::jobs_of(None), Jobs));
     let machines = Vec::from_iter(nodes.iter().filter_map(NodeInfo::machine));
-    let engine = service.settings.preferences().choose(&machines).unwrap_or(Engine::Sparse);
+    let engine = service.settings.preferences().choose(&machines).unwrap_or(Engine::Colmap);
     let hosts = || nodes.iter().filter(|node| engine.hosts(node.machine().as_slice()).next().is_some());
     let total = |amount: fn(&NodeInfo) -> u64| hosts().map(amount).fold(0, u64::saturating_add);
     let unfinished = jobs.iter().filter(|job| matches!(job.phase, JobPhase::Active(_)));
@@ -175,7 +175,7 @@ impl Service {
     }
 
     async fn options(&self) -> Handled<Json<Vec<Value>>> {
-        let engine = self.settings.preferences().choose(&self.machines().await?).unwrap_or(Engine::Sparse);
+        let engine = self.settings.preferences().choose(&self.machines().await?).unwrap_or(Engine::Colmap);
         Ok(Json(options::described(engine)))
     }
 }

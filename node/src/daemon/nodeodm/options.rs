@@ -101,6 +101,7 @@ impl TaskOptions {
         Params {
             orthophoto_resolution: length("orthophoto-resolution"),
             dem_resolution: length("dem-resolution"),
+            sparse: self.is_set("fast-orthophoto"),
             features: self.count("min-num-features").map(|count| count.clamp(MIN_FEATURES, MAX_FEATURES)),
             matcher_neighbors: self.count("matcher-neighbors").map(|count| count.clamp(2, 100) as u8),
             ..split

@@ -71,8 +71,7 @@ impl Settings {
     /// For a submodel of this many photos. ODM's figure follows the table in its manual.
     pub(super) fn memory_bytes(&self, engine: Engine, photos: u64) -> u64 {
         let (least, each) = match engine {
-            Engine::Sparse => (256, 2),
-            Engine::Dense => (4096, 16),
+            Engine::Colmap => (512, 2),
             Engine::Odm => (2048, 48),
         };
         self.photo_memory.map_or((least + each * photos) * MEBIBYTE, |each| each.saturating_mul(photos))

@@ -97,8 +97,7 @@ impl Service {
     fn fit(&self, note: &Note, machines: &[Machine]) -> Result<(Engine, Fitted), String> {
         let mut preferences = self.settings.preferences();
         let own_cores = note.options.count("max-concurrency").map(|cores| cores.min(u16::MAX.into()) as u16);
-        (preferences.cores, preferences.sparse) =
-            (preferences.cores.into_iter().chain(own_cores).min(), note.options.is_set("fast-orthophoto"));
+        preferences.cores = preferences.cores.into_iter().chain(own_cores).min();
         if note.has_seed {
             preferences.engine = EngineChoice::Odm;
         }

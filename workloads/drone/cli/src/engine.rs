@@ -13,9 +13,7 @@ use crate::{CLI, Params};
 /// Nodes advertise each as a workload of its own, so tasks go only where their engine is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
-    Sparse,
-    /// COLMAP with CUDA.
-    Dense,
+    Colmap,
     Odm,
 }
 
@@ -33,9 +31,6 @@ pub struct Preferences {
     /// What reconstructs the scene; auto takes odm if a node has it
     #[arg(long, default_value = "auto", ignore_case = true)]
     pub engine: EngineChoice,
-    /// Leave out COLMAP's dense step, and so run on nodes without a GPU too
-    #[arg(long)]
-    pub sparse: bool,
     /// The most of any one node's slots that the job takes; with odm, those of each run
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
     pub cores: Option<u16>,
@@ -47,8 +42,7 @@ pub struct Preferences {
 impl Engine {
     pub fn workload(self) -> &'static str {
         match self {
-            Self::Sparse => CLI.name,
-            Self::Dense => "drone-dense",
+            Self::Colmap => CLI.name,
             Self::Odm => "drone-odm",
         }
     }
@@ -58,10 +52,7 @@ impl Engine {
     }
 
     pub fn hosts(self, machines: &[Machine]) -> impl Iterator<Item = &Machine> {
-        let has_device = move |machine: &Machine| self != Self::Dense || machine.gpus > 0;
-        machines
-            .iter()
-            .filter(move |machine| machine.workloads.contains_key(self.workload()) && has_device(machine))
+        machines.iter().filter(move |machine| machine.workloads.contains_key(self.workload()))
     }
 }
 
@@ -69,10 +60,9 @@ impl Preferences {
     pub fn choose(&self, machines: &[Machine]) -> Result<Engine, String> {
         let is_wanted = |engine: &Engine| match engine {
             Engine::Odm => self.engine != EngineChoice::Colmap,
-            Engine::Dense => self.engine != EngineChoice::Odm && !self.sparse,
-            Engine::Sparse => self.engine != EngineChoice::Odm,
+            Engine::Colmap => self.engine != EngineChoice::Odm,
         };
-        let mut wanted = [Engine::Odm, Engine::Dense, Engine::Sparse].into_iter().filter(is_wanted);
+        let mut wanted = [Engine::Odm, Engine::Colmap].into_iter().filter(is_wanted);
         let advice = match self.engine {
             EngineChoice::Odm => {
                 " with odm: set MESH_ODM to OpenDroneMap's folder, or to docker:opendronemap/odm"
@@ -99,15 +89,14 @@ impl Preferences {
         };
         let needs = Needs { memory_bytes, ..Needs::default() };
         let needs = match engine {
-            Engine::Sparse => Needs { max_cores: self.cores, ..needs },
-            Engine::Dense => Needs { max_cores: self.cores, gpus: 1, ..needs },
+            Engine::Colmap => Needs { max_cores: self.cores, ..needs },
             Engine::Odm => {
                 let cores = self.cores.unwrap_or(fewest_slots).min(most_slots);
                 Needs { cores, gpus: 1, gpus_are_optional: true, ..needs }
             }
         };
         // A second copy of a run of hours would only hold a node.
-        let no_speculate = engine != Engine::Sparse;
+        let no_speculate = engine == Engine::Odm;
         Ok(Fitted { workload: engine.workload(), params: serde_json::json!(params), needs, no_speculate })
     }
 }
@@ -116,25 +105,26 @@ impl Preferences {
 mod tests {
     use super::*;
 
-    fn machine(slots: u16, gibibytes: u64, gpus: u16, engines: &[Engine]) -> Machine {
+    fn machine(slots: u16, gibibytes: u64, engines: &[Engine]) -> Machine {
         let workloads = engines.iter().map(|engine| (engine.workload().into(), String::new())).collect();
-        Machine { slots, memory_bytes: gibibytes << 30, gpus, workloads }
+        Machine { slots, memory_bytes: gibibytes << 30, gpus: 0, workloads }
     }
 
     #[test]
     fn the_fullest_engine_that_a_node_can_run_is_chosen() {
-        let (auto, colmap) = (Preferences::default(), [Engine::Sparse, Engine::Dense]);
-        let machines =
-            [machine(4, 8, 0, &colmap), machine(4, 8, 1, &colmap), machine(4, 8, 0, &[Engine::Odm])];
-        let chosen = [1, 2, 3].map(|count| auto.choose(&machines[..count]).unwrap());
-        assert_eq!(chosen, [Engine::Sparse, Engine::Dense, Engine::Odm]);
+        let auto = Preferences::default();
+        let machines = [machine(4, 8, &[Engine::Colmap]), machine(4, 8, &[Engine::Odm])];
         assert_eq!(
-            Preferences { engine: EngineChoice::Colmap, sparse: true, ..auto }.choose(&machines),
-            Ok(Engine::Sparse)
+            [1, 2].map(|count| auto.choose(&machines[..count]).unwrap()),
+            [Engine::Colmap, Engine::Odm]
+        );
+        assert_eq!(
+            Preferences { engine: EngineChoice::Colmap, ..auto }.choose(&machines),
+            Ok(Engine::Colmap)
         );
         assert!(
             Preferences { engine: EngineChoice::Odm, ..auto }
-                .choose(&machines[..2])
+                .choose(&machines[..1])
                 .unwrap_err()
                 .contains("MESH_ODM")
         );
@@ -142,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_run_of_odm_takes_cores_that_a_node_with_its_memory_has() {
-        let machines = [machine(4, 8, 0, &[Engine::Odm]), machine(16, 64, 0, &[Engine::Odm])];
+        let machines = [machine(4, 8, &[Engine::Odm]), machine(16, 64, &[Engine::Odm])];
         let cores = |cores, gibibytes| {
             let preferences =
                 Preferences { cores, memory: Some(ByteSize::gib(gibibytes)), ..Preferences::default() };

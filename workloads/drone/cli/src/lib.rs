@@ -13,7 +13,7 @@ pub use self::params::{Delivery, FocalLength, MAX_FEATURES, MIN_FEATURES, Params
 
 pub const CLI: Cli = Cli {
     requires: "COLMAP 3.8 to 4.x (`apt install colmap`) or ODM, and mesh-worker-gdal, with GDAL",
-    ..Cli::new("drone", 2, Flags::augment_args, prepare)
+    ..Cli::new("drone", 3, Flags::augment_args, prepare)
 };
 pub const MAX_PHOTOS: usize = 50_000;
 /// Files of the input that are not photos, as ODM names them.
@@ -23,7 +23,7 @@ pub const GCP_FILE: &str = "gcp_list.txt";
 pub const SEED_FILE: &str = "seed.zip";
 /// The result of a job with a [`Delivery`] has this, in place of the files that it holds.
 pub const ARCHIVE_FILE: &str = "all.zip";
-/// ODM's list of the photos, which stays beside the archive.
+/// The list of the photos, which stays beside the archive.
 pub const IMAGES_FILE: &str = "images.json";
 /// A run of the whole of ODM notes each stage after these words, as it begins.
 pub const ODM_STAGE_NOTE: &str = "ODM is at its stage ";
@@ -43,7 +43,7 @@ pub const ODM_STAGES: [(&str, u8); 10] = [
     ("odm_postprocess", 99),
 ];
 
-/// Makes an orthophoto, a point cloud and surface models from a drone's photos
+/// Makes an orthophoto, a point cloud, surface models and a textured mesh from a drone's photos
 #[derive(Args)]
 struct Flags {
     #[command(flatten)]
@@ -62,9 +62,15 @@ impl Flags {
             }
             flags.preferences.engine = EngineChoice::Odm;
         }
-        if flags.params.focal_length.is_some() {
+        let Params { focal_length, crs, check_points, .. } = &flags.params;
+        let of_colmap = [
+            ("--focal-length", focal_length.is_some()),
+            ("--crs", crs.is_some()),
+            ("--check-points", !check_points.is_empty()),
+        ];
+        if let Some((flag, _)) = of_colmap.into_iter().find(|(_, is_given)| *is_given) {
             if flags.preferences.engine == EngineChoice::Odm {
-                return Err(CliError::Usage("--focal-length needs --engine colmap".into()));
+                return Err(CliError::Usage(format!("{flag} needs --engine colmap")));
             }
             flags.preferences.engine = EngineChoice::Colmap;
         }

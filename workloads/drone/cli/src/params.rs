@@ -26,7 +26,7 @@ pub struct Params {
     /// The side of a pixel; it is never finer than the photos' [default: 5]
     #[arg(long, value_name = "CM")]
     pub orthophoto_resolution: Option<f64>,
-    /// The side of a cell of dsm.tif and dtm.tif [default: by the points' spacing]
+    /// The side of a cell of dsm.tif and dtm.tif [default: 2 to 4 of the photos' pixels]
     #[arg(long, value_name = "CM")]
     pub dem_resolution: Option<f64>,
     /// About how many features are kept of each photo [default: 4000; with odm, its own]
@@ -39,6 +39,15 @@ pub struct Params {
     #[arg(long, value_name = "MM", value_parser = FocalLength::parse)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub focal_length: Option<FocalLength>,
+    /// Leave out the dense step and the mesh, for a quick look
+    #[arg(long)]
+    pub sparse: bool,
+    /// The map's projected CRS, whose unit its heights take too [default: the photos' UTM zone]
+    #[arg(long, value_name = "EPSG:CODE", value_parser = parse_code)]
+    pub crs: Option<u32>,
+    /// Points of gcp_list.txt that only check the map, and do not place it
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub check_points: Vec<String>,
     /// An option for ODM, such as pc-quality=high; may repeat
     #[arg(long = "odm-option", value_name = "NAME[=VALUE]", value_parser = odm_options::parse)]
     pub odm_options: Vec<(String, String)>,
@@ -64,6 +73,14 @@ impl FocalLength {
             }
         }
     }
+}
+
+fn parse_code(text: &str) -> Result<u32, &'static str> {
+    text.to_uppercase()
+        .trim_start_matches("EPSG:")
+        .trim()
+        .parse()
+        .or(Err("give one EPSG code, such as EPSG:25832"))
 }
 
 /// For a client of the NodeODM API.

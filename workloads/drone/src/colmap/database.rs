@@ -55,7 +55,7 @@ impl Database {
             let camera = 1 + lenses.partition_point(|lens| lens.name < view.lens.name) as i64;
             database.run(
                 "INSERT INTO images (image_id, name, camera_id) VALUES (?, ?, ?)",
-                params![id, colmap.image_name(id - 1), camera],
+                params![id, (id - 1).to_string(), camera],
             )?;
             let places = Vec::from_iter(
                 read_value::<Keypoints>(host, view.keypoints.id)?.0.into_iter().map(|(place, _)| place),

@@ -1,12 +1,11 @@
 //! Runs COLMAP, confined as a user's program is.
 
 pub mod database;
-pub mod dense;
 pub mod sparse;
 mod version;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use mesh_command::{Ending, Event, Input, Launcher, Setup};
@@ -33,46 +32,25 @@ pub fn build() -> Option<String> {
     ))
 }
 
-pub fn has_cuda() -> bool {
-    let has_driver = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists());
-    (has_driver || std::env::var_os("CUDA_VISIBLE_DEVICES").is_some())
-        && Installed::find().is_some_and(|installed| installed.has_cuda)
-}
-
 /// With an empty folder to work in.
 pub struct Colmap {
     launcher: Launcher,
-    pub is_strict: bool,
 }
 
 impl Colmap {
-    pub fn new(is_strict: bool, host: &mut dyn Host) -> Result<Self, TaskError> {
+    pub fn new(host: &mut dyn Host) -> Result<Self, TaskError> {
         let mut launcher = Launcher::new(None, &Setup::default(), host)?;
         launcher.clean()?;
-        Ok(Self { launcher, is_strict })
+        Ok(Self { launcher })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.launcher.folder.current.join(name)
     }
 
-    /// COLMAP tells the format of an image that it writes by its name. Nodes of version 1 give it no ending.
-    pub fn image_name(&self, view: u32) -> String {
-        format!("{}{}", u64::from(view) + 1, if self.is_strict { ".jpg" } else { "" })
-    }
-
     /// `command` is words between spaces, none of them a user's, with options as 3.8 spells them. That its mapper finds
     /// no model is no failure. Any other is the node's.
     pub fn run(&self, command: &str, host: &mut dyn Host) -> Result<(), TaskError> {
-        self.run_on_submodel(command, host)?.map_err(TaskError::Node)
-    }
-
-    /// The inner error is COLMAP's own failure in a job of version 1, which goes on without the submodel.
-    pub fn run_on_submodel(
-        &self,
-        command: &str,
-        host: &mut dyn Host,
-    ) -> Result<Result<(), String>, TaskError> {
         let installed =
             Installed::find().ok_or(TaskError::Node("this node has no COLMAP 3.8 to 4.x".into()))?;
         let words = [PROGRAM].into_iter().chain(command.split_whitespace());
@@ -87,22 +65,16 @@ impl Colmap {
                     said.extend(bytes);
                     said.drain(..said.len().saturating_sub(KEPT_OUTPUT_BYTES));
                 }
-                Event::Ended(ending) if ending.is_success() => return Ok(Ok(())),
+                Event::Ended(ending) if ending.is_success() => return Ok(()),
                 Event::Ended(ending @ (Ending::OverMemory(_) | Ending::Signalled(9 | 15))) => {
                     return Err(TaskError::Node(format!("COLMAP was stopped: {ending}; lower --split")));
                 }
                 Event::Ended(ending) => {
                     let said = String::from_utf8_lossy(&said);
                     if NO_MODEL.iter().any(|words| said.to_lowercase().contains(words)) {
-                        return Ok(Ok(()));
+                        return Ok(());
                     }
                     let cause = format!("{} failed with {ending}: {:.300}", installed.name, cause_in(&said));
-                    // An instruction that the CPU lacks, a failing or full disk, and a missing library.
-                    let cannot_run =
-                        matches!(ending, Ending::Signalled(4 | 7 | 25) | Ending::Exited(126 | 127));
-                    if !self.is_strict && !cannot_run {
-                        return Ok(Err(cause));
-                    }
                     // Only an abort or a bad access may come of one submodel, which then leaves a hole.
                     if !matches!(ending, Ending::Signalled(6 | 11)) {
                         host.leave_records();

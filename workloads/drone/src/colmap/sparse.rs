@@ -2,18 +2,15 @@
 
 use std::path::Path;
 
-use bytes::{Buf, BufMut, TryGetError};
+use bytes::{Buf, TryGetError};
 use mesh_workload::{TaskError, node_fault};
 use nalgebra::{Isometry3, Point3, Quaternion, UnitQuaternion};
 
-pub const FILES: [&str; 3] = ["cameras.bin", "images.bin", "points3D.bin"];
+const FILES: [&str; 3] = ["cameras.bin", "images.bin", "points3D.bin"];
 const FEATURE_BYTES: usize = 24;
 
-/// All that a file holds of one.
 pub struct Calibration {
     pub camera: u32,
-    model: u32,
-    size: [u64; 2],
     pub terms: [f64; 8],
 }
 
@@ -54,24 +51,10 @@ fn number_from_one(bytes: &mut &[u8]) -> Result<u32, TryGetError> {
 
 pub fn read_calibrations(folder: &Path) -> Result<Vec<Calibration>, TaskError> {
     read(&folder.join(FILES[0]), |bytes| {
-        let (camera, model) = (number_from_one(bytes)?, bytes.try_get_u32_le()?);
-        Ok(Calibration {
-            camera,
-            model,
-            size: [bytes.try_get_u64_le()?, bytes.try_get_u64_le()?],
-            terms: numbers(bytes)?,
-        })
+        let (camera, _model, _size) =
+            (number_from_one(bytes)?, bytes.try_get_u32_le()?, numbers::<2>(bytes)?);
+        Ok(Calibration { camera, terms: numbers(bytes)? })
     })
-}
-
-pub fn write_calibrations(folder: &Path, calibrations: &[Calibration]) -> Result<(), TaskError> {
-    let mut bytes = Vec::from((calibrations.len() as u64).to_le_bytes());
-    for Calibration { camera, model, size, terms } in calibrations {
-        [camera.wrapping_add(1), *model].into_iter().for_each(|number| bytes.put_u32_le(number));
-        size.iter().for_each(|&side| bytes.put_u64_le(side));
-        terms.iter().for_each(|&term| bytes.put_f64_le(term));
-    }
-    std::fs::write(folder.join(FILES[0]), bytes).map_err(node_fault("write COLMAP's cameras"))
 }
 
 /// In the order of their views.

@@ -15,15 +15,13 @@ const SUPPORTED: Range<Version> = (3, 8)..(5, 0);
 const HELP_TIME: Duration = Duration::from_secs(20);
 const MAX_HELP_BYTES: u64 = 64 << 10;
 /// Options as 3.8 has them, with the version that renamed each and its new name.
-const RENAMED: [(&str, Version, &str); 8] = [
+const RENAMED: [(&str, Version, &str); 6] = [
     ("--Mapper.ba_global_images_ratio", (3, 12), "--Mapper.ba_global_frames_ratio"),
     ("--SiftExtraction.use_gpu", (3, 13), "--FeatureExtraction.use_gpu"),
     ("--SiftExtraction.num_threads", (3, 13), "--FeatureExtraction.num_threads"),
     ("--SiftMatching.use_gpu", (3, 13), "--FeatureMatching.use_gpu"),
     ("--SiftMatching.num_threads", (3, 13), "--FeatureMatching.num_threads"),
     ("--SiftExtraction.max_image_size", (4, 0), "--FeatureExtraction.max_image_size"),
-    ("--BundleAdjustment.function_tolerance", (4, 0), "--BundleAdjustmentCeres.function_tolerance"),
-    ("--BundleAdjustment.max_num_iterations", (4, 0), "--BundleAdjustmentCeres.max_num_iterations"),
 ];
 
 #[derive(Debug, PartialEq)]
@@ -31,7 +29,6 @@ pub struct Installed {
     version: Version,
     /// Such as `COLMAP 3.10-dev`.
     pub name: String,
-    pub has_cuda: bool,
 }
 
 impl Installed {
@@ -48,7 +45,7 @@ impl Installed {
         let mut numbers = word.split(|letter: char| !letter.is_ascii_digit()).map(str::parse);
         let version =
             Some((numbers.next()?.ok()?, numbers.next()?.ok()?)).filter(|it| SUPPORTED.contains(it))?;
-        Some(Self { version, name: format!("COLMAP {word:.32}"), has_cuda: help.contains("with CUDA") })
+        Some(Self { version, name: format!("COLMAP {word:.32}") })
     }
 
     pub fn spell<'a>(&self, word: &'a str) -> &'a str {
@@ -86,7 +83,7 @@ mod tests {
             Some(RENAMED.iter().filter(|(old, ..)| installed.spell(old) != *old).count())
         };
         let versions = ["3.8", "3.10-dev", "3.11.1", "3.12.6", "3.13.0", "4.0.2", "4.2.0.dev0"];
-        assert_eq!(versions.map(renamed), [0, 0, 0, 1, 5, 8, 8].map(Some));
+        assert_eq!(versions.map(renamed), [0, 0, 0, 1, 5, 6, 6].map(Some));
         assert_eq!(["3.7", "5.0.0", "cannot", ""].map(renamed), [None; 4]);
     }
 }

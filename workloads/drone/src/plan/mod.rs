@@ -1,30 +1,30 @@
 //! A job's stages, each planned from the outputs of the one before.
 
+mod files;
 #[cfg(test)]
 mod formats;
-mod mosaic;
 mod odm;
-mod places;
 mod report;
+mod residuals;
 mod result;
 mod siting;
 mod split;
 mod submodels;
 mod survey;
-#[cfg(test)]
-mod version_1;
+mod tiles;
 
 use std::collections::BTreeSet;
 
 use mesh_drone_cli::{Engine, Params};
 use mesh_protocols::codec::{self, Format};
 use mesh_protocols::job::{Heading, Output, Stage, StageKind, Table, Task};
-use mesh_protocols::pack::{Key, PackInfo};
+use mesh_protocols::pack::Key;
 use mesh_protocols::{Blob, ChunkRef, Digest};
 use mesh_workload::{Computation, Host, TaskError};
 use serde::{Deserialize, Serialize};
 
 pub use self::odm::Submodel as OdmSubmodel;
+use crate::grid::Grid;
 use crate::model::{Frame, Omission};
 use crate::payload::{Aligned, TaskPayload};
 
@@ -35,12 +35,12 @@ enum Step {
     Examine,
     Match,
     Reconstruct,
-    Adjust,
     Align,
-    Paint,
+    Rectify,
+    Measure,
+    FindGround,
+    Finish,
     Write,
-    /// With that job's own state.
-    Terrain(Computation, Vec<u8>),
     Odm(odm::Round),
 }
 
@@ -48,14 +48,15 @@ impl Step {
     /// The shares are those of Seneca's time.
     fn heading(&self) -> Heading {
         let (title, percents) = match self {
-            Self::Start | Self::Examine => ("finding features", [0, 25]),
-            Self::Match => ("matching photos", [25, 45]),
-            Self::Reconstruct => ("reconstructing submodels", [45, 80]),
-            Self::Adjust => ("adjusting submodels", [80, 87]),
-            Self::Align => ("aligning submodels", [87, 88]),
-            Self::Paint => ("painting the orthophoto", [88, 95]),
-            Self::Write => ("writing the orthophoto and the cloud", [95, 98]),
-            Self::Terrain(..) => ("gridding the surface and the ground", [98, 98]),
+            Self::Start | Self::Examine => ("finding features", [0, 20]),
+            Self::Match => ("matching photos", [20, 38]),
+            Self::Reconstruct => ("reconstructing submodels", [38, 68]),
+            Self::Align => ("adjusting the survey", [68, 71]),
+            Self::Rectify => ("rectifying photos", [71, 75]),
+            Self::Measure => ("measuring heights", [75, 87]),
+            Self::FindGround => ("finding the ground", [87, 88]),
+            Self::Finish => ("painting tiles", [88, 95]),
+            Self::Write => ("writing the files", [95, 98]),
             Self::Odm(round) => round.heading(),
         };
         Heading { title: title.into(), percents }
@@ -71,6 +72,7 @@ struct PlannerState {
 
 impl Format for PlannerState {
     const NAME: &'static str = "the state of a drone job";
+    const VERSION: u8 = TaskPayload::VERSION;
 }
 
 /// What the stages so far have found.
@@ -79,22 +81,23 @@ struct Facts {
     photos: u64,
     mapped: u64,
     frame: Frame,
-    /// A table of `Shot`s.
+    /// Tables of `Shot`s and `ControlPoint`s.
     shots: Table,
+    control: Table,
     submodels: u32,
-    aligned: Option<Aligned>,
-    pixel_side: f64,
-    /// The usual distance between points.
-    spacing: f64,
-    painted_pixels: u64,
-    cameras_over_orthophoto: u64,
+    aligned: Aligned,
+    grid: Grid,
+    /// Tables of a `Laid` for each camera, and of a `Measured` for each tile.
+    laid: Table,
+    measured: Table,
+    /// In cells.
+    painted: u64,
     points: u64,
-    files: Vec<PackInfo>,
+    warnings: Vec<String>,
 }
 
 struct Planner<'a> {
     job: &'a Computation,
-    engine: Engine,
     params: Params,
     host: &'a mut dyn Host,
     omissions: Vec<Omission>,
@@ -109,22 +112,25 @@ pub fn plan(
     outputs: &Table,
     host: &mut dyn Host,
 ) -> Result<Output, TaskError> {
+    // What an earlier release left unfinished starts again, from its photos.
+    let is_new = state.first() < Some(&PlannerState::VERSION);
     let PlannerState { finished, omissions, facts } =
-        if state.is_empty() { PlannerState::default() } else { codec::decode(state)? };
+        if is_new { PlannerState::default() } else { codec::decode(state)? };
     let (omissions, blobs) = (omissions.read(host)?, outputs.read::<Blob>(host)?);
-    let planner = Planner { job, engine, params, host, omissions, facts };
+    let planner = Planner { job, params, host, omissions, facts };
     match finished {
         Step::Start if engine == Engine::Odm => planner.start_odm(),
         Step::Odm(round) => planner.plan_odm(round, &blobs),
         Step::Start => planner.plan_examining(),
         Step::Examine => planner.plan_matching(&blobs),
         Step::Match => planner.plan_submodels(&blobs),
-        Step::Reconstruct => planner.plan_adjusting(&blobs),
-        Step::Adjust => planner.plan_aligning(&blobs),
-        Step::Align => planner.plan_painting(&blobs),
-        Step::Paint => planner.plan_writing(&blobs),
-        Step::Write => planner.start_terrain(&blobs),
-        Step::Terrain(job, state) => planner.plan_terrain(job, &state, outputs),
+        Step::Reconstruct => planner.plan_aligning(&blobs),
+        Step::Align => planner.plan_rectifying(&blobs),
+        Step::Rectify => planner.plan_measuring(&blobs),
+        Step::Measure => planner.plan_ground(&blobs),
+        Step::FindGround => planner.plan_finishing(&blobs),
+        Step::Finish => planner.plan_writing(&blobs),
+        Step::Write => planner.finish(&blobs),
     }
 }
 
@@ -137,9 +143,15 @@ impl Planner<'_> {
         Ok(Output::Next(Box::new(Stage { heading, ..stage })))
     }
 
-    /// The versions of `drone` keep step with those of `terrain`.
-    fn is_strict(&self) -> bool {
-        mesh_terrain::is_strict(self.job)
+    fn decode_all<T: Format>(&mut self, outputs: &[Blob]) -> Result<Vec<T>, TaskError> {
+        Ok(outputs.iter().map(|blob| blob.decode(self.host)).collect::<Result<_, _>>()?)
+    }
+
+    /// The report keeps it too.
+    fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        self.host.note(&format!("warning: {warning}"));
+        self.facts.warnings.push(warning);
     }
 
     fn omit(&mut self, key: Key, cause: impl Into<String>) {
@@ -151,7 +163,7 @@ impl Planner<'_> {
 fn task(payload: &TaskPayload, inputs: impl IntoIterator<Item = ChunkRef>, cost: usize) -> Task {
     let inputs = BTreeSet::from_iter(inputs).into_iter().take(Task::MAX_PREFETCHED_CHUNKS).collect();
     Task {
-        identity: Digest::of_value("drone", payload),
+        identity: Digest::of_value("drone task", payload),
         inputs,
         payload: codec::encode(payload).into(),
         cost: cost.max(1) as u64,

@@ -49,7 +49,7 @@ impl Planner<'_> {
     /// Why a map of only so many photos is no success.
     pub(super) fn shortfall(&self, mapped: u64) -> Option<String> {
         let photos = self.facts.photos;
-        (2 * mapped < photos && self.is_strict())
+        (2 * mapped < photos)
             .then(|| format!("only {mapped} of the {photos} photos can be mapped, which is under half"))
     }
 

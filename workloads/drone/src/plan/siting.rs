@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use mesh_drone_cli::notes::{self, Lines, MAX_NOTE_BYTES};
-use mesh_drone_cli::{GEO_FILE, GROUPS_FILE, MAX_PHOTOS};
+use mesh_drone_cli::{GCP_FILE, GEO_FILE, GROUPS_FILE, MAX_PHOTOS};
 use mesh_protocols::job::{Output, Task};
 use mesh_protocols::pack::Record;
 use mesh_workload::TaskError;
 use mesh_workload::records::Inputs;
 use nalgebra::Point3;
 
-use super::{Planner, places, split, task};
+use super::{Planner, split, task};
 use crate::model::Spot;
 use crate::payload::TaskPayload;
 use crate::photo::MAX_PHOTO_BYTES;
+use crate::places;
 
 pub const MIN_PHOTOS: usize = 3;
 const MAX_USUAL_GROWTH: usize = 3;
@@ -21,6 +22,7 @@ const MAX_USUAL_GROWTH: usize = 3;
 pub struct Notes {
     pub geo: Option<String>,
     groups: Option<String>,
+    pub control: Option<String>,
 }
 
 /// A photo that is to be mapped, with what else the engine knows of it.
@@ -28,6 +30,7 @@ pub struct Site<T> {
     pub record: Record,
     pub known: T,
     pub gps: Point3<f64>,
+    pub accuracy: Option<[f64; 2]>,
     pub home: u32,
 }
 
@@ -89,18 +92,20 @@ impl Planner<'_> {
         &mut self,
         photos: Vec<(Spot, T)>,
         size: u32,
-        Notes { geo, groups }: &Notes,
+        Notes { geo, groups, .. }: &Notes,
     ) -> Result<Vec<Site<T>>, TaskError> {
         let (mut spots, known): (Vec<_>, Vec<_>) = photos.into_iter().unzip();
         geo.as_ref()
             .map(|text| places::override_places(text, &mut spots))
             .transpose()
             .map_err(TaskError::Job)?;
-        let ((frame, positions), mut sites) = (places::locate(&spots).map_err(TaskError::Node)?, Vec::new());
+        let ((frame, positions), mut sites) =
+            (places::locate(&spots, self.params.crs).map_err(TaskError::Job)?, Vec::new());
         self.facts.frame = frame;
-        for ((Spot { record, .. }, known), position) in spots.into_iter().zip(known).zip(positions) {
+        for ((Spot { record, accuracy, .. }, known), position) in spots.into_iter().zip(known).zip(positions)
+        {
             match position {
-                Ok(gps) => sites.push(Site { record, known, gps, home: 0 }),
+                Ok(gps) => sites.push(Site { record, known, gps, accuracy, home: 0 }),
                 Err(cause) => self.omit(record.key, cause),
             }
         }
@@ -115,17 +120,18 @@ impl Planner<'_> {
     }
 
     pub(super) fn read_notes(&mut self) -> Result<Notes, TaskError> {
-        let (mut inputs, mut texts) = (Inputs::open(self.job, self.host)?, [None, None]);
+        let (mut inputs, mut texts) = (Inputs::open(self.job, self.host)?, [None, None, None]);
         while let Some(record) = inputs.next(self.host)? {
-            let Some(at) =
-                [GEO_FILE, GROUPS_FILE].iter().position(|&name| name == notes::file_name(&record.key))
+            let Some(at) = [GEO_FILE, GROUPS_FILE, GCP_FILE]
+                .iter()
+                .position(|&name| name == notes::file_name(&record.key))
             else {
                 continue;
             };
             let fault = |cause| TaskError::Job(format!("{:?} {cause}", record.key));
             if record.size() > MAX_NOTE_BYTES || texts[at].is_some() {
                 return Err(fault(
-                    "is over 16 MiB, or the second of its name: give one, with a line for each photo",
+                    "is over 16 MiB, or the second of its name: give one for the whole survey",
                 ));
             }
             texts[at] = Some(
@@ -133,8 +139,8 @@ impl Planner<'_> {
                     .map_err(|_| fault("is not UTF-8 text: save it as that"))?,
             );
         }
-        let [geo, groups] = texts;
-        Ok(Notes { geo, groups })
+        let [geo, groups, control] = texts;
+        Ok(Notes { geo, groups, control })
     }
 
     /// Returns the submodel of each photo that has one, and leaves the others out.

@@ -7,8 +7,9 @@ use mesh_protocols::Blob;
 use mesh_protocols::job::{Output, StageKind, Table};
 use mesh_workload::TaskError;
 
-use super::siting::{MIN_PHOTOS, Site};
+use super::siting::{MIN_PHOTOS, Notes, Site};
 use super::{Planner, Step, split, task};
+use crate::gcp_list::GcpList;
 use crate::geometry::median;
 use crate::model::{Shot, Spot};
 use crate::payload::{Examined, Matching, TaskPayload, View};
@@ -37,17 +38,14 @@ pub fn plan_view(shots: &[Shot]) -> Vec<[f64; 2]> {
 impl Planner<'_> {
     pub(super) fn plan_examining(mut self) -> Result<Output, TaskError> {
         let [photos, others] = self.read_input()?;
-        for key in others.iter().map(|record| &record.key) {
-            match &notes::file_name(key)[..] {
-                GCP_FILE => self
-                    .host
-                    .note(&format!("warning: {key:?} is not used, as colmap places the map by GPS alone")),
-                SEED_FILE => {
-                    return Err(TaskError::Job(format!("{key:?} holds ODM's own files: use the odm engine")));
-                }
-                _ => {}
-            }
+        if let Some(key) =
+            others.iter().map(|record| &record.key).find(|key| notes::file_name(key) == SEED_FILE)
+        {
+            return Err(TaskError::Job(format!("{key:?} holds ODM's own files: use the odm engine")));
         }
+        // A fault in it is told before any work.
+        let notes = self.read_notes()?;
+        self.gcp_list(&notes)?;
         let tasks = self.task_for_each(photos, TaskPayload::Examine);
         if tasks.len() < MIN_PHOTOS {
             return self.fail_for_too_few(tasks.len());
@@ -66,7 +64,8 @@ impl Planner<'_> {
         self.settle_lenses(&mut photos);
         let notes = self.read_notes()?;
         let sites = self.site(photos, self.params.colmap_split(), &notes)?.into_iter();
-        let shots = Vec::from_iter(sites.map(|Site { record, known, gps, home }| Shot {
+        let shots = Vec::from_iter(sites.map(|Site { record, known, gps, accuracy, home }| Shot {
+            accuracy,
             record,
             view: known,
             gps,
@@ -76,9 +75,15 @@ impl Planner<'_> {
             return self.fail_for_too_few(shots.len());
         } else if let Some(cause) = self.shortfall(shots.len() as u64) {
             return self.fail(&cause);
-        } else if spread(&shots) < MIN_SPREAD && self.is_strict() {
+        } else if spread(&shots) < MIN_SPREAD {
             return self
                 .fail(&format!("the photos' GPS positions coincide: give their true ones in {GEO_FILE}"));
+        }
+        if let Some(list) = self.gcp_list(&notes)? {
+            let (points, warning) =
+                list.points(&self.facts.frame, &shots, &self.params.check_points).map_err(TaskError::Job)?;
+            warning.into_iter().for_each(|warning| self.warn(warning));
+            self.facts.control = Table::write(self.host, points)?;
         }
         let matching = |pairs: Vec<[u32; 2]>| {
             let photos = Vec::from_iter(BTreeSet::from_iter(pairs.as_flattened().iter().copied()));
@@ -99,6 +104,18 @@ impl Planner<'_> {
         self.next(Step::Match, StageKind::Map, tasks)
     }
 
+    fn gcp_list(&self, notes: &Notes) -> Result<Option<GcpList>, TaskError> {
+        if notes.control.is_none() && !self.params.check_points.is_empty() {
+            return Err(TaskError::Job(format!("--check-points needs a {GCP_FILE} among the photos")));
+        }
+        notes
+            .control
+            .as_ref()
+            .map(|text| GcpList::read(text, &self.params.check_points))
+            .transpose()
+            .map_err(TaskError::Job)
+    }
+
     /// Photos that look straight down cannot tell a longer lens from a higher flight, so none is estimated unasked.
     fn settle_lenses(&mut self, photos: &mut Vec<(Spot, View)>) {
         let mut known = BTreeMap::<_, BTreeMap<_, _>>::new();
@@ -116,7 +133,7 @@ impl Planner<'_> {
                 lens.clone_from(only);
             }
         }
-        if self.params.focal_length.is_none() && self.is_strict() {
+        if self.params.focal_length.is_none() {
             for (spot, _) in photos.extract_if(.., |(_, view)| !view.lens.has_focal_length) {
                 let also =
                     if spot.place.is_none() { "the photo has no GPS position of its own, and " } else { "" };

@@ -1,315 +1,257 @@
-//! Brings the parts together, by the points that they share and by GPS.
+//! Brings the parts together, and adjusts the whole survey as one.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use mesh_protocols::job::Table;
 use mesh_workload::{Host, TaskError};
-use nalgebra::{Point3, Vector3};
+use nalgebra::Vector3;
 
-use super::exposure;
-use crate::geometry::{Target, fit, median};
-use crate::georeference::Georeference;
-use crate::model::{Camera, Patch, Shot, georeference};
-use crate::payload::{Adjusted, Aligned, Aligning, Part, Placing, Seam, Tie, Tone};
+use super::points;
+use crate::bundle::{Bundle, Calibration, Fix, Landmark, Loss, Station};
+use crate::control::{self, ControlPoint, Mark, Residual};
+use crate::exposure::{self, Tones};
+use crate::geometry::median;
+use crate::lens::Lens;
+use crate::model::{Camera, Shot, Track, georeference};
+use crate::payload::{Aligned, Aligning, Part, Placing, Reconstructed};
+use crate::placer::{self, Placer, Tie};
 
-const SWEEPS: usize = 20;
-/// Against a shared point's, which is some tens of times as precise.
-const GPS_WEIGHT: f64 = 0.01;
-/// Fewer may all be mistakes.
-const MIN_SHARED: usize = 10;
-/// Parts that GPS puts further above one another, in metres, show that its heights have jumped.
-const MAX_STEP: f64 = 10.0;
+/// Every part picks the same features as ties.
+const TIE_STRIDE: u32 = 16;
+/// In metres, across and up, of a position that states no accuracy. One that states over a metre counts as that too.
+const GPS_ERRORS: [f64; 2] = [3.0, 5.0];
+/// Receivers flatter themselves, and leave out the time of the shutter.
+const STATED_ERRORS: (f64, f64) = (2.0, 0.01);
+/// Each photo is cut into this many zones each way, and a point is adjusted only if one of its zones has room.
+const ZONES: usize = 12;
+const POINTS_A_ZONE: [usize; 2] = [1, 4];
+const ZONE_BUDGET: usize = 500_000;
 
-/// By pair of parts, the lower first: where each puts the points that they share.
-type Shared = BTreeMap<[usize; 2], Vec<[Point3<f64>; 2]>>;
-
-pub fn align(aligning: &Aligning, is_strict: bool, host: &mut dyn Host) -> Result<Aligned, TaskError> {
-    let (shots, mut parts, mut tones) = (aligning.shots.read::<Shot>(host)?, Vec::new(), Vec::new());
+pub fn align(aligning: &Aligning, host: &mut dyn Host) -> Result<Result<Aligned, String>, TaskError> {
+    let (shots, mut parts) = (aligning.shots.read::<Shot>(host)?, Vec::new());
     for blob in &aligning.parts {
-        parts.extend(blob.decode::<Adjusted>(host)?.0);
+        parts.extend(blob.decode::<Reconstructed>(host)?.0.into_iter().flatten());
     }
-    let mut sightings = Vec::new();
+    let (mut ties, mut tones) = (Vec::new(), Tones::default());
     for (index, part) in parts.iter_mut().enumerate() {
         part.cameras.retain(|camera| (camera.photo as usize) < shots.len());
-        sightings.extend(part.ties.read::<Tie>(host)?.into_iter().map(|tie| (tie, index)));
-        tones.extend(part.tones.read::<Tone>(host)?);
-    }
-    let shared = shared_points(sightings);
-    let placings = place(&parts, &shots, &shared, is_strict);
-
-    // A photo is placed by its own submodel if that has it, and else by the largest part.
-    let mut owners = BTreeMap::new();
-    for (index, part) in parts.iter().enumerate().filter(|&(index, _)| placings[index].is_some()) {
-        for camera in &part.cameras {
-            let claim =
-                (shots[camera.photo as usize].home == part.submodel, part.cameras.len(), Reverse(index));
-            owners.entry(camera.photo).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
-        }
-    }
-    let (gains, seams, mut cameras, mut patches) =
-        (exposure::gains(&tones), seams(&parts, &shared, &placings), Vec::new(), Vec::new());
-    for (index, (part, placing)) in parts.into_iter().zip(placings).enumerate() {
-        let Some(placing) = placing else { continue };
-        let owns = |photo: &u32| owners.get(photo).is_some_and(|&(.., Reverse(owner))| owner == index);
-        for mut camera in part.cameras.into_iter().filter(|camera| owns(&camera.photo)) {
-            camera.move_by(&placing);
-            cameras
-                .push(Camera { gains: gains.get(&camera.photo).copied().unwrap_or(camera.gains), ..camera });
-        }
-        for mut patch in part.patches {
-            patch.anchors.retain(owns);
-            let moved =
-                Patch { placing: placing * patch.placing, radius: patch.radius * placing.scaling(), ..patch };
-            patches.extend(Some(moved).filter(|patch| !patch.anchors.is_empty()));
-        }
-    }
-    cameras.sort_by_key(|camera| camera.photo);
-    Ok(Aligned { cameras: Table::write(host, cameras)?, patches: Table::write(host, patches)?, seams })
-}
-
-fn shared_points(mut sightings: Vec<(Tie, usize)>) -> Shared {
-    sightings.sort_by_key(|(tie, part)| (tie.feature, *part));
-    let mut shared = Shared::new();
-    for same in sightings.chunk_by(|one, other| one.0.feature == other.0.feature) {
-        for (at, (tie, part)) in same.iter().enumerate() {
-            for (other_tie, other) in same[at + 1..].iter().filter(|(_, other)| other != part) {
-                shared.entry([*part, *other]).or_default().push([tie.position, other_tie.position]);
-            }
-        }
-    }
-    shared.retain(|_, points| points.len() >= MIN_SHARED);
-    shared
-}
-
-fn place(parts: &[Part], shots: &[Shot], shared: &Shared, is_strict: bool) -> Vec<Option<Placing>> {
-    if is_strict { Placer::place(parts, shots, shared) } else { place_all(parts, shots, shared) }
-}
-
-/// For a job of version 1, whose parts have each been fitted to GPS already, by a looser measure.
-fn place_all(parts: &[Part], shots: &[Shot], shared: &Shared) -> Vec<Option<Placing>> {
-    let to_gps = |camera: &Camera, placing: &Placing| Target {
-        from: placing * camera.centre(),
-        to: shots[camera.photo as usize].gps,
-        weight: GPS_WEIGHT,
-    };
-    let mut placings = vec![Placing::identity(); parts.len()];
-    for (index, part) in std::iter::repeat_n(parts.iter().enumerate(), SWEEPS).flatten() {
-        let mut ties = Vec::new();
-        for (pair, points) in shared {
-            let Some(own) = pair.iter().position(|&part| part == index) else { continue };
-            ties.extend(points.iter().map(|both| Target {
-                from: both[own],
-                to: placings[pair[1 - own]] * both[1 - own],
-                weight: 1.0,
+        for Track { position, sightings } in part.tracks.read(host)? {
+            sightings
+                .windows(2)
+                .for_each(|pair| tones.add([pair[0].photo, pair[1].photo], [pair[0].colour, pair[1].colour]));
+            let picked = sightings.iter().filter(|sighting| sighting.feature % TIE_STRIDE == 0);
+            ties.extend(picked.map(|sighting| Tie {
+                feature: (sighting.photo, sighting.feature),
+                part: index,
+                position,
             }));
         }
-        let gps = Vec::from_iter(part.cameras.iter().map(|camera| to_gps(camera, &Placing::identity())));
-        placings[index] = fit(&[&ties, &gps], -Vector3::z()).unwrap_or(placings[index]);
     }
-    let all = parts
-        .iter()
-        .zip(&placings)
-        .flat_map(|(part, placing)| part.cameras.iter().map(|camera| to_gps(camera, placing)));
-    let whole = fit(&[&Vec::from_iter(all)], -Vector3::z()).unwrap_or_else(Placing::identity);
-    placings.into_iter().map(|placing| Some(whole * placing)).collect()
+    let shared = placer::shared_points(ties);
+    let placings = Placer::place(&parts, &shots, &shared);
+    let (seams, gains) = (placer::seams(&parts, &shared, &placings), exposure::gains(&tones));
+    let placed =
+        Vec::from_iter(parts.into_iter().zip(placings).filter_map(|(part, placing)| Some((part, placing?))));
+    let mut survey = Survey::of(&placed, &shots);
+    let mut bundle = survey.bundle(&placed, &shots, host)?;
+    let control = aligning.control.read::<ControlPoint>(host)?;
+    let residuals = match survey.adjust(&mut bundle, &shots, control, &mut || host.show_progress()) {
+        Ok(residuals) => residuals,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    for ((index, camera), station) in (0..).zip(&mut survey.cameras).zip(&bundle.stations) {
+        (camera.pose, camera.lens) = (station.pose, bundle.lens(index).clone());
+        camera.gains = gains.get(&camera.photo).copied().unwrap_or(camera.gains);
+    }
+    let mut patches = Vec::new();
+    for (index, (part, _)) in placed.iter().enumerate() {
+        points::place(part.tracks.read(host)?, index, &mut survey, &mut patches, host)?;
+    }
+    survey.cameras.retain(Camera::is_sound);
+    Ok(Ok(Aligned {
+        cameras: Table::write(host, survey.cameras)?,
+        patches: Table::write(host, patches)?,
+        residuals: Table::write(host, residuals)?,
+        gps_offset: bundle.gps_offset.unwrap_or_default(),
+        seams,
+    }))
 }
 
-struct Placer<'a> {
-    parts: &'a [Part],
-    shots: &'a [Shot],
-    shared: &'a Shared,
-    /// Of each part whose GPS fits it.
-    by_gps: Vec<Option<Georeference>>,
-    placings: Vec<Option<Placing>>,
+/// One camera for each photo that is placed.
+pub struct Survey {
+    /// By photo.
+    pub cameras: Vec<Camera>,
+    /// The part that placed each. Of the parts that have a point, only that of its first camera keeps it.
+    pub owners: Vec<usize>,
 }
 
-impl<'a> Placer<'a> {
-    /// A part has no placing if neither its own GPS nor its neighbours give one.
-    fn place(parts: &'a [Part], shots: &'a [Shot], shared: &'a Shared) -> Vec<Option<Placing>> {
-        let by_gps = Vec::from_iter(parts.iter().map(|part| georeference(&part.cameras, shots)));
-        let mut seeds = Vec::from_iter((0..parts.len()).filter(|&index| by_gps[index].is_some()));
-        seeds.sort_by_key(|&index| Reverse(parts[index].cameras.len()));
-        let mut placer = Self { parts, shots, shared, by_gps, placings: vec![None; parts.len()] };
-        for seed in seeds {
-            if placer.placings[seed].is_none() {
-                let group = placer.join_to(seed);
-                placer.settle(&group);
+impl Survey {
+    /// A photo is placed by its own submodel if that has it, and else by the largest part.
+    fn of(placed: &[(Part, Placing)], shots: &[Shot]) -> Self {
+        let mut claims = Vec::new();
+        for (index, (part, placing)) in placed.iter().enumerate() {
+            for mut camera in part.cameras.iter().cloned() {
+                camera.move_by(placing);
+                let is_home = shots[camera.photo as usize].home == part.submodel;
+                claims.push(((camera.photo, Reverse((is_home, part.cameras.len())), index), camera));
             }
         }
-        placer.placings
+        claims.sort_by_key(|(claim, _)| *claim);
+        claims.dedup_by_key(|((photo, ..), _)| *photo);
+        let (owners, cameras) = claims.into_iter().map(|((.., index), camera)| (index, camera)).unzip();
+        Self { cameras, owners }
     }
 
-    /// Places every part that shared points lead to, by those alone, and returns them.
-    fn join_to(&mut self, seed: usize) -> Vec<usize> {
-        let (mut group, mut visited) = (vec![seed], 0);
-        self.placings[seed] = Some(Placing::identity());
-        while let Some(&placed) = group.get(visited) {
-            for &index in self.shared.keys().filter(|pair| pair.contains(&placed)).flatten() {
-                if self.placings[index].is_none() {
-                    self.placings[index] = fit(&[&self.ties_of(index)], -Vector3::z());
-                    group.extend(self.placings[index].map(|_| index));
+    pub fn index(&self, photo: u32) -> Option<u32> {
+        self.cameras.binary_search_by_key(&photo, |camera| camera.photo).ok().map(|index| index as u32)
+    }
+
+    /// By the cameras' indexes.
+    pub fn sightings(&self, track: &Track) -> Vec<(u32, [f32; 2])> {
+        track
+            .sightings
+            .iter()
+            .filter_map(|sighting| Some((self.index(sighting.photo)?, sighting.pixel)))
+            .collect()
+    }
+
+    fn bundle(
+        &self,
+        placed: &[(Part, Placing)],
+        shots: &[Shot],
+        host: &mut dyn Host,
+    ) -> Result<Bundle, TaskError> {
+        let lenses = shared_lenses(placed.iter().map(|(part, _)| part));
+        let ignores_heights = georeference(&self.cameras, shots).is_none_or(|found| found.ignores_heights);
+        let station = |camera: &Camera| {
+            let Shot { gps: mut position, accuracy, .. } = shots[camera.photo as usize];
+            let stated =
+                accuracy.map(|errors| errors.map(|error| STATED_ERRORS.0 * error.max(STATED_ERRORS.1)));
+            let [across, up] = stated.unwrap_or(GPS_ERRORS).map(f64::recip);
+            position.z = if ignores_heights { camera.centre().z } else { position.z };
+            let gps = Fix {
+                position,
+                weights: Vector3::new(
+                    across,
+                    across,
+                    if ignores_heights { GPS_ERRORS[1].recip() } else { up },
+                ),
+            };
+            let lens = lenses.partition_point(|lens| lens.name < camera.lens.name);
+            Station { pose: camera.pose, first_turn: camera.pose.rotation, lens, gps }
+        };
+        let stations = Vec::from_iter(self.cameras.iter().map(station));
+        let room =
+            (ZONE_BUDGET / (ZONES * ZONES * stations.len().max(1))).clamp(POINTS_A_ZONE[0], POINTS_A_ZONE[1]);
+        let (mut counts, mut landmarks) = (vec![0_u8; stations.len() * ZONES * ZONES], Vec::new());
+        for (index, (part, placing)) in placed.iter().enumerate() {
+            let mut tracks = part.tracks.read::<Track>(host)?;
+            tracks.sort_by_key(|track| Reverse(track.sightings.len()));
+            for track in tracks {
+                let sightings = self.sightings(&track);
+                let zones = sightings.iter().map(|&(camera, pixel)| {
+                    let size = self.cameras[camera as usize].lens.size;
+                    let [x, y] = [0, 1].map(|axis| {
+                        ((pixel[axis] / size[axis] as f32 * ZONES as f32) as usize).min(ZONES - 1)
+                    });
+                    (camera as usize * ZONES + y) * ZONES + x
+                });
+                let is_own = sightings.len() > 1 && self.owners[sightings[0].0 as usize] == index;
+                if is_own && zones.clone().any(|zone| usize::from(counts[zone]) < room) {
+                    zones.for_each(|zone| counts[zone] = counts[zone].saturating_add(1));
+                    landmarks.push(Landmark {
+                        position: placing * track.position,
+                        sightings,
+                        surveyed: None,
+                    });
                 }
             }
-            visited += 1;
         }
-        group
+        let calibrations = lenses.into_iter().map(calibration).collect();
+        Ok(Bundle { stations, calibrations, landmarks, gps_offset: None })
     }
 
-    /// Fits each part in turn to its neighbours, and then all together to GPS, which such steps are slow to do.
-    fn settle(&mut self, group: &[usize]) {
-        let has_step = |(pair, points): (&[usize; 2], &Vec<[Point3<f64>; 2]>)| {
-            group.contains(&pair[0])
-                && median(points.iter().map(|both| (both[0].z - both[1].z).abs())) > Some(MAX_STEP)
-        };
-        let trusts_heights = !self.shared.iter().any(has_step)
-            && group.iter().all(|&index| self.by_gps[index].is_some_and(|found| !found.ignores_heights));
-        if trusts_heights {
-            // Small errors add up along a chain of parts, so each starts from its own GPS.
-            group.iter().for_each(|&index| self.placings[index] = Some(Placing::identity()));
-        } else {
-            self.fit_together(group);
+    fn adjust(
+        &self,
+        bundle: &mut Bundle,
+        shots: &[Shot],
+        mut control: Vec<ControlPoint>,
+        progress: &mut dyn FnMut(),
+    ) -> Result<Vec<Residual>, String> {
+        if median(
+            self.cameras
+                .iter()
+                .map(|camera| shots[camera.photo as usize].accuracy.map_or(f64::MAX, |[across, _]| across)),
+        ) < Some(RTK_ERROR)
+        {
+            free_focal_lengths(bundle, RTK_FOCAL_ERROR);
         }
-        for &index in std::iter::repeat_n(group, SWEEPS).flatten() {
-            let Some(placing) = self.placings[index] else { continue };
-            let to_gps = |camera: &Camera| {
-                let (from, mut to) = (camera.centre(), self.shots[camera.photo as usize].gps);
-                to.z = if trusts_heights { to.z } else { (placing * from).z };
-                Target { from, to, weight: GPS_WEIGHT }
-            };
-            let gps = Vec::from_iter(self.cameras_with_gps(index).iter().map(to_gps));
-            self.placings[index] = fit(&[&self.ties_of(index), &gps], -Vector3::z()).or(Some(placing));
+        bundle.adjust(Loss::Huber, progress);
+        bundle.adjust(Loss::Cauchy, progress);
+        for point in &mut control {
+            point.marks = point
+                .marks
+                .iter()
+                .filter_map(|mark| Some(Mark { photo: self.index(mark.photo)?, ..*mark }))
+                .collect();
         }
-        self.fit_together(group);
-    }
-
-    fn fit_together(&mut self, group: &[usize]) {
-        let mut cameras = Vec::new();
-        for (index, placing) in group.iter().filter_map(|&index| Some((index, self.placings[index]?))) {
-            cameras.extend(self.cameras_with_gps(index).iter().cloned().map(|mut camera| {
-                camera.move_by(&placing);
-                camera
-            }));
+        let ground_pixel = median(self.cameras.iter().map(Camera::ground_pixel)).unwrap_or(0.0);
+        let mut residuals = control::tie(
+            bundle,
+            control,
+            ground_pixel,
+            |bundle| free_focal_lengths(bundle, RTK_FOCAL_ERROR),
+            progress,
+        )?;
+        for mark in residuals.iter_mut().flat_map(|it| it.point.marks.iter_mut().chain(&mut it.wrong_marks)) {
+            mark.photo = self.cameras[mark.photo as usize].photo;
         }
-        let fixes = cameras.iter().map(|camera| (camera.pose, self.shots[camera.photo as usize].gps));
-        if let Some(whole) = Georeference::of(&Vec::from_iter(fixes)) {
-            group.iter().for_each(|&index| {
-                self.placings[index] = self.placings[index].map(|own| whole.placing * own)
-            });
-        }
-    }
-
-    fn cameras_with_gps(&self, index: usize) -> &[Camera] {
-        if self.by_gps[index].is_some() { &self.parts[index].cameras } else { &[] }
-    }
-
-    /// From a part's points to where its neighbours that are placed put them.
-    fn ties_of(&self, index: usize) -> Vec<Target> {
-        let mut ties = Vec::new();
-        for (pair, points) in self.shared {
-            let Some(own) = pair.iter().position(|&part| part == index) else { continue };
-            let Some(other) = self.placings[pair[1 - own]] else { continue };
-            ties.extend(points.iter().map(|both| Target {
-                from: both[own],
-                to: other * both[1 - own],
-                weight: 1.0,
-            }));
-        }
-        ties
+        Ok(residuals)
     }
 }
 
-fn seams(parts: &[Part], shared: &Shared, placings: &[Option<Placing>]) -> Vec<Seam> {
-    let seam = |(pair, points): (&[usize; 2], &Vec<[Point3<f64>; 2]>)| {
-        let (one, other) = (placings[pair[0]]?, placings[pair[1]]?);
-        let distances = points.iter().map(|both| (one * both[0] - other * both[1]).norm());
-        let submodels = pair.map(|index| parts[index].submodel);
-        Some(Seam { submodels, shared_points: points.len(), median_distance_m: median(distances)? })
-    };
-    shared.iter().filter_map(seam).collect()
+const RTK_ERROR: f64 = 0.2;
+const RTK_FOCAL_ERROR: f64 = 0.01;
+
+/// Over flat ground a longer lens looks like a higher flight, so the focal length stays unless something else tells.
+fn calibration(lens: Lens) -> Calibration {
+    let ([focal, ..], [width, height]) = (lens.terms, lens.size.map(f64::from));
+    let errors = [
+        focal * if lens.has_focal_length { 1e-6 } else { 0.02 },
+        focal * 1e-3,
+        width * 2e-3,
+        width * 2e-3,
+        0.2,
+        0.2,
+        0.01,
+        0.01,
+    ];
+    Calibration {
+        expected: [focal, focal, width / 2.0, height / 2.0, 0.0, 0.0, 0.0, 0.0],
+        weights: errors.map(f64::recip),
+        lens,
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use mesh_protocols::Chunk;
-    use mesh_protocols::pack::Record;
-    use nalgebra::Isometry3;
-
-    use super::*;
-    use crate::lens::Lens;
-    use crate::payload::View;
-
-    /// Three parts of twelve photos in a row over flat ground. Returns how far each part's cameras end up from the
-    /// first's error in height, or `None` for a part that is left out.
-    fn errors(
-        gps: impl Fn(usize, Point3<f64>) -> Point3<f64>,
-        links: &[[usize; 2]],
-        is_strict: bool,
-    ) -> Vec<Option<f64>> {
-        let (lens, chunk) = (Lens::new("", [40, 30], Some(50.0)), Chunk::new("").unwrap().reference());
-        let truth = |photo: usize| Point3::new((photo / 4) as f64 * 30.0, (photo % 4) as f64 * 30.0, 100.0);
-        let shot = |photo| Shot {
-            record: Record::new("".into(), Vec::new()),
-            view: View { keypoints: chunk, descriptors: chunk, lens: lens.clone() },
-            gps: gps(photo, truth(photo)),
-            home: 0,
-        };
-        let own = |part: usize| {
-            Placing::new(Vector3::new(9.0, -4.0, 15.0) * part as f64, Vector3::z() * part as f64, 1.1)
-        };
-        let camera = |photo: usize| {
-            let (pose, lens) =
-                (Isometry3::new(truth(photo).coords, Vector3::x() * std::f64::consts::PI), lens.clone());
-            let mut camera = Camera {
-                photo: photo as u32,
-                submodel: 0,
-                lens,
-                pose,
-                ground: 0.0,
-                points: 0,
-                error: 0.0,
-                gains: [1.0; 3],
-            };
-            camera.move_by(&own(photo / 12));
-            camera
-        };
-        let part = |part: usize| {
-            let (cameras, none) = ((12 * part..12 * part + 12).map(camera).collect(), Table::default);
-            Part { submodel: 0, cameras, patches: Vec::new(), ties: none(), tones: none() }
-        };
-        let points = |pair: &[usize; 2]| {
-            let ground =
-                (12 * pair[1] - 8..12 * pair[1] + 8).map(|photo| truth(photo) - Vector3::z() * 100.0);
-            (*pair, ground.map(|point| pair.map(|part| own(part) * point)).collect())
-        };
-        let (parts, shots) = ([0, 1, 2].map(part), Vec::from_iter((0..36).map(shot)));
-        let placings = place(&parts, &shots, &links.iter().map(points).collect(), is_strict);
-        let miss = |photo: usize| Some(placings[photo / 12]? * camera(photo).centre() - truth(photo));
-        let rise = Vector3::z() * miss(0).unwrap().z;
-        [11, 23, 35].iter().map(|&photo| Some((miss(photo)? - rise).norm())).collect()
+fn free_focal_lengths(bundle: &mut Bundle, share: f64) {
+    for Calibration { expected, weights, .. } in &mut bundle.calibrations {
+        weights[0] = weights[0].min(1.0 / (share * expected[0]));
     }
+}
 
-    #[test]
-    fn neighbours_place_a_part_whose_gps_is_of_no_use() {
-        type Fault = fn(usize, Point3<f64>) -> Point3<f64>;
-        let faults: [Fault; 4] = [
-            |photo, gps| gps + Vector3::z() * 3.0 * photo as f64,
-            |photo, gps| gps + Vector3::z() * if photo < 24 { 0.0 } else { 70.0 },
-            |photo, gps| if photo < 24 { gps } else { Point3::new(150.0, 90.0, 100.0) },
-            |photo, gps| {
-                if photo < 24 {
-                    gps
-                } else {
-                    gps + Vector3::new(f64::sin(photo as f64 * 2.0), f64::cos(photo as f64 * 5.0), 0.0)
-                        * 200.0
-                }
-            },
-        ];
-        for (number, fault) in faults.into_iter().enumerate() {
-            let found = errors(fault, &[[0, 1], [1, 2]], true);
-            assert!(found.iter().all(|error| error.is_some_and(|error| error < 0.05)), "{number}: {found:?}");
-        }
-        assert_eq!(errors(faults[2], &[[0, 1]], true)[2], None);
-        assert!(errors(faults[2], &[[0, 1]], false)[2].is_some(), "version 1 leaves out no part");
+/// Of each lens by name, the mean of its calibrations. Small parts calibrate badly, so they count for very little.
+fn shared_lenses<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Lens> {
+    let mut means = BTreeMap::<&str, (Lens, f64)>::new();
+    for (lens, weight) in parts.flat_map(|part| {
+        part.cameras.iter().map(|camera| (&camera.lens, (part.cameras.len() as f64).powi(2)))
+    }) {
+        let (mean, total) = means.entry(&lens.name).or_insert_with(|| (lens.clone(), 0.0));
+        *total += weight;
+        mean.terms
+            .iter_mut()
+            .zip(lens.terms)
+            .for_each(|(mean, term)| *mean += (term - *mean) * weight / *total);
     }
+    means.into_values().map(|(lens, _)| lens).collect()
 }

@@ -10,14 +10,13 @@ use mesh_workload::{Host, TaskError, node_fault};
 
 use crate::colmap::Colmap;
 use crate::colmap::database::{Database, FILE};
+use crate::lens::MAX_FEATURE_SIDE;
 use crate::matcher::{DESCRIPTOR_BYTES, mutual_matches};
 use crate::model::{Keypoints, Omission, Photo, Spot};
 use crate::payload::{Examined, Links, Located, Matching, View};
 use crate::photo;
 
 const MIN_FEATURES: usize = 30;
-/// Larger photos are shrunk to this for their features.
-const MAX_SIDE: u32 = 2400;
 
 pub fn examine(
     record: Record,
@@ -45,7 +44,8 @@ fn examine_photo(
         Ok(pixels) => pixels,
         Err(cause) => return Ok(Err(cause)),
     };
-    let photo::Details { lens, place, altitude } = photo::details(&bytes, pixels.dimensions().into());
+    let photo::Details { lens, place, altitude, accuracy } =
+        photo::details(&bytes, pixels.dimensions().into());
     // COLMAP gets pixels alone, so that no file of a user's meets its decoders.
     let header = format!("P5 {} {} 255\n", pixels.width(), pixels.height());
     let grey = [header.as_bytes(), &image::imageops::grayscale(&pixels)].concat();
@@ -54,7 +54,7 @@ fn examine_photo(
     written.map_err(node_fault("write a photo for COLMAP"))?;
     let command = format!(
         "feature_extractor --database_path {FILE} --image_path images --SiftExtraction.use_gpu 0 --SiftExtraction.num_threads 1
-         --SiftExtraction.first_octave 0 --SiftExtraction.max_image_size {MAX_SIDE} --SiftExtraction.max_num_features {}",
+         --SiftExtraction.first_octave 0 --SiftExtraction.max_image_size {MAX_FEATURE_SIDE} --SiftExtraction.max_num_features {}",
         params.colmap_features()
     );
     host.leave_records();
@@ -76,7 +76,7 @@ fn examine_photo(
         descriptors: write_bytes(host, descriptors)?,
         lens,
     };
-    Ok(Ok(Photo { spot: Spot { record, place, altitude }, view }))
+    Ok(Ok(Photo { spot: Spot { record, place, altitude, accuracy }, view }))
 }
 
 /// For an engine that finds its own features.
@@ -93,7 +93,9 @@ pub fn locate(record: Record, host: &mut dyn Host) -> Result<Located, TaskError>
     };
     host.leave_records();
     Ok(Located(match found {
-        Ok(photo::Details { place, altitude, .. }) => Ok(Spot { record, place, altitude }),
+        Ok(photo::Details { place, altitude, accuracy, .. }) => {
+            Ok(Spot { record, place, altitude, accuracy })
+        }
         Err(cause) => Err(Omission(record.key, cause)),
     }))
 }
@@ -116,7 +118,7 @@ pub fn match_pairs(matching: &Matching, colmap: &Colmap, host: &mut dyn Host) ->
     for &pair in pairs {
         let [one, other] = pair.map(|view| descriptors.get(view as usize).map_or(&[][..], |bytes| bytes));
         database.add_matches(pair, &mutual_matches(one, other, isa))?;
-        list += &format!("{} {}\n", colmap.image_name(pair[0]), colmap.image_name(pair[1]));
+        list += &format!("{} {}\n", pair[0], pair[1]);
         host.show_progress();
     }
     drop(database);

@@ -1,21 +1,22 @@
 //! What each kind of task does.
 
-mod adjust;
 mod align;
-mod cloud;
-mod exposure;
 mod features;
+mod ground;
+mod measure;
 mod odm;
-mod orthophoto;
 mod paint;
+mod part;
+mod points;
 mod reconstruct;
-mod surface;
+mod rectify;
+mod tile;
 
-pub use adjust::adjust;
 pub use align::align;
-pub use cloud::write_cloud;
 pub use features::{examine, locate, match_pairs};
+pub use ground::{find_ground, opening};
+pub use measure::{REACH as MEASURING_REACH, measure};
 pub use odm::run_odm;
-pub use orthophoto::write_orthophoto;
-pub use paint::paint;
 pub use reconstruct::reconstruct;
+pub use rectify::rectify;
+pub use tile::{HALO as FINISHING_REACH, finish_tile};

@@ -1,132 +1,116 @@
 //! Paints one tile of the orthophoto. Each place takes the photo that sees it best, blended with those nearly as good.
 
-use image::RgbImage;
+use mesh_dense::shadows;
+use mesh_ground::{Raster, maximum};
 use mesh_idw::Rect;
-use mesh_protocols::chunk::write_bytes;
 use mesh_workload::{Host, TaskError};
 use nalgebra::Point3;
 
-use super::surface::Surface;
-use crate::model::{Camera, MAX_SLANT};
-use crate::payload::{Painting, Sheet};
-use crate::photo;
+use crate::exposure::Curves;
+use crate::grid::{Grid, around, sample};
+use crate::rectified::{Colours, Rectified};
 
-/// Photos are projected at the corners of squares of this many pixels, and evenly between those.
-const STEP: i32 = 16;
-const SHEET_SIDE: i32 = 512;
-const MAX_TILE_PIXELS: usize = 1 << 22;
 /// A photo counts where its view is at least this share as good as the best.
-const BLEND_SHARE: f64 = 0.8;
-const MAX_SAMPLES: f32 = 4.0;
+const BLEND_SHARE: f32 = 0.8;
+/// In cells: a greater step is a wall, and what lies less below the line of sight is seen.
+pub const WALL: f32 = 3.0;
+/// What a hidden place keeps of its quality, so that it is painted if every photo's is hidden.
+const HIDDEN_SHARE: f32 = 1e-3;
+const MAX_SAMPLES: f64 = 4.0;
 
-/// Where a corner lies in a photo, and the photo's weight there.
-type Corner = Option<[f32; 3]>;
+/// How each photo sees some cells.
+pub struct Sight {
+    qualities: Vec<Raster>,
+    best: Raster,
+    /// How many photos cover each cell, and from how many of those it is not hidden.
+    pub overlap: Raster,
+    pub seen_by: Raster,
+}
 
-pub fn paint(painting: &Painting, host: &mut dyn Host) -> Result<Vec<Sheet>, TaskError> {
-    let Painting { pixels, pixel_side, photos, .. } = painting;
-    if pixels.area() > MAX_TILE_PIXELS || pixels.squares(SHEET_SIDE).scaled(SHEET_SIDE) != *pixels {
-        return Err(TaskError::Job("a tile of the orthophoto is out of shape".into()));
-    }
-    let (surface, squares) = (Surface::read(painting, host)?, pixels.squares(STEP));
-    let corners = Rect { east: squares.east + 1, north: squares.north + 1, ..squares };
-    let metres = |corner: i32| f64::from(corner * STEP) * pixel_side;
-    let ground = Vec::from_iter(corners.cells().map(|(east, north)| surface.at(metres(east), metres(north))));
-    let mut best = vec![0.0_f64; ground.len()];
-    for (_, camera) in photos {
-        let views = ground.iter().map(|place| view(camera, (*place)?));
-        best.iter_mut()
-            .zip(views)
-            .for_each(|(best, view)| *best = view.map_or(*best, |(_, quality)| quality.max(*best)));
-    }
-    let mut sums = vec![[0.0_f32; 4]; pixels.area()];
-    for (record, camera) in photos {
-        let corner = |(place, best): (&Option<Point3<f64>>, &f64)| {
-            let ([x, y], quality) = view(camera, (*place)?)?;
-            Some([x, y, (quality / best - BLEND_SHARE).max(0.0).powi(2)].map(|value| value as f32))
-        };
-        let seen: Vec<Corner> = ground.iter().zip(&best).map(corner).collect();
-        if seen.iter().flatten().any(|corner| corner[2] > 0.0) {
-            let photo = photo::decode(&record.read(host)?).map_err(TaskError::Node)?;
-            for (east, north) in squares.cells() {
-                let own =
-                    [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(x, y)| seen[corners.index((east + x, north + y))]);
-                lay(&photo, camera, own, Rect::of_cell((east, north)).scaled(STEP), (*pixels, &mut sums));
+impl Sight {
+    pub fn of(grid: &Grid, surface: &Raster, cells: Rect, photos: &[Rectified]) -> Self {
+        let [mut best, mut overlap, mut seen_by] = [(); 3].map(|()| Raster::from_fn(cells, |_| 0.0));
+        let places = Vec::from_iter(cells.cells().map(|cell| {
+            let [x, y] = grid.centre(cell);
+            Point3::new(x, y, surface.get(cell).into())
+        }));
+        let quality = |Rectified { camera, .. }: &Rectified| {
+            let mut quality =
+                Raster { cells, values: camera.qualities(&places).map(|quality| quality as f32).collect() };
+            if quality.values.iter().any(|&quality| quality > 0.0) {
+                let (nadir, height) = (grid.cell_at(camera.centre().xy().into()), camera.centre().z as f32);
+                let hidden = shadows(surface, cells, nadir, height, WALL * grid.cell as f32);
+                // An edge may be a cell off, and its roof would then be painted on the ground.
+                let doubtful = maximum(&hidden, 1);
+                for (at, quality) in
+                    quality.values.iter_mut().enumerate().filter(|(_, quality)| **quality > 0.0)
+                {
+                    overlap.values[at] += 1.0;
+                    seen_by.values[at] += 1.0 - hidden.values[at];
+                    *quality *= [1.0, HIDDEN_SHARE.sqrt(), HIDDEN_SHARE]
+                        [(hidden.values[at] + doubtful.values[at]) as usize];
+                    best.values[at] = best.values[at].max(*quality);
+                }
             }
-            host.show_progress();
-        }
+            quality
+        };
+        Self { qualities: photos.iter().map(quality).collect(), best, overlap, seen_by }
     }
-    store(*pixels, &sums, host)
-}
 
-/// Where the photo shows a place, and how well: best from straight above, and not at all at its edges.
-fn view(camera: &Camera, place: Point3<f64>) -> Option<([f64; 2], f64)> {
-    let (at, from) =
-        (camera.lens.project(camera.pose.inverse_transform_point(&place))?, camera.centre() - place);
-    let inside =
-        |axis: usize| (1.0 - (2.0 * at[axis] / f64::from(camera.lens.size[axis]) - 1.0).powi(4)).max(0.0);
-    let steepness = (1.0 - from.xy().norm() / (MAX_SLANT * from.z.min(camera.height()).max(0.0))).max(0.0);
-    Some((at, inside(0) * inside(1) * steepness * steepness))
-}
-
-/// Adds the photo's weighted colours over one square. Its corners are the southern two and then the northern.
-fn lay(
-    photo: &RgbImage,
-    camera: &Camera,
-    corners: [Corner; 4],
-    square: Rect,
-    (tile, sums): (Rect, &mut [[f32; 4]]),
-) {
-    let [Some(south_west), Some(south_east), Some(north_west), Some(north_east)] = corners else { return };
-    if corners.iter().flatten().all(|corner| corner[2] == 0.0) {
-        return;
-    }
-    let between = |one: [f32; 3], other: [f32; 3], share: f32| {
-        [0, 1, 2].map(|at| one[at] + (other[at] - one[at]) * share)
-    };
-    // A pixel that covers several of the photo's takes their mean.
-    let covered = (south_east[0] - south_west[0]).hypot(south_east[1] - south_west[1]) / STEP as f32;
-    let (samples, gains) =
-        (covered.round().clamp(1.0, MAX_SAMPLES) as i32, camera.gains.map(|gain| gain as f32));
-    let share = |sample: i32| (sample as f32 + 0.5) / (STEP * samples) as f32;
-    for row in 0..STEP * samples {
-        let (west, east) =
-            (between(south_west, north_west, share(row)), between(south_east, north_east, share(row)));
-        for column in 0..STEP * samples {
-            let [x, y, weight] = between(west, east, share(column));
-            let Some(colour) = sample(photo, x, y) else { continue };
-            let (sum, weight) = (
-                &mut sums[tile.index((square.west + column / samples, square.south + row / samples))],
-                weight / (samples * samples) as f32,
+    /// Red, green, blue and alpha.
+    pub fn paint(
+        &self,
+        grid: &Grid,
+        surface: &Raster,
+        pixels: Rect,
+        photos: &[Rectified],
+        host: &mut dyn Host,
+    ) -> Result<Vec<[u8; 4]>, TaskError> {
+        // A pixel that covers several of a photo's takes their mean.
+        let samples = (2.0 * grid.pixel / grid.cell - 0.25).ceil().clamp(1.0, MAX_SAMPLES) as i32;
+        let (spots, step) = (pixels.scaled(samples), grid.pixel / grid.cell / f64::from(samples));
+        let place = |(x, y): (i32, i32)| [x, y].map(|at| (f64::from(at) + 0.5) * step);
+        let heights = Raster::from_fn(spots, |spot| {
+            sample(surface, place(spot), WALL * grid.cell as f32) / grid.cell as f32
+        });
+        let mut sums = vec![[0.0_f32; 4]; pixels.area()];
+        for (photo, quality) in photos.iter().zip(&self.qualities) {
+            let mut weights = quality.clone();
+            weights.combine(&self.best, |quality, best| (quality / best - BLEND_SHARE).max(0.0).powi(2));
+            let used = Rect::around(
+                weights
+                    .cells
+                    .cells()
+                    .zip(&weights.values)
+                    .filter_map(|(cell, &weight)| (weight > 0.0).then_some(cell)),
             );
-            (0..3).for_each(|channel| sum[channel] += weight * gains[channel] * colour[channel]);
-            sum[3] += weight;
+            let (eye, own) = (photo.eye(1), grid.centred_in(used.grown(1), step * grid.cell).within(spots));
+            if used.is_empty() || own.is_empty() {
+                continue;
+            }
+            let own_heights = spots.rows_of(own).flat_map(|row| &heights.values[row]).copied();
+            let range = own_heights
+                .fold([f32::MAX, f32::MIN], |[low, high], height| [low.min(height), high.max(height)]);
+            let Colours { pixels: known, values } =
+                photo.read(eye.window(used.grown(2), range.map(f64::from)), 1, host)?;
+            let curves = Curves::of(photo.camera.gains);
+            for spot in own.cells().filter(|_| !known.is_empty()) {
+                let [x, y] = place(spot);
+                let weight: f32 =
+                    around(weights.cells, [x, y]).iter().map(|&(at, share)| weights.values[at] * share).sum();
+                if weight > 0.0 {
+                    let ratio = eye.ratio(heights.values[spots.index(spot)].into());
+                    let sum =
+                        &mut sums[pixels.index((spot.0.div_euclid(samples), spot.1.div_euclid(samples)))];
+                    for (at, share) in
+                        around(known, [eye.pixel(0, x, ratio) + 0.5, eye.pixel(1, y, ratio) + 0.5])
+                    {
+                        let colour = curves.apply(values[at]);
+                        (0..4).for_each(|channel| sum[channel] += weight * share * colour[channel]);
+                    }
+                }
+            }
         }
+        Ok(sums.iter().map(|sum| sum.map(|value| (255.0 * value / sum[3] + 0.5) as u8)).collect())
     }
-}
-
-fn sample(photo: &RgbImage, x: f32, y: f32) -> Option<[f32; 3]> {
-    let (x, y) = (x - 0.5, y - 0.5);
-    let (column, row, width) = (x as usize, y as usize, photo.width() as usize);
-    if !(x >= 0.0 && y >= 0.0 && column < width - 1 && row < photo.height() as usize - 1) {
-        return None;
-    }
-    let (across, down, bytes) =
-        (x - column as f32, y - row as f32, &photo.as_raw()[3 * (row * width + column)..]);
-    let along = |at: usize| f32::from(bytes[at]) * (1.0 - across) + f32::from(bytes[at + 3]) * across;
-    Some([0, 1, 2].map(|channel| along(channel) * (1.0 - down) + along(channel + 3 * width) * down))
-}
-
-fn store(tile: Rect, sums: &[[f32; 4]], host: &mut dyn Host) -> Result<Vec<Sheet>, TaskError> {
-    let mut sheets = Vec::new();
-    for square in tile.squares(SHEET_SIDE).cells().map(|square| Rect::of_cell(square).scaled(SHEET_SIDE)) {
-        let pixels = Rect::around(square.cells().filter(|&pixel| sums[tile.index(pixel)][3] > 0.0));
-        if !pixels.is_empty() {
-            let shown = |sum: &[f32; 4]| {
-                [sum[0], sum[1], sum[2], 255.0 * sum[3]].map(|value| (value / sum[3] + 0.5) as u8)
-            };
-            let bytes = tile.rows_of(pixels).rev().flat_map(|row| sums[row].iter().flat_map(shown));
-            sheets.push(Sheet { pixels, chunk: write_bytes(host, Vec::from_iter(bytes))? });
-        }
-    }
-    Ok(sheets)
 }

@@ -2,13 +2,12 @@
 
 use std::fs;
 
-use mesh_protocols::pack::PackBuilder;
 use mesh_workload::{Host, TaskError, node_fault};
 
+use super::part::read_part;
+use crate::colmap::Colmap;
 use crate::colmap::database::{Database, FILE, distinct_lenses};
-use crate::colmap::{Colmap, sparse};
-use crate::lens::Lens;
-use crate::payload::{Links, Reconstructed, Reconstruction, Submodel};
+use crate::payload::{Links, Reconstructed, Submodel};
 
 const MIN_PHOTOS: usize = 3;
 const ADVICE: &str = "photos should overlap by about 70%";
@@ -46,33 +45,16 @@ pub fn reconstruct(
         "mapper --database_path {FILE} --image_path models --output_path models --Mapper.num_threads 1 --Mapper.extract_colors 0
          --Mapper.min_model_size {MIN_PHOTOS} --Mapper.ba_refine_focal_length {refines} {EFFORT}"
     );
-    if let Err(cause) = colmap.run_on_submodel(&command, host)? {
-        return Ok(Reconstructed(Err(cause)));
-    }
-    let (folders, mut found) = ((0..).map(|number| colmap.path(&format!("models/{number}"))), Vec::new());
-    for folder in folders.take_while(|folder| folder.exists()) {
-        let (images, mut pack) = (sparse::read_images(&folder)?, PackBuilder::default());
-        let refined = |calibration: sparse::Calibration| {
-            let photos = images.iter().filter(|image| image.camera == calibration.camera).count() as u32;
-            Some((
-                Lens { terms: calibration.terms, ..(*lenses.get(calibration.camera as usize)?).clone() },
-                photos,
-            ))
-        };
-        let mut lenses = Vec::from_iter(sparse::read_calibrations(&folder)?.into_iter().filter_map(refined));
-        lenses.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
-        for name in sparse::FILES {
-            pack.append(
-                host,
-                &name.into(),
-                &fs::read(folder.join(name)).map_err(node_fault("read COLMAP's model"))?,
-            )?;
+    colmap.run(&command, host)?;
+    host.leave_records();
+    let (mut parts, mut cause) = (Vec::new(), format!("its photos cannot be joined; {ADVICE}"));
+    for folder in
+        (0..).map(|number| colmap.path(&format!("models/{number}"))).take_while(|folder| folder.exists())
+    {
+        match read_part(submodel, &folder, host)? {
+            Ok(part) => parts.push(part),
+            Err(fault) => cause = fault.into(),
         }
-        found.push(Reconstruction { files: pack.finish(host)?.id, lenses });
     }
-    Ok(Reconstructed(if found.is_empty() {
-        Err(format!("its photos cannot be joined; {ADVICE}"))
-    } else {
-        Ok(found)
-    }))
+    Ok(Reconstructed(if parts.is_empty() { Err(cause) } else { Ok(parts) }))
 }

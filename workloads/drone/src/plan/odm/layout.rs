@@ -7,7 +7,7 @@ use mesh_drone_cli::odm_options::SHELL_MARKS;
 use mesh_drone_cli::{GEO_FILE, IMAGES_FILE};
 use mesh_protocols::pack::{Key, Record};
 
-use crate::model::{Frame, Omission};
+use crate::model::{COORDS_FILE, Frame, Omission};
 use crate::payload::{Content, ProjectFile};
 
 pub const ORTHOPHOTO: &str = "odm_orthophoto/odm_orthophoto.tif";
@@ -80,9 +80,8 @@ pub fn submodel_paths() -> ProjectFile {
 }
 
 /// Gives every submodel one origin. Each would otherwise take its own photos' middle, and could not be aligned.
-pub fn origin(&Frame { epsg, origin: [east, north] }: &Frame) -> ProjectFile {
-    let text = format!("WGS84 UTM {}{}\n{east} {north}\n", epsg % 100, if epsg < 32700 { 'N' } else { 'S' });
-    ProjectFile("odm_georeferencing/coords.txt".into(), Content::Text(text.into()))
+pub fn origin(frame: &Frame) -> ProjectFile {
+    ProjectFile(COORDS_FILE.into(), Content::Text(frame.coords().into()))
 }
 
 /// ODM reads only spaces between fields, and only the names that the photos have in its folder.

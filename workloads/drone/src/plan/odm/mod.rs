@@ -71,7 +71,8 @@ impl Planner<'_> {
             let tasks = self.task_for_each(photos, TaskPayload::Locate);
             return match tasks.len() {
                 usable @ ..MIN_PHOTOS => self.fail_for_too_few(usable),
-                _ => self.next(Step::Odm(Round::Locate), StageKind::Map, tasks),
+                // A map task would take the cores of a whole run.
+                _ => self.next(Step::Odm(Round::Locate), StageKind::Merge, tasks),
             };
         };
         if self.params.split.is_some_and(|size| photos.len() > size as usize) {
@@ -200,7 +201,7 @@ impl Planner<'_> {
             made.remove(&IMAGE_LIST.into());
             if let Some(aligned) = &mut aligned {
                 let own = aligned.remove(&(submodel_folder(position) + ALIGNED)[..].into());
-                if own.is_none() && self.is_strict() {
+                if own.is_none() {
                     self.omit(submodel_key(submodel.number), lack_of(ALIGNED));
                     continue;
                 }

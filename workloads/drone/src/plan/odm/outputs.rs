@@ -51,8 +51,6 @@ impl Planner<'_> {
         wanted: &[&str],
     ) -> Result<Vec<Submodel>, TaskError> {
         let mut survivors = Vec::new();
-        let all = [needed, wanted].concat();
-        let (needed, wanted) = if self.is_strict() { (needed, wanted) } else { (&[][..], &all[..]) };
         for (submodel, blob) in submodels.read::<Submodel>(self.host)?.into_iter().zip(outputs) {
             let (key, made) = (submodel_key(submodel.number), blob.decode::<OdmOutputs>(self.host)?.0);
             let files = made.as_ref().map_or(Ok(Files::new()), |&made| self.files_of(made))?;
@@ -78,7 +76,7 @@ impl Planner<'_> {
         expected.extend((is_merged && arguments.merges("pointcloud")).then_some(CLOUD));
         expected.retain(|path| outputs.iter().any(|output| Path::new(path).starts_with(output)));
         let lacking = missing(&files, &expected);
-        if lacking.contains(&ORTHOPHOTO) && self.is_strict() {
+        if lacking.contains(&ORTHOPHOTO) {
             return self.store(files, Some(lack_of(ORTHOPHOTO)));
         }
         lacking.into_iter().for_each(|path| self.omit(path.into(), lack_of(path)));

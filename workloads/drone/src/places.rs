@@ -1,19 +1,23 @@
-//! Puts photos on one map, in the UTM zone of the middle one.
+//! Puts photos on one map, by default in the UTM zone of the middle one.
 
 use std::collections::BTreeSet;
 
 use gdal::spatial_ref::{AxisMappingStrategy, CoordTransform, SpatialRef};
 use mesh_drone_cli::GEO_FILE;
 use mesh_drone_cli::notes::{self, Line, Lines};
-use nalgebra::Point3;
+use nalgebra::{Point3, Vector2};
 
 use crate::geometry::median;
 use crate::model::{Frame, Spot};
+use crate::photo::stated_accuracy;
 
 const WGS_84: u32 = 4326;
 /// A photo is a stray beyond this many times the distance from the middle that three quarters are within, and the metres.
 const STRAY: (f64, f64) = (5.0, 200.0);
 const MAX_ALTITUDE: f64 = 20_000.0;
+/// Of a map's lengths against the ground's.
+const MAX_SCALE_ERROR: f64 = 0.01;
+pub const SYSTEM_EXAMPLES: &str = "`EPSG:4326`, `WGS84 UTM 17N` or `+proj=...`";
 
 /// Or why the photo has none.
 type Position = Result<Point3<f64>, String>;
@@ -49,11 +53,9 @@ impl Projector {
 pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
     let mut lines = notes::filled_lines(text);
     let (number, heading) = lines.next().unwrap_or((1, ""));
-    let projector = read_system(heading)
-        .and_then(|system| Projector::between(system, SpatialRef::from_epsg(WGS_84).ok()?).ok());
-    let projector = projector.ok_or(format!(
-        "{GEO_FILE}, line {number}: start with a CRS, as `EPSG:4326`, `WGS84 UTM 17N` or `+proj=...`"
-    ))?;
+    let projector = System::read(heading).and_then(|system| system.to(WGS_84));
+    let projector =
+        projector.ok_or(format!("{GEO_FILE}, line {number}: start with a CRS, as {SYSTEM_EXAMPLES}"))?;
     let lines = Lines::new(lines);
     if !photos.is_empty() && !photos.iter().any(|photo| lines.of(&photo.record.key).is_some()) {
         let example = notes::file_name(&photos[0].record.key);
@@ -76,13 +78,40 @@ pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
             "{GEO_FILE}, line {number}: give the photo's name, then x or longitude, y or latitude, and height"
         );
         (photo.place, photo.altitude) = (Some(place.ok_or(wanted)?), field(2).or(photo.altitude));
+        // Three angles come between. What the tags say is of another position.
+        photo.accuracy = stated_accuracy(field(6), field(7));
     }
     Ok(())
 }
 
+/// The CRS that a text file starts with.
+pub struct System {
+    across: SpatialRef,
+    /// In metres.
+    pub height_unit: f64,
+}
+
+impl System {
+    pub fn read(heading: &str) -> Option<Self> {
+        let heading = heading.trim_matches([',', ';', '"']);
+        let compound = heading.split_once('+').filter(|(first, _)| !first.is_empty());
+        let across = read_reference(compound.map_or(heading, |(across, _)| across))?;
+        let height_unit = match compound {
+            Some((_, code)) => SpatialRef::from_epsg(code.trim().parse().ok()?).ok()?.linear_units(),
+            None if across.is_projected() => across.linear_units(),
+            None => 1.0,
+        };
+        Some(Self { across, height_unit })
+    }
+
+    pub fn to(&self, epsg: u32) -> Option<Projector> {
+        Projector::between(self.across.clone(), SpatialRef::from_epsg(epsg).ok()?).ok()
+    }
+}
+
 /// GDAL's own reader of any definition would also open files and addresses.
-fn read_system(heading: &str) -> Option<SpatialRef> {
-    let upper = heading.trim_matches([',', ';', '"']).to_uppercase();
+fn read_reference(heading: &str) -> Option<SpatialRef> {
+    let upper = heading.to_uppercase().replace([',', ';'], " ");
     if let Some(code) = upper.strip_prefix("EPSG:") {
         return SpatialRef::from_epsg(code.trim().parse().ok()?).ok();
     } else if let ["WGS84", "UTM", zone] = Vec::from_iter(upper.split_whitespace())[..] {
@@ -100,15 +129,36 @@ fn read_system(heading: &str) -> Option<SpatialRef> {
     names_no_file.then(|| SpatialRef::from_proj4(heading).ok())?
 }
 
-pub fn locate(photos: &[Spot]) -> Result<(Frame, Vec<Position>), String> {
+/// Its CRS must show the ground around `middle` at its true size and shape, as heights are found from lengths.
+fn frame_at(middle: [f64; 2], zone: u32, epsg: u32) -> Result<Frame, String> {
+    let reference = SpatialRef::from_epsg(epsg).ok().filter(|it| it.is_projected() && !it.is_compound());
+    let unit = reference
+        .ok_or(format!("EPSG:{epsg} is no projected CRS: give --crs one, such as EPSG:{zone}"))?
+        .linear_units();
+    let (to_zone, onward) = (Projector::of_codes(WGS_84, zone)?, Projector::of_codes(zone, epsg)?);
+    let [x, y] = to_zone.project(middle).unwrap_or_default();
+    let frame = || {
+        let [origin, east, north] =
+            [[x, y], [x + 1.0, y], [x, y + 1.0]].map(|place| onward.project(place).map(Vector2::from));
+        let (east, north) = ((east? - origin?) * unit, (north? - origin?) * unit);
+        let is_true = [east.norm(), north.norm(), east.perp(&north).sqrt()]
+            .iter()
+            .all(|scale| (scale - 1.0).abs() < MAX_SCALE_ERROR);
+        is_true.then_some(Frame { epsg, origin: origin?.map(f64::round).into(), unit })
+    };
+    frame().ok_or(format!("EPSG:{epsg} stretches or mirrors the ground here: give --crs one that is meant for this place, such as EPSG:{zone}"))
+}
+
+pub fn locate(photos: &[Spot], crs: Option<u32>) -> Result<(Frame, Vec<Position>), String> {
     let middle =
         |axis: usize| median(photos.iter().filter_map(|photo| Some(photo.place?[axis]))).unwrap_or(0.0);
     let zone = (((middle(0) + 180.0) / 6.0) as u32).min(59) + 1;
-    let epsg = zone + if middle(1) >= 0.0 { 32600 } else { 32700 };
+    let zone = zone + if middle(1) >= 0.0 { 32600 } else { 32700 };
+    let epsg = crs.filter(|_| photos.iter().any(|photo| photo.place.is_some())).unwrap_or(zone);
+    let frame = frame_at([middle(0), middle(1)], zone, epsg)?;
     let projector = Projector::of_codes(WGS_84, epsg)?;
-    let origin = projector.project([middle(0), middle(1)]).unwrap_or_default().map(f64::round);
     let offset = |photo: &Spot| {
-        Some(projector.project(photo.place?).map_or([f64::MAX; 2], |[x, y]| [x - origin[0], y - origin[1]]))
+        Some(projector.project(photo.place?).map_or([f64::MAX; 2], |place| frame.offset(place)))
     };
     let offsets = Vec::from_iter(photos.iter().map(offset));
     let mut distances = Vec::from_iter(offsets.iter().flatten().map(|[x, y]| x.hypot(*y)));
@@ -123,5 +173,5 @@ pub fn locate(photos: &[Spot]) -> Result<(Frame, Vec<Position>), String> {
         }
         Some([x, y]) => Ok(Point3::new(x, y, altitude(photo).unwrap_or(usual_altitude))),
     };
-    Ok((Frame { epsg, origin }, photos.iter().zip(offsets).map(position).collect()))
+    Ok((frame, photos.iter().zip(offsets).map(position).collect()))
 }

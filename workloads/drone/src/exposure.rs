@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::payload::Tone;
-
 /// Darker or brighter values have been clipped.
 const SOUND_VALUES: std::ops::RangeInclusive<u8> = 12..=245;
 /// Without this pull towards no change, each photo's own shading would add up across the survey.
 const STEADINESS: f64 = 0.05;
 const SWEEPS: usize = 100;
 
+/// By pair of photos: the logarithms of how much brighter the first shows their points, summed, and the number of those.
 #[derive(Default)]
 pub struct Tones(BTreeMap<[u32; 2], ([f64; 3], u32)>);
 
@@ -23,21 +22,13 @@ impl Tones {
             *points += 1;
         }
     }
-
-    pub fn finish(self) -> impl Iterator<Item = Tone> {
-        self.0.into_iter().map(|(photos, (sums, points))| Tone {
-            photos,
-            excess: sums.map(|sum| sum / f64::from(points)),
-            points,
-        })
-    }
 }
 
 /// By photo.
-pub fn gains(tones: &[Tone]) -> BTreeMap<u32, [f64; 3]> {
+pub fn gains(tones: &Tones) -> BTreeMap<u32, [f64; 3]> {
     let mut neighbours = BTreeMap::<u32, Vec<(u32, f64, [f64; 3])>>::new();
-    for &Tone { photos: [one, other], excess, points } in tones {
-        let weight = f64::from(points).sqrt();
+    for (&[one, other], &(sums, points)) in &tones.0 {
+        let (weight, excess) = (f64::from(points).sqrt(), sums.map(|sum| sum / f64::from(points)));
         neighbours.entry(one).or_default().push((other, weight, excess));
         neighbours.entry(other).or_default().push((one, weight, excess.map(|excess| -excess)));
     }
@@ -55,9 +46,45 @@ pub fn gains(tones: &[Tone]) -> BTreeMap<u32, [f64; 3]> {
     logarithms.into_iter().map(|(photo, logarithms)| (photo, logarithms.map(f64::exp))).collect()
 }
 
+/// What each value of each channel becomes, from 0 to 1.
+pub struct Curves([[f32; 256]; 3]);
+
+impl Curves {
+    /// A gain over 1 fades towards white, so only what was white becomes so.
+    pub fn of(gains: [f64; 3]) -> Self {
+        let curve = |gain: f64, value: usize| {
+            let share = value as f64 / 255.0;
+            let gained = gain * share / (1.0 + (gain.powi(4) - 1.0).max(0.0) * share.powi(4)).sqrt().sqrt();
+            gained.min(share.max((share + 1.0) / 2.0 - 1.0 / 255.0)) as f32
+        };
+        Self(gains.map(|gain| std::array::from_fn(|value| curve(gain, value))))
+    }
+
+    /// The fourth lane is 1, to sum the weights in.
+    #[inline]
+    pub fn apply(&self, colour: [u8; 3]) -> [f32; 4] {
+        let value = |channel: usize| self.0[channel][usize::from(colour[channel])];
+        [value(0), value(1), value(2), 1.0]
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_gain_clips_or_swaps_values() {
+        for gain in [0.5, 1.0, 1.2, 2.0, 5.0] {
+            let curves = Curves::of([gain; 3]);
+            let shown = Vec::from_iter((0..=255).map(|value| 255.0 * curves.apply([value; 3])[0]));
+            assert!(
+                shown.is_sorted()
+                    && shown[254] < 254.5
+                    && (f64::from(shown[20]) / 20.0 / gain - 1.0).abs() < 0.01,
+                "{gain}"
+            );
+        }
+    }
 
     #[test]
     fn a_dark_photo_is_brought_to_its_neighbours() {
@@ -66,9 +93,7 @@ mod tests {
             tones.add([photo, photo + step], [[value(photo); 3], [value(photo + step); 3]]);
         }
         let shown = Vec::from_iter(
-            gains(&Vec::from_iter(tones.finish()))
-                .into_iter()
-                .map(|(photo, gains)| gains[1] * f64::from(value(photo))),
+            gains(&tones).into_iter().map(|(photo, gains)| gains[1] * f64::from(value(photo))),
         );
         assert!(shown.len() == 10 && shown.iter().all(|value| (136.0..146.0).contains(value)), "{shown:?}");
     }

@@ -1,0 +1,20 @@
+//! Finds the height of each cell of a grid over the ground, from photos that have been laid on level planes.
+//!
+//! Each level of height is tried in turn, and the photos are correlated there. Semi-global smoothing then picks a level for
+//! each cell (Bethmann and Luhmann, ISPRS 2015). `docs/internals/mapping.md` has the design.
+
+mod fill;
+mod heights;
+mod shadow;
+mod simplify;
+mod smooth;
+mod sweep;
+mod view;
+mod volume;
+
+pub use fill::{fill, shrink};
+pub use heights::{Trust, find_heights};
+pub use shadow::shadows;
+pub use simplify::simplify;
+pub use view::{Eye, PIXELS_A_CELL, View};
+pub use volume::Block;

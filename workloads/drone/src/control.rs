@@ -1,0 +1,228 @@
+//! Ties an adjusted survey to its control points, and finds the marks and coordinates that are wrong.
+
+use mesh_drone_cli::GCP_FILE;
+use nalgebra::{Point3, Vector3};
+use serde::{Deserialize, Serialize};
+
+use crate::bundle::{Bundle, Fix, Landmark, Loss};
+use crate::geometry::{intersect, median};
+
+/// In metres, across and up, as a survey's receiver gives them.
+const SURVEY_ERRORS: [f64; 2] = [0.015, 0.025];
+/// In a feature's standard errors.
+const MAX_MARK_MISS: f64 = 4.0;
+/// So many of a point's marks are tried in pairs.
+const MAX_TRIED_MARKS: usize = 40;
+/// A map that is placed by GPS has no point further from where the others would put it: the metres, and the share of
+/// the points' spread.
+const MAX_STRAY: (f64, f64) = (20.0, 0.05);
+/// Sound points fit within the metres, or the ground pixels.
+const MAX_RESIDUAL: (f64, f64) = (0.1, 2.5);
+/// Fewer points do not show which of them is wrong.
+const MIN_WITNESSES: usize = 3;
+const MAX_SUSPECTS: usize = 5;
+const MAX_DROPPED: usize = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ControlPoint {
+    pub name: String,
+    /// Its height is NaN if that is not known.
+    pub position: Point3<f64>,
+    pub role: Role,
+    pub marks: Vec<Mark>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Control,
+    Check,
+    Rejected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The photo's number, or in a bundle its station's.
+    pub photo: u32,
+    pub pixel: [f32; 2],
+    pub line: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Residual {
+    pub point: ControlPoint,
+    /// From where it was surveyed to where the photos put it, and its marks' median miss in pixels.
+    pub miss: Option<(Vector3<f64>, f64)>,
+    pub wrong_marks: Vec<Mark>,
+    pub fault: Option<String>,
+}
+
+impl Residual {
+    fn length(&self) -> f64 {
+        self.miss.map_or(0.0, |(miss, _)| known(miss).norm())
+    }
+
+    fn is_control(&self) -> bool {
+        self.point.role == Role::Control
+    }
+
+    fn reject(&mut self, fault: String) {
+        (self.point.role, self.fault) = (Role::Rejected, Some(fault));
+    }
+
+    fn measure(&mut self, bundle: &Bundle) {
+        self.miss = locate(bundle, &self.point.marks).and_then(|place| {
+            let pixels = |mark: &Mark| miss_of(bundle, place, mark) * bundle.lens(mark.photo).pixel_error();
+            Some((place - self.point.position, median(self.point.marks.iter().map(pixels))?))
+        });
+    }
+}
+
+fn known(vector: Vector3<f64>) -> Vector3<f64> {
+    vector.map(|value| if value.is_nan() { 0.0 } else { value })
+}
+
+fn locate(bundle: &Bundle, marks: &[Mark]) -> Option<Point3<f64>> {
+    intersect(
+        marks.iter().map(|mark| {
+            (&bundle.stations[mark.photo as usize].pose, bundle.lens(mark.photo).ray(mark.pixel))
+        }),
+    )
+}
+
+fn miss_of(bundle: &Bundle, place: Point3<f64>, mark: &Mark) -> f64 {
+    let seen = bundle.stations[mark.photo as usize].pose.inverse_transform_point(&place);
+    bundle.lens(mark.photo).miss(seen, mark.pixel).unwrap_or(f64::MAX)
+}
+
+/// Keeps the largest set of its marks that agree.
+fn screen(bundle: &Bundle, mut point: ControlPoint) -> Residual {
+    let (tried, all) = (&point.marks[..point.marks.len().min(MAX_TRIED_MARKS)], point.marks.len());
+    let pairs =
+        tried.iter().enumerate().flat_map(|(at, one)| tried[..at].iter().map(move |other| [*one, *other]));
+    let score = |place: &Point3<f64>| {
+        point.marks.iter().map(|mark| miss_of(bundle, *place, mark).min(MAX_MARK_MISS).powi(2)).sum::<f64>()
+    };
+    let best = pairs
+        .filter_map(|pair| locate(bundle, &pair))
+        .min_by(|one, other| score(one).total_cmp(&score(other)));
+    let is_wrong = |mark: &mut Mark| best.is_some_and(|place| miss_of(bundle, place, mark) > MAX_MARK_MISS);
+    let wrong_marks = Vec::from_iter(point.marks.extract_if(.., is_wrong));
+    let mut residual = Residual { point, miss: None, wrong_marks, fault: None };
+    if best.is_none() {
+        residual.reject("it needs marks in two mapped photos that were taken apart".into());
+    } else if residual.point.marks.len() < 2.max(all.div_ceil(2)) {
+        residual.wrong_marks.clear();
+        residual.reject("its marks do not show one place".into());
+    } else {
+        residual.measure(bundle);
+    }
+    residual
+}
+
+/// `prepare` frees what only control points can tell. The error says why none is of any use.
+pub fn tie(
+    bundle: &mut Bundle,
+    points: Vec<ControlPoint>,
+    ground_pixel: f64,
+    prepare: impl FnOnce(&mut Bundle),
+    progress: &mut dyn FnMut(),
+) -> Result<Vec<Residual>, String> {
+    let mut residuals = Vec::from_iter(points.into_iter().map(|point| screen(bundle, point)));
+    if let Some(offset) = reject_strays(&mut residuals) {
+        bundle.stations.iter_mut().for_each(|station| station.pose.translation.vector += offset);
+        bundle.landmarks.iter_mut().for_each(|landmark| landmark.position += offset);
+        bundle.gps_offset = Some(offset);
+        prepare(bundle);
+        let limit = MAX_RESIDUAL.0.max(MAX_RESIDUAL.1 * ground_pixel);
+        (*bundle, residuals) = without_wrong_points(bundle, residuals, limit, progress);
+    } else if let Some((name, fault)) =
+        residuals.iter().find_map(|it| Some((&it.point.name, it.fault.as_ref()?)))
+        && !residuals.iter().any(|it| it.point.role == Role::Check)
+    {
+        return Err(format!(
+            "no point of {GCP_FILE} is of use. As for {name:?}, {fault}. If the photos were resized, scale the marks too"
+        ));
+    }
+    Ok(residuals)
+}
+
+/// Returns the usual way from the map to the control points, if there are any.
+fn reject_strays(residuals: &mut [Residual]) -> Option<Vector3<f64>> {
+    let middle = |residuals: &[Residual], of: fn(&Residual) -> Vector3<f64>| {
+        let values = |axis: usize| residuals.iter().filter(|it| it.is_control()).map(move |it| of(it)[axis]);
+        Vector3::from_fn(|axis, _| median(values(axis).filter(|value| !value.is_nan())).unwrap_or(0.0))
+    };
+    let offset = middle(residuals, |it| -it.miss.unwrap_or_default().0);
+    let centre = middle(residuals, |it| it.point.position.coords);
+    for residual in residuals.iter_mut().filter(|it| it.is_control()) {
+        let stray = known(residual.miss?.0 + offset).norm();
+        if stray > MAX_STRAY.0 + MAX_STRAY.1 * known(residual.point.position.coords - centre).norm() {
+            residual.reject(format!("its coordinates are {stray:.0} m from where the other points put it"));
+        }
+    }
+    residuals.iter().any(Residual::is_control).then_some(offset)
+}
+
+/// A wrong point bends the map and spreads its error. So each suspect is left out in turn, to see which lets the rest fit.
+fn without_wrong_points(
+    start: &Bundle,
+    residuals: Vec<Residual>,
+    limit: f64,
+    progress: &mut dyn FnMut(),
+) -> (Bundle, Vec<Residual>) {
+    let (_, mut bundle, mut residuals) = adjusted(start, residuals, progress);
+    for _ in 0..MAX_DROPPED {
+        let mut suspects = Vec::from_iter((0..residuals.len()).filter(|&at| residuals[at].is_control()));
+        suspects.sort_by(|&one, &other| residuals[other].length().total_cmp(&residuals[one].length()));
+        if suspects.len() <= MIN_WITNESSES || residuals[suspects[0]].length() <= limit {
+            break;
+        }
+        let trials = suspects.into_iter().take(MAX_SUSPECTS).map(|suspect| {
+            let mut others = residuals.clone();
+            others[suspect].reject(String::new());
+            (suspect, adjusted(start, others, progress))
+        });
+        let Some((suspect, (_, better, mut others))) =
+            trials.min_by(|one, other| one.1.0.total_cmp(&other.1.0))
+        else {
+            break;
+        };
+        let miss = others[suspect].length();
+        if miss <= 2.0 * limit {
+            break;
+        }
+        others[suspect].reject(format!("its coordinates are {miss:.2} m from where the other points put it"));
+        (bundle, residuals) = (better, others);
+    }
+    for residual in
+        residuals.iter_mut().filter(|it| it.point.role != Role::Rejected && it.length() > 2.0 * limit)
+    {
+        residual.fault = Some(format!("the map misses it by {:.2} m", residual.length()));
+    }
+    (bundle, residuals)
+}
+
+/// With the cost that is left.
+fn adjusted(
+    start: &Bundle,
+    mut residuals: Vec<Residual>,
+    progress: &mut dyn FnMut(),
+) -> (f64, Bundle, Vec<Residual>) {
+    let mut bundle = start.clone();
+    let landmark = |ControlPoint { position, marks, .. }: &ControlPoint| {
+        let [across, up] = SURVEY_ERRORS.map(f64::recip);
+        let weights = Vector3::new(across, across, if position.z.is_nan() { 0.0 } else { up });
+        Some(Landmark {
+            position: locate(start, marks)?,
+            sightings: marks.iter().map(|mark| (mark.photo, mark.pixel)).collect(),
+            surveyed: Some(Fix { position: known(position.coords).into(), weights }),
+        })
+    };
+    bundle
+        .landmarks
+        .extend(residuals.iter().filter(|it| it.is_control()).filter_map(|it| landmark(&it.point)));
+    let cost = bundle.adjust(Loss::Cauchy, progress);
+    residuals.iter_mut().filter(|it| it.miss.is_some()).for_each(|residual| residual.measure(&bundle));
+    (cost, bundle, residuals)
+}
