@@ -44,23 +44,12 @@ pub fn mutual_matches(one: &[u8], other: &[u8], isa: Isa) -> Vec<[u32; 2]> {
     let [one, other] = [one, other].map(|bytes| {
         Vec::from_iter(bytes.as_chunks().0.iter().map(|bytes: &[u8; DESCRIPTOR_BYTES]| bytes.map(i16::from)))
     });
-    let [forth, back] = match isa {
-        // SAFETY: the processor has AVX2 in either case.
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 | Isa::Avx2 if isa.is_available() => unsafe { nearest_avx2(&one, &other) },
-        _ => nearest(&one, &other),
-    };
+    let [forth, back] = isa.vectorise(#[inline(always)] || nearest(&one, &other));
     let mutual = |(index, nearest): (u32, Nearest)| {
         let other = nearest.clear_winner()?;
         (back.get(other as usize)?.clear_winner()? == index).then_some([index, other])
     };
     (0..).zip(forth).filter_map(mutual).collect()
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn nearest_avx2(one: &[Descriptor], other: &[Descriptor]) -> [Vec<Nearest>; 2] {
-    nearest(one, other)
 }
 
 #[inline(always)]

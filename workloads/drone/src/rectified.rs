@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use image::codecs::jpeg::JpegEncoder;
 use image::{ExtendedColorType, ImageFormat, RgbImage};
-use mesh_dense::{Eye, PIXELS_A_CELL};
+use mesh_dense::{Eye, PIXELS_A_CELL, resample};
 use mesh_ground::Raster;
 use mesh_idw::Rect;
+use mesh_isa::Isa;
 use mesh_protocols::ChunkRef;
 use mesh_protocols::chunk::{read_value, write_value};
 use mesh_workload::{Host, TaskError};
@@ -20,8 +21,8 @@ const PIECE: i32 = 256;
 pub const REDUCTION: i32 = 4;
 const QUALITY: u8 = 92;
 /// The photo is projected at the corners of squares of this many pixels, and evenly between those.
-const STEP: i32 = 8;
-const MAX_SAMPLES: f32 = 8.0;
+const STEP: i32 = mesh_dense::SQUARE as i32;
+const MAX_SAMPLES: f64 = 8.0;
 
 #[derive(Serialize, Deserialize)]
 pub struct Rectified {
@@ -63,13 +64,14 @@ impl Rectified {
         host: &mut dyn Host,
     ) -> Result<Self, TaskError> {
         let mut rectified = Self { camera: camera.clone(), cell, chunks: Vec::new() };
+        let isa = Isa::wanted().map_err(TaskError::Node)?;
         let footprint = camera.footprint(cell / f64::from(PIXELS_A_CELL));
         for pixels in pieces_of(footprint, PIECE * REDUCTION) {
             let small = pixels.squares(REDUCTION);
             let (mut whole, mut sums) = (Vec::new(), vec![[0_u16; 3]; small.area()]);
             for piece in pieces_of(pixels, PIECE) {
                 let colours =
-                    if piece.within(footprint).is_empty() { None } else { rectified.lay(photo, piece) };
+                    if piece.within(footprint).is_empty() { None } else { rectified.lay(photo, piece, isa) };
                 for ((x, y), colour) in piece.cells().zip(colours.iter().flatten()) {
                     let sum = &mut sums[small.index((x.div_euclid(REDUCTION), y.div_euclid(REDUCTION)))];
                     (0..3).for_each(|channel| sum[channel] += u16::from(colour[channel]));
@@ -101,7 +103,7 @@ impl Rectified {
     }
 
     /// Only the squares that touch the photo are filled. Their other pixels repeat its edge.
-    fn lay(&self, photo: &RgbImage, piece: Rect) -> Option<Vec<[u8; 3]>> {
+    fn lay(&self, photo: &RgbImage, piece: Rect, isa: Isa) -> Option<Vec<[u8; 3]>> {
         let squares = piece.squares(STEP);
         let corners = Rect { east: squares.east + 1, north: squares.north + 1, ..squares };
         let places = Vec::from_iter(corners.cells().map(|(x, y)| self.project((x * STEP, y * STEP))));
@@ -117,24 +119,11 @@ impl Rectified {
             if [a, b, c, d].iter().all(|&place| self.camera.lens.margin(place) < -covered) {
                 continue;
             }
-            let (colours, [a, b, c, d]) = (
-                colours.get_or_insert_with(|| vec![[0; 3]; piece.area()]),
-                [a, b, c, d].map(|place| place.map(|at| at as f32)),
-            );
-            let samples = (covered as f32 / STEP as f32).round().clamp(1.0, MAX_SAMPLES) as i32;
-            let between = |one: [f32; 2], other: [f32; 2], at: i32| {
-                [0, 1].map(|axis| {
-                    one[axis] + (other[axis] - one[axis]) * ((at as f32 + 0.5) / (STEP * samples) as f32)
-                })
-            };
-            for (column, row) in Rect::sized(STEP, STEP).cells() {
-                let mut sum = [0.0; 4];
-                for (column, row) in Rect::of_cell((column, row)).scaled(samples).cells() {
-                    let colour = bicubic(photo, between(between(a, c, row), between(b, d, row), column));
-                    sum = std::array::from_fn(|channel| sum[channel] + colour[channel]);
-                }
-                colours[piece.index((x * STEP + column, y * STEP + row))] =
-                    [0, 1, 2].map(|channel| (sum[channel] / samples.pow(2) as f32 + 0.5) as u8);
+            let samples = (covered / f64::from(STEP)).round().clamp(1.0, MAX_SAMPLES) as usize;
+            let square = resample(photo, photo.width() as usize, [a, b, c, d].map(|place| place.map(|at| at as f32)), samples, isa);
+            let colours = colours.get_or_insert_with(|| vec![[0; 3]; piece.area()]);
+            for (to, row) in piece.rows_of(Rect::of_cell((x, y)).scaled(STEP)).zip(square) {
+                colours[to].copy_from_slice(&row);
             }
         }
         colours
@@ -192,29 +181,3 @@ impl Rectified {
     }
 }
 
-/// Catmull and Rom's. The fourth lane is only there to fill a vector.
-#[inline]
-fn bicubic(photo: &RgbImage, place: [f32; 2]) -> [f32; 4] {
-    let taps = |at: f32, len: u32| {
-        let at = (at - 0.5).clamp(1.0, len as f32 - 3.001);
-        let (whole, t) = (at as usize, at - (at as i32) as f32);
-        let u = 1.0 - t;
-        (
-            whole - 1,
-            [
-                -0.5 * t * u * u,
-                1.0 + t * t * (1.5 * t - 2.5),
-                1.0 + u * u * (1.5 * u - 2.5),
-                -0.5 * t * t * u,
-            ],
-        )
-    };
-    let ((column, across), (row, down)) = (taps(place[0], photo.width()), taps(place[1], photo.height()));
-    let mut columns = [0.0; 16];
-    for (row, weight) in (row..).zip(down) {
-        let start = 3 * (row * photo.width() as usize + column);
-        let bytes = &photo.as_raw()[start..start + 12];
-        (0..12).for_each(|at| columns[at] += weight * f32::from(bytes[at]));
-    }
-    std::array::from_fn(|channel| (0..4).map(|tap| across[tap] * columns[3 * tap + channel]).sum())
-}

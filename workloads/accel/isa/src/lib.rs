@@ -63,6 +63,22 @@ impl Isa {
         }
     }
 
+    /// Runs plain code that the compiler vectorises, with vectors of up to 256 bits. Only what is inlined into `kernel`
+    /// gets them, so mark it and its callees `#[inline(always)]`.
+    #[inline]
+    pub fn vectorise<T>(self, kernel: impl FnOnce() -> T) -> T {
+        #[cfg(target_arch = "x86_64")]
+        if self != Self::Portable && self.is_available() {
+            #[target_feature(enable = "avx2")]
+            fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
+                kernel()
+            }
+            // SAFETY: the processor has AVX2 with either path.
+            return unsafe { with_avx2(kernel) };
+        }
+        kernel()
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Avx512 => "avx512",

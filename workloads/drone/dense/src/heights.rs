@@ -14,44 +14,37 @@ const TRUST_REACH: i32 = 2;
 /// Neighbours that are within this many levels belong to one surface.
 const MAX_STEP: f32 = 1.5;
 
+/// Unrelated patches correlate by chance, but only a little and only over a few cells.
 #[derive(Clone, Copy)]
 pub struct Trust {
     pub min_correlation: f32,
-    /// Smaller surfaces are taken for chance matches.
-    pub min_cells: usize,
+    /// What a surface needs of the sum of its cells' correlations beyond that: above its blocks' floors, and below them.
+    pub min_evidence: [f32; 2],
 }
 
 /// `blocks` are those of [`Block::all`]. A cell that is not trusted is empty.
 pub fn find_heights(area: Rect, blocks: &[Block], views: &[View], trust: Trust, isa: Isa) -> Raster {
-    let (volume, sums) = match isa {
-        // SAFETY: the processor has AVX2 in either case.
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 | Isa::Avx2 if isa.is_available() => unsafe { costs_avx2(area, blocks, views) },
-        _ => costs(area, blocks, views),
-    };
-    let (mut heights, mut correlations) = (Raster::empty(area), Raster::empty(area));
-    for (index, (height, correlation)) in heights.values.iter_mut().zip(&mut correlations.values).enumerate()
-    {
-        if let Some(found) = pick(&volume, &sums, index % area.width(), index / area.width()) {
-            (*height, *correlation) = found;
+    let (volume, sums) = isa.vectorise(#[inline(always)] || costs(area, blocks, views));
+    let (mut heights, mut correlations) = (Raster::empty(area), Raster::from_fn(area.grown(TRUST_REACH), |_| 0.0));
+    for (cell, height) in area.cells().zip(&mut heights.values) {
+        if let Some(found) = pick(&volume, &sums, (cell.0 - area.west) as usize, (cell.1 - area.south) as usize) {
+            (*height, correlations.values[correlations.cells.index(cell)]) = (found.0, found.1.max(0.0));
         }
     }
-    let around = Raster::from_fn(area, |cell| {
-        let cells = Rect::of_cell(cell).grown(TRUST_REACH).within(area);
-        let known = area.rows_of(cells).flat_map(|row| &correlations.values[row]).map(|value| value.max(0.0));
-        known.sum::<f32>() / cells.area() as f32
+    let mut evidence = Raster::from_fn(area, |cell| {
+        let cells = Rect::of_cell(cell).grown(TRUST_REACH);
+        let sum: f32 = correlations.cells.rows_of(cells).map(|row| correlations.values[row].iter().sum::<f32>()).sum();
+        sum / cells.area() as f32 - trust.min_correlation
     });
-    heights
-        .combine(&around, |height, around| if around >= trust.min_correlation { height } else { f32::NAN });
+    heights.combine(&evidence, |height, evidence| if evidence >= 0.0 { height } else { f32::NAN });
     let mut heights = median(&heights);
-    drop_specks(&mut heights, trust.min_cells);
+    for (cells, block) in Block::all(area).zip(blocks) {
+        for at in area.rows_of(cells).flatten() {
+            evidence.values[at] /= trust.min_evidence[usize::from(heights.values[at] < block.floor)];
+        }
+    }
+    drop_specks(&mut heights, &evidence);
     heights
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn costs_avx2(area: Rect, blocks: &[Block], views: &[View]) -> (Volume, Vec<i16>) {
-    costs(area, blocks, views)
 }
 
 #[inline(always)]
@@ -59,28 +52,26 @@ fn costs(area: Rect, blocks: &[Block], views: &[View]) -> (Volume, Vec<i16>) {
     let (mut volume, mut sweep) = (Volume::new(area, blocks), Sweep::new());
     for ((cells, block), &span) in Block::all(area).zip(blocks).zip(&volume.spans) {
         let views = Vec::from_iter(block.views.iter().map(|&view| &views[view]));
-        sweep.block(cells, &views, span, &mut volume.costs);
+        sweep.block(cells, &views, &block.levels, span, &mut volume.costs);
     }
     let sums = smooth(&volume);
     (volume, sums)
 }
 
-/// The height and its correlation. There is none if the best level is the first or the last, as a better may lie beyond.
+/// The height and its correlation. There is none if a level beside the best was not tried, as a better may lie there.
 fn pick(volume: &Volume, sums: &[i16], column: usize, row: usize) -> Option<(f32, f32)> {
     let span = volume.span(column, row);
     let sums = &sums[span.at..span.at + span.levels];
     let least = sums.iter().copied().min()?;
-    let best =
-        sums.iter().position(|&sum| sum == least).filter(|&best| best > 0 && best + 1 < span.levels)?;
+    let best = sums.iter().position(|&sum| sum == least)?;
+    let level = span.first_level + best as i32;
+    volume.costs_around(span, level)?;
     // The sums lean towards whole levels, so the parabola goes through the costs themselves.
-    let (level, mut three) = (span.first_level + best as i32, [0; 3]);
+    let mut three = [0; 3];
     for row in row.saturating_sub(1)..(row + 2).min(volume.size[1]) {
         for column in column.saturating_sub(1)..(column + 2).min(volume.size[0]) {
-            let near = volume.span(column, row);
-            if let Ok(below) = usize::try_from(level - 1 - near.first_level)
-                && below + 2 < near.levels
-            {
-                (0..3).for_each(|at| three[at] += i32::from(volume.costs[near.at + below + at]));
+            if let Some(costs) = volume.costs_around(volume.span(column, row), level) {
+                (0..3).for_each(|at| three[at] += i32::from(costs[at]));
             }
         }
     }
@@ -103,7 +94,8 @@ fn median(heights: &Raster) -> Raster {
     })
 }
 
-fn drop_specks(heights: &mut Raster, min_cells: usize) {
+/// Keeps the surfaces whose `evidence` adds up to 1.
+fn drop_specks(heights: &mut Raster, evidence: &Raster) {
     let (area, mut is_reached, mut surface) = (heights.cells, vec![false; heights.values.len()], Vec::new());
     for start in area.cells() {
         surface.clear();
@@ -119,7 +111,7 @@ fn drop_specks(heights: &mut Raster, min_cells: usize) {
             }
             visited += 1;
         }
-        if surface.len() < min_cells {
+        if surface.iter().map(|&cell| evidence.get(cell)).sum::<f32>() < 1.0 {
             surface.iter().for_each(|&cell| heights.values[area.index(cell)] = f32::NAN);
         }
     }

@@ -5,6 +5,7 @@
 
 mod fill;
 mod heights;
+mod resample;
 mod shadow;
 mod simplify;
 mod smooth;
@@ -12,8 +13,9 @@ mod sweep;
 mod view;
 mod volume;
 
-pub use fill::{fill, shrink};
+pub use fill::{FILL_REACH, fill, shrink};
 pub use heights::{Trust, find_heights};
+pub use resample::{SQUARE, resample};
 pub use shadow::shadows;
 pub use simplify::simplify;
 pub use view::{Eye, PIXELS_A_CELL, View};

@@ -18,6 +18,8 @@ const WINDOW_PIXELS: f32 = (WINDOW * WINDOW * 4) as f32;
 const NOISE: f32 = 0.5;
 const LANES: usize = 8;
 const BEST_PAIRS: usize = 4;
+/// What is left of a correlation that rests on two views, or on three, as those agree by chance more often.
+const DISCOUNTS: [f32; 2] = [0.8, 0.92];
 const NO_PAIR: f32 = -2.0;
 
 type Samples = [[f32; PIXELS]; PIXELS];
@@ -45,9 +47,9 @@ impl Sweep {
     }
 
     #[inline(always)]
-    pub fn block(&mut self, cells: Rect, views: &[&View], span: Span, costs: &mut [u8]) {
+    pub fn block(&mut self, cells: Rect, views: &[&View], levels: &[i32], span: Span, costs: &mut [u8]) {
         let views = &views[..views.len().min(Block::MAX_VIEWS)];
-        for level in 0..span.levels {
+        for level in levels.iter().map(|level| level.abs_diff(span.first_level) as usize).filter(|&level| level < span.levels) {
             for (index, view) in views.iter().enumerate() {
                 self.sample(index, view, cells, f64::from(span.first_level + level as i32));
             }
@@ -167,8 +169,9 @@ fn correlate(views: &[Sampled]) -> [[u8; SIDE]; SIDE] {
                 let weight = if pairs[at] >= least { 1.0 } else { 0.0 };
                 (sum, count) = (sum + weight * kept[at], count + weight);
             }
+            let share = if pairs[at] >= 6.0 { 1.0 } else if pairs[at] >= 3.0 { DISCOUNTS[1] } else { DISCOUNTS[0] };
             // Adding 2^23 leaves the whole number in the low bits, which is quicker than a cast.
-            *cost = (greater(127.0 * (1.0 - sum / count), 0.0) + 8_388_608.0).to_bits() as u8;
+            *cost = (greater(127.0 * (1.0 - share * sum / count), 0.0) + 8_388_608.0).to_bits() as u8;
         }
     }
     costs

@@ -11,14 +11,17 @@ pub const WORST: u8 = u8::MAX;
 /// A square of cells that try the same levels in the same views.
 #[derive(Clone, Debug, Default)]
 pub struct Block {
-    pub levels: Range<i32>,
+    /// In order. There may be gaps, as between a roof and the ground.
+    pub levels: Vec<i32>,
+    /// Lower surfaces are more likely chance.
+    pub floor: f32,
     pub views: Vec<usize>,
 }
 
 impl Block {
     pub const SIDE: i32 = 32;
     pub const MAX_LEVELS: usize = 1024;
-    pub const MAX_VIEWS: usize = 6;
+    pub const MAX_VIEWS: usize = 5;
     /// How many cells around it its windows read.
     pub const REACH: i32 = 2;
 
@@ -53,13 +56,21 @@ impl Volume {
         assert_eq!(area.area(), blocks.len() * SIDE * SIDE);
         let mut end = 0;
         let span = |block: &Block| {
-            let levels = if block.views.len() < 2 { 0 } else { block.levels.len().min(Block::MAX_LEVELS) };
+            let ends = block.levels.first().zip(block.levels.last()).filter(|_| block.views.len() > 1);
+            let (first_level, levels) = ends.map_or((0, 0), |(&first, last)| (first, (last.abs_diff(first) as usize + 1).min(Block::MAX_LEVELS)));
             let (at, len) = (end, levels.next_multiple_of(LEVEL_LANES));
             end += len * SIDE * SIDE;
-            Span { first_level: block.levels.start, levels, len, at }
+            Span { first_level, levels, len, at }
         };
         let spans = blocks.iter().map(span).collect();
         Self { size: [area.width(), area.height()], spans, costs: vec![WORST; end] }
+    }
+
+    /// Of a level and the two beside it, if all were tried.
+    #[inline]
+    pub fn costs_around(&self, span: Span, level: i32) -> Option<[u8; 3]> {
+        let costs = self.costs[span.range()].get(usize::try_from(level - 1 - span.first_level).ok()?..)?;
+        costs.first_chunk().copied().filter(|three| three.iter().all(|&cost| cost != WORST))
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! Finds the heights of one tile: first in large cells over all that may be there, and then near what those found.
 
+use std::collections::BTreeSet;
+
 use mesh_dense::{Block, Trust, View, find_heights, shrink};
 use mesh_ground::Raster;
 use mesh_idw::Rect;
@@ -19,9 +21,12 @@ pub const REACH: i32 = HALO * REDUCTION;
 /// How far below and above the sparse points a surface is sought, as shares of the flying height.
 const SEARCH: [f64; 2] = [0.15, 0.35];
 /// The second pass goes by the large cells this near to a block, and tries this many levels beyond them.
-const NEAR: (i32, f64) = (2, 6.0);
-const COARSE_TRUST: Trust = Trust { min_correlation: 0.45, min_cells: 6 };
-const TRUST: Trust = Trust { min_correlation: 0.55, min_cells: 40 };
+const NEAR: (i32, i32) = (2, 6);
+const COARSE_TRUST: Trust = Trust { min_correlation: 0.45, min_evidence: [0.7, 5.0] };
+const TRUST: Trust = Trust { min_correlation: 0.55, min_evidence: [8.0, 150.0] };
+/// In cells: a block's floor is this far under the lowest sparse point that is this near.
+const FLOOR: (f64, i32) = (5.0, 32);
+fn tune(name: &str, trust: Trust) -> Trust { std::env::var(name).map_or(trust, |v| { let n = Vec::from_iter(v.split(',').map(|x| x.parse::<f32>().unwrap())); Trust { min_correlation: n[0], min_evidence: [n[1], n[2]] } }) }
 /// Nearer photos agree at any height. It is a share of the way from a photo's middle to its corner.
 const MIN_BASELINE: f64 = 0.1;
 /// Of a large cell's heights, the share that may be too low by mistake.
@@ -40,8 +45,7 @@ pub fn measure(
         points.extend(cells.filter(|(cell, _)| near.contains(*cell)));
     }
     let heights = if grid.is_dense {
-        let heights = Vec::from_iter(points.iter().map(|&(_, height)| f64::from(height)));
-        Matcher { grid, photos: &photos, host }.heights(*tile, heights)?
+        Matcher { grid, photos: &photos, points: &points, host }.heights(*tile)?
     } else {
         let mut heights = Raster::empty(near);
         points.iter().for_each(|&(cell, height)| heights.values[near.index(cell)] = height);
@@ -68,58 +72,52 @@ pub fn measure(
 struct Matcher<'a> {
     grid: &'a Grid,
     photos: &'a [Rectified],
+    /// The sparse ones, each with its cell.
+    points: &'a [((i32, i32), f32)],
     host: &'a mut dyn Host,
 }
 
 impl Matcher<'_> {
-    /// In metres, as those of the sparse points are.
-    fn heights(&mut self, tile: Rect, mut sparse: Vec<f64>) -> Result<Raster, TaskError> {
-        let cameras = || self.photos.iter().map(|photo| &photo.camera);
-        sparse.extend(cameras().map(|camera| camera.ground).take(if sparse.is_empty() {
-            usize::MAX
-        } else {
-            1
-        }));
+    /// In metres.
+    fn heights(&mut self, tile: Rect) -> Result<Raster, TaskError> {
+        let (cameras, cell) = (|| self.photos.iter().map(|photo| &photo.camera), self.grid.cell);
+        let mut sparse = Vec::from_iter(self.points.iter().map(|&(_, height)| f64::from(height)));
+        sparse.extend(cameras().map(|camera| camera.ground).take(if sparse.is_empty() { usize::MAX } else { 1 }));
         sparse.sort_by(f64::total_cmp);
-        let (Some(flying), Some(&usual)) =
-            (median(cameras().map(Camera::height)), sparse.get(sparse.len() / 2))
-        else {
+        let (Some(flying), Some(&usual)) = (median(cameras().map(Camera::height)), sparse.get(sparse.len() / 2)) else {
             return Ok(Raster::empty(tile));
         };
         let (low, high) = (sparse[sparse.len() / 100], sparse[sparse.len() - 1 - sparse.len() / 100]);
-        let whole = [low - SEARCH[0] * flying, usual, high + SEARCH[1] * flying];
-        let coarse = self.pass(tile, REDUCTION, COARSE_TRUST, |_| Some(whole))?;
-        let margin = NEAR.1 * self.grid.cell;
-        self.pass(tile, 1, TRUST, |block| {
+        let ends = [low - SEARCH[0] * flying, high + SEARCH[1] * flying].map(|end| (end / cell / f64::from(REDUCTION)) as i32);
+        let whole = |_| Some((usual, (ends[0]..=ends[1]).take(Block::MAX_LEVELS).collect()));
+        let coarse = self.pass(tile, REDUCTION, (tune("CT", COARSE_TRUST), low), whole)?;
+        self.pass(tile, 1, (tune("FT", TRUST), low), |block| {
             let near = block.squares(REDUCTION).grown(NEAR.0).cells().map(|cell| f64::from(coarse.get(cell)));
-            let near = Vec::from_iter(near.filter(|height| !height.is_nan())).into_iter();
-            Some([
-                near.clone().reduce(f64::min)? - margin,
-                median(near.clone())?,
-                near.reduce(f64::max)? + margin,
-            ])
+            let near = Vec::from_iter(near.filter(|height| !height.is_nan()));
+            let found = BTreeSet::from_iter(near.iter().map(|height| (height / cell).round() as i32));
+            let levels = BTreeSet::from_iter(found.into_iter().flat_map(|level| level - NEAR.1..=level + NEAR.1));
+            Some((median(near)?, levels.into_iter().collect()))
         })
     }
 
-    /// `heights` gives a block's lowest, usual and highest.
+    /// `search` gives a block's usual height and its levels. `low` stands in where no sparse point is near.
     fn pass(
         &mut self,
         tile: Rect,
         reduction: i32,
-        trust: Trust,
-        heights: impl Fn(Rect) -> Option<[f64; 3]>,
+        (trust, low): (Trust, f64),
+        search: impl Fn(Rect) -> Option<(f64, Vec<i32>)>,
     ) -> Result<Raster, TaskError> {
         let (area, side) = (tile.squares(reduction).grown(HALO), self.grid.cell * f64::from(reduction));
         let (mut blocks, mut windows) = (Vec::new(), vec![Rect::EMPTY; self.photos.len()]);
         for cells in Block::all(area) {
-            let block = heights(cells).map_or_else(Block::default, |[low, usual, high]| Block {
-                levels: (low / side).floor() as i32..(high / side).ceil() as i32 + 1,
-                views: self.choose(cells.scaled(reduction), usual),
-            });
+            let near = cells.scaled(reduction).grown(FLOOR.1);
+            let lowest = self.points.iter().filter(|(cell, _)| near.contains(*cell)).map(|&(_, height)| height).reduce(f32::min);
+            let floor = ((lowest.map_or(low, f64::from) - FLOOR.0 * self.grid.cell) / side) as f32;
+            let block = search(cells).map_or_else(Block::default, |(usual, levels)| Block { levels, floor, views: self.choose(cells.scaled(reduction), usual) });
+            let ends = [block.levels.first(), block.levels.last()].map(|end| f64::from(*end.unwrap_or(&0)));
             for &view in &block.views {
-                let levels = [block.levels.start, block.levels.end].map(f64::from);
-                windows[view] = windows[view]
-                    .union(self.photos[view].eye(reduction).window(cells.grown(Block::REACH), levels));
+                windows[view] = windows[view].union(self.photos[view].eye(reduction).window(cells.grown(Block::REACH), ends));
             }
             blocks.push(block);
         }

@@ -1,6 +1,6 @@
 //! Makes all that one tile gives to the map's files.
 
-use mesh_dense::{fill, simplify};
+use mesh_dense::{FILL_REACH, fill, simplify};
 use mesh_ground::Raster;
 use mesh_idw::Rect;
 use mesh_protocols::chunk::{read_value, write_value};
@@ -42,9 +42,8 @@ pub fn finish_tile(finishing: &Finishing, host: &mut dyn Host) -> Result<Tile, T
     let (own_pixels, pixels) =
         (grid.centred_in(*tile, grid.pixel), grid.centred_in(tile.grown(1), grid.pixel).grown(1));
     let colours = sight.paint(grid, &surface, pixels, &photos, host)?;
-    let bare = bare_cells(grid, &measured, &wide_ground);
-    let mut ground = fill(&bare, grid.coarse, &|cell| wide_ground.get(cell));
-    ground.combine(&surface, f32::min);
+    let bare = bare_cells(grid, &measured.cropped(near.grown(FILL_REACH * grid.coarse)), &wide_ground);
+    let ground = fill(&bare, grid.coarse, &|cell| wide_ground.get(cell));
     let source =
         Raster::from_fn(near, |cell| match (sight.seen_by.get(cell) < 2.0, measured.get(cell).is_nan()) {
             (true, _) => UNSEEN,

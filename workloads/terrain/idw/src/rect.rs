@@ -69,17 +69,20 @@ impl Rect {
         (y - self.south) as usize * self.width() + (x - self.west) as usize
     }
 
+    #[inline]
     pub fn cells(self) -> impl Iterator<Item = (i32, i32)> {
         (self.south..self.north).flat_map(move |y| (self.west..self.east).map(move |x| (x, y)))
     }
 
     /// Where each row of `part`, which it contains, lies in an array over it.
+    #[inline]
     pub fn rows_of(self, part: Self) -> impl DoubleEndedIterator<Item = Range<usize>> {
         (part.south..part.north)
             .map(move |y| self.index((part.west, y)))
             .map(move |start| start..start + part.width())
     }
 
+    #[inline]
     pub fn grown(self, by: i32) -> Self {
         let Self { west, south, east, north } = self;
         if self.is_empty() {
@@ -94,6 +97,7 @@ impl Rect {
     }
 
     /// The same rectangle, counted in cells `factor` times as small.
+    #[inline]
     pub fn scaled(self, factor: i32) -> Self {
         Self {
             west: self.west * factor,
