@@ -17,7 +17,7 @@ const SURFACES = ["odm_dem/dsm.tif", "dsm.tif"];
 /** OpenDroneMap does not name their unit. */
 const DRONE_MODELS = ["odm_dem/dsm.tif", "odm_dem/dtm.tif"];
 const SOURCES = "odm_dem/source.tif";
-/** Only a terrain job has it. A drone's map is always in metres. */
+/** Only a terrain job has it. A drone's map has the unit of its heights. */
 const REPORT = "report.json";
 
 /**
@@ -46,7 +46,7 @@ export function heightFinder(pack, keys, signal) {
   return async (key, raster) => {
     const hasHeights = key !== SOURCES && (raster.height_unit !== null || DRONE_MODELS.includes(key));
     const model = hasHeights ? { key, raster } : await surface();
-    const across = (await unit()) ?? "metre";
+    const across = (await unit()) ?? model?.raster.height_unit ?? "metre";
     return { units: unitsOf(across, model?.raster.height_unit ?? across), model, sources: await sources() };
   };
 }

@@ -20,13 +20,16 @@ const RECIPE: [&str; 4] = [
     "mapper --database_path db --image_path images --output_path . --Mapper.ba_refine_focal_length 0 --Mapper.num_threads 1",
     "model_aligner --input_path 0 --output_path . --database_path db --ref_is_gps 1 --alignment_type enu --robust_alignment_max_error 5",
 ];
+/// A job's progress when COLMAP is done, and when about half of the tiles are measured.
+const CAMERAS_PERCENT: u64 = 68;
+const MEASURING_PERCENT: u64 = 80;
 /// So far that no photo is matched with another copy's.
 const COPY_SPACING_METRES: f64 = 700.0;
 
 fn submit(node: &Node, photos: &Path, flags: &[&str]) -> anyhow::Result<String> {
     run_unlimited(
         node.ctl_command()
-            .args(["submit", "drone", "--sparse", "--engine", "colmap", "--detach"])
+            .args(["submit", "drone", "--engine", "colmap", "--detach"])
             .args(flags)
             .arg(photos),
     )?
@@ -53,7 +56,8 @@ fn quality(out: &Folder) -> anyhow::Result<String> {
         .filter_map(|seam| seam["median_distance_m"].as_f64());
     let (under, photos, widest) =
         (&report["cameras_over_orthophoto"], &report["photos"], seams.fold(0.0, f64::max));
-    Ok(format!("an orthophoto under {under} of {photos} cameras; submodels differ by at most {widest:.3} m"))
+    let measured = &report["measured_share"];
+    Ok(format!("an orthophoto under {under} of {photos} cameras, {measured} of it measured; submodels differ by at most {widest:.3} m"))
 }
 
 fn cpu_seconds_of_colmap(photos: &Path) -> anyhow::Result<f64> {
@@ -66,34 +70,51 @@ fn cpu_seconds_of_colmap(photos: &Path) -> anyhow::Result<f64> {
     Ok(clock::children_seconds()? - before)
 }
 
+/// Returns the status once the job is this far.
+fn await_percent(node: &Node, job: &str, percent: u64) -> anyhow::Result<Value> {
+    loop {
+        let status = node.status(job)?;
+        if status["percent"].as_u64() >= Some(percent) || !status["error"].is_null() {
+            return Ok(status);
+        }
+        pause(Duration::from_millis(250))?;
+    }
+}
+
+/// Maps the photos on two one-slot nodes, and returns the CPU seconds.
+fn time(what: &str, photos: &Path, flags: &[&str]) -> anyhow::Result<f64> {
+    let before = clock::children_seconds()?;
+    let (mut nodes, out, began) = (mesh(2, ONE_SLOT)?, Folder::new(), Instant::now());
+    let job = submit(&nodes[0], photos, flags)?;
+    let statuses = [await_percent(&nodes[0], &job, CAMERAS_PERCENT)?, wait(&nodes[0], &job, &out)?];
+    let seconds = began.elapsed().as_secs_f64();
+    nodes.iter_mut().try_for_each(|node| node.stop().map(drop))?;
+    let [cameras, whole] = statuses.map(|status| status["devices"]["cpu"]["busy_ms"].as_f64().unwrap_or(f64::NAN) / 1e3);
+    let shots = read(&out, "shots.geojson")?;
+    let pixels = |shot: &Value| Some(shot["properties"]["width"].as_f64()? * shot["properties"]["height"].as_f64()?);
+    let megapixels = shots["features"].as_array().into_iter().flatten().filter_map(pixels).sum::<f64>() / 1e6;
+    println!(
+        "{what}: {seconds:.0} s on two slots, {:.0}% busy; {:.2} slot seconds a megapixel after COLMAP; {}",
+        100.0 * whole / (2.0 * seconds),
+        (whole - cameras) / megapixels,
+        quality(&out)?
+    );
+    Ok(clock::children_seconds()? - before)
+}
+
 pub fn beside_colmap(photos: &Path) -> anyhow::Result<Vec<Row>> {
     let theirs = cpu_seconds_of_colmap(photos)?;
     let mut rows = Vec::new();
-    for (what, flags) in [("in three submodels", &THREE_SUBMODELS[..]), ("unsplit", &[])] {
-        let before = clock::children_seconds()?;
-        let (mut nodes, out, began) = (mesh(2, ONE_SLOT)?, Folder::new(), Instant::now());
-        let status = wait(&nodes[0], &submit(&nodes[0], photos, flags)?, &out)?;
-        let seconds = began.elapsed().as_secs_f64();
-        nodes.iter_mut().try_for_each(|node| node.stop().map(drop))?;
-        let ours = clock::children_seconds()? - before;
-        let busy =
-            status["devices"]["cpu"]["busy_ms"].as_f64().context("no busy time")? / 1e3 / (2.0 * seconds);
-        println!("{what}: {seconds:.0} s on two slots, {:.0}% busy; {}", 100.0 * busy, quality(&out)?);
-        rows.push(Row::of_times(
-            format!("`drone`, {what}"),
-            "CPU-s",
-            ours,
-            ("COLMAP's cameras alone", theirs),
-        ));
+    for (what, flags) in [("in three submodels", &THREE_SUBMODELS[..]), ("unsplit", &[]), ("with `--sparse`", &["--sparse"])] {
+        let ours = time(what, photos, flags)?;
+        rows.push(Row::of_times(format!("`drone`, {what}"), "CPU-s", ours, ("COLMAP's cameras alone", theirs)));
     }
     let (mut nodes, out) = (mesh(2, ONE_SLOT)?, Folder::new());
     let job = submit(&nodes[0], photos, &THREE_SUBMODELS)?;
-    while nodes[1].status(&job)?["percent"].as_u64() < Some(50) {
-        pause(Duration::from_millis(500))?;
-    }
+    await_percent(&nodes[1], &job, MEASURING_PERCENT)?;
     nodes[0].kill();
     wait(&nodes[1], &job, &out)?;
-    println!("with the node that took the job killed halfway: {}", quality(&out)?);
+    println!("with the node that took the job killed among the tiles: {}", quality(&out)?);
     Ok(rows)
 }
 
@@ -118,20 +139,14 @@ pub fn ten_times_the_area(photos: &Path) -> anyhow::Result<()> {
         input.add("geo.txt", geo);
         input.add("image_groups.txt", groups);
         let (node, out) = (Node::start(&["--slots", "2"])?, Folder::new());
-        let (job, mut merging) = (submit(&node, input.path().as_ref(), &["--split-overlap", "0"])?, 0.0);
-        // Gridding is the last step, and its percentage is the highest.
-        while node
-            .status(&job)
-            .map(|status| status["percent"].as_u64() < Some(98) && status["error"].is_null())?
-        {
-            merging = peak_mebibytes(&node)?;
-            pause(Duration::from_millis(50))?;
+        let (job, mut peak) = (submit(&node, input.path().as_ref(), &["--split-overlap", "0"])?, 0.0);
+        for percent in [CAMERAS_PERCENT, MEASURING_PERCENT, 95] {
+            await_percent(&node, &job, percent)?;
+            peak = peak_mebibytes(&node)?.max(peak);
         }
         wait(&node, &job, &out)?;
-        let (area, whole) = (&read(&out, "report.json")?["area_m2"], peak_mebibytes(&node)?);
-        println!(
-            "{area} square metres: a worker's peak is {merging:.0} MiB up to the merged orthophoto, and {whole:.0} MiB with the gridding"
-        );
+        let (area, whole) = (&read(&out, "report.json")?["area_m2"], peak_mebibytes(&node)?.max(peak));
+        println!("{area} square metres: a worker's peak is {peak:.0} MiB for the tiles, and {whole:.0} MiB with the files");
     }
     Ok(())
 }

@@ -4,7 +4,6 @@ use mesh_testnet::{Node, mesh, program_path, run_unlimited, until};
 use serde_json::{Value, json};
 
 use super::client::{BLANK, SERVING};
-use super::path_with;
 use super::survey::*;
 use crate::support::*;
 
@@ -99,39 +98,6 @@ fn pyodm_starts_a_survey_on_one_node_and_fetches_it_from_another() -> Result {
         json!({"engine": "colmap", "images": 18, "log_only_grew": true, "offers_split": true, "removed": true})
     );
     assert_near_reference(&out)
-}
-
-#[test]
-#[ignore = "needs MESH_TEST_DATA"]
-fn a_colmap_with_cuda_makes_the_cloud_dense() -> Result {
-    let environment = [("PATH", path_with("cuda")?), ("CUDA_VISIBLE_DEVICES", "0".into())];
-    let node = Node::start_with(|daemon| daemon.args(ONE_SLOT).args(["--gpus", "1"]).envs(environment))?;
-    let (input, out) = (Folder::new(), Folder::new());
-    (24..=31).for_each(|number| input.add(format!("{number}.jpg"), photo(number)));
-    node.ctl([
-        "submit",
-        "drone",
-        input.path(),
-        "--features",
-        "2000",
-        "--orthophoto-resolution",
-        "20",
-        "--out",
-        out.path(),
-    ])?
-    .text()?;
-    let report: Value = serde_json::from_slice(&std::fs::read(out.join("odm_report/report.json"))?)?;
-    assert!(report["dense"] == true && report["points"].as_u64() > Some(50_000), "{report}");
-    // The stand-in's ground is as far below the cameras as the sparse points are.
-    let shots: Value = serde_json::from_slice(&std::fs::read(out.join("odm_report/shots.geojson"))?)?;
-    let (camera, surface) = (
-        &shots["features"][0]["properties"]["translation"],
-        gdal::Dataset::open(out.join("odm_dem/dsm.tif"))?,
-    );
-    let ground = surface.rasterband(1)?.get_statistics(true, false)?.unwrap().mean;
-    let height = camera[2].as_f64().unwrap() - ground;
-    assert!((height - report["flying_height_m"].as_f64().unwrap()).abs() < 2.0, "{height} {report}");
-    Ok(())
 }
 
 /// With `script` for COLMAP. It is given the real one's `PATH`.

@@ -2,6 +2,7 @@
 
 mod client;
 mod colmap;
+mod control;
 mod nodeodm;
 mod odm;
 mod outbound;

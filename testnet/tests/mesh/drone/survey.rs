@@ -1,5 +1,6 @@
 //! The Brighton survey, and how near a map is to its reference.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use gdal::Dataset;
@@ -60,7 +61,7 @@ fn correlation(pairs: &[[f64; 2]]) -> f64 {
     moment(0, 1) / (moment(0, 0) * moment(1, 1)).sqrt()
 }
 
-/// The orthophoto's best correlation with the reference within 2 m, and the surface's median difference beside an offset.
+/// The orthophoto's best correlation with the reference within 2 m, and the share of the reference's heights that are met.
 fn against_reference(out: &Folder) -> Result<(f64, f64)> {
     let (reference, ours) = (brighton().join("reference"), out.join("odm_orthophoto/odm_orthophoto.tif"));
     let (green, alpha, surface) =
@@ -78,15 +79,19 @@ fn against_reference(out: &Folder) -> Result<(f64, f64)> {
         correlation(&pairs)
     };
     let shifts = (0..17 * 17).map(|step| [step % 17, step / 17].map(|quarter| f64::from(quarter - 8) / 4.0));
-    let best = shifts.filter(|[east, north]| east.hypot(*north) <= 2.0).map(shifted).fold(0.0, f64::max);
-    let excess = Vec::from_iter(
-        known
-            .iter()
-            .filter_map(|&(place, height)| Some(surface.at(place).filter(|ours| *ours > 0.0)? - height)),
-    );
-    let offset = median(excess.clone());
-    assert!(excess.len() > known.len() * 9 / 10);
-    Ok((best, median(excess.iter().map(|excess| (excess - offset).abs()).collect())))
+    let shifts = shifts.filter(|[east, north]| east.hypot(*north) <= 2.0).map(|shift| (shifted(shift), shift));
+    let (best, shift) = shifts.max_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
+    // The reference is warped, so each square of 20 m has its own offset.
+    let mut squares = BTreeMap::<_, Vec<_>>::new();
+    for &([east, north], height) in &known {
+        let excess = surface.at([east + shift[0], north + shift[1]]).unwrap_or(0.0) - height;
+        squares.entry([east, north].map(|at| at as i64 / 20)).or_default().push(excess);
+    }
+    let met = |excess: &Vec<f64>| {
+        let offset = median(excess.clone());
+        excess.iter().filter(|&excess| (excess - offset).abs() < 0.15).count()
+    };
+    Ok((best, squares.values().map(met).sum::<usize>() as f64 / known.len() as f64))
 }
 
 pub fn assert_near_reference(out: &Folder) -> Result {
@@ -99,8 +104,8 @@ pub fn assert_near_reference(out: &Folder) -> Result {
             .zip(&ground?.values)
             .all(|(surface, ground)| ground <= surface || *surface == -9999.0)
     );
-    let (correlation, difference) = against_reference(out)?;
-    println!("correlation {correlation:.3}, median difference {difference:.3} m");
-    assert!(correlation >= 0.7 && difference < 0.5);
+    let (correlation, share) = against_reference(out)?;
+    println!("correlation {correlation:.3}, and {share:.3} of the heights within 15 cm");
+    assert!(correlation >= 0.7 && share > 0.9);
     Ok(())
 }

@@ -25,10 +25,10 @@ pub fn resample(photo: &[u8], width: usize, corners: [[f32; 2]; 4], samples: usi
                     let (mut mixed, start) = ([0.0_f32; 16], 3 * (rows[at] as usize * width + columns[at] as usize));
                     for (tap, weights) in upward.iter().enumerate() {
                         let bytes = &photo[start + 3 * width * tap..][..16];
-                        (0..16).for_each(|lane| mixed[lane] += weights[at] * f32::from(bytes[lane]));
+                        for lane in 0..16 { mixed[lane] += weights[at] * f32::from(bytes[lane]); }
                     }
                     for (tap, weights) in along.iter().enumerate() {
-                        (0..4).for_each(|channel| sum[channel] += weights[at] * mixed[3 * tap + channel]);
+                        for channel in 0..4 { sum[channel] += weights[at] * mixed[3 * tap + channel]; }
                     }
                 }
             }

@@ -162,10 +162,12 @@ impl Planner<'_> {
 /// For a payload that names all its data by content.
 fn task(payload: &TaskPayload, inputs: impl IntoIterator<Item = ChunkRef>, cost: usize) -> Task {
     let inputs = BTreeSet::from_iter(inputs).into_iter().take(Task::MAX_PREFETCHED_CHUNKS).collect();
+    // The payload has its version, so no output of an earlier one is found in the cache.
+    let payload = codec::encode(payload);
     Task {
-        identity: Digest::of_value("drone task", payload),
+        identity: Digest::of_value("drone task", &payload),
         inputs,
-        payload: codec::encode(payload).into(),
+        payload: payload.into(),
         cost: cost.max(1) as u64,
         records: 0,
     }
