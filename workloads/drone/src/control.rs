@@ -242,26 +242,43 @@ mod tests {
     /// A flight that GPS has shifted, turned and stretched, with its true cameras and seven true points.
     fn flight() -> (Bundle, Vec<Isometry3<f64>>, Vec<ControlPoint>) {
         let (lens, down) = (Lens::new("", [1200, 900], Some(900.0)), Vector3::x() * std::f64::consts::PI);
-        let grid = |side: u32, step: f64| (0..side * side).map(move |at| [at % side, at / side].map(|at| f64::from(at) * step));
-        let poses = Vec::from_iter(grid(5, 12.0).map(|[x, y]| Isometry3::new(Vector3::new(x, y, 40.0), down)));
+        let grid = |side: u32, step: f64| {
+            (0..side * side).map(move |at| [at % side, at / side].map(|at| f64::from(at) * step))
+        };
+        let poses =
+            Vec::from_iter(grid(5, 12.0).map(|[x, y]| Isometry3::new(Vector3::new(x, y, 40.0), down)));
         let sightings = |place: Point3<f64>| {
-            let seen = |pose: &Isometry3<f64>| lens.project(pose.inverse_transform_point(&place)).filter(|&at| lens.margin(at) > 0.0);
-            Vec::from_iter((0..).zip(&poses).filter_map(|(photo, pose)| Some((photo, seen(pose)?.map(|at| at as f32)))))
+            let seen = |pose: &Isometry3<f64>| {
+                lens.project(pose.inverse_transform_point(&place)).filter(|&at| lens.margin(at) > 0.0)
+            };
+            Vec::from_iter(
+                (0..).zip(&poses).filter_map(|(photo, pose)| Some((photo, seen(pose)?.map(|at| at as f32)))),
+            )
         };
         let astray = Similarity3::new(Vector3::new(3.0, -2.0, 5.0), Vector3::new(0.005, -0.01, 0.02), 1.01);
         let station = |pose: &Isometry3<f64>| {
-            let (position, turn) = (astray * (pose * Point3::origin()), astray.isometry.rotation * pose.rotation);
+            let (position, turn) =
+                (astray * (pose * Point3::origin()), astray.isometry.rotation * pose.rotation);
             let gps = Fix { position, weights: Vector3::repeat(0.3) };
             Station { pose: Isometry3::from_parts(position.into(), turn), first_turn: turn, lens: 0, gps }
         };
-        let landmark = |[x, y]: [f64; 2]| Landmark { position: astray * ground(x, y), sightings: sightings(ground(x, y)), surveyed: None };
+        let landmark = |[x, y]: [f64; 2]| Landmark {
+            position: astray * ground(x, y),
+            sightings: sightings(ground(x, y)),
+            surveyed: None,
+        };
         let point = |[x, y]: [f64; 2]| ControlPoint {
             name: format!("{x} {y}"),
             position: ground(x, y),
             role: if x == 15.0 { Role::Check } else { Role::Control },
-            marks: sightings(ground(x, y)).into_iter().map(|(photo, pixel)| Mark { photo, pixel, line: 0 }).collect(),
+            marks: sightings(ground(x, y))
+                .into_iter()
+                .map(|(photo, pixel)| Mark { photo, pixel, line: 0 })
+                .collect(),
         };
-        let points = [[2.0, 2.0], [46.0, 2.0], [2.0, 46.0], [46.0, 46.0], [24.0, 24.0], [30.0, 9.0], [15.0, 33.0]].map(point);
+        let points =
+            [[2.0, 2.0], [46.0, 2.0], [2.0, 46.0], [46.0, 46.0], [24.0, 24.0], [30.0, 9.0], [15.0, 33.0]]
+                .map(point);
         let bundle = Bundle {
             stations: poses.iter().map(station).collect(),
             landmarks: grid(17, 3.0).map(landmark).collect(),
@@ -283,7 +300,8 @@ mod tests {
             assert!((station.pose.translation.vector - pose.translation.vector).norm() < 0.02);
         }
         assert_eq!(Vec::from_iter(residuals.iter().flat_map(|it| &it.wrong_marks)), [&wrong_mark]);
-        let faults = Vec::from_iter(residuals.iter().filter_map(|it| Some((it.point.role, &it.fault.as_ref()?[..]))));
+        let faults =
+            Vec::from_iter(residuals.iter().filter_map(|it| Some((it.point.role, &it.fault.as_ref()?[..]))));
         let expected = [
             (Role::Rejected, "its coordinates are 0.90 m from where the other points put it"),
             (Role::Check, "the map misses it by 1.00 m"),

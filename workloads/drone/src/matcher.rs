@@ -44,7 +44,10 @@ pub fn mutual_matches(one: &[u8], other: &[u8], isa: Isa) -> Vec<[u32; 2]> {
     let [one, other] = [one, other].map(|bytes| {
         Vec::from_iter(bytes.as_chunks().0.iter().map(|bytes: &[u8; DESCRIPTOR_BYTES]| bytes.map(i16::from)))
     });
-    let [forth, back] = isa.vectorise(#[inline(always)] || nearest(&one, &other));
+    let [forth, back] = isa.vectorise(
+        #[inline(always)]
+        || nearest(&one, &other),
+    );
     let mutual = |(index, nearest): (u32, Nearest)| {
         let other = nearest.clear_winner()?;
         (back.get(other as usize)?.clear_winner()? == index).then_some([index, other])

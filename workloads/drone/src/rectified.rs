@@ -120,7 +120,13 @@ impl Rectified {
                 continue;
             }
             let samples = (covered / f64::from(STEP)).round().clamp(1.0, MAX_SAMPLES) as usize;
-            let square = resample(photo, photo.width() as usize, [a, b, c, d].map(|place| place.map(|at| at as f32)), samples, isa);
+            let square = resample(
+                photo,
+                photo.width() as usize,
+                [a, b, c, d].map(|place| place.map(|at| at as f32)),
+                samples,
+                isa,
+            );
             let colours = colours.get_or_insert_with(|| vec![[0; 3]; piece.area()]);
             for (to, row) in piece.rows_of(Rect::of_cell((x, y)).scaled(STEP)).zip(square) {
                 colours[to].copy_from_slice(&row);
@@ -180,4 +186,3 @@ impl Rectified {
         Ok(grey)
     }
 }
-

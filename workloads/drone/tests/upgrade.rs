@@ -37,7 +37,8 @@ fn a_stage_of_format_1_ends_at_once_and_the_job_starts_again() {
     let photos = ["a.jpg", "b.jpg", "c.jpg"].map(|name| (Key::from(name), name.as_bytes()));
     let params = serde_json::json!({"sparse": true, "split": 200, "odm_options": [], "delivery": null});
     let prepared = Prepared { params, ..Prepared::default() };
-    let job = Computation { version: 1, ..job_alone(&mesh_drone::CLI, &prepared, photos, &mut host.0).unwrap() };
+    let job =
+        Computation { version: 1, ..job_alone(&mesh_drone::CLI, &prepared, photos, &mut host.0).unwrap() };
 
     // These are an empty task of matching, and the state that waits for it.
     let (payload, state) = (Bytes::from_static(&[1, 1, 0, 0]), [&[1, 2][..], &[0; 45]].concat());

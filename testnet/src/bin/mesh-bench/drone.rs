@@ -57,7 +57,9 @@ fn quality(out: &Folder) -> anyhow::Result<String> {
     let (under, photos, widest) =
         (&report["cameras_over_orthophoto"], &report["photos"], seams.fold(0.0, f64::max));
     let measured = &report["measured_share"];
-    Ok(format!("an orthophoto under {under} of {photos} cameras, {measured} of it measured; submodels differ by at most {widest:.3} m"))
+    Ok(format!(
+        "an orthophoto under {under} of {photos} cameras, {measured} of it measured; submodels differ by at most {widest:.3} m"
+    ))
 }
 
 fn cpu_seconds_of_colmap(photos: &Path) -> anyhow::Result<f64> {
@@ -89,9 +91,11 @@ fn time(what: &str, photos: &Path, flags: &[&str]) -> anyhow::Result<f64> {
     let statuses = [await_percent(&nodes[0], &job, CAMERAS_PERCENT)?, wait(&nodes[0], &job, &out)?];
     let seconds = began.elapsed().as_secs_f64();
     nodes.iter_mut().try_for_each(|node| node.stop().map(drop))?;
-    let [cameras, whole] = statuses.map(|status| status["devices"]["cpu"]["busy_ms"].as_f64().unwrap_or(f64::NAN) / 1e3);
+    let [cameras, whole] =
+        statuses.map(|status| status["devices"]["cpu"]["busy_ms"].as_f64().unwrap_or(f64::NAN) / 1e3);
     let shots = read(&out, "shots.geojson")?;
-    let pixels = |shot: &Value| Some(shot["properties"]["width"].as_f64()? * shot["properties"]["height"].as_f64()?);
+    let pixels =
+        |shot: &Value| Some(shot["properties"]["width"].as_f64()? * shot["properties"]["height"].as_f64()?);
     let megapixels = shots["features"].as_array().into_iter().flatten().filter_map(pixels).sum::<f64>() / 1e6;
     println!(
         "{what}: {seconds:.0} s on two slots, {:.0}% busy; {:.2} slot seconds a megapixel after COLMAP; {}",
@@ -105,9 +109,16 @@ fn time(what: &str, photos: &Path, flags: &[&str]) -> anyhow::Result<f64> {
 pub fn beside_colmap(photos: &Path) -> anyhow::Result<Vec<Row>> {
     let theirs = cpu_seconds_of_colmap(photos)?;
     let mut rows = Vec::new();
-    for (what, flags) in [("in three submodels", &THREE_SUBMODELS[..]), ("unsplit", &[]), ("with `--sparse`", &["--sparse"])] {
+    for (what, flags) in
+        [("in three submodels", &THREE_SUBMODELS[..]), ("unsplit", &[]), ("with `--sparse`", &["--sparse"])]
+    {
         let ours = time(what, photos, flags)?;
-        rows.push(Row::of_times(format!("`drone`, {what}"), "CPU-s", ours, ("COLMAP's cameras alone", theirs)));
+        rows.push(Row::of_times(
+            format!("`drone`, {what}"),
+            "CPU-s",
+            ours,
+            ("COLMAP's cameras alone", theirs),
+        ));
     }
     let (mut nodes, out) = (mesh(2, ONE_SLOT)?, Folder::new());
     let job = submit(&nodes[0], photos, &THREE_SUBMODELS)?;
@@ -146,7 +157,9 @@ pub fn ten_times_the_area(photos: &Path) -> anyhow::Result<()> {
         }
         wait(&node, &job, &out)?;
         let (area, whole) = (&read(&out, "report.json")?["area_m2"], peak_mebibytes(&node)?.max(peak));
-        println!("{area} square metres: a worker's peak is {peak:.0} MiB for the tiles, and {whole:.0} MiB with the files");
+        println!(
+            "{area} square metres: a worker's peak is {peak:.0} MiB for the tiles, and {whole:.0} MiB with the files"
+        );
     }
     Ok(())
 }

@@ -22,12 +22,18 @@ fn vector(value: &Value) -> Vector3<f64> {
 }
 
 fn shots(out: &Folder) -> Result<Vec<Value>> {
-    Ok(read(out, "shots.geojson")?["features"].as_array().unwrap().iter().map(|it| it["properties"].clone()).collect())
+    Ok(read(out, "shots.geojson")?["features"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["properties"].clone())
+        .collect())
 }
 
 /// Where a photo shows a place, counted as ODM does.
 fn mark(shot: &Value, lens: &Value, place: Vector3<f64>) -> Option<[f64; 2]> {
-    let [focal_x, focal_y, centre_x, centre_y, k1, k2, p1, p2]: [f64; 8] = serde_json::from_value(lens.clone()).unwrap();
+    let [focal_x, focal_y, centre_x, centre_y, k1, k2, p1, p2]: [f64; 8] =
+        serde_json::from_value(lens.clone()).unwrap();
     let seen = Rotation3::new(vector(&shot["rotation"])) * (place - vector(&shot["translation"]));
     let (x, y) = (seen.x / seen.z, seen.y / seen.z);
     let squared = x * x + y * y;
@@ -41,11 +47,17 @@ fn mark(shot: &Value, lens: &Value, place: Vector3<f64>) -> Option<[f64; 2]> {
 fn gcp_list(shots: &[Value], report: &Value) -> String {
     let mut text = "WGS84 UTM 15N\r\n".to_owned();
     for (number, above) in shots.iter().enumerate() {
-        let place = vector(&above["translation"]) - Vector3::z() * report["flying_height_m"].as_f64().unwrap();
+        let place =
+            vector(&above["translation"]) - Vector3::z() * report["flying_height_m"].as_f64().unwrap();
         let [x, y, z] = (place + SHIFT).into();
-        let marks = shots.iter().filter_map(|shot| Some((shot, mark(shot, &report["lenses"][shot["camera"].as_str()?], place)?)));
+        let marks = shots
+            .iter()
+            .filter_map(|shot| Some((shot, mark(shot, &report["lenses"][shot["camera"].as_str()?], place)?)));
         for (count, (shot, [column, row])) in marks.enumerate() {
-            let (column, name) = (column + if (number, count) == (2, 0) { 18.0 } else { 0.0 }, shot["filename"].as_str().unwrap());
+            let (column, name) = (
+                column + if (number, count) == (2, 0) { 18.0 } else { 0.0 },
+                shot["filename"].as_str().unwrap(),
+            );
             text += &format!("{x:.3}\t{y:.3}\t{z:.3}\t{column:.2}\t{row:.2}\t{name}\tP{number}\r\n");
         }
     }
@@ -58,14 +70,27 @@ fn control_points_move_a_map_in_feet_and_a_wrong_mark_is_named() -> Result {
     let (node, input, free, tied) = (Node::start(ONE_SLOT)?, Folder::new(), Folder::new(), Folder::new());
     (21..=26).for_each(|number| input.add(format!("{number}.jpg"), photo(number)));
     let submit = |flags: &[&str]| {
-        let usual = ["submit", "drone", input.path(), "--features", "2000", "--sparse", "--orthophoto-resolution", "20"];
+        let usual = [
+            "submit",
+            "drone",
+            input.path(),
+            "--features",
+            "2000",
+            "--sparse",
+            "--orthophoto-resolution",
+            "20",
+        ];
         run_unlimited(node.ctl_command().args(usual).args(flags))
     };
     assert_refused(&submit(&["--check-points", "p4"])?, 1, &["needs a gcp_list.txt"]);
     submit(&["--out", free.path()])?.text()?;
     input.add("gcp_list.txt", gcp_list(&shots(&free)?, &read(&free, "report.json")?));
-    let output = submit(&["--check-points", "p4", "--crs", &format!("EPSG:{}", FEET.0), "--out", tied.path()])?;
-    assert!(output.code == Some(0) && output.stderr.contains("the mark of \"P2\" in \"21.jpg\""), "{output:?}");
+    let output =
+        submit(&["--check-points", "p4", "--crs", &format!("EPSG:{}", FEET.0), "--out", tied.path()])?;
+    assert!(
+        output.code == Some(0) && output.stderr.contains("the mark of \"P2\" in \"21.jpg\""),
+        "{output:?}"
+    );
 
     let control = &read(&tied, "report.json")?["control"];
     let check = &control["points"][4];

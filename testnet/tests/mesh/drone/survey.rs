@@ -79,7 +79,8 @@ fn against_reference(out: &Folder) -> Result<(f64, f64)> {
         correlation(&pairs)
     };
     let shifts = (0..17 * 17).map(|step| [step % 17, step / 17].map(|quarter| f64::from(quarter - 8) / 4.0));
-    let shifts = shifts.filter(|[east, north]| east.hypot(*north) <= 2.0).map(|shift| (shifted(shift), shift));
+    let shifts =
+        shifts.filter(|[east, north]| east.hypot(*north) <= 2.0).map(|shift| (shifted(shift), shift));
     let (best, shift) = shifts.max_by(|one, other| one.0.total_cmp(&other.0)).unwrap();
     // The reference is warped, so each square of 20 m has its own offset.
     let mut squares = BTreeMap::<_, Vec<_>>::new();

@@ -21,7 +21,8 @@ fn halve(known: &Raster) -> Raster {
         for at in [first, first + 1, first + width, first + width + 1] {
             let (value, values) = (padded.values[at], &padded.values);
             if !value.is_nan() {
-                let is_on_rim = (values[at - 1] + values[at + 1] + values[at - width] + values[at + width]).is_nan();
+                let is_on_rim =
+                    (values[at - 1] + values[at + 1] + values[at - width] + values[at + width]).is_nan();
                 let sums = if is_on_rim { &mut rim } else { &mut all };
                 *sums = (sums.0 + value, sums.1 + 1.0);
             }
@@ -34,7 +35,9 @@ fn halve(known: &Raster) -> Raster {
 pub fn fill(known: &Raster, factor: i32, coarse: &dyn Fn((i32, i32)) -> f32) -> Raster {
     let cells = known.cells;
     if factor <= 1 || !known.values.iter().any(|value| value.is_nan()) {
-        return Raster::from_fn(cells, |cell| Some(known.get(cell)).filter(|value| !value.is_nan()).unwrap_or_else(|| coarse(cell)));
+        return Raster::from_fn(cells, |cell| {
+            Some(known.get(cell)).filter(|value| !value.is_nan()).unwrap_or_else(|| coarse(cell))
+        });
     }
     let wider = padded(&fill(&halve(known), factor / 2, coarse));
     let mut filled = Raster::from_fn(cells, |(x, y)| {
@@ -47,9 +50,13 @@ pub fn fill(known: &Raster, factor: i32, coarse: &dyn Fn((i32, i32)) -> f32) -> 
     let width = cells.width();
     for _ in 0..SWEEPS {
         let before = padded(&filled);
-        for (row, (filled, known)) in filled.values.chunks_mut(width).zip(known.values.chunks(width)).enumerate() {
-            let from = |east: usize, north: usize| &before.values[(row + north) * (width + 2) + east..][..width];
-            let (west, east, south, north, known) = (from(0, 1), from(2, 1), from(1, 0), from(1, 2), &known[..width]);
+        for (row, (filled, known)) in
+            filled.values.chunks_mut(width).zip(known.values.chunks(width)).enumerate()
+        {
+            let from =
+                |east: usize, north: usize| &before.values[(row + north) * (width + 2) + east..][..width];
+            let (west, east, south, north, known) =
+                (from(0, 1), from(2, 1), from(1, 0), from(1, 2), &known[..width]);
             for (at, filled) in filled[..width].iter_mut().enumerate() {
                 let mean = (west[at] + east[at] + south[at] + north[at]) / 4.0;
                 *filled = if known[at].is_nan() { mean } else { known[at] };

@@ -18,32 +18,34 @@ const MAX_STEP: f32 = 1.5;
 #[derive(Clone, Copy)]
 pub struct Trust {
     pub min_correlation: f32,
-    /// What a surface needs of the sum of its cells' correlations beyond that: above its blocks' floors, and below them.
-    pub min_evidence: [f32; 2],
+    /// What a surface needs of the sum of its cells' correlations beyond that.
+    pub min_evidence: f32,
 }
 
 /// `blocks` are those of [`Block::all`]. A cell that is not trusted is empty.
 pub fn find_heights(area: Rect, blocks: &[Block], views: &[View], trust: Trust, isa: Isa) -> Raster {
-    let (volume, sums) = isa.vectorise(#[inline(always)] || costs(area, blocks, views));
-    let (mut heights, mut correlations) = (Raster::empty(area), Raster::from_fn(area.grown(TRUST_REACH), |_| 0.0));
+    let (volume, sums) = isa.vectorise(
+        #[inline(always)]
+        || costs(area, blocks, views),
+    );
+    let (mut heights, mut correlations) =
+        (Raster::empty(area), Raster::from_fn(area.grown(TRUST_REACH), |_| 0.0));
     for (cell, height) in area.cells().zip(&mut heights.values) {
-        if let Some(found) = pick(&volume, &sums, (cell.0 - area.west) as usize, (cell.1 - area.south) as usize) {
+        if let Some(found) =
+            pick(&volume, &sums, (cell.0 - area.west) as usize, (cell.1 - area.south) as usize)
+        {
             (*height, correlations.values[correlations.cells.index(cell)]) = (found.0, found.1.max(0.0));
         }
     }
-    let mut evidence = Raster::from_fn(area, |cell| {
+    let evidence = Raster::from_fn(area, |cell| {
         let cells = Rect::of_cell(cell).grown(TRUST_REACH);
-        let sum: f32 = correlations.cells.rows_of(cells).map(|row| correlations.values[row].iter().sum::<f32>()).sum();
+        let sum: f32 =
+            correlations.cells.rows_of(cells).map(|row| correlations.values[row].iter().sum::<f32>()).sum();
         sum / cells.area() as f32 - trust.min_correlation
     });
     heights.combine(&evidence, |height, evidence| if evidence >= 0.0 { height } else { f32::NAN });
     let mut heights = median(&heights);
-    for (cells, block) in Block::all(area).zip(blocks) {
-        for at in area.rows_of(cells).flatten() {
-            evidence.values[at] /= trust.min_evidence[usize::from(heights.values[at] < block.floor)];
-        }
-    }
-    drop_specks(&mut heights, &evidence);
+    drop_specks(&mut heights, &evidence, trust.min_evidence);
     heights
 }
 
@@ -52,7 +54,7 @@ fn costs(area: Rect, blocks: &[Block], views: &[View]) -> (Volume, Vec<i16>) {
     let (mut volume, mut sweep) = (Volume::new(area, blocks), Sweep::new());
     for ((cells, block), &span) in Block::all(area).zip(blocks).zip(&volume.spans) {
         let views = Vec::from_iter(block.views.iter().map(|&view| &views[view]));
-        sweep.block(cells, &views, &block.levels, span, &mut volume.costs);
+        sweep.block(cells, &views, block, span, &mut volume.costs);
     }
     let sums = smooth(&volume);
     (volume, sums)
@@ -94,8 +96,8 @@ fn median(heights: &Raster) -> Raster {
     })
 }
 
-/// Keeps the surfaces whose `evidence` adds up to 1.
-fn drop_specks(heights: &mut Raster, evidence: &Raster) {
+/// Keeps the surfaces whose `evidence` adds up to `least`.
+fn drop_specks(heights: &mut Raster, evidence: &Raster, least: f32) {
     let (area, mut is_reached, mut surface) = (heights.cells, vec![false; heights.values.len()], Vec::new());
     for start in area.cells() {
         surface.clear();
@@ -111,7 +113,7 @@ fn drop_specks(heights: &mut Raster, evidence: &Raster) {
             }
             visited += 1;
         }
-        if surface.iter().map(|&cell| evidence.get(cell)).sum::<f32>() < 1.0 {
+        if surface.iter().map(|&cell| evidence.get(cell)).sum::<f32>() < least {
             surface.iter().for_each(|&cell| heights.values[area.index(cell)] = f32::NAN);
         }
     }

@@ -5,7 +5,7 @@
 use mesh_idw::Rect;
 
 use crate::view::{PIXELS_A_CELL, View};
-use crate::volume::{Block, SIDE, Span};
+use crate::volume::{Block, SIDE, Span, WORST};
 
 const REACH: usize = Block::REACH as usize;
 const CELLS: usize = SIDE + 2 * REACH;
@@ -18,8 +18,8 @@ const WINDOW_PIXELS: f32 = (WINDOW * WINDOW * 4) as f32;
 const NOISE: f32 = 0.5;
 const LANES: usize = 8;
 const BEST_PAIRS: usize = 4;
-/// What is left of a correlation that rests on two views, or on three, as those agree by chance more often.
-const DISCOUNTS: [f32; 2] = [0.8, 0.92];
+/// What a correlation loses below a block's floor, with two views, three, and more. Fewer agree by chance more often.
+const DOUBTS: [f32; 3] = [0.55, 0.4, 0.3];
 const NO_PAIR: f32 = -2.0;
 
 type Samples = [[f32; PIXELS]; PIXELS];
@@ -47,13 +47,19 @@ impl Sweep {
     }
 
     #[inline(always)]
-    pub fn block(&mut self, cells: Rect, views: &[&View], levels: &[i32], span: Span, costs: &mut [u8]) {
+    pub fn block(&mut self, cells: Rect, views: &[&View], block: &Block, span: Span, costs: &mut [u8]) {
         let views = &views[..views.len().min(Block::MAX_VIEWS)];
-        for level in levels.iter().map(|level| level.abs_diff(span.first_level) as usize).filter(|&level| level < span.levels) {
+        for level in block
+            .levels
+            .iter()
+            .map(|level| level.abs_diff(span.first_level) as usize)
+            .filter(|&level| level < span.levels)
+        {
             for (index, view) in views.iter().enumerate() {
                 self.sample(index, view, cells, f64::from(span.first_level + level as i32));
             }
-            let plane = correlate(&self.sampled[..views.len()]);
+            let is_low = span.first_level + (level as i32) < block.floor;
+            let plane = correlate(&self.sampled[..views.len()], if is_low { DOUBTS } else { [0.0; 3] });
             let costs = costs[span.at + level..].iter_mut().step_by(span.len);
             costs.zip(plane.as_flattened()).for_each(|(cost, &found)| *cost = found);
         }
@@ -143,7 +149,7 @@ fn windows(one: &Samples, other: &Samples, term: impl Fn(f32, f32) -> f32) -> Pl
 
 /// From 0, for views that agree, through 127 for those that have nothing in common.
 #[inline(always)]
-fn correlate(views: &[Sampled]) -> [[u8; SIDE]; SIDE] {
+fn correlate(views: &[Sampled], doubts: [f32; 3]) -> [[u8; SIDE]; SIDE] {
     let (mut best, mut pairs) = ([[NO_PAIR; SIDE * CELLS]; BEST_PAIRS], [0.0_f32; SIDE * CELLS]);
     for (index, one) in views.iter().enumerate() {
         for other in &views[..index] {
@@ -169,9 +175,16 @@ fn correlate(views: &[Sampled]) -> [[u8; SIDE]; SIDE] {
                 let weight = if pairs[at] >= least { 1.0 } else { 0.0 };
                 (sum, count) = (sum + weight * kept[at], count + weight);
             }
-            let share = if pairs[at] >= 6.0 { 1.0 } else if pairs[at] >= 3.0 { DISCOUNTS[1] } else { DISCOUNTS[0] };
+            let doubt = if pairs[at] >= 6.0 {
+                doubts[2]
+            } else if pairs[at] >= 3.0 {
+                doubts[1]
+            } else {
+                doubts[0]
+            };
             // Adding 2^23 leaves the whole number in the low bits, which is quicker than a cast.
-            *cost = (greater(127.0 * (1.0 - share * sum / count), 0.0) + 8_388_608.0).to_bits() as u8;
+            let found = 127.0 * (1.0 + doubt - sum / count);
+            *cost = (greater(found, 0.0).min(f32::from(WORST - 1)) + 8_388_608.0).to_bits() as u8;
         }
     }
     costs

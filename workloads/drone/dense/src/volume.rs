@@ -13,8 +13,8 @@ pub const WORST: u8 = u8::MAX;
 pub struct Block {
     /// In order. There may be gaps, as between a roof and the ground.
     pub levels: Vec<i32>,
-    /// Lower surfaces are more likely chance.
-    pub floor: f32,
+    /// Lower levels need a better match.
+    pub floor: i32,
     pub views: Vec<usize>,
 }
 
@@ -57,7 +57,9 @@ impl Volume {
         let mut end = 0;
         let span = |block: &Block| {
             let ends = block.levels.first().zip(block.levels.last()).filter(|_| block.views.len() > 1);
-            let (first_level, levels) = ends.map_or((0, 0), |(&first, last)| (first, (last.abs_diff(first) as usize + 1).min(Block::MAX_LEVELS)));
+            let (first_level, levels) = ends.map_or((0, 0), |(&first, last)| {
+                (first, (last.abs_diff(first) as usize + 1).min(Block::MAX_LEVELS))
+            });
             let (at, len) = (end, levels.next_multiple_of(LEVEL_LANES));
             end += len * SIDE * SIDE;
             Span { first_level, levels, len, at }

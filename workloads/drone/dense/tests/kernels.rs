@@ -57,10 +57,13 @@ fn heights_are_right_beside_walls_and_absent_on_water(isa: Isa) {
     let places = [[0.0, 0.0], [-120.0, 0.0], [120.0, 10.0], [0.0, -100.0], [10.0, 100.0]];
     let views = Vec::from_iter((0..).zip(places).map(|(number, place)| view(number, place)));
     // Neighbours try different levels.
-    let blocks = Vec::from_iter(
-        (0..6).map(|number| Block { levels: (-5 - 3 * number..8).chain(15..26 + number).collect(), floor: -5.0, views: (0..5).collect() }),
-    );
-    let find = |isa| find_heights(AREA, &blocks, &views, Trust { min_correlation: 0.6, min_evidence: [6.0, 60.0] }, isa);
+    let blocks = Vec::from_iter((0..6).map(|number| Block {
+        levels: (-5 - 3 * number..8).chain(15..26 + number).collect(),
+        floor: -5,
+        views: (0..5).collect(),
+    }));
+    let find =
+        |isa| find_heights(AREA, &blocks, &views, Trust { min_correlation: 0.6, min_evidence: 6.0 }, isa);
     let (found, truth) = (find(isa), surface());
     let is_right = |cell| (found.get(cell) - truth.get(cell)).abs() < 0.4;
     assert!(share(AREA.cells().filter(|&cell| !POND.grown(2).contains(cell)), is_right) > 0.95);

@@ -102,12 +102,35 @@ fn payloads() -> impl Iterator<Item = TaskPayload> {
     [
         TaskPayload::Examine(record()),
         TaskPayload::Match(Matching { views: vec![view()], pairs: vec![[1, 2]] }),
-        TaskPayload::Reconstruct(Submodel { number: 1, views: vec![view()], photos: vec![(2, PLACE)], links }),
+        TaskPayload::Reconstruct(Submodel {
+            number: 1,
+            views: vec![view()],
+            photos: vec![(2, PLACE)],
+            links,
+        }),
         TaskPayload::Align(Aligning { parts: vec![blob], shots: table("shots"), control: table("control") }),
         TaskPayload::Rectify(Rectifying { record: record(), camera: camera(), cell: 1.0 }.into()),
-        TaskPayload::Measure(Measuring { grid: GRID, tile: PIXELS, photos: photos(), patches: vec![patch()] }),
-        TaskPayload::FindGround(Region { grid: GRID, cells: PIXELS, around: PIXELS.grown(1), lowest, rims, level: 2.0 }),
-        TaskPayload::Finish(Finishing { grid: GRID, tile: PIXELS, photos: photos(), heights, backdrop: backdrop() }),
+        TaskPayload::Measure(Measuring {
+            grid: GRID,
+            tile: PIXELS,
+            photos: photos(),
+            patches: vec![patch()],
+        }),
+        TaskPayload::FindGround(Region {
+            grid: GRID,
+            cells: PIXELS,
+            around: PIXELS.grown(1),
+            lowest,
+            rims,
+            level: 2.0,
+        }),
+        TaskPayload::Finish(Finishing {
+            grid: GRID,
+            tile: PIXELS,
+            photos: photos(),
+            heights,
+            backdrop: backdrop(),
+        }),
         TaskPayload::Locate(record()),
         TaskPayload::Odm(run(OdmStep::Pipeline(vec!["--dsm".into()]))),
         TaskPayload::Odm(run(OdmStep::Align)),
@@ -117,7 +140,8 @@ fn payloads() -> impl Iterator<Item = TaskPayload> {
 }
 
 fn outputs_of_photos() -> [String; 11] {
-    let spot = Spot { record: record(), place: Some([1.0, 2.0]), altitude: Some(3.0), accuracy: Some([4.0, 5.0]) };
+    let spot =
+        Spot { record: record(), place: Some([1.0, 2.0]), altitude: Some(3.0), accuracy: Some([4.0, 5.0]) };
     let link = Link { matches: vec![1], kind: 2, matrices: [Some(vec![3]), None, None, None, None] };
     [
         line(Examined::Photo(Photo { spot: spot.clone(), view: view() }.into())),
@@ -143,13 +167,20 @@ fn outputs_of_tiles() -> [String; 6] {
         line(Measured { tile: PIXELS, heights, lowest, rims }),
         line(backdrop()),
         line(Tile { orthophoto: Some(sheet("colours")), layers, points: 1, painted: 2, cloud, mesh }),
-        line(Mesh { vertices: vec![([1.0, 2.0, 3.0], [4.0, 5.0])], triangles: vec![[6, 7, 8]], texture: "jpeg".into() }),
+        line(Mesh {
+            vertices: vec![([1.0, 2.0, 3.0], [4.0, 5.0])],
+            triangles: vec![[6, 7, 8]],
+            texture: "jpeg".into(),
+        }),
         line(Written { packs: vec![INFO], omission, cameras_over_orthophoto: 5 }),
     ]
 }
 
 fn pages() -> [String; 7] {
-    let (contents, mark) = ([Content::Text(vec![1]), Content::Stored(record().spans)], Mark { photo: 1, pixel: [2.0, 3.0], line: 4 });
+    let (contents, mark) = (
+        [Content::Text(vec![1]), Content::Stored(record().spans)],
+        Mark { photo: 1, pixel: [2.0, 3.0], line: 4 },
+    );
     let residual = |role| Residual {
         point: ControlPoint { name: "point".into(), position: PLACE, role, marks: vec![mark] },
         miss: Some((PLACE.coords, 5.0)),
@@ -192,7 +223,16 @@ fn states() -> impl Iterator<Item = PlannerState> {
         Round::Whole,
         Round::Merge,
     ];
-    let steps = [Step::Examine, Step::Match, Step::Reconstruct, Step::Align, Step::Rectify, Step::Measure, Step::FindGround, Step::Finish];
+    let steps = [
+        Step::Examine,
+        Step::Match,
+        Step::Reconstruct,
+        Step::Align,
+        Step::Rectify,
+        Step::Measure,
+        Step::FindGround,
+        Step::Finish,
+    ];
     steps
         .into_iter()
         .chain(rounds.map(Step::Odm))

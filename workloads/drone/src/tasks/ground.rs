@@ -9,6 +9,8 @@ use crate::payload::{Backdrop, Region};
 
 /// Objects that are up to this wide are taken off the ground.
 const WINDOW_METRES: f64 = 30.0;
+/// Less than for LiDAR, as matched walls are ramps that a roof comes down by in several steps.
+const OBJECT_SLOPE: f64 = 0.13;
 const MAX_HALF_WINDOW: i32 = 64;
 /// In large cells. A wider hole takes the cameras' idea of the ground.
 const WIDEST_HOLE: i32 = 256;
@@ -19,6 +21,7 @@ pub fn opening(grid: &Grid) -> Opening {
         half_window: ((WINDOW_METRES / 2.0 / cell).ceil() as i32).min(MAX_HALF_WINDOW),
         cell,
         metre: 1.0,
+        slope: OBJECT_SLOPE,
     }
 }
 

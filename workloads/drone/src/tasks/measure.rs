@@ -22,11 +22,10 @@ pub const REACH: i32 = HALO * REDUCTION;
 const SEARCH: [f64; 2] = [0.15, 0.35];
 /// The second pass goes by the large cells this near to a block, and tries this many levels beyond them.
 const NEAR: (i32, i32) = (2, 6);
-const COARSE_TRUST: Trust = Trust { min_correlation: 0.45, min_evidence: [0.7, 5.0] };
-const TRUST: Trust = Trust { min_correlation: 0.55, min_evidence: [8.0, 150.0] };
+const COARSE_TRUST: Trust = Trust { min_correlation: 0.35, min_evidence: 1.0 };
+const TRUST: Trust = Trust { min_correlation: 0.47, min_evidence: 5.0 };
 /// In cells: a block's floor is this far under the lowest sparse point that is this near.
 const FLOOR: (f64, i32) = (5.0, 32);
-fn tune(name: &str, trust: Trust) -> Trust { std::env::var(name).map_or(trust, |v| { let n = Vec::from_iter(v.split(',').map(|x| x.parse::<f32>().unwrap())); Trust { min_correlation: n[0], min_evidence: [n[1], n[2]] } }) }
 /// Nearer photos agree at any height. It is a share of the way from a photo's middle to its corner.
 const MIN_BASELINE: f64 = 0.1;
 /// Of a large cell's heights, the share that may be too low by mistake.
@@ -82,20 +81,28 @@ impl Matcher<'_> {
     fn heights(&mut self, tile: Rect) -> Result<Raster, TaskError> {
         let (cameras, cell) = (|| self.photos.iter().map(|photo| &photo.camera), self.grid.cell);
         let mut sparse = Vec::from_iter(self.points.iter().map(|&(_, height)| f64::from(height)));
-        sparse.extend(cameras().map(|camera| camera.ground).take(if sparse.is_empty() { usize::MAX } else { 1 }));
+        sparse.extend(cameras().map(|camera| camera.ground).take(if sparse.is_empty() {
+            usize::MAX
+        } else {
+            1
+        }));
         sparse.sort_by(f64::total_cmp);
-        let (Some(flying), Some(&usual)) = (median(cameras().map(Camera::height)), sparse.get(sparse.len() / 2)) else {
+        let (Some(flying), Some(&usual)) =
+            (median(cameras().map(Camera::height)), sparse.get(sparse.len() / 2))
+        else {
             return Ok(Raster::empty(tile));
         };
         let (low, high) = (sparse[sparse.len() / 100], sparse[sparse.len() - 1 - sparse.len() / 100]);
-        let ends = [low - SEARCH[0] * flying, high + SEARCH[1] * flying].map(|end| (end / cell / f64::from(REDUCTION)) as i32);
+        let ends = [low - SEARCH[0] * flying, high + SEARCH[1] * flying]
+            .map(|end| (end / cell / f64::from(REDUCTION)) as i32);
         let whole = |_| Some((usual, (ends[0]..=ends[1]).take(Block::MAX_LEVELS).collect()));
-        let coarse = self.pass(tile, REDUCTION, (tune("CT", COARSE_TRUST), low), whole)?;
-        self.pass(tile, 1, (tune("FT", TRUST), low), |block| {
+        let coarse = self.pass(tile, REDUCTION, (COARSE_TRUST, low), whole)?;
+        self.pass(tile, 1, (TRUST, low), |block| {
             let near = block.squares(REDUCTION).grown(NEAR.0).cells().map(|cell| f64::from(coarse.get(cell)));
             let near = Vec::from_iter(near.filter(|height| !height.is_nan()));
             let found = BTreeSet::from_iter(near.iter().map(|height| (height / cell).round() as i32));
-            let levels = BTreeSet::from_iter(found.into_iter().flat_map(|level| level - NEAR.1..=level + NEAR.1));
+            let levels =
+                BTreeSet::from_iter(found.into_iter().flat_map(|level| level - NEAR.1..=level + NEAR.1));
             Some((median(near)?, levels.into_iter().collect()))
         })
     }
@@ -112,12 +119,22 @@ impl Matcher<'_> {
         let (mut blocks, mut windows) = (Vec::new(), vec![Rect::EMPTY; self.photos.len()]);
         for cells in Block::all(area) {
             let near = cells.scaled(reduction).grown(FLOOR.1);
-            let lowest = self.points.iter().filter(|(cell, _)| near.contains(*cell)).map(|&(_, height)| height).reduce(f32::min);
-            let floor = ((lowest.map_or(low, f64::from) - FLOOR.0 * self.grid.cell) / side) as f32;
-            let block = search(cells).map_or_else(Block::default, |(usual, levels)| Block { levels, floor, views: self.choose(cells.scaled(reduction), usual) });
+            let lowest = self
+                .points
+                .iter()
+                .filter(|(cell, _)| near.contains(*cell))
+                .map(|&(_, height)| height)
+                .reduce(f32::min);
+            let floor = ((lowest.map_or(low, f64::from) - FLOOR.0 * self.grid.cell) / side).floor() as i32;
+            let block = search(cells).map_or_else(Block::default, |(usual, levels)| Block {
+                levels,
+                floor,
+                views: self.choose(cells.scaled(reduction), usual),
+            });
             let ends = [block.levels.first(), block.levels.last()].map(|end| f64::from(*end.unwrap_or(&0)));
             for &view in &block.views {
-                windows[view] = windows[view].union(self.photos[view].eye(reduction).window(cells.grown(Block::REACH), ends));
+                windows[view] = windows[view]
+                    .union(self.photos[view].eye(reduction).window(cells.grown(Block::REACH), ends));
             }
             blocks.push(block);
         }

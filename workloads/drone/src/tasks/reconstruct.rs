@@ -11,9 +11,10 @@ use crate::payload::{Links, Reconstructed, Submodel};
 
 const MIN_PHOTOS: usize = 3;
 const ADVICE: &str = "photos should overlap by about 70%";
-/// Looser than COLMAP's own, which adjusts the whole model far more often for no better map.
-const EFFORT: &str = "--Mapper.ba_global_images_ratio 1.4 --Mapper.ba_global_points_ratio 1.4 --Mapper.ba_global_max_refinements 2
-    --Mapper.ba_local_max_refinements 1 --Mapper.ba_local_function_tolerance 1e-5 --Mapper.ba_global_function_tolerance 1e-6";
+/// Far less than COLMAP's own. Other slots may wait for it, and the whole survey is adjusted afterwards.
+const EFFORT: &str = "--Mapper.ba_global_images_ratio 1.8 --Mapper.ba_global_points_ratio 1.8 --Mapper.ba_global_max_refinements 1
+    --Mapper.ba_global_max_num_iterations 8 --Mapper.ba_global_function_tolerance 1e-5 --Mapper.ba_local_num_images 3
+    --Mapper.ba_local_max_refinements 1 --Mapper.ba_local_max_num_iterations 2 --Mapper.ba_local_function_tolerance 1e-4";
 
 pub fn reconstruct(
     submodel: &Submodel,

@@ -6,8 +6,6 @@ use crate::{Fit, Raster, Samples, maximum, minimum};
 
 /// However wide the window, so that the cost does not grow with it.
 const MAX_STEPS: i32 = 16;
-/// A cell is an object if one step lowers it by more than this share of the step's half-width.
-const OBJECT_SLOPE: f64 = 0.2;
 /// A point is ground if it lies this close above the surface of those kept, in metres.
 const TOLERANCE: f64 = 0.15;
 /// The tolerance grows by the surface's rise over this many metres.
@@ -29,6 +27,8 @@ pub struct Opening {
     /// A cell's side and a metre, in the unit of the heights.
     pub cell: f64,
     pub metre: f64,
+    /// A cell is an object if one step lowers it by more than this share of the step's half-width.
+    pub slope: f64,
 }
 
 impl Opening {
@@ -95,7 +95,7 @@ impl Opening {
             let mut eroded = minimum(lowest, reach);
             eroded.mask(lowest);
             let (opened, limit) =
-                (maximum(&eroded, reach), (OBJECT_SLOPE * f64::from(reach) * self.cell) as f32);
+                (maximum(&eroded, reach), (self.slope * f64::from(reach) * self.cell) as f32);
             previous.combine(&opened, |before, after| if before - after > limit { f32::NAN } else { before });
             kept.mask(&previous);
             previous = opened;

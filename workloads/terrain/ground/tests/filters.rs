@@ -63,7 +63,7 @@ fn an_opening_removes_a_building_and_trees_from_a_slope() {
     let lowest = Raster::from_fn(cells, |cell| {
         if building.contains(cell) { 38.0 } else { slope.get(cell) + (trees.get(cell) + 6.0).max(0.0) }
     });
-    let opening = Opening { half_window: 15, cell: 1.0, metre: 1.0 };
+    let opening = Opening { half_window: 15, cell: 1.0, metre: 1.0, slope: 0.2 };
     assert_near(&opening.ground(&lowest, &centres(cells), cells), &slope, 0.1);
 }
 
@@ -71,7 +71,8 @@ fn an_opening_removes_a_building_and_trees_from_a_slope() {
 fn a_region_with_its_halo_gives_the_values_of_the_whole() {
     let (whole, region) = (Rect::sized(200, 190).moved((-91, -83)), Rect::sized(21, 17).moved((-5, 3)));
     for (share, half_window) in [(0.9, 2), (0.1, 4), (0.01, 7), (0.003, 8)] {
-        let (opening, lowest) = (Opening { half_window, cell: 1.0, metre: 1.0 }, noise(whole, share));
+        let (opening, lowest) =
+            (Opening { half_window, cell: 1.0, metre: 1.0, slope: 0.2 }, noise(whole, share));
         let read = region.grown(opening.reach());
         assert_eq!(read.within(whole), read);
         let expected = opening.ground(&lowest, &centres(whole), region);

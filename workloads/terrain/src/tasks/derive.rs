@@ -165,5 +165,5 @@ fn radius_cells(params: &Params) -> i32 {
 }
 
 fn opening(params: &Params, up: f64) -> Opening {
-    Opening { half_window: params.half_window(), cell: params.cell / up, metre: 1.0 / up }
+    Opening { half_window: params.half_window(), cell: params.cell / up, metre: 1.0 / up, slope: 0.2 }
 }
