@@ -10,7 +10,7 @@ import { unitsOf } from "./units.js";
  * @typedef {object} Heights
  * @property {import("./units.js").Units} units
  * @property {{key: string, raster: OpenRaster}} [model] A result may have no heights.
- * @property {OpenRaster} [sources] Says which heights were filled in.
+ * @property {OpenRaster} [sources] Says which of the surface's heights were filled in.
  */
 
 const SURFACES = ["odm_dem/dsm.tif", "dsm.tif"];
@@ -47,6 +47,6 @@ export function heightFinder(pack, keys, signal) {
     const hasHeights = key !== SOURCES && (raster.height_unit !== null || DRONE_MODELS.includes(key));
     const model = hasHeights ? { key, raster } : await surface();
     const across = (await unit()) ?? model?.raster.height_unit ?? "metre";
-    return { units: unitsOf(across, model?.raster.height_unit ?? across), model, sources: await sources() };
+    return { units: unitsOf(across, model?.raster.height_unit ?? across), model, sources: model?.key === surfaceKey ? await sources() : undefined };
   };
 }

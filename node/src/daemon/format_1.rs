@@ -105,15 +105,26 @@ pub fn migrate(row: &[u8]) -> Option<Vec<u8>> {
     Some(codec::encode(&StoredItem { item, changed_at }))
 }
 
+/// The name of a `drone` job's workload said whether it was dense.
+fn move_density_to_params(OldSpec { computation, needs, .. }: &mut OldSpec) {
+    if computation.workload == "drone-dense" {
+        (computation.workload, needs.gpus) = ("drone".into(), 0);
+    } else if computation.workload == "drone"
+        && let Ok(mut params) = serde_json::from_str::<serde_json::Map<_, _>>(&computation.params)
+    {
+        params.insert("sparse".into(), true.into());
+        computation.params = serde_json::Value::from(params).to_string();
+    }
+}
+
 fn job(
     id: JobId,
     mut old: OldSpec,
     outcome: Option<Box<Outcome>>,
     after_end: BTreeSet<AfterEnd>,
 ) -> JobRecord {
-    // Any node with COLMAP makes a dense map now.
-    if outcome.is_none() && old.computation.workload == "drone-dense" {
-        (old.computation.workload, old.needs.gpus) = (mesh_drone_cli::CLI.name.into(), 0);
+    if outcome.is_none() {
+        move_density_to_params(&mut old);
     }
     let (mut extensions, mut own) = (Extensions::default(), Labels::new());
     if let Some(OldTask { uuid, note, width, is_reported, turn, taker }) = old.task {

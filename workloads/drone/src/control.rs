@@ -21,6 +21,8 @@ const MAX_RESIDUAL: (f64, f64) = (0.1, 2.5);
 /// Fewer points do not show which of them is wrong.
 const MIN_WITNESSES: usize = 3;
 const MAX_SUSPECTS: usize = 5;
+/// In squared standard errors, by which leaving out the wrong point must beat leaving out any other.
+const CLEARLY_BETTER: f64 = 12.0;
 const MAX_DROPPED: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,21 +130,24 @@ pub fn tie(
     prepare: impl FnOnce(&mut Bundle),
     progress: &mut dyn FnMut(),
 ) -> Result<Vec<Residual>, String> {
+    let has_control = points.iter().any(|point| point.role == Role::Control);
     let mut residuals = Vec::from_iter(points.into_iter().map(|point| screen(bundle, point)));
+    let limit = MAX_RESIDUAL.0.max(MAX_RESIDUAL.1 * ground_pixel);
     if let Some(offset) = reject_strays(&mut residuals) {
         bundle.stations.iter_mut().for_each(|station| station.pose.translation.vector += offset);
         bundle.landmarks.iter_mut().for_each(|landmark| landmark.position += offset);
         bundle.gps_offset = Some(offset);
         prepare(bundle);
-        let limit = MAX_RESIDUAL.0.max(MAX_RESIDUAL.1 * ground_pixel);
         (*bundle, residuals) = without_wrong_points(bundle, residuals, limit, progress);
     } else if let Some((name, fault)) =
-        residuals.iter().find_map(|it| Some((&it.point.name, it.fault.as_ref()?)))
-        && !residuals.iter().any(|it| it.point.role == Role::Check)
+        residuals.iter().find_map(|it| Some((&it.point.name, it.fault.as_ref()?))).filter(|_| has_control)
     {
         return Err(format!(
-            "no point of {GCP_FILE} is of use. As for {name:?}, {fault}. If the photos were resized, scale the marks too"
+            "the points of {GCP_FILE} cannot place the map. As for {name:?}, {fault}. Check it, and if the photos were resized, scale the marks too"
         ));
+    }
+    for residual in residuals.iter_mut().filter(|it| it.fault.is_none() && it.length() > 2.0 * limit) {
+        residual.fault = Some(format!("the map misses it by {:.2} m", residual.length()));
     }
     Ok(residuals)
 }
@@ -155,13 +160,15 @@ fn reject_strays(residuals: &mut [Residual]) -> Option<Vector3<f64>> {
     };
     let offset = middle(residuals, |it| -it.miss.unwrap_or_default().0);
     let centre = middle(residuals, |it| it.point.position.coords);
+    let before = residuals.iter().filter(|it| it.is_control()).count();
     for residual in residuals.iter_mut().filter(|it| it.is_control()) {
         let stray = known(residual.miss?.0 + offset).norm();
         if stray > MAX_STRAY.0 + MAX_STRAY.1 * known(residual.point.position.coords - centre).norm() {
             residual.reject(format!("its coordinates are {stray:.0} m from where the other points put it"));
         }
     }
-    residuals.iter().any(Residual::is_control).then_some(offset)
+    // Without a majority, it is not known which are right.
+    (2 * residuals.iter().filter(|it| it.is_control()).count() > before).then_some(offset)
 }
 
 /// A wrong point bends the map and spreads its error. So each suspect is left out in turn, to see which lets the rest fit.
@@ -178,27 +185,33 @@ fn without_wrong_points(
         if suspects.len() <= MIN_WITNESSES || residuals[suspects[0]].length() <= limit {
             break;
         }
-        let trials = suspects.into_iter().take(MAX_SUSPECTS).map(|suspect| {
+        let mut trial = |suspect: usize| {
             let mut others = residuals.clone();
             others[suspect].reject(String::new());
-            (suspect, adjusted(start, others, progress))
-        });
-        let Some((suspect, (_, better, mut others))) =
-            trials.min_by(|one, other| one.1.0.total_cmp(&other.1.0))
-        else {
-            break;
+            let (cost, bundle, others) = adjusted(&bundle, others, progress);
+            (cost, suspect, bundle, others)
         };
+        let (mut best, mut costs) = (trial(suspects[0]), Vec::new());
+        for &suspect in &suspects[1..suspects.len().min(MAX_SUSPECTS)] {
+            let next = trial(suspect);
+            let (cost, worse, ..) = if next.0 < best.0 { std::mem::replace(&mut best, next) } else { next };
+            costs.push((cost, worse));
+        }
+        let (cost, suspect, better, mut others) = best;
         let miss = others[suspect].length();
+        let rivals = Vec::from_iter(costs.iter().filter(|it| it.0 < cost + CLEARLY_BETTER).map(|it| it.1));
         if miss <= 2.0 * limit {
+            break;
+        } else if !rivals.is_empty() {
+            for at in rivals.into_iter().chain([suspect]) {
+                residuals[at].fault = Some(format!(
+                    "it or another point is about {miss:.1} m off, and there are too few to tell which"
+                ));
+            }
             break;
         }
         others[suspect].reject(format!("its coordinates are {miss:.2} m from where the other points put it"));
         (bundle, residuals) = (better, others);
-    }
-    for residual in
-        residuals.iter_mut().filter(|it| it.point.role != Role::Rejected && it.length() > 2.0 * limit)
-    {
-        residual.fault = Some(format!("the map misses it by {:.2} m", residual.length()));
     }
     (bundle, residuals)
 }
@@ -223,6 +236,7 @@ fn adjusted(
         .landmarks
         .extend(residuals.iter().filter(|it| it.is_control()).filter_map(|it| landmark(&it.point)));
     let cost = bundle.adjust(Loss::Cauchy, progress);
+    bundle.landmarks.truncate(start.landmarks.len());
     residuals.iter_mut().filter(|it| it.miss.is_some()).for_each(|residual| residual.measure(&bundle));
     (cost, bundle, residuals)
 }
@@ -307,6 +321,20 @@ mod tests {
             (Role::Check, "the map misses it by 1.00 m"),
         ];
         assert_eq!(faults, expected);
+    }
+
+    #[test]
+    fn too_few_points_blame_none() {
+        let (mut bundle, _, mut points) = flight();
+        points[0].position.z += 0.9;
+        let residuals = tie(&mut bundle.clone(), points[..4].into(), 0.044, |_| {}, &mut || {}).unwrap();
+        assert!(residuals.iter().all(Residual::is_control), "{residuals:?}");
+        assert!(residuals[0].fault.as_ref().unwrap().contains("too few to tell"));
+        points[1].position.x += 100.0;
+        let some = [0, 1, 6].map(|at| points[at].clone()).into();
+        assert!(
+            tie(&mut bundle, some, 0.044, |_| {}, &mut || {}).unwrap_err().contains("cannot place the map")
+        );
     }
 
     #[test]

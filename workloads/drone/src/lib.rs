@@ -5,7 +5,7 @@
 //! 1. Examine each photo: its tags, and COLMAP's SIFT features.
 //! 2. Match each pair once, by trying every two features. COLMAP verifies the geometry.
 //! 3. Reconstruct each submodel with COLMAP's mapper, on one core, and fit it to GPS.
-//! 4. Align them in an elected merge, and adjust the whole survey to GPS and the control points.
+//! 4. Align them, and adjust the whole survey to GPS and the control points.
 //! 5. Rectify each photo: lay it on a level plane, in pieces.
 //! 6. Measure each tile's heights, and then find the ground in larger regions.
 //! 7. Finish each tile: its orthophoto, models, points and triangles.

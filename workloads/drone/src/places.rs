@@ -53,9 +53,9 @@ impl Projector {
 pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
     let mut lines = notes::filled_lines(text);
     let (number, heading) = lines.next().unwrap_or((1, ""));
-    let projector = System::read(heading).and_then(|system| system.to(WGS_84));
-    let projector =
-        projector.ok_or(format!("{GEO_FILE}, line {number}: start with a CRS, as {SYSTEM_EXAMPLES}"))?;
+    let system = System::read(heading).and_then(|system| Some((system.to(WGS_84)?, system.height_unit)));
+    let (projector, height_unit) =
+        system.ok_or(format!("{GEO_FILE}, line {number}: start with a CRS, as {SYSTEM_EXAMPLES}"))?;
     let lines = Lines::new(lines);
     if !photos.is_empty() && !photos.iter().any(|photo| lines.of(&photo.record.key).is_some()) {
         let example = notes::file_name(&photos[0].record.key);
@@ -77,7 +77,8 @@ pub fn override_places(text: &str, photos: &mut [Spot]) -> Result<(), String> {
         let wanted = format!(
             "{GEO_FILE}, line {number}: give the photo's name, then x or longitude, y or latitude, and height"
         );
-        (photo.place, photo.altitude) = (Some(place.ok_or(wanted)?), field(2).or(photo.altitude));
+        (photo.place, photo.altitude) =
+            (Some(place.ok_or(wanted)?), field(2).map(|height| height * height_unit).or(photo.altitude));
         // Three angles come between. What the tags say is of another position.
         photo.accuracy = stated_accuracy(field(6), field(7));
     }
@@ -174,4 +175,25 @@ pub fn locate(photos: &[Spot], crs: Option<u32>) -> Result<(Frame, Vec<Position>
         Some([x, y]) => Ok(Point3::new(x, y, altitude(photo).unwrap_or(usual_altitude))),
     };
     Ok((frame, photos.iter().zip(offsets).map(position).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use mesh_protocols::pack::Record;
+
+    use super::*;
+
+    #[test]
+    fn heights_take_the_unit_of_their_crs_and_accuracies_are_metres() {
+        for (system, metres) in [("EPSG:2263", 304.8), ("EPSG:2263+5703", 1000.0)] {
+            let record = Record::new("a.jpg".into(), Vec::new());
+            let mut photos = [Spot { record, place: None, altitude: None, accuracy: None }];
+            override_places(&format!("{system}\na.jpg 986000 211000 1000 0 0 0 0.02 0.03"), &mut photos)
+                .unwrap();
+            assert!(
+                (photos[0].altitude.unwrap() - metres).abs() < 0.01
+                    && photos[0].accuracy == Some([0.02, 0.03])
+            );
+        }
+    }
 }

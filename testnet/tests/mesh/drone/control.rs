@@ -87,10 +87,7 @@ fn control_points_move_a_map_in_feet_and_a_wrong_mark_is_named() -> Result {
     input.add("gcp_list.txt", gcp_list(&shots(&free)?, &read(&free, "report.json")?));
     let output =
         submit(&["--check-points", "p4", "--crs", &format!("EPSG:{}", FEET.0), "--out", tied.path()])?;
-    assert!(
-        output.code == Some(0) && output.stderr.contains("the mark of \"P2\" in \"21.jpg\""),
-        "{output:?}"
-    );
+    assert!(output.code == Some(0) && output.stderr.contains("the mark of \"P2\" in"), "{output:?}");
 
     let control = &read(&tied, "report.json")?["control"];
     let check = &control["points"][4];

@@ -146,9 +146,13 @@ fn tasks_queue_and_are_cancelled_restarted_and_removed_from_any_node() -> Result
 fn a_task_starts_only_where_its_memory_fits() -> Result {
     let small = [SERVING, ONE_SLOT, &["--memory", "1GB", "--nodeodm-photo-memory", "500MB"]].concat();
     let nodes = odm_mesh([&small, &["--slots", "1", "--memory", "2GB"]])?;
-    let api = Api::of(&nodes[0])?;
-    api.await_code(&api.start(&[], &photos())?, 40)?;
-    assert_eq!(nodes[0].ctl(["jobs", "--json"])?.json()?[0]["nodes"], json!({nodes[1].id()?: 4}));
+    let (api, gate) = (Api::of(&nodes[0])?, Gate::new());
+    let uuid = api.start(&[("options", &held_by(&gate))], &photos())?;
+    let parent = |&id: &i32| Some(procfs::process::Process::new(id).ok()?.stat().ok()?.ppid);
+    let ancestors = Vec::from_iter(std::iter::successors(Some(gate.await_visitor()? as i32), parent));
+    assert!(ancestors.contains(&(nodes[1].pid()? as i32)));
+    gate.open();
+    api.await_code(&uuid, 40)?;
     assert_error(
         api.send("/task/new", &[], &[&photos()[..], &[("d.jpg", b"d"), ("e.jpg", b"e")]].concat())?,
         "of memory",

@@ -66,7 +66,8 @@ fn heights_are_right_beside_walls_and_absent_on_water(isa: Isa) {
         |isa| find_heights(AREA, &blocks, &views, Trust { min_correlation: 0.6, min_evidence: 6.0 }, isa);
     let (found, truth) = (find(isa), surface());
     let is_right = |cell| (found.get(cell) - truth.get(cell)).abs() < 0.4;
-    assert!(share(AREA.cells().filter(|&cell| !POND.grown(2).contains(cell)), is_right) > 0.95);
+    // The outer cells lack the neighbours to be trusted.
+    assert!(share(AREA.grown(-1).cells().filter(|&cell| !POND.grown(2).contains(cell)), is_right) > 0.98);
     assert!(share(BOX.cells(), is_right) > 0.9);
     assert!(share(POND.grown(-2).cells(), |cell| found.get(cell).is_nan()) > 0.95);
     let bits = |raster: &Raster| Vec::from_iter(raster.values.iter().map(|value| value.to_bits()));
@@ -103,10 +104,11 @@ fn a_box_hides_the_ground_behind_it_and_no_more() {
             };
             (0..200).any(|step| on_the_way(f64::from(step) / 2000.0))
         };
-        assert!(
-            share(AREA.cells(), |cell| is_hidden(cell) == (hidden.get(cell) == 1.0)) > 0.985,
-            "{nadir:?}"
-        );
+        // An edge may be a cell off.
+        let truth = Raster::from_fn(AREA.grown(1), |cell| u8::from(is_hidden(cell)).into());
+        let is_right =
+            |cell| Rect::of_cell(cell).grown(1).cells().any(|near| truth.get(near) == hidden.get(cell));
+        assert!(AREA.cells().all(is_right), "{nadir:?}");
     }
 }
 

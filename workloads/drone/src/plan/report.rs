@@ -40,6 +40,12 @@ fn warning_of_positions(placed: &[(&Shot, &Camera)]) -> Option<String> {
     })
 }
 
+fn warning_of_offset(metres: f64) -> Option<String> {
+    (metres > FAR_FROM_GPS).then(|| {
+        format!("the control points move the map {metres:.0} m from the photos' GPS: check their CRS")
+    })
+}
+
 impl Planner<'_> {
     /// Each with its path.
     pub(super) fn reports(
@@ -57,7 +63,12 @@ impl Planner<'_> {
         let residuals =
             Residuals { all: aligned.residuals.read(self.host)?, shots: &shots, frame: self.facts.frame };
         let heights = warning_of_heights(has_heights, &cameras, &shots).filter(|_| !residuals.fix_heights());
-        let warnings = [heights.map(String::from), warning_of_positions(&placed), self.warning_of_coverage()];
+        let warnings = [
+            heights.map(String::from),
+            warning_of_positions(&placed),
+            warning_of_offset(aligned.gps_offset.xy().norm()),
+            self.warning_of_coverage(),
+        ];
         warnings.into_iter().flatten().chain(residuals.warnings()).for_each(|warning| self.warn(warning));
         residuals.summary().iter().for_each(|line| self.host.note(line));
         self.facts.mapped = placed.len() as u64;

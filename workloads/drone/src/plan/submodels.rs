@@ -69,7 +69,8 @@ impl Planner<'_> {
         let chunks = Vec::from_iter(parts.iter().filter_map(Blob::chunk));
         let aligning =
             Aligning { parts, shots: self.facts.shots.clone(), control: self.facts.control.clone() };
-        self.next(Step::Align, StageKind::Merge, vec![task(&TaskPayload::Align(aligning), chunks, 1)])
+        // As a merge it would get none of the memory that the job asks for.
+        self.next(Step::Align, StageKind::Map, vec![task(&TaskPayload::Align(aligning), chunks, 1)])
     }
 
     fn submodels(&mut self) -> Result<(Vec<Shot>, Vec<Vec<u32>>), TaskError> {

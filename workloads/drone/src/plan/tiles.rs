@@ -7,8 +7,6 @@ use mesh_idw::Rect;
 use mesh_protocols::job::{Output, StageKind, Table};
 use mesh_protocols::{Blob, ChunkRef};
 use mesh_workload::TaskError;
-use rstar::RTree;
-use rstar::primitives::GeomWithData;
 
 use super::submodels::NO_MAP;
 use super::{Planner, Step, task};
@@ -46,13 +44,18 @@ fn square((row, column): Place, side: i32) -> Rect {
     Rect::of_cell((column, -row)).scaled(side)
 }
 
+/// One lies around the origin, so that most surveys need no other.
+fn regions_of(cells: Rect) -> impl Iterator<Item = Place> {
+    places(cells.moved((REGION / 2, REGION / 2)), REGION)
+}
+
 /// Each region that a tile needs the heights of, with the part of it that any does.
 fn regions(grid: &Grid, tiles: &[Measured]) -> BTreeMap<Place, Rect> {
     let mut regions = BTreeMap::new();
     for needed in tiles.iter().map(|Measured { tile, .. }| tile.grown(FINISHING_REACH).squares(grid.coarse)) {
-        for place in places(needed, REGION) {
+        for place in regions_of(needed) {
             let cells = regions.entry(place).or_insert(Rect::EMPTY);
-            *cells = needed.within(square(place, REGION)).union(*cells);
+            *cells = needed.within(square(place, REGION).moved((-REGION / 2, -REGION / 2))).union(*cells);
         }
     }
     regions
@@ -157,21 +160,14 @@ impl Planner<'_> {
     pub(super) fn plan_ground(mut self, outputs: &[Blob]) -> Result<Output, TaskError> {
         let (grid, measured) = (self.facts.grid, self.decode_all::<Measured>(outputs)?);
         let (cameras, tiles) = (self.facts.aligned.cameras.read::<Camera>(self.host)?, by_place(&measured));
-        let placed =
-            |camera: &Camera| GeomWithData::new([camera.centre().x, camera.centre().y], camera.ground);
-        let (cameras, regions) =
-            (RTree::bulk_load(cameras.iter().map(placed).collect()), regions(&grid, &measured));
+        let level = median(cameras.iter().map(|camera| camera.ground)).unwrap_or(0.0) as f32;
+        let regions = regions(&grid, &measured);
         let whole = regions.values().fold(Rect::EMPTY, |whole, cells| whole.union(*cells));
         let find = |&cells: &Rect| {
             let around = cells.grown(opening(&grid).reach()).within(whole);
             let near = || places(around.scaled(grid.coarse), TILE).filter_map(|place| tiles.get(&place));
             let [lowest, rims]: [Vec<Sheet>; 2] =
                 [near().filter_map(|it| it.lowest).collect(), near().filter_map(|it| it.rims).collect()];
-            let middle = grid.centre((
-                (cells.west + cells.east) * grid.coarse / 2,
-                (cells.south + cells.north) * grid.coarse / 2,
-            ));
-            let level = cameras.nearest_neighbor_iter(middle).next().map_or(0.0, |camera| camera.data as f32);
             let chunks = Vec::from_iter(lowest.iter().chain(&rims).map(|sheet| sheet.chunk));
             task(
                 &TaskPayload::FindGround(Region { grid, cells, around, lowest, rims, level }),
@@ -193,7 +189,7 @@ impl Planner<'_> {
         let finish = |Cover { tile, photos, prefetched }| {
             let (area, mut backdrop) = (tile.grown(FINISHING_REACH), Backdrop::default());
             let heights = Vec::from_iter(places(area, TILE).filter_map(|place| tiles.get(&place)?.heights));
-            for near in places(area.squares(grid.coarse), REGION).filter_map(|place| backdrops.get(&place)) {
+            for near in regions_of(area.squares(grid.coarse)).filter_map(|place| backdrops.get(&place)) {
                 backdrop.surface.extend(&near.surface);
                 backdrop.ground.extend(&near.ground);
             }

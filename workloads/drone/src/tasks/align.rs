@@ -12,6 +12,7 @@ use crate::bundle::{Bundle, Calibration, Fix, Landmark, Loss, Station};
 use crate::control::{self, ControlPoint, Mark, Residual};
 use crate::exposure::{self, Tones};
 use crate::geometry::median;
+use crate::georeference::Georeference;
 use crate::lens::Lens;
 use crate::model::{Camera, Shot, Track, georeference};
 use crate::payload::{Aligned, Aligning, Part, Placing, Reconstructed};
@@ -19,10 +20,14 @@ use crate::placer::{self, Placer, Tie};
 
 /// Every part picks the same features as ties.
 const TIE_STRIDE: u32 = 16;
-/// In metres, across and up, of a position that states no accuracy. One that states over a metre counts as that too.
+/// In metres, across and up, of a position that states no accuracy.
 const GPS_ERRORS: [f64; 2] = [3.0, 5.0];
 /// Receivers flatter themselves, and leave out the time of the shutter.
 const STATED_ERRORS: (f64, f64) = (2.0, 0.01);
+/// In metres: a survey whose positions are usually stated to be this good is placed by them alone.
+const RTK_ERROR: f64 = 0.2;
+/// As a share, of a tagged focal length that something else can tell.
+const FOCAL_ERROR: f64 = 0.01;
 /// Each photo is cut into this many zones each way, and a point is adjusted only if one of its zones has room.
 const ZONES: usize = 12;
 const POINTS_A_ZONE: [usize; 2] = [1, 4];
@@ -122,26 +127,9 @@ impl Survey {
         shots: &[Shot],
         host: &mut dyn Host,
     ) -> Result<Bundle, TaskError> {
-        let lenses = shared_lenses(placed.iter().map(|(part, _)| part));
-        let ignores_heights = georeference(&self.cameras, shots).is_none_or(|found| found.ignores_heights);
-        let station = |camera: &Camera| {
-            let Shot { gps: mut position, accuracy, .. } = shots[camera.photo as usize];
-            let stated =
-                accuracy.map(|errors| errors.map(|error| STATED_ERRORS.0 * error.max(STATED_ERRORS.1)));
-            let [across, up] = stated.unwrap_or(GPS_ERRORS).map(f64::recip);
-            position.z = if ignores_heights { camera.centre().z } else { position.z };
-            let gps = Fix {
-                position,
-                weights: Vector3::new(
-                    across,
-                    across,
-                    if ignores_heights { GPS_ERRORS[1].recip() } else { up },
-                ),
-            };
-            let lens = lenses.partition_point(|lens| lens.name < camera.lens.name);
-            Station { pose: camera.pose, first_turn: camera.pose.rotation, lens, gps }
-        };
-        let stations = Vec::from_iter(self.cameras.iter().map(station));
+        let calibrations =
+            Vec::from_iter(shared_lenses(placed.iter().map(|(part, _)| part)).into_iter().map(calibration));
+        let stations = stations(&self.cameras, shots, &calibrations);
         let room =
             (ZONE_BUDGET / (ZONES * ZONES * stations.len().max(1))).clamp(POINTS_A_ZONE[0], POINTS_A_ZONE[1]);
         let (mut counts, mut landmarks) = (vec![0_u8; stations.len() * ZONES * ZONES], Vec::new());
@@ -168,7 +156,6 @@ impl Survey {
                 }
             }
         }
-        let calibrations = lenses.into_iter().map(calibration).collect();
         Ok(Bundle { stations, calibrations, landmarks, gps_offset: None })
     }
 
@@ -179,16 +166,17 @@ impl Survey {
         mut control: Vec<ControlPoint>,
         progress: &mut dyn FnMut(),
     ) -> Result<Vec<Residual>, String> {
-        if median(
-            self.cameras
-                .iter()
-                .map(|camera| shots[camera.photo as usize].accuracy.map_or(f64::MAX, |[across, _]| across)),
-        ) < Some(RTK_ERROR)
-        {
-            free_focal_lengths(bundle, RTK_FOCAL_ERROR);
+        let stated =
+            |camera: &Camera| shots[camera.photo as usize].accuracy.map_or(f64::MAX, |[across, _]| across);
+        let is_rtk = median(self.cameras.iter().map(stated)) < Some(RTK_ERROR);
+        if is_rtk {
+            free_focal_lengths(bundle);
         }
         bundle.adjust(Loss::Huber, progress);
         bundle.adjust(Loss::Cauchy, progress);
+        if !is_rtk {
+            self.level(bundle, shots);
+        }
         for point in &mut control {
             point.marks = point
                 .marks
@@ -197,22 +185,40 @@ impl Survey {
                 .collect();
         }
         let ground_pixel = median(self.cameras.iter().map(Camera::ground_pixel)).unwrap_or(0.0);
-        let mut residuals = control::tie(
-            bundle,
-            control,
-            ground_pixel,
-            |bundle| free_focal_lengths(bundle, RTK_FOCAL_ERROR),
-            progress,
-        )?;
+        let mut residuals = control::tie(bundle, control, ground_pixel, free_focal_lengths, progress)?;
         for mark in residuals.iter_mut().flat_map(|it| it.point.marks.iter_mut().chain(&mut it.wrong_marks)) {
             mark.photo = self.cameras[mark.photo as usize].photo;
         }
         Ok(residuals)
     }
+
+    /// Ordinary GPS holds the survey's tilt too loosely, so that is found again now that its shape is right.
+    fn level(&self, bundle: &mut Bundle, shots: &[Shot]) {
+        let posed = |(camera, station): (&Camera, &Station)| Camera { pose: station.pose, ..camera.clone() };
+        let mut cameras = Vec::from_iter(self.cameras.iter().zip(&bundle.stations).map(posed));
+        if let Some(Georeference { placing, .. }) = georeference(&cameras, shots) {
+            cameras.iter_mut().for_each(|camera| camera.move_by(&placing));
+            bundle.landmarks.iter_mut().for_each(|landmark| landmark.position = placing * landmark.position);
+            bundle.stations = stations(&cameras, shots, &bundle.calibrations);
+        }
+    }
 }
 
-const RTK_ERROR: f64 = 0.2;
-const RTK_FOCAL_ERROR: f64 = 0.01;
+fn stations(cameras: &[Camera], shots: &[Shot], calibrations: &[Calibration]) -> Vec<Station> {
+    let ignores_heights = georeference(cameras, shots).is_none_or(|found| found.ignores_heights);
+    let station = |camera: &Camera| {
+        let Shot { gps: mut position, accuracy, .. } = shots[camera.photo as usize];
+        let stated = accuracy.map(|errors| errors.map(|error| STATED_ERRORS.0 * error.max(STATED_ERRORS.1)));
+        let [across, mut up] = stated.unwrap_or(GPS_ERRORS);
+        if ignores_heights {
+            (position.z, up) = (camera.centre().z, GPS_ERRORS[1]);
+        }
+        let gps = Fix { position, weights: Vector3::new(across, across, up).map(f64::recip) };
+        let lens = calibrations.partition_point(|it| it.lens.name < camera.lens.name);
+        Station { pose: camera.pose, first_turn: camera.pose.rotation, lens, gps }
+    };
+    cameras.iter().map(station).collect()
+}
 
 /// Over flat ground a longer lens looks like a higher flight, so the focal length stays unless something else tells.
 fn calibration(lens: Lens) -> Calibration {
@@ -234,9 +240,9 @@ fn calibration(lens: Lens) -> Calibration {
     }
 }
 
-fn free_focal_lengths(bundle: &mut Bundle, share: f64) {
+fn free_focal_lengths(bundle: &mut Bundle) {
     for Calibration { expected, weights, .. } in &mut bundle.calibrations {
-        weights[0] = weights[0].min(1.0 / (share * expected[0]));
+        weights[0] = weights[0].min(1.0 / (FOCAL_ERROR * expected[0]));
     }
 }
 

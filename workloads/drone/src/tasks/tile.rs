@@ -39,8 +39,11 @@ pub fn finish_tile(finishing: &Finishing, host: &mut dyn Host) -> Result<Tile, T
     if sight.overlap.values.iter().all(|&count| count == 0.0) {
         return Ok(Tile::default());
     }
+    let pixel_of =
+        |cell| -> (i32, i32) { grid.centre(cell).map(|at| (at / grid.pixel).floor() as i32).into() };
+    let corners = [(tile.west - 1, tile.south - 1), (tile.east, tile.north)];
     let (own_pixels, pixels) =
-        (grid.centred_in(*tile, grid.pixel), grid.centred_in(tile.grown(1), grid.pixel).grown(1));
+        (grid.centred_in(*tile, grid.pixel), Rect::around(corners.into_iter().map(pixel_of)).grown(1));
     let colours = sight.paint(grid, &surface, pixels, &photos, host)?;
     let bare = bare_cells(grid, &measured.cropped(near.grown(FILL_REACH * grid.coarse)), &wide_ground);
     let ground = fill(&bare, grid.coarse, &|cell| wide_ground.get(cell));
@@ -53,8 +56,7 @@ pub fn finish_tile(finishing: &Finishing, host: &mut dyn Host) -> Result<Tile, T
 
     let point = |cell: (i32, i32)| {
         let [x, y] = grid.centre(cell);
-        let [red, green, blue, _] =
-            colours[pixels.index([x, y].map(|at| (at / grid.pixel).floor() as i32).into())];
+        let [red, green, blue, _] = colours[pixels.index(pixel_of(cell))];
         CloudPoint {
             position: [x as f32, y as f32, measured.get(cell)],
             colour: [red, green, blue],
