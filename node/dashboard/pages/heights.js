@@ -47,6 +47,10 @@ export function heightFinder(pack, keys, signal) {
     const hasHeights = key !== SOURCES && (raster.height_unit !== null || DRONE_MODELS.includes(key));
     const model = hasHeights ? { key, raster } : await surface();
     const across = (await unit()) ?? model?.raster.height_unit ?? "metre";
-    return { units: unitsOf(across, model?.raster.height_unit ?? across), model, sources: model?.key === surfaceKey ? await sources() : undefined };
+    return {
+      units: unitsOf(across, model?.raster.height_unit ?? across),
+      model,
+      sources: model?.key === surfaceKey ? await sources() : undefined,
+    };
   };
 }
