@@ -9,6 +9,7 @@ interface Member {
   leaving: boolean;
   slots: number;
   gpus: string[];
+  labels: Record<string, string>;
   busy: number;
   queued: number;
   storage_bytes: number;
@@ -24,7 +25,7 @@ interface Job {
   state: string;
   workload: string;
   title: string;
-  params: { blur?: boolean } | null;
+  params: { blur?: boolean; command?: string[] } | null;
   inputs: string[];
   result: string | null;
   result_copies: number | null;
@@ -39,6 +40,16 @@ interface Job {
   stderr: { lines: string[] };
   submitted_unix_ms: number;
   elapsed_ms: number;
+  running: { node: string; task: number; key: string | null; elapsed_ms: number }[];
+  salvaging: boolean;
+}
+
+/** A line of `errors.jsonl`. */
+interface Failure {
+  key: string;
+  error: string;
+  stdout?: string;
+  stderr?: string;
 }
 
 interface Bar {
@@ -107,6 +118,9 @@ interface Visit {
   place: URLSearchParams;
   signal: AbortSignal;
 }
+
+/** Fills a tab of a job. */
+type Viewer = (panel: HTMLElement, job: Job, visit: Visit) => Promise<void>;
 
 type Content = Node | string | number | null | undefined | false | Content[];
 

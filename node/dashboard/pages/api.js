@@ -1,6 +1,8 @@
 // Calls the node's HTTP API, and tells the user what goes wrong.
 
 const REFRESH_MS = 1500;
+const PATIENCE_MS = 5000;
+const ACTION = Symbol("what the user last did");
 
 export class SignedOut extends Error {}
 
@@ -62,17 +64,51 @@ export async function readLines(pack, key, maxBytes, signal) {
   return { lines, remark: size > maxBytes ? `This is only the start of ${key}. Files has all of it.` : "" };
 }
 
-/** @param {unknown} error Nothing clears the message. */
-export function complain(error) {
-  if (error instanceof SignedOut) dispatchEvent(new Event("signed-out"));
-  else if (!(error instanceof DOMException && error.name === "AbortError")) {
-    document.querySelector("#trouble")?.replaceChildren(error instanceof Error ? error.message : "");
-  }
+/**
+ * Raises the cause if a record cannot be fetched. An image or a download that fails gives none.
+ * @param {string} pack
+ * @param {string} key
+ */
+export async function probe(pack, key) {
+  const stop = new AbortController();
+  const response = await call(packRoute(pack, "record", { key }), { signal: stop.signal });
+  await response.body
+    ?.getReader()
+    .read()
+    .catch(() => Promise.reject(new Error(`the node cannot read ${key}: meshctl verify tells what is missing`)));
+  stop.abort();
 }
 
-/** @param {string} route */
-export function act(route) {
-  return call(route, { method: "POST" }).then(() => dispatchEvent(new Event("acted")), complain);
+/** @type {Map<unknown, string>} What the banner says, by who complained. */
+const troubles = new Map();
+
+/**
+ * @param {unknown} source
+ * @param {unknown} error Nothing takes the source's complaint back.
+ */
+function report(source, error) {
+  if (error instanceof SignedOut) return void dispatchEvent(new Event("signed-out"));
+  if (error instanceof Error && error.name !== "AbortError") troubles.set(source, error.message);
+  else troubles.delete(source);
+  const [banner, text] = [document.querySelector("#trouble"), [...new Set(troubles.values())].join("\n")];
+  if (banner && banner.textContent !== text) banner.textContent = text;
+  const isStale = [...troubles.keys()].some((key) => key !== ACTION);
+  document.querySelector("main")?.classList.toggle("stale", isStale);
+}
+
+/** @param {unknown} error Of something that the user did. It shows until they do something else. */
+export function complain(error) {
+  report(ACTION, error);
+}
+
+/**
+ * Gives the response, or nothing if the user has been told why not.
+ * @param {string} route
+ */
+export async function act(route) {
+  const response = await call(route, { method: "POST" }).catch(complain);
+  dispatchEvent(new Event("acted"));
+  return response;
 }
 
 /**
@@ -81,16 +117,19 @@ export function act(route) {
  * @param {() => Promise<boolean | void>} refresh
  */
 export async function live(signal, refresh) {
-  let hasFailed = false;
+  const fail = (/** @type {unknown} */ error) => report(refresh, signal.aborted ? null : error);
+  signal.addEventListener("abort", fail);
   for (let isFirst = true; !signal.aborted; isFirst = false) {
+    // A frozen node leaves a call open, and would leave its last figures looking new.
+    const watch = setTimeout(fail, PATIENCE_MS, new Error("the node has not answered, so this page is out of date"));
     try {
       const goesOn = (document.hidden && !isFirst) || (await refresh()) !== false;
-      if (hasFailed) complain(null);
+      fail(null);
       if (!goesOn) return;
-      hasFailed = false;
     } catch (error) {
-      hasFailed = true;
-      complain(error);
+      fail(error);
+    } finally {
+      clearTimeout(watch);
     }
     const pause = new AbortController();
     await new Promise((wake) => {

@@ -46,28 +46,45 @@ export function svg(tag, attributes, ...content) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, content);
 }
 
+/** @param {Node} node */
+const keyOf = (node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
+
 /**
- * Changes only what differs, so that a live page keeps its focus, scrolling and selection.
+ * Changes only what differs, so that a live page keeps its focus, scrolling and selection. An element with a
+ * `data-key` is never reused for another, so a focused button goes on meaning the same thing.
  * @param {Node} target
  * @param {Content[]} content
  */
 export function update(target, ...content) {
-  const [old, wanted] = [[...target.childNodes], nodes(content)];
-  for (const spare of old.slice(wanted.length)) {
-    if (spare.contains(document.activeElement)) document.querySelector("main")?.focus({ preventScroll: true });
-    spare.remove();
-  }
+  const [wanted, focused] = [nodes(content), document.activeElement];
+  const keys = new Set(wanted.map(keyOf));
+  for (const old of [...target.childNodes]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
+  const spares = Map.groupBy(target.childNodes, keyOf);
   wanted.forEach((fresh, index) => {
-    const kept = old[index];
-    if (!kept) target.appendChild(fresh);
-    else if (kept.nodeName !== fresh.nodeName) kept.replaceWith(fresh);
-    else if (kept instanceof HTMLElement && fresh instanceof HTMLElement) {
-      for (const { name } of [...kept.attributes]) if (!fresh.hasAttribute(name)) kept.removeAttribute(name);
-      for (const { name, value } of fresh.attributes) kept.setAttribute(name, value);
-      kept.onclick = fresh.onclick;
-      update(kept, [...fresh.childNodes]);
-    } else if (!kept.isEqualNode(fresh)) kept.replaceWith(fresh);
+    const old = spares.get(keyOf(fresh))?.shift();
+    const kept = old && patch(old, fresh) ? old : fresh;
+    if (kept !== old) old?.remove();
+    if (target.childNodes[index] !== kept) target.insertBefore(kept, target.childNodes[index] ?? null);
   });
+  for (const spare of [...spares.values()].flat()) spare.remove();
+  if (focused instanceof HTMLElement && focused !== document.activeElement) {
+    (focused.isConnected ? focused : document.querySelector("main"))?.focus({ preventScroll: true });
+  }
+}
+
+/**
+ * Returns whether `kept` now stands for `fresh`.
+ * @param {Node} kept
+ * @param {Node} fresh
+ */
+function patch(kept, fresh) {
+  if (kept.nodeName !== fresh.nodeName) return false;
+  if (!(kept instanceof HTMLElement && fresh instanceof HTMLElement)) return kept.isEqualNode(fresh);
+  for (const { name } of [...kept.attributes]) if (!fresh.hasAttribute(name)) kept.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) kept.setAttribute(name, value);
+  kept.onclick = fresh.onclick;
+  update(kept, [...fresh.childNodes]);
+  return true;
 }
 
 /**
@@ -81,17 +98,18 @@ export function section(title, ...content) {
 /**
  * @param {string[]} headings
  * @param {Content[][]} rows
+ * @param {string[]} [keys] Of the rows, if they are updated.
  */
-export function table(headings, rows) {
+export function table(headings, rows, keys) {
   const head = el(
     "tr",
     {},
     headings.map((heading) => el("th", { scope: "col" }, heading)),
   );
-  const body = rows.map((cells) =>
+  const body = rows.map((cells, row) =>
     el(
       "tr",
-      {},
+      { "data-key": keys?.[row] },
       cells.map((cell, column) => el("td", { "data-heading": headings[column] }, cell)),
     ),
   );
@@ -109,11 +127,31 @@ export function link(place, text, isCurrent) {
 
 /**
  * @param {string} text
- * @param {() => unknown} onclick
+ * @param {(event: MouseEvent) => unknown} onclick
  * @param {string} [label] What a screen reader says in place of the text.
  */
 export function button(text, onclick, label) {
   return el("button", { type: "button", onclick, "aria-label": label }, text);
+}
+
+/**
+ * For what must not happen twice, or be undone, by a double click.
+ * @param {string} text
+ * @param {() => unknown} action
+ * @param {string} [label]
+ */
+export function actionButton(text, action, label) {
+  return button(text, ({ detail }) => detail > 1 || action(), label);
+}
+
+/**
+ * What a program wrote, without its codes for a terminal.
+ * @param {string} text
+ */
+export function terminal(text) {
+  // eslint-disable-next-line no-control-regex -- these are the codes
+  const codes = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])/g;
+  return el("pre", { tabindex: 0 }, text.replace(codes, ""));
 }
 
 /** @param {string} state */
@@ -149,6 +187,11 @@ export function pager(pageSize, plural, draw) {
     show(all) {
       items = all;
       go(0);
+    },
+    /** @param {T[]} more The page that is shown stays. */
+    add(more) {
+      items = items.concat(more);
+      go(first);
     },
   };
 }

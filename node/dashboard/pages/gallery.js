@@ -1,11 +1,13 @@
 // The photos of a `faces` job, with their boxes. Only one page of them is ever in the document.
 
-import { readLines, recordUrl } from "./api.js";
+import { probe, readLines, recordUrl } from "./api.js";
 import { button, el, pager, section, svg, table } from "./dom.js";
 import { counted } from "./words.js";
 
 const PHOTOS_ON_PAGE = 24;
 const MAX_BYTES = 256 << 20;
+/** An open photo is a step of the history, so that Back closes it. */
+const OPEN = "photo";
 
 /** @type {Record<string, (photo: Photo) => boolean>} */
 const SHOWN = {
@@ -21,13 +23,16 @@ const SHOWN = {
  */
 function picture(job, { key, width, height, faces }) {
   // An anonymised result never shows the originals. Otherwise the photo is in one of the inputs.
-  const places = job.params?.blur
-    ? [recordUrl(job.result ?? "", `blurred/${key}`)]
-    : job.inputs.map((pack) => recordUrl(pack, key));
-  const onerror = () => {
+  const [packs, path] = job.params?.blur ? [[job.result ?? ""], `blurred/${key}`] : [job.inputs, key];
+  const places = packs.map((pack) => recordUrl(pack, path));
+  const onerror = async () => {
     const next = places.shift();
-    if (next) image.src = next;
-    else image.replaceWith(el("small", { class: "faint" }, "The browser cannot show this file."));
+    if (next) return (image.src = next);
+    const cause = await Promise.any(packs.map((pack) => probe(pack, path))).then(
+      () => "The browser cannot show this file.",
+      ({ errors }) => `It cannot be fetched: ${errors[0].message}`,
+    );
+    image.replaceWith(el("small", { class: "faint" }, cause));
   };
   const image = el("img", { src: places.shift(), alt: "", loading: "lazy", decoding: "async", onerror });
   // A browser shows only a file's first page.
@@ -47,8 +52,9 @@ function picture(job, { key, width, height, faces }) {
 /**
  * Shows one photo large. The arrow keys go through the list.
  * @param {Job} job
+ * @param {AbortSignal} signal
  */
-function closeUp(job) {
+function closeUp(job, signal) {
   /** @type {Photo[]} */
   let photos = [];
   let index = 0;
@@ -58,8 +64,8 @@ function closeUp(job) {
     const photo = photos[(index = (wanted + photos.length) % photos.length)];
     const rows = photo.faces.map(({ x, y, w, h, score }) => [x, y, w, h, score]);
     body.replaceChildren(
-      el("h2", {}, photo.key),
       picture(job, photo),
+      el("h2", {}, photo.key),
       el("p", {}, `${photo.width} by ${photo.height} pixels, ${counted(rows.length, "faces")}`),
       rows.length > 0 ? table(["Left", "Top", "Width", "Height", "Score"], rows) : "",
     );
@@ -77,7 +83,7 @@ function closeUp(job) {
   /** @type {HTMLDialogElement} */
   const dialog = el(
     "dialog",
-    { onkeydown, "aria-label": "Photo" },
+    { onkeydown, onclose: () => history.state === OPEN && history.back(), "aria-label": "Photo" },
     el(
       "div",
       { class: "row" },
@@ -86,6 +92,7 @@ function closeUp(job) {
     ),
     body,
   );
+  addEventListener("popstate", () => dialog.close(), { signal });
   return {
     dialog,
     /**
@@ -96,6 +103,7 @@ function closeUp(job) {
       photos = list;
       if (photos.length === 0) return;
       go(at ?? anyIndex());
+      history.pushState(OPEN, "");
       dialog.showModal();
     },
   };
@@ -111,7 +119,7 @@ export async function showGallery(panel, job, { signal }) {
   /** @type {Photo[]} */
   const all = lines.map((line) => JSON.parse(line));
   let chosen = all;
-  const [grid, large] = [el("div", { class: "photos" }), closeUp(job)];
+  const [grid, large] = [el("div", { class: "photos" }), closeUp(job, signal)];
   const pages = pager(PHOTOS_ON_PAGE, "photos", (/** @type {Photo[]} */ shown, first) => {
     const card = (/** @type {Photo} */ photo, /** @type {number} */ index) => {
       const facts = `${counted(photo.faces.length, "faces")}, ${photo.width} by ${photo.height}`;

@@ -1,20 +1,19 @@
 // One job: its state, and a tab for each way to look at it.
 
-import { complain, get, live, readLines } from "./api.js";
-import { el, link, pager, section, table, update } from "./dom.js";
+import { complain, get, live } from "./api.js";
+import { el, link, section, table, terminal, update } from "./dom.js";
+import { showErrors } from "./errors.js";
 import { showFiles } from "./files.js";
 import { showGallery } from "./gallery.js";
-import { cancelButton, hasEnded, jobBadge, progress } from "./jobs.js";
+import { cancelButton, hasEnded, jobBadge, jobName, progress, retryButton } from "./jobs.js";
 import { showMap } from "./map.js";
+import { outputViewer } from "./output.js";
 import { showTimeline } from "./timeline.js";
 import { showTrees } from "./trees.js";
-import { counted, duration } from "./words.js";
+import { counted, duration, nodeName, shellWords } from "./words.js";
 
-const OUTPUT_BYTES = 128 << 10;
-const ERROR_BYTES = 16 << 20;
-const ERRORS_ON_PAGE = 50;
-
-/** @typedef {(panel: HTMLElement, job: Job, visit: Visit) => Promise<void>} Viewer */
+/** These list their failures while they run. */
+const INCREMENTAL = ["exec", "faces"];
 
 /** @type {Record<string, [string, Viewer]>} By the first word of the workload's name. */
 const VIEWERS = {
@@ -23,53 +22,49 @@ const VIEWERS = {
   drone: ["Map", showMap],
   parse: ["Trees", showTrees],
   exec: ["Output", outputViewer("stdout")],
-  stream: ["Output", outputViewer("part-00000")],
+  stream: ["Output", outputViewer("part-")],
 };
-
-/**
- * @param {string} key
- * @returns {Viewer}
- */
-function outputViewer(key) {
-  return async (panel, job, { signal }) => {
-    const { lines, remark } = await readLines(job.result ?? "", key, OUTPUT_BYTES, signal);
-    panel.append(
-      section(key, el("pre", { tabindex: 0 }, lines.join("\n") || "It is empty."), el("p", { class: "faint" }, remark)),
-    );
-  };
-}
-
-/** @type {Viewer} */
-async function showErrors(panel, job, { signal }) {
-  const { lines, remark } = await readLines(job.result ?? "", "errors.jsonl", ERROR_BYTES, signal);
-  const list = el("div");
-  const pages = pager(ERRORS_ON_PAGE, "records", (/** @type {string[]} */ shown) => {
-    const errors = shown.map((line) => JSON.parse(line));
-    list.replaceChildren(
-      table(
-        ["Record", "Error"],
-        errors.map(({ key, error }) => [key, el("pre", {}, error)]),
-      ),
-    );
-  });
-  pages.show(lines);
-  panel.append(section("Records that failed", list, pages.element, el("p", { class: "faint" }, remark)));
-}
 
 /** @type {Viewer} */
 async function showLog(panel, { id }, { signal }) {
   await live(signal, async () => {
     /** @type {Job} */
     const job = await get(`jobs/${id}`, signal);
-    const text = (/** @type {string[]} */ lines) => el("pre", { tabindex: 0 }, lines.join("\n") || "There is nothing.");
-    const steps = job.steps.map((step) => `Step: ${step}`);
+    const text = (/** @type {string[]} */ lines) => terminal(lines.join("\n") || "There is nothing.");
+    const boxes = () => [...panel.querySelectorAll("pre")];
+    // One that the user has scrolled back stays where it is.
+    const held = boxes().filter((box) => box.scrollTop + box.clientHeight < box.scrollHeight - 4);
     update(
       panel,
-      section("Log", text([...steps, ...job.log])),
+      section("Log", text([...job.steps.map((step) => `Step: ${step}`), ...job.log])),
       section("The last of its standard error", text(job.stderr.lines)),
     );
+    for (const box of boxes()) if (!held.includes(box)) box.scrollTop = box.scrollHeight;
     return !hasEnded(job);
   });
+}
+
+/** @type {Viewer} */
+async function showRunning(panel, { id }, { signal }) {
+  await live(signal, async () => {
+    /** @type {[Job, Member[]]} */
+    const [{ running }, members] = await Promise.all([get(`jobs/${id}`, signal), get("nodes", signal)]);
+    const rows = running.map(({ key, task, node, elapsed_ms }) => [
+      key ?? `task ${task}`,
+      nodeName(members, node),
+      duration(elapsed_ms),
+    ]);
+    const list =
+      rows.length > 0 ? table(["Record", "Node", "So far"], rows) : "Nothing has run for long enough to show.";
+    update(panel, section("Running now, the longest first", list));
+  });
+}
+
+/** @type {Viewer} */
+async function showSettings(panel, { params }) {
+  const command = params?.command ?? [];
+  if (command.length > 0) panel.append(section("Command", terminal(shellWords(command))));
+  panel.append(section("Parameters", terminal(JSON.stringify(params, null, 2))));
 }
 
 /**
@@ -77,16 +72,25 @@ async function showLog(panel, { id }, { signal }) {
  * @returns {[string, Viewer][]} The first is shown unless another is asked for.
  */
 function tabsOf(job) {
-  const viewer = job.state === "done" && Object.entries(VIEWERS).find(([name]) => name === job.workload.split("-")[0]);
+  const [hasResult, { done, failed }] = [job.result !== null, job.records];
+  const isViewed = job.state === "done" || (hasResult && INCREMENTAL.includes(job.workload));
+  const viewer = isViewed && Object.entries(VIEWERS).find(([name]) => name === job.workload.split("-")[0]);
+  /** @type {[string, Viewer] | false} */
+  const errors = failed > 0 &&
+    (hasResult || (!hasEnded(job) && INCREMENTAL.includes(job.workload))) && ["Errors", showErrors];
+  const opensOnErrors = job.state === "failed" || (job.state === "done" && failed >= done);
   /** @type {Viewer} */
   const files = (panel, { id, result }, visit) => showFiles(panel, result ?? "", { job: id, tab: "files" }, visit);
   /** @type {([string, Viewer] | false | undefined)[]} */
   const tabs = [
+    opensOnErrors && errors,
     viewer && viewer[1],
     ["Timeline", showTimeline],
+    !hasEnded(job) && ["Running", showRunning],
     ["Log", showLog],
-    job.result !== null && job.records.failed > 0 && ["Errors", showErrors],
-    job.result !== null && ["Files", files],
+    !opensOnErrors && errors,
+    hasResult && ["Files", files],
+    ["Settings", showSettings],
   ];
   return tabs.flatMap((tab) => (tab ? [tab] : []));
 }
@@ -105,7 +109,13 @@ function summary(job) {
     ? el("p", { class: "warn" }, `Why it waits: ${job.waiting_for}`)
     : el("p", {}, "Nothing holds it up.");
   return [
-    el("div", { class: "row" }, el("h1", {}, `${job.workload} ${job.title}`), jobBadge(job), cancelButton(job)),
+    el(
+      "div",
+      { class: "row" },
+      el("h1", {}, jobName(job)),
+      jobBadge(job),
+      el("span", { "data-key": `${hasEnded(job)}` }, cancelButton(job), retryButton(job)),
+    ),
     el("div", {}, progress(job)),
     el("p", { class: "faint" }, facts.filter(Boolean).join(" · ")),
     hasEnded(job) ? job.error && el("p", { class: "bad" }, job.error) : why,
@@ -130,13 +140,15 @@ export async function jobPage(main, { place, signal }) {
       nav,
       tabs.map(([title]) => link({ job: job.id, tab: title.toLowerCase() }, title, title === name)),
     );
-    if (name !== shown) {
+    // Errors come from elsewhere once there is a result.
+    const view = name === "Errors" ? `${name} ${job.result}` : name;
+    if (view !== shown) {
       closing.abort();
       const fresh = el("div", { class: "stack" });
       panel.replaceWith(fresh);
-      [panel, shown, closing] = [fresh, name, new AbortController()];
+      [panel, shown, closing] = [fresh, view, new AbortController()];
       viewer(panel, job, { place, signal: AbortSignal.any([signal, closing.signal]) }).catch(complain);
     }
-    return !hasEnded(job);
+    return !hasEnded(job) || job.salvaging;
   });
 }

@@ -78,4 +78,5 @@ find("#theme").onclick = () => {
 find("#sign-out").onclick = () => call("session", { method: "DELETE" }).then(() => showSignIn(), complain);
 addEventListener("signed-out", () => showSignIn());
 addEventListener("hashchange", show);
+for (const kind of ["click", "input"]) addEventListener(kind, () => complain(null), { capture: true });
 show();

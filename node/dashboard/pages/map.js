@@ -3,8 +3,9 @@
 import { complain, get, packRoute } from "./api.js";
 import { el, section } from "./dom.js";
 import { heightFinder } from "./heights.js";
+import { legend, scaleBar } from "./legend.js";
 import { measuringTool } from "./measure.js";
-import { openRaster } from "./raster.js";
+import { openRaster, projection } from "./raster.js";
 import { shade } from "./relief.js";
 import { unitSymbol } from "./units.js";
 
@@ -72,25 +73,29 @@ async function describe(raster, { x, y }) {
  * @param {HTMLOutputElement} readout
  */
 function drawMap(frame, raster, readout) {
-  const limits = { minZoom: -2, maxZoom: raster.coarsest + CLOSEST_ZOOM, zoomSnap: 0.25, zoomAnimation: false };
+  const limits = { minZoom: -2, maxZoom: raster.coarsest + CLOSEST_ZOOM, zoomSnap: 0, zoomAnimation: false };
   const map = L.map(frame, { ...limits, crs: L.CRS.Simple, attributionControl: false });
   const bounds = L.latLngBounds(
     map.unproject([0, 0], raster.coarsest),
     map.unproject(raster.levels[0], raster.coarsest),
   );
   let readings = 0;
-  /** @param {L.LatLng} place */
-  const read = (place) => {
-    const reading = (readings += 1);
+  /** @type {L.Point | undefined} Unless the keys were used last. */
+  let cursor;
+  const read = () => {
+    const [reading, where] = [(readings += 1), cursor ? "" : ", the map's centre"];
+    const place = cursor ? map.containerPointToLatLng(cursor) : map.getCenter();
+    readout.value = "Reading…";
     describe(raster, map.project(place, raster.coarsest)).then(
-      (text) => reading === readings && (readout.value = text),
-      complain,
+      (text) => reading === readings && (readout.value = text + where),
+      (error) => reading === readings && ((readout.value = "No reading"), complain(error)),
     );
   };
-  map.on("mousemove click", (event) => read(/** @type {L.LeafletMouseEvent} */ (event).latlng));
-  map.on("moveend", () => read(map.getCenter()));
+  map.on("mousemove click", (event) => ((cursor = /** @type {L.LeafletMouseEvent} */ (event).containerPoint), read()));
+  map.on("mouseout keydown", () => (cursor = undefined));
+  map.on("moveend", read);
   // Leaflet reports the end of a resize late, even if the map has been removed by then.
-  map.on("unload", () => map.off("moveend"));
+  map.on("unload", () => ((readings += 1), map.off("moveend")));
   return map.fitBounds(bounds).setMaxBounds(bounds.pad(1)).addLayer(tileLayer(raster, bounds));
 }
 
@@ -109,19 +114,30 @@ export async function showMap(panel, job, { signal }) {
   const names = new Set([...FAVOURITES.filter((key) => keys.includes(key)), ...keys]);
   if (names.size === 0) throw new Error("the result has no raster of its own: see Files");
   const [frame, readout] = [el("div", { class: "map", role: "application", "aria-label": "Map" }), el("output")];
-  /** @type {{map: L.Map, extent: string} | undefined} */
+  /** @type {ReturnType<typeof projection> & {map: L.Map, key: string} | undefined} */
   let shown;
   const [tool, findHeights] = [measuringTool(frame, signal), heightFinder(pack, files, signal)];
+  const meanings = el("div", { class: "row faint" });
   const choose = async () => {
     const key = choice.value;
-    const raster = await openRaster(pack, key, signal);
-    if (key !== choice.value) return;
-    const extent = JSON.stringify([raster.levels, raster.corner]);
-    const view = shown?.extent === extent && { centre: shown.map.getCenter(), zoom: shown.map.getZoom() };
-    shown?.map.remove();
-    shown = { map: drawMap(frame, raster, readout), extent };
-    if (view) shown.map.setView(view.centre, view.zoom, { animate: false });
-    tool.attach(shown.map, raster, () => findHeights(key, raster));
+    try {
+      const raster = await openRaster(pack, key, signal);
+      const heights = await findHeights(key, raster);
+      if (key !== choice.value) return;
+      const view = shown && { centre: shown.toPoint(shown.map.getCenter()), pixel: shown.screenPixel() };
+      shown?.map.remove();
+      const map = drawMap(frame, raster, readout);
+      const own = (shown = { ...projection(map, raster), map, key });
+      if (view) map.setView(own.toPlace(view.centre), own.zoomFor(view.pixel), { animate: false });
+      const explain = () => meanings.replaceChildren(scaleBar(own.screenPixel(), heights.units), ...legend(raster));
+      map.on("zoomend", explain);
+      explain();
+      tool.attach(map, raster, heights);
+    } catch (error) {
+      // The name must stay that of what is shown.
+      if (shown && key === choice.value) choice.value = shown.key;
+      throw error;
+    }
   };
   const choice = el(
     "select",
@@ -134,7 +150,7 @@ export async function showMap(panel, job, { signal }) {
     "Drag and scroll, or use the arrow keys, + and −. The keys read the map's centre.",
   );
   const controls = el("div", { class: "row" }, el("label", {}, "Layer ", choice), tool.controls);
-  panel.append(section("Map", controls, tool.help, el("p", {}, readout), frame, help, tool.results));
+  panel.append(section("Map", controls, tool.help, el("p", {}, readout), frame, meanings, help, tool.results));
   signal.addEventListener("abort", () => shown?.map.remove());
   await choose();
 }

@@ -3,9 +3,10 @@
 import { complain } from "./api.js";
 import { button, el } from "./dom.js";
 import { drawProfile, measureLine, measurePolygon } from "./findings.js";
+import { projection } from "./raster.js";
 
 /** @typedef {import("./raster.js").OpenRaster} OpenRaster */
-/** @typedef {() => Promise<import("./heights.js").Heights>} FindHeights */
+/** @typedef {import("./heights.js").Heights} Heights */
 
 const SHAPES = new Map([
   ["line", { name: "Distance and profile", minPoints: 2, measure: measureLine }],
@@ -20,24 +21,6 @@ const PEN = { color: "#e6179b", weight: 2, interactive: false };
 const SAME_POINT_PIXELS = 4;
 
 /**
- * Points are kept in the raster's coordinates, as each layer has its own pixels.
- * @param {L.Map} map
- * @param {OpenRaster} raster
- */
-function projection(map, { corner, pixel, coarsest }) {
-  return {
-    /** @type {(place: L.LatLng) => Point} */
-    toPoint(place) {
-      const { x, y } = map.project(place, coarsest);
-      return [corner[0] + x * pixel[0], corner[1] - y * pixel[1]];
-    },
-    /** @type {(point: Point) => L.LatLng} */
-    toPlace: ([east, north]) =>
-      map.unproject([(east - corner[0]) / pixel[0], (corner[1] - north) / pixel[1]], coarsest),
-  };
-}
-
-/**
  * Shows only the latest measurement, in whichever order their tiles arrive.
  * @param {AbortSignal} signal
  */
@@ -45,8 +28,8 @@ function resultsPanel(signal) {
   const [text, chart] = [el("div", { role: "status" }), el("div", { class: "chart", hidden: true })];
   let latest = new AbortController();
   signal.addEventListener("abort", () => latest.abort());
-  /** @type {(kind: string, points: Point[], findHeights: FindHeights) => Promise<void>} */
-  const show = async (kind, points, findHeights) => {
+  /** @type {(kind: string, points: Point[], heights: Heights) => Promise<void>} */
+  const show = async (kind, points, heights) => {
     latest.abort();
     latest = new AbortController();
     const [shape, turn] = [SHAPES.get(kind), latest.signal];
@@ -56,7 +39,6 @@ function resultsPanel(signal) {
     chart.hidden = true;
     if (!isDrawn) return;
     try {
-      const heights = await findHeights();
       const { content, profile } = await shape.measure(points, heights);
       if (turn.aborted) return;
       text.replaceChildren(el("div", {}, content));
@@ -78,7 +60,7 @@ function resultsPanel(signal) {
 export function measuringTool(frame, signal) {
   /** @type {Point[]} */
   let points = [];
-  /** @type {ReturnType<typeof projection> & {map: L.Map, ink: L.LayerGroup, findHeights: FindHeights} | undefined} */
+  /** @type {ReturnType<typeof projection> & {map: L.Map, ink: L.LayerGroup, heights: Heights} | undefined} */
   let layer;
   /** @param {Point[]} wanted */
   const draw = (wanted) => {
@@ -91,7 +73,7 @@ export function measuringTool(frame, signal) {
     map.doubleClickZoom[kind ? "disable" : "enable"]();
     ink.clearLayers().addLayer(kind === "polygon" ? L.polygon(places, PEN) : L.polyline(places, PEN));
     for (const place of places) ink.addLayer(L.circleMarker(place, { ...PEN, radius: 4, fillOpacity: 1 }));
-    results.show(kind, points, layer.findHeights);
+    results.show(kind, points, layer.heights);
   };
   /** @param {L.LatLng} place */
   const add = (place) => {
@@ -122,10 +104,10 @@ export function measuringTool(frame, signal) {
     results: below,
     /**
      * Moves the drawing to the map of another layer.
-     * @type {(map: L.Map, raster: OpenRaster, findHeights: FindHeights) => void}
+     * @type {(map: L.Map, raster: OpenRaster, heights: Heights) => void}
      */
-    attach(map, raster, findHeights) {
-      layer = { ...projection(map, raster), map, ink: L.layerGroup().addTo(map), findHeights };
+    attach(map, raster, heights) {
+      layer = { ...projection(map, raster), map, ink: L.layerGroup().addTo(map), heights };
       map.on("click", (event) => add(/** @type {L.LeafletMouseEvent} */ (event).latlng));
       draw(points);
     },

@@ -2,7 +2,7 @@
 
 import { act, get, live } from "./api.js";
 import { COLOURS, addChart } from "./charts.js";
-import { badge, button, el, section, table, update } from "./dom.js";
+import { actionButton, badge, el, section, table, update } from "./dom.js";
 import { jobTable } from "./jobs.js";
 import { bytes, counted, nodeName, sum } from "./words.js";
 
@@ -10,11 +10,13 @@ const LOAD_MS = 120_000;
 
 /** @param {Member} node */
 const isUp = (node) => node.state !== "dead";
+/** @param {Member} node It also counts the tasks that it has ready, and those that need no slot. */
+const busySlots = (node) => Math.min(node.busy, node.slots);
 
 /** @param {Member[]} nodes */
 function figures(nodes) {
   const up = nodes.filter(isUp);
-  const busy = sum(up.map((node) => Math.min(node.busy, node.slots)));
+  const busy = sum(up.map(busySlots));
   const named = [
     ["Nodes up", `${up.length} of ${nodes.length}`],
     ["Slots busy", `${busy} of ${sum(up.map((node) => node.slots))}`],
@@ -51,12 +53,17 @@ function nodeRow(nodes, node) {
   const [verb, text] = node.state === "draining" ? ["resume", "Resume"] : ["drain", "Drain"];
   const room = node.stored_bytes + (node.free_storage_bytes ?? 0);
   return [
-    [node.name, node.self && " (this)", el("small", {}, node.id, node.rented && ", rented")],
+    [
+      node.name,
+      node.self && " (this)",
+      el("small", {}, node.id, node.rented && ", rented"),
+      Object.entries(node.labels).map((pair) => el("small", {}, pair.join("="))),
+    ],
     [badge(node.state), node.leaving && el("small", {}, "leaving")],
     [counted(node.slots, "slots"), node.gpus.map((gpu) => el("small", {}, gpu))],
     [
-      el("progress", { value: node.busy, max: Math.max(node.slots, 1), "aria-label": "Load" }),
-      el("small", {}, `${node.busy} busy, ${node.queued.toLocaleString("en")} queued`),
+      el("progress", { value: busySlots(node), max: Math.max(node.slots, 1), "aria-label": "Load" }),
+      el("small", {}, `${busySlots(node)} busy, ${node.queued.toLocaleString("en")} queued`),
     ],
     node.storage_bytes > 0
       ? [
@@ -65,7 +72,7 @@ function nodeRow(nodes, node) {
         ]
       : el("small", {}, "keeps no replicas"),
     node.free_memory_bytes !== null && isUp(node) && bytes(node.free_memory_bytes),
-    isUp(node) && button(text, () => act(`nodes/${node.id}/${verb}`), `${text} ${nodeName(nodes, node.id)}`),
+    isUp(node) && actionButton(text, () => act(`nodes/${node.id}/${verb}`), `${text} ${nodeName(nodes, node.id)}`),
   ];
 }
 
@@ -111,7 +118,7 @@ function loadChart(frame, signal) {
   /** @type {{at: number, values: number[]}[]} */
   let readings = [];
   return (/** @type {Member[]} */ nodes) => {
-    const values = [sum(nodes.map((node) => Math.min(node.busy, node.slots))), sum(nodes.map((node) => node.queued))];
+    const values = [sum(nodes.map(busySlots)), sum(nodes.map((node) => node.queued))];
     const now = performance.now();
     readings = [...readings.filter(({ at }) => now - at < LOAD_MS), { at: now, values }];
     chart?.data.datasets.forEach((dataset, index) => {
@@ -142,7 +149,15 @@ export async function meshPage(main, { signal }) {
     update(top, figures(nodes));
     update(
       details,
-      section("Nodes", table(["Node", "State", "Devices", "Load", "Disk", "Free memory", "Work"], rows), growth),
+      section(
+        "Nodes",
+        table(
+          ["Node", "State", "Devices", "Load", "Disk", "Free memory", "Work"],
+          rows,
+          nodes.map((node) => node.id),
+        ),
+        growth,
+      ),
       section("Replication", replication(nodes)),
       section("Latest jobs", jobTable(jobs)),
     );

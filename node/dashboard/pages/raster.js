@@ -29,4 +29,26 @@ export async function openRaster(pack, key, signal) {
   return { ...raster, tile, coarsest, range };
 }
 
+/**
+ * Between a layer's map and its raster's coordinates, which all layers share.
+ * @param {L.Map} map
+ * @param {OpenRaster} raster
+ */
+export function projection(map, { corner, pixel, coarsest }) {
+  return {
+    /** @type {(place: L.LatLng) => Point} */
+    toPoint(place) {
+      const { x, y } = map.project(place, coarsest);
+      return [corner[0] + x * pixel[0], corner[1] - y * pixel[1]];
+    },
+    /** @type {(point: Point) => L.LatLng} */
+    toPlace: ([east, north]) =>
+      map.unproject([(east - corner[0]) / pixel[0], (corner[1] - north) / pixel[1]], coarsest),
+    /** What a pixel of the screen covers. */
+    screenPixel: () => pixel[0] * 2 ** (coarsest - map.getZoom()),
+    /** @type {(screenPixel: number) => number} */
+    zoomFor: (screenPixel) => coarsest - Math.log2(screenPixel / pixel[0]),
+  };
+}
+
 /** @typedef {Awaited<ReturnType<typeof openRaster>>} OpenRaster */

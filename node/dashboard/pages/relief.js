@@ -1,7 +1,7 @@
 // Paints heights as a tinted hillshade.
 
 /** From the lowest ground to the highest. */
-const TINTS = [
+export const TINTS = [
   [74, 140, 110],
   [150, 190, 120],
   [228, 216, 150],

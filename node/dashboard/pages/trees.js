@@ -9,6 +9,7 @@ const MAX_BYTES = 64 << 20;
 const LETTER = 8;
 const GAP = 14;
 const LEVEL = 40;
+const FAILED = "(())";
 
 /** @typedef {{label: string, children: Tree[]}} Tree */
 
@@ -42,12 +43,27 @@ function draw(root) {
     return x;
   };
   place(root, 0, 0);
-  return svg("svg", { class: "tree", width: right, height: depth * LEVEL + 2 * GAP }, marks);
+  const height = depth * LEVEL + 2 * GAP;
+  return svg("svg", { class: "tree", width: right, height, viewBox: `0 0 ${right} ${height}` }, marks);
 }
 
 /** @param {string} line */
 function words(line) {
-  return line.replace(/\([^ ()]* ?|\)/g, "").trim();
+  return line
+    .replace(/\([^ ()]* ?|\)/g, "")
+    .replaceAll("-LRB-", "(")
+    .replaceAll("-RRB-", ")")
+    .trim();
+}
+
+/**
+ * The key of each line in turn, as errors have it.
+ * @param {string[]} inputs
+ */
+function* lineKeys(inputs) {
+  for (const { key, lines } of inputs.map((line) => JSON.parse(line))) {
+    for (let line = 1; line <= lines; line += 1) yield `${key}:${line}`;
+  }
 }
 
 /**
@@ -56,31 +72,65 @@ function words(line) {
  * @param {Visit} visit
  */
 export async function showTrees(panel, job, { signal }) {
-  const [trees, scores] = await Promise.all(
-    ["trees.mrg", "scores.txt"].map((key) => readLines(job.result ?? "", key, MAX_BYTES, signal)),
+  const [trees, scores, inputs, errors] = await Promise.all(
+    ["trees.mrg", "scores.txt", "inputs.jsonl", "errors.jsonl"].map((key) =>
+      readLines(job.result ?? "", key, MAX_BYTES, signal),
+    ),
   );
+  const [keys, causes] = [
+    lineKeys(inputs.lines),
+    new Map(errors.lines.map((line) => JSON.parse(line)).map(({ key, error }) => [key, error])),
+  ];
   const sentences = trees.lines
-    .map((line, index) => ({ line, index, text: words(line) }))
+    .map((line, index) => {
+      const [key, hasFailed] = [keys.next().value ?? `line ${index + 1}`, line === FAILED];
+      const text = hasFailed ? `it failed: ${causes.get(key) ?? "Errors says why"}` : words(line);
+      return { line, key, hasFailed, text, score: scores.lines[index] };
+    })
     .filter(({ line }) => line !== "");
-  const list = el("div");
+  const list = el("div", { class: "fitted" });
   const pages = pager(TREES_ON_PAGE, "sentences", (/** @type {typeof sentences} */ shown) => {
-    const figures = shown.map(({ line, index, text }) => [
+    const figures = shown.map(({ line, key, hasFailed, text, score }) => [
       el(
         "p",
-        {},
-        el("span", { class: "faint" }, `Line ${index + 1}, score ${scores.lines[index]}: `),
-        text || "it has no parse; Errors says why",
+        { class: hasFailed && "bad" },
+        el("span", { class: "faint" }, hasFailed ? `${key}: ` : `${key}, score ${score}: `),
+        text,
       ),
-      text && el("div", { class: "scroll", tabindex: 0, role: "img", "aria-label": line }, draw(read(line))),
+      !hasFailed && el("div", { class: "scroll", tabindex: 0, role: "img", "aria-label": line }, draw(read(line))),
     ]);
     list.replaceChildren(el("div", {}, figures));
   });
   const oninput = () => {
     const wanted = search.value.toLowerCase();
-    pages.show(sentences.filter(({ text }) => text.toLowerCase().includes(wanted)));
+    const fits = (/** @type {string} */ text) => text.toLowerCase().includes(wanted);
+    // Labels are sought only with their bracket, or a short word would fit every tree.
+    const byBrackets = /[()]/.test(wanted);
+    pages.show(
+      sentences.filter(
+        ({ line, key, hasFailed, text }) =>
+          (hasFailed || !failed.checked) &&
+          (fits(text) || (wanted.includes(":") && fits(key)) || (byBrackets && fits(line))),
+      ),
+    );
   };
-  const search = el("input", { type: "search", oninput });
-  const controls = el("div", { class: "row" }, el("label", {}, "Words ", search), pages.element);
-  panel.append(section("Trees", controls, list, el("p", { class: "faint" }, trees.remark)));
+  const [search, failed] = [
+    el("input", { type: "search", placeholder: "dogs, (NP or FILE:LINE", oninput }),
+    el("input", { type: "checkbox", oninput }),
+  ];
+  const fit = el("input", { type: "checkbox", checked: true, oninput: () => list.classList.toggle("fitted") });
+  const fields = [
+    el("label", {}, "Search ", search),
+    el("label", {}, failed, " Only failed"),
+    el("label", {}, fit, " Fit the page"),
+  ];
+  panel.append(
+    section(
+      "Trees",
+      el("div", { class: "row" }, fields, pages.element),
+      list,
+      el("p", { class: "faint" }, trees.remark),
+    ),
+  );
   oninput();
 }

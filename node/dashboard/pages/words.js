@@ -35,3 +35,8 @@ export function nodeName(members, id) {
   const member = members.find((known) => known.id === id);
   return `${member && !member.rented ? member.name : "rented"} ${id.slice(0, 4)}`;
 }
+
+/** @param {string[]} words As a shell would take them. */
+export function shellWords(words) {
+  return words.map((word) => (/^[\w%+,./:=@{}-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+}

@@ -1,36 +1,12 @@
-// Looks at a real mesh, which testnet's dashboard test has set up. MESH_SCREENSHOTS names a folder for pictures.
+// Looks at a real mesh, which testnet's dashboard test has set up.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { after, afterEach, test } from "node:test";
-import { open } from "./browser.js";
+import { test } from "node:test";
+import { given, page, picture, press, see, visit } from "./browser.js";
 import { EAST, cone, madeRaster, slope } from "./rasters.js";
 
-/** @type {{link: string, jobs: Record<string, string>, waiting: string, markup: string}} */
-const { link, jobs, waiting, markup } = JSON.parse(process.env.MESH_TEST_GIVEN ?? "");
-const { origin } = new URL(link);
-const { browser, page } = await open(link);
-
-/** @type {string[]} */
-const faults = [];
-page.on("pageerror", (error) => faults.push(error.message));
-page.on("console", (line) => line.type() === "error" && !line.text().includes("401") && faults.push(line.text()));
-page.on("request", (request) => request.url().startsWith(origin) || faults.push(request.url()));
-page.on("dialog", (dialog) => (dialog.type() === "confirm" || faults.push("a script has run")) && dialog.accept());
-afterEach(() => assert.deepEqual(faults.splice(0), []));
-after(() => browser.close());
-
-/** @param {string} place */
-const visit = (place) => page.goto(`${origin}/#${place}`);
-/** @param {string | RegExp} text */
-const see = (text) => page.getByText(text).first().waitFor();
-/** @param {string | RegExp} name */
-const press = (name) => page.getByRole("button", { name }).first().press("Enter");
-
-/** @param {string} name */
-async function picture(name) {
-  if (process.env.MESH_SCREENSHOTS) await page.screenshot({ path: `${process.env.MESH_SCREENSHOTS}/${name}.png` });
-}
+const { link, jobs, waiting, markup } = given;
 
 test("a stranger is asked to sign in, and a link does it", async () => {
   await visit("");
@@ -74,7 +50,18 @@ test("the gallery draws boxes, filters and picks", async () => {
   assert.equal(await page.locator("dialog td").first().textContent(), await box.getAttribute("x"));
   await page.waitForFunction(() => document.querySelector("dialog img")?.complete);
   await picture("photo");
+  await page.goBack();
+  await page.getByRole("dialog").waitFor({ state: "hidden" });
+  await page.getByLabel("Name").first().fill("");
+  await press("Random photo");
+  const next = page.getByRole("dialog").getByRole("button", { name: "Next" });
+  const place = await next.boundingBox();
+  for (let turn = 0; turn < 8; turn += 1) {
+    await next.click();
+    assert.equal((await next.boundingBox()).y, place.y);
+  }
   await page.keyboard.press("Escape");
+  await page.waitForFunction(() => history.state === null);
   await visit(`job=${jobs.faces}&tab=errors`);
   await see(`${markup}.html`);
 });
@@ -109,9 +96,15 @@ test("the map gives the height under the cursor, and at its centre for the keybo
   const { width, height } = (await map.boundingBox()) ?? { width: 0, height: 0 };
   await map.hover({ position: { x: width / 4, y: height / 2 } });
   const west = await reading(centre);
+  // A zoom keeps the place under the cursor.
+  const scale = await page.locator(".scale").textContent();
+  await page.mouse.wheel(0, -600);
+  await page.locator(".scale").filter({ hasNotText: scale }).waitFor();
+  assert.ok(Math.abs((await reading(-1)) - west) < 2);
   await page.mouse.move(0, 0);
   await map.press("ArrowRight");
-  assert.ok(west < centre && centre < (await reading(west)));
+  await see("the map's centre");
+  assert.ok(west < centre && west < (await reading(west)));
   await picture("map");
 });
 
@@ -139,7 +132,7 @@ test("a line is measured from the keyboard, undone and cleared", async () => {
   const [start, before] = [await east(), await readout.textContent()];
   await map.press("Enter");
   await map.press("ArrowRight");
-  await readout.filter({ hasNotText: before }).waitFor();
+  await readout.filter({ hasNotText: before, hasText: /x \d/ }).waitFor();
   await map.press("Enter");
   // The ground rises by one metre in each.
   const [found, length] = [await findings(), (await east()) - start];
@@ -195,7 +188,7 @@ async function drawRectangle() {
   ]) {
     const before = await page.locator("output").textContent();
     await map.click({ position: { x: width / 2 + right * 160, y: height / 2 + down * 140 } });
-    await page.locator("output").filter({ hasNotText: before }).waitFor();
+    await page.locator("output").filter({ hasNotText: before, hasText: /x \d/ }).waitFor();
     edges.push(Number((await page.locator("output").textContent()).match(/x ([\d.]+)/)[1]) - EAST);
   }
   return edges.slice(0, 2);
@@ -252,7 +245,8 @@ test("a survey in feet with heights in metres gives cubic feet", async (context)
 
 test("trees are drawn, with their words as text", async () => {
   await visit(`job=${jobs.parse}`);
-  await see("1 to 2 of 2 sentences");
+  await see("1 to 3 of 3 sentences");
+  await see("lines.txt:3: it failed");
   assert.deepEqual(await page.locator(".tree .word").allTextContents(), [
     "dogs",
     "bark",
@@ -261,6 +255,13 @@ test("trees are drawn, with their words as text", async () => {
     "<b>cats</b>",
   ]);
   await picture("trees");
+  await page.getByLabel("Search").fill("(n <b>");
+  await see("1 to 1 of 1 sentences");
+  await see("lines.txt:2, score");
+  await page.getByLabel("Search").fill("");
+  await page.getByLabel("Only failed").check();
+  await see("1 to 1 of 1 sentences");
+  assert.equal(await page.locator(".tree").count(), 0);
 });
 
 test("output and logs stay text, and a page among the files is only downloaded", async () => {

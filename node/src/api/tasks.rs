@@ -58,6 +58,15 @@ pub struct Outputs {
     pub ended: bool,
 }
 
+#[derive(Serialize, ToSchema)]
+pub struct Failures {
+    /// As lines of `errors.jsonl`: up to 1,000 of those in the outputs that the cursor has now passed.
+    pub failures: Vec<serde_json::Value>,
+    pub cursor: String,
+    /// The cursor has passed all outputs so far.
+    pub caught_up: bool,
+}
+
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Output {
     pub task: u32,

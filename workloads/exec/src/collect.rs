@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_protocols::job::Finish;
 use mesh_protocols::pack::{Key, PackBuilder};
-use mesh_protocols::{Blob, DataError};
+use mesh_protocols::{Blob, ChunkSource, DataError};
 use mesh_workload::records::{ERRORS_FILE, MergedParts, Part, error_line, narrow};
 use mesh_workload::{Host, TaskError};
 use serde::Serialize;
@@ -42,6 +42,20 @@ fn is_below(key: &Key, folder: &str) -> bool {
 /// For a job that is still running.
 pub fn so_far(fragments: Vec<Blob>, host: &mut dyn Host) -> Result<Finish, TaskError> {
     collect(&narrow::<Tag>(fragments, host)?, None, host)
+}
+
+/// Their `stdout_at` is not yet known.
+pub fn failures_in(fragment: Blob, source: &mut dyn ChunkSource) -> Result<Vec<u8>, DataError> {
+    let ((mut parts, _), mut lines, mut tails) =
+        (MergedParts::<Tag>::open(source, &[fragment])?, Vec::new(), None);
+    while let Some(part) = parts.next(source)? {
+        match part.tag.kind {
+            Kind::Tails(said) => tails = Some(said),
+            Kind::Failed(record) => lines.extend(failure_line(&record, 0, tails.take())),
+            _ => {}
+        }
+    }
+    Ok(lines)
 }
 
 /// There is no `checksum` if the fragments do not account for every record.

@@ -18,7 +18,11 @@ use crate::plan::{MAX_BATCH, MAX_NUMBERS};
 use crate::template::{Template, foreign_placeholder};
 use crate::{collect, list};
 
-pub const CLI: Cli = Cli { merge_so_far: Some(collect::so_far), ..Cli::new("exec", 3, describe, prepare) };
+pub const CLI: Cli = Cli {
+    merge_so_far: Some(collect::so_far),
+    failures_in: Some(collect::failures_in),
+    ..Cli::new("exec", 3, describe, prepare)
+};
 
 const DEFAULT_RETRIES: u32 = 2;
 

@@ -51,7 +51,7 @@ impl Api {
         Ok(Json(Submitted { id }))
     }
 
-    async fn job(&self, job: JobId, wait: Duration) -> Handled<JobView> {
+    pub(super) async fn job(&self, job: JobId, wait: Duration) -> Handled<JobView> {
         Ok(*ask!(self.node, Request::Status { job, wait }, Status))
     }
 

@@ -92,6 +92,7 @@ fn for_owners() -> Routes {
         .routes(routes!(jobs::retry))
         .routes(routes!(tasks::append))
         .routes(routes!(tasks::outputs))
+        .routes(routes!(tasks::failures))
 }
 
 /// None of these runs a program or gives a secret away.

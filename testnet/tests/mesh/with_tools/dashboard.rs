@@ -24,7 +24,7 @@ fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
         "toy.pcfg",
         "S -> N V [1.0]\nN -> 'dogs' [0.5] | '<b>cats</b>' [0.5]\nV -> 'bark' [0.5] | 'chase' N [0.5]\n",
     );
-    input.add("lines.txt", "dogs bark\ndogs chase <b>cats</b>\n");
+    input.add("lines.txt", "dogs bark\ndogs chase <b>cats</b>\nbark bark\n");
     let submit = |words: &[&str]| {
         run(nodes[0].ctl_command().args(["submit", "--detach"]).args(words).current_dir(input.path()))?.text()
     };
@@ -33,21 +33,32 @@ fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
     let script = format!("{meeting}; echo '{MARKUP}' | tee /dev/stderr $MESH_OUT/{{}}.html");
     let jobs = json!({
         "faces": submit(&["faces", CASCADE, "photos"])?,
-        "terrain": submit(&["terrain", "slope.csv", "--crs=EPSG:32632", "--radius=1.5"])?,
+        "terrain": submit(&["terrain", "slope.csv", "--crs=EPSG:32632", "--radius=1.5", "--layers=dsm,count"])?,
         "parse": submit(&["parse", "lines.txt", "--grammar=toy.pcfg"])?,
+        "stream": submit(&["stream", "lines.txt", "--reducers=5", "--mapper=sed s/.*/only/"])?,
         "exec": submit(&["exec", "--range=1..2", "--", &script])?,
     });
     for job in jobs.as_object().unwrap().values() {
         nodes[0].ctl(["wait", job.as_str().unwrap()])?;
     }
     let waiting = submit(&["exec", "--range=1..1", "--label=room=attic", "--", "true"])?;
-    let given =
-        json!({"link": nodes[1].ctl(["view"])?.text()?, "jobs": jobs, "waiting": waiting, "markup": MARKUP});
-    for tests in ["node/dashboard/tests/arithmetic.js", "node/dashboard/tests/pages.js"] {
+    let look = |tests: &str, failing: &str| -> Result {
+        let link = nodes[1].ctl(["view"])?.text()?;
+        let given =
+            json!({"link": link, "jobs": jobs, "waiting": waiting, "failing": failing, "markup": MARKUP});
         let mut browser = nodes[1].with_tools("node");
-        let output = run(browser.arg(repository(tests)).env("MESH_TEST_GIVEN", given.to_string()))?;
+        let output = run(browser
+            .arg(repository("node/dashboard/tests").join(tests))
+            .env("MESH_TEST_GIVEN", given.to_string()))?;
         assert_eq!(output.code, Some(0), "{}{}", String::from_utf8_lossy(&output.stdout), output.stderr);
-    }
+        Ok(())
+    };
+    ["arithmetic.js", "pages.js"].into_iter().try_for_each(|tests| look(tests, ""))?;
+    let script = format!(
+        r#"[ {{}} = 2 ] && sleep 600; printf "\033[31mred alert\033[0m" >&2; false {} the end"#,
+        "word ".repeat(60)
+    );
+    look("troubles.js", &submit(&["exec", "--range=1..2", "--retries=0", "--", "sh", "-c", &script])?)?;
     assert_eq!(nodes[0].status(&waiting)?["state"], "cancelled");
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::params::{CASCADE_FILE, MODEL_FILE, ModelParams, Params, is_hidden};
 pub const CLI: Cli = Cli {
     requires: "mesh-worker-opencv, with OpenCV",
     merge_so_far: Some(records::merge_so_far),
+    failures_in: Some(records::failures_in),
     ..Cli::new("faces", 2, describe, prepare)
 };
 

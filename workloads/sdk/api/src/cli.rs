@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use mesh_protocols::Blob;
 use mesh_protocols::job::{Finish, Needs};
 use mesh_protocols::worker::{Capability, TaskError};
+use mesh_protocols::{Blob, ChunkSource, DataError};
 
 use crate::Host;
 
@@ -28,8 +28,11 @@ pub struct Cli {
     pub prepare: fn(&clap::ArgMatches) -> Result<Prepared, CliError>,
     /// Makes a result of some of the first stage's outputs. With it, a job that is stopped keeps what it had finished.
     pub merge_so_far: Option<MergeSoFar>,
+    /// Gives the lines of `errors.jsonl` that one of those outputs has, so that failures show while the job runs.
+    pub failures_in: Option<FailuresIn>,
 }
 
+pub type FailuresIn = fn(Blob, &mut dyn ChunkSource) -> Result<Vec<u8>, DataError>;
 pub type MergeSoFar = fn(Vec<Blob>, &mut dyn Host) -> Result<Finish, TaskError>;
 
 impl Cli {
@@ -48,6 +51,7 @@ impl Cli {
             describe,
             prepare,
             merge_so_far: None,
+            failures_in: None,
         }
     }
 

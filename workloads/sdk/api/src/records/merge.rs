@@ -65,6 +65,19 @@ pub fn merge_so_far(fragments: Vec<Blob>, host: &mut dyn Host) -> Result<Finish,
     write_result(&narrow::<()>(fragments, host)?, host)
 }
 
+/// The lines of `errors.jsonl` in one fragment.
+pub fn failures_in(fragment: Blob, source: &mut dyn ChunkSource) -> Result<Vec<u8>, DataError> {
+    let ((mut parts, counts), mut lines) = (MergedParts::<()>::open(source, &[fragment])?, Vec::new());
+    while counts.failed_records > 0
+        && let Some(Part { key, body, .. }) = parts.next(source)?
+    {
+        if key == super::ERRORS_FILE.into() {
+            lines.extend(body.read(source)?);
+        }
+    }
+    Ok(lines)
+}
+
 /// Joins fragments until they are few enough for a last merge.
 pub fn narrow<T: Tag>(mut fragments: Vec<Blob>, host: &mut dyn Host) -> Result<Vec<Blob>, DataError> {
     while fragments.len() > MAX_FAN_IN as usize {

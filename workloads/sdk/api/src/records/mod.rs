@@ -10,6 +10,8 @@ mod per_record;
 mod plan;
 
 pub use fragment::{Counts, ERRORS_FILE, Fragment, FragmentWriter, Part, Tag, error_line};
-pub use merge::{MergedParts, merge, merge_so_far, merge_with, narrow, read_finish, write_finish};
+pub use merge::{
+    MergedParts, failures_in, merge, merge_so_far, merge_with, narrow, read_finish, write_finish,
+};
 pub use per_record::PerRecord;
 pub use plan::{BatchRecord, Batching, Inputs, batch, open_stage, plan, plan_after_maps, stage_of_maps};
