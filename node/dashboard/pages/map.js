@@ -51,12 +51,12 @@ function tileLayer(raster, bounds) {
 
 /**
  * @param {OpenRaster} raster
- * @param {L.Point} pixel
+ * @param {Point} point
  */
-async function describe(raster, { x, y }) {
+async function describe(raster, [east, north]) {
   const [[width, height], side] = [raster.levels[0], raster.tile_side];
+  const [x, y] = [(east - raster.corner[0]) / raster.pixel[0], (raster.corner[1] - north) / raster.pixel[1]];
   if (x < 0 || y < 0 || x >= width || y >= height) return "Outside the raster";
-  const [east, north] = [raster.corner[0] + x * raster.pixel[0], raster.corner[1] - y * raster.pixel[1]];
   const place = `x ${east.toFixed(2)}, y ${north.toFixed(2)}`;
   if (!raster.has_numbers) return place;
   const values = new Float32Array(await raster.tile(0, Math.floor(x / side), Math.floor(y / side)));
@@ -70,9 +70,10 @@ async function describe(raster, { x, y }) {
 /**
  * @param {HTMLElement} frame
  * @param {OpenRaster} raster
+ * @param {OpenRaster} values What the readout gives.
  * @param {HTMLOutputElement} readout
  */
-function drawMap(frame, raster, readout) {
+function drawMap(frame, raster, values, readout) {
   const limits = { minZoom: -2, maxZoom: raster.coarsest + CLOSEST_ZOOM, zoomSnap: 0, zoomAnimation: false };
   const map = L.map(frame, { ...limits, crs: L.CRS.Simple, attributionControl: false });
   const bounds = L.latLngBounds(
@@ -86,7 +87,7 @@ function drawMap(frame, raster, readout) {
     const [reading, where] = [(readings += 1), cursor ? "" : ", the map's centre"];
     const place = cursor ? map.containerPointToLatLng(cursor) : map.getCenter();
     readout.value = "Reading…";
-    describe(raster, map.project(place, raster.coarsest)).then(
+    describe(values, projection(map, raster).toPoint(place)).then(
       (text) => reading === readings && (readout.value = text + where),
       (error) => reading === readings && ((readout.value = "No reading"), complain(error)),
     );
@@ -126,7 +127,7 @@ export async function showMap(panel, job, { signal }) {
       if (key !== choice.value) return;
       const view = shown && { centre: shown.toPoint(shown.map.getCenter()), pixel: shown.screenPixel() };
       shown?.map.remove();
-      const map = drawMap(frame, raster, readout);
+      const map = drawMap(frame, raster, (!raster.has_numbers && heights.model?.raster) || raster, readout);
       const own = (shown = { ...projection(map, raster), map, key });
       if (view) map.setView(own.toPlace(view.centre), own.zoomFor(view.pixel), { animate: false });
       const explain = () => meanings.replaceChildren(scaleBar(own.screenPixel(), heights.units), ...legend(raster));

@@ -103,7 +103,7 @@ test("the map gives the height under the cursor, and at its centre for the keybo
   assert.ok(Math.abs((await reading(-1)) - west) < 2);
   await page.mouse.move(0, 0);
   await map.press("ArrowRight");
-  await see("the map's centre");
+  await see(/\d, the map's centre/);
   assert.ok(west < centre && west < (await reading(west)));
   await picture("map");
 });

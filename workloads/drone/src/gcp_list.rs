@@ -1,6 +1,6 @@
 //! Reads `gcp_list.txt`: a CRS, and then a line for each mark, as `x y z column row photo [name]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mesh_drone_cli::GCP_FILE;
 use mesh_drone_cli::notes::{self, Lines};
@@ -117,6 +117,7 @@ impl GcpList {
         let keys = Vec::from_iter(shots.iter().map(|shot| shot.record.key.to_string()));
         let photos = Lines::new(keys.iter().map(String::as_str).enumerate());
         let (mut points, mut numbers, mut unused) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let mut first_lines = BTreeMap::new();
         for entry @ Entry { line, place: [x, y, z], pixel, photo, name } in &self.entries {
             let fault = |cause: &str| format!("{GCP_FILE}, line {line}: {cause}");
             let Some(photo) = photos.of(&photo[..].into()).map(|found| found.number) else {
@@ -139,11 +140,15 @@ impl GcpList {
                 })?;
                 let is_check = name.to_lowercase().starts_with(CHECK_PREFIX)
                     || check_points.iter().any(|it| it.trim().eq_ignore_ascii_case(name));
-                let name = if name.is_empty() { format!("line {line}") } else { name.clone() };
+                let name = match *first_lines.entry(name).or_insert(line) {
+                    _ if name.is_empty() => format!("line {line}"),
+                    first if first == line => name.clone(),
+                    first => format!("{name} of line {line}, whose coordinates differ from line {first}'s"),
+                };
                 let role = if is_check { Role::Check } else { Role::Control };
                 points.push(ControlPoint {
                     name,
-                    position: Point3::new(x, y, z * self.system.height_unit),
+                    position: Point3::new(x, y, z * self.system.height_unit * frame.scale),
                     role,
                     marks: Vec::new(),
                 });
@@ -157,7 +162,9 @@ impl GcpList {
             });
         }
         let warning = unused.first().map(|Entry { line, photo, .. }| {
-            format!("{} of the marks in {GCP_FILE} name no photo that is mapped, or several, such as {photo:?} on line {line}", unused.len())
+            let lost = BTreeSet::from_iter(unused.iter().map(|it| &it.name).filter(|name| !name.is_empty() && !first_lines.contains_key(name)));
+            let lost = if lost.is_empty() { String::new() } else { format!(", so {:.200} cannot be used", format!("{lost:?}").trim_matches(['{', '}'])) };
+            format!("{} of the marks in {GCP_FILE} name no photo that is mapped, or several, such as {photo:?} on line {line}{lost}", unused.len())
         });
         match warning {
             Some(warning) if points.is_empty() => {
@@ -187,7 +194,7 @@ mod tests {
             accuracy: None,
             home: 0,
         };
-        let frame = Frame { epsg: 32618, origin: [585_000.0, 4_511_000.0], unit: 1.0 };
+        let frame = Frame { epsg: 32618, origin: [585_000.0, 4_511_000.0], unit: 1.0, scale: 1.0 };
         Ok(GcpList::read(text, checks)?.points(&frame, &["a/b.jpg", "a/my photo.JPG"].map(shot), checks)?.0)
     }
 
@@ -216,6 +223,15 @@ mod tests {
             (height("EPSG:2263", "100") - 30.48).abs() < 1e-3 && height("EPSG:2263+5703", "100") == 100.0
         );
         assert!(height("EPSG:2263", "NaN").is_nan());
+    }
+
+    #[test]
+    fn a_row_whose_coordinates_differ_is_named_by_its_line() {
+        let found = points(
+            "EPSG:32618\n585010 4511020 3.48 1 2 b.jpg P\n585010 4511020 3.84 1 2 my photo.jpg P",
+            &[],
+        );
+        assert_eq!(found.unwrap()[1].name, "P of line 3, whose coordinates differ from line 2's");
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub struct Frame {
     /// In the CRS's unit, which is this many metres.
     pub origin: [f64; 2],
     pub unit: f64,
+    /// What the projection makes of a metre on the ground. Heights are stretched alike until they are written.
+    pub scale: f64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -125,7 +127,13 @@ pub struct Mesh {
 impl Frame {
     /// In the CRS.
     pub fn place(&self, place: Point3<f64>) -> [f64; 3] {
-        (place / self.unit + Vector3::new(self.origin[0], self.origin[1], 0.0)).into()
+        let [x, y, z] = self.in_units(place.into());
+        [x + self.origin[0], y + self.origin[1], z]
+    }
+
+    /// From the origin.
+    pub fn in_units(&self, [x, y, z]: [f64; 3]) -> [f64; 3] {
+        [x, y, z / self.scale].map(|at| at / self.unit)
     }
 
     /// The inverse of [`Self::place`], on the map.

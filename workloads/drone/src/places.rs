@@ -17,6 +17,8 @@ const STRAY: (f64, f64) = (5.0, 200.0);
 const MAX_ALTITUDE: f64 = 20_000.0;
 /// Of a map's lengths against the ground's.
 const MAX_SCALE_ERROR: f64 = 0.01;
+/// In degrees. Countries use a zone well beyond its stated area.
+const AREA_MARGIN: f64 = 20.0;
 pub const SYSTEM_EXAMPLES: &str = "`EPSG:4326`, `WGS84 UTM 17N` or `+proj=...`";
 
 /// Or why the photo has none.
@@ -130,24 +132,45 @@ fn read_reference(heading: &str) -> Option<SpatialRef> {
     names_no_file.then(|| SpatialRef::from_proj4(heading).ok())?
 }
 
-/// Its CRS must show the ground around `middle` at its true size and shape, as heights are found from lengths.
-fn frame_at(middle: [f64; 2], zone: u32, epsg: u32) -> Result<Frame, String> {
+/// Its CRS must show the ground around `middle` at nearly its true size and shape, as heights are found from lengths.
+fn frame_at(middle: [f64; 2], altitude: f64, zone: u32, epsg: u32) -> Result<Frame, String> {
     let reference = SpatialRef::from_epsg(epsg).ok().filter(|it| it.is_projected() && !it.is_compound());
-    let unit = reference
-        .ok_or(format!("EPSG:{epsg} is no projected CRS: give --crs one, such as EPSG:{zone}"))?
-        .linear_units();
-    let (to_zone, onward) = (Projector::of_codes(WGS_84, zone)?, Projector::of_codes(zone, epsg)?);
-    let [x, y] = to_zone.project(middle).unwrap_or_default();
+    let reference =
+        reference.ok_or(format!("EPSG:{epsg} is no projected CRS: give --crs one, such as EPSG:{zone}"))?;
+    let (unit, projector) = (reference.linear_units(), Projector::of_codes(WGS_84, epsg)?);
+    let ([x, y], [across, along]) = (middle, degrees_to_a_metre(middle[1], altitude));
     let frame = || {
-        let [origin, east, north] =
-            [[x, y], [x + 1.0, y], [x, y + 1.0]].map(|place| onward.project(place).map(Vector2::from));
+        let [origin, east, north] = [[x, y], [x + across, y], [x, y + along]]
+            .map(|place| projector.project(place).map(Vector2::from));
         let (east, north) = ((east? - origin?) * unit, (north? - origin?) * unit);
-        let is_true = [east.norm(), north.norm(), east.perp(&north).sqrt()]
-            .iter()
-            .all(|scale| (scale - 1.0).abs() < MAX_SCALE_ERROR);
-        is_true.then_some(Frame { epsg, origin: origin?.map(f64::round).into(), unit })
+        let scale = east.perp(&north).sqrt();
+        let is_true =
+            [east.norm(), north.norm(), scale].iter().all(|scale| (scale - 1.0).abs() < MAX_SCALE_ERROR);
+        // Another build of PROJ may differ in the last digits.
+        is_true.then_some(Frame {
+            epsg,
+            origin: origin?.map(f64::round).into(),
+            unit,
+            scale: (scale * 1e6).round() / 1e6,
+        })
     };
-    frame().ok_or(format!("EPSG:{epsg} stretches or mirrors the ground here: give --crs one that is meant for this place, such as EPSG:{zone}"))
+    let is_near = reference.area_of_use().is_none_or(|area| {
+        let width = area.east_lon_degree - area.west_lon_degree;
+        let width = if width < 0.0 { width + 360.0 } else { width };
+        (x - area.west_lon_degree + AREA_MARGIN).rem_euclid(360.0) <= width + 2.0 * AREA_MARGIN
+            && (area.south_lat_degree - AREA_MARGIN..=area.north_lat_degree + AREA_MARGIN).contains(&y)
+    });
+    frame().filter(|_| is_near).ok_or(format!("EPSG:{epsg} is meant for another place, or stretches or mirrors the ground here: give --crs another, such as EPSG:{zone}"))
+}
+
+/// East and north, on WGS 84's ellipsoid.
+fn degrees_to_a_metre(latitude: f64, altitude: f64) -> [f64; 2] {
+    let (radius, eccentricity_squared) = (6_378_137.0, 0.006_694_379_990_14);
+    let (sine, cosine) = latitude.to_radians().sin_cos();
+    let flattened: f64 = 1.0 - eccentricity_squared * sine * sine;
+    let normal = radius / flattened.sqrt();
+    [(normal + altitude) * cosine, normal * (1.0 - eccentricity_squared) / flattened + altitude]
+        .map(|radius| radius.recip().to_degrees())
 }
 
 pub fn locate(photos: &[Spot], crs: Option<u32>) -> Result<(Frame, Vec<Position>), String> {
@@ -156,7 +179,9 @@ pub fn locate(photos: &[Spot], crs: Option<u32>) -> Result<(Frame, Vec<Position>
     let zone = (((middle(0) + 180.0) / 6.0) as u32).min(59) + 1;
     let zone = zone + if middle(1) >= 0.0 { 32600 } else { 32700 };
     let epsg = crs.filter(|_| photos.iter().any(|photo| photo.place.is_some())).unwrap_or(zone);
-    let frame = frame_at([middle(0), middle(1)], zone, epsg)?;
+    let altitude = |photo: &Spot| photo.altitude.filter(|altitude| altitude.abs() < MAX_ALTITUDE);
+    let usual_altitude = median(photos.iter().filter_map(altitude)).unwrap_or(0.0);
+    let frame = frame_at([middle(0), middle(1)], usual_altitude, zone, epsg)?;
     let projector = Projector::of_codes(WGS_84, epsg)?;
     let offset = |photo: &Spot| {
         Some(projector.project(photo.place?).map_or([f64::MAX; 2], |place| frame.offset(place)))
@@ -165,14 +190,12 @@ pub fn locate(photos: &[Spot], crs: Option<u32>) -> Result<(Frame, Vec<Position>
     let mut distances = Vec::from_iter(offsets.iter().flatten().map(|[x, y]| x.hypot(*y)));
     distances.sort_by(f64::total_cmp);
     let limit = STRAY.0 * distances.get(distances.len().saturating_sub(1) * 3 / 4).unwrap_or(&0.0) + STRAY.1;
-    let altitude = |photo: &Spot| photo.altitude.filter(|altitude| altitude.abs() < MAX_ALTITUDE);
-    let usual_altitude = median(photos.iter().filter_map(altitude)).unwrap_or(0.0);
     let position = |(photo, offset): (&Spot, Option<[f64; 2]>)| match offset {
         None => Err(format!("the photo has no GPS position: give it one in {GEO_FILE}")),
         Some([x, y]) if x.hypot(y) > limit.min(1e6) => {
             Err(format!("its GPS position is far from the others: mend it in {GEO_FILE}"))
         }
-        Some([x, y]) => Ok(Point3::new(x, y, altitude(photo).unwrap_or(usual_altitude))),
+        Some([x, y]) => Ok(Point3::new(x, y, frame.scale * altitude(photo).unwrap_or(usual_altitude))),
     };
     Ok((frame, photos.iter().zip(offsets).map(position).collect()))
 }
@@ -182,6 +205,16 @@ mod tests {
     use mesh_protocols::pack::Record;
 
     use super::*;
+
+    #[test]
+    fn a_frame_has_the_projections_scale_and_lies_near_its_area() {
+        let scale = |place, altitude, epsg| frame_at(place, altitude, 32632, epsg).map(|frame| frame.scale);
+        assert_eq!(scale([9.0, 47.0], 0.0, 32632), Ok(0.9996));
+        assert_eq!(scale([9.0, 47.0], 638.0, 32632), Ok(0.9995));
+        assert!(scale([9.0, 47.0], 0.0, 25833).is_ok_and(|scale| (scale - 1.00216).abs() < 2e-5));
+        assert!(scale([179.9, -17.0], 0.0, 3460).is_ok() && scale([-179.9, -17.0], 0.0, 3460).is_ok());
+        assert!([2263, 3857, 4326].iter().all(|&epsg| scale([9.0, 47.0], 0.0, epsg).is_err()));
+    }
 
     #[test]
     fn heights_take_the_unit_of_their_crs_and_accuracies_are_metres() {

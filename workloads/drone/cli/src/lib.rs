@@ -43,6 +43,19 @@ pub const ODM_STAGES: [(&str, u8); 10] = [
     ("odm_postprocess", 99),
 ];
 
+/// A task's payload has all that it needs of these, so a job that differs only in them reuses most of the work.
+const UNCACHED: &[&str] = &[
+    "check_points",
+    "crs",
+    "dem_resolution",
+    "focal_length",
+    "matcher_neighbors",
+    "orthophoto_resolution",
+    "sparse",
+    "split",
+    "split_overlap",
+];
+
 /// Makes an orthophoto, a point cloud, surface models and a textured mesh from a drone's photos
 #[derive(Args)]
 struct Flags {
@@ -82,6 +95,7 @@ fn prepare(matches: &ArgMatches) -> Result<Prepared, CliError> {
     Ok(Prepared {
         params: serde_json::json!(Flags::read(matches)?.params),
         fit: Some(fit),
+        uncached_params: UNCACHED,
         ..Prepared::default()
     })
 }

@@ -18,7 +18,7 @@ use crate::rectified::{Pieces, Rectified};
 
 const PACK: PackId = PackId([1; 32]);
 const INFO: PackInfo = PackInfo { id: PACK, records: 2, bytes: 3 };
-const FRAME: Frame = Frame { epsg: 32617, origin: [4.0, 5.0], unit: 0.5 };
+const FRAME: Frame = Frame { epsg: 32617, origin: [4.0, 5.0], unit: 0.5, scale: 0.75 };
 const GRID: Grid = Grid { cell: 1.0, pixel: 2.0, model_cell: 3.0, coarse: 4, is_dense: true };
 const PIXELS: Rect = Rect { west: -1, south: 2, east: 3, north: 4 };
 const PLACE: Point3<f64> = Point3::new(6.0, 7.0, 8.0);

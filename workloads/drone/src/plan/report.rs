@@ -71,6 +71,7 @@ impl Planner<'_> {
         ];
         warnings.into_iter().flatten().chain(residuals.warnings()).for_each(|warning| self.warn(warning));
         residuals.summary().iter().for_each(|line| self.host.note(line));
+        self.note_quality(&placed);
         self.facts.mapped = placed.len() as u64;
 
         let (mut report, features) = (self.report(&placed, &cameras), self.shots(&placed)?);
@@ -97,6 +98,22 @@ impl Planner<'_> {
             (IMAGES_FILE, images),
             (COORDS_FILE, self.facts.frame.coords()),
         ])
+    }
+
+    fn note_quality(&mut self, placed: &[(&Shot, &Camera)]) {
+        let (grid, percent) = (self.facts.grid, 100.0 * self.measured_share());
+        let [pixel, cell] = [grid.pixel, grid.model_cell].map(|metres| rounded(100.0 * metres));
+        let measured =
+            if grid.is_dense { format!(", and {percent:.0}% of it is measured") } else { String::new() };
+        self.host.note(&format!(
+            "the orthophoto has pixels of {pixel} cm; the surface has cells of {cell} cm{measured}"
+        ));
+        let stated = Vec::from_iter(placed.iter().filter_map(|(shot, _)| Some(shot.accuracy?[0])));
+        if let (count, Some(usual)) = (stated.len(), median(stated)) {
+            self.host.note(&format!(
+                "{count} of the positions weigh by their stated accuracy, usually {usual:.3} m across"
+            ));
+        }
     }
 
     fn measured_share(&self) -> f64 {
@@ -179,7 +196,7 @@ impl Planner<'_> {
                 "width": width,
             });
             Some(
-                json!({"type": "Feature", "properties": properties, "geometry": {"type": "Point", "coordinates": [longitude, latitude, rounded(camera.centre().z)]}}),
+                json!({"type": "Feature", "properties": properties, "geometry": {"type": "Point", "coordinates": [longitude, latitude, rounded(z * self.facts.frame.unit)]}}),
             )
         };
         Ok(placed.iter().filter_map(feature).collect())

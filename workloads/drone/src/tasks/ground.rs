@@ -30,8 +30,10 @@ pub fn find_ground(
     host: &mut dyn Host,
 ) -> Result<Backdrop, TaskError> {
     let (lowest, rims) = (Sheet::gather(lowest, *around, host)?, Sheet::gather(rims, *around, host)?);
-    let ground =
+    let mut ground =
         opening(grid).ground(&lowest, &Raster::from_fn(*around, |_| Samples::place([128; 2])), *around);
+    // A plane that is carried out over water would run away.
+    ground.mask(&lowest);
     host.show_progress();
     let [surface, ground] =
         [rims, ground].map(|known| fill(&known, WIDEST_HOLE, &|_| *level).cropped(*cells));

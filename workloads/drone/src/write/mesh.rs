@@ -27,10 +27,9 @@ fn key(ending: &str) -> Key {
 /// In the CRS's unit.
 fn read(frame: &Frame, tile: &ChunkRef, host: &mut dyn Host) -> Result<Mesh, DataError> {
     let mut mesh: Mesh = read_value(host, tile.id)?;
-    mesh.vertices
-        .iter_mut()
-        .flat_map(|(place, _)| place)
-        .for_each(|at| *at = (f64::from(*at) / frame.unit) as f32);
+    for (place, _) in &mut mesh.vertices {
+        *place = frame.in_units(place.map(f64::from)).map(|at| at as f32);
+    }
     host.show_progress();
     Ok(mesh)
 }

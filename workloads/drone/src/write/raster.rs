@@ -116,14 +116,14 @@ pub fn write_layer(
         Layer::Overlap => "odm_report/overlap.tif",
     };
     let raster = files::store_cog(key, "NEAREST", host, |path, host| {
-        let (mut dataset, unit) =
-            (canvas.create::<f32>(path, 1)?, if layer.has_heights() { mosaic.frame.unit } else { 1.0 });
+        let (mut dataset, Frame { unit, scale, .. }) = (canvas.create::<f32>(path, 1)?, mosaic.frame);
+        let divisor = if layer.has_heights() { unit * scale } else { 1.0 };
         dataset.rasterband(1)?.set_no_data_value(Some(NO_DATA.into()))?;
         if layer.has_heights() {
             gdal::Metadata::set_metadata_item(&mut dataset, "HEIGHT_UNIT", &files::unit_name(unit), "")?;
         }
         canvas.fill(dataset, host, |cell, bytes| {
-            let value = (f64::from(f32::from_le_bytes(bytes)) / unit) as f32;
+            let value = (f64::from(f32::from_le_bytes(bytes)) / divisor) as f32;
             if let Some(preview) = preview.as_mut().filter(|_| value >= 1.0) {
                 preview.add(cell, OVERLAP_COLOURS[(value as usize).min(OVERLAP_COLOURS.len()) - 1]);
             }
