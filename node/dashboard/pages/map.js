@@ -151,7 +151,7 @@ export async function showMap(panel, job, { signal }) {
     "Drag and scroll, or use the arrow keys, + and −. The keys read the map's centre.",
   );
   const controls = el("div", { class: "row" }, el("label", {}, "Layer ", choice), tool.controls);
-  panel.append(section("Map", controls, tool.help, el("p", {}, readout), frame, meanings, help, tool.results));
+  panel.append(section("Map", controls, tool.help, el("p", {}, readout), meanings, frame, help, tool.results));
   signal.addEventListener("abort", () => shown?.map.remove());
   await choose();
 }

@@ -1,7 +1,7 @@
 // What the pages say and do when jobs fail, the node misbehaves, or the user clicks twice.
 
 import assert from "node:assert/strict";
-import { afterEach, before, test } from "node:test";
+import { afterEach, test } from "node:test";
 import { execFileSync } from "node:child_process";
 import { given, page, picture, press, see, visit } from "./browser.js";
 
@@ -12,10 +12,8 @@ const meshctl = (...words) => execFileSync("meshctl", words, { encoding: "utf8",
 /** @param {RegExp} route */
 const refuse = (route) => page.route(route, (call) => call.fulfill({ status: 503, json: { error: "no copy is up" } }));
 
-before(async () => {
-  await page.goto(link);
-  await see("2 of 2");
-});
+await page.goto(link);
+await see("2 of 2");
 afterEach(() => page.unrouteAll({ behavior: "ignoreErrors" }));
 
 test("a running job shows its failures, what runs and its whole command, and is cancelled and retried", async () => {

@@ -89,13 +89,11 @@ fn for_owners() -> Routes {
         .routes(routes!(storage::pins))
         .routes(routes!(storage::pin, storage::remove))
         .routes(routes!(jobs::submit))
-        .routes(routes!(jobs::retry))
         .routes(routes!(tasks::append))
         .routes(routes!(tasks::outputs))
-        .routes(routes!(tasks::failures))
 }
 
-/// None of these runs a program or gives a secret away.
+/// None of these runs a new program or gives a secret away.
 fn for_viewers() -> Routes {
     Routes::new()
         .routes(routes!(members::nodes))
@@ -109,6 +107,8 @@ fn for_viewers() -> Routes {
         .routes(routes!(jobs::jobs))
         .routes(routes!(jobs::status))
         .routes(routes!(jobs::timeline))
+        .routes(routes!(tasks::failures))
+        .routes(routes!(jobs::retry))
         .routes(routes!(jobs::cancel))
         .routes(routes!(jobs::cancel_all))
 }
