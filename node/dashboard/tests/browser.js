@@ -1,9 +1,9 @@
-// Starts the system's Chromium, cut off from everything but the node. MESH_SCREENSHOTS names a folder for pictures.
+// Starts the system's Chromium or Firefox, cut off from everything but the node. MESH_SCREENSHOTS names a folder for pictures.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { after, afterEach } from "node:test";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 const QUIET = [
   "--disable-gpu",
@@ -12,14 +12,25 @@ const QUIET = [
   "--disable-component-update",
   "--disable-sync",
 ];
+const PREFERENCES = {
+  // No name resolves, and the node is reached by its address.
+  "network.dns.disabled": true,
+  "network.trr.mode": 5,
+  "network.connectivity-service.enabled": false,
+  // The panel would take the keyboard.
+  "browser.download.alwaysOpenPanel": false,
+};
 
-/** @type {{link: string, jobs: Record<string, string>, waiting: string, failing: string, markup: string}} */
+/** @type {{browser: string, link: string, jobs: Record<string, string>, waiting: string, failing: string, markup: string}} */
 export const given = JSON.parse(process.env.MESH_TEST_GIVEN ?? "");
 const { origin, hostname } = new URL(given.link);
-const executablePath =
-  process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
+/** @param {string} name */
+const find = (name) => execFileSync("sh", ["-c", `command -v ${name}`], { encoding: "utf8" }).trim();
 const rules = `--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE ${hostname}`;
-const browser = await chromium.launch({ executablePath, args: [...QUIET, rules] });
+// Playwright 1.65 needs a command that Firefox 153 lacks.
+const browser = await (given.browser === "firefox"
+  ? firefox.launch({ channel: "moz-firefox", executablePath: find("firefox-esr"), firefoxUserPrefs: PREFERENCES })
+  : chromium.launch({ executablePath: process.env.CHROMIUM ?? find("chromium"), args: [...QUIET, rules] }));
 export const page = await browser.newPage({ viewport: { width: 1200, height: 800 } });
 page.setDefaultTimeout(60_000);
 

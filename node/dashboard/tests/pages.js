@@ -283,7 +283,8 @@ test("output and logs stay text, and a page among the files is only downloaded",
 
 test("no page is wider than a phone, and each can be dark", async () => {
   await page.setViewportSize({ width: 360, height: 740 });
-  await page.emulateMedia({ colorScheme: "dark" });
+  // Playwright cannot change what Firefox prefers.
+  await (given.browser === "firefox" ? press("Light or dark") : page.emulateMedia({ colorScheme: "dark" }));
   const pages = {
     mesh: "page=mesh",
     jobs: "page=jobs",
@@ -292,7 +293,7 @@ test("no page is wider than a phone, and each can be dark", async () => {
   for (const [name, place] of Object.entries(pages)) {
     await visit(place);
     await page.locator("main :is(table, .photos, .leaflet-tile, .tree, pre)").first().waitFor();
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360, name);
+    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= 360, name);
     await picture(`narrow-${name}`);
   }
   const brightness = () => page.evaluate(() => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)));

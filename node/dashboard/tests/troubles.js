@@ -102,15 +102,6 @@ test("a layer that fails leaves the old one under its own name, and the next kee
   assert.ok(await banner.isHidden());
 });
 
-test("a photo or a download that cannot be fetched says why", async () => {
-  await refuse(/record\?key=.*(jpg|html)/);
-  await visit(`job=${jobs.faces}`);
-  await see("It cannot be fetched: no copy is up");
-  await visit(`job=${jobs.exec}&tab=files&folder=files/`);
-  await page.getByRole("link", { name: "1.html" }).click();
-  await banner.getByText("files/1.html was not downloaded: no copy is up").waitFor();
-});
-
 test("output is found in any part", async () => {
   await visit(`job=${jobs.stream}`);
   await page.locator("pre", { hasText: "only" }).waitFor();
@@ -122,4 +113,14 @@ test("packs appear as they are named, and open under the name that was chosen", 
   for (const name of ["first-name", "second-name"]) meshctl("put", `job:${jobs.exec}`, "--name", name);
   await page.getByRole("link", { name: "second-name" }).click();
   await page.getByRole("heading", { name: "second-name" }).waitFor();
+});
+
+// It comes last, as Firefox stops refreshing the page after a refused download.
+test("a photo or a download that cannot be fetched says why", async () => {
+  await refuse(/record\?key=.*(jpg|html)/);
+  await visit(`job=${jobs.faces}`);
+  await see("It cannot be fetched: no copy is up");
+  await visit(`job=${jobs.exec}&tab=files&folder=files/`);
+  await page.getByRole("link", { name: "1.html" }).click();
+  await banner.getByText("files/1.html was not downloaded: no copy is up").waitFor();
 });

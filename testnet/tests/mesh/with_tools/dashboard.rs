@@ -1,4 +1,4 @@
-//! The dashboard in headless Chromium. This makes the jobs, and `node/dashboard/tests` looks at them.
+//! The dashboard in headless browsers. This makes the jobs, and `node/dashboard/tests` looks at them.
 
 use mesh_testnet::{mesh, run};
 use serde_json::json;
@@ -10,7 +10,17 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 #[test]
 #[ignore = "needs MESH_TEST_DATA, Chromium and npm"]
-fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
+fn every_page_works_in_chromium_and_runs_nothing_that_a_user_supplied() -> Result {
+    every_page_works("chromium")
+}
+
+#[test]
+#[ignore = "needs MESH_TEST_DATA, Firefox and npm"]
+fn every_page_works_in_firefox_too() -> Result {
+    every_page_works("firefox")
+}
+
+fn every_page_works(browser: &str) -> Result {
     let (nodes, input) = (mesh(2, ONE_SLOT)?, Folder::new());
     for photo in files_below(&test_data().join("photos")) {
         input.add(format!("photos/{}", photo.file_name().unwrap().display()), std::fs::read(photo)?);
@@ -44,10 +54,9 @@ fn every_page_works_and_runs_nothing_that_a_user_supplied() -> Result {
     let waiting = submit(&["exec", "--range=1..1", "--label=room=attic", "--", "true"])?;
     let look = |tests: &str, failing: &str| -> Result {
         let link = nodes[1].ctl(["view"])?.text()?;
-        let given =
-            json!({"link": link, "jobs": jobs, "waiting": waiting, "failing": failing, "markup": MARKUP});
-        let mut browser = nodes[1].with_tools("node");
-        let output = run(browser
+        let given = json!({"browser": browser, "link": link, "jobs": jobs, "waiting": waiting, "failing": failing, "markup": MARKUP});
+        let mut node = nodes[1].with_tools("node");
+        let output = run(node
             .arg(repository("node/dashboard/tests").join(tests))
             .env("MESH_TEST_GIVEN", given.to_string()))?;
         assert_eq!(output.code, Some(0), "{}{}", String::from_utf8_lossy(&output.stdout), output.stderr);
