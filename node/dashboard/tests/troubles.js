@@ -59,14 +59,12 @@ test("a new job does not take over the focused Cancel, whose question names the 
 test("a double click drains once", async () => {
   await visit("page=mesh");
   const button = page.getByRole("button", { name: /^(Drain|Resume)/ }).first();
-  await button.hover();
-  await page.mouse.down();
-  await page.mouse.up();
+  await button.click();
   await see("draining");
   let calls = 0;
   await page.route(/resume/, (call) => ((calls += 1), call.continue()));
-  await page.mouse.down({ clickCount: 2 });
-  await page.mouse.up({ clickCount: 2 });
+  // In Firefox, Playwright leaves a click's count to the clock.
+  await button.dispatchEvent("click", { detail: 2 });
   await Promise.all([page.waitForResponse(/resume/), button.press("Enter")]);
   await page.getByText("draining").waitFor({ state: "detached" });
   assert.equal(calls, 1);
@@ -115,7 +113,7 @@ test("packs appear as they are named, and open under the name that was chosen", 
   await page.getByRole("heading", { name: "second-name" }).waitFor();
 });
 
-// It comes last, as Firefox stops refreshing the page after a refused download.
+// It comes last, as Firefox shows the refusal in a new tab, and a hidden page does not refresh.
 test("a photo or a download that cannot be fetched says why", async () => {
   await refuse(/record\?key=.*(jpg|html)/);
   await visit(`job=${jobs.faces}`);

@@ -171,4 +171,22 @@ mod tests {
         }
         expect_test::expect_file!["../../tests/golden/catalog-1.txt"].assert_eq(&described);
     }
+
+    #[test]
+    fn an_unfinished_map_stays_as_dense_as_it_was_asked_for() {
+        let first = include_str!("../../tests/golden/catalog-1.hex").lines().next().unwrap();
+        let migrated = |workload: &str| {
+            let row = data_encoding::HEXLOWER.decode(first.as_bytes()).unwrap();
+            let Row(OldItem::Job(id, mut old, ..), _) = codec::decode(&row).unwrap() else {
+                panic!("not a job")
+            };
+            (old.computation.workload, old.needs.gpus) =
+                (workload.into(), (workload == "drone-dense").into());
+            let spec = &job(id, *old, None, BTreeSet::new()).spec;
+            format!("{} {} {}", spec.computation.workload, spec.computation.params, spec.needs.gpus)
+        };
+        assert_eq!(migrated("drone"), r#"drone {"sparse":true} 0"#);
+        assert_eq!(migrated("drone-dense"), "drone {} 0");
+        assert_eq!(migrated("faces"), "faces {} 0");
+    }
 }
