@@ -293,7 +293,11 @@ test("no page is wider than a phone, and each can be dark", async () => {
   for (const [name, place] of Object.entries(pages)) {
     await visit(place);
     await page.locator("main :is(table, .photos, .leaflet-tile, .tree, pre)").first().waitFor();
-    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= 360, name);
+    // Firefox's scroll bar takes some of the width.
+    const spill = await page.evaluate(
+      () => document.documentElement.scrollWidth - document.documentElement.clientWidth,
+    );
+    assert.equal(spill, 0, name);
     await picture(`narrow-${name}`);
   }
   const brightness = () => page.evaluate(() => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)));
