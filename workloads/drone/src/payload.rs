@@ -274,6 +274,12 @@ impl Tile {
     }
 }
 
+impl Product {
+    pub fn all() -> impl Iterator<Item = Self> {
+        [Self::Orthophoto, Self::Cloud, Self::Obj, Self::Glb].into_iter().chain(Layer::ALL.map(Self::Layer))
+    }
+}
+
 impl Layer {
     pub const ALL: [Self; 4] = [Self::Surface, Self::Ground, Self::Source, Self::Overlap];
 

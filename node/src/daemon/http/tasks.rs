@@ -62,6 +62,9 @@ pub async fn failures(
             failures.extend(
                 serde_json::Deserializer::from_slice(&lines).into_iter().map_while(Result::ok).take(room),
             );
+            if failures.len() == FAILURES_AT_ONCE {
+                break;
+            }
         }
         Ok(failures)
     });

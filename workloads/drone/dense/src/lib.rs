@@ -20,3 +20,6 @@ pub use shadow::shadows;
 pub use simplify::simplify;
 pub use view::{Eye, PIXELS_A_CELL, View};
 pub use volume::Block;
+
+/// Adding it leaves the nearest whole number in the low bits, which is quicker than a cast.
+const WHOLE: f32 = 8_388_608.0;

@@ -4,6 +4,8 @@ use std::array::from_fn;
 
 use mesh_isa::Isa;
 
+use crate::WHOLE;
+
 pub const SQUARE: usize = 8;
 
 /// `photo` has rows of `width` RGB pixels, and at least five each way. Its edge repeats. The corners are those of the
@@ -65,9 +67,6 @@ pub fn resample(
     );
     square
 }
-
-/// Adding it leaves the nearest whole number in the low bits, which is quicker than a cast.
-const WHOLE: f32 = 8_388_608.0;
 
 /// The first of the four pixels around each place, and their weights.
 #[inline(always)]

@@ -4,6 +4,7 @@
 
 use mesh_idw::Rect;
 
+use crate::WHOLE;
 use crate::view::{PIXELS_A_CELL, View};
 use crate::volume::{Block, SIDE, Span, WORST};
 
@@ -182,9 +183,8 @@ fn correlate(views: &[Sampled], doubts: [f32; 3]) -> [[u8; SIDE]; SIDE] {
             } else {
                 doubts[0]
             };
-            // Adding 2^23 leaves the whole number in the low bits, which is quicker than a cast.
             let found = 127.0 * (1.0 + doubt - sum / count);
-            *cost = (greater(found, 0.0).min(f32::from(WORST - 1)) + 8_388_608.0).to_bits() as u8;
+            *cost = (greater(found, 0.0).min(f32::from(WORST - 1)) + WHOLE).to_bits() as u8;
         }
     }
     costs

@@ -6,7 +6,7 @@ use mesh_workload::TaskError;
 
 use super::result::Files;
 use super::{Planner, Step, task};
-use crate::payload::{Content, Layer, Mosaic, Product, TaskPayload, Tile, Written};
+use crate::payload::{Content, Mosaic, Product, TaskPayload, Tile, Written};
 
 impl Planner<'_> {
     pub(super) fn plan_writing(mut self, outputs: &[Blob]) -> Result<Output, TaskError> {
@@ -34,8 +34,7 @@ impl Planner<'_> {
             };
             chunks.clone().next().map(|_| task(&TaskPayload::Write(product, mosaic), chunks, cost))
         };
-        let products = [Product::Orthophoto, Product::Cloud, Product::Obj, Product::Glb];
-        let tasks = products.into_iter().chain(Layer::ALL.map(Product::Layer)).filter_map(write).collect();
+        let tasks = Product::all().filter_map(write).collect();
         self.next(Step::Write, StageKind::Merge, tasks)
     }
 

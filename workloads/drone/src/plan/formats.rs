@@ -97,8 +97,6 @@ fn payloads() -> impl Iterator<Item = TaskPayload> {
     let mosaic = || Mosaic { frame: FRAME, grid: GRID, tiles: table("tiles"), cameras: table("cameras") };
     let (lowest, rims, heights) = (vec![sheet("lowest")], vec![sheet("rims")], vec![sheet("heights")]);
     let links = vec![(blob.clone(), vec![Some([1, 2])])];
-    let products = [Product::Orthophoto, Product::Cloud, Product::Obj, Product::Glb];
-    let writing = products.into_iter().chain(Layer::ALL.map(Product::Layer));
     [
         TaskPayload::Examine(record()),
         TaskPayload::Match(Matching { views: vec![view()], pairs: vec![[1, 2]] }),
@@ -136,7 +134,7 @@ fn payloads() -> impl Iterator<Item = TaskPayload> {
         TaskPayload::Odm(run(OdmStep::Align)),
     ]
     .into_iter()
-    .chain(writing.map(move |product| TaskPayload::Write(product, mosaic())))
+    .chain(Product::all().map(move |product| TaskPayload::Write(product, mosaic())))
 }
 
 fn outputs_of_photos() -> [String; 11] {

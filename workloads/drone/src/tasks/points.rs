@@ -38,37 +38,34 @@ pub fn place(
 ) -> Result<(), DataError> {
     let mut points = Vec::from_iter(tracks.iter().filter_map(|track| find(survey, track)));
     let is_own = |camera: u32| survey.owners[camera as usize] == part;
-    let height = median((0..).zip(&survey.cameras).filter(|(index, _)| is_own(*index)).filter_map(
-        |(index, camera)| {
-            points
-                .iter()
-                .find(|point| point.cameras.contains(&index))
-                .map(|point| camera.centre().z - point.position.z)
-        },
-    ));
+    let own = Vec::from_iter((0..survey.cameras.len() as u32).filter(|&camera| is_own(camera)));
+    let height = median(by_camera(&points, &own).into_iter().filter_map(|(index, seen)| {
+        Some(survey.cameras[index as usize].centre().z - seen.first()?.position.z)
+    }));
     drop_strays(&mut points, STRAY_SHARE_OF_HEIGHT * height.unwrap_or(0.0));
-    let mut seen = BTreeMap::from_iter(
-        (0..survey.cameras.len() as u32).filter(|&camera| is_own(camera)).map(|camera| (camera, Vec::new())),
-    );
-    for point in &points {
-        point
-            .cameras
-            .iter()
-            .for_each(|camera| seen.get_mut(camera).into_iter().for_each(|seen| seen.push(point)));
-    }
     let mut kept = Vec::from_iter(
         points
             .iter()
             .filter(|point| is_own(point.cameras[0]))
             .map(|point| Point(point.position.cast().into())),
     );
-    for (index, seen) in seen {
+    for (index, seen) in by_camera(&points, &own) {
         let camera = &mut survey.cameras[index as usize];
         camera.ground = median(seen.iter().map(|point| point.position.z)).unwrap_or(0.0);
         camera.error = seen.iter().map(|point| point.miss).sum::<f64>() / seen.len().max(1) as f64;
         camera.points = seen.len() as u32;
     }
     cut_patches(&mut kept, patches, host)
+}
+
+fn by_camera<'a>(points: &'a [Found], cameras: &[u32]) -> BTreeMap<u32, Vec<&'a Found>> {
+    let mut seen = BTreeMap::from_iter(cameras.iter().map(|&camera| (camera, Vec::new())));
+    for point in points {
+        for camera in &point.cameras {
+            seen.entry(*camera).and_modify(|seen| seen.push(point));
+        }
+    }
+    seen
 }
 
 fn find(survey: &Survey, track: &Track) -> Option<Found> {
