@@ -98,9 +98,10 @@ impl Client {
         let mut client = Self::find_first(data_dir)?;
         if may_move {
             let given = client.route.nodes.iter().map(|(url, _)| url.clone());
-            let peers = match client.is_from_folder {
-                true => client.access.peers.clone(),
-                false => peer_addresses(&client.nodes()?),
+            // A node's file names its first peers a little after they have joined.
+            let peers = match &client.access.peers[..] {
+                [] => peer_addresses(&client.nodes()?),
+                listed => listed.to_vec(),
             };
             let (peers, current) = (peers.iter().map(|peer| format!("{MESH_SCHEME}{peer}")), client.node());
             client.route = Route::new(given.chain(peers), current);

@@ -18,6 +18,16 @@ fn three_nodes() -> Result<Vec<Node>> {
 }
 
 #[test]
+fn a_client_learns_of_nodes_that_are_not_yet_in_the_file() -> Result {
+    let nodes = three_nodes()?;
+    let mut early = api_file(&nodes[0])?;
+    early["peers"] = json!([]);
+    std::fs::write(nodes[0].data_dir().join("api.json"), early.to_string())?;
+    assert_eq!(nodes[0].ctl(["access"])?.json()?["urls"].as_array().map(Vec::len), Some(3));
+    Ok(())
+}
+
+#[test]
 fn submit_goes_on_when_its_node_is_killed_frozen_or_stopped() -> Result {
     for signal in [Signal::KILL, Signal::STOP, Signal::TERM] {
         let (nodes, folder) = (three_nodes()?, Folder::new());
